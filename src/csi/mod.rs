@@ -1,0 +1,3 @@
+//! The CSI services.
+
+pub mod proto;

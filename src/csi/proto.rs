@@ -1,0 +1,3 @@
+//! The CSI messages, clients and servers, generated from `proto/csi.proto`.
+
+tonic::include_proto!("csi.v1");

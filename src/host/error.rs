@@ -1,0 +1,51 @@
+//! What can go wrong in a syscall or a tool, and what the operator can do about it.
+
+use std::io;
+
+use rustix::io::Errno;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action}: {cause}{}", remedy(cause))]
+    Io { action: String, cause: io::Error },
+    #[error("{tool} is not installed; install the package {package}")]
+    MissingTool { tool: &'static str, package: &'static str },
+    #[error("{tool} failed ({status}): {output}")]
+    Tool { tool: &'static str, status: std::process::ExitStatus, output: String },
+    #[error("{filesystem} refuses the mount flag {name:?}; correct or remove it")]
+    RefusedFlag { filesystem: &'static str, name: String },
+}
+
+impl Error {
+    pub fn errno(&self) -> Option<Errno> {
+        match self {
+            Self::Io { cause, .. } => Errno::from_io_error(cause),
+            Self::MissingTool { .. } | Self::Tool { .. } | Self::RefusedFlag { .. } => None,
+        }
+    }
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match Errno::from_io_error(cause) {
+        Some(Errno::PERM | Errno::ACCESS) => "; run stowage as root, or in a privileged container",
+        Some(Errno::NOSPC | Errno::DQUOT) => "; free some space or grow the disk",
+        Some(Errno::FBIG) => "; ask for a smaller volume",
+        Some(Errno::ROFS) => "; mount the filesystem read-write, and look for disk errors in the kernel log",
+        Some(Errno::BUSY) => "; stop whatever is using it, then retry",
+        Some(Errno::IO) => "; look for disk errors in the kernel log",
+        _ => "",
+    }
+}
+
+/// Says what a failed syscall was for. The action completes "cannot ...".
+pub trait Context<T> {
+    fn doing(self, action: impl FnOnce() -> String) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
+    fn doing(self, action: impl FnOnce() -> String) -> Result<T> {
+        self.map_err(|cause| Error::Io { action: action(), cause: cause.into() })
+    }
+}
