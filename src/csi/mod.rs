@@ -1,3 +1,4 @@
 //! The CSI services.
 
 pub mod proto;
+pub mod transport;

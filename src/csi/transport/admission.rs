@@ -1,0 +1,105 @@
+//! Counts the calls in flight, and refuses those for which there is no room.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::sync::watch;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::service::Routes;
+use tower::{Service, ServiceExt};
+
+/// The largest request that a service decodes.
+pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
+
+/// How many calls may run at once, over all connections. Identity calls are exempt, so a busy driver still passes its
+/// health checks.
+pub const MAX_CALLS_IN_FLIGHT: usize = 256;
+
+/// The routes, behind the limit.
+#[derive(Clone)]
+pub struct Admission {
+    routes: Routes,
+    load: watch::Sender<Load>,
+}
+
+#[derive(Default)]
+struct Load {
+    limited: usize,
+    exempt: usize,
+    draining: bool,
+}
+
+impl Load {
+    fn count(&mut self, exempt: bool) -> &mut usize {
+        if exempt { &mut self.exempt } else { &mut self.limited }
+    }
+}
+
+impl Admission {
+    pub fn new(routes: Routes) -> Self {
+        Self { routes: routes.prepare(), load: watch::Sender::default() }
+    }
+
+    /// Refuses new calls from now on, and waits for those in flight.
+    pub async fn drain(&self) {
+        self.load.send_modify(|load| load.draining = true);
+        // This fails only once every sender is gone, and `self` holds one.
+        let _ = self.load.subscribe().wait_for(|load| load.limited + load.exempt == 0).await;
+    }
+
+    fn admit(&self, path: &str) -> Result<Slot, Status> {
+        let exempt = path.starts_with("/csi.v1.Identity/");
+        let mut verdict = Ok(());
+        self.load.send_modify(|load| {
+            if load.draining {
+                verdict = Err(Status::unavailable("stowage is shutting down; retry once it is back"));
+            } else if !exempt && load.limited >= MAX_CALLS_IN_FLIGHT {
+                verdict = Err(Status::resource_exhausted(format!(
+                    "the limit of {MAX_CALLS_IN_FLIGHT} calls in flight is reached; retry once some have finished"
+                )));
+            } else {
+                *load.count(exempt) += 1;
+            }
+        });
+        verdict.map(|()| Slot { load: self.load.clone(), exempt })
+    }
+}
+
+impl Service<http::Request<Body>> for Admission {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Infallible>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let path = request.uri().path();
+        let slot = self.admit(path).inspect_err(|status| {
+            let method = path.rsplit('/').next().unwrap_or(path);
+            tracing::warn!(%method, code = ?status.code(), error = status.message(), "call refused");
+        });
+        let routes = self.routes.clone();
+        Box::pin(async move {
+            match slot {
+                Ok(_slot) => routes.oneshot(request).await,
+                Err(status) => Ok(status.into_http()),
+            }
+        })
+    }
+}
+
+/// One call's share of the load, given back when the call ends or its caller hangs up.
+struct Slot {
+    load: watch::Sender<Load>,
+    exempt: bool,
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.load.send_modify(|load| *load.count(self.exempt) -= 1);
+    }
+}
