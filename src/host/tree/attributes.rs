@@ -1,0 +1,128 @@
+//! Owner, mode, times and extended attributes: read from one inode and given to another.
+
+use std::ffi::{CStr, CString};
+use std::os::fd::BorrowedFd;
+
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Statx, StatxTimestamp, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::io::{Errno, Result};
+
+use super::entry::path_of;
+
+/// The kernel's limit on one value, and on the list of names.
+const XATTR_MAX: usize = 64 << 10;
+
+/// A descriptor, and which calls it takes.
+#[derive(Clone, Copy)]
+pub enum Inode<'fd> {
+    Open(BorrowedFd<'fd>),
+    /// Opened with `O_PATH`.
+    Pinned(BorrowedFd<'fd>),
+}
+
+pub struct Attributes {
+    stat: Statx,
+    extended: Vec<(CString, Vec<u8>)>,
+}
+
+impl Attributes {
+    pub fn basic(stat: Statx) -> Self {
+        Self { stat, extended: Vec::new() }
+    }
+
+    pub fn read(inode: Inode, stat: Statx) -> Result<Self> {
+        let mut attributes = Self::basic(stat);
+        let names = inode.xattr_names()?;
+        for name in names.split_inclusive(|byte| *byte == 0).flat_map(CStr::from_bytes_with_nul) {
+            match inode.xattr(name) {
+                Err(Errno::NODATA) => {}
+                value => attributes.extended.push((name.to_owned(), value?)),
+            }
+        }
+        Ok(attributes)
+    }
+
+    /// Call this once the contents are written. The order matters: a write or a change of owner clears the setuid bit
+    /// and `security.capability`.
+    pub fn apply(&self, inode: Inode) -> Result<()> {
+        let stat = &self.stat;
+        let is_symlink = FileType::from_raw_mode(stat.stx_mode.into()) == FileType::Symlink;
+        let (Inode::Open(fd) | Inode::Pinned(fd)) = inode;
+        let (owner, group) = (Uid::from_raw(stat.stx_uid), Gid::from_raw(stat.stx_gid));
+        fs::chownat(fd, "", Some(owner), Some(group), AtFlags::EMPTY_PATH)?;
+        for (name, value) in &self.extended {
+            match inode.set_xattr(name, value) {
+                // Symlinks take few attributes, and a mount can dictate the SELinux label.
+                Err(Errno::NOTSUP | Errno::PERM) if is_symlink || **name == *c"security.selinux" => {}
+                result => result?,
+            }
+        }
+        if !is_symlink {
+            inode.set_mode(Mode::from_raw_mode(stat.stx_mode.into()))?;
+        }
+        inode.set_times(&Timestamps { last_access: time(stat.stx_atime), last_modification: time(stat.stx_mtime) })
+    }
+}
+
+/// Drops the ACLs that a new directory took from its parent, and would hand on to everything made in it.
+pub fn disinherit(directory: BorrowedFd) -> Result<()> {
+    for name in [c"system.posix_acl_default", c"system.posix_acl_access"] {
+        match fs::fremovexattr(directory, name) {
+            Err(Errno::NODATA | Errno::NOTSUP) => {}
+            result => result?,
+        }
+    }
+    Ok(())
+}
+
+fn time(stamp: StatxTimestamp) -> Timespec {
+    Timespec { tv_sec: stamp.tv_sec, tv_nsec: stamp.tv_nsec.into() }
+}
+
+/// Tries a small buffer first, because the kernel allocates as much as it is offered.
+fn fetch(fill: impl Fn(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>> {
+    let attempt = |size| {
+        let mut buffer = vec![0; size];
+        let length = fill(&mut buffer)?;
+        buffer.truncate(length);
+        Ok(buffer)
+    };
+    attempt(256).or_else(|errno| if errno == Errno::RANGE { attempt(XATTR_MAX) } else { Err(errno) })
+}
+
+impl Inode<'_> {
+    fn xattr_names(self) -> Result<Vec<u8>> {
+        let names = fetch(|buffer| match self {
+            Self::Open(fd) => fs::flistxattr(fd, buffer),
+            Self::Pinned(fd) => fs::listxattr(path_of(fd), buffer),
+        });
+        if names == Err(Errno::NOTSUP) { Ok(Vec::new()) } else { names }
+    }
+
+    fn xattr(self, name: &CStr) -> Result<Vec<u8>> {
+        fetch(|buffer| match self {
+            Self::Open(fd) => fs::fgetxattr(fd, name, buffer),
+            Self::Pinned(fd) => fs::getxattr(path_of(fd), name, buffer),
+        })
+    }
+
+    fn set_xattr(self, name: &CStr, value: &[u8]) -> Result<()> {
+        match self {
+            Self::Open(fd) => fs::fsetxattr(fd, name, value, XattrFlags::empty()),
+            Self::Pinned(fd) => fs::setxattr(path_of(fd), name, value, XattrFlags::empty()),
+        }
+    }
+
+    fn set_mode(self, mode: Mode) -> Result<()> {
+        match self {
+            Self::Open(fd) => fs::fchmod(fd, mode),
+            Self::Pinned(fd) => fs::chmod(path_of(fd), mode),
+        }
+    }
+
+    fn set_times(self, times: &Timestamps) -> Result<()> {
+        match self {
+            Self::Open(fd) => fs::futimens(fd, times),
+            Self::Pinned(fd) => fs::utimensat(fs::CWD, path_of(fd), times, AtFlags::empty()),
+        }
+    }
+}

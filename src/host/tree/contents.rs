@@ -1,0 +1,158 @@
+//! The bytes of one file: copying them and testing them for zeros, without reading holes.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use rustix::fs::{self, SeekFrom};
+use rustix::io::Errno;
+
+use crate::host::{Context, Result};
+
+/// The smallest hole worth making.
+const BLOCK: usize = 4096;
+const BUFFER: usize = 64 * BLOCK;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// The copy shares the source's blocks, and shows it at one instant.
+    Reflink,
+    /// The source was read piece by piece, so a writer may have torn the copy.
+    Bytes,
+}
+
+/// Replaces the contents of `destination`, keeping holes and length. Does not sync. May move `source`'s file offset.
+pub fn copy_file(source: &File, destination: &File) -> Result<Method> {
+    let copy = || {
+        let (from, to) = (source.metadata()?, destination.metadata()?);
+        if (from.dev(), from.ino()) == (to.dev(), to.ino()) {
+            return Err(io::Error::other("it would overwrite itself"));
+        }
+        destination.set_len(0)?;
+        Copier::new().fill(source, destination, fs::seek(source, SeekFrom::End(0))?)
+    };
+    copy().doing(|| "copy the file's contents".to_owned())
+}
+
+/// Whether every byte of a file or a block device is proven to be zero. May move the file offset.
+pub fn is_blank(file: &File) -> Result<bool> {
+    let scan = || {
+        let length = fs::seek(file, SeekFrom::End(0))?;
+        if length == 0 && !file.metadata()?.is_file() {
+            // A device whose disk is missing has no size, which proves nothing about the disk.
+            return Err(io::Error::from(Errno::NOMEDIUM));
+        }
+        let mut buffer = vec![0; BUFFER];
+        let mut pieces = Pieces::new(file, length);
+        while let Some((offset, size)) = pieces.advance()? {
+            file.read_exact_at(&mut buffer[..size], offset)?;
+            if !buffer[..size].chunks(BLOCK).all(is_zero) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    };
+    scan().doing(|| "check whether the volume is blank".to_owned())
+}
+
+/// Copies one file after another between the same two filesystems.
+pub(super) struct Copier {
+    buffer: Vec<u8>,
+    may_reflink: bool,
+}
+
+impl Copier {
+    pub fn new() -> Self {
+        Self { buffer: vec![0; BUFFER], may_reflink: true }
+    }
+
+    /// Fills an empty `destination`. Plain reads and writes stand in for `copy_file_range`, which would write out the
+    /// holes of a filesystem that cannot report them.
+    pub fn fill(&mut self, source: &File, destination: &File, length: u64) -> io::Result<Method> {
+        if self.may_reflink {
+            match fs::ioctl_ficlone(destination, source) {
+                Ok(()) => return Ok(Method::Reflink),
+                Err(Errno::NOTSUP | Errno::NOTTY | Errno::NOSYS | Errno::XDEV) => self.may_reflink = false,
+                // This pair cannot share blocks, as when only one is `nodatacow` on btrfs. A real fault recurs below.
+                Err(_) => destination.set_len(0)?,
+            }
+        }
+        let mut written = 0;
+        let mut pieces = Pieces::new(source, length);
+        while let Some((offset, size)) = pieces.advance()? {
+            let piece = &mut self.buffer[..size];
+            match source.read_exact_at(piece, offset) {
+                // The source was truncated meanwhile.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break,
+                result => result?,
+            }
+            for run in nonzero_runs(piece) {
+                destination.write_all_at(&piece[run.clone()], offset + run.start as u64)?;
+                written = offset + run.end as u64;
+            }
+        }
+        if written < length {
+            destination.set_len(length)?;
+        }
+        Ok(Method::Bytes)
+    }
+}
+
+/// Steps through the parts of a file that may hold data, a buffer at a time.
+struct Pieces<'file> {
+    file: &'file File,
+    length: u64,
+    extent: Range<u64>,
+}
+
+impl<'file> Pieces<'file> {
+    fn new(file: &'file File, length: u64) -> Self {
+        // Reading a small file costs less than asking where its holes are.
+        let extent = if length <= BUFFER as u64 { 0..length } else { 0..0 };
+        Self { file, length, extent }
+    }
+
+    /// The offset and size of the next piece.
+    fn advance(&mut self) -> io::Result<Option<(u64, usize)>> {
+        while self.extent.is_empty() {
+            let from = self.extent.end;
+            if from >= self.length {
+                return Ok(None);
+            }
+            self.extent = match self.extent_after(from) {
+                Err(Errno::NXIO) => return Ok(None),
+                // Block devices and some filesystems cannot say.
+                Err(Errno::INVAL | Errno::NOTSUP | Errno::NOSYS) => from..self.length,
+                extent => extent?,
+            };
+        }
+        let offset = self.extent.start;
+        let size = (self.extent.end - offset).min(BUFFER as u64);
+        self.extent.start += size;
+        Ok(Some((offset, size as usize)))
+    }
+
+    fn extent_after(&self, offset: u64) -> rustix::io::Result<Range<u64>> {
+        let start = fs::seek(self.file, SeekFrom::Data(offset))?;
+        let end = fs::seek(self.file, SeekFrom::Hole(start))?;
+        // The extent is never empty, so the scan moves on even while a writer punches holes.
+        Ok(start..end.max(start + 1).min(self.length))
+    }
+}
+
+fn is_zero(block: &[u8]) -> bool {
+    block == &[0; BLOCK][..block.len()]
+}
+
+fn nonzero_runs(bytes: &[u8]) -> Vec<Range<usize>> {
+    let mut runs = Vec::<Range<usize>>::new();
+    for (index, block) in bytes.chunks(BLOCK).enumerate().filter(|(_, block)| !is_zero(block)) {
+        let start = index * BLOCK;
+        match runs.last_mut() {
+            Some(run) if run.end == start => run.end += block.len(),
+            _ => runs.push(start..start + block.len()),
+        }
+    }
+    runs
+}

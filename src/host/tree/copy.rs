@@ -1,0 +1,167 @@
+//! Copying a tree with all that a workload can see of it.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::{io, mem};
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+
+use super::attributes::{Attributes, Inode, disinherit};
+use super::contents::Copier;
+use super::entry::{Entry, Identity, unless_gone};
+use super::fingerprint::{Fingerprint, expose_mapped_writes, settle};
+use super::flush::Flush;
+use super::walk::{Step, Walk};
+use crate::host::{Context, Result};
+
+/// Copies the contents and attributes of `source` into the empty directory `destination`, durably.
+///
+/// `source` may be in use: entries that vanish are skipped, and the copy is of one instant if the result equals a
+/// [`fingerprint`](super::fingerprint) taken afterwards. Mount points are copied empty. Nothing else may write to
+/// `destination`.
+pub fn copy(source: BorrowedFd, destination: BorrowedFd) -> Result<Fingerprint> {
+    let mut copy = TreeCopy::start(source, destination).doing(|| "start copying the folder".to_owned())?;
+    while let Some(step) = copy.source.step().doing(|| format!("return to {:?}", copy.source.describe(".")))? {
+        let (result, name) = match step {
+            Step::Found(name) => (copy.entry(&name), name),
+            Step::Left(name) => (copy.leave_directory(), name),
+        };
+        result.doing(|| format!("copy {:?}", copy.source.describe(&name)))?;
+    }
+    copy.finish().doing(|| "finish copying the folder".to_owned())
+}
+
+struct TreeCopy<'fd> {
+    source: Walk,
+    root: BorrowedFd<'fd>,
+    /// The counterpart of the walk's current directory.
+    directory: OwnedFd,
+    /// For each unfinished directory. They are applied last, so that no entry inherits an ACL or disturbs a time.
+    postponed: Vec<Attributes>,
+    /// Where each inode with several names was first copied to.
+    linked: HashMap<Identity, PathBuf>,
+    contents: Copier,
+    flush: Flush,
+    fingerprint: Fingerprint,
+}
+
+impl<'fd> TreeCopy<'fd> {
+    fn start(source: BorrowedFd, root: BorrowedFd<'fd>) -> io::Result<Self> {
+        let mut top = Entry::open(source, ".")?;
+        settle(&mut top)?;
+        let mut fingerprint = Fingerprint::default();
+        fingerprint.add(&top.stat);
+        disinherit(root)?;
+        Ok(Self {
+            postponed: vec![Attributes::read(Inode::Open(source), top.stat)?],
+            source: Walk::new(top)?,
+            root,
+            directory: root.try_clone_to_owned()?,
+            linked: HashMap::new(),
+            contents: Copier::new(),
+            flush: Flush::new(root)?,
+            fingerprint,
+        })
+    }
+
+    fn entry(&mut self, name: &OsStr) -> io::Result<()> {
+        let Some(mut entry) = self.source.open(name)? else { return Ok(()) };
+        if self.source.is_mount_point(&entry) {
+            return self.mount_point(name, &entry);
+        }
+        settle(&mut entry)?;
+        self.fingerprint.add(&entry.stat);
+        if let Some(first) = self.linked.get(&entry.identity()) {
+            return self.link(first, name);
+        }
+        match entry.kind() {
+            FileType::Directory => return self.enter_directory(name, entry),
+            FileType::RegularFile => {
+                // A network filesystem cannot reopen a file that was deleted after it was pinned.
+                let Some(file) = unless_gone(entry.read())? else { return Ok(()) };
+                self.file(name, &entry, &file.into())?;
+            }
+            _ => self.special(name, &entry)?,
+        }
+        if entry.stat.stx_nlink > 1 {
+            self.linked.insert(entry.identity(), self.source.trail().chain([name]).collect());
+        }
+        Ok(())
+    }
+
+    fn enter_directory(&mut self, name: &OsStr, entry: Entry) -> io::Result<()> {
+        self.postponed.push(Attributes::read(Inode::Pinned(entry.handle.as_fd()), entry.stat)?);
+        self.directory = self.create_directory(name)?;
+        Ok(self.source.enter(name, entry)?)
+    }
+
+    fn leave_directory(&mut self) -> io::Result<()> {
+        let parent = open_directory(&self.directory, "..".as_ref())?;
+        self.apply_postponed()?;
+        Ok(self.flush.add(mem::replace(&mut self.directory, parent))?)
+    }
+
+    fn apply_postponed(&mut self) -> rustix::io::Result<()> {
+        self.postponed.pop().map_or(Ok(()), |attributes| attributes.apply(Inode::Open(self.directory.as_fd())))
+    }
+
+    fn file(&mut self, name: &OsStr, entry: &Entry, source: &File) -> io::Result<()> {
+        let copy = File::from(self.create_file(name)?);
+        if entry.stat.stx_size > 0 {
+            expose_mapped_writes(source)?;
+            self.contents.fill(source, &copy, entry.stat.stx_size)?;
+        }
+        Attributes::read(Inode::Open(source.as_fd()), entry.stat)?.apply(Inode::Open(copy.as_fd()))?;
+        Ok(self.flush.add(copy.into())?)
+    }
+
+    /// A symlink, FIFO, socket or device.
+    fn special(&self, name: &OsStr, entry: &Entry) -> rustix::io::Result<()> {
+        if entry.kind() == FileType::Symlink {
+            fs::symlinkat(fs::readlinkat(&entry.handle, "", Vec::new())?, &self.directory, name)?;
+        } else {
+            let device = fs::makedev(entry.stat.stx_rdev_major, entry.stat.stx_rdev_minor);
+            fs::mknodat(&self.directory, name, entry.kind(), Mode::empty(), device)?;
+        }
+        let copy = Entry::open(self.directory.as_fd(), name)?;
+        Attributes::read(Inode::Pinned(entry.handle.as_fd()), entry.stat)?.apply(Inode::Pinned(copy.handle.as_fd()))
+    }
+
+    fn mount_point(&mut self, name: &OsStr, entry: &Entry) -> io::Result<()> {
+        let is_directory = entry.kind() == FileType::Directory;
+        let empty = if is_directory { self.create_directory(name)? } else { self.create_file(name)? };
+        Attributes::basic(entry.stat).apply(Inode::Open(empty.as_fd()))?;
+        Ok(self.flush.add(empty)?)
+    }
+
+    /// Goes one name at a time, because the whole path may be longer than the kernel accepts.
+    fn link(&self, first: &Path, name: &OsStr) -> io::Result<()> {
+        let mut folders = first.iter();
+        let first_name = folders.next_back().unwrap_or_default();
+        let folder = folders.try_fold(self.root.try_clone_to_owned()?, |parent, name| open_directory(&parent, name))?;
+        Ok(fs::linkat(folder, first_name, &self.directory, name, AtFlags::empty())?)
+    }
+
+    fn create_file(&self, name: &OsStr) -> rustix::io::Result<OwnedFd> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        fs::openat(&self.directory, name, flags, Mode::RUSR | Mode::WUSR)
+    }
+
+    fn create_directory(&self, name: &OsStr) -> rustix::io::Result<OwnedFd> {
+        fs::mkdirat(&self.directory, name, Mode::RWXU)?;
+        open_directory(&self.directory, name)
+    }
+
+    fn finish(mut self) -> io::Result<Fingerprint> {
+        self.apply_postponed()?;
+        self.flush.finish(self.root)?;
+        Ok(self.fingerprint)
+    }
+}
+
+fn open_directory(parent: &OwnedFd, name: &OsStr) -> rustix::io::Result<OwnedFd> {
+    fs::openat(parent, name, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+}

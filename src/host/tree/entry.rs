@@ -1,0 +1,81 @@
+//! One inode, pinned so that what is examined is also what gets opened.
+
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Statx, StatxFlags};
+use rustix::io::{Errno, Result};
+
+pub struct Entry {
+    /// Opened with `O_PATH`, which neither wakes a device nor waits on a FIFO.
+    pub handle: OwnedFd,
+    pub stat: Statx,
+}
+
+/// Tells inodes apart. The birth time is there because inode numbers are reused at once.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Identity {
+    mount: u64,
+    device: (u32, u32),
+    inode: u64,
+    birth: (i64, u32),
+}
+
+impl Entry {
+    pub fn open(parent: BorrowedFd, name: impl AsRef<OsStr>) -> Result<Self> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let handle = fs::openat(parent, name.as_ref(), flags, Mode::empty())?;
+        Ok(Self { stat: stat(handle.as_fd())?, handle })
+    }
+
+    pub fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.stat.stx_mode.into())
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity {
+            mount: self.stat.stx_mnt_id,
+            device: (self.stat.stx_dev_major, self.stat.stx_dev_minor),
+            inode: self.stat.stx_ino,
+            birth: (self.stat.stx_btime.tv_sec, self.stat.stx_btime.tv_nsec),
+        }
+    }
+
+    pub fn shares_mount_with(&self, other: &Self) -> bool {
+        self.stat.stx_mnt_id == other.stat.stx_mnt_id
+    }
+
+    /// Opens a directory or a regular file for reading, and refuses anything else.
+    pub fn read(&self) -> Result<OwnedFd> {
+        let open = |extra| {
+            let flags = OFlags::RDONLY | OFlags::CLOEXEC | extra;
+            match self.kind() {
+                FileType::Directory => fs::openat(&self.handle, ".", flags, Mode::empty()),
+                FileType::RegularFile => fs::open(path_of(self.handle.as_fd()), flags, Mode::empty()),
+                _ => Err(Errno::INVAL),
+            }
+        };
+        // Only the owner and root may ask for `O_NOATIME`.
+        open(OFlags::NOATIME).or_else(|errno| if errno == Errno::PERM { open(OFlags::empty()) } else { Err(errno) })
+    }
+}
+
+pub fn stat(inode: BorrowedFd) -> Result<Statx> {
+    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID;
+    let stat = fs::statx(inode, "", AtFlags::EMPTY_PATH, wanted)?;
+    // Without mount ids every mount would look like the same one.
+    if stat.stx_mask & StatxFlags::MNT_ID.bits() == 0 { Err(Errno::NOSYS) } else { Ok(stat) }
+}
+
+/// A path to exactly this inode, even a symlink, for the calls that refuse an `O_PATH` descriptor.
+pub fn path_of(inode: BorrowedFd) -> String {
+    format!("/proc/self/fd/{}", inode.as_raw_fd())
+}
+
+/// Turns "no such entry" into `None`.
+pub fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Errno::NOENT) => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,79 @@
+//! Telling whether a tree changed while it was copied.
+
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{FileType, Statx};
+
+use super::entry::{self, Entry};
+use super::walk::{Step, Walk};
+use crate::host::{Context, Result};
+
+/// Twice the longest tick of the clock that the kernel stamps files with.
+const TIMESTAMP_GRAIN: Duration = Duration::from_millis(20);
+
+/// A digest of every entry's inode, change time and size, in any order. Comparable within one process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fingerprint(u64);
+
+impl Fingerprint {
+    pub(super) fn add(&mut self, stat: &Statx) {
+        let mut hasher = DefaultHasher::new();
+        (stat.stx_ino, changed_at(stat), stat.stx_size).hash(&mut hasher);
+        self.0 = self.0.wrapping_add(hasher.finish());
+    }
+}
+
+/// Equals what [`copy`](super::copy) returned if no entry has changed since it was read.
+pub fn fingerprint(source: BorrowedFd) -> Result<Fingerprint> {
+    let examining = || "examine the folder".to_owned();
+    let root = Entry::open(source, ".").doing(examining)?;
+    let mut fingerprint = Fingerprint::default();
+    fingerprint.add(&root.stat);
+    let mut walk = Walk::new(root).doing(examining)?;
+    while let Some(step) = walk.step().doing(examining)? {
+        let Step::Found(name) = step else { continue };
+        let found = walk.open(&name).doing(|| format!("examine {:?}", walk.describe(&name)))?;
+        let Some(entry) = found.filter(|entry| !walk.is_mount_point(entry)) else { continue };
+        fingerprint.add(&entry.stat);
+        if entry.kind() == FileType::Directory {
+            walk.enter(&name, entry).doing(|| format!("list {:?}", walk.describe(&name)))?;
+        }
+    }
+    Ok(fingerprint)
+}
+
+/// Before Linux 6.13, two changes within one clock tick get the same change time. Waits out the tick of an entry that
+/// has just changed, so that its next change shows.
+pub(super) fn settle(entry: &mut Entry) -> io::Result<()> {
+    let (seconds, nanoseconds) = changed_at(&entry.stat);
+    let changed = Duration::new(seconds.unsigned_abs(), nanoseconds);
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    if let Some(rest) = TIMESTAMP_GRAIN.checked_sub(now.abs_diff(changed)) {
+        std::thread::sleep(rest);
+        let settled = entry::stat(entry.handle.as_fd())?;
+        // If it has changed again, the older time stays and the fingerprints differ.
+        if changed_at(&settled) == changed_at(&entry.stat) {
+            entry.stat = settled;
+        }
+    }
+    Ok(())
+}
+
+/// A store into a mapped page moves the change time only if the page was clean. Starts writing the file's dirty pages
+/// back, so that the next store shows.
+pub(super) fn expose_mapped_writes(file: &File) -> io::Result<()> {
+    let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE;
+    // SAFETY: the call takes no pointers, and `file` keeps the descriptor open.
+    match unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+fn changed_at(stat: &Statx) -> (i64, u32) {
+    (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec)
+}

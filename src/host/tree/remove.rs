@@ -1,0 +1,93 @@
+//! Removing a tree, however deep, without reaching beyond it.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, FileType, IFlags};
+use rustix::io::Errno;
+
+use super::entry::{Entry, unless_gone};
+use super::walk::{Step, Walk};
+use crate::host::{Context, Result};
+
+/// One pass is enough unless something is still adding or moving entries.
+const PASSES: usize = 8;
+
+/// Removes `name` and everything below it. It is no error if it is missing, or if another thread is removing it too.
+///
+/// Immutable and append-only flags are cleared, but not those of `parent`. A mount point is an error.
+pub fn remove(parent: BorrowedFd, name: &OsStr) -> Result<()> {
+    let removing = || format!("remove {name:?}");
+    if Path::new(name).file_name() != Some(name) {
+        return Err(io::Error::other("it is not the name of one entry")).doing(removing);
+    }
+    for _ in 0..PASSES {
+        let Some(top) = unless_gone(Entry::open(parent, name)).doing(removing)? else { return Ok(()) };
+        if !top.shares_mount_with(&Entry::open(parent, ".").doing(removing)?) {
+            return Err(mount_point()).doing(removing);
+        }
+        unprotect(&top);
+        let flags = if top.kind() == FileType::Directory {
+            empty(Walk::new(top).doing(removing)?, name.as_ref())?;
+            AtFlags::REMOVEDIR
+        } else {
+            AtFlags::empty()
+        };
+        match fs::unlinkat(parent, name, flags) {
+            Err(Errno::NOTEMPTY) => {}
+            result => return unless_gone(result).map(drop).doing(removing),
+        }
+    }
+    Err(io::Error::other("something keeps writing to it; stop that, then retry")).doing(removing)
+}
+
+fn empty(mut walk: Walk, top: &Path) -> Result<()> {
+    while let Some(step) = walk.step().doing(|| format!("return to {:?}", top.join(walk.describe("."))))? {
+        let (result, name) = match step {
+            Step::Found(name) => (unlink_or_enter(&mut walk, &name), name),
+            Step::Left(name) => (unlink(&walk, &name, AtFlags::REMOVEDIR), name),
+        };
+        result.doing(|| format!("remove {:?}", top.join(walk.describe(&name))))?;
+    }
+    Ok(())
+}
+
+fn unlink_or_enter(walk: &mut Walk, name: &OsStr) -> io::Result<()> {
+    if fs::unlinkat(walk.directory(), name, AtFlags::empty()).is_ok() {
+        return Ok(());
+    }
+    let Some(entry) = walk.open(name)? else { return Ok(()) };
+    if walk.is_mount_point(&entry) {
+        return Err(mount_point());
+    }
+    unprotect(&entry);
+    if entry.kind() == FileType::Directory {
+        Ok(walk.enter(name, entry)?)
+    } else {
+        unlink(walk, name, AtFlags::empty())
+    }
+}
+
+fn unlink(walk: &Walk, name: &OsStr, flags: AtFlags) -> io::Result<()> {
+    match fs::unlinkat(walk.directory(), name, flags) {
+        // What was replaced or refilled meanwhile is left for the next pass.
+        Err(Errno::NOENT | Errno::NOTEMPTY | Errno::NOTDIR | Errno::ISDIR) => Ok(()),
+        result => Ok(result?),
+    }
+}
+
+/// Clears the flags that forbid removal. If that fails, the removal that follows reports it.
+fn unprotect(entry: &Entry) {
+    if entry.stat.stx_attributes.intersects(fs::StatxAttributes::IMMUTABLE | fs::StatxAttributes::APPEND) {
+        let _ = entry.read().and_then(|inode| {
+            let flags = fs::ioctl_getflags(&inode)?;
+            fs::ioctl_setflags(&inode, flags.difference(IFlags::IMMUTABLE | IFlags::APPEND))
+        });
+    }
+}
+
+fn mount_point() -> io::Error {
+    io::Error::new(io::ErrorKind::ResourceBusy, "something is mounted there; unmount it, then retry")
+}
