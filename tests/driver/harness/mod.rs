@@ -1,0 +1,52 @@
+//! Starts the real `stowage` binary in a sandbox and talks to it as an orchestrator would.
+//!
+//! ```ignore
+//! #[test]
+//! fn data_survives_a_restart() -> Result<()> {
+//!     sandbox(|sandbox| {
+//!         let mut driver = sandbox.driver().start()?;
+//!         let volume = driver.create("data", Kind::Ext4)?;
+//!         let target = driver.mount(&volume)?;
+//!         fs::write(target.join("file"), "kept")?;
+//!
+//!         driver.restart()?;
+//!
+//!         assert_eq!(fs::read_to_string(target.join("file"))?, "kept");
+//!         driver.delete(&volume).assert_fails(Code::FailedPrecondition, "mounted");
+//!         Ok(())
+//!     })
+//! }
+//! ```
+//!
+//! Calls block. [`Client::call`] sends any request, and [`Client::spawn`] sends one in the background.
+
+// Tests and benchmarks each compile this module and use a different part of it.
+#![allow(dead_code, unused_imports, unused_macros)]
+
+mod client;
+mod command;
+mod disk;
+mod driver;
+mod loops;
+mod mounts;
+mod requests;
+mod rpc;
+mod sandbox;
+mod tool;
+
+pub use anyhow::{Context, Result, bail, ensure};
+pub use client::Client;
+pub(crate) use command::cmd;
+pub use command::{Process, run, wait_until};
+pub use disk::Disk;
+pub use driver::{Driver, DriverBuilder, STOWAGE};
+pub use loops::LoopDevice;
+pub use mounts::{Mount, mounts_at, mounts_seen_by, mounts_under};
+pub(crate) use requests::test_each_kind;
+pub use requests::{Capability, GIB, Kind, MIB, NewVolume, Volume, at_least, node_topology, snapshot_request};
+pub use rpc::{AssertFails, Pending, Reply, Rpc, block_on};
+pub use sandbox::{Sandbox, sandbox};
+pub use stowage::proto;
+pub use stowage::proto::volume_capability::access_mode::Mode;
+pub use tonic::Code;
+pub use tool::Tool;
