@@ -111,6 +111,11 @@ fn message() -> impl Strategy<Value = Message> {
     ]
 }
 
+fn garbled_frame() -> impl Strategy<Value = Vec<u8>> {
+    let kind = prop_oneof![3 => Just(HEADERS), 1 => Just(CONTINUATION), 1 => Just(DATA)];
+    (kind, any::<u8>(), vec(any::<u8>(), 0..24)).prop_map(|(kind, flags, payload)| frame(kind, flags, 1, &payload))
+}
+
 proptest! {
     #![proptest_config(crate::csi::transport::seeded())]
 
@@ -127,7 +132,9 @@ proptest! {
 
         for message in &mut messages {
             if let Message::Headers { fields, .. } = message {
-                fields.iter_mut().filter(|field| field.0 == b":authority").for_each(|field| field.1 = "localhost".into());
+                for (_, value) in fields.iter_mut().filter(|(name, _)| name == b":authority") {
+                    *value = "localhost".into();
+                }
             }
         }
         prop_assert_eq!(receive(&output), messages);
@@ -135,12 +142,11 @@ proptest! {
 
     #[test]
     fn garbage_has_the_same_outcome_in_any_chunking(
-        frames in vec((prop::sample::select(&[HEADERS, HEADERS, CONTINUATION, DATA][..]), any::<u8>(), vec(any::<u8>(), 0..24)), 0..4),
+        frames in vec(garbled_frame(), 0..4),
         tail in vec(any::<u8>(), 0..30),
         chunk_sizes in vec(1..20_usize, 1..5),
     ) {
-        let frames = frames.iter().flat_map(|(kind, flags, payload)| frame(*kind, *flags, 1, payload));
-        let input: Vec<u8> = frames.chain(tail).collect();
+        let input = [frames.concat(), tail].concat();
         prop_assert_eq!(rewrite(&input, &chunk_sizes), rewrite(&input, &[usize::MAX]));
     }
 }
