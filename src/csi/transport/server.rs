@@ -18,6 +18,10 @@ use super::{Error, Listener};
 const LINGER: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(250);
 
+/// How many calls a client may cancel before the server has read them. Past that, its connection is closed with all its
+/// other calls, and the default of 20 is within reach of a busy kubelet while the driver is short of CPU.
+const MAX_CANCELLED_UNSEEN: usize = 1024;
+
 /// Serves until `shutdown` completes, then gives up the socket, finishes the calls in flight and returns.
 pub async fn serve(listener: Listener, routes: Routes, shutdown: impl Future<Output = ()> + Send) -> Result<(), Error> {
     let admission = Admission::new(routes);
@@ -25,6 +29,7 @@ pub async fn serve(listener: Listener, routes: Routes, shutdown: impl Future<Out
     let server = Server::builder()
         // With a limit on streams, clients would queue their calls where `Admission` cannot refuse them.
         .max_concurrent_streams(None)
+        .http2_max_pending_accept_reset_streams(Some(MAX_CANCELLED_UNSEEN))
         .max_frame_size(MAX_FRAME_BYTES as u32)
         .serve_with_incoming_shutdown(admission.clone(), listener.then(accepted), stop_accepting.notified());
     let drained = async {
