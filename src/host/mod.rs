@@ -1,7 +1,48 @@
 //! Everything that touches the kernel or runs a tool.
 #![allow(unsafe_code, reason = "some ioctls and syscalls have no safe wrapper")]
 
+mod block_device;
 mod error;
+pub mod files;
+pub mod filesystem;
+mod ioctl;
+pub mod lock;
+pub mod loop_device;
+pub mod mount;
+pub mod privileges;
+pub mod space;
+mod tool;
 pub mod tree;
+mod watchdog;
 
+use std::time::{Duration, Instant};
+
+pub use block_device::BlockDevice;
 pub use error::{Context, Error, Result};
+pub use watchdog::Watchdog;
+
+/// Polls until `done` or until `patience` runs out, and says which.
+pub fn wait_until(patience: Duration, mut done: impl FnMut() -> Result<bool>) -> Result<bool> {
+    let deadline = Instant::now() + patience;
+    let mut pause = Duration::from_micros(500);
+    while !done()? {
+        if Instant::now() >= deadline {
+            return Ok(false);
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(50));
+    }
+    Ok(true)
+}
+
+/// For what the kernel finishes a moment after the call returns, such as freeing a device.
+pub fn wait_briefly(done: impl FnMut() -> Result<bool>) -> Result<bool> {
+    wait_until(Duration::from_secs(2), done)
+}
+
+/// Random hexadecimal digits, for a name that nothing else has.
+pub fn random_name() -> Result<String> {
+    let mut bytes = [0; 8];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).doing(|| "get random bytes".into())?;
+    Ok(hex::encode(bytes))
+}

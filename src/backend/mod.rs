@@ -1,0 +1,3 @@
+//! The places that volumes are kept in.
+
+pub mod pool;

@@ -1,0 +1,75 @@
+//! Copies that show a volume as it was at one instant.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+
+use super::entry::Entry;
+use super::record::Kind;
+use super::root::Root;
+use crate::host::tree::{self, Method};
+use crate::host::{BlockDevice, Context, files};
+use crate::volume::{Chore, Error, Result};
+
+const TRIES: usize = 3;
+
+/// What to do with a copy of something that cannot be frozen and was written to meanwhile.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tearing {
+    Refuse,
+    Allow,
+}
+
+impl Root<'_> {
+    /// Durable on return. The caller holds the source's lock.
+    pub fn copy(&self, source: &Entry, draft: &Entry, tearing: Tearing) -> Result<()> {
+        match source.record.kind {
+            Kind::Directory => until_whole(source, tearing, || copy_directory(source, draft)),
+            Kind::Image => self.copy_image(source, draft, tearing),
+        }
+    }
+
+    fn copy_image(&self, source: &Entry, draft: &Entry, tearing: Tearing) -> Result<()> {
+        let (from, to) = (source.open_image()?, draft.create_image()?);
+        let copy = || Ok(tree::copy_file(&from, &to).map(drop)?);
+        match self.own_loop_device(&source.key)? {
+            None => self.while_unattached(source, copy),
+            Some(raw) if raw.is_pinned()? => until_whole(source, tearing, || copy_raw(raw.device(), &from, &to)),
+            Some(mounted) => self.while_frozen(&source.key, mounted.device(), copy),
+        }?;
+        to.sync_all().doing(|| format!("sync the copy of {}", source.id))?;
+        for chore in [Chore::Format, Chore::Owner, Chore::Repair] {
+            if source.is_due(chore)? {
+                draft.set_due(chore, true)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `attempt` says whether the source stood still while it copied.
+fn until_whole(source: &Entry, tearing: Tearing, mut attempt: impl FnMut() -> Result<bool>) -> Result<()> {
+    for _ in 0..TRIES {
+        if attempt()? || tearing == Tearing::Allow {
+            return Ok(());
+        }
+    }
+    Err(Error::KeptChanging(source.volume_id()?))
+}
+
+fn copy_directory(source: &Entry, draft: &Entry) -> Result<bool> {
+    files::remove(&draft.content())?;
+    files::make_private_folder(&draft.content())?;
+    let (from, to) = (files::open_folder(&source.content())?, files::open_folder(&draft.content())?);
+    Ok(tree::copy(from.as_fd(), to.as_fd())? == tree::fingerprint(from.as_fd())?)
+}
+
+fn copy_raw(device: &BlockDevice, from: &File, to: &File) -> Result<bool> {
+    device.flush()?;
+    let before = device.changes()?;
+    if tree::copy_file(from, to)? == Method::Reflink {
+        return Ok(true);
+    }
+    // A write is counted when it completes, so one that is under way must be waited for.
+    device.flush()?;
+    Ok(device.changes()? == before)
+}

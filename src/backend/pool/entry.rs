@@ -1,0 +1,92 @@
+//! The folder of one volume or snapshot.
+
+use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use rustix::fs::FallocateFlags;
+
+use super::Key;
+use super::record::{Kind, Record};
+use crate::host::{Context, files};
+use crate::volume::{Chore, Error, Result, Size, VolumeId};
+
+pub struct Entry {
+    pub key: Key,
+    pub id: String,
+    pub folder: PathBuf,
+    pub record: Record,
+}
+
+impl Entry {
+    pub fn volume_id(&self) -> Result<VolumeId> {
+        self.id.parse()
+    }
+
+    pub fn content(&self) -> PathBuf {
+        self.folder.join(self.record.kind.content())
+    }
+
+    /// Fails if the data is missing or cut short. It is never made anew: an empty volume would hide the loss.
+    pub fn check_content(&self) -> Result<()> {
+        let name = self.record.kind.content();
+        let problem = match (fs::symlink_metadata(self.content()), self.record.kind) {
+            (Err(cause), _) => format!("its {name} cannot be read ({cause})"),
+            (Ok(found), Kind::Directory) if found.is_dir() => return Ok(()),
+            (Ok(found), Kind::Image) if found.is_file() && found.len() >= self.record.size.0 => return Ok(()),
+            (Ok(found), Kind::Image) if found.is_file() => {
+                format!("its image has {} of its {}", Size(found.len()), self.record.size)
+            }
+            (Ok(_), _) => format!("its {name} is the wrong kind of file"),
+        };
+        Err(Error::Damaged { id: self.id.clone(), problem, folder: self.folder.clone() })
+    }
+
+    pub fn open_image(&self) -> Result<File> {
+        self.image(false)
+    }
+
+    pub fn create_image(&self) -> Result<File> {
+        self.image(true)
+    }
+
+    fn image(&self, create: bool) -> Result<File> {
+        let path = self.content();
+        let mut options = File::options();
+        options.read(true).write(true).create_new(create).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+        Ok(options.open(&path).doing(|| format!("open {path:?}"))?)
+    }
+
+    /// Brings the image up to the record's size, durably. It never shrinks.
+    pub fn extend(&self, image: &File) -> Result<()> {
+        let Size(bytes) = self.record.size;
+        let extend = || {
+            if self.record.preallocate {
+                rustix::fs::fallocate(image, FallocateFlags::KEEP_SIZE, 0, bytes)?;
+            }
+            if image.metadata()?.len() < bytes {
+                image.set_len(bytes)?;
+            }
+            image.sync_all()
+        };
+        Ok(extend().doing(|| format!("make the image of {} {} large", self.id, self.record.size))?)
+    }
+
+    pub fn is_due(&self, chore: Chore) -> Result<bool> {
+        Ok(files::exists(&self.reminder(chore))?)
+    }
+
+    pub fn set_due(&self, chore: Chore, due: bool) -> Result<()> {
+        let reminder = self.reminder(chore);
+        if due { files::write(&reminder, b"") } else { files::remove(&reminder) }?;
+        Ok(files::sync(&self.folder)?)
+    }
+
+    fn reminder(&self, chore: Chore) -> PathBuf {
+        self.folder.join(match chore {
+            Chore::Format => "pending-format",
+            Chore::Owner => "pending-owner",
+            Chore::Repair => "pending-repair",
+        })
+    }
+}

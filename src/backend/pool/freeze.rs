@@ -1,0 +1,75 @@
+//! Freezing an image's filesystem for a copy, and thawing one that a kill left frozen.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use rustix::io::Errno;
+
+use super::root::{FROZEN, Root};
+use super::{Key, Shelf};
+use crate::host::filesystem::{self, FsType};
+use crate::host::lock::Sharing;
+use crate::host::mount::Detached;
+use crate::host::{BlockDevice, Context, files};
+use crate::volume::Result;
+
+impl Root<'_> {
+    pub fn while_frozen(&self, key: &Key, device: &BlockDevice, copy: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.thaw_if_left_frozen(key)?;
+        let Some(root) = writable_root(device)? else {
+            device.flush()?;
+            return copy();
+        };
+        // No fsync: a freeze does not outlast the kernel.
+        let reminder = self.freeze_reminder(key);
+        File::create(&reminder).doing(|| format!("create {reminder:?}"))?;
+        if let Err(error) = filesystem::freeze(&root) {
+            files::remove(&reminder)?;
+            return Err(error.into());
+        }
+        let copied = copy();
+        filesystem::thaw(&root)?;
+        files::remove(&reminder)?;
+        copied
+    }
+
+    pub fn thaw_all(&self) -> Result<()> {
+        for key in files::names_in(&self.join(FROZEN))?.iter().filter_map(|name| Key::parse(Shelf::Volumes, name)) {
+            let thawed = self.lock(&key, Sharing::Exclusive).and_then(|_lock| self.thaw_if_left_frozen(&key));
+            if let Err(error) = thawed {
+                tracing::error!(volume = self.pool.id(&key), %error, "cannot thaw a volume; run fsfreeze -u on it");
+            }
+        }
+        Ok(())
+    }
+
+    /// The caller holds the key's lock, so no copy is running.
+    pub fn thaw_if_left_frozen(&self, key: &Key) -> Result<()> {
+        let reminder = self.freeze_reminder(key);
+        if !files::exists(&reminder)? {
+            return Ok(());
+        }
+        if let Some(attached) = self.own_loop_device(key)?
+            && let Some(root) = writable_root(attached.device())?
+        {
+            filesystem::thaw(&root)?;
+            tracing::warn!(volume = self.pool.id(key), "thawed a volume that an interrupted copy left frozen");
+        }
+        Ok(files::remove(&reminder)?)
+    }
+
+    fn freeze_reminder(&self, key: &Key) -> PathBuf {
+        self.join(FROZEN).join(key.to_string())
+    }
+}
+
+/// The root of the device's filesystem, if that is mounted for writing. It is reached by a mount of our own, since
+/// the others may all be in other namespaces.
+fn writable_root(device: &BlockDevice) -> Result<Option<File>> {
+    let (true, Some(kind)) = (device.is_claimed()?, FsType::detect(device.file())?) else { return Ok(None) };
+    match Detached::filesystem(device, kind, &[]) {
+        // The kernel will not add a writable mount to a filesystem that has turned read-only.
+        Err(error) if error.errno() == Some(Errno::BUSY) => Ok(None),
+        other => Ok(Some(other?.open_root()?)),
+    }
+}

@@ -1,0 +1,143 @@
+//! Image volumes as block devices.
+//!
+//! An image has one loop device at most. The open file behind that device holds an `flock`, which the kernel keeps
+//! for as long as the device lives, whether or not stowage does.
+
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use super::entry::Entry;
+use super::record::Kind;
+use super::root::Root;
+use super::{Key, Pool};
+use crate::host::filesystem::{Allocation, FsType};
+use crate::host::loop_device::{self, LoopDevice};
+use crate::host::mount::MountTable;
+use crate::host::{self, BlockDevice, Context, files, tree};
+use crate::volume::{Chore, Disk, Error, Owner, Result, digest};
+
+const UNSEEN_USER: &str = "through a loop device that this node has not mounted";
+
+/// The image's path within the pool.
+pub fn image_path(key: &Key) -> PathBuf {
+    key.path().join(Kind::Image.content())
+}
+
+impl Pool {
+    /// Marks the loop devices of this pool and node. `None` until the pool has been opened.
+    fn loop_tag(&self) -> Option<String> {
+        Some(format!("stowage:{}", digest(&format!("{} {}", self.gate.known_id()?, self.gate.node))))
+    }
+
+    pub fn release_image(&self, key: &Key) -> Result<()> {
+        self.loop_tag().map_or(Ok(()), |tag| Ok(loop_device::release_unused(&image_path(key), &tag)?))
+    }
+}
+
+impl Root<'_> {
+    pub fn own_loop_device(&self, key: &Key) -> Result<Option<LoopDevice>> {
+        Ok(LoopDevice::find(&image_path(key), &self.pool.loop_tag().unwrap_or_default())?)
+    }
+
+    /// The caller holds the volume's lock, and hands it over as `lock`.
+    pub fn attach(&self, volume: Entry, lock: impl Send + 'static) -> Result<Image> {
+        self.thaw_if_left_frozen(&volume.key)?;
+        let image = volume.open_image()?;
+        let attached = match self.own_loop_device(&volume.key)? {
+            Some(attached) => attached,
+            None => LoopDevice::attach(&self.sole_user(&volume)?, &self.pool.loop_tag().unwrap_or_default())?,
+        };
+        let status = image.metadata().doing(|| format!("measure the image of {}", volume.id))?;
+        if attached.device().size()? < status.len() {
+            attached.refresh_size()?;
+        }
+        let allocation = if status.blocks() * 512 >= status.len() { Allocation::Full } else { Allocation::Sparse };
+        Ok(Image { volume, image, attached, allocation, _lock: Box::new(lock) })
+    }
+
+    pub fn while_unattached(&self, source: &Entry, copy: impl FnOnce() -> Result<()>) -> Result<()> {
+        // A snapshot is never attached, and any number of restores may read it at once.
+        let is_volume = source.key.shelf() == super::Shelf::Volumes;
+        let _sole = is_volume.then(|| self.sole_user(source)).transpose()?;
+        copy()
+    }
+
+    fn sole_user(&self, volume: &Entry) -> Result<File> {
+        let image = volume.open_image()?;
+        if try_flock(&image)? {
+            return Ok(image);
+        }
+        Err(Error::InUse { id: volume.volume_id()?, place: UNSEEN_USER.into() })
+    }
+
+    /// Where the volume's image is in use, once any device that a kill left behind is gone.
+    pub fn place_of_image_use(&self, key: &Key) -> Result<Option<String>> {
+        let path = self.join(image_path(key));
+        let opened = files::absent_as_none(File::options().read(true).write(true).open(&path));
+        let Some(image) = opened.doing(|| format!("open {path:?}"))? else { return Ok(None) };
+        self.thaw_if_left_frozen(key)?;
+        self.pool.release_image(key)?;
+        if let Some(attached) = self.own_loop_device(key)? {
+            let table = MountTable::own()?;
+            let shows_it = |name: &str| loop_device::base_of(name) == attached.device().name();
+            if let Some(mount) = table.iter().find(|mount| mount.device_name().is_some_and(shows_it)) {
+                return Ok(Some(format!("at {:?}", mount.point)));
+            }
+        }
+        let attached_by_hand = || loop_device::backed_by(&path).map(|devices| !devices.is_empty());
+        Ok((!try_flock(&image)? || attached_by_hand()?).then(|| UNSEEN_USER.into()))
+    }
+}
+
+/// Waits a moment, for a device that is going away still holds the lock.
+fn try_flock(image: &File) -> Result<bool> {
+    Ok(host::wait_briefly(|| match image.try_lock() {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(cause)) => Err(cause).doing(|| "lock the volume's image".into()),
+    })?)
+}
+
+pub struct Image {
+    volume: Entry,
+    image: File,
+    attached: LoopDevice,
+    allocation: Allocation,
+    _lock: Box<dyn Send>,
+}
+
+impl Disk for Image {
+    fn device(&self) -> &BlockDevice {
+        self.attached.device()
+    }
+
+    fn filesystem(&self) -> Option<FsType> {
+        self.volume.record.filesystem
+    }
+
+    fn owner(&self) -> Owner {
+        self.volume.record.owner
+    }
+
+    fn allocation(&self) -> Allocation {
+        self.allocation
+    }
+
+    fn is_blank(&self) -> Result<bool> {
+        self.device().flush()?;
+        Ok(tree::is_blank(&self.image)?)
+    }
+
+    fn is_due(&self, chore: Chore) -> Result<bool> {
+        self.volume.is_due(chore)
+    }
+
+    fn set_due(&self, chore: Chore, due: bool) -> Result<()> {
+        self.volume.set_due(chore, due)
+    }
+
+    fn keep_attached(&self) -> Result<()> {
+        Ok(self.attached.pin()?)
+    }
+}

@@ -1,0 +1,66 @@
+//! `record.json`, which says what one volume or snapshot is.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::filesystem::FsType;
+use crate::volume::{Name, Origin, Owner, Size};
+
+/// The layout of the pool and of its records. A later one is refused.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Directory,
+    Image,
+}
+
+impl Kind {
+    /// The name of the data, beside the record.
+    pub fn content(self) -> &'static str {
+        match self {
+            Self::Directory => "data",
+            Self::Image => "image",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub name: Name,
+    #[serde(rename = "type")]
+    pub kind: Kind,
+    pub size: Size,
+    /// For an image, the filesystem that was asked for. What the image holds is read from the image.
+    pub filesystem: Option<FsType>,
+    pub owner: Owner,
+    pub preallocate: bool,
+    /// What it is a copy of. A snapshot always names its volume.
+    pub origin: Option<Origin>,
+    pub created: SystemTime,
+}
+
+pub enum Unreadable {
+    Newer(u32),
+    Malformed(serde_json::Error),
+}
+
+/// Reads the format number first, for nothing else can be assumed of a later format.
+pub fn decode<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T, Unreadable> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    match serde_json::from_slice(json).map_err(Unreadable::Malformed)? {
+        Versioned { format } if format > FORMAT => Err(Unreadable::Newer(format)),
+        Versioned { .. } => serde_json::from_slice(json).map_err(Unreadable::Malformed),
+    }
+}
+
+pub fn encode(value: &impl Serialize) -> crate::host::Result<Vec<u8>> {
+    let json = crate::host::Context::doing(serde_json::to_vec_pretty(value), || "encode a record".into())?;
+    Ok([json, b"\n".into()].concat())
+}

@@ -1,0 +1,139 @@
+//! The folders of an open pool, and how an entry enters and leaves them whole.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::entry::Entry;
+use super::record::{self, FORMAT, Record, Unreadable};
+use super::{Key, Pool, Shelf};
+use crate::host::lock::{ByteLock, Sharing};
+use crate::host::space::Space;
+use crate::host::{self, Context, files};
+use crate::volume::{Error, PATIENCE, Result, Size};
+
+/// Entries that are being built or deleted. Whatever is here while its lock is free is rubbish.
+const SCRATCH: &str = "tmp";
+pub const FROZEN: &str = "frozen";
+pub const RESCUED: &str = "rescued";
+pub const LOCKS: &str = "locks";
+pub const FOLDERS: [&str; 5] = ["volumes", "snapshots", SCRATCH, FROZEN, RESCUED];
+pub const RECORD: &str = "record.json";
+
+/// The pool, checked and held open for one operation.
+pub struct Root<'a> {
+    pub pool: &'a Pool,
+    pub _folder: File,
+}
+
+impl Root<'_> {
+    pub fn join(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.pool.gate.path.join(relative)
+    }
+
+    /// Excludes other processes as well as other threads.
+    pub fn lock(&self, key: &Key, sharing: Sharing) -> Result<ByteLock> {
+        self.lock_within(PATIENCE, key, sharing)?.ok_or_else(|| Error::Busy(self.pool.id(key)))
+    }
+
+    pub fn lock_within(&self, patience: Duration, key: &Key, sharing: Sharing) -> Result<Option<ByteLock>> {
+        let path = self.join(LOCKS);
+        let mut lock = None;
+        host::wait_until(patience, || {
+            let file = File::options().read(true).write(true).open(&path).doing(|| format!("open {path:?}"))?;
+            lock = ByteLock::try_take(file, key.lock_offset(), sharing)?;
+            Ok(lock.is_some())
+        })?;
+        Ok(lock)
+    }
+
+    pub fn free(&self) -> Result<Size> {
+        Ok(Size(Space::at(&self.pool.gate.path)?.bytes.available))
+    }
+
+    pub fn ensure_room(&self, wanted: Size) -> Result<()> {
+        let free = self.free()?;
+        if wanted > free { Err(Error::PoolFull { pool: self.pool.gate.path.clone(), free, wanted }) } else { Ok(()) }
+    }
+
+    /// `None` only when the entry's folder does not exist.
+    pub fn read(&self, key: &Key) -> Result<Option<Entry>> {
+        let folder = self.join(key.path());
+        let id = self.pool.id(key);
+        let problem = match files::read(&folder.join(RECORD)) {
+            Ok(None) if !files::exists(&folder)? => return Ok(None),
+            // A reader that holds no lock can look just before the folder is moved into place.
+            Ok(None) if files::exists(&folder.join(RECORD))? => return self.read(key),
+            Ok(None) => format!("its {RECORD} is missing"),
+            Err(cause) => cause.to_string(),
+            Ok(Some(json)) => match record::decode(&json) {
+                Ok(record) => return Ok(Some(Entry { key: key.clone(), id, folder, record })),
+                Err(Unreadable::Malformed(cause)) => format!("its {RECORD} cannot be read ({cause})"),
+                Err(Unreadable::Newer(format)) => {
+                    let problem = format!("{id} has the format {format}, newer than {FORMAT}; upgrade stowage");
+                    return Err(self.pool.gate.unusable(problem));
+                }
+            },
+        };
+        Err(Error::Damaged { id, problem, folder })
+    }
+
+    /// The keys on a shelf, in order.
+    pub fn keys(&self, shelf: Shelf) -> Result<Vec<Key>> {
+        let names = files::names_in(&self.join(shelf.folder()))?;
+        let mut keys: Vec<_> = names.iter().filter_map(|name| Key::parse(shelf, name)).collect();
+        keys.sort_unstable();
+        Ok(keys)
+    }
+
+    /// Builds an entry out of sight and moves it into place. `fill` must make the content durable. The caller holds
+    /// the key's lock.
+    pub fn add(&self, key: &Key, record: Record, fill: impl FnOnce(&Entry) -> Result<()>) -> Result<Entry> {
+        let draft = Entry { key: key.clone(), id: self.pool.id(key), folder: self.scratch(key), record };
+        let folder = self.join(key.path());
+        let build = || -> Result<()> {
+            files::remove(&draft.folder)?;
+            files::make_private_folder(&draft.folder)?;
+            fill(&draft)?;
+            files::write(&draft.folder.join(RECORD), &record::encode(&draft.record)?)?;
+            files::sync(&draft.folder)?;
+            files::rename(&draft.folder, &folder)?;
+            Ok(files::sync_parent(&folder)?)
+        };
+        build().inspect_err(|_| warn_if_left(files::remove(&draft.folder)))?;
+        Ok(Entry { folder, ..draft })
+    }
+
+    /// The entry is gone, for good, before any of its data is. The caller holds the key's lock.
+    pub fn discard(&self, key: &Key) -> Result<()> {
+        let (folder, scratch) = (self.join(key.path()), self.scratch(key));
+        files::remove(&scratch)?;
+        if files::exists(&folder)? {
+            files::rename(&folder, &scratch)?;
+        }
+        // Also on a retry: the process that renamed may have died before it synced.
+        files::sync_parent(&folder)?;
+        Ok(files::remove(&scratch)?)
+    }
+
+    /// Removes what killed processes left half built or half deleted.
+    pub fn sweep(&self) -> Result<()> {
+        for key in files::names_in(&self.join(SCRATCH))?.iter().filter_map(|name| Key::parse_any(name)) {
+            if let Some(_lock) = self.lock_within(Duration::from_secs(1), &key, Sharing::Exclusive)? {
+                files::sync_parent(&self.join(key.path()))?;
+                warn_if_left(files::remove(&self.scratch(&key)));
+            }
+        }
+        Ok(())
+    }
+
+    fn scratch(&self, key: &Key) -> PathBuf {
+        self.join(SCRATCH).join(key.to_string())
+    }
+}
+
+fn warn_if_left(removal: host::Result<()>) {
+    if let Err(error) = removal {
+        tracing::warn!(%error, "left a temporary folder for the next start to remove");
+    }
+}

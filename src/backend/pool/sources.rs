@@ -1,0 +1,76 @@
+//! The pool as the node sees it.
+
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use super::image::image_path;
+use super::record::Kind;
+use super::root::RESCUED;
+use super::{Key, Pool, Shelf, wish};
+use crate::host::mount::{Location, Mount};
+use crate::host::{self, files, loop_device};
+use crate::volume::{Capability, Condition, Directory, Error, Origin, Result, Source, Sources, Topology, VolumeId};
+
+impl Pool {
+    fn own_key(&self, id: &VolumeId) -> Result<Key> {
+        match Key::from_id(Shelf::Volumes, id.as_str()) {
+            None => Err(Error::NoVolume(id.clone())),
+            Some((key, owner)) if owner == self.gate.node => Ok(key),
+            Some((_, owner)) => Err(Error::WrongNode { id: id.clone(), owner, here: self.gate.node.clone() }),
+        }
+    }
+}
+
+impl Sources for Pool {
+    fn topology(&self) -> Option<Topology> {
+        Some(Topology::of_node(&self.gate.node))
+    }
+
+    fn open(&self, id: &VolumeId, capability: Option<&Capability>) -> Result<Source> {
+        self.own_key(id)?;
+        let root = self.root()?;
+        let (volume, lock) = root.locked(&Origin::Volume(id.clone()))?;
+        match capability.map_or(Ok(()), |capability| wish::check_capability(volume.record.kind, capability)) {
+            Err(Error::Unsupported(reason)) => return Err(Error::Unsuitable { id: id.clone(), reason }),
+            other => other?,
+        }
+        Ok(match volume.record.kind {
+            Kind::Image => Source::Disk(Box::new(root.attach(volume, lock)?)),
+            Kind::Directory => {
+                let folder = files::open_folder(&volume.content())?;
+                Source::Directory(Directory { folder, size: volume.record.size, _lock: Box::new(lock) })
+            }
+        })
+    }
+
+    fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {
+        let Ok(key) = self.own_key(id) else { return false };
+        let image = mount.device_name().and_then(|name| loop_device::backing_file(&loop_device::base_of(name)));
+        mount.root.path().ends_with(key.path().join(Kind::Directory.content()))
+            || image.is_some_and(|image| image.ends_with(image_path(&key)))
+    }
+
+    fn release(&self, id: &VolumeId) -> Result<()> {
+        self.own_key(id).map_or(Ok(()), |key| self.release_image(&key))
+    }
+
+    fn condition(&self, id: &VolumeId) -> Result<Condition> {
+        match self.root() {
+            Ok(root) => Ok(root.inspect(id)?.condition),
+            Err(error) => Ok(Condition::Abnormal(error.to_string())),
+        }
+    }
+
+    fn shelter(&self, id: &VolumeId, stray: &Location) -> Result<PathBuf> {
+        let (key, _) = Key::from_id(Shelf::Volumes, id.as_str()).ok_or_else(|| Error::NoVolume(id.clone()))?;
+        let root = self.root()?;
+        for name in super::root::FOLDERS {
+            let own = Location::of(files::open_folder(&root.join(name))?.as_fd())?;
+            if own.contains(stray) || stray.contains(&own) {
+                let problem = "it overlaps the pool; give the path that the volume was published at";
+                return Err(Error::BadMountPoint { path: stray.path().to_owned(), problem });
+            }
+        }
+        Ok(root.join(RESCUED).join(format!("{key}-{}", host::random_name()?)))
+    }
+}

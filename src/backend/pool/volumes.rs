@@ -1,0 +1,156 @@
+//! The pool as the controller sees it.
+
+use async_trait::async_trait;
+
+use super::copy::Tearing;
+use super::entry::Entry;
+use super::record::Kind;
+use super::root::{RECORD, Root};
+use super::wish::Wish;
+use super::{Key, Pool, Shelf};
+use crate::volume::{
+    Capacity, Condition, Error, Expansion, Listing, Origin, Page, Result, Size, SizeRange, Snapshot, SnapshotId,
+    SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted,
+};
+
+impl Pool {
+    async fn read<T: Send + 'static>(&self, work: impl FnOnce(&Root) -> Result<T> + Send + 'static) -> Result<T> {
+        let pool = self.clone();
+        uninterrupted((), move || work(&pool.root()?)).await
+    }
+
+    async fn change<T: Send + 'static>(
+        &self,
+        key: Key,
+        work: impl FnOnce(&Root, &Key) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (pool, turn) = (self.clone(), self.queues.turn(self.id(&key)).await?);
+        uninterrupted(turn, move || work(&pool.root()?, &key)).await
+    }
+}
+
+#[async_trait]
+impl Volumes for Pool {
+    fn has_topology(&self) -> bool {
+        true
+    }
+
+    async fn check_health(&self) -> Result<()> {
+        self.read(|_| Ok(())).await
+    }
+
+    async fn create(&self, spec: VolumeSpec) -> Result<Volume> {
+        let wish = Wish::parse(spec.usage.clone())?;
+        let key = Key::new(Shelf::Volumes, &spec.name);
+        self.change(key, move |root, key| root.describe(&root.create_volume(key, &spec, &wish)?)).await
+    }
+
+    async fn delete(&self, id: VolumeId) -> Result<()> {
+        let Some(key) = self.key(Shelf::Volumes, id.as_str())? else { return Ok(()) };
+        self.change(key, move |root, key| root.delete_volume(key, &id)).await
+    }
+
+    async fn get(&self, id: VolumeId) -> Result<Volume> {
+        self.read(move |root| root.inspect(&id)).await
+    }
+
+    async fn list(&self, page: Page) -> Result<Listing<Volume>> {
+        self.read(move |root| {
+            let keys = root.keys_from(Shelf::Volumes, &page)?;
+            page.fill(keys.filter_map(|key| root.inspect_key(&key).transpose()), |volume| volume.id.to_string())
+        })
+        .await
+    }
+
+    async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>> {
+        let record = self.read(move |root| Ok(root.volume(&id)?.record)).await?;
+        Ok(Wish::parse(usage).map_or_else(|error| Some(error.to_string()), |wish| wish.objection(&record)))
+    }
+
+    async fn capacity(&self, usage: Usage, at: Option<Topology>) -> Result<Capacity> {
+        let elsewhere = at.is_some_and(|place| place.node().as_ref() != Some(&self.gate.node));
+        if Wish::parse(usage)?.kind(None).is_err() || elsewhere {
+            return Ok(Capacity::default());
+        }
+        self.read(|root| root.free()).await.map(|free| Capacity { available: free, largest_volume: free })
+    }
+
+    async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion> {
+        let key = self.key(Shelf::Volumes, id.as_str())?.ok_or_else(|| Error::NoVolume(id.clone()))?;
+        let record = self.change(key, move |root, _| root.expand(&id, size)).await?.record;
+        Ok(Expansion { size: record.size, continues_on_node: record.kind == Kind::Image })
+    }
+
+    async fn create_snapshot(&self, spec: SnapshotSpec) -> Result<Snapshot> {
+        let mut parameters = spec.parameters.clone();
+        let tearing = if parameters.take_switch("allowTorn")? == Some(true) { Tearing::Allow } else { Tearing::Refuse };
+        parameters.finish()?;
+        let key = Key::new(Shelf::Snapshots, &spec.name);
+        self.change(key, move |root, key| as_snapshot(root.create_snapshot(key, &spec, tearing)?)).await
+    }
+
+    async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {
+        let Some(key) = self.key(Shelf::Snapshots, id.as_str())? else { return Ok(()) };
+        self.change(key, |root, key| root.delete_snapshot(key)).await
+    }
+
+    async fn get_snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
+        self.read(move |root| as_snapshot(root.find(Shelf::Snapshots, id.as_str())?.ok_or(Error::NoSnapshot(id))?))
+            .await
+    }
+
+    async fn list_snapshots(&self, of: Option<VolumeId>, page: Page) -> Result<Listing<Snapshot>> {
+        self.read(move |root| {
+            let all = root.keys_from(Shelf::Snapshots, &page)?.filter_map(|key| root.sound_snapshot(&key));
+            let wanted = all.filter(|snapshot| of.as_ref().is_none_or(|of| *of == snapshot.source));
+            page.fill(wanted.map(Ok), |snapshot| snapshot.id.to_string())
+        })
+        .await
+    }
+}
+
+impl Root<'_> {
+    /// A damaged volume is still a volume, with an abnormal condition.
+    pub fn inspect(&self, id: &VolumeId) -> Result<Volume> {
+        let found = self.pool.key(Shelf::Volumes, id.as_str())?.map(|key| self.inspect_key(&key));
+        found.transpose()?.flatten().ok_or_else(|| Error::NoVolume(id.clone()))
+    }
+
+    fn inspect_key(&self, key: &Key) -> Result<Option<Volume>> {
+        match self.read(key) {
+            Ok(found) => found.map(|entry| self.describe(&entry)).transpose(),
+            Err(error) => self.volume_at(key, Size::default(), None, Err(error)).map(Some),
+        }
+    }
+
+    fn describe(&self, entry: &Entry) -> Result<Volume> {
+        self.volume_at(&entry.key, entry.record.size, entry.record.origin.clone(), entry.check_content())
+    }
+
+    fn volume_at(&self, key: &Key, size: Size, origin: Option<Origin>, health: Result<()>) -> Result<Volume> {
+        let condition = health.map_or_else(|error| Condition::Abnormal(error.to_string()), |()| Condition::Healthy);
+        let topology = Some(Topology::of_node(&self.pool.gate.node));
+        Ok(Volume { id: self.pool.id(key).parse()?, size, origin, topology, condition })
+    }
+
+    /// CSI has no way to list a snapshot as damaged, so one is logged and left out.
+    fn sound_snapshot(&self, key: &Key) -> Option<Snapshot> {
+        let snapshot = self.read(key).transpose()?.and_then(as_snapshot);
+        snapshot.inspect_err(|error| tracing::warn!(%error, "left a snapshot out of the list")).ok()
+    }
+
+    /// A page's token is the last id of the page before.
+    fn keys_from(&self, shelf: Shelf, page: &Page) -> Result<impl Iterator<Item = Key>> {
+        let last = page.token.as_ref().map(|token| Key::from_id(shelf, token).ok_or(Error::BadToken)).transpose()?;
+        Ok(self.keys(shelf)?.into_iter().filter(move |key| last.as_ref().is_none_or(|(last, _)| key > last)))
+    }
+}
+
+fn as_snapshot(entry: Entry) -> Result<Snapshot> {
+    entry.check_content()?;
+    let Entry { id, folder, record, .. } = entry;
+    let Some(Origin::Volume(source)) = record.origin else {
+        return Err(Error::Damaged { id, problem: format!("its {RECORD} names no volume"), folder });
+    };
+    Ok(Snapshot { id: id.parse()?, source, size: record.size, created: record.created })
+}

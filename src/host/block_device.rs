@@ -1,0 +1,102 @@
+//! An open block device.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, FileType, Mode};
+use rustix::io::Errno;
+
+use super::{Context, Result};
+
+pub struct BlockDevice {
+    name: String,
+    file: File,
+}
+
+impl BlockDevice {
+    /// Opens a device by the kernel's name for it, such as `loop3`.
+    pub fn open(name: &str) -> Result<Self> {
+        let path = Path::new("/dev").join(name);
+        let open = || {
+            let number = device_number(name)?;
+            // A container's own /dev lacks the devices that appeared after it started.
+            if !path.exists() {
+                match rustix::fs::mknodat(CWD, &path, FileType::BlockDevice, Mode::RUSR | Mode::WUSR, number) {
+                    Ok(()) | Err(Errno::EXIST) => {}
+                    Err(errno) => return Err(errno.into()),
+                }
+            }
+            let file = File::options().read(true).write(true).open(&path)?;
+            if file.metadata()?.rdev() == number { Ok(file) } else { Err(io::Error::other("it is another device")) }
+        };
+        open().map(|file| Self { name: name.to_owned(), file }).doing(|| format!("open {path:?}"))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn path(&self) -> PathBuf {
+        Path::new("/dev").join(&self.name)
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        (&self.file).seek(SeekFrom::End(0)).doing(|| format!("measure {self}"))
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.file.sync_all().doing(|| format!("flush {self}"))
+    }
+
+    /// Whether a mounted filesystem or a tool holds the device, in any namespace.
+    pub fn is_claimed(&self) -> Result<bool> {
+        match File::options().read(true).custom_flags(libc::O_EXCL).open(self.path()) {
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => Ok(true),
+            other => other.map(|_| false).doing(|| format!("open {self}")),
+        }
+    }
+
+    /// A number that grows with every sector written or discarded.
+    pub fn changes(&self) -> Result<u64> {
+        const SECTORS_WRITTEN: usize = 6;
+        const SECTORS_DISCARDED: usize = 13;
+        let counters = attribute(&self.name, "stat").doing(|| format!("read the counters of {self}"))?;
+        let counter = |index| counters.split_whitespace().nth(index)?.parse::<u64>().ok();
+        let sum = counter(SECTORS_WRITTEN).zip(counter(SECTORS_DISCARDED)).map(|(a, b)| a.wrapping_add(b));
+        sum.ok_or(io::ErrorKind::InvalidData).doing(|| format!("read the counters of {self}"))
+    }
+}
+
+impl fmt::Display for BlockDevice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "/dev/{}", self.name)
+    }
+}
+
+/// Reads `N` bytes. Those past the end of the file are zero.
+pub(super) fn read_at<const N: usize>(file: &File, offset: u64) -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    match file.read_exact_at(&mut bytes, offset) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok([0; N]),
+        other => other.map(|()| bytes).doing(|| format!("read the volume at byte {offset}")),
+    }
+}
+
+/// One of a device's files in sysfs.
+pub(super) fn attribute(device: &str, name: &str) -> io::Result<String> {
+    let bytes = fs::read(format!("/sys/class/block/{device}/{name}"))?;
+    Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\n').to_owned())
+}
+
+fn device_number(name: &str) -> io::Result<u64> {
+    let text = attribute(name, "dev")?;
+    let numbers = text.split_once(':').and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()));
+    numbers.map(|(major, minor)| rustix::fs::makedev(major, minor)).ok_or(io::ErrorKind::InvalidData.into())
+}

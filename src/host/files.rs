@@ -1,0 +1,81 @@
+//! Small file operations, and the order of fsyncs that makes them survive a power cut.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use super::{Context, Result, tree};
+
+/// Refuses a symlink.
+pub fn open_folder(path: &Path) -> Result<File> {
+    let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
+    File::options().read(true).custom_flags(flags).open(path).doing(|| format!("open {path:?}"))
+}
+
+/// Makes a folder that only root can enter, unless it exists. Its parent must exist.
+pub fn make_private_folder(path: &Path) -> Result<()> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        other => other.doing(|| format!("create {path:?}")),
+    }
+}
+
+pub fn exists(path: &Path) -> Result<bool> {
+    Ok(absent_as_none(fs::symlink_metadata(path)).doing(|| format!("look for {path:?}"))?.is_some())
+}
+
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    absent_as_none(fs::read(path)).doing(|| format!("read {path:?}"))
+}
+
+/// The names in a folder that are valid UTF-8, in no order.
+pub fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>();
+    let names = list().doing(|| format!("list {folder:?}"))?;
+    Ok(names.into_iter().filter_map(|name| name.into_string().ok()).collect())
+}
+
+/// Makes the content durable. The name is durable once its folder is synced.
+pub fn write(path: &Path, content: &[u8]) -> Result<()> {
+    let write = || {
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+        file.write_all(content)?;
+        file.sync_all()
+    };
+    write().doing(|| format!("write {path:?}"))
+}
+
+/// After a crash the file holds the old content or the new. The caller must be the only writer.
+pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
+    let draft = path.with_added_extension("new");
+    write(&draft, content)?;
+    rename(&draft, path)?;
+    sync_parent(path)
+}
+
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    fs::rename(from, to).doing(|| format!("move {from:?} to {to:?}"))
+}
+
+pub fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).doing(|| format!("sync {path:?}"))
+}
+
+pub fn sync_parent(path: &Path) -> Result<()> {
+    path.parent().map_or(Ok(()), sync)
+}
+
+/// Removes a file, or a folder with all in it. One that is missing is no error.
+pub fn remove(path: &Path) -> Result<()> {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
+    tree::remove(File::open(parent).doing(|| format!("open {parent:?}"))?.as_fd(), name)
+}
+
+pub fn absent_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,120 @@
+//! Recognising, making, growing and freezing filesystems.
+
+mod btrfs;
+mod ext4;
+mod xfs;
+
+use std::fmt;
+use std::fs::File;
+use std::str::FromStr;
+
+pub use btrfs::renew_identity;
+pub use ext4::{Check, check as check_ext4, grow_unmounted as grow_unmounted_ext4, has_room as ext4_has_room};
+use linux_raw_sys::ioctl::{FIFREEZE, FITHAW};
+use rustix::io::Errno;
+use rustix::thread::CapabilitySet;
+
+use super::{BlockDevice, Context, Result, ioctl, privileges};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FsType {
+    #[default]
+    Ext4,
+    Xfs,
+    Btrfs,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the filesystem {0:?} is not supported; use ext4, xfs or btrfs")]
+pub struct UnknownFsType(String);
+
+impl FromStr for FsType {
+    type Err = UnknownFsType;
+
+    fn from_str(text: &str) -> std::result::Result<Self, UnknownFsType> {
+        let known = [Self::Ext4, Self::Xfs, Self::Btrfs];
+        known.into_iter().find(|kind| text.trim().eq_ignore_ascii_case(kind.name())).ok_or(UnknownFsType(text.into()))
+    }
+}
+
+impl fmt::Display for FsType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// Whether a device's space is reserved ahead of use, and so must not be given back.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Allocation {
+    Sparse,
+    Full,
+}
+
+impl FsType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ext4 => "ext4",
+            Self::Xfs => "xfs",
+            Self::Btrfs => "btrfs",
+        }
+    }
+
+    /// The smallest device on which mkfs makes this filesystem, journal included.
+    pub fn minimum_bytes(self) -> u64 {
+        match self {
+            Self::Ext4 => 8 << 20,
+            Self::Xfs => 300 << 20,
+            Self::Btrfs => 128 << 20,
+        }
+    }
+
+    /// The filesystem on a device or in an image. `None` does not mean blank: the content may be anything else.
+    pub fn detect(content: &File) -> Result<Option<Self>> {
+        // The signature of ext4 is a mere two bytes, so it comes last.
+        Ok(if xfs::is_on(content)? {
+            Some(Self::Xfs)
+        } else if btrfs::is_on(content)? {
+            Some(Self::Btrfs)
+        } else {
+            ext4::is_on(content)?.then_some(Self::Ext4)
+        })
+    }
+
+    /// Overwrites whatever is there, so the caller must have proved the device blank.
+    pub fn format(self, device: &BlockDevice, allocation: Allocation) -> Result<()> {
+        match self {
+            Self::Ext4 => ext4::format(device, allocation),
+            Self::Xfs => xfs::format(device),
+            Self::Btrfs => btrfs::format(device),
+        }?;
+        device.flush()
+    }
+
+    pub fn can_grow_mounted(self) -> bool {
+        self != Self::Ext4 || privileges::has(CapabilitySet::SYS_RESOURCE)
+    }
+
+    /// Grows the mounted filesystem to fill its device, if it does not already. These are the ioctls that the
+    /// resize tools end in; the tools themselves need a mount point in their own namespace.
+    pub fn grow(self, root: &File, device: &BlockDevice) -> Result<()> {
+        match self {
+            Self::Ext4 => ext4::grow(root, device),
+            Self::Xfs => xfs::grow(root, device),
+            Self::Btrfs => btrfs::grow(root, device),
+        }
+    }
+}
+
+/// Flushes a filesystem and holds its writers until [`thaw`]. The freeze outlives this process.
+pub fn freeze(root: &File) -> Result<()> {
+    ioctl::plain(root, FIFREEZE).map(drop).doing(|| "freeze the volume's filesystem".into())
+}
+
+/// Does nothing to a filesystem that is not frozen.
+pub fn thaw(root: &File) -> Result<()> {
+    match ioctl::plain(root, FITHAW) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => Ok(()),
+        other => other.map(drop).doing(|| "thaw the volume's filesystem".into()),
+    }
+}

@@ -1,0 +1,54 @@
+//! XFS. The ioctls are those of ioctl_xfs_fsgeometry(2) and xfs_growfs(8).
+
+use std::fs::File;
+
+use rustix::ioctl::opcode;
+
+use crate::host::block_device::read_at;
+use crate::host::tool::Tool;
+use crate::host::{BlockDevice, Context, Result, ioctl};
+
+const MKFS: Tool = Tool { name: "mkfs.xfs", package: "xfsprogs" };
+const GET_GEOMETRY: u32 = opcode::read::<Geometry>(b'X', 100);
+const GROW_DATA: u32 = opcode::write::<Growth>(b'X', 110);
+
+/// XFS adds no allocation group smaller than this.
+const SMALLEST_GROUP_BLOCKS: u64 = 64;
+
+#[derive(Default)]
+#[repr(C)]
+struct Geometry {
+    block_bytes: u32,
+    _layout: [u32; 6],
+    inode_percent: u32,
+    data_blocks: u64,
+    _rest: [u64; 9],
+}
+
+#[repr(C)]
+struct Growth {
+    data_blocks: u64,
+    inode_percent: u32,
+}
+
+pub(super) fn is_on(content: &File) -> Result<bool> {
+    Ok(&read_at(content, 0)? == b"XFSB")
+}
+
+pub(super) fn format(device: &BlockDevice) -> Result<()> {
+    MKFS.run(&["-q", "-f", "-K"], device.path())
+}
+
+pub(super) fn grow(root: &File, device: &BlockDevice) -> Result<()> {
+    let action = || format!("grow xfs on {device}");
+    let mut geometry = Geometry::default();
+    // SAFETY: the request's number holds the size of `Geometry`, so the kernel writes that much or refuses.
+    unsafe { ioctl::with(root, GET_GEOMETRY, &mut geometry) }.doing(action)?;
+    let data_blocks = device.size()? / u64::from(geometry.block_bytes.max(1));
+    if data_blocks < geometry.data_blocks + SMALLEST_GROUP_BLOCKS {
+        return Ok(());
+    }
+    let mut growth = Growth { data_blocks, inode_percent: geometry.inode_percent };
+    // SAFETY: the request reads one `Growth`.
+    unsafe { ioctl::with(root, GROW_DATA, &mut growth) }.map(drop).doing(action)
+}

@@ -1,0 +1,169 @@
+//! Loop devices.
+//!
+//! A new device lasts only while it is open or holds a mounted filesystem, so a kill cannot leak it. It carries a
+//! tag in the kernel, by which a later process knows it as its own.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use linux_raw_sys::loop_device::{
+    LO_FLAGS_AUTOCLEAR, LO_FLAGS_DIRECT_IO, LO_FLAGS_READ_ONLY, LOOP_CLR_FD, LOOP_CONFIGURE, LOOP_CTL_GET_FREE,
+    LOOP_GET_STATUS64, LOOP_SET_CAPACITY, LOOP_SET_STATUS64, loop_config, loop_info64,
+};
+use rustix::io::Errno;
+
+use super::block_device::attribute;
+use super::mount::MountTable;
+use super::{BlockDevice, Context, Result, ioctl, wait_briefly};
+
+const AUTOCLEAR: u32 = LO_FLAGS_AUTOCLEAR as u32;
+
+/// Fixed, because a filesystem records the sector size that it was made on.
+const SECTOR_BYTES: u32 = 512;
+
+/// Another process may take a free device between our finding it and our configuring it.
+const ATTACH_ATTEMPTS: usize = 1000;
+
+const VIEW_TAG: &str = "stowage:read-only";
+
+pub struct LoopDevice(BlockDevice);
+
+impl LoopDevice {
+    /// The device keeps the open file, and with it any `flock` taken on it. A tag has at most 63 bytes.
+    pub fn attach(backing: &File, tag: &str) -> Result<Self> {
+        Self::configure(backing, tag, 0)
+    }
+
+    /// A device that shows `base` and refuses writes. A read-only mount of a device file would not refuse them.
+    pub fn read_only_view(base: &BlockDevice) -> Result<Self> {
+        match Self::find(Path::new(base.name()), VIEW_TAG)? {
+            Some(view) => Ok(view),
+            None => Self::configure(base.file(), VIEW_TAG, LO_FLAGS_READ_ONLY as u32),
+        }
+    }
+
+    fn configure(backing: &File, tag: &str, flags: u32) -> Result<Self> {
+        let control = File::open("/dev/loop-control")
+            .doing(|| "open /dev/loop-control (load the loop module, and give a container the host's /dev)".into())?;
+        let mut info = empty_info();
+        // The kernel falls back to buffered I/O where the pool cannot do direct I/O.
+        info.lo_flags = flags | AUTOCLEAR | LO_FLAGS_DIRECT_IO as u32;
+        info.lo_file_name.iter_mut().take(63).zip(tag.bytes()).for_each(|(slot, byte)| *slot = byte);
+        let fd = backing.as_raw_fd().cast_unsigned();
+        let mut config = loop_config { fd, block_size: SECTOR_BYTES, info, __reserved: [0; 8] };
+        for _ in 0..ATTACH_ATTEMPTS {
+            let number = ioctl::plain(&control, LOOP_CTL_GET_FREE).doing(|| "find a free loop device".into())?;
+            let Some(device) = open_unless_gone(&format!("loop{number}"))? else { continue };
+            // SAFETY: LOOP_CONFIGURE reads one `loop_config`.
+            match unsafe { ioctl::with(device.file(), LOOP_CONFIGURE, &mut config) } {
+                Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {}
+                other => return other.doing(|| format!("set up {device}")).map(|_| Self(device)),
+            }
+        }
+        Err(Errno::AGAIN).doing(|| "claim a free loop device".into())
+    }
+
+    /// The device with this tag whose backing file's path ends in `tail`.
+    pub fn find(tail: &Path, tag: &str) -> Result<Option<Self>> {
+        backed_by(tail)?.iter().find_map(|name| Self::open_tagged(name, tag).transpose()).transpose()
+    }
+
+    fn open_tagged(name: &str, tag: &str) -> Result<Option<Self>> {
+        let Some(device) = open_unless_gone(name)?.map(Self) else { return Ok(None) };
+        let is_tagged = |info: loop_info64| info.lo_file_name.split(|&byte| byte == 0).next() == Some(tag.as_bytes());
+        match device.info() {
+            Err(error) if error.errno() == Some(Errno::NXIO) => Ok(None),
+            other => Ok(is_tagged(other?).then_some(device)),
+        }
+    }
+
+    pub fn device(&self) -> &BlockDevice {
+        &self.0
+    }
+
+    /// Keeps the device until [`release_unused`]. A bind mount of its device file does not hold it open.
+    pub fn pin(&self) -> Result<()> {
+        let mut info = self.info()?;
+        if info.lo_flags & AUTOCLEAR != 0 {
+            info.lo_flags &= !AUTOCLEAR;
+            // SAFETY: LOOP_SET_STATUS64 reads one `loop_info64`.
+            unsafe { ioctl::with(self.0.file(), LOOP_SET_STATUS64, &mut info) }.doing(|| format!("keep {}", self.0))?;
+        }
+        Ok(())
+    }
+
+    pub fn is_pinned(&self) -> Result<bool> {
+        Ok(self.info()?.lo_flags & AUTOCLEAR == 0)
+    }
+
+    /// Takes up the backing file's present size.
+    pub fn refresh_size(&self) -> Result<()> {
+        ioctl::plain(self.0.file(), LOOP_SET_CAPACITY).map(drop).doing(|| format!("resize {}", self.0))
+    }
+
+    /// The device goes when its last user closes it.
+    fn detach(self) -> Result<()> {
+        match ioctl::plain(self.0.file(), LOOP_CLR_FD) {
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) => Ok(()),
+            other => other.map(drop).doing(|| format!("detach {}", self.0)),
+        }
+    }
+
+    fn info(&self) -> Result<loop_info64> {
+        let mut info = empty_info();
+        // SAFETY: LOOP_GET_STATUS64 writes one `loop_info64`.
+        unsafe { ioctl::with(self.0.file(), LOOP_GET_STATUS64, &mut info) }.doing(|| format!("query {}", self.0))?;
+        Ok(info)
+    }
+}
+
+/// Detaches the devices that [`LoopDevice::find`] would find, and their read-only views, where no mount uses them.
+pub fn release_unused(tail: &Path, tag: &str) -> Result<()> {
+    for name in backed_by(tail)? {
+        release_unused(Path::new(&name), VIEW_TAG)?;
+        let is_mounted = MountTable::own()?.iter().any(|mount| mount.device_name() == Some(&name));
+        if is_mounted || !backed_by(Path::new(&name))?.is_empty() {
+            continue;
+        }
+        if let Some(device) = LoopDevice::open_tagged(&name, tag)? {
+            device.detach()?;
+            wait_briefly(|| Ok(!backing_file(&name).is_some_and(|path| path.ends_with(tail))))?;
+        }
+    }
+    Ok(())
+}
+
+fn empty_info() -> loop_info64 {
+    // SAFETY: the struct holds only integers, so all zeros is a value of it.
+    unsafe { std::mem::zeroed() }
+}
+
+/// A device that is being torn down cannot be opened.
+fn open_unless_gone(name: &str) -> Result<Option<BlockDevice>> {
+    match BlockDevice::open(name) {
+        Err(error) if error.errno() == Some(Errno::NXIO) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// The names of all loop devices, whoever made them, whose backing file's path ends in `tail`.
+pub fn backed_by(tail: &Path) -> Result<Vec<String>> {
+    let list = || fs::read_dir("/sys/block")?.map(|entry| Ok(entry?.file_name())).collect::<std::io::Result<Vec<_>>>();
+    let names = list().doing(|| "list the block devices in /sys/block".into())?;
+    let names = names.into_iter().filter_map(|name| name.into_string().ok());
+    Ok(names.filter(|name| backing_file(name).is_some_and(|path| path.ends_with(tail))).collect())
+}
+
+/// Only the end of the path can be trusted: its start depends on the mount namespace that opened the file. Reading
+/// it does not touch the file's filesystem.
+pub fn backing_file(device: &str) -> Option<PathBuf> {
+    let path = attribute(device, "loop/backing_file").ok()?;
+    Some(path.strip_suffix(" (deleted)").unwrap_or(&path).into())
+}
+
+/// The device that a read-only view shows. Any other device is its own base.
+pub fn base_of(device: &str) -> String {
+    let backing = backing_file(device).and_then(|path| Some(path.file_name()?.to_str()?.to_owned()));
+    backing.filter(|name| attribute(name, "dev").is_ok()).unwrap_or_else(|| device.to_owned())
+}

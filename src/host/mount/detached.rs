@@ -1,0 +1,89 @@
+//! Mounts that exist only as a descriptor.
+//!
+//! A mount gets its flags before it gets a place. Propagation copies a new mount but not a later remount, so flags
+//! set afterwards would hold in stowage's namespace and not in the caller's. A mount that is never attached ends
+//! with its descriptor, so a kill leaves none behind.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create,
+    fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, move_mount, open_tree,
+};
+
+use super::{FsOption, MountFlags};
+use crate::host::filesystem::FsType;
+use crate::host::{BlockDevice, Context, Error, Result};
+
+pub struct Detached(OwnedFd);
+
+impl Detached {
+    /// A bind mount of an open folder or file.
+    pub fn bind(source: BorrowedFd<'_>) -> Result<Self> {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+        open_tree(source, "", flags).map(Self).doing(|| "make a bind mount".into())
+    }
+
+    /// A mount of the filesystem on a device. Where that is mounted already, both mounts share one superblock, which
+    /// keeps the options of the first.
+    pub fn filesystem(device: &BlockDevice, kind: FsType, options: &[FsOption]) -> Result<Self> {
+        let action = || format!("mount {device} as {kind}");
+        let context = fsopen(kind.name(), FsOpenFlags::FSOPEN_CLOEXEC).doing(action)?;
+        fsconfig_set_string(&context, "source", device.path()).doing(action)?;
+        if kind == FsType::Xfs {
+            // A restored volume has its source's UUID, and XFS would mount only one of the two.
+            fsconfig_set_flag(&context, "nouuid").doing(action)?;
+        }
+        for FsOption { name, value } in options {
+            let accepted = match value {
+                Some(value) => fsconfig_set_string(&context, name.as_str(), value.as_str()),
+                None => fsconfig_set_flag(&context, name.as_str()),
+            };
+            match accepted {
+                Err(Errno::INVAL) => return Err(Error::RefusedFlag { filesystem: kind.name(), name: name.clone() }),
+                other => other.doing(action)?,
+            }
+        }
+        fsconfig_create(&context).doing(|| format!("{} (the kernel log has the reason)", action()))?;
+        fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty()).map(Self).doing(action)
+    }
+
+    pub fn open_root(&self) -> Result<File> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        rustix::fs::openat(&self.0, ".", flags, Mode::empty()).map(File::from).doing(|| "open a new mount".into())
+    }
+
+    /// Sets the flags and puts the mount at `target`, which must not be a symlink.
+    pub fn attach(self, target: &Path, flags: &MountFlags) -> Result<()> {
+        let (set, clear) = flags.attributes();
+        let attributes = libc::mount_attr {
+            attr_set: set.bits().into(),
+            attr_clr: clear.bits().into(),
+            // A bind mount would otherwise be a peer of the pool, and mounts made inside it would appear there.
+            propagation: MountPropagationFlags::PRIVATE.bits().into(),
+            userns_fd: 0,
+        };
+        mount_setattr(self.0.as_raw_fd(), &attributes).doing(|| format!("set the mount flags of {target:?}"))?;
+        move_mount(&self.0, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+            .doing(|| format!("mount at {target:?}"))
+    }
+}
+
+/// Whether the kernel has `mount_setattr`, the newest call that stowage needs (Linux 5.12).
+pub fn kernel_is_supported() -> bool {
+    let nothing = libc::mount_attr { attr_set: 0, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    mount_setattr(-1, &nothing).err().and_then(|error| Errno::from_io_error(&error)) != Some(Errno::NOSYS)
+}
+
+fn mount_setattr(mount: i32, attributes: &libc::mount_attr) -> io::Result<()> {
+    let (path, size) = (c"".as_ptr(), size_of::<libc::mount_attr>());
+    let attributes = std::ptr::from_ref(attributes);
+    // SAFETY: the kernel only reads the path, which ends in NUL, and `size` bytes of `attributes`.
+    let result = unsafe { libc::syscall(libc::SYS_mount_setattr, mount, path, libc::AT_EMPTY_PATH, attributes, size) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}

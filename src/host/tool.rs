@@ -1,0 +1,57 @@
+//! Runs the filesystem tools.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+
+use super::{Context, Error, Result};
+
+#[derive(Clone, Copy)]
+pub(super) struct Tool {
+    pub name: &'static str,
+    pub package: &'static str,
+}
+
+impl Tool {
+    pub fn run(self, options: &[&str], subject: impl AsRef<OsStr>) -> Result<()> {
+        self.run_accepting(&[0], options, subject)
+    }
+
+    /// The tool dies with stowage, so the retry after a kill never runs beside its earlier self.
+    pub fn run_accepting(self, exit_codes: &[i32], options: &[&str], subject: impl AsRef<OsStr>) -> Result<()> {
+        let mut path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+        path.push(":/usr/sbin:/sbin");
+        let mut command = Command::new(self.name);
+        command.args(options).arg(subject).env("PATH", path).env("LC_ALL", "C").stdin(Stdio::null());
+        // Its own process group keeps it clear of a Ctrl-C, after which calls in flight are to finish.
+        command.process_group(0);
+        let parent = getpid();
+        let die_with_parent = move || {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+        };
+        // SAFETY: between fork and exec the closure makes two raw syscalls and allocates nothing.
+        unsafe { command.pre_exec(die_with_parent) };
+
+        let output = match command.output() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Err(Error::MissingTool { tool: self.name, package: self.package });
+            }
+            other => other.doing(|| format!("run {}", self.name))?,
+        };
+        if output.status.code().is_some_and(|code| exit_codes.contains(&code)) {
+            return Ok(());
+        }
+        Err(Error::Tool { tool: self.name, status: output.status, output: last_words(&output.stdout, &output.stderr) })
+    }
+}
+
+/// The end of the output, on one line and short enough for a gRPC status.
+fn last_words(stdout: &[u8], stderr: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&[stdout, b" ", stderr].concat()).into_owned();
+    let words: Vec<_> = text.split_whitespace().collect();
+    words[words.len().saturating_sub(80)..].join(" ")
+}

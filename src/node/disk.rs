@@ -1,0 +1,132 @@
+//! Formatting, growing and mounting the filesystem on a backend's block device.
+
+use std::fs::File;
+
+use rustix::fs::AtFlags;
+
+use crate::host::filesystem::{self, Allocation, Check, FsType};
+use crate::host::mount::{Detached, FsOption};
+use crate::host::{self, BlockDevice};
+use crate::volume::{Capability, Chore, Disk, Error, Result, Size, VolumeId};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Readiness {
+    /// The filesystem is mounted already, and only needs mounting once more.
+    Staged,
+    Unknown,
+}
+
+pub fn mount(id: &VolumeId, disk: &dyn Disk, capability: &Capability, readiness: Readiness) -> Result<Detached> {
+    let device = disk.device();
+    let kind = ensure_filesystem(id, disk, capability.filesystem())?;
+    let mut options = capability.flags().options().to_vec();
+    if kind == FsType::Btrfs && disk.allocation() == Allocation::Full {
+        // Btrfs discards by default. The user's own flags come later, and win.
+        options.insert(0, FsOption { name: "nodiscard".into(), value: None });
+    }
+    if readiness == Readiness::Staged {
+        return Ok(Detached::filesystem(device, kind, &options)?);
+    }
+
+    let was_checked = kind == FsType::Ext4 && prepare_unmounted_ext4(disk)?;
+    let mount = Detached::filesystem(device, kind, &options)?;
+    let root = mount.open_root()?;
+    if kind.can_grow_mounted()
+        && let Err(error) = kind.grow(&root, device)
+    {
+        // The data is better served at its old size than not at all. An expansion reports the error to its caller.
+        tracing::warn!(volume = %id, %error, "the filesystem does not fill its device");
+    }
+    let is_new = disk.is_due(Chore::Owner)?;
+    if is_new || was_checked {
+        remove_empty_lost_and_found(&root);
+    }
+    if is_new {
+        disk.owner().apply(&root)?;
+        disk.set_due(Chore::Owner, false)?;
+    }
+    Ok(mount)
+}
+
+/// From here on the content is the workload's, and no unfinished work of ours may overwrite it.
+pub fn hand_over_raw(disk: &dyn Disk) -> Result<()> {
+    for chore in [Chore::Format, Chore::Repair] {
+        if disk.is_due(chore)? {
+            disk.set_due(chore, false)?;
+        }
+    }
+    disk.keep_attached()
+}
+
+pub fn grow_mounted(id: &VolumeId, disk: &dyn Disk, kind: FsType) -> Result<()> {
+    let device = disk.device();
+    if kind.can_grow_mounted() {
+        // A mount of our own, as the workload's may be read-only.
+        Ok(kind.grow(&Detached::filesystem(device, kind, &[])?.open_root()?, device)?)
+    } else if filesystem::ext4_has_room(device)? {
+        Err(Error::GrowsAtNextStage(id.clone()))
+    } else {
+        Ok(())
+    }
+}
+
+fn ensure_filesystem(id: &VolumeId, disk: &dyn Disk, wanted: Option<FsType>) -> Result<FsType> {
+    let device = disk.device();
+    let unsuitable = |reason| Err(Error::Unsuitable { id: id.clone(), reason });
+    let interrupted = disk.is_due(Chore::Format)?;
+    if !interrupted {
+        match (FsType::detect(device.file())?, wanted) {
+            (Some(found), Some(wanted)) if found != wanted => {
+                return unsuitable(format!("it holds {found} and not {wanted}; ask for {found}"));
+            }
+            (Some(found), _) => return Ok(found),
+            (None, _) if disk.is_blank()? => {}
+            (None, _) => {
+                return unsuitable(
+                    "it holds data but no ext4, xfs or btrfs filesystem, and formatting would destroy that; use it \
+                     with block access, or repair its filesystem"
+                        .into(),
+                );
+            }
+        }
+    }
+    let kind = wanted.or(disk.filesystem()).unwrap_or_default();
+    if device.size()? < kind.minimum_bytes() {
+        return unsuitable(format!("{kind} needs at least {}; expand the volume", Size(kind.minimum_bytes())));
+    }
+    wait_for_earlier_tool(device)?;
+    disk.set_due(Chore::Format, true)?;
+    kind.format(device, disk.allocation())?;
+    disk.set_due(Chore::Format, false)?;
+    Ok(kind)
+}
+
+/// Mends an interrupted resize, and grows the filesystem if that cannot be done mounted. Says whether it ran fsck.
+fn prepare_unmounted_ext4(disk: &dyn Disk) -> Result<bool> {
+    let device = disk.device();
+    let interrupted = disk.is_due(Chore::Repair)?;
+    if interrupted {
+        wait_for_earlier_tool(device)?;
+        filesystem::check_ext4(device, Check::RepairAll)?;
+        disk.set_due(Chore::Repair, false)?;
+    }
+    if FsType::Ext4.can_grow_mounted() || !filesystem::ext4_has_room(device)? || !wait_for_earlier_tool(device)? {
+        return Ok(interrupted);
+    }
+    filesystem::check_ext4(device, Check::RepairSafely)?;
+    disk.set_due(Chore::Repair, true)?;
+    filesystem::grow_unmounted_ext4(device)?;
+    disk.set_due(Chore::Repair, false)?;
+    Ok(true)
+}
+
+/// A killed tool takes a moment to let go of the device. Says whether the device is now free; if it is not, the
+/// tools refuse it.
+fn wait_for_earlier_tool(device: &BlockDevice) -> Result<bool> {
+    Ok(host::wait_briefly(|| Ok(!device.is_claimed()?))?)
+}
+
+/// PostgreSQL and MySQL refuse to initialise a folder that is not empty. `e2fsck` makes this one again at need.
+fn remove_empty_lost_and_found(root: &File) {
+    let _ = rustix::fs::unlinkat(root, "lost+found", AtFlags::REMOVEDIR);
+}

@@ -1,0 +1,147 @@
+//! Stage, publish, expand and stats, for every backend.
+//!
+//! Calls take their turns in one order: target path, staging path, volume. Unmounting needs only the path's turn and
+//! nothing from the backend, so it ends even when the storage has gone.
+
+mod disk;
+mod mount_point;
+mod mounting;
+mod rescue;
+
+use std::sync::Arc;
+
+pub use mount_point::MountPoint;
+use mounting::Mounter;
+use rustix::process::Pid;
+
+use crate::host::space::Space;
+use crate::volume::{
+    Capability, Condition, Error, Queues, Result, Size, SizeRange, Source, Sources, Topology, VolumeId, uninterrupted,
+};
+
+pub struct Stage {
+    pub id: VolumeId,
+    pub staging: MountPoint,
+    pub capability: Capability,
+}
+
+pub struct Publish {
+    pub stage: Stage,
+    pub target: MountPoint,
+    pub read_only: bool,
+    /// `None` when the caller runs outside our PID namespace.
+    pub caller: Option<Pid>,
+}
+
+pub struct Stats {
+    /// `None` when the storage cannot be asked.
+    pub content: Option<Content>,
+    pub condition: Condition,
+}
+
+pub enum Content {
+    Filesystem(Space),
+    Raw(Size),
+}
+
+pub struct Node {
+    sources: Arc<dyn Sources>,
+    paths: Queues,
+    volumes: Queues,
+}
+
+impl Node {
+    pub fn new(sources: Arc<dyn Sources>) -> Self {
+        Self { sources, paths: Queues::default(), volumes: Queues::default() }
+    }
+
+    pub fn topology(&self) -> Option<Topology> {
+        self.sources.topology()
+    }
+
+    pub async fn stage(&self, request: Stage) -> Result<()> {
+        let turns = (self.paths.turn(&request.staging).await?, self.volumes.turn(&request.id).await?);
+        let sources = self.sources.clone();
+        uninterrupted(turns, move || Mounter::with(&*sources, &request, Mounter::stage)).await
+    }
+
+    /// Succeeds only if the caller can see the mount. Stages the volume if need be, as after a reboot.
+    pub async fn publish(&self, request: Publish) -> Result<()> {
+        let turns = (
+            self.paths.turn(&request.target).await?,
+            self.paths.turn(&request.stage.staging).await?,
+            self.volumes.turn(&request.stage.id).await?,
+        );
+        let sources = self.sources.clone();
+        uninterrupted(turns, move || Mounter::with(&*sources, &request.stage, |mounter| mounter.publish(&request)))
+            .await
+    }
+
+    /// Mounts that are still published go on working.
+    pub async fn unstage(&self, id: VolumeId, staging: MountPoint) -> Result<()> {
+        let turn = self.paths.turn(&staging).await?;
+        let (sources, volume) = (self.sources.clone(), id.clone());
+        uninterrupted(turn, move || mounting::unstage(&*sources, &volume, &staging)).await?;
+        self.release(id).await
+    }
+
+    /// Removes the target, and never a file in it.
+    pub async fn unpublish(&self, id: VolumeId, target: MountPoint) -> Result<()> {
+        let turn = self.paths.turn(&target).await?;
+        let (sources, volume) = (self.sources.clone(), id.clone());
+        uninterrupted(turn, move || mounting::unpublish(&*sources, &volume, &target)).await?;
+        self.release(id).await
+    }
+
+    /// If another call has the volume it may be stuck on lost storage, and the unmount has succeeded regardless.
+    /// What stays attached is released by the next unmount or by the volume's deletion.
+    async fn release(&self, id: VolumeId) -> Result<()> {
+        let Ok(turn) = self.volumes.turn(&id).await else { return Ok(()) };
+        let sources = self.sources.clone();
+        uninterrupted(turn, move || sources.release(&id)).await
+    }
+
+    pub async fn expand(&self, id: VolumeId, path: MountPoint, size: SizeRange) -> Result<Size> {
+        let turn = self.volumes.turn(&id).await?;
+        let sources = self.sources.clone();
+        uninterrupted(turn, move || {
+            let mount = path.mount_of(&*sources, &id)?;
+            match sources.open(&id, None)? {
+                Source::Directory(directory) => reached(directory.size, size),
+                Source::Disk(disk) => {
+                    let reached = reached(Size(disk.device().size()?), size)?;
+                    if !mount.is_device_file() {
+                        disk::grow_mounted(&id, &*disk, mount.filesystem.parse()?)?;
+                    }
+                    Ok(reached)
+                }
+            }
+        })
+        .await
+    }
+
+    pub async fn stats(&self, id: VolumeId, path: MountPoint) -> Result<Stats> {
+        let sources = self.sources.clone();
+        uninterrupted((), move || {
+            let mount = path.mount_of(&*sources, &id)?;
+            let condition = match sources.condition(&id) {
+                Ok(Condition::Healthy) => mounting::condition_of(&mount),
+                Ok(condition) => return Ok(Stats { content: None, condition }),
+                Err(error) => return Ok(Stats { content: None, condition: Condition::Abnormal(error.to_string()) }),
+            };
+            let content = match mount.device_name().filter(|_| mount.is_device_file()) {
+                Some(name) => Content::Raw(Size(crate::host::BlockDevice::open(name)?.size()?)),
+                None => Content::Filesystem(Space::at(path.path())?),
+            };
+            Ok(Stats { content: Some(content), condition })
+        })
+        .await
+    }
+}
+
+fn reached(size: Size, wanted: SizeRange) -> Result<Size> {
+    match wanted.required() {
+        Some(required) if required > size => Err(Error::NotExpanded { size, required }),
+        _ => Ok(size),
+    }
+}

@@ -1,0 +1,218 @@
+//! Putting a volume at a path and taking it away again. The mount table is the only record of either.
+
+use std::os::fd::AsFd;
+
+use super::mount_point::{MountPoint, Scaffold, remove_if_empty};
+use super::{Publish, Stage, disk, rescue};
+use crate::host::loop_device::{self, LoopDevice};
+use crate::host::mount::{self, Detached, Location, Mount, MountFlags, MountTable};
+use crate::volume::{AccessMode, Condition, Error, Result, Source, Sources, VolumeId};
+
+/// An open volume, and the way that a request wants it mounted.
+pub struct Mounter<'a> {
+    request: &'a Stage,
+    source: Source,
+    /// Where a directory volume's data lies.
+    folder: Option<Location>,
+}
+
+/// A mount that this call made.
+pub struct Made(MountPoint, Scaffold);
+
+impl Made {
+    fn undo(self) {
+        if let Err(error) = mount::unmount(self.0.path()) {
+            tracing::error!(%error, "cannot undo a mount");
+        }
+    }
+}
+
+impl<'a> Mounter<'a> {
+    /// Releases the volume again if `work` fails and leaves it unmounted.
+    pub fn with(sources: &dyn Sources, request: &'a Stage, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        let source = sources.open(&request.id, Some(&request.capability))?;
+        let folder = match &source {
+            Source::Directory(directory) => Some(Location::of(directory.folder.as_fd())?),
+            Source::Disk(_) => None,
+        };
+        let result = work(&Self { request, source, folder });
+        if result.is_err()
+            && let Err(error) = sources.release(&request.id)
+        {
+            tracing::error!(%error, "cannot release a volume after a failed mount");
+        }
+        result
+    }
+
+    pub fn stage(&self) -> Result<()> {
+        let flags = self.request.capability.flags();
+        match self.staged()? {
+            Some(mount) => self.check_same(&self.request.staging, &mount, &flags),
+            None => self.stage_anew().map(|made| made.1.keep()),
+        }
+    }
+
+    pub fn publish(&self, request: &Publish) -> Result<()> {
+        let Publish { target, caller, .. } = request;
+        let flags = self.request.capability.flags().read_only_if(request.read_only);
+        let prove = || match mount::reaches(*caller, target.path())? {
+            true => Ok(()),
+            false => Err(Error::MountNotVisible(target.path().to_owned())),
+        };
+        if let Some(mount) = target.mount()? {
+            return self.check_same(target, &mount, &flags).and_then(|()| prove());
+        }
+
+        let mut made = Vec::new();
+        let mut publish = || {
+            self.check_sole_writer()?;
+            if self.staged()?.is_none() {
+                made.push(self.stage_anew()?);
+            }
+            made.push(self.mount(target, &flags, disk::Readiness::Staged)?);
+            prove()
+        };
+        let result = publish();
+        for made in made.into_iter().rev() {
+            if result.is_ok() { made.1.keep() } else { made.undo() }
+        }
+        result
+    }
+
+    /// The volume's mount at the staging path. Anything else there is an error.
+    fn staged(&self) -> Result<Option<Mount>> {
+        let staging = &self.request.staging;
+        let found = match staging.mount()? {
+            Some(mount) => Some(mount),
+            None => staging.device_file().mount()?,
+        };
+        match found {
+            Some(mount) if !self.shows(&mount) => Err(taken(staging, "something else")),
+            found => Ok(found),
+        }
+    }
+
+    fn stage_anew(&self) -> Result<Made> {
+        let Stage { staging, capability, .. } = self.request;
+        let point = if capability.is_block() { staging.device_file() } else { staging.clone() };
+        self.mount(&point, &capability.flags(), disk::Readiness::Unknown)
+    }
+
+    /// Every mount is made from the source and none from the staging path, which therefore cannot stand in for it.
+    fn mount(&self, point: &MountPoint, flags: &MountFlags, readiness: disk::Readiness) -> Result<Made> {
+        let Stage { id, capability, .. } = self.request;
+        let scaffold = point.prepare(capability.is_block())?;
+        let detached = match &self.source {
+            Source::Directory(directory) => Detached::bind(directory.folder.as_fd())?,
+            Source::Disk(disk) => {
+                self.check_one_form()?;
+                if !capability.is_block() {
+                    disk::mount(id, &**disk, capability, readiness)?
+                } else if flags.is_read_only() {
+                    disk::hand_over_raw(&**disk)?;
+                    let view = LoopDevice::read_only_view(disk.device())?;
+                    view.pin()?;
+                    Detached::bind(view.device().file().as_fd())?
+                } else {
+                    disk::hand_over_raw(&**disk)?;
+                    Detached::bind(disk.device().file().as_fd())?
+                }
+            }
+        };
+        detached.attach(point.path(), flags)?;
+        Ok(Made(point.clone(), scaffold))
+    }
+
+    /// Whether the mount exposes this volume, or a part of it.
+    fn shows(&self, mount: &Mount) -> bool {
+        match &self.source {
+            Source::Directory(_) => self.folder.as_ref().is_some_and(|folder| folder.contains(&mount.root)),
+            Source::Disk(disk) => mount.device_name().is_some_and(|name| {
+                name == disk.device().name()
+                    || mount.is_device_file() && loop_device::base_of(name) == disk.device().name()
+            }),
+        }
+    }
+
+    fn check_same(&self, point: &MountPoint, mount: &Mount, flags: &MountFlags) -> Result<()> {
+        let capability = &self.request.capability;
+        let filesystem = capability.filesystem().filter(|_| self.folder.is_none());
+        if !self.shows(mount) {
+            Err(taken(point, "something else"))
+        } else if mount.is_device_file() != capability.is_block() {
+            Err(taken(point, "this volume, with another access type,"))
+        } else if filesystem.is_some_and(|wanted| wanted.name() != mount.filesystem) {
+            Err(taken(point, "this volume, with another filesystem,"))
+        } else if !flags.hold_for(&mount.options) {
+            Err(taken(point, "this volume, with other flags or read-only setting,"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Raw writes under a mounted filesystem would corrupt it.
+    fn check_one_form(&self) -> Result<()> {
+        let is_block = self.request.capability.is_block();
+        let table = MountTable::own()?;
+        match table.iter().find(|mount| self.shows(mount) && mount.is_device_file() != is_block) {
+            Some(other) => Err(self.in_use("with the other access type", other)),
+            None => Ok(()),
+        }
+    }
+
+    fn check_sole_writer(&self) -> Result<()> {
+        if self.request.capability.mode != AccessMode::SoleWriter {
+            return Ok(());
+        }
+        let (staged, table) = (self.staged()?, MountTable::own()?);
+        let staging = staged.and_then(|mount| table.covered_by(&mount));
+        match table.iter().find(|mount| self.shows(mount) && table.covered_by(mount) != staging) {
+            Some(other) => Err(self.in_use("by the single writer that its access mode allows,", other)),
+            None => Ok(()),
+        }
+    }
+
+    fn in_use(&self, how: &str, mount: &Mount) -> Error {
+        Error::InUse { id: self.request.id.clone(), place: format!("{how} at {:?}", mount.point) }
+    }
+}
+
+fn taken(point: &MountPoint, occupant: &'static str) -> Error {
+    Error::PathTaken { path: point.path().to_owned(), occupant }
+}
+
+/// The staging folder is the orchestrator's, and stays.
+pub fn unstage(sources: &dyn Sources, id: &VolumeId, staging: &MountPoint) -> Result<()> {
+    let device_file = staging.device_file();
+    if unmount_own(sources, id, staging)? && unmount_own(sources, id, &device_file)? && device_file.path().is_file() {
+        remove_if_empty(device_file.path())?;
+    }
+    Ok(())
+}
+
+pub fn unpublish(sources: &dyn Sources, id: &VolumeId, target: &MountPoint) -> Result<()> {
+    if unmount_own(sources, id, target)? && !remove_if_empty(target.path())? {
+        rescue::move_to_safety(sources, id, target.path())?;
+    }
+    Ok(())
+}
+
+/// Says whether the path is left bare. A mount of anything else stays.
+fn unmount_own(sources: &dyn Sources, id: &VolumeId, point: &MountPoint) -> Result<bool> {
+    while let Some(mount) = point.mount()? {
+        if !sources.is_mount_of(id, &mount) {
+            tracing::warn!(volume = %id, path = %point, "left a mount alone that is not this volume's");
+            return Ok(false);
+        }
+        mount::unmount(point.path())?;
+    }
+    Ok(true)
+}
+
+pub fn condition_of(mount: &Mount) -> Condition {
+    if mount.has_turned_read_only() {
+        Condition::Abnormal("the filesystem has turned read-only; look for disk errors in the kernel log".into())
+    } else {
+        Condition::Healthy
+    }
+}

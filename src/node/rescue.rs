@@ -1,0 +1,58 @@
+//! Saves the files that a workload wrote to a target with no volume mounted on it.
+//!
+//! They cannot stay: the orchestrator waits for the target to go before it lets the workload terminate.
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use rustix::io::Errno;
+
+use crate::host::mount::{Location, MountTable};
+use crate::host::{Context, files, tree};
+use crate::volume::{Error, Result, Sources, VolumeId};
+
+pub fn move_to_safety(sources: &dyn Sources, id: &VolumeId, target: &Path) -> Result<()> {
+    let refuse = |problem| Err(Error::BadMountPoint { path: target.to_owned(), problem });
+    let kind = fs::symlink_metadata(target).doing(|| format!("look at {target:?}"))?.file_type();
+    if !kind.is_dir() && !kind.is_file() {
+        return refuse("it is neither a folder nor a file, so no volume was published there; remove it yourself");
+    }
+    let stray = File::options().read(true).custom_flags(libc::O_NOFOLLOW).open(target);
+    let stray = stray.doing(|| format!("open {target:?}"))?;
+    let (place, table) = (Location::of(stray.as_fd())?, MountTable::own()?);
+    if table.iter().any(|mount| table.covered_by(mount).is_some_and(|covered| place.contains(&covered))) {
+        return refuse("something is mounted inside it; unmount that first");
+    }
+
+    let shelter = sources.shelter(id, &place)?;
+    match files::rename(target, &shelter) {
+        Err(error) if error.errno() == Some(Errno::XDEV) => {
+            if let Err(error) = copy(&stray, kind.is_dir(), &shelter) {
+                files::remove(&shelter)?;
+                return Err(error);
+            }
+            files::sync_parent(&shelter)?;
+            files::remove(target)?;
+        }
+        other => other.and_then(|()| files::sync_parent(&shelter))?,
+    }
+    tracing::warn!(
+        volume = %id, from = ?target, to = ?shelter,
+        "files were written to the target while the volume was not mounted there; moved them to safety"
+    );
+    Ok(())
+}
+
+fn copy(stray: &File, is_folder: bool, shelter: &Path) -> Result<()> {
+    if is_folder {
+        files::make_private_folder(shelter)?;
+        let unchanged = tree::copy(stray.as_fd(), files::open_folder(shelter)?.as_fd())?;
+        let still_written = || Error::Busy("the files in the target".into());
+        return (unchanged == tree::fingerprint(stray.as_fd())?).then_some(()).ok_or_else(still_written);
+    }
+    let copy = File::create_new(shelter).doing(|| format!("create {shelter:?}"))?;
+    tree::copy_file(stray, &copy)?;
+    Ok(copy.sync_all().doing(|| format!("sync {shelter:?}"))?)
+}

@@ -1,0 +1,56 @@
+//! One way of using a volume.
+
+use crate::host::filesystem::FsType;
+use crate::host::mount::MountFlags;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Capability {
+    pub access: Access,
+    pub mode: AccessMode,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Access {
+    Block,
+    Mount { filesystem: Option<FsType>, flags: MountFlags },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AccessMode {
+    /// Any number of workloads on one node write.
+    NodeWriters,
+    /// One workload writes.
+    SoleWriter,
+    NodeReaders,
+    ClusterReaders,
+    /// Workloads on several nodes read, and some of them write.
+    ClusterWriters,
+}
+
+impl AccessMode {
+    pub fn spans_nodes(self) -> bool {
+        matches!(self, Self::ClusterReaders | Self::ClusterWriters)
+    }
+}
+
+impl Capability {
+    pub fn is_block(&self) -> bool {
+        self.access == Access::Block
+    }
+
+    pub fn filesystem(&self) -> Option<FsType> {
+        match self.access {
+            Access::Block => None,
+            Access::Mount { filesystem, .. } => filesystem,
+        }
+    }
+
+    /// The flags to mount with. A reader's mount is read-only, whatever its flags say.
+    pub fn flags(&self) -> MountFlags {
+        let given = match &self.access {
+            Access::Block => MountFlags::default(),
+            Access::Mount { flags, .. } => flags.clone(),
+        };
+        given.read_only_if(matches!(self.mode, AccessMode::NodeReaders | AccessMode::ClusterReaders))
+    }
+}

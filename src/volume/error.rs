@@ -1,0 +1,163 @@
+//! Every way a call can fail. A message names the cause, then the fix.
+
+use std::path::PathBuf;
+
+use rustix::io::Errno;
+
+use super::{Name, NodeLabel, Size, SnapshotId, VolumeId};
+use crate::host;
+use crate::host::filesystem::UnknownFsType;
+use crate::host::mount::BadFlag;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the request has no {0}; it is required")]
+    Missing(&'static str),
+    #[error("{field} {problem}")]
+    BadField { field: &'static str, problem: String },
+    #[error(transparent)]
+    BadFlag(#[from] BadFlag),
+    #[error(transparent)]
+    UnknownFsType(#[from] UnknownFsType),
+    #[error("the parameter {name:.64} is unknown; remove it, or use one of: {known}", name = format!("{name:?}"))]
+    UnknownParameter { name: String, known: String },
+    #[error("the parameter {name:.64} has a bad value; give {expected}", name = format!("{name:?}"))]
+    BadParameter { name: String, expected: &'static str },
+    /// A request that no volume of this backend could meet.
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("the starting token is not one that stowage gave out; list again from the start")]
+    BadToken,
+    #[error("the size must be at least {minimum} ({reason}) but is limited to {limit}; raise or remove the limit")]
+    OverLimit { minimum: Size, reason: &'static str, limit: Size },
+    #[error("the volume has {size} and not the {required} required; expand it through the controller first")]
+    NotExpanded { size: Size, required: Size },
+
+    #[error("volume {0} does not exist; check the id, and that this is the driver that made it")]
+    NoVolume(VolumeId),
+    #[error("snapshot {0} does not exist; check the id, and that this is the driver that made it")]
+    NoSnapshot(SnapshotId),
+    #[error("volume {id} is not mounted at {path:?}; give the path that it is staged or published at")]
+    NotMountedAt { id: VolumeId, path: PathBuf },
+    #[error("the name {name:?} is taken, and by one with another {difference}; choose another name or delete that one")]
+    NameTaken { name: Name, difference: &'static str },
+    #[error("{path:?} already has {occupant} mounted on it; unmount that first, or use another path")]
+    PathTaken { path: PathBuf, occupant: &'static str },
+
+    #[error("another operation on {0} is still running; retry when it has finished")]
+    Busy(String),
+    #[error(
+        "volume {0} was written to during every try at copying it, so the copy would be torn; pause its writer, or \
+         take a snapshot with allowTorn=true, or use an image volume with a filesystem, which is frozen for the copy"
+    )]
+    KeptChanging(VolumeId),
+
+    #[error("pool {pool:?} has {free} free but {wanted} was requested; ask for less or grow the pool")]
+    PoolFull { pool: PathBuf, free: Size, wanted: Size },
+    #[error("the requested topology allows none of the nodes within reach ({0}); ask for one by stowage.csi/node")]
+    NoSuchPlace(String),
+    #[error("pool {pool:?} cannot be used: {problem}")]
+    PoolUnusable { pool: PathBuf, problem: String },
+    #[error("{id} is damaged: {problem}; restore its folder {folder:?} from a backup, or delete it")]
+    Damaged { id: String, problem: String, folder: PathBuf },
+    #[error("{id} lies on node {owner}, which this controller cannot reach; send the call to that node")]
+    OwnerUnreachable { id: String, owner: NodeLabel },
+    #[error("volume {id} lies on node {owner} and this is {here}; run the workload on {owner}")]
+    WrongNode { id: VolumeId, owner: NodeLabel, here: NodeLabel },
+
+    #[error("volume {id} is still in use {place}; stop the workload using it, then retry")]
+    InUse { id: VolumeId, place: String },
+    /// A request that another volume could meet, but not this one as it is.
+    #[error("volume {id} cannot be used this way: {reason}")]
+    Unsuitable { id: VolumeId, reason: String },
+    #[error("the request has no staging_target_path; stage the volume, and give that path")]
+    NoStagingPath,
+    #[error("{path:?} cannot be used as a mount point: {problem}")]
+    BadMountPoint { path: PathBuf, problem: &'static str },
+    #[error(
+        "the mount at {0:?} did not reach the caller's mount namespace, so the workload would write to the node's own \
+         disk; mount the orchestrator's folder (the kubelet's root directory) into stowage's container at the same \
+         path with bidirectional (rshared) propagation, and make it a shared mount on the host (mount --make-rshared)"
+    )]
+    MountNotVisible(PathBuf),
+    #[error(
+        "the ext4 filesystem of volume {0} cannot grow while mounted, as stowage lacks CAP_SYS_RESOURCE; it grows \
+         when it is next staged, so restart the workload"
+    )]
+    GrowsAtNextStage(VolumeId),
+
+    #[error(transparent)]
+    Host(#[from] host::Error),
+    #[error("an operation ended unexpectedly ({0}); retry, and report this as a bug")]
+    Panicked(#[from] tokio::task::JoinError),
+}
+
+/// What a caller can do about an error.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ErrorKind {
+    /// Correct the request.
+    Invalid,
+    /// Ask for another size.
+    OutOfRange,
+    NotFound,
+    /// Something else has the name or the path.
+    Conflict,
+    /// Try again, as it is.
+    Retry,
+    /// Make room.
+    Exhausted,
+    /// Put the system right first.
+    Blocked,
+    /// Wait for a node or a service to return.
+    Unreachable,
+    Damaged,
+    Internal,
+}
+
+impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Missing(_)
+            | Self::BadField { .. }
+            | Self::BadFlag(_)
+            | Self::UnknownFsType(_)
+            | Self::UnknownParameter { .. }
+            | Self::BadParameter { .. }
+            | Self::Unsupported(_) => ErrorKind::Invalid,
+            Self::OverLimit { .. } | Self::NotExpanded { .. } => ErrorKind::OutOfRange,
+            Self::NoVolume(_) | Self::NoSnapshot(_) | Self::NotMountedAt { .. } => ErrorKind::NotFound,
+            Self::NameTaken { .. } | Self::PathTaken { .. } => ErrorKind::Conflict,
+            Self::BadToken | Self::Busy(_) | Self::KeptChanging(_) => ErrorKind::Retry,
+            Self::PoolFull { .. } | Self::NoSuchPlace(_) => ErrorKind::Exhausted,
+            Self::PoolUnusable { .. }
+            | Self::WrongNode { .. }
+            | Self::InUse { .. }
+            | Self::Unsuitable { .. }
+            | Self::NoStagingPath
+            | Self::BadMountPoint { .. }
+            | Self::MountNotVisible(_)
+            | Self::GrowsAtNextStage(_) => ErrorKind::Blocked,
+            Self::OwnerUnreachable { .. } => ErrorKind::Unreachable,
+            Self::Damaged { .. } => ErrorKind::Damaged,
+            Self::Host(error) => kind_of_host_error(error),
+            Self::Panicked(_) => ErrorKind::Internal,
+        }
+    }
+}
+
+fn kind_of_host_error(error: &host::Error) -> ErrorKind {
+    match error {
+        host::Error::RefusedFlag { .. } => ErrorKind::Invalid,
+        host::Error::MissingTool { .. } => ErrorKind::Blocked,
+        host::Error::Tool { .. } => ErrorKind::Internal,
+        host::Error::Io { .. } => match error.errno() {
+            Some(Errno::NOSPC | Errno::DQUOT) => ErrorKind::Exhausted,
+            Some(Errno::FBIG) => ErrorKind::OutOfRange,
+            Some(Errno::NAMETOOLONG) => ErrorKind::Invalid,
+            Some(Errno::PERM | Errno::ACCESS | Errno::ROFS | Errno::BUSY) => ErrorKind::Blocked,
+            _ => ErrorKind::Internal,
+        },
+    }
+}

@@ -1,0 +1,95 @@
+//! What a volume is, whichever backend holds it.
+
+mod backend;
+mod capability;
+mod error;
+mod names;
+mod owner;
+mod page;
+mod parameters;
+mod queue;
+mod size;
+mod topology;
+
+use std::time::SystemTime;
+
+pub use backend::{Chore, Directory, Disk, Source, Sources, Volumes};
+pub use capability::{Access, AccessMode, Capability};
+pub use error::{Error, ErrorKind, Result};
+pub use names::{Name, NodeId, NodeLabel, SnapshotId, VolumeId, digest};
+pub use owner::Owner;
+pub use page::{Listing, Page};
+pub use parameters::Parameters;
+pub use queue::{PATIENCE, Queues, uninterrupted};
+pub use size::{Size, SizeRange};
+pub use topology::{Placement, Topology};
+
+#[derive(Clone, Debug)]
+pub struct Volume {
+    pub id: VolumeId,
+    /// Zero when it is not known.
+    pub size: Size,
+    pub origin: Option<Origin>,
+    /// `None` when every node can use it.
+    pub topology: Option<Topology>,
+    pub condition: Condition,
+}
+
+/// Always complete: a backend reports no snapshot that is still being made.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub id: SnapshotId,
+    pub source: VolumeId,
+    pub size: Size,
+    pub created: SystemTime,
+}
+
+/// What a volume was filled from.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    Snapshot(SnapshotId),
+    Volume(VolumeId),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Condition {
+    Healthy,
+    Abnormal(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct VolumeSpec {
+    pub name: Name,
+    pub size: SizeRange,
+    pub usage: Usage,
+    pub origin: Option<Origin>,
+    pub placement: Placement,
+}
+
+/// How a volume is to be used and what it is to be like.
+#[derive(Clone, Debug)]
+pub struct Usage {
+    pub capabilities: Vec<Capability>,
+    pub parameters: Parameters,
+}
+
+#[derive(Clone, Debug)]
+pub struct SnapshotSpec {
+    pub name: Name,
+    pub source: VolumeId,
+    pub parameters: Parameters,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Capacity {
+    pub available: Size,
+    pub largest_volume: Size,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Expansion {
+    pub size: Size,
+    /// Whether the node still has a device or a filesystem to grow.
+    pub continues_on_node: bool,
+}

@@ -1,0 +1,49 @@
+//! Who owns a volume's root folder.
+
+use std::fs::{File, Permissions};
+use std::os::unix::fs::{PermissionsExt, fchown};
+
+use super::{Parameters, Result};
+use crate::host::Context;
+
+/// What is not given stays as it is: root's, with mode 0755, in a new volume.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Owner {
+    /// `uid`, such as `999`.
+    uid: Option<u32>,
+    /// `gid`, such as `999`.
+    gid: Option<u32>,
+    /// `mode`, in octal, such as `0770`.
+    mode: Option<u32>,
+}
+
+impl Owner {
+    pub fn take_from(parameters: &mut Parameters) -> Result<Self> {
+        // chown reads the largest number as "leave unchanged".
+        let id = |text: &str| text.parse().ok().filter(|&id| id != u32::MAX);
+        let mode = |text: &str| u32::from_str_radix(text.trim_start_matches("0o"), 8).ok().filter(|&m| m <= 0o7777);
+        Ok(Self {
+            uid: parameters.take("uid", "a user's number, such as 999", id)?,
+            gid: parameters.take("gid", "a group's number, such as 999", id)?,
+            mode: parameters.take("mode", "an octal mode, such as 0770", mode)?,
+        })
+    }
+
+    pub fn is_given(self) -> bool {
+        self != Self::default()
+    }
+
+    /// Durable on return.
+    pub fn apply(self, root: &File) -> Result<()> {
+        let apply = || {
+            if self.uid.is_some() || self.gid.is_some() {
+                fchown(root, self.uid, self.gid)?;
+            }
+            if let Some(mode) = self.mode {
+                root.set_permissions(Permissions::from_mode(mode))?;
+            }
+            root.sync_all()
+        };
+        Ok(apply().doing(|| "set the owner of the volume's root".into())?)
+    }
+}

@@ -1,0 +1,58 @@
+//! The parameters of a storage class or a volume specification, on their way to a backend's own struct.
+
+use std::collections::BTreeMap;
+
+use super::{Error, Result};
+
+/// Added by the orchestrator and not by the user.
+const ORCHESTRATOR_PREFIX: &str = "csi.storage.k8s.io/";
+
+/// Names match in any letter case. A backend takes those it knows, then calls [`Self::finish`] to refuse the rest.
+#[derive(Clone, Debug, Default)]
+pub struct Parameters {
+    given: BTreeMap<String, String>,
+    known: Vec<&'static str>,
+}
+
+impl From<BTreeMap<String, String>> for Parameters {
+    fn from(given: BTreeMap<String, String>) -> Self {
+        Self { given, known: Vec::new() }
+    }
+}
+
+impl Parameters {
+    /// `parse` gets the value trimmed and in lower case. An empty value, as a template leaves it, counts as none.
+    pub fn take<T>(
+        &mut self,
+        name: &'static str,
+        expected: &'static str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.known.push(name);
+        let spellings = self.given.extract_if(.., |key, _| key.trim().eq_ignore_ascii_case(name));
+        let mut values: Vec<_> = spellings.map(|(_, value)| value.trim().to_lowercase()).collect();
+        values.retain(|value| !value.is_empty());
+        values.dedup();
+        let bad = |expected| Error::BadParameter { name: name.to_owned(), expected };
+        match values.as_slice() {
+            [] => Ok(None),
+            [value] => parse(value).map(Some).ok_or_else(|| bad(expected)),
+            _ => Err(bad("it only once")),
+        }
+    }
+
+    pub fn take_switch(&mut self, name: &'static str) -> Result<Option<bool>> {
+        self.take(name, "true or false", |text| match text {
+            "true" | "yes" | "on" | "1" => Some(true),
+            "false" | "no" | "off" | "0" => Some(false),
+            _ => None,
+        })
+    }
+
+    pub fn finish(self) -> Result<()> {
+        match self.given.into_keys().find(|name| !name.trim().to_lowercase().starts_with(ORCHESTRATOR_PREFIX)) {
+            Some(name) => Err(Error::UnknownParameter { name, known: self.known.join(", ") }),
+            None => Ok(()),
+        }
+    }
+}

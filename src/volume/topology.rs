@@ -1,0 +1,37 @@
+//! Where a volume can be used.
+
+use std::collections::BTreeMap;
+
+use super::NodeLabel;
+
+/// Orchestrators store this with every volume, so it can never change.
+const NODE_KEY: &str = "stowage.csi/node";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Topology(pub BTreeMap<String, String>);
+
+impl Topology {
+    pub fn of_node(node: &NodeLabel) -> Self {
+        Self([(NODE_KEY.to_owned(), node.to_string())].into())
+    }
+
+    /// The specification makes keys case-insensitive.
+    pub fn node(&self) -> Option<NodeLabel> {
+        let (_, value) = self.0.iter().find(|(key, _)| key.trim().eq_ignore_ascii_case(NODE_KEY))?;
+        Some(value.parse::<super::NodeId>().ok()?.label())
+    }
+}
+
+/// Where a new volume may lie, and where it had best.
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    /// Empty allows any place.
+    pub requisite: Vec<Topology>,
+    pub preferred: Vec<Topology>,
+}
+
+impl Placement {
+    pub fn allows(&self, node: &NodeLabel) -> bool {
+        self.requisite.is_empty() || self.requisite.iter().any(|place| place.node().as_ref() == Some(node))
+    }
+}
