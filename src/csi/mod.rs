@@ -1,4 +1,47 @@
-//! The CSI services.
+//! The CSI services. A handler parses its request, makes one call and converts the answer.
 
+mod call;
+mod controller;
+mod identity;
+mod node;
 pub mod proto;
+mod reply;
+mod request;
 pub mod transport;
+
+use std::sync::Arc;
+
+pub use identity::DriverName;
+use proto::controller_server::ControllerServer;
+use proto::identity_server::IdentityServer;
+use proto::node_server::NodeServer;
+use tonic::service::Routes;
+use transport::MAX_MESSAGE_BYTES;
+
+use crate::node::Node;
+use crate::volume::{NodeId, Volumes};
+
+pub struct Driver {
+    pub name: DriverName,
+    pub volumes: Arc<dyn Volumes>,
+    pub serves_controller: bool,
+    pub node: Option<(NodeId, Node)>,
+}
+
+impl Driver {
+    /// A service that is left out answers `UNIMPLEMENTED`.
+    pub fn routes(self) -> Routes {
+        let Self { name, volumes, serves_controller, node } = self;
+        let identity = identity::Service { name, volumes: volumes.clone() };
+        let mut routes = Routes::new(IdentityServer::new(identity).max_decoding_message_size(MAX_MESSAGE_BYTES));
+        if serves_controller {
+            let server = ControllerServer::new(controller::Service { volumes });
+            routes = routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES));
+        }
+        if let Some((id, node)) = node {
+            let server = NodeServer::new(node::Service { id, node });
+            routes = routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES));
+        }
+        routes
+    }
+}

@@ -120,7 +120,7 @@ impl fmt::Display for NodeLabel {
 
 impl NodeId {
     pub fn label(&self) -> NodeLabel {
-        NodeLabel::parse(&self.0).unwrap_or_else(|| {
+        NodeLabel::parse(self.as_str()).unwrap_or_else(|| {
             let kept = self.0.chars().filter(|&c| fits_in_label(c)).skip_while(|c| !c.is_ascii_alphanumeric());
             let start: String = kept.take(MAX_LABEL_BYTES - 13).chain(['-']).collect();
             NodeLabel(format!("{}{}", start.trim_start_matches('-'), &digest(&self.0)[..12]))

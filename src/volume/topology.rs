@@ -22,12 +22,11 @@ impl Topology {
     }
 }
 
-/// Where a new volume may lie, and where it had best.
+/// Where a new volume may lie.
 #[derive(Clone, Debug, Default)]
 pub struct Placement {
     /// Empty allows any place.
     pub requisite: Vec<Topology>,
-    pub preferred: Vec<Topology>,
 }
 
 impl Placement {

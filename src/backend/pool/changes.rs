@@ -98,10 +98,10 @@ impl Root<'_> {
 
     pub fn delete_volume(&self, key: &Key, id: &VolumeId) -> Result<()> {
         let _lock = self.lock(key, Sharing::Exclusive)?;
-        if self.holds(key)? {
-            if let Some(place) = self.place_of_use(key)? {
-                return Err(Error::InUse { id: id.clone(), place });
-            }
+        if self.holds(key)?
+            && let Some(place) = self.place_of_use(key)?
+        {
+            return Err(Error::InUse { id: id.clone(), place });
         }
         self.discard(key)
     }
@@ -141,7 +141,8 @@ fn make_empty(draft: &Entry) -> Result<()> {
     match draft.record.kind {
         Kind::Image => draft.create_image().map(drop),
         Kind::Directory => {
-            let make = || fs::create_dir(&path).and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o755)));
+            let make =
+                || fs::create_dir(&path).and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o755)));
             Ok(make().doing(|| format!("create {path:?}"))?)
         }
     }

@@ -71,7 +71,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::csi::transport::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn every_spelling_gives_the_same_path(

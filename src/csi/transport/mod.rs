@@ -8,16 +8,9 @@ mod error;
 mod listener;
 mod server;
 
-pub use admission::{MAX_CALLS_IN_FLIGHT, MAX_MESSAGE_BYTES};
+pub use admission::MAX_MESSAGE_BYTES;
 pub use connection::Connection;
 pub use endpoint::Endpoint;
 pub use error::Error;
 pub use listener::Listener;
 pub use server::serve;
-
-/// The same cases on every run, and no file of past failures.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}

@@ -16,5 +16,5 @@ mod walk;
 
 pub use contents::{Method, copy_file, is_blank};
 pub use copy::copy;
-pub use fingerprint::{Fingerprint, fingerprint};
+pub use fingerprint::fingerprint;
 pub use remove::remove;

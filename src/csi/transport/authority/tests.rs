@@ -117,7 +117,7 @@ fn garbled_frame() -> impl Strategy<Value = Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(crate::csi::transport::seeded())]
+    #![proptest_config(crate::seeded())]
 
     #[test]
     fn only_the_authority_changes_whatever_the_framing_and_chunking(

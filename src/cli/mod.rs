@@ -1,0 +1,30 @@
+//! The command line: flags and environment variables into typed settings, and the commands that use them.
+
+mod serve;
+mod settings;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A CSI storage driver for Kubernetes and Nomad.
+#[derive(Parser)]
+#[command(name = "stowage", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve volumes on a CSI socket, until SIGTERM or SIGINT.
+    Serve(settings::Serve),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Serve(settings) => serve::run(settings),
+    };
+    result.inspect_err(|error| eprintln!("stowage: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

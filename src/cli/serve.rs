@@ -1,0 +1,85 @@
+//! `stowage serve`: checks the machine, puts the driver together and runs it.
+
+use std::sync::Arc;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::settings::{Backend, Mode, Serve};
+use crate::backend::pool::Pool;
+use crate::csi::transport::{self, Endpoint, Listener};
+use crate::csi::{Driver, DriverName};
+use crate::host::{mount, privileges};
+use crate::node::Node;
+use crate::volume::NodeId;
+
+const DEFAULT_ENDPOINT: &str = "/run/stowage/csi.sock";
+
+/// Each message is for the operator, and nothing handles one.
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+pub fn run(settings: Serve) -> Result<()> {
+    if settings.mode != Mode::Controller {
+        check_machine()?;
+    }
+    let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    logs.with_max_level(settings.log_level).init();
+    // The real work blocks and has threads of its own. Dropping the runtime waits for it, so that a change whose
+    // caller hung up is finished too.
+    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(serve(settings))
+}
+
+async fn serve(settings: Serve) -> Result<()> {
+    let stop = stop_signal()?;
+    let endpoint = settings.endpoint.map_or_else(endpoint_from_orchestrator, Ok)?;
+    let node_id = settings.node_id.map_or_else(host_name, Ok)?;
+    let name = settings.driver_name.unwrap_or_else(|| DriverName::of_backend(settings.backend.name()));
+    let listener = Listener::bind(&endpoint)?;
+
+    let socket_folder = std::path::absolute(endpoint.path())?.parent().map(Into::into);
+    let pool = match settings.backend {
+        Backend::Local => Arc::new(Pool::new(settings.pool.clone(), node_id.label(), socket_folder)),
+    };
+    // Without its pool the driver can still unmount, and can tell each caller what is wrong.
+    if let Err(error) = pool.recover() {
+        tracing::error!(%error, "serving without a pool until this is put right");
+    }
+
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!(version, driver = name.as_str(), node = %node_id, pool = ?settings.pool, %endpoint, "serving");
+    let node = (settings.mode != Mode::Controller).then(|| (node_id, Node::new(pool.clone())));
+    let driver = Driver { name, volumes: pool, serves_controller: settings.mode != Mode::Node, node };
+    Ok(transport::serve(listener, driver.routes(), stop).await?)
+}
+
+fn check_machine() -> Result<()> {
+    let missing = privileges::missing();
+    if !missing.is_empty() {
+        let missing = missing.join(", ");
+        return Err(format!("this process lacks {missing}; run it as root (sudo), or in a privileged container").into());
+    }
+    if !mount::kernel_is_supported() {
+        return Err("this kernel lacks mount_setattr; use Linux 5.12 or later".into());
+    }
+    Ok(())
+}
+
+fn endpoint_from_orchestrator() -> Result<Endpoint> {
+    let given = std::env::var("CSI_ENDPOINT").ok().filter(|text| !text.trim().is_empty());
+    Ok(given.as_deref().unwrap_or(DEFAULT_ENDPOINT).parse().map_err(|error| format!("CSI_ENDPOINT: {error}"))?)
+}
+
+fn host_name() -> Result<NodeId> {
+    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    Ok(name.parse().map_err(|_| "this machine has no host name; give --node-id")?)
+}
+
+fn stop_signal() -> Result<impl Future<Output = ()> + Send> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("finishing the calls in flight; mounts stay as they are");
+    })
+}

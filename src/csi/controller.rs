@@ -1,0 +1,174 @@
+//! The Controller service.
+
+use std::sync::Arc;
+
+use tonic::Request;
+
+use super::call::{Answer, Call};
+use super::proto::controller_service_capability::{Rpc, Type, rpc};
+use super::proto::*;
+use super::request::{self, given};
+use crate::volume::{self, Error, Listing, Volumes};
+
+/// GetSnapshot is served but not advertised: its capability is alpha, and clients that do not know it refuse it.
+const CAPABILITIES: [rpc::Type; 10] = [
+    rpc::Type::CreateDeleteVolume,
+    rpc::Type::GetVolume,
+    rpc::Type::ListVolumes,
+    rpc::Type::VolumeCondition,
+    rpc::Type::GetCapacity,
+    rpc::Type::ExpandVolume,
+    rpc::Type::CloneVolume,
+    rpc::Type::CreateDeleteSnapshot,
+    rpc::Type::ListSnapshots,
+    rpc::Type::SingleNodeMultiWriter,
+];
+
+pub struct Service {
+    pub volumes: Arc<dyn Volumes>,
+}
+
+impl Service {
+    /// A filter that matches nothing gives an empty list, not an error.
+    async fn snapshots(&self, request: ListSnapshotsRequest) -> volume::Result<Listing<volume::Snapshot>> {
+        let page = request::page(request.max_entries, &request.starting_token)?;
+        let source = given(&request.source_volume_id).map(str::parse).transpose()?;
+        let Some(id) = given(&request.snapshot_id) else { return self.volumes.list_snapshots(source, page).await };
+        match self.volumes.get_snapshot(id.parse()?).await {
+            Ok(found) if source.is_none_or(|source| source == found.source) => {
+                Ok(Listing { items: vec![found], next: None })
+            }
+            Err(error) if error.kind() != volume::ErrorKind::NotFound => Err(error),
+            _ => Ok(Listing::default()),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl controller_server::Controller for Service {
+    async fn controller_get_capabilities(
+        &self,
+        _: Request<ControllerGetCapabilitiesRequest>,
+    ) -> Answer<ControllerGetCapabilitiesResponse> {
+        let offer =
+            |kind: rpc::Type| ControllerServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type: kind.into() })) };
+        let response = ControllerGetCapabilitiesResponse { capabilities: CAPABILITIES.map(offer).into() };
+        Call::new("ControllerGetCapabilities").run(async { Ok(response) }).await
+    }
+
+    async fn create_volume(&self, request: Request<CreateVolumeRequest>) -> Answer<CreateVolumeResponse> {
+        let call = Call::on("CreateVolume", &request.get_ref().name);
+        call.run(async {
+            let volume = self.volumes.create(request.into_inner().try_into()?).await?;
+            Ok(CreateVolumeResponse { volume: Some(volume.into()) })
+        })
+        .await
+    }
+
+    async fn delete_volume(&self, request: Request<DeleteVolumeRequest>) -> Answer<DeleteVolumeResponse> {
+        let id = request.into_inner().volume_id;
+        let work = async { self.volumes.delete(id.parse()?).await.map(|()| DeleteVolumeResponse {}) };
+        Call::on("DeleteVolume", &id).run(work).await
+    }
+
+    async fn controller_get_volume(
+        &self,
+        request: Request<ControllerGetVolumeRequest>,
+    ) -> Answer<ControllerGetVolumeResponse> {
+        let id = request.into_inner().volume_id;
+        let work = async {
+            let volume = self.volumes.get(id.parse()?).await?;
+            Ok(ControllerGetVolumeResponse { status: Some((&volume).into()), volume: Some(volume.into()) })
+        };
+        Call::on("ControllerGetVolume", &id).run(work).await
+    }
+
+    async fn list_volumes(&self, request: Request<ListVolumesRequest>) -> Answer<ListVolumesResponse> {
+        let ListVolumesRequest { max_entries, starting_token } = request.into_inner();
+        let work = async {
+            let Listing { items, next } = self.volumes.list(request::page(max_entries, &starting_token)?).await?;
+            let entry = |volume| list_volumes_response::Entry {
+                status: Some(VolumeStatus::from(&volume)),
+                volume: Some(volume::Volume::into(volume)),
+            };
+            Ok(ListVolumesResponse {
+                entries: items.into_iter().map(entry).collect(),
+                next_token: next.unwrap_or_default(),
+            })
+        };
+        Call::new("ListVolumes").run(work).await
+    }
+
+    async fn validate_volume_capabilities(
+        &self,
+        request: Request<ValidateVolumeCapabilitiesRequest>,
+    ) -> Answer<ValidateVolumeCapabilitiesResponse> {
+        let ValidateVolumeCapabilitiesRequest { volume_id, volume_context, volume_capabilities, parameters, .. } =
+            request.into_inner();
+        let work = async {
+            let (id, usage) = (volume_id.parse()?, request::usage(volume_capabilities.clone(), parameters.clone())?);
+            let objection = self.volumes.objection(id, usage).await?;
+            let all =
+                validate_volume_capabilities_response::Confirmed { volume_context, volume_capabilities, parameters };
+            let confirmed = objection.is_none().then_some(all);
+            Ok(ValidateVolumeCapabilitiesResponse { confirmed, message: objection.unwrap_or_default() })
+        };
+        Call::on("ValidateVolumeCapabilities", &volume_id).run(work).await
+    }
+
+    async fn get_capacity(&self, request: Request<GetCapacityRequest>) -> Answer<GetCapacityResponse> {
+        let GetCapacityRequest { volume_capabilities, parameters, accessible_topology } = request.into_inner();
+        let work = async {
+            let usage = request::capacity_usage(volume_capabilities, parameters)?;
+            let capacity = self.volumes.capacity(usage, accessible_topology.and_then(request::place)).await?;
+            let maximum_volume_size = Some(capacity.largest_volume.into());
+            Ok(GetCapacityResponse { available_capacity: capacity.available.into(), maximum_volume_size })
+        };
+        Call::new("GetCapacity").run(work).await
+    }
+
+    async fn controller_expand_volume(
+        &self,
+        request: Request<ControllerExpandVolumeRequest>,
+    ) -> Answer<ControllerExpandVolumeResponse> {
+        let ControllerExpandVolumeRequest { volume_id, capacity_range, .. } = request.into_inner();
+        let work = async {
+            let (id, range) = (volume_id.parse()?, capacity_range.ok_or(Error::Missing("capacity_range"))?);
+            let grown = self.volumes.expand(id, request::size_range(Some(range))?).await?;
+            let node_expansion_required = grown.continues_on_node;
+            Ok(ControllerExpandVolumeResponse { capacity_bytes: grown.size.into(), node_expansion_required })
+        };
+        Call::on("ControllerExpandVolume", &volume_id).run(work).await
+    }
+
+    async fn create_snapshot(&self, request: Request<CreateSnapshotRequest>) -> Answer<CreateSnapshotResponse> {
+        let call = Call::on("CreateSnapshot", &request.get_ref().name);
+        call.run(async {
+            let snapshot = self.volumes.create_snapshot(request.into_inner().try_into()?).await?;
+            Ok(CreateSnapshotResponse { snapshot: Some(snapshot.into()) })
+        })
+        .await
+    }
+
+    async fn delete_snapshot(&self, request: Request<DeleteSnapshotRequest>) -> Answer<DeleteSnapshotResponse> {
+        let id = request.into_inner().snapshot_id;
+        let work = async { self.volumes.delete_snapshot(id.parse()?).await.map(|()| DeleteSnapshotResponse {}) };
+        Call::on("DeleteSnapshot", &id).run(work).await
+    }
+
+    async fn get_snapshot(&self, request: Request<GetSnapshotRequest>) -> Answer<GetSnapshotResponse> {
+        let id = request.into_inner().snapshot_id;
+        let work =
+            async { Ok(GetSnapshotResponse { snapshot: Some(self.volumes.get_snapshot(id.parse()?).await?.into()) }) };
+        Call::on("GetSnapshot", &id).run(work).await
+    }
+
+    async fn list_snapshots(&self, request: Request<ListSnapshotsRequest>) -> Answer<ListSnapshotsResponse> {
+        let work = async {
+            let Listing { items, next } = self.snapshots(request.into_inner()).await?;
+            let entries = items.into_iter().map(|one| list_snapshots_response::Entry { snapshot: Some(one.into()) });
+            Ok(ListSnapshotsResponse { entries: entries.collect(), next_token: next.unwrap_or_default() })
+        };
+        Call::new("ListSnapshots").run(work).await
+    }
+}

@@ -1,0 +1,78 @@
+//! The Identity service.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use tonic::Request;
+
+use super::call::{Answer, Call};
+use super::proto::plugin_capability::{self, Type, service, volume_expansion};
+use super::proto::*;
+use crate::volume::Volumes;
+
+#[derive(Clone, Debug)]
+pub struct DriverName(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("write a domain name of at most 63 letters, digits, dashes and dots, such as local.stowage.csi")]
+pub struct BadDriverName;
+
+impl FromStr for DriverName {
+    type Err = BadDriverName;
+
+    fn from_str(text: &str) -> Result<Self, BadDriverName> {
+        let name = text.trim().to_ascii_lowercase();
+        let alphanumeric = |c: char| c.is_ascii_alphanumeric();
+        let is_label = |label: &str| {
+            label.starts_with(alphanumeric)
+                && label.ends_with(alphanumeric)
+                && label.chars().all(|c| alphanumeric(c) || c == '-')
+        };
+        if name.len() <= 63 && name.split('.').all(is_label) { Ok(Self(name)) } else { Err(BadDriverName) }
+    }
+}
+
+impl DriverName {
+    pub fn of_backend(backend: &str) -> Self {
+        Self(format!("{backend}.stowage.csi"))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+pub struct Service {
+    pub name: DriverName,
+    pub volumes: Arc<dyn Volumes>,
+}
+
+#[tonic::async_trait]
+impl identity_server::Identity for Service {
+    async fn get_plugin_info(&self, _: Request<GetPluginInfoRequest>) -> Answer<GetPluginInfoResponse> {
+        let info =
+            GetPluginInfoResponse { name: self.name.0.clone(), vendor_version: env!("CARGO_PKG_VERSION").into() };
+        Call::new("GetPluginInfo").run(async { Ok(info) }).await
+    }
+
+    async fn get_plugin_capabilities(
+        &self,
+        _: Request<GetPluginCapabilitiesRequest>,
+    ) -> Answer<GetPluginCapabilitiesResponse> {
+        let service = |kind: service::Type| Type::Service(plugin_capability::Service { r#type: kind.into() });
+        let online = plugin_capability::VolumeExpansion { r#type: volume_expansion::Type::Online.into() };
+        let offered = [
+            // The specification has every instance report the same, whichever services it runs.
+            Some(service(service::Type::ControllerService)),
+            self.volumes.has_topology().then(|| service(service::Type::VolumeAccessibilityConstraints)),
+            Some(Type::VolumeExpansion(online)),
+        ];
+        let capabilities = offered.into_iter().flatten().map(|kind| PluginCapability { r#type: Some(kind) }).collect();
+        Call::new("GetPluginCapabilities").run(async { Ok(GetPluginCapabilitiesResponse { capabilities }) }).await
+    }
+
+    async fn probe(&self, _: Request<ProbeRequest>) -> Answer<ProbeResponse> {
+        let work = async { self.volumes.check_health().await.map(|()| ProbeResponse { ready: Some(true) }) };
+        Call::new("Probe").run(work).await
+    }
+}

@@ -1,0 +1,131 @@
+//! The Node service.
+
+use tonic::Request;
+
+use super::call::{Answer, Call};
+use super::proto::node_service_capability::{Rpc, Type, rpc};
+use super::proto::*;
+use super::request;
+use super::transport::Connection;
+use crate::node::{MountPoint, Node, Publish, Stage};
+use crate::volume::{Error, NodeId, Result, VolumeId};
+
+const CAPABILITIES: [rpc::Type; 5] = [
+    rpc::Type::StageUnstageVolume,
+    rpc::Type::GetVolumeStats,
+    rpc::Type::VolumeCondition,
+    rpc::Type::ExpandVolume,
+    rpc::Type::SingleNodeMultiWriter,
+];
+
+pub struct Service {
+    pub id: NodeId,
+    pub node: Node,
+}
+
+#[tonic::async_trait]
+impl node_server::Node for Service {
+    async fn node_get_capabilities(
+        &self,
+        _: Request<NodeGetCapabilitiesRequest>,
+    ) -> Answer<NodeGetCapabilitiesResponse> {
+        let offer = |kind: rpc::Type| NodeServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type: kind.into() })) };
+        let response = NodeGetCapabilitiesResponse { capabilities: CAPABILITIES.map(offer).into() };
+        Call::new("NodeGetCapabilities").run(async { Ok(response) }).await
+    }
+
+    async fn node_get_info(&self, _: Request<NodeGetInfoRequest>) -> Answer<NodeGetInfoResponse> {
+        let accessible_topology = self.node.topology().map(Topology::from);
+        let info = NodeGetInfoResponse { node_id: self.id.to_string(), max_volumes_per_node: 0, accessible_topology };
+        Call::new("NodeGetInfo").run(async { Ok(info) }).await
+    }
+
+    async fn node_stage_volume(&self, request: Request<NodeStageVolumeRequest>) -> Answer<NodeStageVolumeResponse> {
+        let NodeStageVolumeRequest { volume_id, staging_target_path, volume_capability, .. } = request.into_inner();
+        let work = async {
+            let (id, capability) = (volume_id.parse()?, request::capability(volume_capability)?);
+            let staging = MountPoint::parse("staging_target_path", &staging_target_path)?;
+            self.node.stage(Stage { id, staging, capability }).await.map(|()| NodeStageVolumeResponse {})
+        };
+        Call::on("NodeStageVolume", &volume_id).run(work).await
+    }
+
+    async fn node_unstage_volume(
+        &self,
+        request: Request<NodeUnstageVolumeRequest>,
+    ) -> Answer<NodeUnstageVolumeResponse> {
+        let NodeUnstageVolumeRequest { volume_id, staging_target_path } = request.into_inner();
+        let work = async {
+            let (id, staging) = (volume_id.parse()?, MountPoint::parse("staging_target_path", &staging_target_path)?);
+            self.node.unstage(id, staging).await.map(|()| NodeUnstageVolumeResponse {})
+        };
+        Call::on("NodeUnstageVolume", &volume_id).run(work).await
+    }
+
+    async fn node_publish_volume(
+        &self,
+        request: Request<NodePublishVolumeRequest>,
+    ) -> Answer<NodePublishVolumeResponse> {
+        let call = Call::on("NodePublishVolume", &request.get_ref().volume_id);
+        call.run(async { self.node.publish(publish(request)?).await.map(|()| NodePublishVolumeResponse {}) }).await
+    }
+
+    async fn node_unpublish_volume(
+        &self,
+        request: Request<NodeUnpublishVolumeRequest>,
+    ) -> Answer<NodeUnpublishVolumeResponse> {
+        let NodeUnpublishVolumeRequest { volume_id, target_path } = request.into_inner();
+        let work = async {
+            let (id, target) = (volume_id.parse()?, MountPoint::parse("target_path", &target_path)?);
+            self.node.unpublish(id, target).await.map(|()| NodeUnpublishVolumeResponse {})
+        };
+        Call::on("NodeUnpublishVolume", &volume_id).run(work).await
+    }
+
+    async fn node_expand_volume(&self, request: Request<NodeExpandVolumeRequest>) -> Answer<NodeExpandVolumeResponse> {
+        let NodeExpandVolumeRequest { volume_id, volume_path, capacity_range, .. } = request.into_inner();
+        let work = async {
+            let (id, path) = mounted_volume(&volume_id, &volume_path)?;
+            let size = self.node.expand(id, path, request::size_range(capacity_range)?).await?;
+            Ok(NodeExpandVolumeResponse { capacity_bytes: size.into() })
+        };
+        Call::on("NodeExpandVolume", &volume_id).run(work).await
+    }
+
+    async fn node_get_volume_stats(
+        &self,
+        request: Request<NodeGetVolumeStatsRequest>,
+    ) -> Answer<NodeGetVolumeStatsResponse> {
+        let NodeGetVolumeStatsRequest { volume_id, volume_path, .. } = request.into_inner();
+        let work = async {
+            let (id, path) = mounted_volume(&volume_id, &volume_path)?;
+            Ok(self.node.stats(id, path).await?.into())
+        };
+        Call::on("NodeGetVolumeStats", &volume_id).run(work).await
+    }
+}
+
+fn publish(request: Request<NodePublishVolumeRequest>) -> Result<Publish> {
+    let caller = request.extensions().get::<Connection>().and_then(|connection| connection.pid);
+    let request = request.into_inner();
+    let (id, capability) = (request.volume_id.parse()?, request::capability(request.volume_capability)?);
+    let target = MountPoint::parse("target_path", &request.target_path)?;
+    if request.staging_target_path.is_empty() {
+        return Err(Error::NoStagingPath);
+    }
+    let staging = MountPoint::parse("staging_target_path", &request.staging_target_path)?;
+    if target.path().starts_with(staging.path()) || staging.path().starts_with(target.path()) {
+        let problem = "overlaps staging_target_path; give each a place of its own".into();
+        return Err(Error::BadField { field: "target_path", problem });
+    }
+    Ok(Publish { stage: Stage { id, staging, capability }, target, read_only: request.readonly, caller })
+}
+
+/// A path that could not be a mount point is simply one that the volume is not at.
+fn mounted_volume(id: &str, path: &str) -> Result<(VolumeId, MountPoint)> {
+    let id = id.parse()?;
+    match MountPoint::parse("volume_path", path) {
+        Err(Error::BadField { .. }) => Err(Error::NotMountedAt { id, path: path.into() }),
+        other => Ok((id, other?)),
+    }
+}

@@ -1,0 +1,125 @@
+//! Requests into the model's types.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+
+use super::proto::volume_capability::access_mode::Mode;
+use super::proto::volume_capability::{AccessType, MountVolume};
+use super::proto::{self, volume_content_source};
+use crate::host::mount::MountFlags;
+use crate::volume::{
+    Access, AccessMode, Capability, Error, Origin, Page, Placement, Result, SizeRange, SnapshotSpec, Topology, Usage,
+    VolumeSpec,
+};
+
+impl TryFrom<proto::CreateVolumeRequest> for VolumeSpec {
+    type Error = Error;
+
+    fn try_from(request: proto::CreateVolumeRequest) -> Result<Self> {
+        let name = request.name.parse()?;
+        if !request.mutable_parameters.is_empty() {
+            return Err(Error::Unsupported("stowage has no mutable parameters; remove them".into()));
+        }
+        Ok(Self {
+            name,
+            size: size_range(request.capacity_range)?,
+            usage: usage(request.volume_capabilities, request.parameters)?,
+            origin: request.volume_content_source.map(Origin::try_from).transpose()?,
+            placement: request.accessibility_requirements.map(Placement::from).unwrap_or_default(),
+        })
+    }
+}
+
+impl TryFrom<proto::CreateSnapshotRequest> for SnapshotSpec {
+    type Error = Error;
+
+    fn try_from(request: proto::CreateSnapshotRequest) -> Result<Self> {
+        let (name, source) = (request.name.parse()?, request.source_volume_id.parse()?);
+        Ok(Self { name, source, parameters: request.parameters.into() })
+    }
+}
+
+impl TryFrom<proto::VolumeContentSource> for Origin {
+    type Error = Error;
+
+    fn try_from(source: proto::VolumeContentSource) -> Result<Self> {
+        match source.r#type.ok_or(Error::Missing("snapshot or volume in volume_content_source"))? {
+            volume_content_source::Type::Snapshot(source) => source.snapshot_id.parse().map(Self::Snapshot),
+            volume_content_source::Type::Volume(source) => source.volume_id.parse().map(Self::Volume),
+        }
+    }
+}
+
+impl From<proto::Topology> for Topology {
+    fn from(topology: proto::Topology) -> Self {
+        Self(topology.segments)
+    }
+}
+
+impl From<proto::TopologyRequirement> for Placement {
+    fn from(requirement: proto::TopologyRequirement) -> Self {
+        let convert = |places: Vec<proto::Topology>| places.into_iter().filter_map(place).collect();
+        Self { requisite: convert(requirement.requisite) }
+    }
+}
+
+/// A topology with no segments says nothing.
+pub fn place(topology: proto::Topology) -> Option<Topology> {
+    (!topology.segments.is_empty()).then(|| topology.into())
+}
+
+pub fn capability(capability: Option<proto::VolumeCapability>) -> Result<Capability> {
+    let capability = capability.ok_or(Error::Missing("volume_capability"))?;
+    let access = match capability.access_type.ok_or(Error::Missing("access_type, block or mount"))? {
+        AccessType::Block(_) => Access::Block,
+        AccessType::Mount(MountVolume { fs_type, mount_flags, .. }) => Access::Mount {
+            filesystem: given(&fs_type).map(str::parse).transpose()?,
+            flags: MountFlags::parse(&mount_flags)?,
+        },
+    };
+    let mode = match capability.access_mode.unwrap_or_default().mode() {
+        Mode::Unknown => return Err(Error::Missing("known access_mode")),
+        // Orchestrators that lack the two finer modes send SINGLE_NODE_WRITER for volumes that workloads share.
+        Mode::SingleNodeWriter | Mode::SingleNodeMultiWriter => AccessMode::NodeWriters,
+        Mode::SingleNodeSingleWriter => AccessMode::SoleWriter,
+        Mode::SingleNodeReaderOnly => AccessMode::NodeReaders,
+        Mode::MultiNodeReaderOnly => AccessMode::ClusterReaders,
+        Mode::MultiNodeSingleWriter | Mode::MultiNodeMultiWriter => AccessMode::ClusterWriters,
+    };
+    Ok(Capability { access, mode })
+}
+
+pub fn usage(capabilities: Vec<proto::VolumeCapability>, parameters: BTreeMap<String, String>) -> Result<Usage> {
+    if capabilities.is_empty() {
+        return Err(Error::Missing("volume_capabilities"));
+    }
+    let capabilities = capabilities.into_iter().map(Some).map(capability).collect::<Result<_>>()?;
+    Ok(Usage { capabilities, parameters: parameters.into() })
+}
+
+/// Capabilities are optional here, and the upstream provisioner sends one with no access mode.
+pub fn capacity_usage(
+    capabilities: Vec<proto::VolumeCapability>,
+    parameters: BTreeMap<String, String>,
+) -> Result<Usage> {
+    let complete = capabilities.into_iter().filter(|one| one.access_mode.is_some_and(|m| m.mode() != Mode::Unknown));
+    Ok(Usage {
+        capabilities: complete.map(Some).map(capability).collect::<Result<_>>()?,
+        parameters: parameters.into(),
+    })
+}
+
+pub fn size_range(range: Option<proto::CapacityRange>) -> Result<SizeRange> {
+    range.map_or(Ok(SizeRange::default()), |range| SizeRange::new(range.required_bytes, range.limit_bytes))
+}
+
+pub fn page(max_entries: i32, starting_token: &str) -> Result<Page> {
+    let negative = |_| Error::BadField { field: "max_entries", problem: "is negative; give zero for no limit".into() };
+    let limit = NonZeroUsize::new(max_entries.try_into().map_err(negative)?);
+    Ok(Page { token: given(starting_token).map(str::to_owned), limit })
+}
+
+/// An optional string field.
+pub fn given(text: &str) -> Option<&str> {
+    Some(text.trim()).filter(|text| !text.is_empty())
+}
