@@ -13,6 +13,7 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::UnshareFlags;
 
+use super::fingerprint::Fingerprint;
 use super::*;
 
 /// A folder that holds `from/` and `to/`, in a mount namespace that belongs to the test's thread.
