@@ -59,8 +59,15 @@ impl Wish {
 
     pub fn record(&self, spec: &VolumeSpec, source: Option<&Record>) -> Result<Record> {
         let kind = self.kind(source)?;
-        if let Some(difference) = source.and_then(|source| self.content_difference(source)) {
-            return Err(Error::Unsupported(format!("the source has another {difference}; ask for the source's")));
+        if let Some(source) = source
+            && let Some(difference) = self.content_difference(source)
+        {
+            let nature = match (source.kind, source.filesystem) {
+                (Kind::Directory, _) => "a directory".to_owned(),
+                (Kind::Image, None) => "an image".to_owned(),
+                (Kind::Image, Some(filesystem)) => format!("an image with {filesystem}"),
+            };
+            return Err(Error::Unsupported(format!("the source is {nature}; ask for the same {difference}")));
         }
         let filesystem = self.filesystem.or(source.and_then(|source| source.filesystem));
         let filesystem = filesystem.filter(|_| kind == Kind::Image);
