@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::fd::AsFd;
 
 use super::entry::Entry;
+use super::freeze::Freeze;
 use super::record::Kind;
 use super::root::Root;
 use crate::host::tree::{self, Method};
@@ -31,10 +32,14 @@ impl Root<'_> {
     fn copy_image(&self, source: &Entry, draft: &Entry, tearing: Tearing) -> Result<()> {
         let (from, to) = (source.open_image()?, draft.create_image()?);
         let copy = || Ok(tree::copy_file(&from, &to).map(drop)?);
-        match self.own_loop_device(&source.key)? {
+        let copy_watching = |device| until_whole(source, tearing, || copy_raw(device, &from, &to));
+        match &self.own_loop_device(&source.key)? {
             None => self.while_unattached(source, copy),
-            Some(raw) if raw.is_pinned()? => until_whole(source, tearing, || copy_raw(raw.device(), &from, &to)),
-            Some(mounted) => self.while_frozen(&source.key, mounted.device(), copy),
+            Some(raw) if raw.is_pinned()? => copy_watching(raw.device()),
+            Some(mounted) => self.while_frozen(&source.key, mounted.device(), |freeze| match freeze {
+                Freeze::Certain => copy(),
+                Freeze::Borrowed => copy_watching(mounted.device()),
+            }),
         }?;
         to.sync_all().doing(|| format!("sync the copy of {}", source.id))?;
         for chore in [Chore::Format, Chore::Owner, Chore::Repair] {

@@ -13,21 +13,28 @@ use crate::host::mount::Detached;
 use crate::host::{BlockDevice, Context, files};
 use crate::volume::Result;
 
+/// Whether a filesystem is sure to stand still for the whole of a copy.
+pub enum Freeze {
+    Certain,
+    /// Someone else froze it, such as a backup tool's hook, and may thaw it at any time.
+    Borrowed,
+}
+
 impl Root<'_> {
-    pub fn while_frozen(&self, key: &Key, device: &BlockDevice, copy: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn while_frozen(&self, key: &Key, device: &BlockDevice, copy: impl FnOnce(Freeze) -> Result<()>) -> Result<()> {
         self.thaw_if_left_frozen(key)?;
         let Some(root) = writable_root(device)? else {
             device.flush()?;
-            return copy();
+            return copy(Freeze::Certain);
         };
         // No fsync: a freeze does not outlast the kernel.
         let reminder = self.freeze_reminder(key);
         File::create(&reminder).doing(|| format!("create {reminder:?}"))?;
         if let Err(error) = filesystem::freeze(&root) {
             files::remove(&reminder)?;
-            return Err(error.into());
+            return if error.errno() == Some(Errno::BUSY) { copy(Freeze::Borrowed) } else { Err(error.into()) };
         }
-        let copied = copy();
+        let copied = copy(Freeze::Certain);
         filesystem::thaw(&root)?;
         files::remove(&reminder)?;
         copied
