@@ -2,5 +2,10 @@
 
 mod harness;
 
+mod bad_input;
+mod controller;
+mod crash;
+mod format1;
 mod isolation;
 mod serving;
+mod snapshots;
