@@ -7,5 +7,8 @@ mod controller;
 mod crash;
 mod format1;
 mod isolation;
+mod node;
+mod propagation;
+mod sanity;
 mod serving;
 mod snapshots;

@@ -196,6 +196,14 @@ impl Client {
         self.publish(volume, "pod")
     }
 
+    /// Creates and mounts a volume whose note is its name, and returns it with its target path.
+    pub fn mounted(&self, name: &str, kind: Kind) -> anyhow::Result<(Volume, PathBuf)> {
+        let volume = self.create(name, kind)?;
+        let target = self.mount(&volume)?;
+        super::write_note(&target, name)?;
+        Ok((volume, target))
+    }
+
     /// Undoes [`Self::mount`].
     pub fn unmount(&self, volume: &Volume) -> Reply<()> {
         self.unpublish(volume, &self.target(volume, "pod"))?;

@@ -1,0 +1,148 @@
+//! Staging and publishing: what ends up mounted where.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::symlink;
+
+use crate::harness::proto::NodeStageVolumeRequest;
+use crate::harness::*;
+
+test_each_kind!(data_outlives_its_mount_and_nothing_outlives_the_volume: Directory, Ext4, Xfs, Btrfs, Block);
+fn data_outlives_its_mount_and_nothing_outlives_the_volume(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (volume, target) = driver.mounted("data", kind)?;
+
+    driver.unmount(&volume)?;
+    assert!(!target.exists(), "unpublish removes the target");
+    assert_eq!(fs::read_dir(driver.staging(&volume))?.count(), 0, "unstage leaves its folder, empty");
+    driver.expect_nothing_attached(sandbox)?;
+
+    assert_eq!(read_note(&driver.mount(&volume)?)?, "data");
+    driver.unmount(&volume)?;
+    driver.delete(&volume)?;
+    assert_eq!(driver.pool_entries("volumes")?, [""; 0]);
+    driver.expect_nothing_attached(sandbox)
+}
+
+test_each_kind!(ten_publishes_make_one_mount: Directory, Ext4, Xfs, Btrfs, Block);
+fn ten_publishes_make_one_mount(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (volume, target) = driver.mounted("data", kind)?;
+
+    for _ in 0..10 {
+        driver.mount(&volume)?;
+    }
+
+    assert_eq!(mounts_at(&target)?.len(), 1);
+    assert_eq!(driver.mounts()?.len(), 2);
+    driver.unpublish(&volume, &target)?;
+    assert_eq!(mounts_at(&target)?, []);
+    driver.unmount(&volume)?;
+    driver.unmount(&volume)?;
+    driver.expect_nothing_attached(sandbox)
+}
+
+test_each_kind!(simultaneous_publishes_make_one_mount: Directory, Ext4, Block);
+fn simultaneous_publishes_make_one_mount(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let volume = driver.create("data", kind)?;
+    driver.stage(&volume)?;
+    let target = driver.target(&volume, "pod");
+
+    let calls: Vec<_> = (0..10).map(|_| driver.spawn(driver.publish_request(&volume, &target))).collect();
+
+    calls.into_iter().try_for_each(|call| call.wait().map(drop))?;
+    assert_eq!(mounts_at(&target)?.len(), 1);
+    Ok(())
+}
+
+test_each_kind!(a_symlinked_kubelet_folder_with_odd_characters_works: Directory, Ext4, Block);
+fn a_symlinked_kubelet_folder_with_odd_characters_works(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    // The mount table escapes spaces, tabs and backslashes.
+    let (link, real) = (sandbox.path("kubelet"), sandbox.folder("big disk\t\\040/kubelet é")?);
+    symlink(&real, &link)?;
+    let driver = sandbox.driver().kubelet(&link).start()?;
+    let (volume, target) = driver.mounted("data", kind)?;
+
+    driver.mount(&volume)?;
+
+    assert_eq!(mounts_at(&real.join(target.strip_prefix(&link)?))?.len(), 1);
+    assert_eq!(driver.mounts()?.len(), 2);
+    driver.stats(&volume, &target)?;
+    driver.unmount(&volume)?;
+    driver.expect_nothing_attached(sandbox)?;
+    assert_eq!(read_note(&driver.publish(&volume, "next")?)?, "data");
+    Ok(())
+}
+
+test_each_kind!(a_target_in_use_is_neither_taken_nor_freed_by_another_volume: Directory, Ext4, Block);
+fn a_target_in_use_is_neither_taken_nor_freed_by_another_volume(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (_, target) = driver.mounted("first", kind)?;
+    let (second, _) = driver.mounted("second", kind)?;
+
+    driver.call(driver.publish_request(&second, &target)).assert_fails(Code::AlreadyExists, "");
+    driver.unpublish(&second, &target)?;
+
+    assert_eq!(mounts_at(&target)?.len(), 1);
+    assert_eq!(read_note(&target)?, "first");
+    Ok(())
+}
+
+test_each_kind!(a_mounted_volume_cannot_be_deleted: Directory, Ext4, Btrfs, Block);
+fn a_mounted_volume_cannot_be_deleted(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (volume, target) = driver.mounted("data", kind)?;
+
+    driver.delete(&volume).assert_fails(Code::FailedPrecondition, "");
+    driver.unpublish(&volume, &target)?;
+    driver.delete(&volume).assert_fails(Code::FailedPrecondition, "");
+
+    assert_eq!(read_note(&driver.publish(&volume, "pod")?)?, "data");
+    Ok(())
+}
+
+#[test]
+fn a_directory_cannot_be_staged_as_a_block_device() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let volume = driver.create("data", Kind::Directory)?;
+        let volume_capability = Some(Kind::Block.capability());
+
+        let reply = driver.call(NodeStageVolumeRequest { volume_capability, ..driver.stage_request(&volume) });
+
+        reply.assert_fails(Code::FailedPrecondition, "block");
+        driver.expect_nothing_attached(sandbox)
+    })
+}
+
+test_each_kind!(writing_past_an_images_size_fails_and_spares_its_neighbour: Ext4, Block);
+fn writing_past_an_images_size_fails_and_spares_its_neighbour(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let disk = sandbox.disk("disk", "tmpfs", 80 * MIB)?;
+    let driver = sandbox.driver().pool(disk.path()).start()?;
+    let (_, neighbour) = driver.mounted("neighbour", kind)?;
+    let (greedy, target) = driver.mounted("greedy", kind)?;
+    let file = if kind == Kind::Block { target } else { target.join("large") };
+
+    let error = fs::write(file, vec![1; 100 << 20]).expect_err("more than the volume holds");
+    driver.unmount(&greedy)?;
+
+    assert_eq!(error.kind(), ErrorKind::StorageFull);
+    assert_eq!(i64::try_from(fs::metadata(driver.image(&greedy))?.len())?, greedy.created.capacity_bytes);
+    assert_eq!(read_note(&neighbour)?, "neighbour");
+    Ok(write_note(&neighbour, "still writable")?)
+}
+
+#[test]
+fn a_directorys_size_is_not_enforced() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let volume = driver.create_with(NewVolume::new("data", Kind::Directory).size(MIB))?;
+        let file = driver.mount(&volume)?.join("large");
+
+        fs::write(&file, vec![1; 2 << 20])?;
+
+        assert_eq!(fs::metadata(file)?.len(), 2 << 20);
+        Ok(())
+    })
+}

@@ -1,0 +1,108 @@
+//! What Nomad and the kubelet really send, including what the specification says they will not.
+
+use crate::harness::proto::{NodeGetInfoRequest, NodePublishVolumeRequest, NodeStageVolumeRequest};
+use crate::harness::*;
+
+test_each_kind!(one_staging_path_never_serves_two_volumes: Directory, Ext4, Block);
+fn one_staging_path_never_serves_two_volumes(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (first, _) = driver.mounted("first", kind)?;
+    let second = driver.create("second", kind)?;
+    let (mounts, loop_devices) = (driver.mounts()?, sandbox.loop_devices()?.len());
+    let (volume_id, target) = (second.id.clone(), driver.target(&second, "pod"));
+
+    let stage = NodeStageVolumeRequest { volume_id: volume_id.clone(), ..driver.stage_request(&first) };
+    driver.call(stage).assert_fails(Code::AlreadyExists, "");
+    let publish = NodePublishVolumeRequest { volume_id: volume_id.clone(), ..driver.publish_request(&first, &target) };
+    driver.call(publish).assert_fails(Code::AlreadyExists, "");
+    driver.call(proto::NodeUnstageVolumeRequest { volume_id, ..driver.unstage_request(&first) })?;
+
+    assert!(is_bare(&target)?);
+    assert_eq!(driver.mounts()?, mounts);
+    sandbox.expect_loop_devices(loop_devices)
+}
+
+test_each_kind!(an_early_unstage_leaves_the_other_allocation_working: Directory, Ext4, Xfs, Btrfs, Block);
+fn an_early_unstage_leaves_the_other_allocation_working(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let mut driver = sandbox.driver().start()?;
+    let (volume, _) = driver.mounted("data", kind)?;
+    let staying = driver.publish(&volume, "staying")?;
+    driver.restart()?;
+
+    driver.unmount(&volume)?;
+
+    assert_eq!(read_note(&staying)?, "data");
+    write_note(&staying, "after the unstage")?;
+    driver.delete(&volume).assert_fails(Code::FailedPrecondition, "");
+
+    // A second loop device on the same image would be a second, uncoordinated writer.
+    assert_eq!(read_note(&driver.mount(&volume)?)?, "after the unstage");
+    sandbox.expect_loop_devices(usize::from(kind != Kind::Directory))?;
+    driver.unmount(&volume)?;
+
+    driver.unpublish(&volume, &staying)?;
+    driver.expect_nothing_attached(sandbox)?;
+    Ok(driver.delete(&volume)?)
+}
+
+// Nomad has one staging path for each way in which a volume is used.
+test_each_kind!(two_staging_paths_share_one_device: Directory, Ext4, Block);
+fn two_staging_paths_share_one_device(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (volume, writer) = driver.mounted("data", kind)?;
+    let other_paths = Client::new(driver.socket(), &driver.kubelet().join("read-only"));
+
+    let reader = other_paths.mount(&volume.clone().mode(Mode::SingleNodeReaderOnly))?;
+
+    write_note(&writer, "shared")?;
+    assert_eq!(read_note(&reader)?, "shared");
+    driver.unmount(&volume)?;
+    assert_eq!(read_note(&reader)?, "shared");
+    other_paths.unmount(&volume)?;
+    driver.expect_nothing_attached(sandbox)
+}
+
+#[test]
+fn a_volumes_topology_equals_its_nodes() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let node = driver.call(NodeGetInfoRequest {})?;
+        assert_eq!(node.node_id, "node-a");
+        assert_eq!(node.accessible_topology, Some(node_topology("node-a")));
+
+        for request in [
+            NewVolume::new("anywhere", Kind::Directory),
+            NewVolume::new("either", Kind::Directory).requisite(&["node-b", "node-a"]).preferred(&["node-b"]),
+        ] {
+            assert_eq!(driver.create_with(request)?.created.accessible_topology, [node_topology("node-a")]);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_create_for_another_node_never_lands_here() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+
+        let reply = driver.create_with(NewVolume::new("data", Kind::Directory).requisite(&["node-b"]));
+
+        reply.assert_fails(Code::ResourceExhausted, "node-b");
+        assert_eq!(driver.pool_entries("volumes")?, [""; 0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn another_nodes_volume_is_refused_by_its_owners_name() -> Result<()> {
+    sandbox(|sandbox| {
+        let (here, there) = (sandbox.node("node-a").start()?, sandbox.node("node-b").start()?);
+        here.create("data", Kind::Directory)?;
+        let theirs = there.create("data", Kind::Directory)?;
+
+        here.stage(&theirs).assert_fails(Code::FailedPrecondition, "node-b");
+        here.publish(&theirs, "pod").assert_fails(Code::FailedPrecondition, "node-b");
+
+        here.expect_nothing_attached(sandbox)
+    })
+}

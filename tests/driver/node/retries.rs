@@ -1,0 +1,135 @@
+//! Reboots, kills, missed deadlines and calls that overlap.
+
+use std::fs;
+
+use crate::harness::*;
+
+/// Leaves what a reboot leaves: the files, and no process, mount or loop device.
+fn reboot(sandbox: &Sandbox, driver: &mut Driver) -> Result<()> {
+    driver.kill()?;
+    for mount in driver.mounts()?.iter().rev() {
+        cmd!("umount", mount.target)?;
+    }
+    sandbox.loop_devices()?.iter().rev().for_each(LoopDevice::detach);
+    sandbox.expect_loop_devices(0)?;
+    driver.restart()
+}
+
+test_each_kind!(a_volume_mounts_with_its_data_after_a_reboot: Directory, Ext4, Xfs, Btrfs, Block);
+fn a_volume_mounts_with_its_data_after_a_reboot(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let mut driver = sandbox.driver().start()?;
+    let (volume, _) = driver.mounted("data", kind)?;
+
+    reboot(sandbox, &mut driver)?;
+
+    assert_eq!(read_note(&driver.mount(&volume)?)?, "data");
+    Ok(())
+}
+
+test_each_kind!(publish_without_stage_after_a_reboot_serves_the_real_volume: Directory, Ext4, Block);
+fn publish_without_stage_after_a_reboot_serves_the_real_volume(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let mut driver = sandbox.driver().start()?;
+    let (volume, target) = driver.mounted("data", kind)?;
+    reboot(sandbox, &mut driver)?;
+
+    let no_staging_path = proto::NodePublishVolumeRequest {
+        staging_target_path: String::new(),
+        ..driver.publish_request(&volume, &target)
+    };
+    driver.call(no_staging_path).assert_fails(Code::FailedPrecondition, "staging");
+    assert_eq!(read_note(&driver.publish(&volume, "pod")?)?, "data");
+
+    driver.unmount(&volume)?;
+    driver.expect_nothing_attached(sandbox)
+}
+
+test_each_kind!(cleanup_after_a_reboot_succeeds: Directory, Ext4, Block);
+fn cleanup_after_a_reboot_succeeds(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let mut driver = sandbox.driver().start()?;
+    let (volume, target) = driver.mounted("data", kind)?;
+    reboot(sandbox, &mut driver)?;
+
+    driver.unmount(&volume)?;
+
+    assert!(!target.exists() && is_bare(&driver.staging(&volume))?);
+    assert_eq!(driver.pool_entries("rescued")?, [""; 0]);
+    Ok(driver.delete(&volume)?)
+}
+
+#[test]
+fn a_format_that_outlasts_its_deadline_runs_once() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let volume = driver.create("data", Kind::Ext4)?;
+        let mkfs = driver.hold_tool("mkfs.ext4")?;
+        let first = driver.spawn(driver.stage_request(&volume));
+        mkfs.wait_until_held()?;
+        first.hang_up();
+
+        driver.stage(&volume).assert_fails(Code::Aborted, "");
+        driver.mounted("unaffected", Kind::Directory)?;
+        mkfs.release()?;
+        write_note(&driver.mount(&volume)?, "data")?;
+
+        assert_eq!(mkfs.calls()?, 1);
+        driver.unmount(&volume)?;
+        check_filesystem(&driver.image(&volume), Kind::Ext4)
+    })
+}
+
+test_each_kind!(a_format_that_was_killed_midway_is_done_again: Ext4, Xfs, Btrfs);
+fn a_format_that_was_killed_midway_is_done_again(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    // Leaves the signature that `blkid` looks for, but not the structures behind it.
+    const STOP_HALFWAY: &str = r#"
+        "$real" "$@" || exit
+        for device; do :; done
+        dd if=/dev/zero of="$device" bs=4k seek=1 count=15 conv=notrunc,fsync &&
+            dd if=/dev/zero of="$device" bs=1M seek=1 count=30 conv=notrunc,fsync && hold"#;
+    let mut driver = sandbox.driver().start()?;
+    let volume = driver.create("data", kind)?;
+    let mkfs = driver.script_tool(&format!("mkfs.{}", kind.fs_type()), STOP_HALFWAY)?;
+    let _interrupted = driver.spawn(driver.stage_request(&volume));
+    mkfs.wait_until_held()?;
+
+    driver.restart()?;
+    wait_until("mkfs has died with the driver", || Ok(mkfs.running()? == 0))?;
+    drop(mkfs);
+    check_filesystem(&driver.image(&volume), kind).expect_err("the format was cut short");
+
+    write_note(&driver.mount(&volume)?, "data")?;
+    driver.unmount(&volume)?;
+    check_filesystem(&driver.image(&volume), kind)?;
+    assert_eq!(read_note(&driver.mount(&volume)?)?, "data");
+    Ok(())
+}
+
+/// Whether a thread of the driver is in uninterruptible sleep.
+fn waits_for_a_disk(driver: &Driver) -> Result<bool> {
+    let threads = fs::read_dir(format!("/proc/{}/task", driver.pid().as_raw_nonzero()))?;
+    let mut states = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("status")).ok());
+    Ok(states.any(|status| status.contains("State:\tD")))
+}
+
+#[test]
+fn a_slow_unstage_does_not_undo_the_stage_that_follows_it() -> Result<()> {
+    sandbox(|sandbox| {
+        let disk = sandbox.disk("disk", "ext4", 128 * MIB)?;
+        let driver = sandbox.driver().pool(disk.path()).start()?;
+        let (volume, target) = driver.mounted("data", Kind::Ext4)?;
+        driver.unpublish(&volume, &target)?;
+        // Unmounting writes to the image, and so waits for the pool to thaw.
+        cmd!("fsfreeze", "--freeze", disk.path())?;
+        let unstage = driver.spawn(driver.unstage_request(&volume));
+        wait_until("unstage is stuck", || waits_for_a_disk(&driver))?;
+
+        let stage = driver.spawn(driver.stage_request(&volume));
+        driver.call(proto::NodeGetInfoRequest {})?;
+        assert!(!unstage.is_finished() && !stage.is_finished());
+        cmd!("fsfreeze", "--unfreeze", disk.path())?;
+        unstage.wait()?;
+        stage.wait()?;
+
+        assert_eq!(read_note(&driver.staging(&volume))?, "data");
+        sandbox.expect_loop_devices(1)
+    })
+}

@@ -1,0 +1,93 @@
+//! Usage and condition of a published volume.
+
+use std::fs;
+use std::path::Path;
+
+use crate::harness::proto::volume_usage::Unit;
+use crate::harness::proto::{VolumeCondition, VolumeUsage};
+use crate::harness::*;
+
+fn usage(driver: &Driver, volume: &Volume, path: &Path, unit: Unit) -> Result<VolumeUsage> {
+    driver.stats(volume, path)?.usage.into_iter().find(|usage| usage.unit() == unit).context("no such unit")
+}
+
+fn condition(driver: &Driver, volume: &Volume, path: &Path) -> Result<VolumeCondition> {
+    driver.stats(volume, path)?.volume_condition.context("no condition")
+}
+
+test_each_kind!(usage_follows_what_is_written: Directory, Ext4, Xfs);
+fn usage_follows_what_is_written(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    // A disk of its own keeps other writers out of a directory's numbers.
+    let disk = sandbox.disk("disk", "tmpfs", GIB)?;
+    let driver = sandbox.driver().pool(disk.path()).start()?;
+    let (volume, target) = driver.mounted("data", kind)?;
+    let both = || [Unit::Bytes, Unit::Inodes].map(|unit| usage(&driver, &volume, &target, unit));
+    let [bytes_before, inodes_before] = both();
+
+    fs::write(target.join("file"), vec![1; 8 << 20])?;
+    cmd!("sync", "--file-system", target)?;
+
+    let [bytes, inodes] = both();
+    let bytes = bytes?;
+    assert!((8 * MIB..9 * MIB).contains(&(bytes.used - bytes_before?.used)), "{bytes:?}");
+    assert!(bytes.available > 0 && bytes.used + bytes.available <= bytes.total, "{bytes:?}");
+    assert_eq!(bytes.total, visible_size(&target)?);
+    assert_eq!(inodes?.used - inodes_before?.used, 1);
+    Ok(())
+}
+
+#[test]
+fn a_block_volume_reports_its_size() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let (volume, target) = driver.mounted("data", Kind::Block)?;
+
+        assert_eq!(usage(&driver, &volume, &target, Unit::Bytes)?.total, volume.created.capacity_bytes);
+        Ok(())
+    })
+}
+
+test_each_kind!(stats_are_given_only_where_the_volume_is_mounted: Directory, Ext4, Btrfs, Block);
+fn stats_are_given_only_where_the_volume_is_mounted(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (volume, target) = driver.mounted("data", kind)?;
+    let (_, others_target) = driver.mounted("other", kind)?;
+
+    for path in [target, driver.staging(&volume), driver.publish_read_only(&volume, "reader")?] {
+        let condition = condition(&driver, &volume, &path)?;
+        assert!(!condition.abnormal && !condition.message.is_empty(), "{path:?}: {condition:?}");
+    }
+    for path in [others_target, sandbox.folder("bare")?, sandbox.path("missing")] {
+        driver.stats(&volume, &path).assert_fails(Code::NotFound, "");
+    }
+    Ok(())
+}
+
+test_each_kind!(a_volume_whose_data_was_removed_is_abnormal_and_can_be_unmounted: Directory, Ext4, Block);
+fn a_volume_whose_data_was_removed_is_abnormal_and_can_be_unmounted(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (volume, target) = driver.mounted("data", kind)?;
+
+    match kind {
+        Kind::Directory => fs::remove_dir_all(driver.volume_folder(&volume).join("data"))?,
+        _ => fs::remove_file(driver.image(&volume))?,
+    }
+
+    assert!(condition(&driver, &volume, &target)?.abnormal);
+    driver.unmount(&volume)?;
+    driver.expect_nothing_attached(sandbox)
+}
+
+test_each_kind!(a_filesystem_that_shut_down_is_abnormal_until_it_is_mounted_again: Ext4, Xfs);
+fn a_filesystem_that_shut_down_is_abnormal_until_it_is_mounted_again(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (volume, target) = driver.mounted("data", kind)?;
+
+    cmd!("xfs_io", "-x", "-c", "shutdown", target)?;
+
+    assert!(condition(&driver, &volume, &target)?.abnormal);
+    driver.unmount(&volume)?;
+    assert_eq!(read_note(&driver.mount(&volume)?)?, "data");
+    assert!(!condition(&driver, &volume, &target)?.abnormal);
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! Unpublish never deletes a file, and never hangs.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::harness::*;
+
+test_each_kind!(unpublishing_one_of_two_pods_keeps_every_file: Directory, Ext4, Block);
+fn unpublishing_one_of_two_pods_keeps_every_file(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (volume, leaving) = driver.mounted("data", kind)?;
+    let staying = driver.publish(&volume, "staying")?;
+
+    driver.unpublish(&volume, &leaving)?;
+
+    assert_eq!(read_note(&staying)?, "data");
+    assert_eq!(driver.pool_entries("rescued")?, [""; 0]);
+    Ok(write_note(&staying, "still writable")?)
+}
+
+test_each_kind!(a_failed_unmount_loses_nothing: Directory, Ext4);
+fn a_failed_unmount_loses_nothing(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (volume, busy) = driver.mounted("data", kind)?;
+    let other = driver.publish(&volume, "other")?;
+    let open_file = File::open(busy.join("note"))?;
+
+    let refusal = driver.unpublish(&volume, &busy).expect_err("a file is open");
+
+    assert!(refusal.message().contains(&*busy.to_string_lossy()), "{refusal}");
+    assert_eq!(read_note(&busy)?, "data");
+    drop(open_file);
+    driver.unpublish(&volume, &busy)?;
+    assert_eq!(read_note(&other)?, "data");
+    assert_eq!(driver.pool_entries("rescued")?, [""; 0]);
+    Ok(())
+}
+
+/// What a pod writes when its volume is not really there.
+fn write_stray_files(target: &Path, text: &str) -> Result<()> {
+    fs::create_dir_all(target.join("folder"))?;
+    Ok(fs::write(target.join("folder/stray"), text)?)
+}
+
+/// The content of every rescued stray file. The log must name the folder of each.
+fn rescued_files(driver: &Driver) -> Result<Vec<String>> {
+    for folder in driver.pool_entries("rescued")? {
+        assert!(driver.log()?.contains(&folder), "the log does not name {folder}");
+    }
+    let paths = cmd!("find", driver.pool().join("rescued"), "-path", "*/folder/stray")?;
+    let mut contents = paths.lines().map(fs::read_to_string).collect::<Result<Vec<_>, _>>()?;
+    contents.sort();
+    Ok(contents)
+}
+
+#[test]
+fn files_in_a_bare_target_are_rescued_each_time() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let volume = driver.create("data", Kind::Directory)?;
+        let target = driver.target(&volume, "pod");
+
+        for text in ["first", "second"] {
+            write_stray_files(&target, text)?;
+            driver.unpublish(&volume, &target)?;
+            assert!(!target.exists());
+        }
+
+        driver.delete(&volume)?;
+        assert_eq!(rescued_files(&driver)?, ["first", "second"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn files_hidden_under_a_mount_are_rescued_to_a_pool_on_another_disk() -> Result<()> {
+    sandbox(|sandbox| {
+        let disk = sandbox.disk("disk", "tmpfs", 64 * MIB)?;
+        let driver = sandbox.driver().pool(disk.path()).start()?;
+        let volume = driver.create("data", Kind::Ext4)?;
+        write_stray_files(&driver.target(&volume, "pod"), "hidden")?;
+        let target = driver.mount(&volume)?;
+
+        driver.unmount(&volume)?;
+
+        assert!(!target.exists());
+        assert_eq!(rescued_files(&driver)?, ["hidden"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn stray_files_that_do_not_fit_in_the_pool_survive() -> Result<()> {
+    sandbox(|sandbox| {
+        let disk = sandbox.disk("disk", "tmpfs", 2 * MIB)?;
+        let driver = sandbox.driver().pool(disk.path()).start()?;
+        let volume = driver.create_with(NewVolume::new("data", Kind::Directory).size(MIB))?;
+        let (target, text) = (driver.target(&volume, "pod"), "x".repeat(4 << 20));
+        write_stray_files(&target, &text)?;
+
+        driver.unpublish(&volume, &target).expect_err("the pool is too small");
+        assert!(fs::read_to_string(target.join("folder/stray"))? == text);
+
+        cmd!("mount", "-o", "remount,size=16m", disk.path())?;
+        driver.unpublish(&volume, &target)?;
+        assert!(rescued_files(&driver)? == [text]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_mount_inside_a_bare_target_is_not_emptied() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let volume = driver.create("data", Kind::Directory)?;
+        let (target, foreign) = (driver.target(&volume, "pod"), sandbox.folder("foreign")?);
+        write_note(&foreign, "foreign")?;
+        cmd!("mount", "--mkdir", "--bind", foreign, target.join("inner"))?;
+
+        driver.unpublish(&volume, &target).expect_err("something is mounted inside");
+
+        assert_eq!(read_note(&target.join("inner"))?, "foreign");
+        Ok(())
+    })
+}
+
+/// A FUSE mount that stands in for a network filesystem. While its server is stopped, every access hangs.
+fn serve_remote_folder(sandbox: &Sandbox) -> Result<(Process, PathBuf)> {
+    let (export, mount_point) = (sandbox.folder("export")?, sandbox.folder("remote")?);
+    let no_caching = "attr_timeout=0,entry_timeout=0";
+    let server = Process::spawn(Command::new("bindfs").args(["-f", "-o", no_caching]).arg(export).arg(&mount_point))?;
+    wait_until("bindfs has mounted", || Ok(!mounts_at(&mount_point)?.is_empty()))?;
+    Ok((server, mount_point))
+}
+
+#[test]
+fn volumes_are_unmounted_while_the_pools_server_is_gone() -> Result<()> {
+    sandbox(|sandbox| {
+        let (server, pool) = serve_remote_folder(sandbox)?;
+        let driver = sandbox.driver().pool(pool).start()?;
+        let (first, first_target) = driver.mounted("first", Kind::Directory)?;
+        let (second, _) = driver.mounted("second", Kind::Directory)?;
+
+        server.signal(Signal::STOP)?;
+        // The kubelet goes on asking for stats, and these calls get stuck.
+        let (volume_id, volume_path) = (first.id.clone(), first_target.to_string_lossy().into_owned());
+        let stats = driver.spawn(proto::NodeGetVolumeStatsRequest { volume_id, volume_path, ..Default::default() });
+        driver.unmount(&second)?;
+        driver.unmount(&first)?;
+        driver.expect_nothing_attached(sandbox)?;
+
+        server.signal(Signal::CONT)?;
+        stats.hang_up();
+        assert_eq!(read_note(&driver.mount(&first)?)?, "first");
+        Ok(())
+    })
+}
