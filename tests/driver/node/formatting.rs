@@ -83,24 +83,25 @@ fn an_image_that_is_missing_for_a_while_is_not_replaced(sandbox: &Sandbox, kind:
     Ok(())
 }
 
-/// `blkid` exits with 2 both for a blank device and for one that it cannot read.
 #[test]
-fn a_probe_that_fails_or_sees_nothing_leads_to_no_format() -> Result<()> {
+fn an_image_that_is_unreadable_for_a_while_is_not_formatted() -> Result<()> {
     sandbox(|sandbox| {
         let driver = sandbox.driver().start()?;
         let (volume, _) = driver.mounted("data", Kind::Ext4)?;
         driver.unmount(&volume)?;
-        let mkfs = driver.script_tool("mkfs.ext4", r#"exec "$real" "$@""#)?;
+        let mkfs = driver.fail_tool("mkfs.ext4")?;
+        let failed_disk = sandbox.disk("failed", "xfs", Kind::Xfs.small_size())?;
+        let (image, copy) = (driver.image(&volume), failed_disk.path().join("image"));
+        fs::copy(&image, &copy)?;
+        cmd!("mount", "--bind", copy, image)?;
+        cmd!("xfs_io", "-x", "-c", "shutdown", failed_disk.path())?;
 
-        for script in ["exit 2", "exit 4", "kill -9 $$"] {
-            let blkid = driver.script_tool("blkid", script)?;
-            driver.stage(&volume).expect_err(script);
-            assert!(blkid.calls()? > 0);
-            driver.expect_nothing_attached(sandbox)?;
-        }
+        driver.stage(&volume).assert_fails(Code::Internal, "Input/output error");
+        driver.expect_nothing_attached(sandbox)?;
 
-        assert_eq!(read_note(&driver.mount(&volume)?)?, "data");
+        rustix::mount::unmount(&image, rustix::mount::UnmountFlags::empty())?;
         assert_eq!(mkfs.calls()?, 0);
+        assert_eq!(read_note(&driver.mount(&volume)?)?, "data");
         Ok(())
     })
 }
@@ -132,6 +133,22 @@ fn a_filesystem_that_lost_its_superblock_is_left_untouched() -> Result<()> {
         File::options().write(true).open(driver.image(&volume))?.write_all_at(&vec![0; 1 << 20], 0)?;
 
         assert_stage_is_refused_and_changes_nothing(sandbox, &driver, &volume)
+    })
+}
+
+#[test]
+fn an_image_that_was_cut_to_nothing_is_not_taken_for_a_new_one() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let (volume, _) = driver.mounted("data", Kind::Ext4)?;
+        driver.unmount(&volume)?;
+        fs::write(driver.image(&volume), "")?;
+        let mkfs = driver.fail_tool("mkfs.ext4")?;
+
+        driver.stage(&volume).expect_err("the data is gone");
+
+        assert_eq!(mkfs.calls()?, 0);
+        driver.expect_nothing_attached(sandbox)
     })
 }
 
