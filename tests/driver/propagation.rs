@@ -47,7 +47,7 @@ fn drivers_mounts(driver: &Driver) -> Result<Vec<PathBuf>> {
 }
 
 fn assert_refused(reply: Reply<PathBuf>) {
-    reply.assert_fails(Code::FailedPrecondition, "Bidirectional");
+    reply.assert_fails(Code::FailedPrecondition, "rshared");
 }
 
 fn publish_is_refused(sandbox: &Sandbox, driver: &Driver) -> Result<()> {

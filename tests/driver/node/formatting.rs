@@ -96,7 +96,7 @@ fn an_image_that_is_unreadable_for_a_while_is_not_formatted() -> Result<()> {
         cmd!("mount", "--bind", copy, image)?;
         cmd!("xfs_io", "-x", "-c", "shutdown", failed_disk.path())?;
 
-        driver.stage(&volume).assert_fails(Code::Internal, "Input/output error");
+        driver.stage(&volume).assert_fails(Code::DataLoss, "Input/output error");
         driver.expect_nothing_attached(sandbox)?;
 
         rustix::mount::unmount(&image, rustix::mount::UnmountFlags::empty())?;

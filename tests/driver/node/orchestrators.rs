@@ -87,7 +87,7 @@ fn a_create_for_another_node_never_lands_here() -> Result<()> {
 
         let reply = driver.create_with(NewVolume::new("data", Kind::Directory).requisite(&["node-b"]));
 
-        reply.assert_fails(Code::ResourceExhausted, "node-b");
+        reply.assert_fails(Code::ResourceExhausted, "topology");
         assert_eq!(driver.pool_entries("volumes")?, [""; 0]);
         Ok(())
     })
