@@ -37,10 +37,17 @@ impl LoopDevice {
 
     /// A device that shows `base` and refuses writes. A read-only mount of a device file would not refuse them.
     pub fn read_only_view(base: &BlockDevice) -> Result<Self> {
-        match Self::find(Path::new(base.name()), VIEW_TAG)? {
+        match Self::refresh_view(base)? {
             Some(view) => Ok(view),
             None => Self::configure(base.file(), VIEW_TAG, LO_FLAGS_READ_ONLY as u32),
         }
+    }
+
+    /// Gives the read-only view of `base`, if there is one, the size that `base` has now.
+    pub fn refresh_view(base: &BlockDevice) -> Result<Option<Self>> {
+        let view = Self::find(Path::new(base.name()), VIEW_TAG)?;
+        view.iter().try_for_each(Self::refresh_size)?;
+        Ok(view)
     }
 
     fn configure(backing: &File, tag: &str, flags: u32) -> Result<Self> {
@@ -66,11 +73,15 @@ impl LoopDevice {
 
     /// The device with this tag whose backing file's path ends in `tail`.
     pub fn find(tail: &Path, tag: &str) -> Result<Option<Self>> {
-        backed_by(tail)?.iter().find_map(|name| Self::open_tagged(name, tag).transpose()).transpose()
+        backed_by(tail)?.iter().find_map(|name| Self::open_matching(name, tail, tag).transpose()).transpose()
     }
 
-    fn open_tagged(name: &str, tag: &str) -> Result<Option<Self>> {
+    fn open_matching(name: &str, tail: &Path, tag: &str) -> Result<Option<Self>> {
         let Some(device) = open_unless_gone(name)?.map(Self) else { return Ok(None) };
+        // Until it was open, the device could be freed and given to another volume.
+        if !is_backed_by(name, tail) {
+            return Ok(None);
+        }
         let is_tagged = |info: loop_info64| info.lo_file_name.split(|&byte| byte == 0).next() == Some(tag.as_bytes());
         match device.info() {
             Err(error) if error.errno() == Some(Errno::NXIO) => Ok(None),
@@ -121,14 +132,13 @@ impl LoopDevice {
 /// Detaches the devices that [`LoopDevice::find`] would find, and their read-only views, where no mount uses them.
 pub fn release_unused(tail: &Path, tag: &str) -> Result<()> {
     for name in backed_by(tail)? {
+        // Another pool may have a volume of the same name. Its device, and the view of that, are not ours to judge.
+        let Some(device) = LoopDevice::open_matching(&name, tail, tag)? else { continue };
         release_unused(Path::new(&name), VIEW_TAG)?;
         let is_mounted = MountTable::own()?.iter().any(|mount| mount.device_name() == Some(&name));
-        if is_mounted || !backed_by(Path::new(&name))?.is_empty() {
-            continue;
-        }
-        if let Some(device) = LoopDevice::open_tagged(&name, tag)? {
+        if !is_mounted && backed_by(Path::new(&name))?.is_empty() {
             device.detach()?;
-            wait_briefly(|| Ok(!backing_file(&name).is_some_and(|path| path.ends_with(tail))))?;
+            wait_briefly(|| Ok(!is_backed_by(&name, tail)))?;
         }
     }
     Ok(())
@@ -152,7 +162,11 @@ pub fn backed_by(tail: &Path) -> Result<Vec<String>> {
     let list = || fs::read_dir("/sys/block")?.map(|entry| Ok(entry?.file_name())).collect::<std::io::Result<Vec<_>>>();
     let names = list().doing(|| "list the block devices in /sys/block".into())?;
     let names = names.into_iter().filter_map(|name| name.into_string().ok());
-    Ok(names.filter(|name| backing_file(name).is_some_and(|path| path.ends_with(tail))).collect())
+    Ok(names.filter(|name| is_backed_by(name, tail)).collect())
+}
+
+fn is_backed_by(device: &str, tail: &Path) -> bool {
+    backing_file(device).is_some_and(|path| path.ends_with(tail))
 }
 
 /// Only the end of the path can be trusted: its start depends on the mount namespace that opened the file. Reading

@@ -14,6 +14,7 @@ pub use mount_point::MountPoint;
 use mounting::Mounter;
 use rustix::process::Pid;
 
+use crate::host::loop_device::LoopDevice;
 use crate::host::space::Space;
 use crate::volume::{
     Capability, Condition, Error, Queues, Result, Size, SizeRange, Source, Sources, Topology, VolumeId, uninterrupted,
@@ -110,7 +111,9 @@ impl Node {
                 Source::Directory(directory) => reached(directory.size, size),
                 Source::Disk(disk) => {
                     let reached = reached(Size(disk.device().size()?), size)?;
-                    if !mount.is_device_file() {
+                    if mount.is_device_file() {
+                        LoopDevice::refresh_view(disk.device())?;
+                    } else {
                         disk::grow_mounted(&id, &*disk, mount.filesystem.parse()?)?;
                     }
                     Ok(reached)

@@ -146,3 +146,21 @@ fn a_directorys_size_is_not_enforced() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_driver_leaves_the_devices_of_another_pools_namesake_alone() -> Result<()> {
+    sandbox(|sandbox| {
+        let elsewhere = sandbox.node("elsewhere").wrapper(["unshare", "--mount"]).start()?;
+        let driver = sandbox.driver().start()?;
+        let (volume, _) = driver.mounted("data", Kind::Block)?;
+        let reader = driver.publish_read_only(&volume, "reader")?;
+
+        let namesake = elsewhere.create("data", Kind::Block)?;
+        elsewhere.stage(&namesake)?;
+        elsewhere.unstage(&namesake)?;
+        elsewhere.delete(&namesake)?;
+
+        assert_eq!(read_note(&reader)?, "data");
+        sandbox.expect_loop_devices(2)
+    })
+}
