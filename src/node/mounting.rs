@@ -212,6 +212,8 @@ fn unmount_own(sources: &dyn Sources, id: &VolumeId, point: &MountPoint) -> Resu
 pub fn condition_of(mount: &Mount) -> Condition {
     if mount.has_turned_read_only() {
         Condition::Abnormal("the filesystem has turned read-only; look for disk errors in the kernel log".into())
+    } else if let Err(error) = mount.point.metadata() {
+        Condition::Abnormal(format!("the filesystem has failed: {error}; look for disk errors in the kernel log"))
     } else {
         Condition::Healthy
     }

@@ -5,13 +5,14 @@ mod flags;
 mod reach;
 mod table;
 
-use std::io;
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 pub use detached::{Detached, kernel_is_supported};
 pub use flags::{BadFlag, FsOption, MountFlags};
 pub use reach::reaches;
-use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 pub use table::{Location, Mount, MountTable};
@@ -26,6 +27,7 @@ pub fn at(path: &Path) -> Result<Option<Mount>> {
     let action = || format!("look for a mount at {path:?}");
     let status = match rustix::fs::statx(CWD, path, WITHOUT_ASKING, StatxFlags::empty()) {
         Err(Errno::NOENT | Errno::NOTDIR) => return Ok(None),
+        Err(Errno::IO | Errno::NOTCONN | Errno::STALE) => return on_failed_filesystem(path),
         other => other.doing(action)?,
     };
     if !status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
@@ -33,6 +35,18 @@ pub fn at(path: &Path) -> Result<Option<Mount>> {
     }
     let mount = MountTable::own()?.get(status.stx_mnt_id).cloned();
     mount.ok_or(io::ErrorKind::NotFound).map(Some).doing(action)
+}
+
+/// Like [`at`], for a filesystem that refuses even `statx`, as XFS does after an error. It must still be unmounted.
+fn on_failed_filesystem(path: &Path) -> Result<Option<Mount>> {
+    let inspect = || -> io::Result<(u64, PathBuf)> {
+        let place = rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+        let details = fs::read_to_string(format!("/proc/self/fdinfo/{}", place.as_raw_fd()))?;
+        let id = details.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
+        Ok((id.ok_or(io::ErrorKind::InvalidData)?, fs::read_link(format!("/proc/self/fd/{}", place.as_raw_fd()))?))
+    };
+    let (id, real_path) = inspect().doing(|| format!("look for a mount at {path:?}"))?;
+    Ok(MountTable::own()?.get(id).filter(|mount| mount.point == real_path).cloned())
 }
 
 /// Never lazy: success means that nothing uses this mount any more.

@@ -90,7 +90,8 @@ impl Mount {
         let (peers, master) = (group(b"shared:"), group(b"master:"));
         let (filesystem, source) = (text(fields.next()?), unescape(fields.next()?));
         let mut filesystem_options = fields.next()?.split(|&byte| byte == b',');
-        let filesystem_is_read_only = filesystem_options.any(|word| matches!(word, b"ro" | b"emergency_ro"));
+        let filesystem_is_read_only =
+            filesystem_options.any(|word| matches!(word, b"ro" | b"emergency_ro" | b"shutdown"));
         Some(Self { id, parent, root, point, options, peers, master, filesystem, source, filesystem_is_read_only })
     }
 }
