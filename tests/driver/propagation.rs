@@ -83,8 +83,8 @@ fn publish_reaches_the_caller(sandbox: &Sandbox, driver: &Driver) -> Result<()> 
         let reader = driver.publish_read_only(&volume, "reader")?;
 
         assert_eq!(mounts_at(&target)?.len(), 1, "{kind:?}");
-        assert_eq!(read_note(&reader)?, name);
-        assert!(write_note(&reader, "changed").is_err(), "{kind:?} is writable for the caller");
+        expect_payload(&reader, &name)?;
+        assert!(write_payload(&reader, "changed").is_err(), "{kind:?} is writable for the caller");
 
         driver.unpublish(&volume, &reader)?;
         driver.unmount(&volume)?;
@@ -190,8 +190,8 @@ fn ten_new_containers_add_no_mount_and_the_last_cleans_up(sandbox: &Sandbox, kin
 
     assert_eq!(sandbox.mounts()?, mounts);
     sandbox.expect_loop_devices(loop_devices)?;
-    assert_eq!(read_note(&target)?, "data");
-    driver.delete(&volume).assert_fails(Code::FailedPrecondition, "");
+    expect_payload(&target, "data")?;
+    driver.delete(&volume).assert_fails(Code::FailedPrecondition, "still in use");
     driver.unmount(&volume)?;
     driver.expect_nothing_attached(sandbox)
 }

@@ -196,11 +196,11 @@ impl Client {
         self.publish(volume, "pod")
     }
 
-    /// Creates and mounts a volume whose note is its name, and returns it with its target path.
+    /// Creates and mounts a volume whose payload is its name, and returns it with its target path.
     pub fn mounted(&self, name: &str, kind: Kind) -> anyhow::Result<(Volume, PathBuf)> {
         let volume = self.create(name, kind)?;
         let target = self.mount(&volume)?;
-        super::write_note(&target, name)?;
+        super::write_payload(&target, name)?;
         Ok((volume, target))
     }
 

@@ -1,31 +1,12 @@
-//! What a workload does with a published volume, whether that is a folder or a block device.
+//! Looks at a volume from outside the driver: its size, its soundness, and whether it is there at all.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Seek, SeekFrom};
+use std::path::Path;
 
 use anyhow::Result;
 
 use super::{Kind, cmd};
-
-const NOTE_BYTES: usize = 512;
-
-fn note_path(target: &Path) -> PathBuf {
-    if target.is_dir() { target.join("note") } else { target.into() }
-}
-
-/// Durably stores a short text: in a file of a folder, or in the first sector of a device.
-pub fn write_note(target: &Path, text: &str) -> io::Result<()> {
-    let mut file = File::options().write(true).create(target.is_dir()).truncate(false).open(note_path(target))?;
-    file.write_all(format!("{text:NOTE_BYTES$}").as_bytes())?;
-    file.sync_all()
-}
-
-pub fn read_note(target: &Path) -> io::Result<String> {
-    let mut note = [0; NOTE_BYTES];
-    File::open(note_path(target))?.read_exact(&mut note)?;
-    Ok(String::from_utf8_lossy(&note).trim_end().to_owned())
-}
 
 /// The size of the filesystem or device, as the workload sees it.
 pub fn visible_size(target: &Path) -> Result<i64> {

@@ -40,7 +40,7 @@ pub use anyhow::{Context, Result, bail, ensure};
 pub use client::Client;
 pub(crate) use command::cmd;
 pub use command::{Process, run, wait_until};
-pub use content::{check_filesystem, is_bare, read_note, visible_size, write_note};
+pub use content::{check_filesystem, is_bare, visible_size};
 pub use disk::Disk;
 pub use driver::{Driver, DriverBuilder, STOWAGE};
 pub use loops::LoopDevice;

@@ -71,7 +71,7 @@ fn filesystem_flags_reach_an_image_and_are_harmless_on_a_directory(sandbox: &San
 
     let target = driver.mount(&volume)?;
 
-    write_note(&target, "data")?;
+    write_payload(&target, "data")?;
     assert_eq!(mounts_at(&target)?[0].has_option("discard"), kind != Kind::Directory);
     assert!(!mounts_at(disk.path())?[0].has_option("discard"));
     Ok(())
@@ -96,8 +96,8 @@ fn a_repeat_with_other_flags_is_refused(sandbox: &Sandbox, kind: Kind) -> Result
     let mounts = driver.mounts()?;
     let stricter = volume.mount_flags(&["noexec"]);
 
-    driver.stage(&stricter).assert_fails(Code::AlreadyExists, "");
-    driver.publish(&stricter, "pod").assert_fails(Code::AlreadyExists, "");
+    driver.stage(&stricter).assert_fails(Code::AlreadyExists, "already has");
+    driver.publish(&stricter, "pod").assert_fails(Code::AlreadyExists, "already has");
 
     assert_eq!(driver.mounts()?, mounts);
     Ok(())
@@ -110,15 +110,15 @@ fn a_reader_cannot_write_while_a_writer_can(sandbox: &Sandbox, kind: Kind) -> Re
     let reader = driver.publish_read_only(&volume, "reader")?;
     driver.publish_read_only(&volume, "reader")?;
 
-    write_note(&reader, "from the reader").expect_err("read-only");
-    assert_eq!(read_note(&reader)?, "data");
-    write_note(&writer, "from the writer")?;
-    assert_eq!(read_note(&reader)?, "from the writer");
-    driver.publish(&volume, "reader").assert_fails(Code::AlreadyExists, "");
-    driver.publish_read_only(&volume, "pod").assert_fails(Code::AlreadyExists, "");
+    write_payload(&reader, "from the reader").expect_err("read-only");
+    expect_payload(&reader, "data")?;
+    write_payload(&writer, "from the writer")?;
+    expect_payload(&reader, "from the writer")?;
+    driver.publish(&volume, "reader").assert_fails(Code::AlreadyExists, "already has");
+    driver.publish_read_only(&volume, "pod").assert_fails(Code::AlreadyExists, "already has");
 
     driver.unmount(&volume)?;
-    assert_eq!(read_note(&reader)?, "from the writer");
+    expect_payload(&reader, "from the writer")?;
     driver.unpublish(&volume, &reader)?;
     driver.expect_nothing_attached(sandbox)
 }
@@ -131,9 +131,8 @@ fn the_reader_only_mode_is_read_only(sandbox: &Sandbox, kind: Kind) -> Result<()
 
     let target = driver.mount(&volume.mode(Mode::SingleNodeReaderOnly))?;
 
-    write_note(&target, "changed").expect_err("read-only");
-    assert_eq!(read_note(&target)?, "data");
-    Ok(())
+    write_payload(&target, "changed").expect_err("read-only");
+    expect_payload(&target, "data")
 }
 
 test_each_kind!(the_ro_flag_holds_from_the_first_mount: Directory, Ext4, Xfs, Btrfs);
@@ -141,7 +140,7 @@ fn the_ro_flag_holds_from_the_first_mount(sandbox: &Sandbox, kind: Kind) -> Resu
     let driver = sandbox.driver().start()?;
     let target = driver.mount(&driver.create_with(owned_volume(kind).mount_flags(&["ro"]))?)?;
 
-    assert_eq!(write_note(&target, "data").expect_err("read-only").kind(), std::io::ErrorKind::ReadOnlyFilesystem);
+    assert!(write_payload(&target, "data").expect_err("read-only").to_string().contains("Read-only"));
     assert_eq!(owner_and_mode(&target)?, (1000, 2000, 0o2770));
     Ok(())
 }
@@ -152,7 +151,7 @@ fn the_rw_flag_does_not_undo_a_read_only_publish(sandbox: &Sandbox, kind: Kind) 
     let volume = driver.create("data", kind)?.mount_flags(&["rw"]);
     driver.stage(&volume)?;
 
-    write_note(&driver.publish_read_only(&volume, "pod")?, "data").expect_err("read-only");
+    write_payload(&driver.publish_read_only(&volume, "pod")?, "data").expect_err("read-only");
     Ok(())
 }
 
@@ -167,7 +166,7 @@ fn a_single_writer_volume_has_one_target_at_a_time(sandbox: &Sandbox, kind: Kind
     driver.publish(&volume, "pod")?;
 
     driver.unpublish(&volume, &first)?;
-    Ok(write_note(&driver.publish(&volume, "second")?, "data")?)
+    write_payload(&driver.publish(&volume, "second")?, "data")
 }
 
 test_each_kind!(a_multi_writer_volume_is_shared_between_targets: Directory, Ext4, Block);
@@ -176,9 +175,9 @@ fn a_multi_writer_volume_is_shared_between_targets(sandbox: &Sandbox, kind: Kind
     let volume = driver.create_with(NewVolume::new("data", kind).mode(Mode::SingleNodeMultiWriter))?;
     let (first, second) = (driver.mount(&volume)?, driver.publish(&volume, "second")?);
 
-    for (writer, reader, note) in [(&first, &second, "there"), (&second, &first, "back")] {
-        write_note(writer, note)?;
-        assert_eq!(read_note(reader)?, note);
+    for (writer, reader, label) in [(&first, &second, "there"), (&second, &first, "back")] {
+        write_payload(writer, label)?;
+        expect_payload(reader, label)?;
     }
     sandbox.expect_loop_devices(usize::from(kind != Kind::Directory))
 }

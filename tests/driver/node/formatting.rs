@@ -21,9 +21,8 @@ fn the_smallest_image_can_be_formatted(sandbox: &Sandbox, kind: Kind) -> Result<
     let volume = driver.create_with(NewVolume::new("data", kind).size(1))?;
     let target = driver.mount(&volume)?;
 
-    write_note(&target, "fits")?;
-    assert_eq!(read_note(&target)?, "fits");
-    Ok(())
+    write_payload(&target, "fits")?;
+    expect_payload(&target, "fits")
 }
 
 #[test]
@@ -44,7 +43,7 @@ fn a_preallocated_image_stays_allocated_when_formatted(sandbox: &Sandbox, kind: 
     let driver = sandbox.driver().start()?;
     let volume = driver.create_with(NewVolume::new("data", kind).parameter("preallocate", "true"))?;
 
-    write_note(&driver.mount(&volume)?, "data")?;
+    write_payload(&driver.mount(&volume)?, "data")?;
     driver.unmount(&volume)?;
 
     let image = fs::metadata(driver.image(&volume))?;
@@ -79,8 +78,7 @@ fn an_image_that_is_missing_for_a_while_is_not_replaced(sandbox: &Sandbox, kind:
     driver.expect_nothing_attached(sandbox)?;
 
     fs::rename(&elsewhere, &image)?;
-    assert_eq!(read_note(&driver.mount(&volume)?)?, "data");
-    Ok(())
+    expect_payload(&driver.mount(&volume)?, "data")
 }
 
 #[test]
@@ -101,14 +99,13 @@ fn an_image_that_is_unreadable_for_a_while_is_not_formatted() -> Result<()> {
 
         rustix::mount::unmount(&image, rustix::mount::UnmountFlags::empty())?;
         assert_eq!(mkfs.calls()?, 0);
-        assert_eq!(read_note(&driver.mount(&volume)?)?, "data");
-        Ok(())
+        expect_payload(&driver.mount(&volume)?, "data")
     })
 }
 
 fn assert_stage_is_refused_and_changes_nothing(sandbox: &Sandbox, driver: &Driver, volume: &Volume) -> Result<()> {
     let before = fs::read(driver.image(volume))?;
-    driver.stage(volume).assert_fails(Code::FailedPrecondition, "");
+    driver.stage(volume).assert_fails(Code::FailedPrecondition, "it holds");
     assert!(fs::read(driver.image(volume))? == before, "the image changed");
     driver.expect_nothing_attached(sandbox)
 }
@@ -175,6 +172,6 @@ fn a_failed_format_reports_the_tools_words_and_can_be_retried() -> Result<()> {
         driver.expect_nothing_attached(sandbox)?;
 
         drop(mkfs);
-        Ok(write_note(&driver.mount(&volume)?, "data")?)
+        write_payload(&driver.mount(&volume)?, "data")
     })
 }

@@ -16,8 +16,7 @@ fn larger(volume: &Volume) -> i64 {
 fn assert_grown(volume: &Volume, target: &Path) -> Result<()> {
     let size = visible_size(target)?;
     assert!((larger(volume) / 4 * 3..=larger(volume)).contains(&size), "{size} of {} bytes", larger(volume));
-    assert_eq!(read_note(target)?, "data");
-    Ok(())
+    expect_payload(target, "data")
 }
 
 test_each_kind!(a_mounted_volume_grows: Xfs, Btrfs, Block);

@@ -17,7 +17,7 @@ fn data_outlives_its_mount_and_nothing_outlives_the_volume(sandbox: &Sandbox, ki
     assert_eq!(fs::read_dir(driver.staging(&volume))?.count(), 0, "unstage leaves its folder, empty");
     driver.expect_nothing_attached(sandbox)?;
 
-    assert_eq!(read_note(&driver.mount(&volume)?)?, "data");
+    expect_payload(&driver.mount(&volume)?, "data")?;
     driver.unmount(&volume)?;
     driver.delete(&volume)?;
     assert_eq!(driver.pool_entries("volumes")?, [""; 0]);
@@ -71,8 +71,7 @@ fn a_symlinked_kubelet_folder_with_odd_characters_works(sandbox: &Sandbox, kind:
     driver.stats(&volume, &target)?;
     driver.unmount(&volume)?;
     driver.expect_nothing_attached(sandbox)?;
-    assert_eq!(read_note(&driver.publish(&volume, "next")?)?, "data");
-    Ok(())
+    expect_payload(&driver.publish(&volume, "next")?, "data")
 }
 
 test_each_kind!(a_target_in_use_is_neither_taken_nor_freed_by_another_volume: Directory, Ext4, Block);
@@ -81,12 +80,11 @@ fn a_target_in_use_is_neither_taken_nor_freed_by_another_volume(sandbox: &Sandbo
     let (_, target) = driver.mounted("first", kind)?;
     let (second, _) = driver.mounted("second", kind)?;
 
-    driver.call(driver.publish_request(&second, &target)).assert_fails(Code::AlreadyExists, "");
+    driver.call(driver.publish_request(&second, &target)).assert_fails(Code::AlreadyExists, "already has");
     driver.unpublish(&second, &target)?;
 
     assert_eq!(mounts_at(&target)?.len(), 1);
-    assert_eq!(read_note(&target)?, "first");
-    Ok(())
+    expect_payload(&target, "first")
 }
 
 test_each_kind!(a_mounted_volume_cannot_be_deleted: Directory, Ext4, Btrfs, Block);
@@ -94,12 +92,11 @@ fn a_mounted_volume_cannot_be_deleted(sandbox: &Sandbox, kind: Kind) -> Result<(
     let driver = sandbox.driver().start()?;
     let (volume, target) = driver.mounted("data", kind)?;
 
-    driver.delete(&volume).assert_fails(Code::FailedPrecondition, "");
+    driver.delete(&volume).assert_fails(Code::FailedPrecondition, "still in use");
     driver.unpublish(&volume, &target)?;
-    driver.delete(&volume).assert_fails(Code::FailedPrecondition, "");
+    driver.delete(&volume).assert_fails(Code::FailedPrecondition, "still in use");
 
-    assert_eq!(read_note(&driver.publish(&volume, "pod")?)?, "data");
-    Ok(())
+    expect_payload(&driver.publish(&volume, "pod")?, "data")
 }
 
 #[test]
@@ -129,8 +126,8 @@ fn writing_past_an_images_size_fails_and_spares_its_neighbour(sandbox: &Sandbox,
 
     assert_eq!(error.kind(), ErrorKind::StorageFull);
     assert_eq!(i64::try_from(fs::metadata(driver.image(&greedy))?.len())?, greedy.created.capacity_bytes);
-    assert_eq!(read_note(&neighbour)?, "neighbour");
-    Ok(write_note(&neighbour, "still writable")?)
+    expect_payload(&neighbour, "neighbour")?;
+    write_payload(&neighbour, "still writable")
 }
 
 #[test]
@@ -160,7 +157,46 @@ fn a_driver_leaves_the_devices_of_another_pools_namesake_alone() -> Result<()> {
         elsewhere.unstage(&namesake)?;
         elsewhere.delete(&namesake)?;
 
-        assert_eq!(read_note(&reader)?, "data");
+        expect_payload(&reader, "data")?;
         sandbox.expect_loop_devices(2)
+    })
+}
+
+#[test]
+fn a_filesystem_and_its_raw_device_are_never_served_together() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let (volume, target) = driver.mounted("data", Kind::Ext4)?;
+        let other_paths = Client::new(driver.socket(), &driver.kubelet().join("raw"));
+
+        other_paths.stage(&Volume::with_id(&volume.id, Kind::Block)).assert_fails(Code::FailedPrecondition, "still in use");
+
+        assert_eq!(driver.mounts()?.len(), 2);
+        expect_payload(&target, "data")
+    })
+}
+
+/// Device numbers are freed and taken again all the time, so one that was looked up may be another's by now.
+#[test]
+fn volumes_that_are_mounted_and_unmounted_at_once_never_swap_devices() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let cycle = |name: String, kind| -> Result<()> {
+            let (volume, _) = driver.mounted(&name, kind)?;
+            for _ in 0..10 {
+                driver.unmount(&volume)?;
+                driver.stage(&volume)?;
+                expect_payload(&driver.publish_read_only(&volume, "pod")?, &name)?;
+            }
+            Ok(driver.unmount(&volume)?)
+        };
+
+        std::thread::scope(|scope| {
+            let kinds = [Kind::Ext4, Kind::Block].repeat(3).into_iter().enumerate();
+            let users: Vec<_> = kinds.map(|(n, kind)| scope.spawn(move || cycle(format!("data-{n}"), kind))).collect();
+            users.into_iter().try_for_each(|user| user.join().expect("no panic"))
+        })?;
+
+        driver.expect_nothing_attached(sandbox)
     })
 }

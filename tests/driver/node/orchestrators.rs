@@ -1,5 +1,7 @@
 //! What Nomad and the kubelet really send, including what the specification says they will not.
 
+use std::process::Command;
+
 use crate::harness::proto::{NodeGetInfoRequest, NodePublishVolumeRequest, NodeStageVolumeRequest};
 use crate::harness::*;
 
@@ -12,9 +14,9 @@ fn one_staging_path_never_serves_two_volumes(sandbox: &Sandbox, kind: Kind) -> R
     let (volume_id, target) = (second.id.clone(), driver.target(&second, "pod"));
 
     let stage = NodeStageVolumeRequest { volume_id: volume_id.clone(), ..driver.stage_request(&first) };
-    driver.call(stage).assert_fails(Code::AlreadyExists, "");
+    driver.call(stage).assert_fails(Code::AlreadyExists, "already has");
     let publish = NodePublishVolumeRequest { volume_id: volume_id.clone(), ..driver.publish_request(&first, &target) };
-    driver.call(publish).assert_fails(Code::AlreadyExists, "");
+    driver.call(publish).assert_fails(Code::AlreadyExists, "already has");
     driver.call(proto::NodeUnstageVolumeRequest { volume_id, ..driver.unstage_request(&first) })?;
 
     assert!(is_bare(&target)?);
@@ -31,12 +33,12 @@ fn an_early_unstage_leaves_the_other_allocation_working(sandbox: &Sandbox, kind:
 
     driver.unmount(&volume)?;
 
-    assert_eq!(read_note(&staying)?, "data");
-    write_note(&staying, "after the unstage")?;
-    driver.delete(&volume).assert_fails(Code::FailedPrecondition, "");
+    expect_payload(&staying, "data")?;
+    write_payload(&staying, "after the unstage")?;
+    driver.delete(&volume).assert_fails(Code::FailedPrecondition, "still in use");
 
     // A second loop device on the same image would be a second, uncoordinated writer.
-    assert_eq!(read_note(&driver.mount(&volume)?)?, "after the unstage");
+    expect_payload(&driver.mount(&volume)?, "after the unstage")?;
     sandbox.expect_loop_devices(usize::from(kind != Kind::Directory))?;
     driver.unmount(&volume)?;
 
@@ -54,10 +56,10 @@ fn two_staging_paths_share_one_device(sandbox: &Sandbox, kind: Kind) -> Result<(
 
     let reader = other_paths.mount(&volume.clone().mode(Mode::SingleNodeReaderOnly))?;
 
-    write_note(&writer, "shared")?;
-    assert_eq!(read_note(&reader)?, "shared");
+    write_payload(&writer, "shared")?;
+    expect_payload(&reader, "shared")?;
     driver.unmount(&volume)?;
-    assert_eq!(read_note(&reader)?, "shared");
+    expect_payload(&reader, "shared")?;
     other_paths.unmount(&volume)?;
     driver.expect_nothing_attached(sandbox)
 }
@@ -104,5 +106,54 @@ fn another_nodes_volume_is_refused_by_its_owners_name() -> Result<()> {
         here.publish(&theirs, "pod").assert_fails(Code::FailedPrecondition, "node-b");
 
         here.expect_nothing_attached(sandbox)
+    })
+}
+
+// A running container keeps its own copy of a mount, in a namespace that the driver cannot see.
+test_each_kind!(an_image_that_a_container_still_holds_gets_no_second_device: Ext4, Xfs, Btrfs);
+fn an_image_that_a_container_still_holds_gets_no_second_device(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (volume, target) = driver.mounted("data", kind)?;
+    let inside = sandbox.folder("container")?;
+    let script = r#"mount --bind "$0" "$1" && exec sleep infinity"#;
+    let container =
+        Process::spawn(Command::new("unshare").args(["--mount", "sh", "-c", script]).args([&target, &inside]))?;
+    wait_until("the container has its mount", || Ok(!mounts_seen_by(container.pid(), &inside)?.is_empty()))?;
+
+    driver.unmount(&volume)?;
+    driver.delete(&volume).assert_fails(Code::FailedPrecondition, "still in use");
+    expect_payload(&driver.mount(&volume)?, "data")?;
+    sandbox.expect_loop_devices(1)?;
+
+    driver.unmount(&volume)?;
+    drop(container);
+    driver.expect_nothing_attached(sandbox)?;
+    Ok(driver.delete(&volume)?)
+}
+
+/// Nomad sends paths that exist only in the plugin's container.
+#[test]
+fn a_caller_that_knows_the_target_by_another_path_is_served() -> Result<()> {
+    sandbox(|sandbox| {
+        let (host, container) = (sandbox.folder("host")?, sandbox.folder("container")?);
+        cmd!("mount", "--bind", "--make-shared", host, host)?;
+        let script = r#"mount --bind "$0" "$1" && shift && exec "$@""#;
+        let wrapper = ["unshare", "--mount", "--propagation", "unchanged", "sh", "-c", script];
+        let driver = sandbox.driver().wrapper(wrapper).wrapper([&host, &container]).start()?;
+        let on_host = Client::new(driver.socket(), &host);
+        let inside = |path: &str| path.replacen(&*host.to_string_lossy(), &container.to_string_lossy(), 1);
+
+        for kind in [Kind::Directory, Kind::Ext4, Kind::Block] {
+            let volume = driver.create(&format!("{kind:?}"), kind)?;
+            let target = on_host.target(&volume, "pod");
+            let mut request = on_host.publish_request(&volume, &target);
+            request.staging_target_path = inside(&request.staging_target_path);
+            request.target_path = inside(&request.target_path);
+
+            driver.call(request)?;
+
+            assert_eq!(mounts_at(&target)?.len(), 1, "{kind:?}");
+        }
+        Ok(())
     })
 }

@@ -22,8 +22,7 @@ fn a_volume_mounts_with_its_data_after_a_reboot(sandbox: &Sandbox, kind: Kind) -
 
     reboot(sandbox, &mut driver)?;
 
-    assert_eq!(read_note(&driver.mount(&volume)?)?, "data");
-    Ok(())
+    expect_payload(&driver.mount(&volume)?, "data")
 }
 
 test_each_kind!(publish_without_stage_after_a_reboot_serves_the_real_volume: Directory, Ext4, Block);
@@ -37,7 +36,7 @@ fn publish_without_stage_after_a_reboot_serves_the_real_volume(sandbox: &Sandbox
         ..driver.publish_request(&volume, &target)
     };
     driver.call(no_staging_path).assert_fails(Code::FailedPrecondition, "staging");
-    assert_eq!(read_note(&driver.publish(&volume, "pod")?)?, "data");
+    expect_payload(&driver.publish(&volume, "pod")?, "data")?;
 
     driver.unmount(&volume)?;
     driver.expect_nothing_attached(sandbox)
@@ -66,10 +65,10 @@ fn a_format_that_outlasts_its_deadline_runs_once() -> Result<()> {
         mkfs.wait_until_held()?;
         first.hang_up();
 
-        driver.stage(&volume).assert_fails(Code::Aborted, "");
+        driver.stage(&volume).assert_fails(Code::Aborted, "still running");
         driver.mounted("unaffected", Kind::Directory)?;
         mkfs.release()?;
-        write_note(&driver.mount(&volume)?, "data")?;
+        write_payload(&driver.mount(&volume)?, "data")?;
 
         assert_eq!(mkfs.calls()?, 1);
         driver.unmount(&volume)?;
@@ -96,11 +95,10 @@ fn a_format_that_was_killed_midway_is_done_again(sandbox: &Sandbox, kind: Kind) 
     drop(mkfs);
     check_filesystem(&driver.image(&volume), kind).expect_err("the format was cut short");
 
-    write_note(&driver.mount(&volume)?, "data")?;
+    write_payload(&driver.mount(&volume)?, "data")?;
     driver.unmount(&volume)?;
     check_filesystem(&driver.image(&volume), kind)?;
-    assert_eq!(read_note(&driver.mount(&volume)?)?, "data");
-    Ok(())
+    expect_payload(&driver.mount(&volume)?, "data")
 }
 
 /// Whether a thread of the driver is in uninterruptible sleep.
@@ -129,7 +127,7 @@ fn a_slow_unstage_does_not_undo_the_stage_that_follows_it() -> Result<()> {
         unstage.wait()?;
         stage.wait()?;
 
-        assert_eq!(read_note(&driver.staging(&volume))?, "data");
+        expect_payload(&driver.staging(&volume), "data")?;
         sandbox.expect_loop_devices(1)
     })
 }

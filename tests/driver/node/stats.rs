@@ -58,7 +58,7 @@ fn stats_are_given_only_where_the_volume_is_mounted(sandbox: &Sandbox, kind: Kin
         assert!(!condition.abnormal && !condition.message.is_empty(), "{path:?}: {condition:?}");
     }
     for path in [others_target, sandbox.folder("bare")?, sandbox.path("missing")] {
-        driver.stats(&volume, &path).assert_fails(Code::NotFound, "");
+        driver.stats(&volume, &path).assert_fails(Code::NotFound, "not mounted");
     }
     Ok(())
 }
@@ -87,7 +87,7 @@ fn a_filesystem_that_shut_down_is_abnormal_until_it_is_mounted_again(sandbox: &S
 
     assert!(condition(&driver, &volume, &target)?.abnormal);
     driver.unmount(&volume)?;
-    assert_eq!(read_note(&driver.mount(&volume)?)?, "data");
+    expect_payload(&driver.mount(&volume)?, "data")?;
     assert!(!condition(&driver, &volume, &target)?.abnormal);
     Ok(())
 }

@@ -16,9 +16,9 @@ fn unpublishing_one_of_two_pods_keeps_every_file(sandbox: &Sandbox, kind: Kind) 
 
     driver.unpublish(&volume, &leaving)?;
 
-    assert_eq!(read_note(&staying)?, "data");
+    expect_payload(&staying, "data")?;
     assert_eq!(driver.pool_entries("rescued")?, [""; 0]);
-    Ok(write_note(&staying, "still writable")?)
+    write_payload(&staying, "still writable")
 }
 
 test_each_kind!(a_failed_unmount_loses_nothing: Directory, Ext4);
@@ -26,15 +26,15 @@ fn a_failed_unmount_loses_nothing(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let (volume, busy) = driver.mounted("data", kind)?;
     let other = driver.publish(&volume, "other")?;
-    let open_file = File::open(busy.join("note"))?;
+    let open_file = File::open(busy.join("payload"))?;
 
     let refusal = driver.unpublish(&volume, &busy).expect_err("a file is open");
 
     assert!(refusal.message().contains(&*busy.to_string_lossy()), "{refusal}");
-    assert_eq!(read_note(&busy)?, "data");
+    expect_payload(&busy, "data")?;
     drop(open_file);
     driver.unpublish(&volume, &busy)?;
-    assert_eq!(read_note(&other)?, "data");
+    expect_payload(&other, "data")?;
     assert_eq!(driver.pool_entries("rescued")?, [""; 0]);
     Ok(())
 }
@@ -117,13 +117,12 @@ fn a_mount_inside_a_bare_target_is_not_emptied() -> Result<()> {
         let driver = sandbox.driver().start()?;
         let volume = driver.create("data", Kind::Directory)?;
         let (target, foreign) = (driver.target(&volume, "pod"), sandbox.folder("foreign")?);
-        write_note(&foreign, "foreign")?;
+        write_payload(&foreign, "foreign")?;
         cmd!("mount", "--mkdir", "--bind", foreign, target.join("inner"))?;
 
         driver.unpublish(&volume, &target).expect_err("something is mounted inside");
 
-        assert_eq!(read_note(&target.join("inner"))?, "foreign");
-        Ok(())
+        expect_payload(&target.join("inner"), "foreign")
     })
 }
 
@@ -154,7 +153,62 @@ fn volumes_are_unmounted_while_the_pools_server_is_gone() -> Result<()> {
 
         server.signal(Signal::CONT)?;
         stats.hang_up();
-        assert_eq!(read_note(&driver.mount(&first)?)?, "first");
-        Ok(())
+        expect_payload(&driver.mount(&first)?, "first")
     })
+}
+
+#[test]
+fn a_volume_is_unmounted_after_the_pools_server_has_died() -> Result<()> {
+    sandbox(|sandbox| {
+        let (server, pool) = serve_remote_folder(sandbox)?;
+        let driver = sandbox.driver().pool(pool).start()?;
+        let (volume, target) = driver.mounted("data", Kind::Directory)?;
+
+        drop(server);
+
+        assert!(driver.stats(&volume, &target)?.volume_condition.context("no condition")?.abnormal);
+        driver.unmount(&volume)?;
+        driver.expect_nothing_attached(sandbox)
+    })
+}
+
+#[test]
+fn a_volume_whose_server_is_gone_holds_up_no_other() -> Result<()> {
+    sandbox(|sandbox| {
+        let (server, remote) = serve_remote_folder(sandbox)?;
+        let driver = sandbox.driver().start()?;
+        let stuck = driver.create("stuck", Kind::Directory)?;
+        let folder = driver.volume_folder(&stuck);
+        cmd!("cp", "--archive", "--no-target-directory", folder, remote)?;
+        cmd!("mount", "--bind", remote, folder)?;
+
+        server.signal(Signal::STOP)?;
+        let stage = driver.spawn(driver.stage_request(&stuck));
+        for kind in [Kind::Directory, Kind::Ext4] {
+            let (other, _) = driver.mounted(&format!("{kind:?}"), kind)?;
+            driver.unmount(&other)?;
+            driver.delete(&other)?;
+        }
+
+        assert!(!stage.is_finished());
+        server.signal(Signal::CONT)?;
+        Ok(stage.wait().map(drop)?)
+    })
+}
+
+// Unstaging an image has to write to it, so only unpublish can finish.
+test_each_kind!(an_image_is_unpublished_while_the_pools_server_is_gone: Ext4, Block);
+fn an_image_is_unpublished_while_the_pools_server_is_gone(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let (server, pool) = serve_remote_folder(sandbox)?;
+    let driver = sandbox.driver().pool(pool).start()?;
+    let (volume, target) = driver.mounted("remote", kind)?;
+
+    server.signal(Signal::STOP)?;
+    let unpublished = driver.unpublish(&volume, &target);
+    server.signal(Signal::CONT)?;
+
+    unpublished?;
+    assert!(!target.exists());
+    driver.unstage(&volume)?;
+    driver.expect_nothing_attached(sandbox)
 }
