@@ -132,11 +132,17 @@ impl LoopDevice {
 /// Detaches the devices that [`LoopDevice::find`] would find, and their read-only views, where no mount uses them.
 pub fn release_unused(tail: &Path, tag: &str) -> Result<()> {
     for name in backed_by(tail)? {
+        let table = MountTable::own()?;
+        let is_mounted = |name: &String| table.iter().any(|mount| mount.device_name() == Some(name));
+        let views = backed_by(Path::new(&name))?;
+        // Reading a device's tag stats its file, which hangs if that is on a lost server. So ask only when needed.
+        if views.iter().all(is_mounted) && (is_mounted(&name) || !views.is_empty()) {
+            continue;
+        }
         // Another pool may have a volume of the same name. Its device, and the view of that, are not ours to judge.
         let Some(device) = LoopDevice::open_matching(&name, tail, tag)? else { continue };
         release_unused(Path::new(&name), VIEW_TAG)?;
-        let is_mounted = MountTable::own()?.iter().any(|mount| mount.device_name() == Some(&name));
-        if !is_mounted && backed_by(Path::new(&name))?.is_empty() {
+        if !is_mounted(&name) && backed_by(Path::new(&name))?.is_empty() {
             device.detach()?;
             wait_briefly(|| Ok(!is_backed_by(&name, tail)))?;
         }

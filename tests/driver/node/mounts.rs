@@ -169,7 +169,9 @@ fn a_filesystem_and_its_raw_device_are_never_served_together() -> Result<()> {
         let (volume, target) = driver.mounted("data", Kind::Ext4)?;
         let other_paths = Client::new(driver.socket(), &driver.kubelet().join("raw"));
 
-        other_paths.stage(&Volume::with_id(&volume.id, Kind::Block)).assert_fails(Code::FailedPrecondition, "still in use");
+        other_paths
+            .stage(&Volume::with_id(&volume.id, Kind::Block))
+            .assert_fails(Code::FailedPrecondition, "still in use");
 
         assert_eq!(driver.mounts()?.len(), 2);
         expect_payload(&target, "data")
