@@ -1,11 +1,15 @@
 //! The command line: flags and environment variables into typed settings, and the commands that use them.
 
+mod assembly;
 mod serve;
 mod settings;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+/// Each message is for the operator, and nothing handles one.
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// A CSI storage driver for Kubernetes and Nomad.
 #[derive(Parser)]

@@ -1,11 +1,10 @@
 //! `stowage serve`: checks the machine, puts the driver together and runs it.
 
-use std::sync::Arc;
-
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::settings::{Backend, Mode, Serve};
-use crate::backend::pool::Pool;
+use super::Result;
+use super::assembly::{Assembly, Peering};
+use super::settings::{Mode, Serve};
 use crate::csi::transport::{self, Endpoint, Listener};
 use crate::csi::{Driver, DriverName};
 use crate::host::{mount, privileges};
@@ -13,9 +12,6 @@ use crate::node::Node;
 use crate::volume::NodeId;
 
 const DEFAULT_ENDPOINT: &str = "/run/stowage/csi.sock";
-
-/// Each message is for the operator, and nothing handles one.
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 pub fn run(settings: Serve) -> Result<()> {
     if settings.mode != Mode::Controller {
@@ -30,25 +26,23 @@ pub fn run(settings: Serve) -> Result<()> {
 
 async fn serve(settings: Serve) -> Result<()> {
     let stop = stop_signal()?;
-    let endpoint = settings.endpoint.map_or_else(endpoint_from_orchestrator, Ok)?;
-    let node_id = settings.node_id.map_or_else(host_name, Ok)?;
-    let name = settings.driver_name.unwrap_or_else(|| DriverName::of_backend(settings.backend.name()));
+    let endpoint = settings.endpoint.clone().map_or_else(endpoint_from_orchestrator, Ok)?;
+    let node_id = settings.node_id.clone().map_or_else(host_name, Ok)?;
+    let name = settings.driver_name.clone().unwrap_or_else(|| DriverName::of_backend(settings.backend.name()));
+    let peering = Peering::prepare(&settings, &name).await?;
     let listener = Listener::bind(&endpoint)?;
 
     let socket_folder = std::path::absolute(endpoint.path())?.parent().map(Into::into);
-    let pool = match settings.backend {
-        Backend::Local => Arc::new(Pool::new(settings.pool.clone(), node_id.label(), socket_folder)),
-    };
-    // Without its pool the driver can still unmount, and can tell each caller what is wrong.
-    if let Err(error) = pool.recover() {
-        tracing::error!(%error, "serving without a pool until this is put right");
-    }
-
+    let Assembly { volumes, sources, peer_server } = Assembly::new(&settings, node_id.label(), socket_folder, peering)?;
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, driver = name.as_str(), node = %node_id, pool = ?settings.pool, %endpoint, "serving");
-    let node = (settings.mode != Mode::Controller).then(|| (node_id, Node::new(pool.clone())));
-    let driver = Driver { name, volumes: pool, serves_controller: settings.mode != Mode::Node, node };
-    Ok(transport::serve(listener, driver.routes(), stop).await?)
+    let node = sources.map(|sources| (node_id, Node::new(sources)));
+    let driver = Driver { name, volumes, serves_controller: settings.mode != Mode::Node, node };
+    transport::serve(listener, driver.routes(), stop).await?;
+    if let Some(server) = peer_server {
+        server.stop().await;
+    }
+    Ok(())
 }
 
 fn check_machine() -> Result<()> {

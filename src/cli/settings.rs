@@ -1,16 +1,19 @@
 //! The flags of `stowage serve`.
 
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
+use crate::backend::peers::{DEFAULT_PORT, PeerName};
 use crate::csi::DriverName;
 use crate::csi::transport::Endpoint;
-use crate::volume::NodeId;
+use crate::volume::{NodeId, NodeLabel};
 
 #[derive(Args)]
 pub struct Serve {
-    /// Where volumes are kept: local.
+    /// Where volumes are kept: local or shared.
     #[arg(long, env = "STOWAGE_BACKEND", default_value = "local", value_parser = choice::<Backend>)]
     pub backend: Backend,
 
@@ -37,17 +40,48 @@ pub struct Serve {
     /// The least severe lines to log: error, warn, info or debug. Each call is one line, at info if it succeeds.
     #[arg(long, env = "STOWAGE_LOG_LEVEL", value_name = "LEVEL", default_value = "info", value_parser = level)]
     pub log_level: tracing::Level,
+
+    #[command(flatten, next_help_heading = "Peers")]
+    pub peers: Peers,
 }
+
+#[derive(Args)]
+pub struct Peers {
+    /// The address to answer other nodes on, such as 0.0.0.0:9810 or :9810.
+    #[arg(long, env = "STOWAGE_PEER_LISTEN", value_name = "ADDR", value_parser = listen_address)]
+    pub peer_listen: Option<SocketAddr>,
+
+    /// The nodes, as host or host:port, with commas between. A DNS name stands for all its addresses.
+    #[arg(long = "peers", id = "peer_names", env = "STOWAGE_PEERS", value_name = "A,B,C", value_parser = PeerName::parse_list)]
+    pub names: Option<List<PeerName>>,
+
+    /// A file that lists nodes in the same way, and may change while stowage runs.
+    #[arg(long, env = "STOWAGE_PEERS_FILE", value_name = "FILE", value_parser = path)]
+    pub peers_file: Option<PathBuf>,
+
+    /// A file with the secret that all nodes share. While it is being rotated, the old and the new, a line each.
+    #[arg(long, env = "STOWAGE_PEER_SECRET_FILE", value_name = "FILE", value_parser = path)]
+    pub peer_secret_file: Option<PathBuf>,
+
+    /// Nodes that are gone for good. Their local volumes count as deleted, and their shared ones as unmounted.
+    #[arg(long, env = "STOWAGE_FORGET_NODES", value_name = "A,B", value_parser = nodes)]
+    pub forget_nodes: Option<BTreeSet<NodeLabel>>,
+}
+
+/// Under its own name, clap would take a `Vec` for a flag that is repeated.
+type List<T> = Vec<T>;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Backend {
     Local,
+    Shared,
 }
 
 impl Backend {
     pub fn name(self) -> &'static str {
         match self {
             Self::Local => "local",
+            Self::Shared => "shared",
         }
     }
 }
@@ -69,6 +103,19 @@ fn choice<T: ValueEnum>(text: &str) -> Result<T, String> {
 
 fn path(text: &str) -> std::io::Result<PathBuf> {
     Ok(std::path::absolute(text.trim())?.components().collect())
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim();
+    let any_host = text.trim_start_matches(':').parse().ok().filter(|_| !text.starts_with("::"));
+    let address = any_host.map(|port| (Ipv4Addr::UNSPECIFIED, port).into());
+    let address = address.or_else(|| Some((text.parse::<IpAddr>().ok()?, DEFAULT_PORT).into()));
+    address.or_else(|| text.to_socket_addrs().ok()?.min()).ok_or("write an address and a port, such as 0.0.0.0:9810")
+}
+
+fn nodes(text: &str) -> crate::volume::Result<BTreeSet<NodeLabel>> {
+    let names = text.split([',', '\n']).filter(|name| !name.trim().is_empty());
+    names.map(|name| Ok(name.parse::<NodeId>()?.label())).collect()
 }
 
 fn level(text: &str) -> Result<tracing::Level, &'static str> {

@@ -1,7 +1,9 @@
 //! What every call goes through: its status code and its line in the log.
 
-use std::time::Instant;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
+use tonic::body::Body;
 use tonic::{Code, Response, Status};
 
 use crate::volume::{ErrorKind, Result};
@@ -9,6 +11,12 @@ use crate::volume::{ErrorKind, Result};
 /// Longer text from a request is cut in the log and in a status, which travels in a header.
 const MAX_SUBJECT_BYTES: usize = 160;
 const MAX_MESSAGE_BYTES: usize = 2000;
+
+const ARRIVAL_TIME: Duration = Duration::from_secs(10);
+
+tokio::task_local! {
+    static REACHED_HANDLER: Cell<bool>;
+}
 
 pub type Answer<T> = std::result::Result<Response<T>, Status>;
 
@@ -38,6 +46,7 @@ pub struct Call {
 
 impl Call {
     pub fn new(method: &'static str) -> Self {
+        let _ = REACHED_HANDLER.try_with(|reached| reached.set(true));
         let outcome = Status::cancelled("the caller hung up; a change that had begun runs to its end");
         Self { method, subject: None, started: Instant::now(), outcome }
     }
@@ -67,6 +76,28 @@ impl Drop for Call {
             tracing::warn!(%method, subject, ?code, ms, error = self.outcome.message());
         }
     }
+}
+
+/// Logs a call that is refused before any handler sees it, such as one that is too large or has no service. Refuses
+/// one whose request never arrives, which would keep its slot and hold up a shutdown.
+pub async fn watch_until_handled(
+    path: &str,
+    response: impl Future<Output = http::Response<Body>>,
+) -> http::Response<Body> {
+    let logged = async {
+        let mut response = std::pin::pin!(response);
+        let response = match tokio::time::timeout(ARRIVAL_TIME, &mut response).await {
+            Ok(response) => response,
+            Err(_) if REACHED_HANDLER.with(Cell::get) => response.await,
+            Err(_) => Status::deadline_exceeded("the request's message did not arrive; send it again").into_http(),
+        };
+        if let Some(status) = Status::from_header_map(response.headers()).filter(|_| !REACHED_HANDLER.with(Cell::get)) {
+            let method = cut(path.rsplit('/').next().unwrap_or(path), MAX_SUBJECT_BYTES);
+            tracing::warn!(%method, code = ?status.code(), error = status.message(), "call refused");
+        }
+        response
+    };
+    REACHED_HANDLER.scope(Cell::new(false), logged).await
 }
 
 fn cut(text: &str, max_bytes: usize) -> &str {

@@ -8,7 +8,7 @@ use super::call::{Answer, Call};
 use super::proto::controller_service_capability::{Rpc, Type, rpc};
 use super::proto::*;
 use super::request::{self, given};
-use crate::volume::{self, Error, Listing, Volumes};
+use crate::volume::{self, Error, Listing, Usage, VolumeId, Volumes};
 
 /// GetSnapshot is served but not advertised: its capability is alpha, and clients that do not know it refuse it.
 const CAPABILITIES: [rpc::Type; 10] = [
@@ -29,6 +29,12 @@ pub struct Service {
 }
 
 impl Service {
+    async fn check_capability(&self, id: &VolumeId, capability: Option<VolumeCapability>) -> volume::Result<()> {
+        let Some(capability) = request::optional_capability(capability)? else { return Ok(()) };
+        let usage = Usage { capabilities: vec![capability], parameters: Default::default() };
+        self.volumes.objection(id.clone(), usage).await?.map_or(Ok(()), |reason| Err(Error::Unsupported(reason)))
+    }
+
     /// A filter that matches nothing gives an empty list, not an error.
     async fn snapshots(&self, request: ListSnapshotsRequest) -> volume::Result<Listing<volume::Snapshot>> {
         let page = request::page(request.max_entries, &request.starting_token)?;
@@ -131,9 +137,10 @@ impl controller_server::Controller for Service {
         &self,
         request: Request<ControllerExpandVolumeRequest>,
     ) -> Answer<ControllerExpandVolumeResponse> {
-        let ControllerExpandVolumeRequest { volume_id, capacity_range, .. } = request.into_inner();
+        let ControllerExpandVolumeRequest { volume_id, capacity_range, volume_capability, .. } = request.into_inner();
         let work = async {
             let (id, range) = (volume_id.parse()?, capacity_range.ok_or(Error::Missing("capacity_range"))?);
+            self.check_capability(&id, volume_capability).await?;
             let grown = self.volumes.expand(id, request::size_range(Some(range))?).await?;
             let node_expansion_required = grown.continues_on_node;
             Ok(ControllerExpandVolumeResponse { capacity_bytes: grown.size.into(), node_expansion_required })

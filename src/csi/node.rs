@@ -83,10 +83,12 @@ impl node_server::Node for Service {
     }
 
     async fn node_expand_volume(&self, request: Request<NodeExpandVolumeRequest>) -> Answer<NodeExpandVolumeResponse> {
-        let NodeExpandVolumeRequest { volume_id, volume_path, capacity_range, .. } = request.into_inner();
+        let NodeExpandVolumeRequest { volume_id, volume_path, capacity_range, volume_capability, .. } =
+            request.into_inner();
         let work = async {
             let (id, path) = mounted_volume(&volume_id, &volume_path)?;
-            let size = self.node.expand(id, path, request::size_range(capacity_range)?).await?;
+            let capability = request::optional_capability(volume_capability)?;
+            let size = self.node.expand(id, path, request::size_range(capacity_range)?, capability).await?;
             Ok(NodeExpandVolumeResponse { capacity_bytes: size.into() })
         };
         Call::on("NodeExpandVolume", &volume_id).run(work).await

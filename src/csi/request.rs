@@ -59,7 +59,7 @@ impl From<proto::Topology> for Topology {
 impl From<proto::TopologyRequirement> for Placement {
     fn from(requirement: proto::TopologyRequirement) -> Self {
         let convert = |places: Vec<proto::Topology>| places.into_iter().filter_map(place).collect();
-        Self { requisite: convert(requirement.requisite) }
+        Self { requisite: convert(requirement.requisite), preferred: convert(requirement.preferred) }
     }
 }
 
@@ -97,16 +97,18 @@ pub fn usage(capabilities: Vec<proto::VolumeCapability>, parameters: BTreeMap<St
     Ok(Usage { capabilities, parameters: parameters.into() })
 }
 
-/// Capabilities are optional here, and the upstream provisioner sends one with no access mode.
+/// Where a capability is optional, orchestrators also send one with no access mode, which says nothing.
+pub fn optional_capability(given: Option<proto::VolumeCapability>) -> Result<Option<Capability>> {
+    let complete = given.filter(|given| given.access_mode.is_some_and(|access| access.mode() != Mode::Unknown));
+    complete.map(Some).map(capability).transpose()
+}
+
 pub fn capacity_usage(
     capabilities: Vec<proto::VolumeCapability>,
     parameters: BTreeMap<String, String>,
 ) -> Result<Usage> {
-    let complete = capabilities.into_iter().filter(|one| one.access_mode.is_some_and(|m| m.mode() != Mode::Unknown));
-    Ok(Usage {
-        capabilities: complete.map(Some).map(capability).collect::<Result<_>>()?,
-        parameters: parameters.into(),
-    })
+    let capabilities = capabilities.into_iter().filter_map(|given| optional_capability(Some(given)).transpose());
+    Ok(Usage { capabilities: capabilities.collect::<Result<_>>()?, parameters: parameters.into() })
 }
 
 pub fn size_range(range: Option<proto::CapacityRange>) -> Result<SizeRange> {

@@ -26,6 +26,11 @@ pub fn exists(path: &Path) -> Result<bool> {
     Ok(absent_as_none(fs::symlink_metadata(path)).doing(|| format!("look for {path:?}"))?.is_some())
 }
 
+/// NFS goes on believing that a name is absent until its folder is opened again.
+pub fn revalidate(folder: &Path) {
+    let _ = File::open(folder);
+}
+
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     absent_as_none(fs::read(path)).doing(|| format!("read {path:?}"))
 }

@@ -1,12 +1,19 @@
 //! Locks that other processes respect and that end with their holder.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
 
+use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
+use super::mount::Mount;
 use super::{Context, Result};
+
+/// The mount options by which NFS, SMB, Lustre, GFS2 and OCFS2 keep locks to one machine.
+const LOCAL_LOCK_OPTIONS: [&str; 7] =
+    ["nolock", "local_lock=all", "local_lock=flock", "local_lock=posix", "nobrl", "localflock", "localflocks"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sharing {
@@ -26,7 +33,7 @@ impl ByteLock {
     pub fn try_take(file: File, offset: i64, sharing: Sharing) -> Result<Option<Self>> {
         let kind = if sharing == Sharing::Shared { libc::F_RDLCK } else { libc::F_WRLCK };
         match set(&file, offset, kind) {
-            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::AGAIN | Errno::ACCESS)) => Ok(None),
+            Err(error) if is_contended(&error) => Ok(None),
             other => other.map(|()| Some(Self { file, offset })).doing(|| "take a lock in the pool".into()),
         }
     }
@@ -37,6 +44,41 @@ impl Drop for ByteLock {
         // Closing the file releases the lock as well, but a network filesystem learns of that only later.
         let _ = set(&self.file, self.offset, libc::F_UNLCK);
     }
+}
+
+/// Whether `flock` and byte locks on the filesystem of `probe`, a file to be made, would hold against other machines.
+/// Some filesystems refuse locks, some grant them all, and some keep them to one machine without a word.
+pub fn reach_other_machines(probe: &Path) -> Result<bool> {
+    let open = || File::options().read(true).write(true).create(true).truncate(false).open(probe);
+    let (first, second) = open().and_then(|first| Ok((first, open()?))).doing(|| format!("create {probe:?}"))?;
+    let mount = Mount::holding(first.as_fd())?;
+    if mount.filesystem == "9p" || mount.has_any_option(&LOCAL_LOCK_OPTIONS) {
+        return Ok(false);
+    }
+    // Where a FUSE server has no locks the kernel keeps them itself, and only then does it list them.
+    let stayed_here = || -> io::Result<bool> {
+        Ok(mount.is_fuse() && fs::read_to_string(format!("/proc/self/fdinfo/{}", first.as_raw_fd()))?.contains("lock:"))
+    };
+    let excludes = |take: fn(&File) -> io::Result<()>| -> io::Result<bool> {
+        take(&first)?;
+        Ok(!stayed_here()? && take(&second).is_err_and(|error| is_contended(&error)))
+    };
+    let test = || -> io::Result<bool> {
+        let flock_excludes = excludes(|file| Ok(rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive)?))?;
+        // Some filesystems build one kind of lock from the other.
+        first.unlock()?;
+        Ok(flock_excludes && excludes(|file| set(file, 0, libc::F_WRLCK))?)
+    };
+    match test().doing(|| format!("test locks on {probe:?}")) {
+        Err(error) if matches!(error.errno(), Some(Errno::NOLCK | Errno::NOSYS | Errno::OPNOTSUPP | Errno::INVAL)) => {
+            Ok(false)
+        }
+        other => other,
+    }
+}
+
+fn is_contended(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::AGAIN | Errno::ACCESS))
 }
 
 fn set(file: &File, offset: i64, kind: i32) -> io::Result<()> {

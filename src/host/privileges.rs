@@ -16,3 +16,10 @@ pub fn missing() -> Vec<&'static str> {
     ];
     needed.into_iter().filter(|(capability, _)| !has(*capability)).map(|(_, purpose)| purpose).collect()
 }
+
+/// By the signs that container runtimes leave. It may miss an unusual one.
+pub fn is_in_container() -> bool {
+    let root_is_overlay = rustix::fs::statfs("/").is_ok_and(|root| root.f_type == libc::OVERLAYFS_SUPER_MAGIC);
+    let is_marked = ["/.dockerenv", "/run/.containerenv"].iter().any(|marker| std::path::Path::new(marker).exists());
+    root_is_overlay || is_marked || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+}

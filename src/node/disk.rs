@@ -20,9 +20,9 @@ pub fn mount(id: &VolumeId, disk: &dyn Disk, capability: &Capability, readiness:
     let device = disk.device();
     let kind = ensure_filesystem(id, disk, capability.filesystem())?;
     let mut options = capability.flags().options().to_vec();
-    if kind == FsType::Btrfs && disk.allocation() == Allocation::Full {
-        // Btrfs discards by default. The user's own flags come later, and win.
-        options.insert(0, FsOption { name: "nodiscard".into(), value: None });
+    // The user's own flags come later, and win.
+    if let Some(name) = kind.option_against_holes().filter(|_| disk.allocation() == Allocation::Full) {
+        options.insert(0, FsOption { name: name.into(), value: None });
     }
     if readiness == Readiness::Staged {
         return Ok(Detached::filesystem(device, kind, &options)?);
@@ -37,6 +37,7 @@ pub fn mount(id: &VolumeId, disk: &dyn Disk, capability: &Capability, readiness:
         // The data is better served at its old size than not at all. An expansion reports the error to its caller.
         tracing::warn!(volume = %id, %error, "the filesystem does not fill its device");
     }
+    disk.restore_allocation()?;
     let is_new = disk.is_due(Chore::Owner)?;
     if is_new || was_checked {
         remove_empty_lost_and_found(&root);
@@ -62,7 +63,8 @@ pub fn grow_mounted(id: &VolumeId, disk: &dyn Disk, kind: FsType) -> Result<()> 
     let device = disk.device();
     if kind.can_grow_mounted() {
         // A mount of our own, as the workload's may be read-only.
-        Ok(kind.grow(&Detached::filesystem(device, kind, &[])?.open_root()?, device)?)
+        kind.grow(&Detached::once_more(device, kind)?.open_root()?, device)?;
+        disk.restore_allocation()
     } else if filesystem::ext4_has_room(device)? {
         Err(Error::GrowsAtNextStage(id.clone()))
     } else {

@@ -7,6 +7,7 @@ mod disk;
 mod mount_point;
 mod mounting;
 mod rescue;
+mod unmounting;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use mounting::Mounter;
 use rustix::process::Pid;
 
 use crate::host::loop_device::LoopDevice;
+use crate::host::mount::Mount;
 use crate::host::space::Space;
 use crate::volume::{
     Capability, Condition, Error, Queues, Result, Size, SizeRange, Source, Sources, Topology, VolumeId, uninterrupted,
@@ -82,7 +84,7 @@ impl Node {
     pub async fn unstage(&self, id: VolumeId, staging: MountPoint) -> Result<()> {
         let turn = self.paths.turn(&staging).await?;
         let (sources, volume) = (self.sources.clone(), id.clone());
-        uninterrupted(turn, move || mounting::unstage(&*sources, &volume, &staging)).await?;
+        uninterrupted(turn, move || unmounting::unstage(&*sources, &volume, &staging)).await?;
         self.release(id).await
     }
 
@@ -90,7 +92,7 @@ impl Node {
     pub async fn unpublish(&self, id: VolumeId, target: MountPoint) -> Result<()> {
         let turn = self.paths.turn(&target).await?;
         let (sources, volume) = (self.sources.clone(), id.clone());
-        uninterrupted(turn, move || mounting::unpublish(&*sources, &volume, &target)).await?;
+        uninterrupted(turn, move || unmounting::unpublish(&*sources, &volume, &target)).await?;
         self.release(id).await
     }
 
@@ -102,12 +104,23 @@ impl Node {
         uninterrupted(turn, move || sources.release(&id)).await
     }
 
-    pub async fn expand(&self, id: VolumeId, path: MountPoint, size: SizeRange) -> Result<Size> {
+    pub async fn expand(
+        &self,
+        id: VolumeId,
+        path: MountPoint,
+        size: SizeRange,
+        capability: Option<Capability>,
+    ) -> Result<Size> {
         let turn = self.volumes.turn(&id).await?;
         let sources = self.sources.clone();
         uninterrupted(turn, move || {
             let mount = path.mount_of(&*sources, &id)?;
-            match sources.open(&id, None)? {
+            let source = sources.open(&id, capability.as_ref()).map_err(|error| match error {
+                // The specification has another code for this here than at stage.
+                Error::Unsuitable { .. } => Error::Unsupported(error.to_string()),
+                other => other,
+            });
+            match source? {
                 Source::Directory(directory) => reached(directory.size, size),
                 Source::Disk(disk) => {
                     let reached = reached(Size(disk.device().size()?), size)?;
@@ -128,7 +141,7 @@ impl Node {
         uninterrupted((), move || {
             let mount = path.mount_of(&*sources, &id)?;
             let condition = match sources.condition(&id) {
-                Ok(Condition::Healthy) => mounting::condition_of(&mount),
+                Ok(Condition::Healthy) => condition_of(&mount),
                 Ok(condition) => return Ok(Stats { content: None, condition }),
                 Err(error) => return Ok(Stats { content: None, condition: Condition::Abnormal(error.to_string()) }),
             };
@@ -146,5 +159,15 @@ fn reached(size: Size, wanted: SizeRange) -> Result<Size> {
     match wanted.required() {
         Some(required) if required > size => Err(Error::NotExpanded { size, required }),
         _ => Ok(size),
+    }
+}
+
+fn condition_of(mount: &Mount) -> Condition {
+    if mount.has_turned_read_only() {
+        Condition::Abnormal("the filesystem has turned read-only; look for disk errors in the kernel log".into())
+    } else if let Err(error) = mount.point.metadata() {
+        Condition::Abnormal(format!("the filesystem has failed: {error}; look for disk errors in the kernel log"))
+    } else {
+        Condition::Healthy
     }
 }

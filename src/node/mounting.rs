@@ -1,15 +1,16 @@
-//! Putting a volume at a path and taking it away again. The mount table is the only record of either.
+//! Putting a volume at a path. The mount table is the only record of that.
 
 use std::os::fd::AsFd;
 
-use super::mount_point::{MountPoint, Scaffold, remove_if_empty};
-use super::{Publish, Stage, disk, rescue};
+use super::mount_point::{MountPoint, Scaffold};
+use super::{Publish, Stage, disk};
 use crate::host::loop_device::{self, LoopDevice};
 use crate::host::mount::{self, Detached, Location, Mount, MountFlags, MountTable};
-use crate::volume::{AccessMode, Condition, Error, Result, Source, Sources, VolumeId};
+use crate::volume::{AccessMode, Error, Result, Source, Sources};
 
 /// An open volume, and the way that a request wants it mounted.
 pub struct Mounter<'a> {
+    sources: &'a dyn Sources,
     request: &'a Stage,
     source: Source,
     /// Where a directory volume's data lies.
@@ -29,13 +30,13 @@ impl Made {
 
 impl<'a> Mounter<'a> {
     /// Releases the volume again if `work` fails and leaves it unmounted.
-    pub fn with(sources: &dyn Sources, request: &'a Stage, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+    pub fn with(sources: &'a dyn Sources, request: &'a Stage, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         let source = sources.open(&request.id, Some(&request.capability))?;
         let folder = match &source {
             Source::Directory(directory) => Some(Location::of(directory.folder.as_fd())?),
             Source::Disk(_) => None,
         };
-        let result = work(&Self { request, source, folder });
+        let result = work(&Self { sources, request, source, folder });
         if result.is_err()
             && let Err(error) = sources.release(&request.id)
         {
@@ -87,6 +88,14 @@ impl<'a> Mounter<'a> {
             None => staging.device_file().mount()?,
         };
         match found {
+            // The pool's filesystem has been mounted anew since, and this is a piece of the old mount.
+            Some(mount)
+                if !self.shows(&mount)
+                    && self.folder.is_some()
+                    && self.sources.is_mount_of(&self.request.id, &mount) =>
+            {
+                Ok(mount::unmount(&mount.point).map(|()| None)?)
+            }
             Some(mount) if !self.shows(&mount) => Err(taken(staging, "something else")),
             found => Ok(found),
         }
@@ -102,6 +111,7 @@ impl<'a> Mounter<'a> {
     fn mount(&self, point: &MountPoint, flags: &MountFlags, readiness: disk::Readiness) -> Result<Made> {
         let Stage { id, capability, .. } = self.request;
         let scaffold = point.prepare(capability.is_block())?;
+        self.sources.announce_mount(id, point.path())?;
         let detached = match &self.source {
             Source::Directory(directory) => Detached::bind(directory.folder.as_fd())?,
             Source::Disk(disk) => {
@@ -179,42 +189,4 @@ impl<'a> Mounter<'a> {
 
 fn taken(point: &MountPoint, occupant: &'static str) -> Error {
     Error::PathTaken { path: point.path().to_owned(), occupant }
-}
-
-/// The staging folder is the orchestrator's, and stays.
-pub fn unstage(sources: &dyn Sources, id: &VolumeId, staging: &MountPoint) -> Result<()> {
-    let device_file = staging.device_file();
-    if unmount_own(sources, id, staging)? && unmount_own(sources, id, &device_file)? && device_file.path().is_file() {
-        remove_if_empty(device_file.path())?;
-    }
-    Ok(())
-}
-
-pub fn unpublish(sources: &dyn Sources, id: &VolumeId, target: &MountPoint) -> Result<()> {
-    if unmount_own(sources, id, target)? && !remove_if_empty(target.path())? {
-        rescue::move_to_safety(sources, id, target.path())?;
-    }
-    Ok(())
-}
-
-/// Says whether the path is left bare. A mount of anything else stays.
-fn unmount_own(sources: &dyn Sources, id: &VolumeId, point: &MountPoint) -> Result<bool> {
-    while let Some(mount) = point.mount()? {
-        if !sources.is_mount_of(id, &mount) {
-            tracing::warn!(volume = %id, path = %point, "left a mount alone that is not this volume's");
-            return Ok(false);
-        }
-        mount::unmount(point.path())?;
-    }
-    Ok(true)
-}
-
-pub fn condition_of(mount: &Mount) -> Condition {
-    if mount.has_turned_read_only() {
-        Condition::Abnormal("the filesystem has turned read-only; look for disk errors in the kernel log".into())
-    } else if let Err(error) = mount.point.metadata() {
-        Condition::Abnormal(format!("the filesystem has failed: {error}; look for disk errors in the kernel log"))
-    } else {
-        Condition::Healthy
-    }
 }

@@ -1,7 +1,7 @@
 //! What a backend provides: [`Volumes`] to the controller service, [`Sources`] to the node service.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
@@ -57,6 +57,11 @@ pub trait Sources: Send + Sync {
     /// the volume while the source is held.
     fn open(&self, id: &VolumeId, capability: Option<&Capability>) -> Result<Source>;
 
+    /// Called, while the source is held, before the volume is mounted at `point`.
+    fn announce_mount(&self, _id: &VolumeId, _point: &Path) -> Result<()> {
+        Ok(())
+    }
+
     /// Tells this volume's mounts from another's without touching the storage, which may be gone.
     fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool;
 
@@ -90,6 +95,9 @@ pub trait Disk: Send {
     fn owner(&self) -> Owner;
 
     fn allocation(&self) -> Allocation;
+
+    /// Reserves again any space that formatting or growing gave back.
+    fn restore_allocation(&self) -> Result<()>;
 
     /// True only with proof that the device holds no data.
     fn is_blank(&self) -> Result<bool>;

@@ -3,19 +3,21 @@
 use crate::host::filesystem::FsType;
 use crate::host::mount::MountFlags;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Capability {
     pub access: Access,
     pub mode: AccessMode,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Access {
     Block,
     Mount { filesystem: Option<FsType>, flags: MountFlags },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum AccessMode {
     /// Any number of workloads on one node write.
     NodeWriters,

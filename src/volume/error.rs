@@ -62,8 +62,32 @@ pub enum Error {
     PoolUnusable { pool: PathBuf, problem: String },
     #[error("{id} is damaged: {problem}; restore its folder {folder:?} from a backup, or delete it")]
     Damaged { id: String, problem: String, folder: PathBuf },
-    #[error("{id} lies on node {owner}, which this controller cannot reach; send the call to that node")]
-    OwnerUnreachable { id: String, owner: NodeLabel },
+    #[error(
+        "locks on the pool {0:?} do not reach other nodes, so two could write one image; use type=directory, or mount \
+         the filesystem with locking"
+    )]
+    NoLocks(PathBuf),
+
+    #[error(
+        "node {0} is none of this controller's peers; add it to --peers, or to --forget-nodes if it is gone for good"
+    )]
+    NotAPeer(NodeLabel),
+    #[error(
+        "node {node} cannot be reached: {cause}; bring it back, or name it in --forget-nodes if it is gone for good"
+    )]
+    Unreachable { node: String, cause: String },
+    #[error("this controller has no pool and knows no peer; list the nodes in --peers")]
+    NoPeers,
+    #[error("the list would be incomplete, because {0}")]
+    Incomplete(Box<Self>),
+    #[error("two peers with different pools both call themselves {0}; give each node a --node-id of its own")]
+    Namesakes(NodeLabel),
+    #[error("the peers file {file:?} cannot be used: {problem}")]
+    BadPeerFile { file: PathBuf, problem: String },
+    #[error("{message} (on node {node})")]
+    Remote { node: NodeLabel, kind: ErrorKind, message: String },
+    #[error("a peer's message cannot be understood ({0}); run the same release on all nodes")]
+    Garbled(#[from] serde_json::Error),
     #[error("volume {id} lies on node {owner} and this is {here}; run the workload on {owner}")]
     WrongNode { id: VolumeId, owner: NodeLabel, here: NodeLabel },
 
@@ -95,7 +119,8 @@ pub enum Error {
 }
 
 /// What a caller can do about an error.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
     /// Correct the request.
     Invalid,
@@ -113,6 +138,8 @@ pub enum ErrorKind {
     /// Wait for a node or a service to return.
     Unreachable,
     Damaged,
+    /// Also any kind that only a newer peer knows.
+    #[serde(other)]
     Internal,
 }
 
@@ -132,6 +159,8 @@ impl Error {
             Self::BadToken | Self::Busy(_) | Self::KeptChanging(_) => ErrorKind::Retry,
             Self::PoolFull { .. } | Self::NoSuchPlace(_) => ErrorKind::Exhausted,
             Self::PoolUnusable { .. }
+            | Self::NoLocks(_)
+            | Self::Namesakes(_)
             | Self::WrongNode { .. }
             | Self::InUse { .. }
             | Self::Unsuitable { .. }
@@ -139,10 +168,15 @@ impl Error {
             | Self::BadMountPoint { .. }
             | Self::MountNotVisible(_)
             | Self::GrowsAtNextStage(_) => ErrorKind::Blocked,
-            Self::OwnerUnreachable { .. } => ErrorKind::Unreachable,
+            Self::NotAPeer(_)
+            | Self::Unreachable { .. }
+            | Self::NoPeers
+            | Self::Incomplete(_)
+            | Self::BadPeerFile { .. } => ErrorKind::Unreachable,
+            Self::Remote { kind, .. } => *kind,
             Self::Damaged { .. } => ErrorKind::Damaged,
             Self::Host(error) => kind_of_host_error(error),
-            Self::Panicked(_) => ErrorKind::Internal,
+            Self::Panicked(_) | Self::Garbled(_) => ErrorKind::Internal,
         }
     }
 }

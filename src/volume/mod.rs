@@ -24,7 +24,7 @@ pub use queue::{PATIENCE, Queues, uninterrupted};
 pub use size::{Size, SizeRange};
 pub use topology::{Placement, Topology};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Volume {
     pub id: VolumeId,
     /// Zero when it is not known.
@@ -36,7 +36,7 @@ pub struct Volume {
 }
 
 /// Always complete: a backend reports no snapshot that is still being made.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Snapshot {
     pub id: SnapshotId,
     pub source: VolumeId,
@@ -52,13 +52,14 @@ pub enum Origin {
     Volume(VolumeId),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Condition {
     Healthy,
     Abnormal(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct VolumeSpec {
     pub name: Name,
     pub size: SizeRange,
@@ -68,26 +69,26 @@ pub struct VolumeSpec {
 }
 
 /// How a volume is to be used and what it is to be like.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Usage {
     pub capabilities: Vec<Capability>,
     pub parameters: Parameters,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct SnapshotSpec {
     pub name: Name,
     pub source: VolumeId,
     pub parameters: Parameters,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Capacity {
     pub available: Size,
     pub largest_volume: Size,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Expansion {
     pub size: Size,
     /// Whether the node still has a device or a filesystem to grow.

@@ -2,14 +2,14 @@
 
 use std::num::NonZeroUsize;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Page {
     /// The `next` of the page before.
     pub token: Option<String>,
     pub limit: Option<NonZeroUsize>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub struct Listing<T> {
     pub items: Vec<T>,
     pub next: Option<String>,

@@ -8,9 +8,11 @@ use super::{Error, Result};
 const ORCHESTRATOR_PREFIX: &str = "csi.storage.k8s.io/";
 
 /// Names match in any letter case. A backend takes those it knows, then calls [`Self::finish`] to refuse the rest.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[serde(transparent)]
 pub struct Parameters {
     given: BTreeMap<String, String>,
+    #[serde(skip)]
     known: Vec<&'static str>,
 }
 

@@ -20,7 +20,7 @@ impl fmt::Display for Size {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct SizeRange {
     required: Option<Size>,
     limit: Option<Size>,

@@ -7,7 +7,7 @@ use super::NodeLabel;
 /// Orchestrators store this with every volume, so it can never change.
 const NODE_KEY: &str = "stowage.csi/node";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Topology(pub BTreeMap<String, String>);
 
 impl Topology {
@@ -22,11 +22,12 @@ impl Topology {
     }
 }
 
-/// Where a new volume may lie.
-#[derive(Clone, Debug, Default)]
+/// Where a new volume may lie, and where it had best.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Placement {
     /// Empty allows any place.
     pub requisite: Vec<Topology>,
+    pub preferred: Vec<Topology>,
 }
 
 impl Placement {

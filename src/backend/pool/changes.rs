@@ -40,8 +40,9 @@ impl Root<'_> {
 
     pub fn create_volume(&self, key: &Key, spec: &VolumeSpec, wish: &Wish) -> Result<Entry> {
         let _lock = self.lock(key, Sharing::Exclusive)?;
+        let excluded = self.pool.owner().filter(|owner| !spec.placement.allows(owner));
         if let Some(existing) = self.read(key)? {
-            let elsewhere = (!spec.placement.allows(&self.pool.gate.node)).then_some("topology");
+            let elsewhere = excluded.map(|_| "topology");
             return match wish.difference(spec, &existing.record)?.or(elsewhere) {
                 Some(difference) => Err(Error::NameTaken { name: spec.name.clone(), difference }),
                 None => settled(existing),
@@ -49,9 +50,12 @@ impl Root<'_> {
         }
         let source = spec.origin.as_ref().map(|origin| self.locked(origin)).transpose()?;
         let source = source.as_ref().map(|(entry, _lock)| entry);
-        let record = wish.record(spec, source.map(|source| &source.record))?;
-        if !spec.placement.allows(&self.pool.gate.node) {
-            return Err(Error::NoSuchPlace(self.pool.gate.node.to_string()));
+        let record = wish.record(spec, source.map(Entry::record_as_found).transpose()?.as_ref())?;
+        if let Some(owner) = excluded {
+            return Err(Error::NoSuchPlace(owner.to_string()));
+        }
+        if record.kind == Kind::Image {
+            self.pool.scope().check_images_are_safe()?;
         }
         // A directory's size is only a label, so the default one is no reason to refuse it.
         let unsized_directory = record.kind == Kind::Directory && spec.size.required().is_none();
@@ -61,7 +65,7 @@ impl Root<'_> {
                 Some(source) => self.copy(source, draft, Tearing::Refuse)?,
                 None => make_empty(draft)?,
             }
-            finish_volume(draft, source.is_none(), wish.mounts())
+            finish_volume(draft, source.is_none(), wish)
         })
     }
 
@@ -121,6 +125,9 @@ impl Root<'_> {
     }
 
     fn place_of_use(&self, key: &Key) -> Result<Option<String>> {
+        if let Some(place) = self.pool.scope().use_elsewhere(key)? {
+            return Ok(Some(place));
+        }
         let folder = Location::of(files::open_folder(&self.join(key.path()))?.as_fd())?;
         match MountTable::own()?.iter().find(|mount| folder.contains(&mount.root)) {
             Some(mount) => Ok(Some(format!("at {:?}", mount.point))),
@@ -148,15 +155,15 @@ fn make_empty(draft: &Entry) -> Result<()> {
     }
 }
 
-fn finish_volume(draft: &Entry, is_empty: bool, mounts: bool) -> Result<()> {
+fn finish_volume(draft: &Entry, is_empty: bool, wish: &Wish) -> Result<()> {
     if draft.record.kind == Kind::Directory {
-        return draft.record.owner.apply(&files::open_folder(&draft.content())?);
+        return wish.owner.apply(&files::open_folder(&draft.content())?);
     }
     let image = draft.open_image()?;
-    if mounts && !is_empty {
+    if wish.mounts() && !is_empty {
         filesystem::renew_identity(&image, &draft.content())?;
     }
-    if is_empty || draft.record.owner.is_given() {
+    if is_empty || wish.owner.is_given() {
         draft.set_due(Chore::Owner, true)?;
     }
     draft.extend(&image)

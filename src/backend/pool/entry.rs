@@ -8,6 +8,7 @@ use rustix::fs::FallocateFlags;
 
 use super::Key;
 use super::record::{Kind, Record};
+use crate::host::filesystem::FsType;
 use crate::host::{Context, files};
 use crate::volume::{Chore, Error, Result, Size, VolumeId};
 
@@ -40,6 +41,13 @@ impl Entry {
             (Ok(_), _) => format!("its {name} is the wrong kind of file"),
         };
         Err(Error::Damaged { id: self.id.clone(), problem, folder: self.folder.clone() })
+    }
+
+    /// The record, with the filesystem that the image holds in place of the one that was asked for.
+    pub fn record_as_found(&self) -> Result<Record> {
+        let is_formatted = self.record.kind == Kind::Image && !self.is_due(Chore::Format)?;
+        let found = if is_formatted { FsType::detect(&self.open_image()?)? } else { None };
+        Ok(Record { filesystem: found.or(self.record.filesystem), ..self.record.clone() })
     }
 
     pub fn open_image(&self) -> Result<File> {

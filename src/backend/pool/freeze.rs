@@ -1,6 +1,6 @@
 //! Freezing an image's filesystem for a copy, and thawing one that a kill left frozen.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::PathBuf;
 
 use rustix::io::Errno;
@@ -29,7 +29,7 @@ impl Root<'_> {
         };
         // No fsync: a freeze does not outlast the kernel.
         let reminder = self.freeze_reminder(key);
-        File::create(&reminder).doing(|| format!("create {reminder:?}"))?;
+        fs::write(&reminder, self.pool.gate.node.as_str()).doing(|| format!("create {reminder:?}"))?;
         if let Err(error) = filesystem::freeze(&root) {
             files::remove(&reminder)?;
             return if error.errno() == Some(Errno::BUSY) { copy(Freeze::Borrowed) } else { Err(error.into()) };
@@ -42,6 +42,9 @@ impl Root<'_> {
 
     pub fn thaw_all(&self) -> Result<()> {
         for key in files::names_in(&self.join(FROZEN))?.iter().filter_map(|name| Key::parse(Shelf::Volumes, name)) {
+            if !self.was_frozen_here(&key)? {
+                continue;
+            }
             let thawed = self.lock(&key, Sharing::Exclusive).and_then(|_lock| self.thaw_if_left_frozen(&key));
             if let Err(error) = thawed {
                 tracing::error!(volume = self.pool.id(&key), %error, "cannot thaw a volume; run fsfreeze -u on it");
@@ -53,7 +56,7 @@ impl Root<'_> {
     /// The caller holds the key's lock, so no copy is running.
     pub fn thaw_if_left_frozen(&self, key: &Key) -> Result<()> {
         let reminder = self.freeze_reminder(key);
-        if !files::exists(&reminder)? {
+        if !self.was_frozen_here(key)? {
             return Ok(());
         }
         if let Some(attached) = self.own_loop_device(key)?
@@ -65,6 +68,12 @@ impl Root<'_> {
         Ok(files::remove(&reminder)?)
     }
 
+    /// A reminder names its node, as only that one can thaw.
+    fn was_frozen_here(&self, key: &Key) -> Result<bool> {
+        let node = files::read(&self.freeze_reminder(key))?;
+        Ok(node.is_some_and(|node| node.is_empty() || node == self.pool.gate.node.as_str().as_bytes()))
+    }
+
     fn freeze_reminder(&self, key: &Key) -> PathBuf {
         self.join(FROZEN).join(key.to_string())
     }
@@ -74,7 +83,7 @@ impl Root<'_> {
 /// the others may all be in other namespaces.
 fn writable_root(device: &BlockDevice) -> Result<Option<File>> {
     let (true, Some(kind)) = (device.is_claimed()?, FsType::detect(device.file())?) else { return Ok(None) };
-    match Detached::filesystem(device, kind, &[]) {
+    match Detached::once_more(device, kind) {
         // The kernel will not add a writable mount to a filesystem that has turned read-only.
         Err(error) if error.errno() == Some(Errno::BUSY) => Ok(None),
         other => Ok(Some(other?.open_root()?)),

@@ -27,7 +27,7 @@ pub fn image_path(key: &Key) -> PathBuf {
 impl Pool {
     /// Marks the loop devices of this pool and node. `None` until the pool has been opened.
     fn loop_tag(&self) -> Option<String> {
-        Some(format!("stowage:{}", digest(&format!("{} {}", self.gate.known_id()?, self.gate.node))))
+        Some(format!("stowage:{}", digest(&format!("{} {}", self.gate.known_place()?, self.gate.node))))
     }
 
     pub fn release_image(&self, key: &Key) -> Result<()> {
@@ -52,7 +52,8 @@ impl Root<'_> {
         if attached.device().size()? < status.len() {
             attached.refresh_size()?;
         }
-        let allocation = if status.blocks() * 512 >= status.len() { Allocation::Full } else { Allocation::Sparse };
+        let is_full = volume.record.preallocate || status.blocks() * 512 >= status.len();
+        let allocation = if is_full { Allocation::Full } else { Allocation::Sparse };
         Ok(Image { volume, image, attached, allocation, _lock: Box::new(lock) })
     }
 
@@ -63,7 +64,12 @@ impl Root<'_> {
         copy()
     }
 
+    /// A lock that is free does not show that another node has stopped writing: a partition may have taken it away.
     fn sole_user(&self, volume: &Entry) -> Result<File> {
+        self.pool.scope().check_images_are_safe()?;
+        if let Some(place) = self.pool.scope().use_elsewhere(&volume.key)? {
+            return Err(Error::InUse { id: volume.volume_id()?, place });
+        }
         let image = volume.open_image()?;
         if try_flock(&image)? {
             return Ok(image);
@@ -77,7 +83,10 @@ impl Root<'_> {
         let opened = files::absent_as_none(File::options().read(true).write(true).open(&path));
         let Some(image) = opened.doing(|| format!("open {path:?}"))? else { return Ok(None) };
         self.thaw_if_left_frozen(key)?;
-        self.pool.release_image(key)?;
+        // To a process that cannot see the node's mounts, every device looks unused.
+        if self.pool.scope().serves_node() {
+            self.pool.release_image(key)?;
+        }
         if let Some(attached) = self.own_loop_device(key)? {
             let table = MountTable::own()?;
             let shows_it = |name: &str| loop_device::base_of(name) == attached.device().name();
@@ -122,6 +131,10 @@ impl Disk for Image {
 
     fn allocation(&self) -> Allocation {
         self.allocation
+    }
+
+    fn restore_allocation(&self) -> Result<()> {
+        if self.volume.record.preallocate { self.volume.extend(&self.image) } else { Ok(()) }
     }
 
     fn is_blank(&self) -> Result<bool> {

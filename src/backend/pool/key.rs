@@ -50,14 +50,21 @@ impl Key {
         Self::parse(Shelf::Volumes, text).or_else(|| Self::parse(Shelf::Snapshots, text))
     }
 
-    /// Splits an id, `<key>@<node>`. `None` for an id that no pool gave out.
-    pub fn from_id(shelf: Shelf, id: &str) -> Option<(Self, NodeLabel)> {
-        let (key, node) = id.split_once('@')?;
-        Some((Self::parse(shelf, key)?, NodeLabel::parse(node)?))
+    /// Stands for the pool's marker among the locks.
+    pub fn of_marker() -> Self {
+        Self { shelf: Shelf::Snapshots, digest: "0".repeat(32) }
     }
 
-    pub fn id(&self, node: &NodeLabel) -> String {
-        format!("{self}@{node}")
+    /// Splits an id: `<key>@<node>`, or in a shared pool the key alone. `None` for an id that no pool gave out.
+    pub fn from_id(shelf: Shelf, id: &str) -> Option<(Self, Option<NodeLabel>)> {
+        match id.split_once('@') {
+            Some((key, node)) => Some((Self::parse(shelf, key)?, Some(NodeLabel::parse(node)?))),
+            None => Some((Self::parse(shelf, id)?, None)),
+        }
+    }
+
+    pub fn id(&self, owner: Option<&NodeLabel>) -> String {
+        owner.map_or_else(|| self.to_string(), |node| format!("{self}@{node}"))
     }
 
     pub fn shelf(&self) -> Shelf {
@@ -101,9 +108,9 @@ mod tests {
             node in "[^\\p{C}\\s]{1,60}|[a-z.]{60,250}",
         ) {
             let (key, node) = (Key::new(Shelf::Volumes, &name.parse().unwrap()), node.parse::<NodeId>().unwrap().label());
-            let id: VolumeId = key.id(&node).parse().unwrap();
+            let id: VolumeId = key.id(Some(&node)).parse().unwrap();
             prop_assert_eq!(Key::from_id(Shelf::Snapshots, id.as_str()), None);
-            prop_assert_eq!(Key::from_id(Shelf::Volumes, id.as_str()), Some((key, node)));
+            prop_assert_eq!(Key::from_id(Shelf::Volumes, id.as_str()), Some((key, Some(node))));
         }
 
         #[test]

@@ -1,17 +1,20 @@
 //! `pool.json`, which tells a pool from the bare folder that an unmounted disk leaves.
 
 use std::fs::{self, File};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
 use super::record::{self, FORMAT, Unreadable};
-use super::root::{FOLDERS, LOCKS};
-use super::witness::Witnesses;
+use super::root::FOLDERS;
+use super::{Key, Scope};
+use crate::host::lock::Sharing;
+use crate::host::mount::Location;
 use crate::host::space::Space;
 use crate::host::{self, Context, files};
-use crate::volume::{Error, NodeLabel, Result};
+use crate::volume::{Error, NodeLabel, PATIENCE, Result};
 
 const MARKER: &str = "pool.json";
 
@@ -22,27 +25,41 @@ const OVERRIDE: &str = "start-afresh";
 struct Marker {
     format: u32,
     id: String,
-    /// The node that the ids of the pool's volumes name.
-    node: NodeLabel,
+    /// The node that the ids of the pool's volumes name. A shared pool has none.
+    node: Option<NodeLabel>,
 }
 
 /// Checks before each use that the folder still holds the pool.
 pub struct Gate {
     pub path: PathBuf,
     pub node: NodeLabel,
-    witnesses: Witnesses,
-    known_id: Mutex<Option<String>>,
+    pub scope: Arc<dyn Scope>,
+    known: Mutex<Option<Known>>,
+}
+
+#[derive(Clone)]
+struct Known {
+    id: String,
+    place: Location,
 }
 
 impl Gate {
-    pub fn new(path: PathBuf, node: NodeLabel, lasting_folder: Option<PathBuf>) -> Self {
-        let witnesses = Witnesses { pool: path.clone(), lasting_folder };
-        Self { path, node, witnesses, known_id: Mutex::default() }
+    pub fn new(path: PathBuf, node: NodeLabel, scope: Arc<dyn Scope>) -> Self {
+        Self { path, node, scope, known: Mutex::default() }
     }
 
     /// The pool's id, if it has been opened since start.
     pub fn known_id(&self) -> Option<String> {
-        self.known_id.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.known().as_ref().map(|known| known.id.clone())
+    }
+
+    /// Where the pool lay when it was opened.
+    pub fn known_place(&self) -> Option<Location> {
+        self.known().as_ref().map(|known| known.place.clone())
+    }
+
+    fn known(&self) -> MutexGuard<'_, Option<Known>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Opens the pool, or makes it where there has never been one. Its disk cannot be unmounted while the returned
@@ -70,20 +87,21 @@ impl Gate {
     }
 
     fn open_anew(&self) -> Result<File> {
+        files::revalidate(&self.path);
         let overridden = files::exists(&self.path.join(OVERRIDE))?;
         let found = self.read()?;
         if !overridden && self.is_displaced(found.as_ref())? {
             return Err(self.unusable(format!(
                 "its {MARKER} is missing or another pool's, so its disk is probably not mounted; mount the disk, or, \
-                 if that is gone for good, create an empty file named {OVERRIDE} in the folder"
+                 to start a new pool in the folder as it is, create an empty file named {OVERRIDE} there"
             )));
         }
         fs::create_dir_all(&self.path).doing(|| "create it".into())?;
         let folder = File::open(&self.path).doing(|| "open it".into())?;
         let marker = self.claim()?;
         files::remove(&self.path.join(OVERRIDE))?;
-        self.witnesses.record(&marker.id);
-        *self.known_id.lock().unwrap_or_else(PoisonError::into_inner) = Some(marker.id);
+        self.scope.note_pool(&marker.id);
+        *self.known() = Some(Known { id: marker.id, place: Location::of(folder.as_fd())? });
         Ok(folder)
     }
 
@@ -93,13 +111,14 @@ impl Gate {
         if let Some(known) = self.known_id() {
             return Ok(Some(known.as_str()) != found);
         }
-        Ok(self.witnesses.expect_another(found) || found.is_none() && self.has_content()?)
+        Ok(self.scope.expects_another_pool(found)? || found.is_none() && self.has_content()?)
     }
 
-    fn has_content(&self) -> Result<bool> {
+    pub fn has_content(&self) -> Result<bool> {
         for shelf in [super::Shelf::Volumes, super::Shelf::Snapshots] {
             let folder = self.path.join(shelf.folder());
-            if files::exists(&folder)? && !files::names_in(&folder)?.is_empty() {
+            let entries = files::absent_as_none(fs::read_dir(&folder)).doing(|| format!("list {folder:?}"))?;
+            if entries.is_some_and(|mut entries| entries.next().is_some()) {
                 return Ok(true);
             }
         }
@@ -108,25 +127,33 @@ impl Gate {
 
     /// Lays out whatever is missing. The marker comes last, so a pool that has one is complete.
     fn claim(&self) -> Result<Marker> {
-        let locks = self.path.join(LOCKS);
-        let _open = File::options().append(true).create(true).open(&locks).doing(|| format!("create {locks:?}"))?;
-        let turn = File::open(&self.path).doing(|| "open it".into())?;
-        turn.lock().doing(|| "lock it".into())?;
+        let _lock = super::root::lock_within(&*self.scope, PATIENCE, &Key::of_marker(), Sharing::Exclusive)?
+            .ok_or_else(|| Error::Busy(MARKER.into()))?;
+        files::revalidate(&self.path);
         for name in FOLDERS {
             files::make_private_folder(&self.path.join(name))?;
         }
         let id = match self.read()? {
-            Some(marker) if marker.node == self.node => return Ok(marker),
-            Some(Marker { node, .. }) if self.has_content()? => {
-                return Err(self.unusable(format!(
-                    "its volumes name the node {node} and this is {}; start stowage with --node-id {node}",
-                    self.node
-                )));
+            Some(marker) if marker.node.as_ref() == self.scope.owner() => return Ok(marker),
+            Some(Marker { id, node: Some(node), .. }) if self.scope.owner().is_some() => {
+                if self.has_content()? {
+                    let own = &self.node;
+                    let problem = format!(
+                        "its volumes name the node {node} and this is {own}; start stowage with --node-id {node}"
+                    );
+                    return Err(self.unusable(problem));
+                }
+                id
             }
-            Some(marker) => marker.id,
+            Some(Marker { node, .. }) => {
+                let backend = if node.is_some() { "local" } else { "shared" };
+                return Err(
+                    self.unusable(format!("it is a {backend} pool; use --backend {backend}, or another --pool"))
+                );
+            }
             None => host::random_name()?,
         };
-        let marker = Marker { format: FORMAT, id, node: self.node.clone() };
+        let marker = Marker { format: FORMAT, id, node: self.scope.owner().cloned() };
         files::replace(&self.path.join(MARKER), &record::encode(&marker)?)?;
         files::sync_parent(&self.path)?;
         Ok(marker)

@@ -9,20 +9,24 @@ mod key;
 mod marker;
 mod record;
 mod root;
+mod scope;
 mod sources;
 mod volumes;
 mod wish;
-mod witness;
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use key::{Key, Shelf};
+pub use key::{Key, Shelf};
 use marker::Gate;
+pub use root::FOLDERS;
 use root::Root;
+pub use scope::{Lock, Scope, try_kernel_lock};
 
 use crate::host::Watchdog;
+use crate::host::lock::Sharing;
 use crate::volume::{Error, NodeLabel, Queues, Result};
 
 /// How long the pool's filesystem may take to answer before it counts as hung.
@@ -37,9 +41,14 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// `lasting_folder` is one outside the pool that outlasts the process, where the pool's existence is noted.
-    pub fn new(path: PathBuf, node: NodeLabel, lasting_folder: Option<PathBuf>) -> Self {
-        Self { gate: Arc::new(Gate::new(path, node, lasting_folder)), watchdog: Arc::default(), queues: Arc::default() }
+    /// `node` is the one that this process runs on.
+    pub fn new(path: PathBuf, node: NodeLabel, scope: Arc<dyn Scope>) -> Self {
+        Self { gate: Arc::new(Gate::new(path, node, scope)), watchdog: Arc::default(), queues: Arc::default() }
+    }
+
+    /// The pool's id, if it has been opened since start.
+    pub fn known_id(&self) -> Option<String> {
+        self.gate.known_id()
     }
 
     /// Opens or makes the pool and undoes what a kill left. Rubbish may be large, so it goes in the background.
@@ -54,22 +63,43 @@ impl Pool {
         Ok(())
     }
 
-    fn root(&self) -> Result<Root<'_>> {
+    /// Fails unless the folder holds the pool and its filesystem answers.
+    pub fn open_folder(&self) -> Result<File> {
         let gate = self.gate.clone();
         let hung = || self.gate.unusable("its filesystem does not answer; check the disk or the server".into());
-        let folder = self.watchdog.run(HANG, move || gate.open())?.ok_or_else(hung)??;
-        Ok(Root { pool: self, _folder: folder })
+        self.watchdog.run(HANG, move || gate.open())?.ok_or_else(hung)?
+    }
+
+    /// For work that can be put off, and so does not wait long for the lock.
+    pub fn while_locked(&self, key: &Key, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let root = self.root()?;
+        let lock = root.lock_within(Duration::from_secs(2), key, Sharing::Exclusive)?;
+        let _lock = lock.ok_or_else(|| Error::Busy(self.id(key)))?;
+        work()
+    }
+
+    fn root(&self) -> Result<Root<'_>> {
+        Ok(Root { pool: self, _folder: self.open_folder()? })
+    }
+
+    fn scope(&self) -> &dyn Scope {
+        &*self.gate.scope
+    }
+
+    fn owner(&self) -> Option<&NodeLabel> {
+        self.scope().owner()
     }
 
     fn id(&self, key: &Key) -> String {
-        key.id(&self.gate.node)
+        key.id(self.owner())
     }
 
-    /// `None` for an id that no pool gave out. Of another node's, this pool cannot tell whether it exists.
+    /// `None` for an id that this backend never gave out. Of another node's, this pool cannot tell whether it exists.
     fn key(&self, shelf: Shelf, id: &str) -> Result<Option<Key>> {
         match Key::from_id(shelf, id) {
-            Some((_, owner)) if owner != self.gate.node => Err(Error::OwnerUnreachable { id: id.to_owned(), owner }),
-            other => Ok(other.map(|(key, _)| key)),
+            Some((key, owner)) if owner.as_ref() == self.owner() => Ok(Some(key)),
+            Some((_, Some(owner))) if self.owner().is_some() => Err(Error::NotAPeer(owner)),
+            _ => Ok(None),
         }
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::entry::Entry;
 use super::record::{self, FORMAT, Record, Unreadable};
-use super::{Key, Pool, Shelf};
-use crate::host::lock::{ByteLock, Sharing};
+use super::{Key, Lock, Pool, Scope, Shelf};
+use crate::host::lock::Sharing;
 use crate::host::space::Space;
-use crate::host::{self, Context, files};
+use crate::host::{self, files};
 use crate::volume::{Error, PATIENCE, Result, Size};
 
 /// Entries that are being built or deleted. Whatever is here while its lock is free is rubbish.
@@ -32,19 +32,12 @@ impl Root<'_> {
     }
 
     /// Excludes other processes as well as other threads.
-    pub fn lock(&self, key: &Key, sharing: Sharing) -> Result<ByteLock> {
+    pub fn lock(&self, key: &Key, sharing: Sharing) -> Result<Lock> {
         self.lock_within(PATIENCE, key, sharing)?.ok_or_else(|| Error::Busy(self.pool.id(key)))
     }
 
-    pub fn lock_within(&self, patience: Duration, key: &Key, sharing: Sharing) -> Result<Option<ByteLock>> {
-        let path = self.join(LOCKS);
-        let mut lock = None;
-        host::wait_until(patience, || {
-            let file = File::options().read(true).write(true).open(&path).doing(|| format!("open {path:?}"))?;
-            lock = ByteLock::try_take(file, key.lock_offset(), sharing)?;
-            Ok(lock.is_some())
-        })?;
-        Ok(lock)
+    pub fn lock_within(&self, patience: Duration, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
+        lock_within(self.pool.scope(), patience, key, sharing)
     }
 
     pub fn free(&self) -> Result<Size> {
@@ -60,6 +53,7 @@ impl Root<'_> {
     pub fn read(&self, key: &Key) -> Result<Option<Entry>> {
         let folder = self.join(key.path());
         let id = self.pool.id(key);
+        files::revalidate(&self.join(key.shelf().folder()));
         let problem = match files::read(&folder.join(RECORD)) {
             Ok(None) if !files::exists(&folder)? => return Ok(None),
             // A reader that holds no lock can look just before the folder is moved into place.
@@ -130,6 +124,15 @@ impl Root<'_> {
     fn scratch(&self, key: &Key) -> PathBuf {
         self.join(SCRATCH).join(key.to_string())
     }
+}
+
+pub fn lock_within(scope: &dyn Scope, patience: Duration, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
+    let mut outcome = Ok(None);
+    host::wait_until(patience, || {
+        outcome = scope.try_lock(key, sharing);
+        Ok(!matches!(outcome, Ok(None)))
+    })?;
+    outcome
 }
 
 fn warn_if_left(removal: host::Result<()>) {

@@ -14,23 +14,40 @@ use crate::volume::{Capability, Condition, Directory, Error, Origin, Result, Sou
 impl Pool {
     fn own_key(&self, id: &VolumeId) -> Result<Key> {
         match Key::from_id(Shelf::Volumes, id.as_str()) {
-            None => Err(Error::NoVolume(id.clone())),
-            Some((key, owner)) if owner == self.gate.node => Ok(key),
-            Some((_, owner)) => Err(Error::WrongNode { id: id.clone(), owner, here: self.gate.node.clone() }),
+            Some((key, owner)) if owner.as_ref() == self.owner() => Ok(key),
+            Some((_, Some(owner))) if self.owner().is_some() => {
+                Err(Error::WrongNode { id: id.clone(), owner, here: self.gate.node.clone() })
+            }
+            _ => Err(Error::NoVolume(id.clone())),
         }
+    }
+
+    /// See [`Sources::shelter`]. The new path starts with `name`.
+    pub fn shelter_named(&self, name: &str, stray: &Location) -> Result<PathBuf> {
+        let root = self.root()?;
+        for folder in super::root::FOLDERS {
+            let own = Location::of(files::open_folder(&root.join(folder))?.as_fd())?;
+            if own.contains(stray) || stray.contains(&own) {
+                let problem = "it overlaps the pool; give the path that the volume was published at";
+                return Err(Error::BadMountPoint { path: stray.path().to_owned(), problem });
+            }
+        }
+        Ok(root.join(RESCUED).join(format!("{name}-{}", host::random_name()?)))
     }
 }
 
 impl Sources for Pool {
     fn topology(&self) -> Option<Topology> {
-        Some(Topology::of_node(&self.gate.node))
+        self.owner().map(Topology::of_node)
     }
 
     fn open(&self, id: &VolumeId, capability: Option<&Capability>) -> Result<Source> {
         self.own_key(id)?;
         let root = self.root()?;
         let (volume, lock) = root.locked(&Origin::Volume(id.clone()))?;
-        match capability.map_or(Ok(()), |capability| wish::check_capability(volume.record.kind, capability)) {
+        match capability
+            .map_or(Ok(()), |capability| wish::check_capability(volume.record.kind, capability, self.owner().is_none()))
+        {
             Err(Error::Unsupported(reason)) => return Err(Error::Unsuitable { id: id.clone(), reason }),
             other => other?,
         }
@@ -44,7 +61,8 @@ impl Sources for Pool {
     }
 
     fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {
-        let Ok(key) = self.own_key(id) else { return false };
+        // Whichever node the id names: this one may have had that name when it mounted.
+        let Some((key, _)) = Key::from_id(Shelf::Volumes, id.as_str()) else { return false };
         let image = mount.device_name().and_then(|name| loop_device::backing_file(&loop_device::base_of(name)));
         mount.root.path().ends_with(key.path().join(Kind::Directory.content()))
             || image.is_some_and(|image| image.ends_with(image_path(&key)))
@@ -63,14 +81,6 @@ impl Sources for Pool {
 
     fn shelter(&self, id: &VolumeId, stray: &Location) -> Result<PathBuf> {
         let (key, _) = Key::from_id(Shelf::Volumes, id.as_str()).ok_or_else(|| Error::NoVolume(id.clone()))?;
-        let root = self.root()?;
-        for name in super::root::FOLDERS {
-            let own = Location::of(files::open_folder(&root.join(name))?.as_fd())?;
-            if own.contains(stray) || stray.contains(&own) {
-                let problem = "it overlaps the pool; give the path that the volume was published at";
-                return Err(Error::BadMountPoint { path: stray.path().to_owned(), problem });
-            }
-        }
-        Ok(root.join(RESCUED).join(format!("{key}-{}", host::random_name()?)))
+        self.shelter_named(&key.to_string(), stray)
     }
 }

@@ -8,12 +8,25 @@ use super::record::Kind;
 use super::root::{RECORD, Root};
 use super::wish::Wish;
 use super::{Key, Pool, Shelf};
+use crate::host::files;
 use crate::volume::{
     Capacity, Condition, Error, Expansion, Listing, Origin, Page, Result, Size, SizeRange, Snapshot, SnapshotId,
     SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted,
 };
 
+const NEARLY_FULL: Size = Size(1 << 20);
+
 impl Pool {
+    /// Whether the pool has this entry, and its free space.
+    pub async fn survey(&self, key: Key) -> Result<(bool, Size)> {
+        self.read(move |root| Ok((files::exists(&root.join(key.path()))?, root.free()?))).await
+    }
+
+    /// False only for a pool that is known to be empty.
+    pub async fn may_hold_data(&self) -> bool {
+        self.read(|root| root.pool.gate.has_content()).await.unwrap_or(true)
+    }
+
     async fn read<T: Send + 'static>(&self, work: impl FnOnce(&Root) -> Result<T> + Send + 'static) -> Result<T> {
         let pool = self.clone();
         uninterrupted((), move || work(&pool.root()?)).await
@@ -32,7 +45,7 @@ impl Pool {
 #[async_trait]
 impl Volumes for Pool {
     fn has_topology(&self) -> bool {
-        true
+        self.owner().is_some()
     }
 
     async fn check_health(&self) -> Result<()> {
@@ -40,7 +53,7 @@ impl Volumes for Pool {
     }
 
     async fn create(&self, spec: VolumeSpec) -> Result<Volume> {
-        let wish = Wish::parse(spec.usage.clone())?;
+        let wish = Wish::parse(spec.usage.clone(), self)?;
         let key = Key::new(Shelf::Volumes, &spec.name);
         self.change(key, move |root, key| root.describe(&root.create_volume(key, &spec, &wish)?)).await
     }
@@ -63,13 +76,13 @@ impl Volumes for Pool {
     }
 
     async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>> {
-        let record = self.read(move |root| Ok(root.volume(&id)?.record)).await?;
-        Ok(Wish::parse(usage).map_or_else(|error| Some(error.to_string()), |wish| wish.objection(&record)))
+        let record = self.read(move |root| root.volume(&id)?.record_as_found()).await?;
+        Ok(Wish::parse(usage, self).map_or_else(|error| Some(error.to_string()), |wish| wish.objection(&record)))
     }
 
     async fn capacity(&self, usage: Usage, at: Option<Topology>) -> Result<Capacity> {
-        let elsewhere = at.is_some_and(|place| place.node().as_ref() != Some(&self.gate.node));
-        if Wish::parse(usage)?.kind(None).is_err() || elsewhere {
+        let elsewhere = at.zip(self.owner()).is_some_and(|(place, owner)| place.node().as_ref() != Some(owner));
+        if Wish::parse(usage, self)?.kind(None).is_err() || elsewhere {
             return Ok(Capacity::default());
         }
         self.read(|root| root.free()).await.map(|free| Capacity { available: free, largest_volume: free })
@@ -113,7 +126,12 @@ impl Root<'_> {
     /// A damaged volume is still a volume, with an abnormal condition.
     pub fn inspect(&self, id: &VolumeId) -> Result<Volume> {
         let found = self.pool.key(Shelf::Volumes, id.as_str())?.map(|key| self.inspect_key(&key));
-        found.transpose()?.flatten().ok_or_else(|| Error::NoVolume(id.clone()))
+        let mut volume = found.transpose()?.flatten().ok_or_else(|| Error::NoVolume(id.clone()))?;
+        if volume.condition == Condition::Healthy && self.free()? < NEARLY_FULL {
+            volume.condition =
+                Condition::Abnormal("the pool is full, so writes may fail; free some space in it".into());
+        }
+        Ok(volume)
     }
 
     fn inspect_key(&self, key: &Key) -> Result<Option<Volume>> {
@@ -129,7 +147,7 @@ impl Root<'_> {
 
     fn volume_at(&self, key: &Key, size: Size, origin: Option<Origin>, health: Result<()>) -> Result<Volume> {
         let condition = health.map_or_else(|error| Condition::Abnormal(error.to_string()), |()| Condition::Healthy);
-        let topology = Some(Topology::of_node(&self.pool.gate.node));
+        let topology = self.pool.owner().map(Topology::of_node);
         Ok(Volume { id: self.pool.id(key).parse()?, size, origin, topology, condition })
     }
 
@@ -142,7 +160,9 @@ impl Root<'_> {
     /// A page's token is the last id of the page before.
     fn keys_from(&self, shelf: Shelf, page: &Page) -> Result<impl Iterator<Item = Key>> {
         let last = page.token.as_ref().map(|token| Key::from_id(shelf, token).ok_or(Error::BadToken)).transpose()?;
-        Ok(self.keys(shelf)?.into_iter().filter(move |key| last.as_ref().is_none_or(|(last, _)| key > last)))
+        let owner = self.pool.owner().cloned();
+        let is_later = move |key: &Key| last.as_ref().is_none_or(|(last, its_owner)| (key, &owner) > (last, its_owner));
+        Ok(self.keys(shelf)?.into_iter().filter(is_later))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use super::Pool;
 use super::record::{FORMAT, Kind, Record};
 use crate::host::filesystem::FsType;
 use crate::volume::{Access, Capability, Error, Owner, Result, Size, SizeRange, Usage, VolumeSpec};
@@ -14,15 +15,16 @@ pub struct Wish {
     /// `type`: `directory` or `image`. By default a copy is what its source is, and anything else is a directory.
     kind: Option<Kind>,
     /// `uid`, `gid` and `mode`.
-    owner: Owner,
+    pub owner: Owner,
     /// `preallocate`: `true` reserves all of an image's space at once. By default an image is sparse.
     preallocate: bool,
     filesystem: Option<FsType>,
     capabilities: Vec<Capability>,
+    is_shared: bool,
 }
 
 impl Wish {
-    pub fn parse(Usage { capabilities, mut parameters }: Usage) -> Result<Self> {
+    pub fn parse(Usage { capabilities, mut parameters }: Usage, pool: &Pool) -> Result<Self> {
         let kind = parameters.take("type", "directory or image", |text| match text {
             "directory" => Some(Kind::Directory),
             "image" => Some(Kind::Image),
@@ -42,7 +44,7 @@ impl Wish {
         if filesystems.any(|other| Some(other) != filesystem) {
             return Err(Error::Unsupported("the capabilities name different filesystems; name one".into()));
         }
-        Ok(Self { kind, owner, preallocate, filesystem, capabilities })
+        Ok(Self { kind, owner, preallocate, filesystem, capabilities, is_shared: pool.owner().is_none() })
     }
 
     /// Whether the volume is ever to hold a filesystem that stowage mounts.
@@ -53,7 +55,7 @@ impl Wish {
     /// The kind of volume that meets the wish, as a copy of `source` if there is one.
     pub fn kind(&self, source: Option<&Record>) -> Result<Kind> {
         let kind = self.kind.or(source.map(|source| source.kind)).unwrap_or(Kind::Directory);
-        self.capabilities.iter().try_for_each(|capability| check_capability(kind, capability))?;
+        self.capabilities.iter().try_for_each(|capability| check_capability(kind, capability, self.is_shared))?;
         Ok(kind)
     }
 
@@ -84,7 +86,7 @@ impl Wish {
             kind,
             size: spec.size.choose(default, step_bytes(kind), minimum)?,
             filesystem,
-            owner: self.owner,
+            owner: source.filter(|_| !self.owner.is_given()).map_or(self.owner, |source| source.owner),
             preallocate: self.preallocate,
             origin: spec.origin.clone(),
             created: SystemTime::now(),
@@ -98,7 +100,7 @@ impl Wish {
             (spec.origin != existing.origin, "source"),
             (kind != existing.kind, "type"),
             (!spec.size.admits(existing.size), "size"),
-            (self.owner != existing.owner, "uid, gid or mode"),
+            (self.owner != existing.owner && (self.owner.is_given() || spec.origin.is_none()), "uid, gid or mode"),
             (self.preallocate != existing.preallocate, "preallocate"),
         ];
         let first = differences.into_iter().find_map(|(differs, what)| differs.then_some(what));
@@ -122,10 +124,15 @@ impl Wish {
     }
 }
 
-pub fn check_capability(kind: Kind, capability: &Capability) -> Result<()> {
+pub fn check_capability(kind: Kind, capability: &Capability, is_shared: bool) -> Result<()> {
     let problem = match (&capability.access, kind) {
-        _ if capability.mode.spans_nodes() => {
-            "a local volume can be used on one node only; ask for a single-node access mode (ReadWriteOnce)"
+        _ if capability.mode.spans_nodes() && !is_shared => {
+            "a local volume can be used on one node only; ask for a single-node access mode (ReadWriteOnce), or use \
+             the shared backend"
+        }
+        (_, Kind::Image) if capability.mode.spans_nodes() => {
+            "an image can be used on one node at a time; ask for a single-node access mode (ReadWriteOnce), or for \
+             type=directory"
         }
         (Access::Block, Kind::Directory) => "a directory has no block device; make the volume with type=image",
         (Access::Mount { flags, .. }, Kind::Directory) => return Ok(flags.check_known()?),
@@ -134,9 +141,12 @@ pub fn check_capability(kind: Kind, capability: &Capability) -> Result<()> {
     Err(Error::Unsupported(problem.into()))
 }
 
-/// The size that an expansion ends at.
+/// The size that an expansion ends at. A volume that is large enough stays as it is, whatever the limit.
 pub fn expanded_size(record: &Record, range: SizeRange) -> Result<Size> {
-    range.choose(record.size, step_bytes(record.kind), (record.size, "its present size, as volumes cannot shrink"))
+    if range.required().is_none_or(|required| required <= record.size) {
+        return Ok(record.size);
+    }
+    range.choose(record.size, step_bytes(record.kind), (record.size, "its present size"))
 }
 
 fn step_bytes(kind: Kind) -> u64 {

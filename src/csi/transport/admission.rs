@@ -10,6 +10,8 @@ use tonic::body::Body;
 use tonic::service::Routes;
 use tower::{Service, ServiceExt};
 
+use crate::csi::call::watch_until_handled;
+
 /// The largest request that a service decodes.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
@@ -77,18 +79,15 @@ impl Service<http::Request<Body>> for Admission {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let path = request.uri().path();
-        let slot = self.admit(path).inspect_err(|status| {
-            let method = path.rsplit('/').next().unwrap_or(path);
-            tracing::warn!(%method, code = ?status.code(), error = status.message(), "call refused");
-        });
-        let routes = self.routes.clone();
-        Box::pin(async move {
+        let path = request.uri().path().to_owned();
+        let (slot, routes) = (self.admit(&path), self.routes.clone());
+        let response = async move {
             match slot {
-                Ok(_slot) => routes.oneshot(request).await,
-                Err(status) => Ok(status.into_http()),
+                Ok(_slot) => routes.oneshot(request).await.unwrap_or_else(|never| match never {}),
+                Err(status) => status.into_http(),
             }
-        })
+        };
+        Box::pin(async move { Ok(watch_until_handled(&path, response).await) })
     }
 }
 

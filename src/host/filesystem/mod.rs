@@ -91,6 +91,15 @@ impl FsType {
         device.flush()
     }
 
+    /// The mount option that stops the filesystem from giving space back to its device unasked.
+    pub fn option_against_holes(self) -> Option<&'static str> {
+        match self {
+            Self::Ext4 => Some("noinit_itable"),
+            Self::Xfs => None,
+            Self::Btrfs => Some("nodiscard"),
+        }
+    }
+
     pub fn can_grow_mounted(self) -> bool {
         self != Self::Ext4 || privileges::has(CapabilitySet::SYS_RESOURCE)
     }

@@ -16,7 +16,7 @@ use rustix::mount::{
     fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, move_mount, open_tree,
 };
 
-use super::{FsOption, MountFlags};
+use super::{FsOption, MountFlags, MountTable};
 use crate::host::filesystem::FsType;
 use crate::host::{BlockDevice, Context, Error, Result};
 
@@ -51,6 +51,16 @@ impl Detached {
         }
         fsconfig_create(&context).doing(|| format!("{} (the kernel log has the reason)", action()))?;
         fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty()).map(Self).doing(action)
+    }
+
+    /// Another mount of a filesystem that is mounted already. SELinux insists on the first mount's contexts.
+    pub fn once_more(device: &BlockDevice, kind: FsType) -> Result<Self> {
+        let table = MountTable::own()?;
+        let first = table.iter().find(|mount| mount.device_name() == Some(device.name()));
+        let flags = first.and_then(|mount| MountFlags::parse(&[&mount.filesystem_options]).ok()).unwrap_or_default();
+        let contexts: Vec<_> =
+            flags.options().iter().filter(|option| option.name.ends_with("context")).cloned().collect();
+        Self::filesystem(device, kind, &contexts)
     }
 
     pub fn open_root(&self) -> Result<File> {

@@ -64,7 +64,8 @@ impl fmt::Debug for FsOption {
 
 /// Parsed flags. Of two that contradict each other, the later one holds. One that is not named stays as the source
 /// of the mount has it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(into = "Vec<String>", try_from = "Vec<String>")]
 pub struct MountFlags {
     set: Attr,
     clear: Attr,
@@ -75,6 +76,21 @@ pub struct MountFlags {
 impl Default for MountFlags {
     fn default() -> Self {
         Self { set: Attr::empty(), clear: Attr::empty(), access_time: None, options: Vec::new() }
+    }
+}
+
+/// A peer gets only the names of the filesystem's options, which is all that a controller checks.
+impl From<MountFlags> for Vec<String> {
+    fn from(flags: MountFlags) -> Self {
+        flags.options.into_iter().map(|option| option.name).collect()
+    }
+}
+
+impl TryFrom<Vec<String>> for MountFlags {
+    type Error = BadFlag;
+
+    fn try_from(names: Vec<String>) -> Result<Self, BadFlag> {
+        Self::parse(&names)
     }
 }
 

@@ -5,7 +5,7 @@ mod flags;
 mod reach;
 mod table;
 
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -47,6 +47,11 @@ fn on_failed_filesystem(path: &Path) -> Result<Option<Mount>> {
     };
     let (id, real_path) = inspect().doing(|| format!("look for a mount at {path:?}"))?;
     Ok(MountTable::own()?.get(id).filter(|mount| mount.point == real_path).cloned())
+}
+
+pub fn id_holding(file: BorrowedFd<'_>) -> Result<u64> {
+    let status = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID);
+    Ok(status.doing(|| "find the mount that holds a file".into())?.stx_mnt_id)
 }
 
 /// Never lazy: success means that nothing uses this mount any more.

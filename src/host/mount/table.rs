@@ -6,7 +6,6 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::fs::{AtFlags, StatxFlags};
 use rustix::process::Pid;
 
 use crate::host::{Context, Result};
@@ -18,13 +17,17 @@ pub struct Location {
     path: PathBuf,
 }
 
+impl std::fmt::Display for Location {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.device, self.path.components().collect::<PathBuf>().display())
+    }
+}
+
 impl Location {
     pub fn of(folder: BorrowedFd<'_>) -> Result<Self> {
-        let action = || "find the mount that holds a folder".to_owned();
+        let action = || "find where a folder lies".to_owned();
         let path = fs::read_link(format!("/proc/self/fd/{}", folder.as_raw_fd())).doing(action)?;
-        let id = rustix::fs::statx(folder, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).doing(action)?.stx_mnt_id;
-        let found = MountTable::own()?.get(id).and_then(|mount| mount.locate(&path));
-        found.ok_or(io::ErrorKind::NotFound).doing(action)
+        Mount::holding(folder)?.locate(&path).ok_or(io::ErrorKind::NotFound).doing(action)
     }
 
     /// The path from the root of the filesystem.
@@ -52,10 +55,31 @@ pub struct Mount {
     pub master: Option<u64>,
     pub filesystem: String,
     source: PathBuf,
-    filesystem_is_read_only: bool,
+    pub(super) filesystem_options: String,
 }
 
 impl Mount {
+    pub fn holding(file: BorrowedFd<'_>) -> Result<Self> {
+        let found = MountTable::own()?.get(super::id_holding(file)?).cloned();
+        found.ok_or(io::ErrorKind::NotFound).doing(|| "find the mount that holds a file".into())
+    }
+
+    pub fn has_any_option(&self, words: &[&str]) -> bool {
+        self.filesystem_options.split(',').any(|option| words.contains(&option))
+    }
+
+    /// Whether a process answers for the filesystem, and not the kernel.
+    pub fn is_fuse(&self) -> bool {
+        matches!(self.filesystem.split('.').next(), Some("fuse" | "virtiofs"))
+    }
+
+    /// Whether this is a kind of filesystem that several machines can mount.
+    pub fn is_networked(&self) -> bool {
+        const KINDS: [&str; 12] =
+            ["nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "beegfs", "gpfs", "gfs2", "ocfs2", "afs", "9p"];
+        KINDS.contains(&self.filesystem.as_str()) || self.is_fuse() && !self.filesystem.ends_with("overlayfs")
+    }
+
     /// Whether this may be a device file bound over another file, as a raw block volume is.
     pub fn is_device_file(&self) -> bool {
         matches!(self.filesystem.as_str(), "devtmpfs" | "tmpfs") && self.root.path.parent() == Some(Path::new("/"))
@@ -69,7 +93,7 @@ impl Mount {
 
     /// Whether the mount is for writing and its filesystem is not, which is how the kernel reacts to disk errors.
     pub fn has_turned_read_only(&self) -> bool {
-        self.filesystem_is_read_only && self.options.starts_with("rw")
+        self.has_any_option(&["ro", "emergency_ro", "shutdown"]) && self.options.starts_with("rw")
     }
 
     fn locate(&self, path: &Path) -> Option<Location> {
@@ -89,10 +113,8 @@ impl Mount {
         let group = |prefix: &[u8]| tags.iter().find_map(|tag| number(tag.strip_prefix(prefix)?));
         let (peers, master) = (group(b"shared:"), group(b"master:"));
         let (filesystem, source) = (text(fields.next()?), unescape(fields.next()?));
-        let mut filesystem_options = fields.next()?.split(|&byte| byte == b',');
-        let filesystem_is_read_only =
-            filesystem_options.any(|word| matches!(word, b"ro" | b"emergency_ro" | b"shutdown"));
-        Some(Self { id, parent, root, point, options, peers, master, filesystem, source, filesystem_is_read_only })
+        let filesystem_options = text(fields.next()?);
+        Some(Self { id, parent, root, point, options, peers, master, filesystem, source, filesystem_options })
     }
 }
 

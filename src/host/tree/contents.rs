@@ -14,6 +14,11 @@ use crate::host::{Context, Result};
 const BLOCK: usize = 4096;
 const BUFFER: usize = 64 * BLOCK;
 
+/// A copy stops short of filling its filesystem, which would fail the writes of every volume on it. It leaves a tenth
+/// free, or this much if that is less.
+const MAX_RESERVE_BYTES: u64 = 512 << 20;
+const BYTES_BETWEEN_CHECKS: usize = 1 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
     /// The copy shares the source's blocks, and shows it at one instant.
@@ -60,11 +65,23 @@ pub fn is_blank(file: &File) -> Result<bool> {
 pub(super) struct Copier {
     buffer: Vec<u8>,
     may_reflink: bool,
+    unchecked_bytes: usize,
 }
 
 impl Copier {
     pub fn new() -> Self {
-        Self { buffer: vec![0; BUFFER], may_reflink: true }
+        Self { buffer: vec![0; BUFFER], may_reflink: true, unchecked_bytes: 0 }
+    }
+
+    fn leave_room(&mut self, destination: &File, bytes: usize) -> io::Result<()> {
+        self.unchecked_bytes += bytes.max(BLOCK);
+        if self.unchecked_bytes < BYTES_BETWEEN_CHECKS {
+            return Ok(());
+        }
+        self.unchecked_bytes = 0;
+        let stats = fs::fstatvfs(destination)?;
+        let reserve = (stats.f_blocks / 10).min(MAX_RESERVE_BYTES / stats.f_frsize.max(1));
+        if stats.f_bavail < reserve { Err(Errno::NOSPC.into()) } else { Ok(()) }
     }
 
     /// Fills an empty `destination`. Plain reads and writes stand in for `copy_file_range`, which would write out the
@@ -81,6 +98,7 @@ impl Copier {
         let mut written = 0;
         let mut pieces = Pieces::new(source, length);
         while let Some((offset, size)) = pieces.advance()? {
+            self.leave_room(destination, size)?;
             let piece = &mut self.buffer[..size];
             match source.read_exact_at(piece, offset) {
                 // The source was truncated meanwhile.

@@ -1,0 +1,224 @@
+//! Which node is at which address, and asking one of them or all.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use serde::de::DeserializeOwned;
+
+use super::link::Link;
+use super::{Keyring, Request, Responder, Roster};
+use crate::volume::{Error, ErrorKind, NodeLabel, Result, Volumes};
+
+/// How long to wait for a request that takes no real work.
+const BRIEF: Duration = Duration::from_secs(3);
+/// A node that was down is still asked, for it may be back, but it delays the caller less.
+const BRIEF_IF_DOWN: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub enum Member {
+    Own(Arc<Responder>),
+    Peer(Arc<Link>),
+}
+
+impl Member {
+    /// `None` until it has answered once.
+    pub fn node(&self) -> Option<NodeLabel> {
+        match self {
+            Self::Own(responder) => Some(responder.node.clone()),
+            Self::Peer(link) => link.identity().map(|identity| identity.node),
+        }
+    }
+
+    pub fn is_down(&self) -> bool {
+        matches!(self, Self::Peer(link) if link.is_down())
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, meant: Option<&NodeLabel>, request: &Request) -> Result<T> {
+        match self {
+            Self::Own(responder) => Ok(serde_json::from_str(responder.answer(request.clone()).await?.get())?),
+            Self::Peer(link) => link.ask(meant, request).await,
+        }
+    }
+
+    pub async fn ask_briefly<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        self.ask_within(if self.is_down() { BRIEF_IF_DOWN } else { BRIEF }, request).await
+    }
+
+    /// For an answer that the caller can do without.
+    pub async fn ask_in_passing<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        self.ask_within(BRIEF_IF_DOWN, request).await
+    }
+
+    async fn ask_within<T: DeserializeOwned>(&self, patience: Duration, request: &Request) -> Result<T> {
+        match self {
+            Self::Own(_) => self.ask(None, request).await,
+            Self::Peer(link) => {
+                let answer = tokio::time::timeout(patience, link.ask(None, request)).await;
+                answer.unwrap_or_else(|_| Err(link.fail("it does not answer")))
+            }
+        }
+    }
+}
+
+/// One answer from each node that gave one, and why the others did not.
+pub struct Answers<T> {
+    pub given: BTreeMap<NodeLabel, T>,
+    pub failures: Vec<Error>,
+}
+
+pub struct Cluster {
+    own: Option<Arc<Responder>>,
+    roster: Box<dyn Roster>,
+    driver: String,
+    keyring: Arc<Keyring>,
+    forgotten: BTreeSet<NodeLabel>,
+    links: Mutex<BTreeMap<SocketAddr, Arc<Link>>>,
+}
+
+impl Cluster {
+    /// `own` is `None` in a controller that has no pool.
+    pub fn new(
+        own: Option<Arc<Responder>>,
+        roster: Box<dyn Roster>,
+        driver: String,
+        keyring: Arc<Keyring>,
+        forgotten: BTreeSet<NodeLabel>,
+    ) -> Self {
+        Self { own, roster, driver, keyring, forgotten, links: Mutex::default() }
+    }
+
+    /// Another node's trouble is no reason to restart this one.
+    pub async fn check_own_health(&self) -> Result<()> {
+        match &self.own {
+            Some(own) => own.pool.check_health().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Whether the operator has declared the node gone for good.
+    pub fn is_forgotten(&self, node: &NodeLabel) -> bool {
+        self.forgotten.contains(node)
+    }
+
+    /// The nodes on the roster now, and why it may be incomplete.
+    pub async fn members(&self) -> (Vec<Member>, Vec<Error>) {
+        let (mut listed, mut failures) = (BTreeSet::new(), Vec::new());
+        for address in self.roster.addresses().await {
+            match address {
+                Ok(address) => drop(listed.insert(address)),
+                Err(error) => failures.push(error),
+            }
+        }
+        let mut links = self.links();
+        for &address in &listed {
+            links
+                .entry(address)
+                .or_insert_with(|| Link::new(address, self.driver.clone(), self.keyring.clone()).into());
+        }
+        // DNS and service registries drop a node that is merely down. One that held volumes is remembered.
+        let node_of = |link: &Link| link.identity().map(|identity| identity.node);
+        let present: BTreeSet<_> = listed.iter().filter_map(|address| node_of(links.get(address)?)).collect();
+        let is_missed = |link: &Link| link.identity().is_some_and(|it| it.holds_data && !present.contains(&it.node));
+        links.retain(|address, link| listed.contains(address) || is_missed(link));
+        (self.as_members(links.iter().filter(|(address, _)| listed.contains(address)).map(|(_, link)| link)), failures)
+    }
+
+    /// The members, and the nodes that have left the roster with volumes on them.
+    pub async fn members_past_and_present(&self) -> (Vec<Member>, Vec<Error>) {
+        let (_, failures) = self.members().await;
+        (self.as_members(self.links().values()), failures)
+    }
+
+    /// The roster may list this node too, which is asked directly instead.
+    fn as_members<'a>(&self, links: impl Iterator<Item = &'a Arc<Link>>) -> Vec<Member> {
+        let own = self.own.clone().map(Member::Own);
+        let own_node = own.as_ref().and_then(Member::node);
+        let peers = links.cloned().map(Member::Peer).filter(|peer| own_node.is_none() || peer.node() != own_node);
+        own.into_iter().chain(peers).collect()
+    }
+
+    pub async fn gather<T, F: Future<Output = Result<T>>>(
+        &self,
+        (members, mut failures): (Vec<Member>, Vec<Error>),
+        ask: impl Fn(Member) -> F,
+    ) -> Answers<T> {
+        let outcomes = join_all(members.iter().cloned().map(ask)).await;
+        let (mut given, mut silent) = (BTreeMap::new(), Vec::new());
+        for (member, outcome) in members.iter().zip(outcomes) {
+            match (member.node(), outcome) {
+                (Some(node), Ok(answer)) => drop(given.insert(node, answer)),
+                (node, outcome) => silent.extend(outcome.err().map(|error| (node, error))),
+            }
+        }
+        // A node may be known by two addresses, of which one is stale.
+        let matters = |node: &NodeLabel| !given.contains_key(node) && !self.is_forgotten(node);
+        failures
+            .extend(silent.into_iter().filter(|(node, _)| node.as_ref().is_none_or(matters)).map(|(_, error)| error));
+        for node in given.keys().cloned().collect::<Vec<_>>() {
+            if let Err(error) = self.check_unique(&node) {
+                given.remove(&node);
+                failures.push(error);
+            }
+        }
+        Answers { given, failures }
+    }
+
+    /// Asks no other node while this one is where it last was.
+    pub async fn ask<T: DeserializeOwned>(&self, node: &NodeLabel, request: &Request) -> Result<T> {
+        self.check_unique(node)?;
+        let Some(known) = self.known(node) else { return self.find(node, None).await?.ask(Some(node), request).await };
+        match known.ask(Some(node), request).await {
+            Err(error) if error.kind() == ErrorKind::Unreachable => {
+                self.find(node, Some(&known)).await.map_err(|_| error)?.ask(Some(node), request).await
+            }
+            answer => answer,
+        }
+    }
+
+    pub fn known(&self, node: &NodeLabel) -> Option<Member> {
+        let members = self.as_members(self.links().values());
+        members.into_iter().filter(|member| member.node().as_ref() == Some(node)).min_by_key(Member::is_down)
+    }
+
+    /// Greets every address but one that has just failed, and returns as soon as the node answers.
+    async fn find(&self, node: &NodeLabel, failed: Option<&Member>) -> Result<Member> {
+        let (members, mut failures) = self.members().await;
+        let has_failed =
+            |member: &Member| matches!((member, failed), (Member::Peer(a), Some(Member::Peer(b))) if Arc::ptr_eq(a, b));
+        let greet = async |member: Member| member.ask_briefly::<()>(&Request::Hello).await.map(|()| member);
+        let mut greetings: FuturesUnordered<_> =
+            members.into_iter().filter(|one| !has_failed(one)).map(greet).collect();
+        while let Some(greeted) = greetings.next().await {
+            match greeted {
+                Ok(member) if member.node().as_ref() == Some(node) => return Ok(member),
+                Ok(_) => {}
+                Err(error) => failures.push(error),
+            }
+        }
+        Err(match failures.into_iter().next() {
+            Some(first) => Error::Unreachable {
+                node: node.to_string(),
+                cause: format!("no peer answers to that name, and {first}"),
+            },
+            None => Error::NotAPeer(node.clone()),
+        })
+    }
+
+    /// With two pools under one name, a delete could go to the wrong one and report the volume gone.
+    fn check_unique(&self, node: &NodeLabel) -> Result<()> {
+        let own = self.own.as_ref().filter(|own| own.node == *node).and_then(|own| own.pool.known_id());
+        let links = self.links();
+        let namesakes = links.values().filter(|link| !link.is_down()).filter_map(|link| link.identity());
+        let pools = namesakes.filter(|it| it.node == *node && !it.pool.is_empty()).map(|it| it.pool).chain(own);
+        if pools.collect::<BTreeSet<_>>().len() > 1 { Err(Error::Namesakes(node.clone())) } else { Ok(()) }
+    }
+
+    fn links(&self) -> MutexGuard<'_, BTreeMap<SocketAddr, Arc<Link>>> {
+        self.links.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

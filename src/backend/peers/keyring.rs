@@ -1,0 +1,112 @@
+//! The peer secrets, and the key pair that each stands for.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fs, io};
+
+use ring::pbkdf2;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::sign::CertifiedKey;
+
+use crate::volume::digest;
+
+const MIN_SECRET_BYTES: usize = 16;
+const MAX_SECRETS: usize = 8;
+
+/// Anyone who can connect learns the public key and can test guesses against it, so each guess is made slow.
+const ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).expect("not zero");
+const SALT: &[u8] = b"stowage peer key 1";
+
+/// What comes before the seed in an Ed25519 private key (RFC 8410, section 7).
+const PKCS8_START: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
+
+#[derive(Debug, thiserror::Error)]
+#[error("the peer secret file {file:?} {problem}; write a secret into it with: openssl rand -hex 32")]
+pub struct BadSecret {
+    file: PathBuf,
+    problem: String,
+}
+
+/// Every holder of a secret derives the same pair, and proves that it holds the secret by signing with it.
+#[derive(Clone, Debug)]
+pub struct PeerKey {
+    pub pair: Arc<CertifiedKey>,
+    /// Derived from the public key alone, and sent as the TLS server name.
+    pub name: String,
+}
+
+impl PeerKey {
+    fn derive(secret: &[u8]) -> Option<Self> {
+        let mut seed = [0; 32];
+        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ROUNDS, SALT, secret, &mut seed);
+        let private = PrivatePkcs8KeyDer::from([&PKCS8_START[..], &seed].concat());
+        let signer = rustls::crypto::ring::sign::any_eddsa_type(&private).ok()?;
+        let public = signer.public_key()?.to_vec();
+        let name = format!("k{}.stowage", digest(&hex::encode(&public)));
+        Some(Self { pair: Arc::new(CertifiedKey::new(vec![public.into()], signer)), name })
+    }
+
+    pub fn has_public_key(&self, public: &[u8]) -> bool {
+        self.pair.cert.iter().any(|own| own.as_ref() == public)
+    }
+}
+
+/// The file holds a secret on each line and is read at each use. Two processes can talk if they have one in common.
+pub struct Keyring {
+    file: PathBuf,
+    last: Mutex<(Vec<u8>, Vec<PeerKey>)>,
+}
+
+impl std::fmt::Debug for Keyring {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.file.fmt(f)
+    }
+}
+
+impl Keyring {
+    pub fn load(file: PathBuf) -> Result<Self, BadSecret> {
+        let unreadable = |cause: io::Error| format!("cannot be read ({cause})");
+        match fs::read(&file).map_err(unreadable).and_then(|content| Ok((derive_all(&content)?, content))) {
+            Ok((keys, content)) => Ok(Self { file, last: Mutex::new((content, keys)) }),
+            Err(problem) => Err(BadSecret { file, problem }),
+        }
+    }
+
+    /// A file that has gone missing or bad, as in the middle of a rewrite, leaves the last good keys in force.
+    pub fn keys(&self) -> Vec<PeerKey> {
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let content = fs::read(&self.file).unwrap_or_default();
+        if content != last.0 {
+            match derive_all(&content) {
+                Ok(keys) => {
+                    tracing::info!(count = keys.len(), "the peer secrets have changed");
+                    last.1 = keys;
+                }
+                Err(problem) => tracing::error!(file = ?self.file, problem, "keeping the peer secrets as they were"),
+            }
+            last.0 = content;
+        }
+        last.1.clone()
+    }
+
+    pub fn find(&self, name: &str) -> Option<PeerKey> {
+        self.keys().into_iter().find(|key| key.name == name)
+    }
+}
+
+fn derive_all(content: &[u8]) -> Result<Vec<PeerKey>, String> {
+    let secrets: Vec<&[u8]> = match str::from_utf8(content) {
+        Ok(text) => text.trim_start_matches('\u{feff}').lines().map(|line| line.trim().as_bytes()).collect(),
+        // Random bytes may hold a newline by chance.
+        Err(_) => vec![content],
+    };
+    let secrets: Vec<_> = secrets.into_iter().filter(|secret| !secret.is_empty()).collect();
+    if secrets.is_empty() || secrets.iter().any(|secret| secret.len() < MIN_SECRET_BYTES) {
+        return Err(format!("is empty or has a secret that is too short, under {MIN_SECRET_BYTES} characters"));
+    }
+    if secrets.len() > MAX_SECRETS {
+        return Err(format!("has more than {MAX_SECRETS} lines, each of which counts as a secret"));
+    }
+    secrets.into_iter().map(|secret| PeerKey::derive(secret).ok_or_else(|| "gives no key".into())).collect()
+}

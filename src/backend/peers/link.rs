@@ -1,0 +1,130 @@
+//! The connection to one address, and what is known of the process there.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use serde::de::DeserializeOwned;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tonic::transport::{Channel, Endpoint};
+
+use super::keyring::PeerKey;
+use super::proto::peer_client::PeerClient;
+use super::proto::{Answer, Question};
+use super::protocol::{MAX_MESSAGE_BYTES, Refusal, VERSION};
+use super::{Keyring, Request, tls};
+use crate::volume::{Error, NodeLabel, Result};
+
+const CONNECT_TIME: Duration = Duration::from_secs(3);
+/// A request may take hours, as a copy does. Pings tell that from a node that has stopped.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIME: Duration = Duration::from_secs(4);
+
+#[derive(Clone)]
+pub struct Identity {
+    pub node: NodeLabel,
+    pub pool: String,
+    pub holds_data: bool,
+}
+
+#[derive(Default)]
+struct State {
+    /// With the name of the key that it was made with.
+    channel: Option<(Channel, String)>,
+    identity: Option<Identity>,
+    is_down: bool,
+}
+
+pub struct Link {
+    pub address: SocketAddr,
+    driver: String,
+    keyring: Arc<Keyring>,
+    state: Mutex<State>,
+}
+
+impl Link {
+    pub fn new(address: SocketAddr, driver: String, keyring: Arc<Keyring>) -> Self {
+        Self { address, driver, keyring, state: Mutex::default() }
+    }
+
+    /// As of its last answer.
+    pub fn identity(&self) -> Option<Identity> {
+        self.state().identity.clone()
+    }
+
+    /// Whether the last attempt to reach it failed.
+    pub fn is_down(&self) -> bool {
+        self.state().is_down
+    }
+
+    /// `meant` is the node that must be at this address, if it matters which.
+    pub async fn ask<T: DeserializeOwned>(&self, meant: Option<&NodeLabel>, request: &Request) -> Result<T> {
+        let node = meant.map(NodeLabel::to_string).unwrap_or_default();
+        let question =
+            Question { version: VERSION, driver: self.driver.clone(), node, request: serde_json::to_vec(request)? };
+        let Answer { node, pool, holds_data, outcome } =
+            self.exchange(question).await.map_err(|cause| self.fail(&cause))?;
+        let node = NodeLabel::parse(&node).ok_or_else(|| self.fail("its answer names no node"))?;
+        {
+            let mut state = self.state();
+            state.identity = Some(Identity { node: node.clone(), pool, holds_data });
+            state.is_down = false;
+        }
+        let outcome: std::result::Result<T, Refusal> = serde_json::from_slice(&outcome)?;
+        outcome.map_err(|Refusal { kind, message }| Error::Remote { node, kind, message })
+    }
+
+    /// Notes that the address did not answer.
+    pub fn fail(&self, cause: &str) -> Error {
+        let mut state = self.state();
+        state.is_down = true;
+        let name = state.identity.as_ref().map_or(String::new(), |identity| format!("{} ", identity.node));
+        Error::Unreachable { node: format!("{name}at {}", self.address), cause: cause.to_owned() }
+    }
+
+    /// A kept connection may have ended with a restart of the peer or a change of secret, so its failure earns one
+    /// more try.
+    async fn exchange(&self, question: Question) -> std::result::Result<Answer, String> {
+        let send = async |channel, question| {
+            let reply = PeerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES).ask(question).await;
+            reply.map(tonic::Response::into_inner).inspect_err(|_| self.state().channel = None)
+        };
+        let kept = self.state().channel.clone();
+        if let Some((channel, key)) = kept
+            && self.keyring.find(&key).is_some()
+            && let Ok(answer) = send(channel, question.clone()).await
+        {
+            return Ok(answer);
+        }
+        let connecting = tokio::time::timeout(CONNECT_TIME, self.connect());
+        let (channel, key) = connecting.await.map_err(|_| "it does not answer")?.map_err(|error| error.to_string())?;
+        self.state().channel = Some((channel.clone(), key.name));
+        send(channel, question).await.map_err(|status| status.message().to_owned())
+    }
+
+    async fn connect(&self) -> io::Result<(Channel, PeerKey)> {
+        for key in self.keyring.keys() {
+            let socket = TcpStream::connect(self.address).await?;
+            socket.set_nodelay(true)?;
+            let name = ServerName::try_from(key.name.clone()).map_err(io::Error::other)?;
+            let connector = TlsConnector::from(tls::client(&key).map_err(io::Error::other)?);
+            let Ok(stream) = connector.connect(name, socket).await else { continue };
+
+            // The channel gets this one stream. Reconnecting is done here, with the secrets as they then are.
+            let mut stream = Some(TokioIo::new(stream));
+            let once = tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the connection has ended")));
+            let endpoint = Endpoint::from_static("http://peer").http2_keep_alive_interval(PING_INTERVAL);
+            let channel = endpoint.keep_alive_timeout(PING_TIME).connect_with_connector(once).await;
+            return Ok((channel.map_err(io::Error::other)?, key));
+        }
+        Err(io::Error::other("the TLS handshake failed, so it has another peer secret or is not stowage"))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,21 @@
+//! How stowage processes find and ask each other, so that any of them can answer for all.
+
+mod cluster;
+mod keyring;
+mod link;
+mod protocol;
+mod responder;
+mod roster;
+mod server;
+mod tls;
+
+pub use cluster::{Answers, Cluster, Member};
+pub use keyring::Keyring;
+pub use protocol::{Request, Standing};
+pub use responder::Responder;
+pub use roster::{DEFAULT_PORT, Listed, PeerName, Roster};
+pub use server::serve;
+
+mod proto {
+    tonic::include_proto!("stowage.peer");
+}

@@ -1,0 +1,42 @@
+//! What differs between a pool of one node and a pool of all.
+
+use std::fs::File;
+use std::path::Path;
+
+use super::Key;
+use super::root::LOCKS;
+use crate::host::Context;
+use crate::host::lock::{ByteLock, Sharing};
+use crate::volume::{NodeLabel, Result};
+
+/// Held until it is dropped.
+pub type Lock = Box<dyn Send>;
+
+pub trait Scope: Send + Sync {
+    /// The one node that can use the pool, which its ids then name.
+    fn owner(&self) -> Option<&NodeLabel>;
+
+    /// Whether this process is the one that mounts volumes on this node.
+    fn serves_node(&self) -> bool;
+
+    /// Whether the pool with the id `found`, or the lack of one, is a sign that the right disk is not mounted.
+    fn expects_another_pool(&self, found: Option<&str>) -> Result<bool>;
+
+    fn note_pool(&self, id: &str);
+
+    /// Excludes every thread of every process that uses the pool. `None` when one of them holds the lock.
+    fn try_lock(&self, key: &Key, sharing: Sharing) -> Result<Option<Lock>>;
+
+    /// Fails if nothing would stop a second writer of an image.
+    fn check_images_are_safe(&self) -> Result<()>;
+
+    /// Where the volume is mounted out of this process's sight.
+    fn use_elsewhere(&self, key: &Key) -> Result<Option<String>>;
+}
+
+pub fn try_kernel_lock(pool: &Path, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
+    let path = pool.join(LOCKS);
+    let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
+    let lock = ByteLock::try_take(file.doing(|| format!("open {path:?}"))?, key.lock_offset(), sharing)?;
+    Ok(lock.map(|lock| Box::new(lock) as Lock))
+}

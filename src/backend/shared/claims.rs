@@ -1,0 +1,93 @@
+//! Which nodes have a volume mounted, since no node sees another's mount table.
+//!
+//! `claims/<key>/<node>@<digest>` holds the path of one mount. It is written before the mount and removed after it,
+//! by its own node alone and under the volume's lock. So a claim may outlive its mount, and never the reverse.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Settings;
+use crate::backend::pool::{Key, Shelf};
+use crate::host::files;
+use crate::volume::{NodeLabel, Result, digest};
+
+pub const CLAIMS: &str = "claims";
+
+pub struct Claims(pub Arc<Settings>);
+
+struct Claim {
+    node: NodeLabel,
+    file: PathBuf,
+}
+
+impl Claim {
+    fn mount_point(&self) -> Result<PathBuf> {
+        Ok(OsString::from_vec(files::read(&self.file)?.unwrap_or_default()).into())
+    }
+}
+
+impl Claims {
+    pub fn add(&self, key: &Key, mount_point: &Path) -> Result<()> {
+        let folder = self.folder(key);
+        files::make_private_folder(&self.0.path.join(CLAIMS))?;
+        files::make_private_folder(&folder)?;
+        let name = format!("{}@{}", self.0.node, digest(&mount_point.to_string_lossy()));
+        files::write(&folder.join(name), mount_point.as_os_str().as_bytes())?;
+        files::sync(&folder)?;
+        Ok(files::sync_parent(&folder)?)
+    }
+
+    /// Removes this node's claims whose mounts are gone.
+    pub fn prune(&self, key: &Key, is_mounted: impl Fn(&Path) -> Result<bool>) -> Result<()> {
+        for claim in self.on(key)?.into_iter().filter(|claim| claim.node == self.0.node) {
+            if !is_mounted(&claim.mount_point()?)? {
+                files::remove(&claim.file)?;
+            }
+        }
+        // This fails, rightly, while other claims remain.
+        let _ = std::fs::remove_dir(self.folder(key));
+        Ok(())
+    }
+
+    /// Where the volume is mounted, as far as this process cannot see for itself.
+    pub fn of_others(&self, key: &Key) -> Result<Option<String>> {
+        let Settings { node: own, serves_node, forgotten, .. } = &*self.0;
+        let counts = |node: &NodeLabel| !(*serves_node && node == own || forgotten.contains(node));
+        let Some(claim) = self.on(key)?.into_iter().find(|claim| counts(&claim.node)) else { return Ok(None) };
+        let (path, node) = (claim.mount_point()?, claim.node);
+        Ok(Some(format!("on node {node} at {path:?} (if {node} is gone for good, name it in --forget-nodes)")))
+    }
+
+    /// The volumes that this node has claims on.
+    pub fn own_keys(&self) -> Result<Vec<Key>> {
+        let mut keys = Vec::new();
+        for key in names_if_any(&self.0.path.join(CLAIMS))?.iter().filter_map(|name| Key::parse(Shelf::Volumes, name)) {
+            if self.on(&key)?.iter().any(|claim| claim.node == self.0.node) {
+                keys.push(key);
+            }
+        }
+        Ok(keys)
+    }
+
+    fn on(&self, key: &Key) -> Result<Vec<Claim>> {
+        let folder = self.folder(key);
+        files::revalidate(&self.0.path);
+        files::revalidate(&self.0.path.join(CLAIMS));
+        let claim =
+            |name: &String| Some(Claim { node: NodeLabel::parse(name.split_once('@')?.0)?, file: folder.join(name) });
+        Ok(names_if_any(&folder)?.iter().filter_map(claim).collect())
+    }
+
+    fn folder(&self, key: &Key) -> PathBuf {
+        self.0.path.join(CLAIMS).join(key.to_string())
+    }
+}
+
+fn names_if_any(folder: &Path) -> Result<Vec<String>> {
+    match files::names_in(folder) {
+        Err(error) if error.errno() == Some(rustix::io::Errno::NOENT) => Ok(Vec::new()),
+        other => Ok(other?),
+    }
+}

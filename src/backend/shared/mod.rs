@@ -1,0 +1,56 @@
+//! The `shared` backend: one pool, on a filesystem that every node has mounted.
+
+mod claims;
+mod folder;
+mod locks;
+mod relay;
+mod scope;
+mod sources;
+mod volumes;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use claims::Claims;
+use locks::Locks;
+pub use relay::Relay;
+use scope::AllNodes;
+
+use super::pool::Pool;
+use crate::host::Watchdog;
+use crate::volume::NodeLabel;
+
+/// The pool's volumes, plus the folders in it that were there before.
+#[derive(Clone)]
+pub struct Shared {
+    pub pool: Pool,
+    scope: Arc<AllNodes>,
+    watchdog: Arc<Watchdog>,
+    /// Whether this node may have claims that no mount backs.
+    is_unsettled: Arc<AtomicBool>,
+}
+
+pub struct Settings {
+    pub path: PathBuf,
+    pub node: NodeLabel,
+    /// Whether this process is the one that mounts volumes on this node.
+    pub serves_node: bool,
+    /// Nodes that are gone for good, whose claims and locks no longer count.
+    pub forgotten: BTreeSet<NodeLabel>,
+}
+
+impl Shared {
+    pub fn new(settings: Settings) -> Self {
+        let settings = Arc::new(settings);
+        let (claims, locks) = (Claims(settings.clone()), Locks::new(settings.clone()));
+        let scope = Arc::new(AllNodes { path: settings.path.clone(), claims, locks });
+        let pool = Pool::new(settings.path.clone(), settings.node.clone(), scope.clone());
+        let shared = Self { pool, scope, watchdog: Arc::default(), is_unsettled: Arc::new(true.into()) };
+        if settings.serves_node {
+            shared.settle_in_background();
+        }
+        shared
+    }
+}

@@ -1,0 +1,87 @@
+//! Passes controller calls to nodes that have the shared pool.
+//!
+//! That lets a controller run with no pool and no privileges, and lets a mounted image be copied: only the node that
+//! has it mounted can freeze it, and the others refuse.
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+
+use crate::backend::peers::{Cluster, Member, Request};
+use crate::volume::{
+    Capacity, Error, ErrorKind, Expansion, Listing, Page, Result, SizeRange, Snapshot, SnapshotId, SnapshotSpec,
+    Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes,
+};
+
+pub struct Relay(pub Cluster);
+
+impl Relay {
+    /// Any node's answer is the pool's, except a refusal that may be that node's alone.
+    async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        let (mut members, mut refusals) = self.0.members().await;
+        members.sort_by_key(Member::is_down);
+        for member in members {
+            match member.ask(None, &request).await {
+                Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Blocked) => {
+                    refusals.push(error)
+                }
+                answer => return answer,
+            }
+        }
+        Err(refusals.into_iter().min_by_key(|error| error.kind() == ErrorKind::Unreachable).unwrap_or(Error::NoPeers))
+    }
+}
+
+#[async_trait]
+impl Volumes for Relay {
+    fn has_topology(&self) -> bool {
+        false
+    }
+
+    async fn check_health(&self) -> Result<()> {
+        self.0.check_own_health().await
+    }
+
+    async fn create(&self, spec: VolumeSpec) -> Result<Volume> {
+        self.ask(Request::Create(spec)).await
+    }
+
+    async fn delete(&self, id: VolumeId) -> Result<()> {
+        self.ask(Request::Delete(id)).await
+    }
+
+    async fn get(&self, id: VolumeId) -> Result<Volume> {
+        self.ask(Request::Get(id)).await
+    }
+
+    async fn list(&self, page: Page) -> Result<Listing<Volume>> {
+        self.ask(Request::List(page)).await
+    }
+
+    async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>> {
+        self.ask(Request::Objection(id, usage)).await
+    }
+
+    async fn capacity(&self, usage: Usage, at: Option<Topology>) -> Result<Capacity> {
+        self.ask(Request::Capacity(usage, at)).await
+    }
+
+    async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion> {
+        self.ask(Request::Expand(id, size)).await
+    }
+
+    async fn create_snapshot(&self, spec: SnapshotSpec) -> Result<Snapshot> {
+        self.ask(Request::CreateSnapshot(spec)).await
+    }
+
+    async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {
+        self.ask(Request::DeleteSnapshot(id)).await
+    }
+
+    async fn get_snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
+        self.ask(Request::GetSnapshot(id)).await
+    }
+
+    async fn list_snapshots(&self, of: Option<VolumeId>, page: Page) -> Result<Listing<Snapshot>> {
+        self.ask(Request::ListSnapshots(of, page)).await
+    }
+}

@@ -1,0 +1,61 @@
+//! The rules for a pool that several nodes use.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use super::{Claims, Locks};
+use crate::backend::pool::{Key, Lock, Scope};
+use crate::host::lock::Sharing;
+use crate::host::mount::{self, Mount};
+use crate::host::{Context, privileges};
+use crate::volume::{Error, NodeLabel, Result};
+
+pub struct AllNodes {
+    pub path: PathBuf,
+    pub claims: Claims,
+    pub locks: Locks,
+}
+
+impl AllNodes {
+    /// A pool made in a bare mount point would be this node's alone, and nobody would notice. So one is made unasked
+    /// only where something has plainly been mounted for it.
+    fn is_plainly_mounted(&self) -> Result<bool> {
+        let Some(existing) = self.path.ancestors().find(|path| path.exists()) else { return Ok(false) };
+        let folder = File::open(existing).doing(|| format!("open {existing:?}"))?;
+        let holder = Mount::holding(folder.as_fd())?;
+        let real = existing.canonicalize().doing(|| format!("resolve {existing:?}"))?;
+        let is_mount_point = existing == self.path && mount::at(&real)?.is_some();
+        // In a container any folder of the host is a mount point, the bare one too.
+        let is_deliberate = holder.root.path() == Path::new("/") || !privileges::is_in_container();
+        Ok(holder.is_networked() || is_mount_point && is_deliberate)
+    }
+}
+
+impl Scope for AllNodes {
+    fn owner(&self) -> Option<&NodeLabel> {
+        None
+    }
+
+    fn serves_node(&self) -> bool {
+        self.claims.0.serves_node
+    }
+
+    fn expects_another_pool(&self, found: Option<&str>) -> Result<bool> {
+        Ok(found.is_none() && !self.is_plainly_mounted()?)
+    }
+
+    fn note_pool(&self, _: &str) {}
+
+    fn try_lock(&self, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
+        self.locks.try_take(key, sharing)
+    }
+
+    fn check_images_are_safe(&self) -> Result<()> {
+        if self.locks.kernel_locks_work()? { Ok(()) } else { Err(Error::NoLocks(self.path.clone())) }
+    }
+
+    fn use_elsewhere(&self, key: &Key) -> Result<Option<String>> {
+        self.claims.of_others(key)
+    }
+}

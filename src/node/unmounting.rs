@@ -1,0 +1,57 @@
+//! Taking a volume away from a path.
+
+use super::mount_point::{MountPoint, remove_if_empty};
+use super::rescue;
+use crate::host::mount::{self, MountTable};
+use crate::volume::{Error, ErrorKind, Result, Sources, VolumeId};
+
+#[derive(PartialEq)]
+enum Outcome {
+    Unmounted,
+    WasBare,
+    /// Something else is mounted there, and stays.
+    NotOurs,
+}
+
+/// The staging folder is the orchestrator's, and stays.
+pub fn unstage(sources: &dyn Sources, id: &VolumeId, staging: &MountPoint) -> Result<()> {
+    let device_file = staging.device_file();
+    if unmount_own(sources, id, staging)? != Outcome::NotOurs
+        && unmount_own(sources, id, &device_file)? != Outcome::NotOurs
+        && device_file.path().is_file()
+    {
+        remove_if_empty(device_file.path())?;
+    }
+    Ok(())
+}
+
+pub fn unpublish(sources: &dyn Sources, id: &VolumeId, target: &MountPoint) -> Result<()> {
+    let outcome = unmount_own(sources, id, target)?;
+    if outcome == Outcome::NotOurs || (!target.path().is_file() && remove_if_empty(target.path())?) {
+        return Ok(());
+    }
+    // With no mount and no volume, nothing shows that the files at this path are any business of ours.
+    if outcome == Outcome::WasBare
+        && let Err(error) = sources.condition(id)
+    {
+        return Err(if error.kind() == ErrorKind::Unreachable { Error::NoVolume(id.clone()) } else { error });
+    }
+    if remove_if_empty(target.path())? { Ok(()) } else { rescue::move_to_safety(sources, id, target.path()) }
+}
+
+fn unmount_own(sources: &dyn Sources, id: &VolumeId, point: &MountPoint) -> Result<Outcome> {
+    let mut outcome = Outcome::WasBare;
+    while let Some(top) = point.mount()? {
+        if sources.is_mount_of(id, &top) {
+            mount::unmount(point.path())?;
+            outcome = Outcome::Unmounted;
+        } else if MountTable::own()?.iter().any(|below| below.point == top.point && sources.is_mount_of(id, below)) {
+            let problem = "something else is mounted over the volume there; unmount that first";
+            return Err(Error::BadMountPoint { path: top.point, problem });
+        } else {
+            tracing::warn!(volume = %id, path = %point, "left a mount alone that is not this volume's");
+            return Ok(Outcome::NotOurs);
+        }
+    }
+    Ok(outcome)
+}
