@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tonic::Request;
+use tonic::{Request, Status};
 
 use super::call::{Answer, Call};
 use super::proto::controller_service_capability::{Rpc, Type, rpc};
@@ -23,6 +23,9 @@ const CAPABILITIES: [rpc::Type; 10] = [
     rpc::Type::ListSnapshots,
     rpc::Type::SingleNodeMultiWriter,
 ];
+
+const NO_ATTACH: &str =
+    "this backend's volumes are not attached to nodes; set attachRequired to false in the CSIDriver";
 
 pub struct Service {
     pub volumes: Arc<dyn Volumes>,
@@ -75,6 +78,20 @@ impl controller_server::Controller for Service {
         let id = request.into_inner().volume_id;
         let work = async { self.volumes.delete(id.parse()?).await.map(|()| DeleteVolumeResponse {}) };
         Call::on("DeleteVolume", &id).run(work).await
+    }
+
+    async fn controller_publish_volume(
+        &self,
+        _: Request<ControllerPublishVolumeRequest>,
+    ) -> Answer<ControllerPublishVolumeResponse> {
+        Err(Status::unimplemented(NO_ATTACH))
+    }
+
+    async fn controller_unpublish_volume(
+        &self,
+        _: Request<ControllerUnpublishVolumeRequest>,
+    ) -> Answer<ControllerUnpublishVolumeResponse> {
+        Err(Status::unimplemented(NO_ATTACH))
     }
 
     async fn controller_get_volume(
