@@ -7,6 +7,7 @@ mod controller;
 mod crash;
 mod format1;
 mod isolation;
+mod kubernetes;
 mod node;
 mod propagation;
 mod sanity;

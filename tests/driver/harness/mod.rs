@@ -23,6 +23,7 @@
 // Tests and benchmarks each compile this module and use a different part of it.
 #![allow(dead_code, unused_imports, unused_macros)]
 
+mod api_server;
 mod client;
 mod command;
 mod content;
@@ -37,6 +38,7 @@ mod sandbox;
 mod tool;
 
 pub use anyhow::{Context, Result, bail, ensure};
+pub use api_server::ApiServer;
 pub use client::Client;
 pub(crate) use command::cmd;
 pub use command::{Process, run, wait_until};

@@ -1,0 +1,1 @@
+//! The Kubernetes side of stowage, against a real API server.
