@@ -1,0 +1,28 @@
+{{- /* Refuses the mistakes that values.schema.json cannot put into words. */}}
+{{- $backends := include "stowage.backends" . | fromYaml }}
+{{- if not $backends }}
+  {{- fail "no backend is enabled; set local.enabled or shared.enabled to true" }}
+{{- end }}
+{{- if and .Values.shared.enabled (not .Values.shared.pool) }}
+  {{- fail "shared.pool is empty; set it to a folder on the filesystem that every node has mounted" }}
+{{- end }}
+{{- $owners := dict }}
+{{- range $name, $backend := $backends }}
+  {{- $claims := list (print "the driverName " $backend.driverName) }}
+  {{- with $backend.pool }}
+    {{- $claims = append $claims (print "the pool " (clean .)) }}
+  {{- end }}
+  {{- range $kind := list "storageClasses" "snapshotClasses" }}
+    {{- range $class, $settings := index $backend $kind }}
+      {{- if kindIs "map" $settings }}
+        {{- $claims = append $claims (print $class " in " $kind) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+  {{- range $claims }}
+    {{- if hasKey $owners . }}
+      {{- fail (printf "%s and %s both have %s; give each its own" (get $owners .) $name .) }}
+    {{- end }}
+    {{- $_ := set $owners . $name }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,70 @@
+{{- $backends := include "stowage.backends" . | fromYaml }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "stowage.name" . }}-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "stowage.labels" (list . "controller") | nindent 4 }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  selector:
+    matchLabels: {{- include "stowage.selector" (list . "controller") | nindent 6 }}
+  template:
+    metadata: {{- include "stowage.podMetadata" (list . "controller" .Values.controller) | nindent 6 }}
+    spec:
+      {{- include "stowage.placement" (list . .Values.controller.nodeSelector .Values.controller) | nindent 6 }}
+      {{- if not .Values.controller.affinity }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {{- include "stowage.selector" (list . "controller") | nindent 20 }}
+      {{- end }}
+      serviceAccountName: {{ include "stowage.name" . }}-controller
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        {{- range $backend := $backends }}
+        - name: {{ $backend.name }}
+          {{- include "stowage.image" $ | nindent 10 }}
+          args:
+            {{- include "stowage.arguments" (list $ $backend) | nindent 12 }}
+            - --mode=controller
+            - --peer-service={{ include "stowage.nodeName" (list $ $backend) }}
+            - --health-listen=:{{ $backend.health }}
+            {{- with $.Values.forgetNodes }}
+            - --forget-nodes={{ join "," . }}
+            {{- end }}
+          env:
+            - name: STOWAGE_BACKEND
+              value: {{ $backend.name }}
+            - name: STOWAGE_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            {{- with $.Values.controller.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: {{ $backend.name }}-health, containerPort: {{ $backend.health }}}
+          {{- include "stowage.health" $backend.health | nindent 10 }}
+          resources: {{- toYaml $.Values.controller.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: run-{{ $backend.name }}, mountPath: /run/stowage}
+            - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
+        {{- end }}
+      volumes:
+        {{- range $backends }}
+        - name: run-{{ .name }}
+          emptyDir: {medium: Memory}
+        {{- end }}
+        {{- include "stowage.peerSecretVolume" . | nindent 8 }}

@@ -1,0 +1,103 @@
+{{- range $backend := include "stowage.backends" . | fromYaml }}
+{{- $name := include "stowage.nodeName" (list $ $backend) }}
+{{- $component := print $backend.name "-node" }}
+{{- $pool := clean $backend.pool }}
+{{- $kubeletDir := and $.Values.kubeletDir (clean $.Values.kubeletDir) }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "stowage.labels" (list $ $component) | nindent 4 }}
+  {{- if $backend.createPool }}
+  annotations:
+    stowage.csi/created-pool: {{ $pool | quote }}
+  {{- end }}
+spec:
+  selector:
+    matchLabels: {{- include "stowage.selector" (list $ $component) | nindent 6 }}
+  template:
+    metadata: {{- include "stowage.podMetadata" (list $ $component $.Values.node) | nindent 6 }}
+    spec:
+      {{- include "stowage.placement" (list $ $backend.nodeSelector $.Values.node) | nindent 6 }}
+      serviceAccountName: {{ include "stowage.name" $ }}-node
+      automountServiceAccountToken: false
+      {{- if not $kubeletDir }}
+      # To find the kubelet, and to mount where it looks.
+      hostPID: true
+      {{- end }}
+      containers:
+        - name: stowage
+          {{- include "stowage.image" $ | nindent 10 }}
+          args:
+            {{- include "stowage.arguments" (list $ $backend) | nindent 12 }}
+            - --mode=node
+            - --peer-listen=:9810
+            - --health-listen=:9808
+            {{- with $kubeletDir }}
+            - {{ print "--kubelet-dir=" . | quote }}
+            {{- end }}
+            {{- if and (eq $backend.name "shared") $.Values.forgetNodes }}
+            - --forget-nodes={{ join "," $.Values.forgetNodes }}
+            {{- end }}
+          # Variables, so that a stowage started by `kubectl exec` has them too.
+          env:
+            - name: STOWAGE_BACKEND
+              value: {{ $backend.name }}
+            - name: STOWAGE_POOL
+              value: {{ $pool | quote }}
+            - name: STOWAGE_NODE_ID
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: STOWAGE_POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+            {{- with $.Values.node.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: peers, containerPort: 9810}
+            - {name: health, containerPort: 9808}
+          {{- include "stowage.health" 9808 | nindent 10 }}
+          # The default lies in /dev, which is the host's here.
+          terminationMessagePath: /tmp/termination-log
+          resources: {{- toYaml $.Values.node.resources | nindent 12 }}
+          securityContext:
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: dev, mountPath: /dev}
+            - {name: run, mountPath: /run/stowage}
+            - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
+            # The host's own path, so that messages name it. A disk that is mounted later shows up.
+            - {name: pool, mountPath: {{ $pool | quote }}, mountPropagation: HostToContainer}
+            {{- with $kubeletDir }}
+            - {name: kubelet, mountPath: {{ quote . }}, mountPropagation: Bidirectional}
+            {{- end }}
+      volumes:
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+        - name: run
+          emptyDir: {medium: Memory}
+        {{- include "stowage.peerSecretVolume" $ | nindent 8 }}
+        - name: pool
+          hostPath: {path: {{ $pool | quote }}, type: DirectoryOrCreate}
+        {{- with $kubeletDir }}
+        - name: kubelet
+          hostPath: {path: {{ quote . }}, type: Directory}
+        {{- end }}
+---
+# The controller reads this Service's EndpointSlices to find the nodes. Nothing resolves its name.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "stowage.labels" (list $ $component) | nindent 4 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {{- include "stowage.selector" (list $ $component) | nindent 4 }}
+  ports:
+    - {name: peers, port: 9810}
+{{- end }}

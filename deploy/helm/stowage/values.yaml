@@ -1,0 +1,91 @@
+image:
+  repository: stowage
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Volumes in a folder on each node. A volume is usable only on the node that holds it.
+local:
+  enabled: true
+  # Kubernetes stores this with each volume, so it must not change once there are any.
+  driverName: local.stowage.csi
+  # The folder on each node.
+  pool: /var/lib/stowage
+  # The nodes that get the plugin. Empty means every Linux node.
+  nodeSelector: {}
+  # By name. An entry that is null is left out.
+  storageClasses:
+    stowage-local:
+      default: false
+      reclaimPolicy: Delete
+      volumeBindingMode: WaitForFirstConsumer
+      allowVolumeExpansion: true
+      # For example {type: image, csi.storage.k8s.io/fstype: xfs}. Only an image's size is enforced.
+      parameters: {}
+      mountOptions: []
+  # Made only in a cluster that has the VolumeSnapshotClass resource.
+  snapshotClasses:
+    stowage-local:
+      default: false
+      deletionPolicy: Delete
+
+# Volumes in a folder of a filesystem that every node has mounted. A volume is usable on any node.
+shared:
+  enabled: false
+  driverName: shared.stowage.csi
+  # Required. The folder, at the same path on every node.
+  pool: ""
+  # Make the pool although stowage cannot tell that the folder is shared. It is done once, on one node.
+  createPool: false
+  nodeSelector: {}
+  storageClasses:
+    stowage-shared:
+      volumeBindingMode: Immediate
+  snapshotClasses:
+    stowage-shared:
+      deletionPolicy: Delete
+
+# Empty means that each node finds its kubelet, which needs hostPID. Otherwise, the kubelet's directory on every node.
+kubeletDir: ""
+
+# Nodes that are gone for good. Their local volumes count as deleted, and their shared ones as unmounted.
+forgetNodes: []
+
+# A Secret of yours, in the release's namespace, that holds the peer secret. Empty means that the chart makes one.
+existingSecret: ""
+existingSecretKey: secret
+
+# error, warn, info or debug.
+logLevel: info
+
+# No memory limits: a filesystem check needs memory in proportion to the volume, and the controller to the cluster.
+node:
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  tolerations:
+    - operator: Exists
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+  extraEnv: []
+
+controller:
+  # One works at a time. Another takes over within seconds of the loss of its node.
+  replicas: 1
+  priorityClassName: system-cluster-critical
+  # For each backend's container.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  # Not every taint, or it would never leave a node that is drained or lost.
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+    - {key: node-role.kubernetes.io/master, operator: Exists}
+  nodeSelector: {}
+  # Empty means that replicas prefer different nodes.
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+  extraEnv: []
