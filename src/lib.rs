@@ -4,6 +4,7 @@ mod backend;
 mod cli;
 mod csi;
 mod host;
+mod kubernetes;
 mod node;
 mod volume;
 

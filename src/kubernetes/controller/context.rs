@@ -1,0 +1,83 @@
+//! What all jobs share for one term as leader.
+
+use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, Node, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::{CSINode, StorageClass, VolumeAttachment};
+use kube::core::PartialObjectMeta;
+use kube::{Api, Client};
+
+use super::Settings;
+use super::cache::Cache;
+use super::driver::{Ability, Driver};
+use super::events::Events;
+
+pub struct Context {
+    pub client: Client,
+    pub driver: Driver,
+    pub settings: Settings,
+    pub events: Events,
+    pub claims: Cache<PersistentVolumeClaim>,
+    pub volumes: Cache<PersistentVolume>,
+    pub classes: Cache<StorageClass>,
+    /// Metadata only: a node's status is large, and changes often.
+    pub nodes: Cache<PartialObjectMeta<Node>>,
+    pub csi_nodes: Cache<CSINode>,
+    /// Stays empty unless the driver attaches.
+    pub attachments: Cache<VolumeAttachment>,
+}
+
+impl Context {
+    pub fn new(client: Client, driver: Driver, settings: Settings) -> Self {
+        Self {
+            events: Events::new(client.clone(), &settings),
+            claims: Cache::new(Api::all(client.clone())),
+            volumes: Cache::new(Api::all(client.clone())),
+            classes: Cache::new(Api::all(client.clone())),
+            nodes: Cache::new(Api::all(client.clone())),
+            csi_nodes: Cache::new(Api::all(client.clone())),
+            attachments: Cache::new(Api::all(client.clone())),
+            client,
+            driver,
+            settings,
+        }
+    }
+
+    /// Keeps the caches current, and never returns.
+    pub async fn watch(&self) {
+        tokio::join!(
+            self.claims.watch(),
+            self.volumes.watch(),
+            self.classes.watch(),
+            self.nodes.watch(),
+            self.csi_nodes.watch(),
+            self.if_attaching(self.attachments.watch()),
+        );
+    }
+
+    pub async fn ready(&self) {
+        self.claims.ready().await;
+        self.volumes.ready().await;
+        self.classes.ready().await;
+        self.nodes.ready().await;
+        self.csi_nodes.ready().await;
+        self.if_attaching(self.attachments.ready()).await;
+    }
+
+    async fn if_attaching(&self, work: impl Future<Output = ()>) {
+        if self.driver.can(Ability::PublishUnpublishVolume) {
+            work.await;
+        }
+    }
+
+    pub fn claim_api(&self, namespace: &str) -> Api<PersistentVolumeClaim> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    pub fn volume_api(&self) -> Api<PersistentVolume> {
+        Api::all(self.client.clone())
+    }
+
+    /// The CSI part of a volume, if the volume is this driver's.
+    pub fn own_source<'a>(&self, volume: &'a PersistentVolume) -> Option<&'a CSIPersistentVolumeSource> {
+        volume.spec.as_ref()?.csi.as_ref().filter(|source| source.driver == self.settings.driver)
+    }
+}

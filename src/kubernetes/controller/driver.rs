@@ -1,0 +1,73 @@
+//! The CSI driver as the jobs see it: what it can do, and calls that have a deadline.
+
+use std::time::Duration;
+
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Channel;
+use tonic::{Code, Request, Status};
+
+use super::error::Result;
+use crate::csi::proto::controller_client::ControllerClient;
+pub use crate::csi::proto::controller_service_capability::rpc::Type as Ability;
+use crate::csi::proto::identity_client::IdentityClient;
+use crate::csi::proto::plugin_capability::{self, service};
+use crate::csi::proto::{
+    ControllerGetCapabilitiesRequest, GetPluginCapabilitiesRequest, controller_service_capability,
+};
+
+/// A copy that takes longer goes on in the driver, and a retry collects it.
+const DEADLINE: Duration = Duration::from_secs(120);
+const STARTUP_POLL: Duration = Duration::from_millis(500);
+
+type WithDeadline = InterceptedService<Channel, fn(Request<()>) -> std::result::Result<Request<()>, Status>>;
+
+#[derive(Clone)]
+pub struct Driver {
+    channel: WithDeadline,
+    abilities: Vec<Ability>,
+    plugin: Vec<plugin_capability::Type>,
+}
+
+impl Driver {
+    /// Waits for the driver to answer.
+    pub async fn connect(channel: Channel) -> Result<Self> {
+        let channel = WithDeadline::new(channel, |mut request| {
+            request.set_timeout(DEADLINE);
+            Ok(request)
+        });
+        let plugin = loop {
+            match IdentityClient::new(channel.clone()).get_plugin_capabilities(GetPluginCapabilitiesRequest {}).await {
+                Err(status) if status.code() == Code::Unavailable => {
+                    tracing::info!(cause = status.message(), "waiting for the driver");
+                    tokio::time::sleep(STARTUP_POLL).await;
+                }
+                answer => break answer?.into_inner().capabilities,
+            }
+        };
+        let mut controller = ControllerClient::new(channel.clone());
+        let offered = controller.controller_get_capabilities(ControllerGetCapabilitiesRequest {}).await?.into_inner();
+        let abilities = offered.capabilities.into_iter().filter_map(|capability| capability.r#type);
+        Ok(Self {
+            channel,
+            abilities: abilities.map(|controller_service_capability::Type::Rpc(rpc)| rpc.r#type()).collect(),
+            plugin: plugin.into_iter().filter_map(|capability| capability.r#type).collect(),
+        })
+    }
+
+    pub fn controller(&self) -> ControllerClient<WithDeadline> {
+        ControllerClient::new(self.channel.clone())
+    }
+
+    pub fn can(&self, ability: Ability) -> bool {
+        self.abilities.contains(&ability)
+    }
+
+    pub fn offers(&self, capability: plugin_capability::Type) -> bool {
+        self.plugin.contains(&capability)
+    }
+
+    pub fn has_topology(&self) -> bool {
+        let r#type = service::Type::VolumeAccessibilityConstraints.into();
+        self.offers(plugin_capability::Type::Service(plugin_capability::Service { r#type }))
+    }
+}

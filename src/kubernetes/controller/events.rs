@@ -1,0 +1,76 @@
+//! Events, as `kubectl describe` shows them. A repeat raises the count of the first one.
+
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use kube::{Api, Client};
+use serde_json::json;
+
+use super::Settings;
+use super::error::Result;
+use super::metadata::short_hash;
+
+const LONGEST_MESSAGE: usize = 1024;
+
+/// An object is named by its `object_ref`. An Event that cannot be written is logged, and fails no job.
+pub struct Events {
+    client: Client,
+    source: EventSource,
+}
+
+impl Events {
+    pub fn new(client: Client, settings: &Settings) -> Self {
+        let source = EventSource { component: Some(settings.driver.clone()), host: Some(settings.identity.clone()) };
+        Self { client, source }
+    }
+
+    pub async fn normal(&self, about: &ObjectReference, reason: &str, message: &str) {
+        self.record(about, "Normal", reason, message).await;
+    }
+
+    pub async fn warning(&self, about: &ObjectReference, reason: &str, message: &str) {
+        self.record(about, "Warning", reason, message).await;
+    }
+
+    /// Passes `outcome` on, with a warning if it is a failure.
+    pub async fn on_failure<T>(&self, about: &ObjectReference, reason: &str, outcome: Result<T>) -> Result<T> {
+        if let Some(error) = outcome.as_ref().err().filter(|error| !error.is_conflict()) {
+            self.warning(about, reason, &error.to_string()).await;
+        }
+        outcome
+    }
+
+    async fn record(&self, about: &ObjectReference, kind: &str, reason: &str, message: &str) {
+        let message = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
+        if let Err(error) = self.write(about, kind, reason, message).await {
+            tracing::warn!(%error, object = about.name, reason, "cannot record an event");
+        }
+    }
+
+    async fn write(&self, about: &ObjectReference, kind: &str, reason: &str, message: &str) -> Result<()> {
+        let api = Api::<Event>::namespaced(self.client.clone(), about.namespace.as_deref().unwrap_or("default"));
+        // The name follows from the content, so a repeat is recognised by any controller, with nothing remembered.
+        let name = format!("stowage.{}", short_hash(&json!([about.uid, about.name, reason, message])));
+        let now = Time(Timestamp::now());
+        if let Some(first) = api.get_opt(&name).await? {
+            let repeat = json!({ "count": first.count.unwrap_or(1).saturating_add(1), "lastTimestamp": now });
+            api.patch(&name, &PatchParams::default(), &Patch::Merge(repeat)).await?;
+            return Ok(());
+        }
+        let event = Event {
+            metadata: ObjectMeta { name: Some(name), ..Default::default() },
+            involved_object: about.clone(),
+            type_: Some(kind.into()),
+            reason: Some(reason.into()),
+            message: Some(message.into()),
+            count: Some(1),
+            first_timestamp: Some(now.clone()),
+            last_timestamp: Some(now),
+            source: Some(self.source.clone()),
+            ..Default::default()
+        };
+        api.create(&PostParams::default(), &event).await?;
+        Ok(())
+    }
+}

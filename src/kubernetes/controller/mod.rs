@@ -1,0 +1,91 @@
+//! The jobs of the usual Kubernetes sidecars, done by one elected controller as a CSI client of the driver.
+//!
+//! No job spawns a task: all of them are one future, so dropping it stops every one at once.
+//!
+//! # Permissions
+//!
+//! | Scope | Group | Resource | Verbs |
+//! | --- | --- | --- | --- |
+//! | cluster | core | `persistentvolumes` | get, list, watch, create, patch, delete |
+//! | cluster | core | `persistentvolumeclaims` | get, list, watch, patch |
+//! | cluster | core | `nodes` | list, watch |
+//! | cluster | core | `events` | get, create, patch |
+//! | cluster | core | `secrets` | get, and only if a class names a secret |
+//! | cluster | `storage.k8s.io` | `storageclasses`, `csinodes`, `csidrivers` | list, watch |
+//! | cluster | `storage.k8s.io` | `volumeattachments` | list, watch, and only if the driver attaches |
+//! | cluster | `snapshot.storage.k8s.io` | `volumesnapshots` | get, patch |
+//! | cluster | `snapshot.storage.k8s.io` | `volumesnapshotcontents` | get |
+//! | own namespace | core | `configmaps` | get, list, watch, create, delete |
+//! | own namespace | `coordination.k8s.io` | `leases` | get, create, update |
+//! | own namespace | `storage.k8s.io` | `csistoragecapacities` | list, watch, create, patch, delete |
+
+mod cache;
+mod capability;
+mod context;
+mod driver;
+mod error;
+mod events;
+mod lease;
+mod metadata;
+mod quantity;
+mod queue;
+mod secrets;
+
+use std::pin::pin;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
+use tonic::transport::Channel;
+
+use context::Context;
+use driver::Driver;
+pub use error::Error;
+use lease::Election;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The driver's name, such as `local.stowage.csi`.
+    pub driver: String,
+    /// Where the Lease and the controller's other objects are kept.
+    pub namespace: String,
+    /// What this controller calls itself in the Lease. No two running controllers may share it.
+    pub identity: String,
+}
+
+/// Does the jobs whenever this controller is the leader, until `shutdown`.
+pub async fn run(
+    client: kube::Client,
+    csi: Channel,
+    settings: Settings,
+    shutdown: impl Future<Output = ()> + Send,
+) -> Result<(), Error> {
+    let mut shutdown = pin!(shutdown);
+    let driver = tokio::select! {
+        driver = Driver::connect(csi) => driver?,
+        () = &mut shutdown => return Ok(()),
+    };
+    let election = Election::new(client.clone(), &settings);
+    let lead_in_turn = async {
+        loop {
+            let elected = election.win().await;
+            let context = Context::new(client.clone(), driver.clone(), settings.clone());
+            tokio::select! {
+                biased;
+                () = election.hold(elected) => {}
+                _ = async { tokio::join!(context.watch(), work(&context)) } => {}
+            }
+        }
+    };
+    tokio::select! {
+        () = lead_in_turn => {}
+        () = shutdown => {}
+    }
+    election.resign().await;
+    Ok(())
+}
+
+async fn work(context: &Context) {
+    context.ready().await;
+    let jobs: Vec<BoxFuture<()>> = vec![std::future::pending().boxed()];
+    join_all(jobs).await;
+}

@@ -1,0 +1,87 @@
+//! Runs a job on each object that needs it: one attempt at a time per object, retried with exponential backoff.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::hash::Hash;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, Stream, StreamExt};
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::{sleep, timeout};
+
+use super::error::{Error, Result};
+
+const FIRST_DELAY: Duration = Duration::from_millis(500);
+const LONGEST_DELAY: Duration = Duration::from_secs(120);
+/// First attempts and retries have this many slots each, so that what keeps failing is never ahead of new work.
+const SLOTS: usize = 16;
+/// A slower attempt goes on without its slot, so that calls to a dead node do not hold up the rest.
+const SLOT_TIME: Duration = Duration::from_millis(250);
+/// Ends an attempt that hangs on a dead connection to the API server.
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(300);
+
+/// Calls `reconcile` for each key in `triggers` until it succeeds. A key that comes again during an attempt gets
+/// another attempt, and one that comes during a backoff cuts it short.
+pub async fn work<K, F>(job: &'static str, triggers: impl Stream<Item = K>, reconcile: impl Fn(K) -> F)
+where
+    K: Clone + Eq + Hash + Display,
+    F: Future<Output = Result<()>>,
+{
+    let worker = Worker { job, reconcile, first_attempts: Semaphore::new(SLOTS), retries: Semaphore::new(SLOTS) };
+    let mut triggers = pin!(triggers.fuse());
+    let mut active: HashMap<K, Arc<Notify>> = HashMap::new();
+    let mut running = FuturesUnordered::new();
+    loop {
+        let key = tokio::select! {
+            Some(key) = triggers.next() => key,
+            Some(key) = running.next() => match active.remove(&key) {
+                Some(again) if again.notified().now_or_never().is_some() => key,
+                _ => continue,
+            },
+            else => return,
+        };
+        match active.get(&key) {
+            Some(again) => again.notify_one(),
+            None => running.push(worker.settle(key.clone(), active.entry(key).or_default().clone())),
+        }
+    }
+}
+
+struct Worker<R> {
+    job: &'static str,
+    reconcile: R,
+    first_attempts: Semaphore,
+    retries: Semaphore,
+}
+
+impl<R> Worker<R> {
+    async fn settle<K: Clone + Display, F: Future<Output = Result<()>>>(&self, key: K, again: Arc<Notify>) -> K
+    where
+        R: Fn(K) -> F,
+    {
+        let (mut slots, mut delay) = (&self.first_attempts, FIRST_DELAY);
+        loop {
+            let slot = slots.acquire().await;
+            // This attempt sees every change so far.
+            again.notified().now_or_never();
+            let mut attempt = Box::pin(timeout(LONGEST_ATTEMPT, (self.reconcile)(key.clone())));
+            let quick = timeout(SLOT_TIME, &mut attempt).await;
+            drop(slot);
+            let outcome = match quick {
+                Ok(outcome) => outcome,
+                Err(_) => attempt.await,
+            };
+            match outcome.unwrap_or_else(|_| Err(Error::unusable("the attempt took too long"))) {
+                Ok(()) => return key,
+                Err(error) if error.is_conflict() => tracing::debug!(job = self.job, object = %key, %error, "retrying"),
+                Err(error) => tracing::warn!(job = self.job, object = %key, %error, retry_in = ?delay, "failed"),
+            }
+            sleep(FIRST_DELAY).await;
+            let _ = timeout(delay - FIRST_DELAY, again.notified()).await;
+            (slots, delay) = (&self.retries, LONGEST_DELAY.min(delay * 2));
+        }
+    }
+}

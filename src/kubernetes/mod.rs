@@ -1,0 +1,3 @@
+//! What stowage does for Kubernetes beyond CSI.
+
+pub mod controller;
