@@ -59,15 +59,18 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch]
-  - apiGroups: ["", events.k8s.io]
+    verbs: [list, watch]
+  - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [get, create, patch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [snapshot.storage.k8s.io]
-    resources: [volumesnapshots, volumesnapshotclasses]
+    resources: [volumesnapshots]
+    verbs: [get, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
     verbs: [get]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents]
@@ -100,6 +103,9 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/version: "0.1.0"
 rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
@@ -108,7 +114,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [list, watch, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

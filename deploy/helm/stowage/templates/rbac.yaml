@@ -33,15 +33,18 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch]
-  - apiGroups: ["", events.k8s.io]
+    verbs: [list, watch]
+  - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [get, create, patch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [snapshot.storage.k8s.io]
-    resources: [volumesnapshots, volumesnapshotclasses]
+    resources: [volumesnapshots]
+    verbs: [get, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
     verbs: [get]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents]
@@ -57,6 +60,9 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- $labels | nindent 4 }}
 rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
@@ -65,7 +71,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [list, watch, create, patch, delete]
 {{- range $kind := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
