@@ -86,7 +86,7 @@ close_namespaces() {
         kill -KILL "$(<"$1/init.pid")"
         eventually has_ended "$(<"$1/init.pid")"
     fi
-    rm -f "$1/init.pid"
+    rm -f "$1/confined" "$1"/*.pid
 }
 
 # --- Hosts. The Nth host has the address 10.213.0.(10 + N), its own /var, /opt and /run, and the /srv that all share.
@@ -113,16 +113,22 @@ live_hosts() {
 }
 
 add_host() {
-    local host=$1 folder=$LAB/hosts/$1 files=$LAB/disk/hosts/$1 number
+    local host=$1 folder=$LAB/hosts/$1 files=$LAB/disk/hosts/$1
     [[ $host =~ ^[a-z][a-z0-9-]*$ ]] || fail "a host's name has lower-case letters, digits and dashes: $host"
     mkdir "$folder" || fail "this lab has had a host named $host; choose another name"
-    number=$(find "$LAB/hosts" -mindepth 1 -maxdepth 1 | wc --lines)
-    echo "$number" >"$folder/number"
+    find "$LAB/hosts" -mindepth 1 -maxdepth 1 | wc --lines >"$folder/number"
     mkdir -p "$files"/{opt,var/{lib,log,tmp}}
     ln --symbolic /run "$files/var/run"
+    power_on "$host"
+}
 
+power_on() {
+    local host=$1 folder=$LAB/hosts/$1 files=$LAB/disk/hosts/$1 number
     open_namespaces "$folder"
-    ip link add "host$number" up master lab type veth peer name eth0 netns "$(<"$folder/init.pid")"
+    number=$(host_number "$host")
+    # The same hardware address at each boot, since the other hosts remember it.
+    ip link add "host$number" up master lab type veth \
+        peer name eth0 address "$(printf 02:00:00:00:00:%02x "$number")" netns "$(<"$folder/init.pid")"
     on_host "$host" bash -eus "$host" "$(host_address "$host")" "$gateway" "$files" "$LAB/disk/srv" <<'SETUP'
 hostname "$1"
 ip address add "$2/24" dev eth0
@@ -137,8 +143,9 @@ mount --make-rshared /
 SETUP
 }
 
-# As if its power were cut.
-remove_host() {
+# Its processes and mounts go at once. Unlike after a real power cut, all that it wrote is kept.
+power_off() {
+    ip link delete "host$(host_number "$1")"
     close_namespaces "$LAB/hosts/$1"
 }
 
@@ -182,7 +189,7 @@ stop_host_daemon() {
 prepare_lab() {
     mount --options loop,noinit_itable "$LAB/disk.img" "$LAB/disk"
     mkdir "$LAB/disk/srv"
-    ip link add lab up type bridge
+    ip link add lab up address 02:00:00:00:01:00 type bridge
     ip address add "$gateway/24" dev lab
     echo 1 >/proc/sys/net/ipv4/ip_forward
     ln --symbolic "$(command -v runc)" "$LAB/bin/runc.real"

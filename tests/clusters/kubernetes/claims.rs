@@ -1,0 +1,95 @@
+//! The kinds of claim that a workload can make.
+
+use super::harness::*;
+
+#[test]
+fn a_shared_claim_is_written_from_all_three_nodes() -> Result<()> {
+    alongside(|scene| {
+        scene.claim(Claim::new("data", "stowage-shared").with("accessModes", json!(["ReadWriteMany"])))?;
+        for node in NODES {
+            scene.start(Pod::new(node, "data").on(node))?;
+        }
+        for writer in NODES {
+            let note = scene.write_note(writer)?;
+            NODES.iter().try_for_each(|reader| scene.expect_note(reader, &note))?;
+            assert!(scene.volume("data")?.holds(writer, &note)?);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_raw_block_claim_keeps_its_bytes_and_grows() -> Result<()> {
+    alongside(|scene| {
+        let note = unique("raw");
+        scene.claim(Claim::new("disk", "stowage-local").sized("16Mi").with("volumeMode", json!("Block")))?;
+        scene.start(Pod::new("writer", "disk").raw().on("k0s"))?;
+        scene.shell("writer", &format!("echo {note} | dd of=/dev/data conv=fsync"))?;
+        let volume = scene.volume("disk")?;
+        assert!(volume.holds("k0s", &note)?);
+        assert_eq!(volume.loop_devices()?, 1);
+
+        scene.kubectl("delete pod writer")?;
+        scene.start(Pod::new("reader", "disk").raw())?;
+        scene.expand("disk", "32Mi")?;
+
+        assert_eq!(scene.shell("reader", "head -n 1 /dev/data")?, note);
+        assert_eq!(scene.shell("reader", "blockdev --getsize64 /dev/data")?, (32 << 20).to_string());
+        Ok(())
+    })
+}
+
+#[test]
+fn fs_group_lets_a_pod_write_without_root() -> Result<()> {
+    alongside(|scene| {
+        for class in ["stowage-local", "ext4", "stowage-shared"] {
+            let user = json!({"runAsUser": 1000, "runAsGroup": 1000, "fsGroup": 2000});
+            scene.claim(Claim::new(class, class))?;
+            scene.start(Pod::new(class, class).with("securityContext", user))?;
+
+            assert_eq!(scene.shell(class, "touch /data/file; stat -c %u:%g /data/file")?, "1000:2000", "{class}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_generic_ephemeral_volume_goes_with_its_pod() -> Result<()> {
+    alongside(|scene| {
+        let template = json!({"spec": Claim::new("", "ext4").0["spec"]});
+        let volumes = json!([{"name": "data", "ephemeral": {"volumeClaimTemplate": template}}]);
+        scene.start(Pod::new("job", "").with("volumes", volumes).on("microk8s"))?;
+        let volume = scene.volume("job-data")?;
+        assert!(volume.holds("microk8s", &scene.write_note("job")?)?);
+
+        scene.kubectl("delete pod job")?;
+
+        volume.await_gone()
+    })
+}
+
+#[test]
+fn writing_past_an_image_s_size_fails_and_spares_its_neighbour() -> Result<()> {
+    alongside(|scene| {
+        scene.start_with_claim("neighbour", "stowage-local", "stock")?;
+        let note = scene.write_note("neighbour")?;
+        scene.claim(Claim::new("greedy", "ext4").sized("16Mi"))?;
+        scene.start(Pod::new("greedy", "greedy").on("stock"))?;
+
+        let complaint = scene.shell("greedy", "! dd if=/dev/zero of=/data/flood bs=1M count=17 2>&1")?;
+
+        assert!(complaint.contains("No space left on device"), "{complaint}");
+        scene.expect_note("neighbour", &note)?;
+        scene.shell("neighbour", "dd if=/dev/zero of=/data/more bs=1M count=17 conv=fsync").map(drop)
+    })
+}
+
+#[test]
+fn a_claim_larger_than_any_pool_says_why_it_waits() -> Result<()> {
+    alongside(|scene| {
+        scene.claim(Claim::new("huge", "ext4").sized("1Pi"))?;
+        scene.apply(&Pod::new("huge", "huge").0)?;
+
+        await_text("did not have enough free storage", || scene.kubectl("events --for pod/huge"))
+    })
+}

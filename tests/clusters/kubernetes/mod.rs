@@ -1,0 +1,8 @@
+//! The chart and the manifests on three real kubelets, each with another distribution's directory.
+
+mod claims;
+mod database;
+mod harness;
+mod installs;
+mod nodes;
+mod snapshots;

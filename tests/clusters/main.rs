@@ -1,0 +1,5 @@
+//! Stowage's image on real clusters, used as an operator would use it. `scripts/test --clusters` starts the lab,
+//! loads the image and runs these.
+
+mod kubernetes;
+mod lab;
