@@ -41,8 +41,9 @@ fn a_snapshot_restores_what_its_claim_held() -> Result<()> {
             expect_copy(scene, class, source, &old, &new)?;
         }
 
-        let in_pools =
-            || LAB.shell("k0s", &format!("find {} {} -name 'snap-*' -type d", release::LOCAL_POOL, release::SHARED_POOL));
+        let in_pools = || {
+            LAB.shell("k0s", &format!("find {} {} -name 'snap-*' -type d", release::LOCAL_POOL, release::SHARED_POOL))
+        };
         assert_eq!(in_pools()?.lines().count(), CLASSES.len());
         scene.kubectl("delete volumesnapshots --all --timeout 3m")?;
         eventually(|| {
