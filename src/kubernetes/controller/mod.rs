@@ -15,21 +15,26 @@
 //! | cluster | `storage.k8s.io` | `volumeattachments` | list, watch, and only if the driver attaches |
 //! | cluster | `snapshot.storage.k8s.io` | `volumesnapshots` | get, patch |
 //! | cluster | `snapshot.storage.k8s.io` | `volumesnapshotcontents` | get |
-//! | own namespace | core | `configmaps` | get, list, watch, create, delete |
+//! | own namespace | core | `configmaps` | get, list, create, delete |
 //! | own namespace | `coordination.k8s.io` | `leases` | get, create, update |
 //! | own namespace | `storage.k8s.io` | `csistoragecapacities` | list, watch, create, patch, delete |
 
 mod cache;
 mod capability;
+mod capacity;
+mod class;
 mod context;
 mod driver;
 mod error;
 mod events;
 mod lease;
 mod metadata;
+mod provision;
 mod quantity;
 mod queue;
+mod reclaim;
 mod secrets;
+mod topology;
 
 use std::pin::pin;
 
@@ -86,6 +91,7 @@ pub async fn run(
 
 async fn work(context: &Context) {
     context.ready().await;
-    let jobs: Vec<BoxFuture<()>> = vec![std::future::pending().boxed()];
+    let jobs: Vec<BoxFuture<()>> =
+        vec![provision::run(context).boxed(), reclaim::run(context).boxed(), capacity::run(context).boxed()];
     join_all(jobs).await;
 }

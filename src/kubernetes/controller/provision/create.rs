@@ -1,0 +1,108 @@
+//! Sends an order to the driver, and judges what the answer proves.
+
+use k8s_openapi::api::core::v1::{
+    NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume, VolumeNodeAffinity,
+};
+use kube::ResourceExt;
+use tonic::{Code, Status};
+
+use super::order::Order;
+use super::source::Source;
+use crate::csi::proto::{
+    CapacityRange, CreateVolumeRequest, DeleteVolumeRequest, Topology, TopologyRequirement, Volume,
+};
+use crate::kubernetes::controller::context::Context;
+use crate::kubernetes::controller::error::{Error, Result};
+use crate::kubernetes::controller::secrets::Strings;
+use crate::kubernetes::controller::topology::{self, Segment};
+use crate::kubernetes::controller::{capability, quantity};
+
+/// An answer that settles an order. After an error instead, the volume may or may not exist.
+pub enum Outcome {
+    Made(Box<PersistentVolume>),
+    Refused(Error),
+    /// Refused, but another node might do.
+    NotThere(Error),
+}
+
+/// `is_repeat` says that an earlier call may have made the volume.
+pub async fn create(context: &Context, order: &Order, secrets: Strings, is_repeat: bool) -> Result<Outcome> {
+    let spec = order.volume.spec.clone().unwrap_or_default();
+    let size = quantity::storage(spec.capacity.as_ref())?.unwrap_or_default();
+    // A place whose nodes have been deleted is not waited for.
+    let mut places: Vec<_> = order.requisite.iter().collect();
+    places.retain(|segment| !topology::nodes_in(context, segment).is_empty());
+    let is_deserted = places.is_empty() && !order.requisite.is_empty();
+    if is_deserted {
+        places.extend(&order.requisite);
+    }
+    let to_csi = |segment: &Segment| Topology { segments: segment.clone() };
+    let request = CreateVolumeRequest {
+        name: order.volume.name_any(),
+        capacity_range: Some(CapacityRange { required_bytes: size, limit_bytes: 0 }),
+        volume_capabilities: capability::each(&context.driver, &spec)?,
+        parameters: order.parameters.clone(),
+        secrets: secrets.clone(),
+        volume_content_source: order.source.as_ref().map(Source::to_csi),
+        accessibility_requirements: (!places.is_empty()).then(|| TopologyRequirement {
+            requisite: places.iter().copied().map(to_csi).collect(),
+            preferred: order.preferred.iter().filter(|segment| places.contains(segment)).map(to_csi).collect(),
+        }),
+        ..Default::default()
+    };
+
+    let made = match context.driver.controller().create_volume(request).await {
+        Ok(response) => response.into_inner().volume.ok_or_else(|| Status::internal("the driver gave no volume"))?,
+        Err(status) if is_deserted => return Ok(Outcome::NotThere(status.into())),
+        Err(status) => return judge(status, is_repeat, || places.iter().all(|place| is_served(context, place))),
+    };
+    let flaw = match made.capacity_bytes {
+        bytes if bytes != 0 && bytes < size => "is smaller than requested",
+        _ if order.source.is_some() && made.content_source.is_none() => "is no copy of the source",
+        _ => return Ok(Outcome::Made(describe(order, made).into())),
+    };
+    context.driver.controller().delete_volume(DeleteVolumeRequest { volume_id: made.volume_id, secrets }).await?;
+    Ok(Outcome::Refused(Error::unusable(format!("the driver made a volume that {flaw}; report this as a bug"))))
+}
+
+fn judge(status: Status, is_repeat: bool, is_served_everywhere: impl Fn() -> bool) -> Result<Outcome> {
+    match status.code() {
+        // A driver also says this of a place where it does not run just now, and the volume may lie there.
+        Code::ResourceExhausted if !is_repeat || is_served_everywhere() => Ok(Outcome::NotThere(status.into())),
+        Code::InvalidArgument | Code::OutOfRange | Code::NotFound | Code::Unimplemented => {
+            Ok(Outcome::Refused(status.into()))
+        }
+        // These calls made nothing, but did not get to look for what an earlier one made.
+        Code::FailedPrecondition | Code::PermissionDenied | Code::Unauthenticated if !is_repeat => {
+            Ok(Outcome::Refused(status.into()))
+        }
+        _ => Err(status.into()),
+    }
+}
+
+fn is_served(context: &Context, place: &Segment) -> bool {
+    topology::nodes_in(context, place).iter().any(|node| topology::of_node(context, node).is_some())
+}
+
+fn describe(order: &Order, made: Volume) -> PersistentVolume {
+    let mut volume = order.volume.clone();
+    let spec = volume.spec.get_or_insert_default();
+    // Zero means that the driver does not know.
+    if made.capacity_bytes != 0 {
+        spec.capacity = Some([(quantity::STORAGE.into(), quantity::quantity(made.capacity_bytes))].into());
+    }
+    let source = spec.csi.get_or_insert_default();
+    source.volume_handle = made.volume_id;
+    source.volume_attributes = Some(made.volume_context);
+
+    let requirement = |(key, value)| NodeSelectorRequirement { key, operator: "In".into(), values: Some(vec![value]) };
+    let term = |place: Topology| NodeSelectorTerm {
+        match_expressions: Some(place.segments.into_iter().map(requirement).collect()),
+        match_fields: None,
+    };
+    let terms: Vec<_> = made.accessible_topology.into_iter().filter(|one| !one.segments.is_empty()).map(term).collect();
+    if !terms.is_empty() {
+        spec.node_affinity = Some(VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms: terms }) });
+    }
+    volume
+}

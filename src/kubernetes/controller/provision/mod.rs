@@ -1,0 +1,212 @@
+//! Makes a volume and its PersistentVolume for each claim that waits for one.
+//!
+//! An [`Order`] is stored before the driver is called, and removed once the PersistentVolume exists or the driver has
+//! refused. The PersistentVolume is made even if the claim has gone meanwhile: Kubernetes then releases it, and its
+//! reclaim policy applies as usual.
+
+mod create;
+mod order;
+mod plan;
+mod source;
+
+use std::fmt;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim};
+use kube::api::PostParams;
+use kube::{Resource, ResourceExt};
+use tokio::sync::Mutex;
+
+use super::cache::Key;
+use super::context::Context;
+use super::driver::Ability;
+use super::error::{Error, Result};
+use super::metadata::{annotate, annotation, is_deleted};
+use super::secrets::{self, Strings};
+use super::{queue, reclaim, topology};
+use create::Outcome;
+use order::{Order, Orders};
+use plan::Plan;
+
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
+const BETA_PROVISIONER: &str = "volume.beta.kubernetes.io/storage-provisioner";
+const LIST_RETRY: Duration = Duration::from_secs(5);
+
+/// One claim, told from a later one of the same name.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Target {
+    claim: Key,
+    uid: String,
+}
+
+impl From<ObjectReference> for Target {
+    fn from(claim: ObjectReference) -> Self {
+        let key = Key { namespace: claim.namespace.unwrap_or_default(), name: claim.name.unwrap_or_default() };
+        Self { claim: key, uid: claim.uid.unwrap_or_default() }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.claim.fmt(formatter)
+    }
+}
+
+impl Target {
+    fn volume_name(&self) -> String {
+        format!("pvc-{}", self.uid)
+    }
+}
+
+fn volume_name(claim: &PersistentVolumeClaim) -> String {
+    Target::from(claim.object_ref(&())).volume_name()
+}
+
+pub async fn run(context: &Context) {
+    if !context.driver.can(Ability::CreateDeleteVolume) {
+        return;
+    }
+    let job = &Provisioner { context, orders: Orders::new(context), protecting: Mutex::new(()) };
+    let changed =
+        context.claims.changes_to(|claim| (claim.spec.clone(), claim.annotations().clone(), is_deleted(claim)));
+    let unblocked = topology::changes(context).ready_chunks(1024).flat_map(|_| stream::iter(context.claims.all()));
+    let waiting = stream::select(changed, unblocked)
+        .filter_map(|claim| std::future::ready(job.is_waiting(&claim).then(|| claim.object_ref(&()))));
+    let inherited = stream::once(job.inherited()).flat_map(stream::iter);
+    let targets = stream::select(inherited, waiting).map(Target::from);
+    queue::work("provision", targets.boxed(), |target| job.reconcile(target)).await;
+}
+
+struct Provisioner<'a> {
+    context: &'a Context,
+    orders: Orders,
+    /// Orders can share a source and so its finalizer, which the last of them must remove.
+    protecting: Mutex<()>,
+}
+
+impl Provisioner<'_> {
+    fn is_waiting(&self, claim: &PersistentVolumeClaim) -> bool {
+        let provisioner = annotation(claim, PROVISIONER).or(annotation(claim, BETA_PROVISIONER));
+        let is_unbound = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_ref()).is_none_or(String::is_empty);
+        is_unbound && provisioner == Some(&self.context.settings.driver)
+    }
+
+    /// The claims of the orders that earlier leaders left.
+    async fn inherited(&self) -> Vec<ObjectReference> {
+        loop {
+            match self.orders.list().await {
+                Ok(orders) => return orders.into_iter().map(|order| order.claim).collect(),
+                Err(error) => tracing::warn!(%error, "cannot list unfinished volumes; retrying"),
+            }
+            tokio::time::sleep(LIST_RETRY).await;
+        }
+    }
+
+    async fn reconcile(&self, target: Target) -> Result<()> {
+        let claim = self.context.claim_api(&target.claim.namespace).get_opt(&target.claim.name).await?;
+        let claim = claim.filter(|claim| claim.metadata.uid.as_ref() == Some(&target.uid));
+        let claim = claim.filter(|claim| self.is_waiting(claim) && !is_deleted(claim));
+        let outcome = self.advance(&target.volume_name(), claim.as_ref()).await;
+        match claim {
+            Some(claim) => self.context.events.on_failure(&claim.object_ref(&()), "ProvisioningFailed", outcome).await,
+            None => outcome,
+        }
+    }
+
+    /// `claim` is given if it still wants the volume.
+    async fn advance(&self, volume: &str, claim: Option<&PersistentVolumeClaim>) -> Result<()> {
+        let Context { events, settings, .. } = self.context;
+        let order = self.orders.get(volume).await?;
+        if self.context.volume_api().get_metadata_opt(volume).await?.is_some() {
+            return if let Some(order) = order { self.close(&order).await } else { Ok(()) };
+        }
+        if let Some(order) = order {
+            let secrets = match self.secrets(&order).await {
+                // The Secret may have gone with the claim's namespace.
+                Err(error) if error.is_not_found() && claim.is_none() => Strings::new(),
+                loaded => loaded?,
+            };
+            return self.fulfil(&order, claim, secrets, true).await;
+        }
+
+        let Some(claim) = claim else { return Ok(()) };
+        match plan::plan(self.context, claim).await? {
+            Plan::WaitForScheduler => Ok(()),
+            Plan::LeaveToPopulator => {
+                let message = "Leaving the claim to the populator of its data source";
+                events.normal(&claim.object_ref(&()), "Provisioning", message).await;
+                Ok(())
+            }
+            Plan::Reschedule(node) => {
+                self.reschedule(claim, &node).await?;
+                let driver = &settings.driver;
+                Err(Error::unusable(format!(
+                    "{driver} does not run on node {node}, or the class does not allow it; another node is to be chosen"
+                )))
+            }
+            Plan::Make(order) => {
+                let secrets = self.secrets(&order).await?;
+                self.orders.add(&order).await?;
+                events.normal(&order.claim, "Provisioning", &format!("Making volume {volume}")).await;
+                self.fulfil(&order, Some(claim), secrets, false).await
+            }
+        }
+    }
+
+    async fn fulfil(
+        &self,
+        order: &Order,
+        claim: Option<&PersistentVolumeClaim>,
+        secrets: Strings,
+        is_repeat: bool,
+    ) -> Result<()> {
+        if let Some(source) = &order.source {
+            let _turn = self.protecting.lock().await;
+            source.protect(self.context).await?;
+        }
+        let (refusal, wrong_node) = match create::create(self.context, order, secrets, is_repeat).await? {
+            Outcome::Made(volume) => {
+                self.context.volume_api().create(&PostParams::default(), &volume).await?;
+                tracing::info!(volume = volume.name_any(), claim = order.claim.name, "provisioned");
+                if claim.is_some() {
+                    let message = format!("Successfully provisioned volume {}", volume.name_any());
+                    self.context.events.normal(&order.claim, "ProvisioningSucceeded", &message).await;
+                }
+                return self.close(order).await;
+            }
+            Outcome::Refused(error) => (error, None),
+            Outcome::NotThere(error) => (error, order.pinned_to.as_ref()),
+        };
+        self.close(order).await?;
+        let Some(claim) = claim else { return Ok(()) };
+        if let Some(node) = wrong_node {
+            self.reschedule(claim, node).await?;
+        }
+        Err(refusal)
+    }
+
+    async fn secrets(&self, order: &Order) -> Result<Strings> {
+        secrets::load(&self.context.client, reclaim::deletion_secret(&order.volume).as_ref()).await
+    }
+
+    /// The scheduler chooses again when its choice is taken off the claim.
+    async fn reschedule(&self, claim: &PersistentVolumeClaim, from: &str) -> Result<()> {
+        if annotation(claim, SELECTED_NODE) == Some(from) {
+            let api = self.context.claim_api(&claim.namespace().unwrap_or_default());
+            annotate(&api, claim, SELECTED_NODE, None).await?;
+        }
+        Ok(())
+    }
+
+    async fn close(&self, order: &Order) -> Result<()> {
+        let Some(source) = &order.source else { return self.orders.remove(order).await };
+        let _turn = self.protecting.lock().await;
+        let shares_it = |other: &Order| other.source == order.source && other.claim.uid != order.claim.uid;
+        if !self.orders.list().await?.iter().any(shares_it) {
+            source.release(self.context).await?;
+        }
+        self.orders.remove(order).await
+    }
+}

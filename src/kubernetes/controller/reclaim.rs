@@ -1,0 +1,113 @@
+//! Deletes the volume behind each released PersistentVolume whose reclaim policy says so.
+
+use futures_util::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, SecretReference};
+use kube::api::{DeleteParams, ObjectMeta, Preconditions};
+use kube::{Resource, ResourceExt};
+
+use super::class::Parameters;
+use super::context::Context;
+use super::driver::Ability;
+use super::error::{Error, Result};
+use super::metadata::{add_finalizer, annotation, has_finalizer, is_deleted, remove_finalizer};
+use super::queue;
+use super::secrets::{self, Strings};
+use crate::csi::proto::DeleteVolumeRequest;
+
+pub const DELETE: &str = "Delete";
+pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+/// Keeps a PersistentVolume that is deleted before its claim until the volume is gone too.
+pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
+pub const DELETION_SECRET: [&str; 2] = [
+    "volume.kubernetes.io/provisioner-deletion-secret-name",
+    "volume.kubernetes.io/provisioner-deletion-secret-namespace",
+];
+
+enum Step<'a> {
+    Hold,
+    LetGo,
+    Delete { handle: &'a str },
+}
+
+pub async fn run(context: &Context) {
+    if !context.driver.can(Ability::CreateDeleteVolume) {
+        return;
+    }
+    let changed = context.volumes.changes().map(|volume| Some(volume.name_any()));
+    let detached = context.attachments.changes_to(|_| ()).map(|one| one.spec.source.persistent_volume_name.clone());
+    let is_due = |name: &String| context.volumes.named(name).is_some_and(|one| next_step(context, &one).is_some());
+    let names = stream::select(changed, detached).filter_map(|name| std::future::ready(name.filter(is_due)));
+    queue::work("reclaim", names.boxed(), |name| reconcile(context, name)).await;
+}
+
+pub fn deletion_secret(volume: &PersistentVolume) -> Option<SecretReference> {
+    let [name, namespace] = DELETION_SECRET.map(|key| annotation(volume, key).map(String::from));
+    name.is_some().then_some(SecretReference { name, namespace })
+}
+
+fn next_step<'a>(context: &Context, volume: &'a PersistentVolume) -> Option<Step<'a>> {
+    let source = context.own_source(volume)?;
+    if annotation(volume, PROVISIONED_BY).is_some_and(|maker| maker != source.driver) {
+        return None;
+    }
+    let is_held = has_finalizer(volume, FINALIZER);
+    if volume.spec.as_ref()?.persistent_volume_reclaim_policy.as_deref() != Some(DELETE) {
+        return is_held.then_some(Step::LetGo);
+    }
+    match volume.status.as_ref()?.phase.as_deref()? {
+        "Released" if is_held || !is_deleted(volume) => Some(Step::Delete { handle: &source.volume_handle }),
+        "Bound" if !is_held && !is_deleted(volume) => Some(Step::Hold),
+        _ => None,
+    }
+}
+
+async fn reconcile(context: &Context, name: String) -> Result<()> {
+    let api = context.volume_api();
+    // Never from the cache: someone may just have changed the policy to save the data.
+    let Some(volume) = api.get_opt(&name).await? else { return Ok(()) };
+    match next_step(context, &volume) {
+        None => Ok(()),
+        Some(Step::Hold) => add_finalizer(&api, &volume, FINALIZER).await.map(drop),
+        Some(Step::LetGo) => remove_finalizer(&api, &volume, FINALIZER).await,
+        Some(Step::Delete { handle }) => {
+            let outcome = delete(context, &volume, handle).await;
+            context.events.on_failure(&volume.object_ref(&()), "VolumeFailedDelete", outcome).await
+        }
+    }
+}
+
+async fn delete(context: &Context, volume: &PersistentVolume, handle: &str) -> Result<()> {
+    let (api, name) = (context.volume_api(), volume.name_any());
+    let attachments = context.attachments.all();
+    if let Some(held) = attachments.iter().find(|one| one.spec.source.persistent_volume_name.as_ref() == Some(&name)) {
+        let node = &held.spec.node_name;
+        return Err(Error::unusable(format!("the volume is still attached to {node}; it is deleted once detached")));
+    }
+    let secrets = match secrets::load(&context.client, secret_for(context, volume)?.as_ref()).await {
+        // The Secret may have gone with the claim's namespace, and the driver may not need it.
+        Err(error) if error.is_not_found() => Strings::new(),
+        loaded => loaded?,
+    };
+    context.driver.controller().delete_volume(DeleteVolumeRequest { volume_id: handle.into(), secrets }).await?;
+    tracing::info!(volume = name, "deleted");
+
+    let preconditions = Some(Preconditions { uid: volume.uid(), resource_version: None });
+    let deleted = api.delete_opt(&name, &DeleteParams { preconditions, ..Default::default() }).await?;
+    match deleted.and_then(|answer| answer.left()) {
+        Some(lingering) => remove_finalizer(&api, &lingering, FINALIZER).await,
+        None => Ok(()),
+    }
+}
+
+/// A volume that was written by hand has no annotations, so its class is asked.
+fn secret_for(context: &Context, volume: &PersistentVolume) -> Result<Option<SecretReference>> {
+    if volume.annotations().contains_key(DELETION_SECRET[0]) {
+        return Ok(deletion_secret(volume));
+    }
+    let spec = volume.spec.clone().unwrap_or_default();
+    let class = spec.storage_class_name.and_then(|name| context.classes.named(&name));
+    let Some((class, owner)) = class.zip(spec.claim_ref) else { return Ok(None) };
+    let metadata = ObjectMeta { name: owner.name, namespace: owner.namespace, ..Default::default() };
+    let claim = PersistentVolumeClaim { metadata, ..Default::default() };
+    Parameters::of(&class)?.secret("provisioner", &volume.name_any(), &claim)
+}
