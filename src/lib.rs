@@ -10,6 +10,7 @@ mod volume;
 
 pub use cli::run;
 pub use csi::proto;
+pub use kubernetes::controller as sidecars;
 
 /// Property tests try the same cases on every run, and keep no file of past failures.
 #[cfg(test)]

@@ -8,17 +8,22 @@
 //! | --- | --- | --- | --- |
 //! | cluster | core | `persistentvolumes` | get, list, watch, create, patch, delete |
 //! | cluster | core | `persistentvolumeclaims` | get, list, watch, patch |
+//! | cluster | core | `persistentvolumeclaims/status` | patch |
 //! | cluster | core | `nodes` | list, watch |
 //! | cluster | core | `events` | get, create, patch |
 //! | cluster | core | `secrets` | get, and only if a class names a secret |
 //! | cluster | `storage.k8s.io` | `storageclasses`, `csinodes`, `csidrivers` | list, watch |
-//! | cluster | `storage.k8s.io` | `volumeattachments` | list, watch, and only if the driver attaches |
+//! | cluster | `storage.k8s.io` | `volumeattachments` | get, list, watch, patch, and only if the driver attaches |
+//! | cluster | `storage.k8s.io` | `volumeattachments/status` | patch, and only if the driver attaches |
 //! | cluster | `snapshot.storage.k8s.io` | `volumesnapshots` | get, patch |
-//! | cluster | `snapshot.storage.k8s.io` | `volumesnapshotcontents` | get |
+//! | cluster | `snapshot.storage.k8s.io` | `volumesnapshotclasses` | get |
+//! | cluster | `snapshot.storage.k8s.io` | `volumesnapshotcontents` | get, list, watch, patch |
+//! | cluster | `snapshot.storage.k8s.io` | `volumesnapshotcontents/status` | patch |
 //! | own namespace | core | `configmaps` | get, list, create, delete |
 //! | own namespace | `coordination.k8s.io` | `leases` | get, create, update |
 //! | own namespace | `storage.k8s.io` | `csistoragecapacities` | list, watch, create, patch, delete |
 
+mod attach;
 mod cache;
 mod capability;
 mod capacity;
@@ -27,6 +32,7 @@ mod context;
 mod driver;
 mod error;
 mod events;
+mod expand;
 mod lease;
 mod metadata;
 mod provision;
@@ -34,6 +40,8 @@ mod quantity;
 mod queue;
 mod reclaim;
 mod secrets;
+mod snapshots;
+mod status;
 mod topology;
 
 use std::pin::pin;
@@ -91,7 +99,13 @@ pub async fn run(
 
 async fn work(context: &Context) {
     context.ready().await;
-    let jobs: Vec<BoxFuture<()>> =
-        vec![provision::run(context).boxed(), reclaim::run(context).boxed(), capacity::run(context).boxed()];
+    let jobs: Vec<BoxFuture<()>> = vec![
+        provision::run(context).boxed(),
+        reclaim::run(context).boxed(),
+        capacity::run(context).boxed(),
+        attach::run(context).boxed(),
+        expand::run(context).boxed(),
+        snapshots::run(context).boxed(),
+    ];
     join_all(jobs).await;
 }

@@ -1,0 +1,153 @@
+//! The attacher's job: makes each VolumeAttachment true, and undoes it before the object goes.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, PersistentVolume};
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::{Api, Resource, ResourceExt};
+use serde_json::json;
+
+use super::context::Context;
+use super::driver::Ability;
+use super::error::{Error, Result};
+use super::metadata::{add_finalizer, annotate, annotation, has_finalizer, is_deleted, remove_finalizer};
+use super::{capability, queue, secrets, status};
+use crate::csi::proto::{ControllerPublishVolumeRequest, ControllerUnpublishVolumeRequest};
+
+const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
+
+pub async fn run(context: &Context) {
+    if !context.driver.can(Ability::PublishUnpublishVolume) {
+        return;
+    }
+    let finalizer = format!("external-attacher/{}", context.settings.driver.replace('.', "-"));
+    let attacher = Attacher { context, api: Api::all(context.client.clone()), finalizer };
+
+    let on_changed_nodes = context.csi_nodes.changes().flat_map(|node| {
+        let all = context.attachments.all().into_iter();
+        stream::iter(all.filter(move |attachment| attachment.spec.node_name == node.name_any()))
+    });
+    let attachments = stream::select(context.attachments.changes_to(is_deleted), on_changed_nodes);
+    let volumes = stream::select(
+        context.volumes.changes().map(|volume| volume.name_any()),
+        context.attachments.changes_to(|_| ()).flat_map(|attachment| stream::iter(volume_name(&attachment).cloned())),
+    );
+    tokio::join!(
+        queue::work("attach", attachments.map(|attachment| attachment.name_any()), |name| attacher.reconcile(name)),
+        queue::work("release", volumes, |name| attacher.release_volume(name)),
+    );
+}
+
+struct Attacher<'a> {
+    context: &'a Context,
+    api: Api<VolumeAttachment>,
+    /// On an attachment until it is undone, and on its volume, without which it could not be undone.
+    finalizer: String,
+}
+
+impl Attacher<'_> {
+    async fn reconcile(&self, name: String) -> Result<()> {
+        if !self.context.attachments.named(&name).is_some_and(|cached| self.needs_work(&cached)) {
+            return Ok(());
+        }
+        // Acting on a stale copy could attach a volume that was just detached.
+        let Some(attachment) = self.api.get_opt(&name).await?.filter(|fresh| self.needs_work(fresh)) else {
+            return Ok(());
+        };
+        let (outcome, field, reason) = if is_deleted(&attachment) {
+            (self.detach(&attachment).await, "detachError", "FailedDetachVolume")
+        } else {
+            (self.attach(&attachment).await, "attachError", "FailedAttachVolume")
+        };
+        if let Some(error) = outcome.as_ref().err().filter(|error| !error.is_conflict()) {
+            status::update(&self.api, &attachment, json!({ field: status::stamped(error) })).await?;
+        }
+        let volume = self.cached_volume(&attachment);
+        let claim = volume.and_then(|volume| volume.spec.as_ref()?.claim_ref.clone());
+        self.context.events.on_failure(&claim.unwrap_or_else(|| attachment.object_ref(&())), reason, outcome).await
+    }
+
+    fn needs_work(&self, attachment: &VolumeAttachment) -> bool {
+        let is_attached = attachment.status.as_ref().is_some_and(|status| status.attached);
+        attachment.spec.attacher == self.context.settings.driver
+            && if is_deleted(attachment) { has_finalizer(attachment, &self.finalizer) } else { !is_attached }
+    }
+
+    async fn attach(&self, attachment: &VolumeAttachment) -> Result<()> {
+        let Context { client, driver, .. } = self.context;
+        let (volume, source) = self.volume(attachment).await?;
+        if is_deleted(&volume) {
+            return Err(Error::unusable(format!("PersistentVolume {} is being deleted", volume.name_any())));
+        }
+        let request = ControllerPublishVolumeRequest {
+            node_id: self.node_id(attachment)?,
+            volume_capability: volume.spec.as_ref().map(|spec| capability::combined(driver, spec)).transpose()?,
+            readonly: source.read_only == Some(true) && driver.can(Ability::PublishReadonly),
+            secrets: secrets::load(client, source.controller_publish_secret_ref.as_ref()).await?,
+            volume_context: source.volume_attributes.unwrap_or_default(),
+            volume_id: source.volume_handle,
+        };
+
+        // A call that fails may attach all the same, so what detaching needs is in place first.
+        add_finalizer(&self.context.volume_api(), &volume, &self.finalizer).await?;
+        let attachment = annotate(&self.api, attachment, NODE_ID, Some(&request.node_id)).await?;
+        add_finalizer(&self.api, &attachment, &self.finalizer).await?;
+
+        let published = driver.controller().controller_publish_volume(request).await?.into_inner();
+        let attached =
+            json!({ "attached": true, "attachmentMetadata": published.publish_context, "attachError": null });
+        status::update(&self.api, &attachment, attached).await.map(drop)
+    }
+
+    async fn detach(&self, attachment: &VolumeAttachment) -> Result<()> {
+        let (_, source) = self.volume(attachment).await?;
+        // The node may be gone, or another machine may have its name by now.
+        let noted = annotation(attachment, NODE_ID);
+        let request = ControllerUnpublishVolumeRequest {
+            node_id: noted.map_or_else(|| self.node_id(attachment), |id| Ok(id.to_owned()))?,
+            secrets: secrets::load(&self.context.client, source.controller_publish_secret_ref.as_ref()).await?,
+            volume_id: source.volume_handle,
+        };
+        self.context.driver.controller().controller_unpublish_volume(request).await?;
+        let detached = json!({ "attached": false, "attachmentMetadata": null, "detachError": null });
+        let attachment = status::update(&self.api, attachment, detached).await?;
+        remove_finalizer(&self.api, &attachment, &self.finalizer).await
+    }
+
+    /// Lets a deleted volume go once no attachment names it.
+    async fn release_volume(&self, name: String) -> Result<()> {
+        let Some(volume) = self.context.volumes.named(&name).filter(|volume| is_deleted(&**volume)) else {
+            return Ok(());
+        };
+        if self.context.attachments.all().iter().any(|attachment| volume_name(attachment) == Some(&name)) {
+            return Ok(());
+        }
+        remove_finalizer(&self.context.volume_api(), &volume, &self.finalizer).await
+    }
+
+    async fn volume(&self, attachment: &VolumeAttachment) -> Result<(PersistentVolume, CSIPersistentVolumeSource)> {
+        let name = volume_name(attachment).filter(|name| secrets::is_object_name(name));
+        let name = name.ok_or_else(|| Error::unusable("the attachment names no volume; set persistentVolumeName"))?;
+        let volume = self.context.volume_api().get(name).await?;
+        let source = self.context.own_source(&volume).cloned();
+        let foreign = || Error::unusable(format!("PersistentVolume {name} has another driver; make that the attacher"));
+        Ok((volume, source.ok_or_else(foreign)?))
+    }
+
+    fn cached_volume(&self, attachment: &VolumeAttachment) -> Option<Arc<PersistentVolume>> {
+        self.context.volumes.named(volume_name(attachment)?)
+    }
+
+    fn node_id(&self, attachment: &VolumeAttachment) -> Result<String> {
+        let (node, driver) = (&attachment.spec.node_name, &self.context.settings.driver);
+        let registered = self.context.csi_nodes.named(node);
+        let entry = registered.iter().flat_map(|node| &node.spec.drivers).find(|entry| entry.name == *driver);
+        let missing = || Error::unusable(format!("{driver} is not registered on node {node}; check its pod there"));
+        entry.map(|entry| entry.node_id.clone()).ok_or_else(missing)
+    }
+}
+
+fn volume_name(attachment: &VolumeAttachment) -> Option<&String> {
+    attachment.spec.source.persistent_volume_name.as_ref()
+}

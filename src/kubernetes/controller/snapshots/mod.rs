@@ -1,0 +1,213 @@
+//! The snapshotter's job: takes, checks and deletes the snapshot behind each VolumeSnapshotContent.
+//!
+//! The cluster's snapshot-controller makes those objects from VolumeSnapshots, and copies their status back.
+
+mod resources;
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::StreamExt;
+use k8s_openapi::api::core::v1::SecretReference;
+use kube::api::ListParams;
+use kube::{Api, Resource, ResourceExt};
+use serde_json::json;
+use tonic::Code;
+
+use super::cache::Cache;
+use super::context::Context;
+use super::driver::Ability;
+use super::error::{Error, Result};
+use super::metadata::{add_finalizer, annotate, annotation, has_finalizer, is_deleted, remove_finalizer};
+use super::secrets::{self, RESERVED_PREFIX, Strings, Tokens};
+use super::{queue, status};
+use crate::csi::proto::{CreateSnapshotRequest, DeleteSnapshotRequest, ListSnapshotsRequest, Snapshot};
+use resources::{DeletionPolicy, VolumeSnapshotClass, VolumeSnapshotContent as Content};
+
+const FINALIZER: &str = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection";
+/// Set while a snapshot may exist whose handle is not written down. Deletion waits for it to go.
+const BEING_CREATED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-created";
+/// The snapshot-controller's leave to delete.
+const BEING_DELETED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted";
+const SECRET_NAME: &str = "snapshot.storage.kubernetes.io/deletion-secret-name";
+const SECRET_NAMESPACE: &str = "snapshot.storage.kubernetes.io/deletion-secret-namespace";
+
+const DEFINITIONS_POLL: Duration = Duration::from_secs(10);
+
+pub async fn run(context: &Context) {
+    if !context.driver.can(Ability::CreateDeleteSnapshot) {
+        return;
+    }
+    let api = Api::all(context.client.clone());
+    wait_for_definitions(&api).await;
+    let snapshotter = Snapshotter { context, contents: Cache::new(api.clone()), api };
+    let contents = snapshotter.contents.changes_to(|content| (content.metadata.generation, may_go(content)));
+    tokio::join!(
+        snapshotter.contents.watch(),
+        queue::work("snapshot", contents.map(|content| content.name_any()), |name| snapshotter.reconcile(name)),
+    );
+}
+
+/// Many clusters never install them, which is no reason to fill the log. Any other failure is the watch's to report.
+async fn wait_for_definitions(api: &Api<Content>) {
+    let are_missing = || async {
+        api.list_metadata(&ListParams::default().limit(1)).await.is_err_and(|error| Error::from(error).is_not_found())
+    };
+    if are_missing().await {
+        tracing::info!("snapshots are off until the VolumeSnapshot definitions are installed");
+        while are_missing().await {
+            tokio::time::sleep(DEFINITIONS_POLL).await;
+        }
+        tracing::info!("snapshots are on");
+    }
+}
+
+/// Whether the object is deleted and no VolumeSnapshot depends on it.
+fn may_go(content: &Content) -> bool {
+    let was_never_bound = content.spec.source.snapshot_handle.is_some() && bound_uid(content).is_none();
+    is_deleted(content) && (was_never_bound || annotation(content, BEING_DELETED).is_some())
+}
+
+fn bound_uid(content: &Content) -> Option<&str> {
+    content.spec.volume_snapshot_ref.uid.as_deref().filter(|uid| !uid.is_empty())
+}
+
+fn is_being_created(content: &Content) -> bool {
+    annotation(content, BEING_CREATED).is_some()
+}
+
+struct Snapshotter<'a> {
+    context: &'a Context,
+    api: Api<Content>,
+    contents: Cache<Content>,
+}
+
+impl Snapshotter<'_> {
+    async fn reconcile(&self, name: String) -> Result<()> {
+        if !self.contents.named(&name).is_some_and(|cached| self.needs_work(&cached)) {
+            return Ok(());
+        }
+        // Acting on a stale copy could take a snapshot again that was just deleted.
+        let Some(mut content) = self.api.get_opt(&name).await?.filter(|fresh| self.needs_work(fresh)) else {
+            return Ok(());
+        };
+        if is_being_created(&content) || !may_go(&content) {
+            content = self.make_ready(content).await?;
+        }
+        if may_go(&content) {
+            let outcome = self.delete(&content).await;
+            self.context.events.on_failure(&content.object_ref(&()), "SnapshotDeleteError", outcome).await
+        } else if content.status.ready_to_use {
+            Ok(())
+        } else {
+            Err(Error::unusable("the snapshot is not ready yet"))
+        }
+    }
+
+    fn needs_work(&self, content: &Content) -> bool {
+        let is_unfinished = !content.status.ready_to_use || is_being_created(content);
+        content.spec.driver == self.context.settings.driver
+            && if may_go(content) { has_finalizer(content, FINALIZER) } else { is_unfinished }
+    }
+
+    /// Asks the driver, and writes the answer in the status whether good or bad.
+    async fn make_ready(&self, mut content: Content) -> Result<Content> {
+        let was_in_doubt = is_being_created(&content);
+        let (answer, reason) = match content.spec.source.snapshot_handle.clone() {
+            _ if content.status.ready_to_use => return self.end_doubt(content).await,
+            Some(handle) => (self.look_up(&content, handle).await, "SnapshotContentCheckandUpdateFailed"),
+            None => (self.take(&mut content).await, "SnapshotCreationFailed"),
+        };
+        let error = match self.context.events.on_failure(&content.object_ref(&()), reason, answer).await {
+            Ok(snapshot) => return self.end_doubt(self.record(&content, snapshot).await?).await,
+            Err(error) if error.is_conflict() => return Err(error),
+            Err(error) => error,
+        };
+        let failed = json!({ "readyToUse": false, "error": status::stamped(&error) });
+        let content = status::update(&self.api, &content, failed).await?;
+        // An overloaded driver says "exhausted" without a look at the snapshot, so that settles this call alone.
+        if status::refusal(&error).is_some_and(|code| code != Code::ResourceExhausted || !was_in_doubt) {
+            self.end_doubt(content).await?;
+        }
+        Err(error)
+    }
+
+    /// Keeps `content` current.
+    async fn take(&self, content: &mut Content) -> Result<Snapshot> {
+        let lacks = |field| Error::unusable(format!("the VolumeSnapshotContent lacks {field}; set it"));
+        let mut parameters = self.class_parameters(content).await?.ok_or_else(|| lacks("volumeSnapshotClassName"))?;
+        parameters.retain(|key, _| !key.starts_with(RESERVED_PREFIX));
+        let request = CreateSnapshotRequest {
+            name: format!("snapshot-{}", bound_uid(content).ok_or_else(|| lacks("volumeSnapshotRef.uid"))?),
+            source_volume_id: content.spec.source.volume_handle.clone().ok_or_else(|| lacks("a source"))?,
+            secrets: self.secrets(content).await?,
+            parameters,
+        };
+        // The snapshot-controller adds the finalizer too, but perhaps only after the snapshot is taken.
+        if !is_deleted(content) {
+            *content = add_finalizer(&self.api, content, FINALIZER).await?;
+        }
+        *content = annotate(&self.api, content, BEING_CREATED, Some("yes")).await?;
+        let taken = self.context.driver.controller().create_snapshot(request).await?.into_inner();
+        taken.snapshot.ok_or_else(|| Error::unusable("the driver answered without a snapshot"))
+    }
+
+    async fn look_up(&self, content: &Content, snapshot_id: String) -> Result<Snapshot> {
+        let Context { client, driver, .. } = self.context;
+        if !driver.can(Ability::ListSnapshots) {
+            return Ok(Snapshot { snapshot_id, ready_to_use: true, ..Default::default() });
+        }
+        let parameters = self.class_parameters(content).await?.unwrap_or_default();
+        let names = Strings::from([("volumesnapshotcontent.name".into(), content.name_any())]);
+        let tokens = Tokens { in_name: names.clone(), in_namespace: names };
+        let secret = secrets::reference(&parameters, "snapshotter-list-secret", &tokens)?;
+        let secrets = secrets::load(client, secret.as_ref()).await?;
+        let request = ListSnapshotsRequest { snapshot_id: snapshot_id.clone(), secrets, ..Default::default() };
+        let listed = driver.controller().list_snapshots(request).await?.into_inner().entries;
+        // An empty id is no filter, and would list someone else's snapshot first.
+        let found = listed.into_iter().filter_map(|entry| entry.snapshot).find(|one| one.snapshot_id == snapshot_id);
+        found.ok_or_else(|| Error::unusable(format!("there is no snapshot {snapshot_id:?}; check snapshotHandle")))
+    }
+
+    async fn record(&self, content: &Content, snapshot: Snapshot) -> Result<Content> {
+        let taken = snapshot.creation_time.and_then(|time| time.try_into().ok()).unwrap_or_else(SystemTime::now);
+        let found = json!({
+            "snapshotHandle": snapshot.snapshot_id,
+            "readyToUse": snapshot.ready_to_use,
+            "creationTime": taken.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as i64,
+            "restoreSize": Some(snapshot.size_bytes).filter(|size| *size > 0),
+            "error": null,
+        });
+        status::update(&self.api, content, found).await
+    }
+
+    async fn end_doubt(&self, content: Content) -> Result<Content> {
+        if is_being_created(&content) { annotate(&self.api, &content, BEING_CREATED, None).await } else { Ok(content) }
+    }
+
+    async fn delete(&self, content: &Content) -> Result<()> {
+        let doomed = content.status.snapshot_handle.clone();
+        let Some(snapshot_id) = doomed.filter(|_| content.spec.deletion_policy == DeletionPolicy::Delete) else {
+            return remove_finalizer(&self.api, content, FINALIZER).await;
+        };
+        let request = DeleteSnapshotRequest { snapshot_id, secrets: self.secrets(content).await? };
+        self.context.driver.controller().delete_snapshot(request).await?;
+        // Another finalizer may keep the object, which must not offer a snapshot that is gone.
+        let gone = json!({ "snapshotHandle": null, "readyToUse": null, "creationTime": null, "restoreSize": null });
+        remove_finalizer(&self.api, &status::update(&self.api, content, gone).await?, FINALIZER).await
+    }
+
+    async fn class_parameters(&self, content: &Content) -> Result<Option<Strings>> {
+        let Some(name) = &content.spec.volume_snapshot_class_name else { return Ok(None) };
+        let classes = Api::<VolumeSnapshotClass>::all(self.context.client.clone());
+        let class = if secrets::is_object_name(name) { classes.get_opt(name).await? } else { None };
+        let driver = &content.spec.driver;
+        let missing = || Error::unusable(format!("{driver} has no VolumeSnapshotClass called {name:?}; create it"));
+        class.filter(|class| class.driver == *driver).map(|class| Some(class.parameters)).ok_or_else(missing)
+    }
+
+    /// The snapshot-controller resolves the class's secret into annotations, which outlast the class.
+    async fn secrets(&self, content: &Content) -> Result<Strings> {
+        let [name, namespace] = [SECRET_NAME, SECRET_NAMESPACE].map(|key| annotation(content, key).map(Into::into));
+        secrets::load(&self.context.client, Some(&SecretReference { name, namespace })).await
+    }
+}

@@ -1,0 +1,83 @@
+//! The fields that stowage reads of the custom resources in `snapshot.storage.k8s.io`.
+
+use k8s_openapi::ClusterResourceScope;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+
+use super::super::secrets::Strings;
+
+macro_rules! resource {
+    ($kind:ident, $plural:literal, $scope:ty) => {
+        impl k8s_openapi::Resource for $kind {
+            const API_VERSION: &str = "snapshot.storage.k8s.io/v1";
+            const GROUP: &str = "snapshot.storage.k8s.io";
+            const KIND: &str = stringify!($kind);
+            const VERSION: &str = "v1";
+            const URL_PATH_SEGMENT: &str = $plural;
+            type Scope = $scope;
+        }
+
+        impl k8s_openapi::Metadata for $kind {
+            type Ty = ObjectMeta;
+
+            fn metadata(&self) -> &ObjectMeta {
+                &self.metadata
+            }
+
+            fn metadata_mut(&mut self) -> &mut ObjectMeta {
+                &mut self.metadata
+            }
+        }
+    };
+}
+
+resource!(VolumeSnapshotClass, "volumesnapshotclasses", ClusterResourceScope);
+resource!(VolumeSnapshotContent, "volumesnapshotcontents", ClusterResourceScope);
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct VolumeSnapshotClass {
+    pub metadata: ObjectMeta,
+    pub driver: String,
+    #[serde(default)]
+    pub parameters: Strings,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct VolumeSnapshotContent {
+    pub metadata: ObjectMeta,
+    pub spec: ContentSpec,
+    #[serde(default)]
+    pub status: ContentStatus,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContentSpec {
+    pub driver: String,
+    pub deletion_policy: DeletionPolicy,
+    pub source: ContentSource,
+    pub volume_snapshot_class_name: Option<String>,
+    pub volume_snapshot_ref: ObjectReference,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub enum DeletionPolicy {
+    Delete,
+    Retain,
+}
+
+/// Names a volume to take a snapshot of, or a snapshot that exists.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContentSource {
+    pub volume_handle: Option<String>,
+    pub snapshot_handle: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContentStatus {
+    pub snapshot_handle: Option<String>,
+    pub ready_to_use: bool,
+}
