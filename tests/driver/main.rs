@@ -3,9 +3,11 @@
 mod harness;
 
 mod bad_input;
+mod chart;
 mod controller;
 mod crash;
 mod format1;
+mod image;
 mod isolation;
 mod kubernetes;
 mod node;

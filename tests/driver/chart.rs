@@ -1,0 +1,294 @@
+//! The Helm chart and the rendered manifests, against a real API server. No kubelet runs here, so no pod starts.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/helm/stowage");
+const SHARED: &str = "shared.enabled=true,shared.pool=/mnt/share/stowage";
+const NAMESPACE: &str = "storage";
+
+/// Runs `helm` with no cluster.
+fn helm(arguments: &[&str]) -> Result<String> {
+    run(Command::new("helm").env("KUBECONFIG", "/dev/null").args(arguments))
+}
+
+/// The release `stowage`, in a namespace that is not the kubeconfig's.
+struct Release<'a> {
+    api: &'a ApiServer,
+    sandbox: &'a Sandbox,
+}
+
+impl Release<'_> {
+    fn helm(&self, arguments: &[&str]) -> Result<String> {
+        let mut command = Command::new("helm");
+        command.env("KUBECONFIG", self.api.kubeconfig()).env("HOME", self.sandbox.folder("helm")?);
+        run(command.args(["--namespace", NAMESPACE]).args(arguments))
+    }
+
+    /// Installs or upgrades. Hooks are left out, since Helm would wait for their pods.
+    fn set(&self, values: &str) -> Result<()> {
+        let install = ["upgrade", "--install", "--create-namespace", "--reset-values", "--no-hooks", "stowage", CHART];
+        self.helm(&[&install[..], &["--set", values]].concat()).map(drop)
+    }
+
+    fn get(&self, object: &str) -> Result<Value> {
+        Ok(self.api.kubectl(&["get", object, "--namespace", NAMESPACE, "--output=json"])?.parse()?)
+    }
+
+    fn pod_of(&self, workload: &str) -> Result<Value> {
+        Ok(self.get(workload)?["spec"]["template"]["spec"].take())
+    }
+
+    fn names(&self, kinds: &str) -> Result<Vec<String>> {
+        let objects = self.api.list(kinds)?;
+        Ok(objects.iter().filter_map(|object| object["metadata"]["name"].as_str()).map(Into::into).collect())
+    }
+
+    fn may(&self, account: &str, request: &str) -> Result<bool> {
+        let user = format!("--as=system:serviceaccount:{NAMESPACE}:{account}");
+        let question: Vec<_> = ["auth", "can-i", &user].into_iter().chain(request.split(' ')).collect();
+        match self.api.kubectl(&question) {
+            Err(refusal) if refusal.to_string().lines().any(|line| line == "no") => Ok(false),
+            answer => Ok(answer? == "yes"),
+        }
+    }
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn has_argument(container: &Value, argument: &str) -> bool {
+    items(&container["args"]).iter().any(|given| given == argument)
+}
+
+fn host_paths(pod: &Value) -> Vec<&str> {
+    items(&pod["volumes"]).iter().filter_map(|volume| volume["hostPath"]["path"].as_str()).collect()
+}
+
+#[test]
+fn the_chart_passes_lint() -> Result<()> {
+    helm(&["lint", "--strict", CHART])?;
+    helm(&["lint", "--strict", CHART, "--set", SHARED, "--set", "shared.createPool=true,kubeletDir=/k"]).map(drop)
+}
+
+#[test]
+fn the_rendered_manifests_are_what_the_chart_gives() -> Result<()> {
+    cmd!(format!("{PROJECT}/scripts/render-manifests"), "--check").map(drop)
+}
+
+#[test]
+fn bad_values_are_refused_by_name() {
+    let class = "local.storageClasses.fast";
+    for (values, named) in [
+        ("kubeletdir=/k", "kubeletdir"),
+        ("kubeletDir=var/lib/kubelet", "kubeletDir"),
+        ("local.pool=/", "pool"),
+        ("local.pool=/var/..", "pool"),
+        ("local.enabled=yes", "enabled"),
+        ("local.enabled=false", "no backend is enabled"),
+        ("local.driverName=my driver", "driverName"),
+        ("forgetNodes=one", "forgetNodes"),
+        ("logLevel=loud", "logLevel"),
+        ("controller.replicas=-1", "replicas"),
+        (&format!("{class}.reclaimPolicy=Recycle"), "reclaimPolicy"),
+        (&format!("{class}.type=image"), "type"),
+        (&format!("{class}.parameters.mode=504"), "mode"),
+        ("local.storageClasses.Fast.default=true", "Fast"),
+        ("shared.enabled=true", "shared.pool is empty"),
+        ("shared.enabled=true,shared.pool=/var/lib/stowage/", "both have the pool /var/lib/stowage"),
+        (&format!("{SHARED},shared.driverName=local.stowage.csi"), "both have the driverName"),
+        (&format!("{SHARED},shared.storageClasses.stowage-local.default=true"), "both have stowage-local"),
+    ] {
+        let refusal = helm(&["template", CHART, "--set", values]).expect_err(values).to_string();
+        // The first line repeats the command.
+        assert!(refusal.lines().skip(1).any(|line| line.contains(named)), "{refusal}");
+    }
+}
+
+#[test]
+fn one_release_goes_through_each_mix_of_values() -> Result<()> {
+    sandbox(|sandbox| {
+        let release = Release { api: &ApiServer::start(sandbox)?, sandbox };
+        release.helm(&["install", "--create-namespace", "stowage", CHART])?;
+        let secret = release.get("secret/stowage-peers")?["data"].take();
+
+        the_defaults_name_no_kubelet_directory(&release)?;
+        only_the_controller_has_rights_and_few(&release)?;
+        backends_come_and_go(&release)?;
+        the_controller_is_admitted_where_pods_are_restricted(&release)?;
+        a_kubelet_directory_replaces_host_pid(&release)?;
+        classes_come_from_values(&release)?;
+        the_shared_pool_is_created_once(&release)?;
+        assert!(release.get("secret/stowage-peers")?["data"] == secret, "an upgrade changed the peer secret");
+        an_existing_secret_is_used(&release)?;
+
+        release.set("")?;
+        assert!(release.get("secret/stowage-peers")?["data"] != secret, "the peer secret is not random");
+        release.helm(&["uninstall", "stowage"])?;
+        assert_eq!(release.names("daemonsets,deployments,secrets,storageclasses,csidrivers")?, [""; 0]);
+        Ok(())
+    })
+}
+
+fn the_defaults_name_no_kubelet_directory(release: &Release) -> Result<()> {
+    let node = release.pod_of("daemonset/stowage-local-node")?;
+    assert_eq!(host_paths(&node), ["/dev", "/var/lib/stowage"]);
+    assert_eq!(node["hostPID"], true);
+    assert_eq!(node["tolerations"], json!([{ "operator": "Exists" }]));
+    assert_eq!(items(&node["containers"]).len(), 1);
+    assert_eq!(node["containers"][0]["image"], concat!("stowage:", env!("CARGO_PKG_VERSION")));
+    assert_eq!(release.names("storageclasses")?, ["stowage-local"]);
+    Ok(())
+}
+
+fn only_the_controller_has_rights_and_few(release: &Release) -> Result<()> {
+    assert_eq!(release.pod_of("daemonset/stowage-local-node")?["automountServiceAccountToken"], false);
+    assert!(!release.may("stowage-node", "get persistentvolumes")?);
+    assert!(release.may("stowage-controller", "create persistentvolumes")?);
+    assert!(release.may("stowage-controller", "create leases --namespace=storage")?);
+    for request in ["get secrets --namespace=storage", "create pods", "patch nodes", "delete pvc", "create leases"] {
+        assert!(!release.may("stowage-controller", request)?, "the controller may {request}");
+    }
+    Ok(())
+}
+
+fn backends_come_and_go(release: &Release) -> Result<()> {
+    for (local, backends) in [(false, &["shared"][..]), (true, &["local", "shared"])] {
+        release.set(&format!("{SHARED},local.enabled={local},forgetNodes={{lost-1,lost-2}}"))?;
+
+        let each = |pattern: &str| backends.iter().map(|name| pattern.replace('*', name)).collect::<Vec<_>>();
+        let expected = [each("stowage-*-node"), each("*.stowage.csi"), each("stowage-*")].concat();
+        assert_eq!(release.names("daemonsets,csidrivers,storageclasses")?, expected);
+        let controller = release.pod_of("deployment/stowage-controller")?;
+        assert_eq!(items(&controller["containers"]).len(), backends.len());
+        for (container, nodes) in items(&controller["containers"]).iter().zip(each("stowage-*-node")) {
+            assert!(has_argument(container, &format!("--peer-service={nodes}")), "{container}");
+            assert!(has_argument(container, "--forget-nodes=lost-1,lost-2"), "{container}");
+            let selected = &release.get(&format!("daemonset/{nodes}"))?["spec"]["selector"]["matchLabels"];
+            assert_eq!(&release.get(&format!("service/{nodes}"))?["spec"]["selector"], selected);
+        }
+    }
+    let shared = release.pod_of("daemonset/stowage-shared-node")?;
+    assert!(has_argument(&shared["containers"][0], "--forget-nodes=lost-1,lost-2"), "{shared}");
+    Ok(())
+}
+
+fn the_controller_is_admitted_where_pods_are_restricted(release: &Release) -> Result<()> {
+    release.api.kubectl(&["label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted"])?;
+    let create = |name: &str, workload: &str| {
+        let spec = release.pod_of(workload)?;
+        release.api.apply(json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec }))
+    };
+    create("controller", "deployment/stowage-controller")?;
+    let refusal = create("node", "daemonset/stowage-local-node").expect_err("the restriction is not in force");
+    assert!(refusal.to_string().contains("violates PodSecurity"), "{refusal}");
+    Ok(())
+}
+
+fn a_kubelet_directory_replaces_host_pid(release: &Release) -> Result<()> {
+    release.set("kubeletDir=/var/lib/k0s/kubelet/")?;
+    let node = release.pod_of("daemonset/stowage-local-node")?;
+    let container = &node["containers"][0];
+    assert_eq!(node["hostPID"], Value::Null);
+    assert!(has_argument(container, "--kubelet-dir=/var/lib/k0s/kubelet"), "{container}");
+    assert!(host_paths(&node).contains(&"/var/lib/k0s/kubelet"), "{node}");
+    let mount = json!({ "name": "kubelet", "mountPath": "/var/lib/k0s/kubelet", "mountPropagation": "Bidirectional" });
+    assert!(items(&container["volumeMounts"]).contains(&mount), "{container}");
+    Ok(())
+}
+
+fn classes_come_from_values(release: &Release) -> Result<()> {
+    release.api.apply(json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": "volumesnapshotclasses.snapshot.storage.k8s.io",
+            "annotations": { "api-approved.kubernetes.io": "unapproved, a stand-in" },
+        },
+        "spec": {
+            "group": "snapshot.storage.k8s.io",
+            "scope": "Cluster",
+            "names": { "plural": "volumesnapshotclasses", "kind": "VolumeSnapshotClass" },
+            "versions": [{
+                "name": "v1", "served": true, "storage": true,
+                "schema": { "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } },
+            }],
+        },
+    }))?;
+    release.api.kubectl(&["wait", "--for=condition=established", "customresourcedefinitions", "--all"])?;
+    let parameters = json!({ "type": "image", "uid": 1000660000, "preallocate": true, "mode": "0770" });
+    let fast = json!({ "default": true, "allowVolumeExpansion": false, "parameters": parameters });
+    let classes = json!({ "stowage-local": null, "fast": fast, "plain": {} });
+    let file = release.sandbox.path("values.json");
+    fs::write(&file, json!({ "local": { "storageClasses": classes } }).to_string())?;
+
+    release.helm(&["upgrade", "stowage", CHART, "--values", &file.to_string_lossy()])?;
+
+    assert_eq!(release.names("storageclasses")?, ["fast", "plain"]);
+    let fast = release.get("storageclass/fast")?;
+    let as_text = json!({ "type": "image", "uid": "1000660000", "preallocate": "true", "mode": "0770" });
+    assert_eq!(fast["parameters"], as_text);
+    assert_eq!(fast["allowVolumeExpansion"], false);
+    assert_eq!(fast["volumeBindingMode"], "WaitForFirstConsumer");
+    assert_eq!(fast["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"], "true");
+    assert_eq!(release.get("volumesnapshotclass/stowage-local")?["driver"], "local.stowage.csi");
+    Ok(())
+}
+
+fn the_shared_pool_is_created_once(release: &Release) -> Result<()> {
+    let hooks_after = |values: &str| {
+        release.set(&format!("{SHARED},shared.createPool=true,{values}"))?;
+        release.helm(&["get", "hooks", "stowage"])
+    };
+    let first = hooks_after("logLevel=info")?;
+    assert!(first.contains("start-afresh"), "{first}");
+    release.api.apply(first)?;
+    assert_eq!(hooks_after("logLevel=debug")?, "");
+    assert!(hooks_after("shared.pool=/mnt/other")?.contains("/mnt/other"));
+    Ok(())
+}
+
+fn an_existing_secret_is_used(release: &Release) -> Result<()> {
+    release.set("existingSecret=mine,existingSecretKey=key")?;
+    assert!(!release.names("secrets")?.contains(&"stowage-peers".into()));
+    for workload in ["daemonset/stowage-local-node", "deployment/stowage-controller"] {
+        assert_eq!(secret_of(&release.pod_of(workload)?)?, ("mine", "key"));
+    }
+    Ok(())
+}
+
+/// The name and the key of the Secret that a pod mounts.
+fn secret_of(pod: &Value) -> Result<(&str, &str)> {
+    let mut secrets = items(&pod["volumes"]).iter().map(|volume| &volume["secret"]);
+    let found = secrets.find_map(|secret| secret["secretName"].as_str().zip(secret["items"][0]["key"].as_str()));
+    found.context("the pod mounts no secret")
+}
+
+#[test]
+fn kustomize_alone_ends_with_a_peer_secret_and_keeps_it() -> Result<()> {
+    sandbox(|sandbox| {
+        let mut api = ApiServer::start(sandbox)?;
+        let tokens = ["--controllers=serviceaccount-token", "--service-account-private-key-file=apiserver.key"];
+        let alone = ["--leader-elect=false", "--secure-port=0"];
+        api.start_client("kube-controller-manager", &[tokens, alone].concat())?;
+        let apply = || api.kubectl(&["apply", "--kustomize", &format!("{PROJECT}/deploy/kubernetes")]);
+
+        apply()?;
+
+        let nodes = api.list("daemonsets")?;
+        let (name, key) = secret_of(&nodes[0]["spec"]["template"]["spec"])?;
+        let path = format!("--output=jsonpath={{.data.{key}}}");
+        let read = || api.kubectl(&["get", "secret", name, "--namespace=stowage", &path]);
+        wait_until("the cluster fills the secret", || Ok(!read()?.is_empty()))?;
+        let secret = read()?;
+        apply()?;
+        assert!(read()? == secret, "a second apply changed the peer secret");
+        Ok(())
+    })
+}
