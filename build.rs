@@ -2,7 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let descriptors = protox::compile(["csi.proto", "peer.proto"], ["proto"])?;
+    let descriptors = protox::compile(["csi.proto", "peer.proto", "registration.proto"], ["proto"])?;
     tonic_prost_build::configure().btree_map(".").compile_fds(descriptors)?;
     Ok(())
 }

@@ -11,10 +11,11 @@ use tokio::task::JoinHandle;
 
 use super::Result;
 use super::settings::{Backend, Mode, Peers, Serve};
-use crate::backend::peers::{self, Cluster, DEFAULT_PORT, Keyring, Listed, Responder};
+use crate::backend::peers::{self, Cluster, DEFAULT_PORT, Keyring, Listed, Responder, Roster};
 use crate::backend::pool::Pool;
 use crate::backend::{local, shared};
 use crate::csi::DriverName;
+use crate::host::Namespace;
 use crate::volume::{NodeLabel, Sources, Volumes};
 
 /// How long peers get to read their last answers. The work itself is waited for in any case.
@@ -31,7 +32,8 @@ impl Assembly {
     pub fn new(
         settings: &Serve,
         node: NodeLabel,
-        socket_folder: Option<PathBuf>,
+        namespace: Namespace,
+        lasting_folder: Option<PathBuf>,
         peering: Option<Peering>,
     ) -> Result<Self> {
         let serves_node = settings.mode != Mode::Controller;
@@ -44,12 +46,12 @@ impl Assembly {
         let path = settings.pool.clone();
         let (pool, volumes, sources): (Pool, Arc<dyn Volumes>, Arc<dyn Sources>) = match settings.backend {
             Backend::Local => {
-                let pool = local::pool(path, node.clone(), serves_node, socket_folder);
+                let pool = local::pool(path, node.clone(), serves_node, namespace, lasting_folder);
                 (pool.clone(), Arc::new(pool.clone()), Arc::new(pool))
             }
             Backend::Shared => {
                 let (node, forgotten) = (node.clone(), forgotten.clone());
-                let shared = shared::Shared::new(shared::Settings { path, node, serves_node, forgotten });
+                let shared = shared::Shared::new(shared::Settings { path, node, serves_node, forgotten }, namespace);
                 (shared.pool.clone(), Arc::new(shared.clone()), Arc::new(shared))
             }
         };
@@ -67,7 +69,7 @@ impl Assembly {
         let own = has_pool.then(|| Arc::new(Responder::new(node, pool, volumes)));
         let start = |(listener, own)| PeerServer::start(listener, keyring.clone(), driver.clone(), own);
         let peer_server = listener.zip(own.clone()).map(start);
-        let cluster = Cluster::new(own, Box::new(roster), driver, keyring, forgotten);
+        let cluster = Cluster::new(own, roster, driver, keyring, forgotten);
         let volumes: Arc<dyn Volumes> = match settings.backend {
             Backend::Local => Arc::new(local::Router(cluster)),
             Backend::Shared => Arc::new(shared::Relay(cluster)),
@@ -78,17 +80,22 @@ impl Assembly {
 
 /// The peer flags, checked before anything else is touched.
 pub struct Peering {
-    roster: Listed,
+    roster: Box<dyn Roster>,
     keyring: Arc<Keyring>,
     driver: String,
     listener: Option<TcpListener>,
 }
 
 impl Peering {
-    pub async fn prepare(settings: &Serve, driver: &DriverName) -> Result<Option<Self>> {
+    /// `discovered` takes the place of the lists in the settings.
+    pub async fn prepare(
+        settings: &Serve,
+        driver: &DriverName,
+        discovered: Option<Box<dyn Roster>>,
+    ) -> Result<Option<Self>> {
         let Peers { peer_listen, names, peers_file, peer_secret_file, forget_nodes } = &settings.peers;
         let names = names.clone().unwrap_or_default();
-        let has_roster = !names.is_empty() || peers_file.is_some();
+        let has_roster = !names.is_empty() || peers_file.is_some() || discovered.is_some();
         let keyring = peer_secret_file.clone().map(Keyring::load).transpose()?;
         if peer_listen.is_none() && !has_roster {
             if settings.backend == Backend::Local && forget_nodes.as_ref().is_some_and(|nodes| !nodes.is_empty()) {
@@ -100,14 +107,12 @@ impl Peering {
         let listener = match (peer_listen, settings.mode) {
             (_, Mode::Controller) => None,
             (None, _) => return Err("other nodes must be able to reach this one; give --peer-listen".into()),
-            (Some(address), _) => {
-                let taken = |cause| format!("cannot listen on {address}: {cause}; give another --peer-listen");
-                Some(TcpListener::bind(address).await.map_err(taken)?)
-            }
+            (Some(address), _) => Some(super::serve::listen(*address, "--peer-listen").await?),
         };
         let like = peer_listen.unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into());
         let roster = Listed { names, file: peers_file.clone(), like };
         roster.read_file()?;
+        let roster = discovered.unwrap_or(Box::new(roster));
         Ok(Some(Self { roster, keyring, driver: driver.as_str().to_owned(), listener }))
     }
 }

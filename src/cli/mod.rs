@@ -1,6 +1,8 @@
 //! The command line: flags and environment variables into typed settings, and the commands that use them.
 
 mod assembly;
+mod health;
+mod kubernetes;
 mod serve;
 mod settings;
 

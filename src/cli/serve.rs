@@ -1,13 +1,20 @@
 //! `stowage serve`: checks the machine, puts the driver together and runs it.
 
+use std::net::SocketAddr;
+
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Result;
 use super::assembly::{Assembly, Peering};
+use super::kubernetes::Duties;
 use super::settings::{Mode, Serve};
+use super::{Result, health};
 use crate::csi::transport::{self, Endpoint, Listener};
 use crate::csi::{Driver, DriverName};
-use crate::host::{mount, privileges};
+use crate::host::{Namespace, mount, privileges};
+use crate::kubernetes::kubelet::Kubelet;
 use crate::node::Node;
 use crate::volume::NodeId;
 
@@ -25,24 +32,41 @@ pub fn run(settings: Serve) -> Result<()> {
 }
 
 async fn serve(settings: Serve) -> Result<()> {
-    let stop = stop_signal()?;
+    let stop = stop_signal()?.shared();
     let endpoint = settings.endpoint.clone().map_or_else(endpoint_from_orchestrator, Ok)?;
     let node_id = settings.node_id.clone().map_or_else(host_name, Ok)?;
     let name = settings.driver_name.clone().unwrap_or_else(|| DriverName::of_backend(settings.backend.name()));
-    let peering = Peering::prepare(&settings, &name).await?;
+    let namespace = Namespace::default();
+    let mut duties = Duties::prepare(&settings, &name, &namespace).await?;
+    let peering = Peering::prepare(&settings, &name, duties.roster.take()).await?;
+    let health = OptionFuture::from(settings.health_listen.map(|address| listen(address, "--health-listen")))
+        .await
+        .transpose()?;
     let listener = Listener::bind(&endpoint)?;
 
     let socket_folder = std::path::absolute(endpoint.path())?.parent().map(Into::into);
-    let Assembly { volumes, sources, peer_server } = Assembly::new(&settings, node_id.label(), socket_folder, peering)?;
+    let lasting_folder = duties.kubelet.as_ref().map(Kubelet::lasting_folder).or(socket_folder);
+    let Assembly { volumes, sources, peer_server } =
+        Assembly::new(&settings, node_id.label(), namespace.clone(), lasting_folder, peering)?;
+    if let Some(listener) = health {
+        tokio::spawn(health::serve(listener, volumes.clone(), duties.kubelet.as_ref().map(Kubelet::obstacle)));
+    }
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, driver = name.as_str(), node = %node_id, pool = ?settings.pool, %endpoint, "serving");
-    let node = sources.map(|sources| (node_id, Node::new(sources)));
-    let driver = Driver { name, volumes, serves_controller: settings.mode != Mode::Node, node };
-    transport::serve(listener, driver.routes(), stop).await?;
+    let node = sources.map(|sources| (node_id, Node::new(sources, namespace)));
+    let routes = Driver { name, volumes, serves_controller: settings.mode != Mode::Node, node }.routes();
+    let serving = async { Ok(transport::serve(listener, routes.clone(), stop.clone()).await?) };
+    tokio::try_join!(serving, duties.run(routes.clone(), &endpoint, stop.clone()))?;
     if let Some(server) = peer_server {
         server.stop().await;
     }
     Ok(())
+}
+
+pub(super) async fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    Ok(TcpListener::bind(address)
+        .await
+        .map_err(|cause| format!("cannot listen on {address}: {cause}; give another {flag}"))?)
 }
 
 fn check_machine() -> Result<()> {
@@ -62,7 +86,7 @@ fn endpoint_from_orchestrator() -> Result<Endpoint> {
     Ok(given.as_deref().unwrap_or(DEFAULT_ENDPOINT).parse().map_err(|error| format!("CSI_ENDPOINT: {error}"))?)
 }
 
-fn host_name() -> Result<NodeId> {
+pub(super) fn host_name() -> Result<NodeId> {
     let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
     Ok(name.parse().map_err(|_| "this machine has no host name; give --node-id")?)
 }

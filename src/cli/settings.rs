@@ -41,8 +41,38 @@ pub struct Serve {
     #[arg(long, env = "STOWAGE_LOG_LEVEL", value_name = "LEVEL", default_value = "info", value_parser = level)]
     pub log_level: tracing::Level,
 
+    /// The address to serve /healthz and /readyz on, such as :9808.
+    #[arg(long, env = "STOWAGE_HEALTH_LISTEN", value_name = "ADDR", value_parser = listen_address)]
+    pub health_listen: Option<SocketAddr>,
+
     #[command(flatten, next_help_heading = "Peers")]
     pub peers: Peers,
+
+    #[command(flatten, next_help_heading = "Kubernetes")]
+    pub kubernetes: Kubernetes,
+}
+
+#[derive(Args)]
+pub struct Kubernetes {
+    /// Register a node with its kubelet, and have a controller do the jobs of the CSI sidecars.
+    #[arg(long, env = "STOWAGE_KUBERNETES", value_parser = switch)]
+    pub kubernetes: bool,
+
+    /// The kubelet's directory, mounted into the pod at the same path [default: found through hostPID]
+    #[arg(long, env = "STOWAGE_KUBELET_DIR", value_name = "DIR", value_parser = path)]
+    pub kubelet_dir: Option<PathBuf>,
+
+    /// This pod's metadata.uid, by which the kubelet is recognised.
+    #[arg(long, env = "STOWAGE_POD_UID", value_name = "UID", value_parser = object_name)]
+    pub pod_uid: Option<String>,
+
+    /// Where the controller keeps its Lease and capacities [default: the pod's namespace]
+    #[arg(long, env = "STOWAGE_NAMESPACE", value_name = "NAME", value_parser = object_name)]
+    pub namespace: Option<String>,
+
+    /// The headless Service, in that namespace, whose pods are the controller's peers.
+    #[arg(long, env = "STOWAGE_PEER_SERVICE", value_name = "NAME", value_parser = object_name)]
+    pub peer_service: Option<String>,
 }
 
 #[derive(Args)]
@@ -116,6 +146,16 @@ fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
 fn nodes(text: &str) -> crate::volume::Result<BTreeSet<NodeLabel>> {
     let names = text.split([',', '\n']).filter(|name| !name.trim().is_empty());
     names.map(|name| Ok(name.parse::<NodeId>()?.label())).collect()
+}
+
+fn switch(text: &str) -> Result<bool, &'static str> {
+    crate::volume::parse_switch(&text.trim().to_lowercase()).ok_or("use true or false")
+}
+
+fn object_name(text: &str) -> Result<String, &'static str> {
+    let name = text.trim().to_ascii_lowercase();
+    let is_valid = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    is_valid.then_some(name).ok_or("use letters, digits and dashes")
 }
 
 fn level(text: &str) -> Result<tracing::Level, &'static str> {

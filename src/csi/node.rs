@@ -44,7 +44,7 @@ impl node_server::Node for Service {
         let NodeStageVolumeRequest { volume_id, staging_target_path, volume_capability, .. } = request.into_inner();
         let work = async {
             let (id, capability) = (volume_id.parse()?, request::capability(volume_capability)?);
-            let staging = MountPoint::parse("staging_target_path", &staging_target_path)?;
+            let staging = self.node.mount_point("staging_target_path", &staging_target_path)?;
             self.node.stage(Stage { id, staging, capability }).await.map(|()| NodeStageVolumeResponse {})
         };
         Call::on("NodeStageVolume", &volume_id).run(work).await
@@ -56,7 +56,8 @@ impl node_server::Node for Service {
     ) -> Answer<NodeUnstageVolumeResponse> {
         let NodeUnstageVolumeRequest { volume_id, staging_target_path } = request.into_inner();
         let work = async {
-            let (id, staging) = (volume_id.parse()?, MountPoint::parse("staging_target_path", &staging_target_path)?);
+            let (id, staging) =
+                (volume_id.parse()?, self.node.mount_point("staging_target_path", &staging_target_path)?);
             self.node.unstage(id, staging).await.map(|()| NodeUnstageVolumeResponse {})
         };
         Call::on("NodeUnstageVolume", &volume_id).run(work).await
@@ -67,7 +68,10 @@ impl node_server::Node for Service {
         request: Request<NodePublishVolumeRequest>,
     ) -> Answer<NodePublishVolumeResponse> {
         let call = Call::on("NodePublishVolume", &request.get_ref().volume_id);
-        call.run(async { self.node.publish(publish(request)?).await.map(|()| NodePublishVolumeResponse {}) }).await
+        call.run(async {
+            self.node.publish(publish(&self.node, request)?).await.map(|()| NodePublishVolumeResponse {})
+        })
+        .await
     }
 
     async fn node_unpublish_volume(
@@ -76,7 +80,7 @@ impl node_server::Node for Service {
     ) -> Answer<NodeUnpublishVolumeResponse> {
         let NodeUnpublishVolumeRequest { volume_id, target_path } = request.into_inner();
         let work = async {
-            let (id, target) = (volume_id.parse()?, MountPoint::parse("target_path", &target_path)?);
+            let (id, target) = (volume_id.parse()?, self.node.mount_point("target_path", &target_path)?);
             self.node.unpublish(id, target).await.map(|()| NodeUnpublishVolumeResponse {})
         };
         Call::on("NodeUnpublishVolume", &volume_id).run(work).await
@@ -86,7 +90,7 @@ impl node_server::Node for Service {
         let NodeExpandVolumeRequest { volume_id, volume_path, capacity_range, volume_capability, .. } =
             request.into_inner();
         let work = async {
-            let (id, path) = mounted_volume(&volume_id, &volume_path)?;
+            let (id, path) = mounted_volume(&self.node, &volume_id, &volume_path)?;
             let capability = request::optional_capability(volume_capability)?;
             let size = self.node.expand(id, path, request::size_range(capacity_range)?, capability).await?;
             Ok(NodeExpandVolumeResponse { capacity_bytes: size.into() })
@@ -100,22 +104,22 @@ impl node_server::Node for Service {
     ) -> Answer<NodeGetVolumeStatsResponse> {
         let NodeGetVolumeStatsRequest { volume_id, volume_path, .. } = request.into_inner();
         let work = async {
-            let (id, path) = mounted_volume(&volume_id, &volume_path)?;
+            let (id, path) = mounted_volume(&self.node, &volume_id, &volume_path)?;
             Ok(self.node.stats(id, path).await?.into())
         };
         Call::on("NodeGetVolumeStats", &volume_id).run(work).await
     }
 }
 
-fn publish(request: Request<NodePublishVolumeRequest>) -> Result<Publish> {
+fn publish(node: &Node, request: Request<NodePublishVolumeRequest>) -> Result<Publish> {
     let caller = request.extensions().get::<Connection>().and_then(|connection| connection.pid);
     let request = request.into_inner();
     let (id, capability) = (request.volume_id.parse()?, request::capability(request.volume_capability)?);
-    let target = MountPoint::parse("target_path", &request.target_path)?;
+    let target = node.mount_point("target_path", &request.target_path)?;
     if request.staging_target_path.is_empty() {
         return Err(Error::NoStagingPath);
     }
-    let staging = MountPoint::parse("staging_target_path", &request.staging_target_path)?;
+    let staging = node.mount_point("staging_target_path", &request.staging_target_path)?;
     if target.path().starts_with(staging.path()) || staging.path().starts_with(target.path()) {
         let problem = "overlaps staging_target_path; give each a place of its own".into();
         return Err(Error::BadField { field: "target_path", problem });
@@ -124,9 +128,9 @@ fn publish(request: Request<NodePublishVolumeRequest>) -> Result<Publish> {
 }
 
 /// A path that could not be a mount point is simply one that the volume is not at.
-fn mounted_volume(id: &str, path: &str) -> Result<(VolumeId, MountPoint)> {
+fn mounted_volume(node: &Node, id: &str, path: &str) -> Result<(VolumeId, MountPoint)> {
     let id = id.parse()?;
-    match MountPoint::parse("volume_path", path) {
+    match node.mount_point("volume_path", path) {
         Err(Error::BadField { .. }) => Err(Error::NotMountedAt { id, path: path.into() }),
         other => Ok((id, other?)),
     }

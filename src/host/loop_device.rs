@@ -14,8 +14,7 @@ use linux_raw_sys::loop_device::{
 use rustix::io::Errno;
 
 use super::block_device::attribute;
-use super::mount::MountTable;
-use super::{BlockDevice, Context, Result, ioctl, wait_briefly};
+use super::{BlockDevice, Context, Namespace, Result, ioctl, wait_briefly};
 
 const AUTOCLEAR: u32 = LO_FLAGS_AUTOCLEAR as u32;
 
@@ -130,9 +129,9 @@ impl LoopDevice {
 }
 
 /// Detaches the devices that [`LoopDevice::find`] would find, and their read-only views, where no mount uses them.
-pub fn release_unused(tail: &Path, tag: &str) -> Result<()> {
+pub fn release_unused(tail: &Path, tag: &str, namespace: &Namespace) -> Result<()> {
     for name in backed_by(tail)? {
-        let table = MountTable::own()?;
+        let table = namespace.mounts()?;
         let is_mounted = |name: &String| table.iter().any(|mount| mount.device_name() == Some(name));
         let views = backed_by(Path::new(&name))?;
         // Reading a device's tag stats its file, which hangs if that is on a lost server. So ask only when needed.
@@ -141,7 +140,7 @@ pub fn release_unused(tail: &Path, tag: &str) -> Result<()> {
         }
         // Another pool may have a volume of the same name. Its device, and the view of that, are not ours to judge.
         let Some(device) = LoopDevice::open_matching(&name, tail, tag)? else { continue };
-        release_unused(Path::new(&name), VIEW_TAG)?;
+        release_unused(Path::new(&name), VIEW_TAG, namespace)?;
         if !is_mounted(&name) && backed_by(Path::new(&name))?.is_empty() {
             device.detach()?;
             wait_briefly(|| Ok(!is_backed_by(&name, tail)))?;

@@ -9,6 +9,7 @@ mod ioctl;
 pub mod lock;
 pub mod loop_device;
 pub mod mount;
+mod namespace;
 pub mod privileges;
 pub mod space;
 mod tool;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 
 pub use block_device::BlockDevice;
 pub use error::{Context, Error, Result};
+pub use namespace::{Namespace, View};
 pub use watchdog::Watchdog;
 
 /// Polls until `done` or until `patience` runs out, and says which.

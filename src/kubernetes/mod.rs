@@ -1,3 +1,5 @@
-//! What stowage does for Kubernetes beyond CSI.
+//! What Kubernetes expects around a CSI driver, built in so that no sidecar is needed.
 
 pub mod controller;
+pub mod kubelet;
+pub mod peers;

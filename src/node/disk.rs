@@ -5,7 +5,7 @@ use std::fs::File;
 use rustix::fs::AtFlags;
 
 use crate::host::filesystem::{self, Allocation, Check, FsType};
-use crate::host::mount::{Detached, FsOption};
+use crate::host::mount::{Detached, FsOption, MountTable};
 use crate::host::{self, BlockDevice};
 use crate::volume::{Capability, Chore, Disk, Error, Result, Size, VolumeId};
 
@@ -59,11 +59,11 @@ pub fn hand_over_raw(disk: &dyn Disk) -> Result<()> {
     disk.keep_attached()
 }
 
-pub fn grow_mounted(id: &VolumeId, disk: &dyn Disk, kind: FsType) -> Result<()> {
+pub fn grow_mounted(id: &VolumeId, disk: &dyn Disk, kind: FsType, table: &MountTable) -> Result<()> {
     let device = disk.device();
     if kind.can_grow_mounted() {
         // A mount of our own, as the workload's may be read-only.
-        kind.grow(&Detached::once_more(device, kind)?.open_root()?, device)?;
+        kind.grow(&Detached::once_more(device, kind, table)?.open_root()?, device)?;
         disk.restore_allocation()
     } else if filesystem::ext4_has_room(device)? {
         Err(Error::GrowsAtNextStage(id.clone()))

@@ -18,6 +18,7 @@ use rustix::process::Pid;
 use crate::host::loop_device::LoopDevice;
 use crate::host::mount::Mount;
 use crate::host::space::Space;
+use crate::host::{BlockDevice, Namespace};
 use crate::volume::{
     Capability, Condition, Error, Queues, Result, Size, SizeRange, Source, Sources, Topology, VolumeId, uninterrupted,
 };
@@ -49,13 +50,19 @@ pub enum Content {
 
 pub struct Node {
     sources: Arc<dyn Sources>,
+    namespace: Namespace,
     paths: Queues,
     volumes: Queues,
 }
 
 impl Node {
-    pub fn new(sources: Arc<dyn Sources>) -> Self {
-        Self { sources, paths: Queues::default(), volumes: Queues::default() }
+    pub fn new(sources: Arc<dyn Sources>, namespace: Namespace) -> Self {
+        Self { sources, namespace, paths: Queues::default(), volumes: Queues::default() }
+    }
+
+    /// `field` names the path in an error.
+    pub fn mount_point(&self, field: &'static str, path: &str) -> Result<MountPoint> {
+        MountPoint::parse(field, path, &self.namespace)
     }
 
     pub fn topology(&self) -> Option<Topology> {
@@ -127,7 +134,7 @@ impl Node {
                     if mount.is_device_file() {
                         LoopDevice::refresh_view(disk.device())?;
                     } else {
-                        disk::grow_mounted(&id, &*disk, mount.filesystem.parse()?)?;
+                        disk::grow_mounted(&id, &*disk, mount.filesystem.parse()?, &path.table()?)?;
                     }
                     Ok(reached)
                 }
@@ -141,13 +148,19 @@ impl Node {
         uninterrupted((), move || {
             let mount = path.mount_of(&*sources, &id)?;
             let condition = match sources.condition(&id) {
-                Ok(Condition::Healthy) => condition_of(&mount),
+                Ok(Condition::Healthy) => path.visit(|_| Result::Ok(condition_of(&mount)))?,
                 Ok(condition) => return Ok(Stats { content: None, condition }),
                 Err(error) => return Ok(Stats { content: None, condition: Condition::Abnormal(error.to_string()) }),
             };
             let content = match mount.device_name().filter(|_| mount.is_device_file()) {
-                Some(name) => Content::Raw(Size(crate::host::BlockDevice::open(name)?.size()?)),
-                None => Content::Filesystem(Space::at(path.path())?),
+                Some(name) => Content::Raw(Size(BlockDevice::open(name)?.size()?)),
+                None => match path.visit(Space::at) {
+                    Ok(space) => Content::Filesystem(space),
+                    Err(error) if condition == Condition::Healthy => {
+                        return Ok(Stats { content: None, condition: Condition::Abnormal(error.to_string()) });
+                    }
+                    Err(_) => return Ok(Stats { content: None, condition }),
+                },
             };
             Ok(Stats { content: Some(content), condition })
         })

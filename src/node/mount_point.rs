@@ -5,18 +5,22 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 use std::{fmt, io};
 
-use crate::host::mount::{self, Mount};
-use crate::host::{Context, files};
+use crate::host::mount::{self, Mount, MountTable};
+use crate::host::{Context, Namespace, files};
 use crate::volume::{Error, Result, Sources, VolumeId};
 
 const MAX_PATH_BYTES: usize = 4095;
 
-/// Absolute, below the root, and free of `..`.
-#[derive(Clone, PartialEq)]
-pub struct MountPoint(PathBuf);
+/// Absolute, below the root, and free of `..`. It means something only in its namespace, so all that is done with it
+/// goes through [`Self::visit`].
+#[derive(Clone)]
+pub struct MountPoint {
+    path: PathBuf,
+    namespace: Namespace,
+}
 
 impl MountPoint {
-    pub fn parse(field: &'static str, text: &str) -> Result<Self> {
+    pub(super) fn parse(field: &'static str, text: &str, namespace: &Namespace) -> Result<Self> {
         let path = Path::new(text);
         let problem = if text.is_empty() {
             return Err(Error::Missing(field));
@@ -27,35 +31,55 @@ impl MountPoint {
         } else if path.parent().is_none() {
             "is the root folder; give a folder of the volume's own"
         } else {
-            return Ok(Self(path.components().collect()));
+            return Ok(Self { path: path.components().collect(), namespace: namespace.clone() });
         };
         Err(Error::BadField { field, problem: problem.into() })
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// A staging path is always a folder, so a raw block volume is staged on a file inside it.
     pub(super) fn device_file(&self) -> Self {
-        Self(self.0.join("device"))
+        Self { path: self.path.join("device"), ..self.clone() }
     }
 
     pub(super) fn mount(&self) -> Result<Option<Mount>> {
-        Ok(mount::at(&self.0)?)
+        self.visit(mount::at)
+    }
+
+    pub(super) fn visit<T: Send, E: Into<Error>>(
+        &self,
+        work: impl FnOnce(&Path) -> std::result::Result<T, E> + Send,
+    ) -> Result<T> {
+        self.namespace.enter(|| work(&self.path).map_err(E::into))
+    }
+
+    /// All mounts in the path's namespace.
+    pub(super) fn table(&self) -> Result<MountTable> {
+        Ok(self.namespace.mounts()?)
+    }
+
+    pub(super) fn is_file(&self) -> Result<bool> {
+        self.visit(|path| Result::Ok(path.is_file()))
     }
 
     /// The volume's mount at this staging or target path.
     pub(super) fn mount_of(&self, sources: &dyn Sources, id: &VolumeId) -> Result<Mount> {
         let found = self.mount()?.map_or_else(|| self.device_file().mount(), |mount| Ok(Some(mount)))?;
         let own = found.filter(|mount| sources.is_mount_of(id, mount));
-        own.ok_or_else(|| Error::NotMountedAt { id: id.clone(), path: self.0.clone() })
+        own.ok_or_else(|| Error::NotMountedAt { id: id.clone(), path: self.path.clone() })
     }
 
     /// Makes the folder, or the file, to mount on.
     pub(super) fn prepare(&self, as_file: bool) -> Result<Scaffold> {
+        self.visit(|_| self.prepare_here(as_file))
+    }
+
+    fn prepare_here(&self, as_file: bool) -> Result<Scaffold> {
         let action = || format!("create the mount point {self}");
-        let problem = match files::absent_as_none(fs::symlink_metadata(&self.0)) {
+        let problem = match files::absent_as_none(fs::symlink_metadata(&self.path)) {
             Ok(None) => return self.create(as_file).doing(action).map_err(Error::from),
             Ok(Some(found)) if (as_file && found.is_file()) || (!as_file && found.is_dir()) => {
                 return Ok(Scaffold::default());
@@ -66,16 +90,16 @@ impl MountPoint {
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => "part of it is a file; give another path",
             Err(error) => return Ok(Err(error).doing(action)?),
         };
-        Err(Error::BadMountPoint { path: self.0.clone(), problem })
+        Err(Error::BadMountPoint { path: self.path.clone(), problem })
     }
 
     fn create(&self, as_file: bool) -> io::Result<Scaffold> {
         let mut scaffold = Scaffold::default();
-        let missing: Vec<_> = self.0.ancestors().take_while(|path| !path.exists()).collect();
+        let missing: Vec<_> = self.path.ancestors().take_while(|path| !path.exists()).collect();
         for path in missing.into_iter().rev() {
-            let is_file = as_file && path == self.0;
+            let is_file = as_file && path == self.path;
             match if is_file { File::create_new(path).map(drop) } else { DirBuilder::new().mode(0o750).create(path) } {
-                Ok(()) => scaffold.0.push(path.to_owned()),
+                Ok(()) => scaffold.0.push(Self { path: path.to_owned(), ..self.clone() }),
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 Err(error) => return Err(error),
             }
@@ -86,14 +110,14 @@ impl MountPoint {
 
 impl fmt::Display for MountPoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.0)
+        write!(f, "{:?}", self.path)
     }
 }
 
 /// What was made for a mount to stand on. Unless kept, it is taken away again, so a failed call leaves nothing.
 #[derive(Default)]
 #[must_use]
-pub(super) struct Scaffold(Vec<PathBuf>);
+pub(super) struct Scaffold(Vec<MountPoint>);
 
 impl Scaffold {
     pub fn keep(mut self) {
@@ -103,8 +127,8 @@ impl Scaffold {
 
 impl Drop for Scaffold {
     fn drop(&mut self) {
-        for path in self.0.iter().rev() {
-            let _ = remove_if_empty(path);
+        for point in self.0.iter().rev() {
+            let _ = point.visit(remove_if_empty);
         }
     }
 }

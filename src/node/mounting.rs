@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use super::mount_point::{MountPoint, Scaffold};
 use super::{Publish, Stage, disk};
 use crate::host::loop_device::{self, LoopDevice};
-use crate::host::mount::{self, Detached, Location, Mount, MountFlags, MountTable};
+use crate::host::mount::{self, Detached, Location, Mount, MountFlags};
 use crate::volume::{AccessMode, Error, Result, Source, Sources};
 
 /// An open volume, and the way that a request wants it mounted.
@@ -22,7 +22,7 @@ pub struct Made(MountPoint, Scaffold);
 
 impl Made {
     fn undo(self) {
-        if let Err(error) = mount::unmount(self.0.path()) {
+        if let Err(error) = self.0.visit(mount::unmount) {
             tracing::error!(%error, "cannot undo a mount");
         }
     }
@@ -56,7 +56,7 @@ impl<'a> Mounter<'a> {
     pub fn publish(&self, request: &Publish) -> Result<()> {
         let Publish { target, caller, .. } = request;
         let flags = self.request.capability.flags().read_only_if(request.read_only);
-        let prove = || match mount::reaches(*caller, target.path())? {
+        let prove = || match target.visit(|path| mount::reaches(*caller, path))? {
             true => Ok(()),
             false => Err(Error::MountNotVisible(target.path().to_owned())),
         };
@@ -94,7 +94,7 @@ impl<'a> Mounter<'a> {
                     && self.folder.is_some()
                     && self.sources.is_mount_of(&self.request.id, &mount) =>
             {
-                Ok(mount::unmount(&mount.point).map(|()| None)?)
+                staging.visit(mount::unmount).map(|()| None)
             }
             Some(mount) if !self.shows(&mount) => Err(taken(staging, "something else")),
             found => Ok(found),
@@ -129,7 +129,7 @@ impl<'a> Mounter<'a> {
                 }
             }
         };
-        detached.attach(point.path(), flags)?;
+        point.visit(|path| detached.attach(path, flags))?;
         Ok(Made(point.clone(), scaffold))
     }
 
@@ -163,7 +163,7 @@ impl<'a> Mounter<'a> {
     /// Raw writes under a mounted filesystem would corrupt it.
     fn check_one_form(&self) -> Result<()> {
         let is_block = self.request.capability.is_block();
-        let table = MountTable::own()?;
+        let table = self.request.staging.table()?;
         match table.iter().find(|mount| self.shows(mount) && mount.is_device_file() != is_block) {
             Some(other) => Err(self.in_use("with the other access type", other)),
             None => Ok(()),
@@ -174,7 +174,7 @@ impl<'a> Mounter<'a> {
         if self.request.capability.mode != AccessMode::SoleWriter {
             return Ok(());
         }
-        let (staged, table) = (self.staged()?, MountTable::own()?);
+        let (staged, table) = (self.staged()?, self.request.staging.table()?);
         let staging = staged.and_then(|mount| table.covered_by(&mount));
         match table.iter().find(|mount| self.shows(mount) && table.covered_by(mount) != staging) {
             Some(other) => Err(self.in_use("by the single writer that its access mode allows,", other)),

@@ -7,13 +7,33 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use rustix::io::Errno;
-
-use crate::host::mount::{Location, MountTable};
+use super::MountPoint;
+use crate::host::mount::{self, Location, MountTable};
 use crate::host::{Context, files, tree};
 use crate::volume::{Error, Result, Sources, VolumeId};
 
-pub fn move_to_safety(sources: &dyn Sources, id: &VolumeId, target: &Path) -> Result<()> {
+pub fn move_to_safety(sources: &dyn Sources, id: &VolumeId, target: &MountPoint) -> Result<()> {
+    let (stray, is_folder, place) = target.visit(open)?;
+    let shelter = sources.shelter(id, &place)?;
+    let rescued = files::open_folder(shelter.parent().unwrap_or(&shelter))?;
+    // Being on one mount, they are in one namespace too.
+    if mount::id_holding(stray.as_fd())? == mount::id_holding(rescued.as_fd())? {
+        files::rename(target.path(), &shelter)?;
+        files::sync_parent(&shelter)?;
+    } else {
+        copy(&stray, is_folder, &shelter).inspect_err(|_| drop(files::remove(&shelter)))?;
+        files::sync_parent(&shelter)?;
+        target.visit(files::remove)?;
+    }
+    tracing::warn!(
+        volume = %id, from = %target, to = ?shelter,
+        "files were written to the target while the volume was not mounted there; moved them to safety"
+    );
+    Ok(())
+}
+
+/// The stray file or folder, whether it is a folder, and where it lies.
+fn open(target: &Path) -> Result<(File, bool, Location)> {
     let refuse = |problem| Err(Error::BadMountPoint { path: target.to_owned(), problem });
     let kind = fs::symlink_metadata(target).doing(|| format!("look at {target:?}"))?.file_type();
     if !kind.is_dir() && !kind.is_file() {
@@ -25,24 +45,7 @@ pub fn move_to_safety(sources: &dyn Sources, id: &VolumeId, target: &Path) -> Re
     if table.iter().any(|mount| table.covered_by(mount).is_some_and(|covered| place.contains(&covered))) {
         return refuse("something is mounted inside it; unmount that first");
     }
-
-    let shelter = sources.shelter(id, &place)?;
-    match files::rename(target, &shelter) {
-        Err(error) if error.errno() == Some(Errno::XDEV) => {
-            if let Err(error) = copy(&stray, kind.is_dir(), &shelter) {
-                files::remove(&shelter)?;
-                return Err(error);
-            }
-            files::sync_parent(&shelter)?;
-            files::remove(target)?;
-        }
-        other => other.and_then(|()| files::sync_parent(&shelter))?,
-    }
-    tracing::warn!(
-        volume = %id, from = ?target, to = ?shelter,
-        "files were written to the target while the volume was not mounted there; moved them to safety"
-    );
-    Ok(())
+    Ok((stray, kind.is_dir(), place))
 }
 
 fn copy(stray: &File, is_folder: bool, shelter: &Path) -> Result<()> {

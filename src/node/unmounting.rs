@@ -2,7 +2,7 @@
 
 use super::mount_point::{MountPoint, remove_if_empty};
 use super::rescue;
-use crate::host::mount::{self, MountTable};
+use crate::host::mount;
 use crate::volume::{Error, ErrorKind, Result, Sources, VolumeId};
 
 #[derive(PartialEq)]
@@ -18,16 +18,16 @@ pub fn unstage(sources: &dyn Sources, id: &VolumeId, staging: &MountPoint) -> Re
     let device_file = staging.device_file();
     if unmount_own(sources, id, staging)? != Outcome::NotOurs
         && unmount_own(sources, id, &device_file)? != Outcome::NotOurs
-        && device_file.path().is_file()
+        && device_file.is_file()?
     {
-        remove_if_empty(device_file.path())?;
+        device_file.visit(remove_if_empty)?;
     }
     Ok(())
 }
 
 pub fn unpublish(sources: &dyn Sources, id: &VolumeId, target: &MountPoint) -> Result<()> {
     let outcome = unmount_own(sources, id, target)?;
-    if outcome == Outcome::NotOurs || (!target.path().is_file() && remove_if_empty(target.path())?) {
+    if outcome == Outcome::NotOurs || (!target.is_file()? && target.visit(remove_if_empty)?) {
         return Ok(());
     }
     // With no mount and no volume, nothing shows that the files at this path are any business of ours.
@@ -36,16 +36,16 @@ pub fn unpublish(sources: &dyn Sources, id: &VolumeId, target: &MountPoint) -> R
     {
         return Err(if error.kind() == ErrorKind::Unreachable { Error::NoVolume(id.clone()) } else { error });
     }
-    if remove_if_empty(target.path())? { Ok(()) } else { rescue::move_to_safety(sources, id, target.path()) }
+    if target.visit(remove_if_empty)? { Ok(()) } else { rescue::move_to_safety(sources, id, target) }
 }
 
 fn unmount_own(sources: &dyn Sources, id: &VolumeId, point: &MountPoint) -> Result<Outcome> {
     let mut outcome = Outcome::WasBare;
     while let Some(top) = point.mount()? {
         if sources.is_mount_of(id, &top) {
-            mount::unmount(point.path())?;
+            point.visit(mount::unmount)?;
             outcome = Outcome::Unmounted;
-        } else if MountTable::own()?.iter().any(|below| below.point == top.point && sources.is_mount_of(id, below)) {
+        } else if point.table()?.iter().any(|below| below.point == top.point && sources.is_mount_of(id, below)) {
             let problem = "something else is mounted over the volume there; unmount that first";
             return Err(Error::BadMountPoint { path: top.point, problem });
         } else {

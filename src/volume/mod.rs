@@ -19,7 +19,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use names::{Name, NodeId, NodeLabel, SnapshotId, VolumeId, digest};
 pub use owner::Owner;
 pub use page::{Listing, Page};
-pub use parameters::Parameters;
+pub use parameters::{Parameters, parse_switch};
 pub use queue::{PATIENCE, Queues, uninterrupted};
 pub use size::{Size, SizeRange};
 pub use topology::{Placement, Topology};

@@ -44,11 +44,7 @@ impl Parameters {
     }
 
     pub fn take_switch(&mut self, name: &'static str) -> Result<Option<bool>> {
-        self.take(name, "true or false", |text| match text {
-            "true" | "yes" | "on" | "1" => Some(true),
-            "false" | "no" | "off" | "0" => Some(false),
-            _ => None,
-        })
+        self.take(name, "true or false", parse_switch)
     }
 
     pub fn finish(self) -> Result<()> {
@@ -56,5 +52,13 @@ impl Parameters {
             Some(name) => Err(Error::UnknownParameter { name, known: self.known.join(", ") }),
             None => Ok(()),
         }
+    }
+}
+
+pub fn parse_switch(lower_case: &str) -> Option<bool> {
+    match lower_case {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" => Some(false),
+        _ => None,
     }
 }

@@ -10,14 +10,21 @@ pub use router::Router;
 use witness::Witnesses;
 
 use super::pool::{self, Key, Lock, Pool, Scope};
+use crate::host::Namespace;
 use crate::host::lock::Sharing;
 use crate::volume::{NodeLabel, Result};
 
 /// `lasting_folder` is one outside the pool that outlasts the process, where the pool's existence is noted.
-pub fn pool(path: PathBuf, node: NodeLabel, serves_node: bool, lasting_folder: Option<PathBuf>) -> Pool {
+pub fn pool(
+    path: PathBuf,
+    node: NodeLabel,
+    serves_node: bool,
+    namespace: Namespace,
+    lasting_folder: Option<PathBuf>,
+) -> Pool {
     let scope =
         OneNode { node: node.clone(), serves_node, witnesses: Witnesses { pool: path.clone(), lasting_folder } };
-    Pool::new(path, node, std::sync::Arc::new(scope))
+    Pool::new(path, node, std::sync::Arc::new(scope), namespace)
 }
 
 struct OneNode {

@@ -12,7 +12,7 @@ use super::root::{RECORD, Root};
 use super::wish::{self, Wish};
 use super::{Key, Shelf};
 use crate::host::lock::Sharing;
-use crate::host::mount::{Location, MountTable};
+use crate::host::mount::Location;
 use crate::host::{Context, files, filesystem};
 use crate::volume::{Chore, Error, Origin, Result, Size, SizeRange, SnapshotSpec, VolumeId, VolumeSpec};
 
@@ -129,7 +129,7 @@ impl Root<'_> {
             return Ok(Some(place));
         }
         let folder = Location::of(files::open_folder(&self.join(key.path()))?.as_fd())?;
-        match MountTable::own()?.iter().find(|mount| folder.contains(&mount.root)) {
+        match self.pool.namespace.mounts()?.iter().find(|mount| folder.contains(&mount.root)) {
             Some(mount) => Ok(Some(format!("at {:?}", mount.point))),
             None => self.place_of_image_use(key),
         }

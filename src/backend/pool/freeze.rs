@@ -10,7 +10,7 @@ use super::{Key, Shelf};
 use crate::host::filesystem::{self, FsType};
 use crate::host::lock::Sharing;
 use crate::host::mount::Detached;
-use crate::host::{BlockDevice, Context, files};
+use crate::host::{BlockDevice, Context, Namespace, files};
 use crate::volume::Result;
 
 /// Whether a filesystem is sure to stand still for the whole of a copy.
@@ -23,7 +23,7 @@ pub enum Freeze {
 impl Root<'_> {
     pub fn while_frozen(&self, key: &Key, device: &BlockDevice, copy: impl FnOnce(Freeze) -> Result<()>) -> Result<()> {
         self.thaw_if_left_frozen(key)?;
-        let Some(root) = writable_root(device)? else {
+        let Some(root) = writable_root(device, &self.pool.namespace)? else {
             device.flush()?;
             return copy(Freeze::Certain);
         };
@@ -60,7 +60,7 @@ impl Root<'_> {
             return Ok(());
         }
         if let Some(attached) = self.own_loop_device(key)?
-            && let Some(root) = writable_root(attached.device())?
+            && let Some(root) = writable_root(attached.device(), &self.pool.namespace)?
         {
             filesystem::thaw(&root)?;
             tracing::warn!(volume = self.pool.id(key), "thawed a volume that an interrupted copy left frozen");
@@ -81,9 +81,9 @@ impl Root<'_> {
 
 /// The root of the device's filesystem, if that is mounted for writing. It is reached by a mount of our own, since
 /// the others may all be in other namespaces.
-fn writable_root(device: &BlockDevice) -> Result<Option<File>> {
+fn writable_root(device: &BlockDevice, namespace: &Namespace) -> Result<Option<File>> {
     let (true, Some(kind)) = (device.is_claimed()?, FsType::detect(device.file())?) else { return Ok(None) };
-    match Detached::once_more(device, kind) {
+    match Detached::once_more(device, kind, &namespace.mounts()?) {
         // The kernel will not add a writable mount to a filesystem that has turned read-only.
         Err(error) if error.errno() == Some(Errno::BUSY) => Ok(None),
         other => Ok(Some(other?.open_root()?)),

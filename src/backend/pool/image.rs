@@ -13,7 +13,6 @@ use super::root::Root;
 use super::{Key, Pool};
 use crate::host::filesystem::{Allocation, FsType};
 use crate::host::loop_device::{self, LoopDevice};
-use crate::host::mount::MountTable;
 use crate::host::{self, BlockDevice, Context, files, tree};
 use crate::volume::{Chore, Disk, Error, Owner, Result, digest};
 
@@ -31,7 +30,7 @@ impl Pool {
     }
 
     pub fn release_image(&self, key: &Key) -> Result<()> {
-        self.loop_tag().map_or(Ok(()), |tag| Ok(loop_device::release_unused(&image_path(key), &tag)?))
+        self.loop_tag().map_or(Ok(()), |tag| Ok(loop_device::release_unused(&image_path(key), &tag, &self.namespace)?))
     }
 }
 
@@ -88,7 +87,7 @@ impl Root<'_> {
             self.pool.release_image(key)?;
         }
         if let Some(attached) = self.own_loop_device(key)? {
-            let table = MountTable::own()?;
+            let table = self.pool.namespace.mounts()?;
             let shows_it = |name: &str| loop_device::base_of(name) == attached.device().name();
             if let Some(mount) = table.iter().find(|mount| mount.device_name().is_some_and(shows_it)) {
                 return Ok(Some(format!("at {:?}", mount.point)));

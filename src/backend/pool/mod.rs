@@ -25,8 +25,8 @@ pub use root::FOLDERS;
 use root::Root;
 pub use scope::{Lock, Scope, try_kernel_lock};
 
-use crate::host::Watchdog;
 use crate::host::lock::Sharing;
+use crate::host::{Namespace, Watchdog};
 use crate::volume::{Error, NodeLabel, Queues, Result};
 
 /// How long the pool's filesystem may take to answer before it counts as hung.
@@ -38,12 +38,19 @@ pub struct Pool {
     gate: Arc<Gate>,
     watchdog: Arc<Watchdog>,
     queues: Arc<Queues>,
+    /// Where this node's volumes are mounted.
+    pub namespace: Namespace,
 }
 
 impl Pool {
     /// `node` is the one that this process runs on.
-    pub fn new(path: PathBuf, node: NodeLabel, scope: Arc<dyn Scope>) -> Self {
-        Self { gate: Arc::new(Gate::new(path, node, scope)), watchdog: Arc::default(), queues: Arc::default() }
+    pub fn new(path: PathBuf, node: NodeLabel, scope: Arc<dyn Scope>, namespace: Namespace) -> Self {
+        Self {
+            gate: Arc::new(Gate::new(path, node, scope)),
+            watchdog: Arc::default(),
+            queues: Arc::default(),
+            namespace,
+        }
     }
 
     /// The pool's id, if it has been opened since start.

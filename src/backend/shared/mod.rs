@@ -19,7 +19,7 @@ pub use relay::Relay;
 use scope::AllNodes;
 
 use super::pool::Pool;
-use crate::host::Watchdog;
+use crate::host::{Namespace, Watchdog};
 use crate::volume::NodeLabel;
 
 /// The pool's volumes, plus the folders in it that were there before.
@@ -42,11 +42,11 @@ pub struct Settings {
 }
 
 impl Shared {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: Settings, namespace: Namespace) -> Self {
         let settings = Arc::new(settings);
         let (claims, locks) = (Claims(settings.clone()), Locks::new(settings.clone()));
         let scope = Arc::new(AllNodes { path: settings.path.clone(), claims, locks });
-        let pool = Pool::new(settings.path.clone(), settings.node.clone(), scope.clone());
+        let pool = Pool::new(settings.path.clone(), settings.node.clone(), scope.clone(), namespace);
         let shared = Self { pool, scope, watchdog: Arc::default(), is_unsettled: Arc::new(true.into()) };
         if settings.serves_node {
             shared.settle_in_background();

@@ -38,7 +38,9 @@ impl Shared {
         let id = key.to_string().parse()?;
         self.pool.while_locked(key, || {
             self.pool.release(&id)?;
-            let is_mounted = |path: &Path| Ok(mount::at(path)?.is_some_and(|found| self.is_mount_of(&id, &found)));
+            let is_mounted = |path: &Path| {
+                Ok(self.pool.namespace.enter(|| mount::at(path))?.is_some_and(|found| self.is_mount_of(&id, &found)))
+            };
             self.scope.claims.prune(key, is_mounted)
         })
     }

@@ -54,8 +54,7 @@ impl Detached {
     }
 
     /// Another mount of a filesystem that is mounted already. SELinux insists on the first mount's contexts.
-    pub fn once_more(device: &BlockDevice, kind: FsType) -> Result<Self> {
-        let table = MountTable::own()?;
+    pub fn once_more(device: &BlockDevice, kind: FsType, table: &MountTable) -> Result<Self> {
         let first = table.iter().find(|mount| mount.device_name() == Some(device.name()));
         let flags = first.and_then(|mount| MountFlags::parse(&[&mount.filesystem_options]).ok()).unwrap_or_default();
         let contexts: Vec<_> =

@@ -1,0 +1,75 @@
+//! What `--kubernetes` adds to `stowage serve`.
+
+use futures_util::future::OptionFuture;
+use tonic::service::Routes;
+
+use super::Result;
+use super::settings::{Kubernetes, Mode, Serve};
+use crate::backend::peers::Roster;
+use crate::csi::DriverName;
+use crate::csi::transport::Endpoint;
+use crate::host::Namespace;
+use crate::kubernetes::controller;
+use crate::kubernetes::kubelet::{Hint, Kubelet};
+use crate::kubernetes::peers::ServiceRoster;
+
+/// Empty outside Kubernetes.
+#[derive(Default)]
+pub struct Duties {
+    pub kubelet: Option<Kubelet>,
+    pub roster: Option<Box<dyn Roster>>,
+    controller: Option<(kube::Client, controller::Settings)>,
+}
+
+impl Duties {
+    pub async fn prepare(settings: &Serve, driver: &DriverName, namespace: &Namespace) -> Result<Self> {
+        let Kubernetes { kubernetes, kubelet_dir, pod_uid, peer_service, .. } = &settings.kubernetes;
+        if !kubernetes {
+            let is_stray = kubelet_dir.is_some() || peer_service.is_some();
+            return if is_stray {
+                Err("--kubelet-dir and --peer-service need --kubernetes".into())
+            } else {
+                Ok(Self::default())
+            };
+        }
+        let mut duties = Self::default();
+        if settings.mode != Mode::Controller {
+            let hint = match (kubelet_dir.clone(), pod_uid.clone()) {
+                (Some(path), pod_uid) => Hint::Directory { path, pod_uid },
+                (None, Some(uid)) => Hint::PodUid(uid),
+                (None, None) => {
+                    return Err("set STOWAGE_POD_UID to the pod's metadata.uid, or give --kubelet-dir".into());
+                }
+            };
+            duties.kubelet = Some(Kubelet::find(driver.as_str(), hint, namespace.clone())?);
+        }
+        if settings.mode != Mode::Node {
+            let no_api =
+                |error| format!("cannot find the API server: {error}; run in a pod with a token, or set KUBECONFIG");
+            let client = kube::Client::try_default().await.map_err(no_api)?;
+            let namespace = settings.kubernetes.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
+            duties.roster =
+                peer_service.as_ref().map(|name| Box::new(ServiceRoster::watch(client.clone(), &namespace, name)) as _);
+            // A restarted container has its old host name, and must not take the old one's lease for its own.
+            let identity = format!("{}-{}", super::serve::host_name()?, crate::host::random_name()?);
+            duties.controller =
+                Some((client, controller::Settings { driver: driver.as_str().into(), namespace, identity }));
+        }
+        Ok(duties)
+    }
+
+    /// The controller's jobs reach the driver through `endpoint`, as sidecars would.
+    pub async fn run(
+        self,
+        csi: Routes,
+        endpoint: &Endpoint,
+        stop: impl Future<Output = ()> + Clone + Send,
+    ) -> Result<()> {
+        let for_kubelet = self.kubelet.map(|kubelet| kubelet.serve(csi, stop.clone()));
+        let socket = tonic::transport::Endpoint::try_from(format!("unix:{}", endpoint.path().display()))?;
+        let jobs =
+            self.controller.map(|(client, settings)| controller::run(client, socket.connect_lazy(), settings, stop));
+        let for_kubelet = async { Result::Ok(OptionFuture::from(for_kubelet).await.transpose()?) };
+        tokio::try_join!(for_kubelet, async { Ok(OptionFuture::from(jobs).await.transpose()?) }).map(drop)
+    }
+}

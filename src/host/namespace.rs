@@ -1,0 +1,70 @@
+//! The mount namespace that workloads get their volumes in.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use rustix::process::Pid;
+use rustix::thread::{LinkNameSpaceType, UnshareFlags};
+
+use super::mount::MountTable;
+use super::{Context, Error, Result};
+
+/// Another process's view of the filesystem. It stays valid when that process ends.
+pub struct View {
+    namespace: File,
+    root: File,
+}
+
+impl View {
+    pub fn of(process: Pid) -> Result<Self> {
+        let open = |name| {
+            let path = format!("/proc/{}/{name}", process.as_raw_pid());
+            File::open(&path).doing(|| format!("open {path}"))
+        };
+        Ok(Self { namespace: open("ns/mnt")?, root: open("root")? })
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let id = |view: &Self| view.namespace.metadata().map(|status| status.ino()).ok();
+        id(self) == id(other)
+    }
+
+    /// For good: the calling thread must be one that then ends.
+    fn adopt(&self) -> rustix::io::Result<()> {
+        // SAFETY: this unshares the root and the working directory. Only unsharing descriptors could be unsound.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
+        rustix::thread::move_into_link_name_space(self.namespace.as_fd(), Some(LinkNameSpaceType::Mount))?;
+        rustix::process::fchdir(&self.root)?;
+        rustix::process::chroot(".")
+    }
+}
+
+/// Stowage's own, until it is told to [`follow`](Self::follow) another. Clones follow together.
+#[derive(Clone, Default)]
+pub struct Namespace(Arc<RwLock<Option<Arc<View>>>>);
+
+impl Namespace {
+    pub fn follow(&self, view: Arc<View>) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = Some(view);
+    }
+
+    /// Runs `work` where paths, and the mount table, are this namespace's. The pool and the tools may not be there.
+    pub fn enter<T: Send, E: From<Error> + Send>(
+        &self,
+        work: impl FnOnce() -> std::result::Result<T, E> + Send,
+    ) -> std::result::Result<T, E> {
+        let Some(view) = self.0.read().unwrap_or_else(PoisonError::into_inner).clone() else { return work() };
+        let action = || "enter the kubelet's mount namespace".to_owned();
+        let inside = || view.adopt().doing(action).map_err(E::from).and_then(|()| work());
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, inside).doing(action)?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    pub fn mounts(&self) -> Result<MountTable> {
+        self.enter(MountTable::own)
+    }
+}

@@ -1,0 +1,141 @@
+//! Serves the node's kubelet, wherever it keeps its directory and through its restarts.
+
+mod discovery;
+mod registration;
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use discovery::Hint;
+use discovery::Home;
+pub use registration::Obstacle;
+use tokio::sync::watch;
+use tonic::service::Routes;
+
+use crate::csi::transport::{self, Listener};
+use crate::host::{self, Context, Namespace};
+
+const CSI_SOCKET: &str = "csi.sock";
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "no kubelet in sight has this pod's volumes mounted; run the pod privileged, with hostPID and a Secret or \
+         memory volume, or set the chart's kubeletDir (--kubelet-dir)"
+    )]
+    NoKubelet,
+    #[error(
+        "{path:?} is not this node's kubelet directory, as there is no {missing:?}; set the chart's kubeletDir \
+         (--kubelet-dir) to the kubelet's --root-dir, or leave it out to have it found"
+    )]
+    WrongDirectory { path: PathBuf, missing: PathBuf },
+    #[error(transparent)]
+    Host(#[from] host::Error),
+    #[error(transparent)]
+    Transport(#[from] transport::Error),
+}
+
+pub struct Kubelet {
+    driver: String,
+    hint: Hint,
+    home: Home,
+    namespace: Namespace,
+    obstacle: watch::Sender<Obstacle>,
+    /// Keeps [`Self::lasting_folder`] valid.
+    plugin_folder: File,
+}
+
+impl Kubelet {
+    /// Finds the kubelet and makes `namespace` follow it.
+    pub fn find(driver: &str, hint: Hint, namespace: Namespace) -> Result<Self, Error> {
+        let home = Home::find(&hint)?;
+        settle_in(&home, &namespace);
+        let plugin_folder = open(&namespace, &plugin_folder(&home, driver))?;
+        let obstacle = watch::Sender::new(Some("the kubelet has not registered the driver yet".into()));
+        Ok(Self { driver: driver.to_owned(), hint, home, namespace, obstacle, plugin_folder })
+    }
+
+    /// A path, good in this process alone, to a folder on the node that outlasts the pod.
+    pub fn lasting_folder(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.plugin_folder.as_raw_fd()).into()
+    }
+
+    pub fn obstacle(&self) -> watch::Receiver<Obstacle> {
+        self.obstacle.subscribe()
+    }
+
+    /// Serves until `shutdown`. The kubelet registers the driver again whenever either of them restarts.
+    pub async fn serve(mut self, csi: Routes, shutdown: impl Future<Output = ()> + Clone + Send) -> Result<(), Error> {
+        loop {
+            let (folder, registry) =
+                (plugin_folder(&self.home, &self.driver), self.home.directory.join("plugins_registry"));
+            // The watcher sends this socket's path as the HTTP/2 authority. With an @ in it, that is a valid one.
+            let registration_socket = format!("{}@reg.sock", self.driver);
+            let sockets = [folder.join(CSI_SOCKET), registry.join(&registration_socket)];
+            let csi_listener = Listener::bind_in(open(&self.namespace, &folder)?.into(), CSI_SOCKET)?;
+            let listener = Listener::bind_in(open(&self.namespace, &registry)?.into(), &registration_socket)?;
+            let registration =
+                registration::routes(&self.driver, sockets[0].display().to_string(), self.obstacle.clone());
+
+            let (stop, stopped) = watch::channel(());
+            let until_stopped = || {
+                let mut stopped = stopped.clone();
+                async move { drop(stopped.changed().await) }
+            };
+            let watching = async {
+                let _stop = stop;
+                tokio::select! {
+                    () = shutdown.clone() => Ok(true),
+                    () = self.displaced(&sockets) => Ok(false),
+                }
+            };
+            let (is_shutdown, (), ()) = tokio::try_join!(
+                watching,
+                transport::serve(csi_listener, csi.clone(), until_stopped()),
+                transport::serve(listener, registration, until_stopped()),
+            )?;
+            if is_shutdown {
+                return Ok(());
+            }
+            self.obstacle.send_replace(Some("the kubelet has not registered the driver again yet".into()));
+        }
+    }
+
+    /// Returns when the sockets need binding anew: someone has removed one, or the kubelet is in a new namespace.
+    async fn displaced(&mut self, sockets: &[PathBuf]) {
+        loop {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            if self.home.may_be_stale()
+                && let Ok(found) = Home::find(&self.hint)
+            {
+                let has_moved = !std::mem::replace(&mut self.home, found).is_same_as(&self.home);
+                if has_moved {
+                    return settle_in(&self.home, &self.namespace);
+                }
+            }
+            let are_there = self.namespace.enter(|| host::Result::Ok(sockets.iter().all(|socket| socket.exists())));
+            if matches!(are_there, Ok(false)) {
+                return tracing::warn!("a socket in the kubelet's directory was removed; binding it again");
+            }
+        }
+    }
+}
+
+fn settle_in(home: &Home, namespace: &Namespace) {
+    tracing::info!(directory = ?home.directory, "found the kubelet");
+    if let Some((_, view)) = &home.process {
+        namespace.follow(view.clone());
+    }
+}
+
+fn plugin_folder(home: &Home, driver: &str) -> PathBuf {
+    home.directory.join("plugins").join(driver)
+}
+
+fn open(namespace: &Namespace, folder: &Path) -> host::Result<File> {
+    namespace
+        .enter(|| fs::create_dir_all(folder).and_then(|()| File::open(folder)).doing(|| format!("open {folder:?}")))
+}

@@ -1,0 +1,53 @@
+//! Tells the kubelet's plugin watcher where the CSI socket is, and hears whether it was accepted.
+
+use tokio::sync::watch;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status};
+
+mod proto {
+    tonic::include_proto!("pluginregistration");
+}
+
+use proto::registration_server::{Registration, RegistrationServer};
+use proto::{InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse};
+
+/// Why the kubelet is not using the driver, while it is not.
+pub type Obstacle = Option<String>;
+
+/// `endpoint` is the CSI socket's path as the kubelet sees it.
+pub fn routes(driver: &str, endpoint: String, obstacle: watch::Sender<Obstacle>) -> Routes {
+    let info = PluginInfo {
+        r#type: "CSIPlugin".into(),
+        name: driver.into(),
+        endpoint,
+        supported_versions: vec!["1.0.0".into()],
+    };
+    Routes::new(RegistrationServer::new(Service { info, obstacle }))
+}
+
+struct Service {
+    info: PluginInfo,
+    obstacle: watch::Sender<Obstacle>,
+}
+
+#[tonic::async_trait]
+impl Registration for Service {
+    async fn get_info(&self, _: Request<InfoRequest>) -> Result<Response<PluginInfo>, Status> {
+        Ok(Response::new(self.info.clone()))
+    }
+
+    /// The kubelet tries again by itself after a failure.
+    async fn notify_registration_status(
+        &self,
+        request: Request<RegistrationStatus>,
+    ) -> Result<Response<RegistrationStatusResponse>, Status> {
+        let RegistrationStatus { plugin_registered, error } = request.into_inner();
+        if plugin_registered {
+            tracing::info!(endpoint = self.info.endpoint, "registered with the kubelet");
+        } else {
+            tracing::error!(error, "the kubelet refused to register the driver");
+        }
+        self.obstacle.send_replace((!plugin_registered).then(|| format!("the kubelet refused the driver: {error}")));
+        Ok(Response::new(RegistrationStatusResponse {}))
+    }
+}

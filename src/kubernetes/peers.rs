@@ -1,0 +1,59 @@
+//! The node pods' addresses, from the EndpointSlices of their headless Service. No cluster DNS is needed.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::runtime::reflector::{self, Store};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client};
+
+use crate::backend::peers::Roster;
+use crate::volume::Error;
+
+const FIRST_LIST_TIME: Duration = Duration::from_secs(5);
+
+pub struct ServiceRoster {
+    service: String,
+    slices: Store<EndpointSlice>,
+}
+
+impl ServiceRoster {
+    /// Starts watching, and goes on for as long as the runtime does.
+    pub fn watch(client: Client, namespace: &str, service: &str) -> Self {
+        let (slices, writer) = reflector::store();
+        let selection = watcher::Config::default().labels(&format!("kubernetes.io/service-name={service}"));
+        let events =
+            watcher(Api::<EndpointSlice>::namespaced(client, namespace), selection).default_backoff().reflect(writer);
+        tokio::spawn(events.for_each(async |event| {
+            if let Err(error) = event {
+                tracing::warn!(%error, "cannot watch the node pods' EndpointSlices");
+            }
+        }));
+        Self { service: service.to_owned(), slices }
+    }
+}
+
+#[async_trait]
+impl Roster for ServiceRoster {
+    /// Pods that are not ready count too: a node that is down still has its volumes.
+    async fn addresses(&self) -> Vec<Result<SocketAddr, Error>> {
+        if !matches!(tokio::time::timeout(FIRST_LIST_TIME, self.slices.wait_until_ready()).await, Ok(Ok(()))) {
+            let cause = "the API server has not listed its EndpointSlices".into();
+            return vec![Err(Error::Unreachable { node: format!("behind the Service {}", self.service), cause })];
+        }
+        let mut addresses: Vec<_> = self.slices.state().iter().flat_map(|slice| addresses_in(slice)).collect();
+        // A dual-stack Service lists each pod once for each family.
+        let has_v4 = addresses.iter().any(SocketAddr::is_ipv4);
+        addresses.retain(|address| address.is_ipv4() == has_v4);
+        addresses.into_iter().map(Ok).collect()
+    }
+}
+
+fn addresses_in(slice: &EndpointSlice) -> Vec<SocketAddr> {
+    let port = slice.ports.iter().flatten().find_map(|port| u16::try_from(port.port?).ok());
+    let hosts = slice.endpoints.iter().filter_map(|endpoint| endpoint.addresses.first()?.parse().ok());
+    hosts.filter_map(|host| Some(SocketAddr::new(host, port?))).collect()
+}
