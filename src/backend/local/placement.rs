@@ -6,8 +6,6 @@
 
 use std::collections::BTreeSet;
 
-use futures_util::future::join_all;
-
 use super::router::{snapshot_owner, volume_owner};
 use crate::backend::peers::{Answers, Cluster, Member, Request, Standing};
 use crate::backend::pool::{Key, Shelf};
@@ -44,6 +42,14 @@ pub async fn create_snapshot(cluster: &Cluster, spec: SnapshotSpec) -> Result<Sn
     cluster.ask(&owner, &Request::CreateSnapshot(spec.clone())).await
 }
 
+/// Frees the name of something deleted, so that its next use is placed afresh. A record that stays does expire.
+pub async fn release(cluster: &Cluster, key: &Key, node: NodeLabel, nodes_up: Vec<NodeLabel>) {
+    let key = key.to_string();
+    if let Some(arbiter) = arbiter_among(&key, nodes_up).and_then(|arbiter| cluster.known(&arbiter)) {
+        let _ = arbiter.ask_in_passing::<()>(&Request::Withdraw { key, node }).await;
+    }
+}
+
 struct Naming<'a> {
     cluster: &'a Cluster,
     name: &'a Name,
@@ -54,11 +60,8 @@ impl Naming<'_> {
     /// With one node possible, a retry can make no twin. The arbiter is told only so that a different request for the
     /// same name is noticed, and is not waited for long.
     async fn claim_for(&self, node: &NodeLabel, difference: &'static str) -> Result<()> {
-        let (members, _) = self.cluster.members().await;
-        let strangers = members.iter().filter(|member| member.node().is_none() && !member.is_down());
-        join_all(strangers.map(|member| member.ask_in_passing::<()>(&Request::Hello))).await;
-        let up = members.iter().filter(|member| !member.is_down()).filter_map(Member::node);
-        let Some(arbiter) = self.arbiter_among(up).and_then(|node| self.cluster.known(&node)) else { return Ok(()) };
+        let arbiter = arbiter_among(&self.key, self.cluster.nodes_up().await);
+        let Some(arbiter) = arbiter.and_then(|node| self.cluster.known(&node)) else { return Ok(()) };
 
         let Ok(recorded) = arbiter.ask_in_passing::<NodeLabel>(&self.proposal(node, None)).await else { return Ok(()) };
         if recorded != *node {
@@ -85,7 +88,7 @@ impl Naming<'_> {
         }
         let listed: BTreeSet<_> = self.cluster.members().await.0.iter().filter_map(Member::node).collect();
         given.retain(|node, _| listed.contains(node) && !self.cluster.is_forgotten(node));
-        let Some(arbiter) = self.arbiter_among(given.keys().cloned()) else {
+        let Some(arbiter) = arbiter_among(&self.key, given.keys().cloned()) else {
             return Err(failures.into_iter().next().unwrap_or(Error::NoSuchPlace(everyone)));
         };
 
@@ -96,11 +99,9 @@ impl Naming<'_> {
         for _ in 0..=2 * candidates.len() {
             let Some(choice) = candidates.first() else { break };
             let agreed: NodeLabel = self.cluster.ask(&arbiter, &self.proposal(choice, ruled_out.as_ref())).await?;
-            if spec.placement.allows(&agreed)
-                && !self.cluster.is_forgotten(&agreed)
-                && self.cluster.known(&agreed).is_some()
-            {
+            if spec.placement.allows(&agreed) && !self.cluster.is_forgotten(&agreed) {
                 match create(&agreed).await {
+                    Err(Error::NotAPeer(_)) => {}
                     Err(error) if error.kind() == ErrorKind::Exhausted => refusal = error,
                     outcome => return outcome,
                 }
@@ -118,10 +119,6 @@ impl Naming<'_> {
         member.ask_in_passing::<Standing>(&self.survey()).await.is_ok_and(|standing| standing.has_it)
     }
 
-    fn arbiter_among(&self, nodes: impl Iterator<Item = NodeLabel>) -> Option<NodeLabel> {
-        nodes.max_by_key(|node| digest(&format!("arbiter {} {node}", self.key)))
-    }
-
     fn survey(&self) -> Request {
         Request::Survey { key: self.key.clone() }
     }
@@ -129,6 +126,10 @@ impl Naming<'_> {
     fn proposal(&self, node: &NodeLabel, replacing: Option<&NodeLabel>) -> Request {
         Request::Propose { key: self.key.clone(), node: node.clone(), replacing: replacing.cloned() }
     }
+}
+
+fn arbiter_among(key: &str, nodes: impl IntoIterator<Item = NodeLabel>) -> Option<NodeLabel> {
+    nodes.into_iter().max_by_key(|node| digest(&format!("arbiter {key} {node}")))
 }
 
 fn names(members: &[Member]) -> String {

@@ -24,15 +24,18 @@ pub(super) fn snapshot_owner(id: &SnapshotId) -> Result<NodeLabel> {
 
 impl Router {
     /// Only the owner can say that something is gone, unless the operator has said so of the owner.
-    async fn delete_on(&self, owner: Result<NodeLabel>, request: Request) -> Result<()> {
-        let Ok(owner) = owner else { return Ok(()) };
+    async fn delete_on(&self, id: Option<(Key, Option<NodeLabel>)>, request: Request) -> Result<()> {
+        let Some((key, Some(owner))) = id else { return Ok(()) };
+        // Meeting everyone first shows up a namesake of the owner, which would answer that there is nothing to delete.
+        let nodes_up = self.0.nodes_up().await;
         match self.0.ask(&owner, &request).await {
             Err(error) if error.kind() == ErrorKind::Unreachable && self.0.is_forgotten(&owner) => {
                 tracing::warn!(node = %owner, ?request, "counted as deleted, since its node is forgotten");
-                Ok(())
             }
-            outcome => outcome,
+            outcome => outcome?,
         }
+        placement::release(&self.0, &key, owner, nodes_up).await;
+        Ok(())
     }
 
     /// Each node gives its own first page after the token, and the first page of them all is among those.
@@ -74,7 +77,7 @@ impl Volumes for Router {
     }
 
     async fn delete(&self, id: VolumeId) -> Result<()> {
-        self.delete_on(volume_owner(&id), Request::Delete(id)).await
+        self.delete_on(Key::from_id(Shelf::Volumes, id.as_str()), Request::Delete(id)).await
     }
 
     async fn get(&self, id: VolumeId) -> Result<Volume> {
@@ -121,7 +124,7 @@ impl Volumes for Router {
     }
 
     async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {
-        self.delete_on(snapshot_owner(&id), Request::DeleteSnapshot(id)).await
+        self.delete_on(Key::from_id(Shelf::Snapshots, id.as_str()), Request::DeleteSnapshot(id)).await
     }
 
     async fn get_snapshot(&self, id: SnapshotId) -> Result<Snapshot> {

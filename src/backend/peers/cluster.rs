@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use serde::de::DeserializeOwned;
 
-use super::link::Link;
+use super::link::{Health, Link};
 use super::{Keyring, Request, Responder, Roster};
 use crate::volume::{Error, ErrorKind, NodeLabel, Result, Volumes};
 
@@ -34,8 +34,16 @@ impl Member {
         }
     }
 
+    /// Whether the last attempt to reach it failed.
     pub fn is_down(&self) -> bool {
-        matches!(self, Self::Peer(link) if link.is_down())
+        self.health() != Health::Up
+    }
+
+    fn health(&self) -> Health {
+        match self {
+            Self::Own(_) => Health::Up,
+            Self::Peer(link) => link.health(),
+        }
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, meant: Option<&NodeLabel>, request: &Request) -> Result<T> {
@@ -46,20 +54,26 @@ impl Member {
     }
 
     pub async fn ask_briefly<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        self.ask_within(if self.is_down() { BRIEF_IF_DOWN } else { BRIEF }, request).await
+        let patience = if self.health() == Health::Down { BRIEF_IF_DOWN } else { BRIEF };
+        self.ask_within(patience, Health::Down, request).await
     }
 
     /// For an answer that the caller can do without.
     pub async fn ask_in_passing<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        self.ask_within(BRIEF_IF_DOWN, request).await
+        self.ask_within(BRIEF_IF_DOWN, Health::Slow, request).await
     }
 
-    async fn ask_within<T: DeserializeOwned>(&self, patience: Duration, request: &Request) -> Result<T> {
+    async fn ask_within<T: DeserializeOwned>(
+        &self,
+        patience: Duration,
+        if_late: Health,
+        request: &Request,
+    ) -> Result<T> {
         match self {
             Self::Own(_) => self.ask(None, request).await,
             Self::Peer(link) => {
                 let answer = tokio::time::timeout(patience, link.ask(None, request)).await;
-                answer.unwrap_or_else(|_| Err(link.fail("it does not answer")))
+                answer.unwrap_or_else(|_| Err(link.fail(if_late, "it does not answer")))
             }
         }
     }
@@ -114,6 +128,9 @@ impl Cluster {
                 Err(error) => failures.push(error),
             }
         }
+        if self.own.is_none() && listed.is_empty() && failures.is_empty() {
+            failures.push(Error::NoPeers);
+        }
         let mut links = self.links();
         for &address in &listed {
             links
@@ -126,6 +143,14 @@ impl Cluster {
         let is_missed = |link: &Link| link.identity().is_some_and(|it| it.holds_data && !present.contains(&it.node));
         links.retain(|address, link| listed.contains(address) || is_missed(link));
         (self.as_members(links.iter().filter(|(address, _)| listed.contains(address)).map(|(_, link)| link)), failures)
+    }
+
+    /// The members that answer. Only those that have never been tried are asked, and not waited for long.
+    pub async fn nodes_up(&self) -> Vec<NodeLabel> {
+        let (members, _) = self.members().await;
+        let strangers = members.iter().filter(|member| member.node().is_none() && !member.is_down());
+        join_all(strangers.map(|member| member.ask_in_passing::<()>(&Request::Hello))).await;
+        members.iter().filter(|member| !member.is_down()).filter_map(Member::node).collect()
     }
 
     /// The members, and the nodes that have left the roster with volumes on them.
@@ -160,7 +185,7 @@ impl Cluster {
         failures
             .extend(silent.into_iter().filter(|(node, _)| node.as_ref().is_none_or(matters)).map(|(_, error)| error));
         for node in given.keys().cloned().collect::<Vec<_>>() {
-            if let Err(error) = self.check_unique(&node) {
+            if let Err(error) = self.check_unique(&node).await {
                 given.remove(&node);
                 failures.push(error);
             }
@@ -170,7 +195,7 @@ impl Cluster {
 
     /// Asks no other node while this one is where it last was.
     pub async fn ask<T: DeserializeOwned>(&self, node: &NodeLabel, request: &Request) -> Result<T> {
-        self.check_unique(node)?;
+        self.check_unique(node).await?;
         let Some(known) = self.known(node) else { return self.find(node, None).await?.ask(Some(node), request).await };
         match known.ask(Some(node), request).await {
             Err(error) if error.kind() == ErrorKind::Unreachable => {
@@ -182,7 +207,7 @@ impl Cluster {
 
     pub fn known(&self, node: &NodeLabel) -> Option<Member> {
         let members = self.as_members(self.links().values());
-        members.into_iter().filter(|member| member.node().as_ref() == Some(node)).min_by_key(Member::is_down)
+        members.into_iter().filter(|member| member.node().as_ref() == Some(node)).min_by_key(Member::health)
     }
 
     /// Greets every address but one that has just failed, and returns as soon as the node answers.
@@ -210,12 +235,23 @@ impl Cluster {
     }
 
     /// With two pools under one name, a delete could go to the wrong one and report the volume gone.
-    fn check_unique(&self, node: &NodeLabel) -> Result<()> {
+    async fn check_unique(&self, node: &NodeLabel) -> Result<()> {
+        if !self.has_two_pools(node) {
+            return Ok(());
+        }
+        // One of them may have been stopped or renamed since it was last heard.
+        let namesakes: Vec<_> = self.links().values().cloned().map(Member::Peer).collect();
+        let namesakes = namesakes.iter().filter(|member| member.node().as_ref() == Some(node));
+        join_all(namesakes.map(|member| member.ask_briefly::<()>(&Request::Hello))).await;
+        if self.has_two_pools(node) { Err(Error::Namesakes(node.clone())) } else { Ok(()) }
+    }
+
+    fn has_two_pools(&self, node: &NodeLabel) -> bool {
         let own = self.own.as_ref().filter(|own| own.node == *node).and_then(|own| own.pool.known_id());
         let links = self.links();
-        let namesakes = links.values().filter(|link| !link.is_down()).filter_map(|link| link.identity());
+        let namesakes = links.values().filter(|link| link.health() != Health::Down).filter_map(|link| link.identity());
         let pools = namesakes.filter(|it| it.node == *node && !it.pool.is_empty()).map(|it| it.pool).chain(own);
-        if pools.collect::<BTreeSet<_>>().len() > 1 { Err(Error::Namesakes(node.clone())) } else { Ok(()) }
+        pools.collect::<BTreeSet<_>>().len() > 1
     }
 
     fn links(&self) -> MutexGuard<'_, BTreeMap<SocketAddr, Arc<Link>>> {

@@ -10,6 +10,7 @@ use rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
 
 use super::keyring::PeerKey;
@@ -31,12 +32,22 @@ pub struct Identity {
     pub holds_data: bool,
 }
 
+/// How the last attempt to reach an address ended.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    #[default]
+    Up,
+    /// It missed a deadline so short that a busy node might.
+    Slow,
+    Down,
+}
+
 #[derive(Default)]
 struct State {
     /// With the name of the key that it was made with.
     channel: Option<(Channel, String)>,
     identity: Option<Identity>,
-    is_down: bool,
+    health: Health,
 }
 
 pub struct Link {
@@ -56,9 +67,8 @@ impl Link {
         self.state().identity.clone()
     }
 
-    /// Whether the last attempt to reach it failed.
-    pub fn is_down(&self) -> bool {
-        self.state().is_down
+    pub fn health(&self) -> Health {
+        self.state().health
     }
 
     /// `meant` is the node that must be at this address, if it matters which.
@@ -67,28 +77,28 @@ impl Link {
         let question =
             Question { version: VERSION, driver: self.driver.clone(), node, request: serde_json::to_vec(request)? };
         let Answer { node, pool, holds_data, outcome } =
-            self.exchange(question).await.map_err(|cause| self.fail(&cause))?;
-        let node = NodeLabel::parse(&node).ok_or_else(|| self.fail("its answer names no node"))?;
+            self.exchange(question).await.map_err(|cause| self.fail(Health::Down, &cause))?;
+        let node = NodeLabel::parse(&node).ok_or_else(|| self.fail(Health::Down, "its answer names no node"))?;
         {
             let mut state = self.state();
             state.identity = Some(Identity { node: node.clone(), pool, holds_data });
-            state.is_down = false;
+            state.health = Health::Up;
         }
         let outcome: std::result::Result<T, Refusal> = serde_json::from_slice(&outcome)?;
         outcome.map_err(|Refusal { kind, message }| Error::Remote { node, kind, message })
     }
 
     /// Notes that the address did not answer.
-    pub fn fail(&self, cause: &str) -> Error {
+    pub fn fail(&self, health: Health, cause: &str) -> Error {
         let mut state = self.state();
-        state.is_down = true;
+        state.health = state.health.max(health);
         let name = state.identity.as_ref().map_or(String::new(), |identity| format!("{} ", identity.node));
         Error::Unreachable { node: format!("{name}at {}", self.address), cause: cause.to_owned() }
     }
 
     /// A kept connection may have ended with a restart of the peer or a change of secret, so its failure earns one
     /// more try.
-    async fn exchange(&self, question: Question) -> std::result::Result<Answer, String> {
+    pub(super) async fn exchange(&self, question: Question) -> std::result::Result<Answer, String> {
         let send = async |channel, question| {
             let reply = PeerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES).ask(question).await;
             reply.map(tonic::Response::into_inner).inspect_err(|_| self.state().channel = None)
@@ -100,10 +110,19 @@ impl Link {
         {
             return Ok(answer);
         }
+        let reply = match send(self.reconnect().await?, question.clone()).await {
+            // The peer dropped the secret just after the handshake, and may have another in common.
+            Err(status) if status.code() == Code::Unauthenticated => send(self.reconnect().await?, question).await,
+            reply => reply,
+        };
+        reply.map_err(|status| status.message().to_owned())
+    }
+
+    async fn reconnect(&self) -> std::result::Result<Channel, String> {
         let connecting = tokio::time::timeout(CONNECT_TIME, self.connect());
         let (channel, key) = connecting.await.map_err(|_| "it does not answer")?.map_err(|error| error.to_string())?;
         self.state().channel = Some((channel.clone(), key.name));
-        send(channel, question).await.map_err(|status| status.message().to_owned())
+        Ok(channel)
     }
 
     async fn connect(&self) -> io::Result<(Channel, PeerKey)> {

@@ -7,6 +7,8 @@ mod protocol;
 mod responder;
 mod roster;
 mod server;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 pub use cluster::{Answers, Cluster, Member};

@@ -32,6 +32,11 @@ pub enum Request {
         node: NodeLabel,
         replacing: Option<NodeLabel>,
     },
+    /// Asks to drop the record that `key` is on `node`.
+    Withdraw {
+        key: String,
+        node: NodeLabel,
+    },
     Create(VolumeSpec),
     Delete(VolumeId),
     Get(VolumeId),

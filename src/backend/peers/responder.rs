@@ -1,7 +1,7 @@
 //! Answers a peer's request, or this process's own, from this node's pool.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -37,6 +37,10 @@ impl Responder {
                 json(Standing { has_it, free })
             }
             Request::Propose { key, node, replacing } => json(self.propose(key, node, replacing)),
+            Request::Withdraw { key, node } => {
+                self.placements().retain(|recorded, (place, _)| (recorded, &*place) != (&key, &node));
+                json(())
+            }
             Request::Create(spec) => json(volumes.create(spec).await?),
             Request::Delete(id) => json(volumes.delete(id).await?),
             Request::Get(id) => json(volumes.get(id).await?),
@@ -52,7 +56,7 @@ impl Responder {
     }
 
     fn propose(&self, key: String, node: NodeLabel, replacing: Option<NodeLabel>) -> NodeLabel {
-        let mut placements = self.placements.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut placements = self.placements();
         placements.retain(|_, (_, since)| since.elapsed() < MEMORY);
         if let Some((recorded, _)) = placements.get(&key).filter(|(recorded, _)| Some(recorded) != replacing.as_ref()) {
             return recorded.clone();
@@ -63,6 +67,10 @@ impl Responder {
         }
         placements.insert(key, (node.clone(), Instant::now()));
         node
+    }
+
+    fn placements(&self) -> MutexGuard<'_, HashMap<String, (NodeLabel, Instant)>> {
+        self.placements.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
