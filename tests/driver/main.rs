@@ -11,6 +11,7 @@ mod image;
 mod isolation;
 mod kubernetes;
 mod node;
+mod peers;
 mod propagation;
 mod sanity;
 mod serving;

@@ -1,0 +1,93 @@
+//! Nodes that join, leave, move or share a name while the controller runs.
+
+use std::fs;
+
+use super::cluster::*;
+use crate::harness::*;
+
+/// `publish` makes these addresses the controller's peers.
+fn follows_its_roster(sandbox: &Sandbox, controller: &Driver, publish: impl Fn(&[&str]) -> Result<()>) -> Result<()> {
+    let [_a, _b, mut c] = three(sandbox)?;
+    publish(&["127.0.0.11", "127.0.0.12"])?;
+    controller.create_with(on("node-c", "data")).assert_fails(Code::ResourceExhausted, "node-a, node-b");
+
+    publish(&["127.0.0.11", "127.0.0.12", "127.0.0.13"])?;
+    let volume = controller.create_with(on("node-c", "data"))?;
+
+    // An empty node leaves for good, and one with a volume is missed.
+    c.kill()?;
+    publish(&["127.0.0.11"])?;
+    controller.list().assert_fails(Code::Unavailable, "node-c");
+    controller.delete(&volume).assert_fails(Code::Unavailable, "node-c");
+
+    let _moved = member(sandbox, "node-c")?.flags(["--peer-listen", "127.0.0.14"]).start()?;
+    publish(&["127.0.0.11", "127.0.0.14"])?;
+    controller.get(&volume)?;
+    assert_eq!(controller.list()?, [volume.id]);
+    assert_ne!(owner(&controller.create_with(anywhere("more").preferred(&["node-b"]))?), "node-b");
+    Ok(())
+}
+
+#[test]
+fn nodes_join_leave_and_move_through_a_file() -> Result<()> {
+    sandbox(|sandbox| {
+        let file = sandbox.path("peers");
+        replace(&file, "# none yet\r\n")?;
+        let controller = bare_controller(sandbox)?.env("STOWAGE_PEERS_FILE", &file).start()?;
+        controller.list().assert_fails(Code::Unavailable, "knows no peer");
+        controller.create_with(anywhere("data")).assert_fails(Code::Unavailable, "knows no peer");
+        replace(&file, "https://node-a")?;
+        controller.list().assert_fails(Code::Unavailable, "is no peer address");
+
+        follows_its_roster(sandbox, &controller, |addresses| replace(&file, &addresses.join("\r\n")))
+    })
+}
+
+#[test]
+fn nodes_join_leave_and_move_through_a_dns_name() -> Result<()> {
+    sandbox(|sandbox| {
+        for (name, content) in [("hosts", ""), ("host.conf", "multi on\n"), ("nsswitch.conf", "hosts: files\n")] {
+            fs::write(sandbox.path(name), content)?;
+            cmd!("mount", "--bind", sandbox.path(name), format!("/etc/{name}"))?;
+        }
+        let controller = bare_controller(sandbox)?.flags(["--peers", "Stowage.Test"]).start()?;
+        controller.list().assert_fails(Code::Unavailable, "stowage.test");
+
+        follows_its_roster(sandbox, &controller, |addresses| {
+            let lines: Vec<_> = addresses.iter().map(|address| format!("{address} stowage.test\n")).collect();
+            Ok(fs::write(sandbox.path("hosts"), lines.concat())?)
+        })
+    })
+}
+
+#[test]
+fn two_nodes_with_one_id_are_refused_until_one_is_renamed() -> Result<()> {
+    sandbox(|sandbox| {
+        let [a, b, mut c] = three(sandbox)?;
+        let volume = a.create_with(on("node-b", "data"))?;
+        c.kill()?;
+        let mut namesake = node(sandbox, 2)?.node_id("node-b").pool(sandbox.path("other-pool")).start()?;
+        let fresh = controller(sandbox)?.start()?;
+
+        for asked in [&namesake, &fresh, &b] {
+            asked.delete(&volume).assert_fails(Code::FailedPrecondition, "both call themselves node-b");
+            asked.list().assert_fails(Code::Unavailable, "both call themselves node-b");
+        }
+
+        namesake.kill()?;
+        c.restart()?;
+        fresh.get(&volume)?;
+        assert_eq!(b.list()?, [volume.id]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_node_of_another_driver_is_not_taken_for_a_peer() -> Result<()> {
+    sandbox(|sandbox| {
+        let _nodes = three(sandbox)?;
+        let other = controller(sandbox)?.flags(["--driver-name", "fast.stowage.csi"]).start()?;
+        other.create_with(anywhere("data")).assert_fails(Code::Unavailable, "serves the driver local.stowage.csi");
+        Ok(())
+    })
+}

@@ -1,0 +1,8 @@
+//! The `local` backend with peers: three nodes, each a process with its own pool.
+
+mod cluster;
+mod membership;
+mod outages;
+mod placement;
+mod routing;
+mod secrets;
