@@ -14,6 +14,7 @@ use super::proto::Question;
 use super::protocol::VERSION;
 use super::{Keyring, Responder, serve, tls};
 use crate::backend::local;
+use crate::host::Namespace;
 use crate::volume::NodeLabel;
 
 fn keyring(secret: &str) -> Arc<Keyring> {
@@ -25,7 +26,7 @@ fn keyring(secret: &str) -> Arc<Keyring> {
 /// A greeting needs no pool, so this node has none that can be opened.
 async fn server() -> (SocketAddr, Arc<Keyring>) {
     let (keyring, node) = (keyring("the secret of the cluster"), NodeLabel::parse("a").unwrap());
-    let pool = local::pool("/dev/null/pool".into(), node.clone(), true, None);
+    let pool = local::pool("/dev/null/pool".into(), node.clone(), true, Namespace::default(), None);
     let responder = Responder::new(node, pool.clone(), Arc::new(pool)).into();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
