@@ -121,8 +121,10 @@ fn one_release_goes_through_each_mix_of_values() -> Result<()> {
         the_defaults_name_no_kubelet_directory(&release)?;
         only_the_controller_has_rights_and_few(&release)?;
         backends_come_and_go(&release)?;
+        stowage_takes_the_arguments(&release)?;
         the_controller_is_admitted_where_pods_are_restricted(&release)?;
         a_kubelet_directory_replaces_host_pid(&release)?;
+        stowage_takes_the_arguments(&release)?;
         classes_come_from_values(&release)?;
         the_shared_pool_is_created_once(&release)?;
         assert!(release.get("secret/stowage-peers")?["data"] == secret, "an upgrade changed the peer secret");
@@ -176,6 +178,20 @@ fn backends_come_and_go(release: &Release) -> Result<()> {
     }
     let shared = release.pod_of("daemonset/stowage-shared-node")?;
     assert!(has_argument(&shared["containers"][0], "--forget-nodes=lost-1,lost-2"), "{shared}");
+    Ok(())
+}
+
+/// `--help` comes last, so that all before it is parsed and nothing starts.
+fn stowage_takes_the_arguments(release: &Release) -> Result<()> {
+    for workload in release.api.list("daemonsets,deployments")? {
+        for container in items(&workload["spec"]["template"]["spec"]["containers"]) {
+            let arguments = items(&container["args"]).iter().filter_map(Value::as_str);
+            let help = run(Command::new(STOWAGE).args(arguments).arg("--help"))?;
+            for name in items(&container["env"]).iter().filter_map(|variable| variable["name"].as_str()) {
+                assert!(help.contains(&format!("{name}=")), "stowage does not read {name}");
+            }
+        }
+    }
     Ok(())
 }
 
