@@ -163,6 +163,8 @@ metadata:
     app.kubernetes.io/component: local-node
     app.kubernetes.io/version: "0.1.0"
 spec:
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: stowage

@@ -61,6 +61,8 @@ logLevel: info
 
 # No memory limits: a filesystem check needs memory in proportion to the volume, and the controller to the cluster.
 node:
+  # How many nodes an upgrade leaves without the plugin at once. A node that is down counts.
+  maxUnavailable: 1
   priorityClassName: system-node-critical
   resources:
     requests: {cpu: 10m, memory: 32Mi}

@@ -15,6 +15,8 @@ metadata:
     stowage.csi/created-pool: {{ $pool | quote }}
   {{- end }}
 spec:
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: {{ $.Values.node.maxUnavailable | default 1 }}}
   selector:
     matchLabels: {{- include "stowage.selector" (list $ $component) | nindent 6 }}
   template:
