@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use super::entry::Entry;
 use super::freeze::Freeze;
@@ -12,6 +13,9 @@ use crate::host::{BlockDevice, Context, files};
 use crate::volume::{Chore, Error, Result};
 
 const TRIES: usize = 3;
+
+/// A FUSE client may keep attributes for a second, even when the kernel asks it afresh.
+const CACHE_TIME: Duration = Duration::from_millis(1200);
 
 /// What to do with a copy of something that cannot be frozen and was written to meanwhile.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,7 +28,10 @@ impl Root<'_> {
     /// Durable on return. The caller holds the source's lock.
     pub fn copy(&self, source: &Entry, draft: &Entry, tearing: Tearing) -> Result<()> {
         match source.record.kind {
-            Kind::Directory => until_whole(source, tearing, || copy_directory(source, draft)),
+            Kind::Directory => {
+                let lag = self.pool.scope().use_elsewhere(&source.key)?.map_or(Duration::ZERO, |_| CACHE_TIME);
+                until_whole(source, tearing, || copy_directory(source, draft, lag))
+            }
             Kind::Image => self.copy_image(source, draft, tearing),
         }
     }
@@ -61,11 +68,14 @@ fn until_whole(source: &Entry, tearing: Tearing, mut attempt: impl FnMut() -> Re
     Err(Error::KeptChanging(source.volume_id()?))
 }
 
-fn copy_directory(source: &Entry, draft: &Entry) -> Result<bool> {
+/// `lag` is how long a write may take to show on this node.
+fn copy_directory(source: &Entry, draft: &Entry, lag: Duration) -> Result<bool> {
     files::remove(&draft.content())?;
     files::make_private_folder(&draft.content())?;
     let (from, to) = (files::open_folder(&source.content())?, files::open_folder(&draft.content())?);
-    Ok(tree::copy(from.as_fd(), to.as_fd())? == tree::fingerprint(from.as_fd())?)
+    let copied = tree::copy(from.as_fd(), to.as_fd())?;
+    std::thread::sleep(lag);
+    Ok(copied == tree::fingerprint(from.as_fd())?)
 }
 
 fn copy_raw(device: &BlockDevice, from: &File, to: &File) -> Result<bool> {

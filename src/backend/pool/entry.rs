@@ -9,7 +9,7 @@ use rustix::fs::FallocateFlags;
 use super::Key;
 use super::record::{Kind, Record};
 use crate::host::filesystem::FsType;
-use crate::host::{Context, files};
+use crate::host::{self, Context, files};
 use crate::volume::{Chore, Error, Result, Size, VolumeId};
 
 pub struct Entry {
@@ -34,13 +34,23 @@ impl Entry {
         let problem = match (fs::symlink_metadata(self.content()), self.record.kind) {
             (Err(cause), _) => format!("its {name} cannot be read ({cause})"),
             (Ok(found), Kind::Directory) if found.is_dir() => return Ok(()),
-            (Ok(found), Kind::Image) if found.is_file() && found.len() >= self.record.size.0 => return Ok(()),
+            (Ok(found), Kind::Image)
+                if found.is_file() && (found.len() >= self.record.size.0 || self.reaches_its_size()?) =>
+            {
+                return Ok(());
+            }
             (Ok(found), Kind::Image) if found.is_file() => {
                 format!("its image has {} of its {}", Size(found.len()), self.record.size)
             }
             (Ok(_), _) => format!("its {name} is the wrong kind of file"),
         };
         Err(Error::Damaged { id: self.id.clone(), problem, folder: self.folder.clone() })
+    }
+
+    /// For a moment after another node has extended the image, this one may have the old length cached.
+    fn reaches_its_size(&self) -> Result<bool> {
+        let length = || File::open(self.content()).and_then(|image| image.metadata()).map_or(0, |found| found.len());
+        Ok(host::wait_briefly(|| Ok(length() >= self.record.size.0))?)
     }
 
     /// The record, with the filesystem that the image holds in place of the one that was asked for.
@@ -81,7 +91,9 @@ impl Entry {
     }
 
     pub fn is_due(&self, chore: Chore) -> Result<bool> {
-        Ok(files::exists(&self.reminder(chore))?)
+        // A listing comes from a network filesystem's server. A cached "yes" could format what another node has filled.
+        let reminder = self.reminder(chore);
+        Ok(files::names_in(&self.folder)?.iter().any(|name| reminder.ends_with(name)))
     }
 
     pub fn set_due(&self, chore: Chore, due: bool) -> Result<()> {

@@ -127,8 +127,9 @@ impl Gate {
 
     /// Lays out whatever is missing. The marker comes last, so a pool that has one is complete.
     fn claim(&self) -> Result<Marker> {
-        let _lock = super::root::lock_within(&*self.scope, PATIENCE, &Key::of_marker(), Sharing::Exclusive)?
-            .ok_or_else(|| Error::Busy(MARKER.into()))?;
+        let _lock =
+            super::root::wait_for_lock(PATIENCE, || self.scope.try_lock(&Key::of_marker(), Sharing::Exclusive))?
+                .ok_or_else(|| Error::Busy(MARKER.into()))?;
         files::revalidate(&self.path);
         for name in FOLDERS {
             files::make_private_folder(&self.path.join(name))?;

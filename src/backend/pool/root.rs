@@ -4,9 +4,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::io::Errno;
+
 use super::entry::Entry;
 use super::record::{self, FORMAT, Record, Unreadable};
-use super::{Key, Lock, Pool, Scope, Shelf};
+use super::{Key, Lock, Pool, Shelf};
 use crate::host::lock::Sharing;
 use crate::host::space::Space;
 use crate::host::{self, files};
@@ -37,7 +39,14 @@ impl Root<'_> {
     }
 
     pub fn lock_within(&self, patience: Duration, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
-        lock_within(self.pool.scope(), patience, key, sharing)
+        let mut has_waited = false;
+        wait_for_lock(patience, || {
+            // The filesystem may have been unmounted meanwhile, and a lock file must not land beneath it.
+            if std::mem::replace(&mut has_waited, true) {
+                self.pool.open_folder()?;
+            }
+            self.pool.scope().try_lock(key, sharing)
+        })
     }
 
     pub fn free(&self) -> Result<Size> {
@@ -54,6 +63,9 @@ impl Root<'_> {
         let folder = self.join(key.path());
         let id = self.pool.id(key);
         files::revalidate(&self.join(key.shelf().folder()));
+        if self.was_removed_elsewhere(&folder) {
+            return Ok(None);
+        }
         let problem = match files::read(&folder.join(RECORD)) {
             Ok(None) if !files::exists(&folder)? => return Ok(None),
             // A reader that holds no lock can look just before the folder is moved into place.
@@ -86,7 +98,7 @@ impl Root<'_> {
         let draft = Entry { key: key.clone(), id: self.pool.id(key), folder: self.scratch(key), record };
         let folder = self.join(key.path());
         let build = || -> Result<()> {
-            files::remove(&draft.folder)?;
+            self.clear_scratch(key)?;
             files::make_private_folder(&draft.folder)?;
             fill(&draft)?;
             files::write(&draft.folder.join(RECORD), &record::encode(&draft.record)?)?;
@@ -94,15 +106,15 @@ impl Root<'_> {
             files::rename(&draft.folder, &folder)?;
             Ok(files::sync_parent(&folder)?)
         };
-        build().inspect_err(|_| warn_if_left(files::remove(&draft.folder)))?;
+        build().inspect_err(|_| warn_if_left(self.clear_scratch(key)))?;
         Ok(Entry { folder, ..draft })
     }
 
     /// The entry is gone, for good, before any of its data is. The caller holds the key's lock.
     pub fn discard(&self, key: &Key) -> Result<()> {
         let (folder, scratch) = (self.join(key.path()), self.scratch(key));
-        files::remove(&scratch)?;
-        if files::exists(&folder)? {
+        self.clear_scratch(key)?;
+        if !self.was_removed_elsewhere(&folder) && files::exists(&folder)? {
             files::rename(&folder, &scratch)?;
         }
         // Also on a retry: the process that renamed may have died before it synced.
@@ -115,10 +127,22 @@ impl Root<'_> {
         for key in files::names_in(&self.join(SCRATCH))?.iter().filter_map(|name| Key::parse_any(name)) {
             if let Some(_lock) = self.lock_within(Duration::from_secs(1), &key, Sharing::Exclusive)? {
                 files::sync_parent(&self.join(key.path()))?;
-                warn_if_left(files::remove(&self.scratch(&key)));
+                warn_if_left(self.clear_scratch(&key));
             }
         }
         Ok(())
+    }
+
+    /// Goes by a listing, which comes from the server. After another node has moved a draft into place, this node's
+    /// cache may still lead from the draft's name to the same folder, now a live volume.
+    fn clear_scratch(&self, key: &Key) -> host::Result<()> {
+        let is_listed = files::names_in(&self.join(SCRATCH))?.contains(&key.to_string());
+        if is_listed { files::remove(&self.scratch(key)) } else { Ok(()) }
+    }
+
+    /// Listing the folder also renews what this node has cached of it.
+    fn was_removed_elsewhere(&self, folder: &Path) -> bool {
+        self.pool.owner().is_none() && files::names_in(folder).is_err_and(|error| error.errno() == Some(Errno::NOENT))
     }
 
     fn scratch(&self, key: &Key) -> PathBuf {
@@ -126,10 +150,10 @@ impl Root<'_> {
     }
 }
 
-pub fn lock_within(scope: &dyn Scope, patience: Duration, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
+pub fn wait_for_lock(patience: Duration, mut attempt: impl FnMut() -> Result<Option<Lock>>) -> Result<Option<Lock>> {
     let mut outcome = Ok(None);
     host::wait_until(patience, || {
-        outcome = scope.try_lock(key, sharing);
+        outcome = attempt();
         Ok(!matches!(outcome, Ok(None)))
     })?;
     outcome

@@ -1,7 +1,8 @@
 //! Which nodes have a volume mounted, since no node sees another's mount table.
 //!
 //! `claims/<key>/<node>@<digest>` holds the path of one mount. It is written before the mount and removed after it,
-//! by its own node alone and under the volume's lock. So a claim may outlive its mount, and never the reverse.
+//! under the volume's lock, and by its own node unless that is forgotten. So a claim may outlive its mount, and never
+//! the reverse.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -41,8 +42,12 @@ impl Claims {
 
     /// Removes this node's claims whose mounts are gone.
     pub fn prune(&self, key: &Key, is_mounted: impl Fn(&Path) -> Result<bool>) -> Result<()> {
-        for claim in self.on(key)?.into_iter().filter(|claim| claim.node == self.0.node) {
-            if !is_mounted(&claim.mount_point()?)? {
+        self.remove_if(key, |claim| Ok(claim.node == self.0.node && !is_mounted(&claim.mount_point()?)?))
+    }
+
+    fn remove_if(&self, key: &Key, is_void: impl Fn(&Claim) -> Result<bool>) -> Result<()> {
+        for claim in self.on(key)? {
+            if is_void(&claim)? {
                 files::remove(&claim.file)?;
             }
         }
@@ -51,10 +56,12 @@ impl Claims {
         Ok(())
     }
 
-    /// Where the volume is mounted, as far as this process cannot see for itself.
+    /// Where the volume is mounted, as far as this process cannot see for itself. The claims of forgotten nodes go,
+    /// or they would count again once the nodes were off the list.
     pub fn of_others(&self, key: &Key) -> Result<Option<String>> {
         let Settings { node: own, serves_node, forgotten, .. } = &*self.0;
-        let counts = |node: &NodeLabel| !(*serves_node && node == own || forgotten.contains(node));
+        self.remove_if(key, |claim| Ok(forgotten.contains(&claim.node)))?;
+        let counts = |node: &NodeLabel| !(*serves_node && node == own);
         let Some(claim) = self.on(key)?.into_iter().find(|claim| counts(&claim.node)) else { return Ok(None) };
         let (path, node) = (claim.mount_point()?, claim.node);
         Ok(Some(format!("on node {node} at {path:?} (if {node} is gone for good, name it in --forget-nodes)")))
@@ -85,7 +92,7 @@ impl Claims {
     }
 }
 
-fn names_if_any(folder: &Path) -> Result<Vec<String>> {
+pub fn names_if_any(folder: &Path) -> Result<Vec<String>> {
     match files::names_in(folder) {
         Err(error) if error.errno() == Some(rustix::io::Errno::NOENT) => Ok(Vec::new()),
         other => Ok(other?),

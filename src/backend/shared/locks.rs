@@ -1,12 +1,13 @@
 //! Keeps the nodes' operations on one volume apart, also on a filesystem whose locks do not reach other nodes.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::ErrorKind;
 use std::os::fd::AsFd;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::Settings;
+use super::claims::names_if_any;
 use crate::backend::pool::{self, Key, Lock};
 use crate::host::lock::{self, Sharing};
 use crate::host::{self, Context, files, mount};
@@ -14,18 +15,19 @@ use crate::volume::{NodeLabel, Result};
 
 /// Lock files, for want of kernel locks.
 pub const HELD: &str = "held";
+const DRAFT: &str = ".new";
 
 pub struct Locks {
     settings: Arc<Settings>,
     /// Whether kernel locks work, and the mount that this was found out for.
     verdict: Mutex<Option<(u64, bool)>>,
     /// The name that tells this process's lock files from those of an earlier one on this node.
-    process: Mutex<Option<String>>,
+    process: OnceLock<String>,
 }
 
 impl Locks {
     pub fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, verdict: Mutex::default(), process: Mutex::default() }
+        Self { settings, verdict: Mutex::default(), process: OnceLock::new() }
     }
 
     pub fn kernel_locks_work(&self) -> Result<bool> {
@@ -41,50 +43,84 @@ impl Locks {
         Ok(verdict.insert((mount, work?)).1)
     }
 
+    /// Once one node has had to use `held/`, all do, for they may have mounted the filesystem with different options.
     pub fn try_take(&self, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
-        if self.kernel_locks_work()? {
-            pool::try_kernel_lock(&self.settings.path, key, sharing)
-        } else {
-            self.try_lock_file(key)
+        if !self.kernel_locks_work()? {
+            return self.try_lock_folder(key);
+        }
+        let Some(kernel) = pool::try_kernel_lock(&self.settings.path, key, sharing)? else { return Ok(None) };
+        if !files::exists(&self.held())? {
+            return Ok(Some(kernel));
+        }
+        Ok(self.try_lock_folder(key)?.map(|folder| Box::new((folder, kernel)) as Lock))
+    }
+
+    /// Ends the locks that a killed process left on this node, which no other node may take over.
+    pub fn clear_abandoned(&self) -> Result<()> {
+        for name in names_if_any(&self.held())?.iter().filter(|name| !name.ends_with(DRAFT)) {
+            self.is_held(&self.held().join(name))?;
+        }
+        Ok(())
+    }
+
+    /// The lock is `held/<key>/`, with one file in it that is named for the holder. A rename puts both there at once,
+    /// and fails if a holder's file is there already.
+    fn try_lock_folder(&self, key: &Key) -> Result<Option<Lock>> {
+        let folder = self.held().join(key.to_string());
+        if self.is_held(&folder)? {
+            return Ok(None);
+        }
+        let signature = self.signature()?;
+        let draft = self.held().join(host::random_name()? + DRAFT);
+        files::make_private_folder(&self.held())?;
+        files::make_private_folder(&draft)?;
+        let moved = File::create_new(draft.join(&signature)).map(drop).and_then(|()| fs::rename(&draft, &folder));
+        match moved.inspect_err(|_| drop(files::remove(&draft))) {
+            Err(error) if matches!(error.kind(), ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists) => Ok(None),
+            other => Ok(other
+                .doing(|| format!("take {folder:?}"))
+                .map(|()| Some(Box::new(Held(folder.join(signature))) as Lock))?),
         }
     }
 
-    /// A lock file outlives a holder that is killed. Only the holder's own node can tell that, and it takes the lock
-    /// over; for a forgotten node, any may.
-    fn try_lock_file(&self, key: &Key) -> Result<Option<Lock>> {
-        let mut process = self.process.lock().unwrap_or_else(PoisonError::into_inner);
-        let name = process.clone().map_or_else(host::random_name, Ok)?;
-        let Settings { path: pool, node, serves_node, forgotten } = &*self.settings;
-        let role = if *serves_node { "node" } else { "controller" };
-        let signature = format!("{node} {role} {}", process.insert(name));
-        files::make_private_folder(&pool.join(HELD))?;
-        let path = pool.join(HELD).join(key.to_string());
-
-        if let Some(holder) = files::read(&path)?.map(|text| String::from_utf8_lossy(&text).into_owned()) {
-            let is_own_earlier = holder.starts_with(&format!("{node} {role} ")) && holder != signature;
-            let is_forgotten =
-                holder.split(' ').next().and_then(NodeLabel::parse).is_some_and(|it| forgotten.contains(&it));
-            if !is_own_earlier && !is_forgotten {
-                return Ok(None);
+    /// A lock outlives a holder that is killed. Only the holder's own node can tell that, and it ends the lock; for a
+    /// forgotten node, any may.
+    fn is_held(&self, folder: &Path) -> Result<bool> {
+        let (own, role) = (self.signature()?, self.role());
+        for holder in names_if_any(folder)? {
+            let node = holder.split('@').next().and_then(NodeLabel::parse);
+            let is_forgotten = node.is_some_and(|node| self.settings.forgotten.contains(&node));
+            if !is_forgotten && (holder == own || !holder.starts_with(&role)) {
+                return Ok(true);
             }
-            files::remove(&path)?;
+            drop(Held(folder.join(holder)));
         }
-        let mut file = match File::create_new(&path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(None),
-            other => other.doing(|| format!("create {path:?}"))?,
-        };
-        let held = LockFile(path.clone());
-        file.write_all(signature.as_bytes()).doing(|| format!("write {path:?}"))?;
-        Ok(Some(Box::new(held)))
+        Ok(false)
+    }
+
+    fn role(&self) -> String {
+        format!("{}@{}@", self.settings.node, if self.settings.serves_node { "node" } else { "controller" })
+    }
+
+    fn signature(&self) -> Result<String> {
+        let name = self.process.get().cloned().map_or_else(host::random_name, Ok)?;
+        Ok(self.role() + self.process.get_or_init(|| name))
+    }
+
+    fn held(&self) -> PathBuf {
+        self.settings.path.join(HELD)
     }
 }
 
-struct LockFile(PathBuf);
+/// The holder's file in a lock's folder.
+struct Held(PathBuf);
 
-impl Drop for LockFile {
+impl Drop for Held {
     fn drop(&mut self) {
-        if let Err(error) = fs::remove_file(&self.0) {
+        if let Err(error) = files::absent_as_none(fs::remove_file(&self.0)) {
             tracing::error!(file = ?self.0, %error, "cannot remove a lock file; restart stowage on this node");
         }
+        // This fails, rightly, if the next holder has moved in.
+        let _ = self.0.parent().map(fs::remove_dir);
     }
 }

@@ -45,7 +45,11 @@ impl Scope for AllNodes {
         Ok(found.is_none() && !self.is_plainly_mounted()?)
     }
 
-    fn note_pool(&self, _: &str) {}
+    fn note_pool(&self, _: &str) {
+        if let Err(error) = self.locks.clear_abandoned() {
+            tracing::warn!(%error, "cannot clear the locks that an earlier process left");
+        }
+    }
 
     fn try_lock(&self, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
         self.locks.try_take(key, sharing)

@@ -39,7 +39,9 @@ impl Shared {
         self.pool.while_locked(key, || {
             self.pool.release(&id)?;
             let is_mounted = |path: &Path| {
-                Ok(self.pool.namespace.enter(|| mount::at(path))?.is_some_and(|found| self.is_mount_of(&id, &found)))
+                let Some(top) = self.pool.namespace.enter(|| mount::at(path))? else { return Ok(false) };
+                let table = self.pool.namespace.mounts()?;
+                Ok(table.iter().any(|stacked| stacked.point == top.point && self.is_mount_of(&id, stacked)))
             };
             self.scope.claims.prune(key, is_mounted)
         })

@@ -62,7 +62,8 @@ impl Entry {
 
 pub fn stat(inode: BorrowedFd) -> Result<Statx> {
     let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID;
-    let stat = fs::statx(inode, "", AtFlags::EMPTY_PATH, wanted)?;
+    // On a network filesystem, cached attributes would hide what another machine writes.
+    let stat = fs::statx(inode, "", AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC, wanted)?;
     // Without mount ids every mount would look like the same one.
     if stat.stx_mask & StatxFlags::MNT_ID.bits() == 0 { Err(Errno::NOSYS) } else { Ok(stat) }
 }
