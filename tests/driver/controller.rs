@@ -242,3 +242,39 @@ fn a_preallocated_image_stays_allocated_when_it_is_grown_or_copied() -> Result<(
         Ok(())
     })
 }
+
+#[test]
+fn a_separate_controller_never_detaches_a_published_block_volume() -> Result<()> {
+    sandbox(|sandbox| {
+        let node = sandbox.driver().start()?;
+        let controller = sandbox.node("controller").node_id(node.node_id()).pool(node.pool());
+        let controller = controller.flags(["--mode", "controller"]).wrapper(["unshare", "--mount"]).start()?;
+        let (volume, target) = node.mounted("data", Kind::Block)?;
+
+        controller.delete(&volume).assert_fails(Code::FailedPrecondition, "in use");
+
+        sandbox.expect_loop_devices(1)?;
+        expect_payload(&target, "data")?;
+        node.unmount(&volume)?;
+        Ok(controller.delete(&volume)?)
+    })
+}
+
+test_each_kind!(replacing_a_damaged_marker_strands_no_attached_image: Ext4, Block);
+fn replacing_a_damaged_marker_strands_no_attached_image(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (volume, _) = driver.mounted("data", kind)?;
+    let marker = driver.pool().join("pool.json");
+    fs::write(&marker, "{")?;
+    driver.probe().assert_fails(Code::FailedPrecondition, "start-afresh");
+
+    fs::remove_file(marker)?;
+    fs::write(driver.pool().join("start-afresh"), "")?;
+
+    let second = driver.publish(&volume, "second")?;
+    expect_payload(&second, "data")?;
+    driver.unpublish(&volume, &second)?;
+    driver.unmount(&volume)?;
+    driver.expect_nothing_attached(sandbox)?;
+    Ok(driver.delete(&volume)?)
+}

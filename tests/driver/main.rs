@@ -15,4 +15,5 @@ mod peers;
 mod propagation;
 mod sanity;
 mod serving;
+mod shared;
 mod snapshots;

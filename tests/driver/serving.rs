@@ -429,3 +429,34 @@ fn a_controller_needs_no_root() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_request_that_never_arrives_is_ended_and_logged() -> Result<()> {
+    sandbox(|sandbox| {
+        let mut driver = sandbox.driver().start()?;
+        let _half_sent = OpenCall::start(&driver);
+
+        wait_until("the call is ended", || Ok(driver.log()?.contains("did not arrive")))?;
+
+        let log = driver.log()?;
+        assert!(matches!(lines_about(&log, "NodeGetInfo")[..], [line] if line.contains("DeadlineExceeded")), "{log}");
+        assert!(driver.terminate()?.success());
+        Ok(())
+    })
+}
+
+#[test]
+fn a_call_that_reaches_no_handler_is_one_log_line() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().flags(["--mode", "node"]).start()?;
+
+        driver.list().assert_fails(Code::Unimplemented, "");
+        driver.unstage(&Volume::with_id(&"x".repeat(2 << 20), Kind::Directory)).expect_err("it is too large");
+
+        let log = driver.log()?;
+        for method in ["ListVolumes", "NodeUnstageVolume"] {
+            assert!(matches!(lines_about(&log, method)[..], [line] if line.contains("call refused")), "{log}");
+        }
+        Ok(())
+    })
+}

@@ -335,3 +335,57 @@ fn a_volume_that_its_user_froze_is_copied_and_stays_frozen(sandbox: &Sandbox, ki
     expect_payload(&driver.mount(&restored)?, "kept")
 }
 test_each_kind!(a_volume_that_its_user_froze_is_copied_and_stays_frozen: Ext4, Xfs, Btrfs);
+
+test_each_kind!(a_copy_that_does_not_fit_harms_no_running_volume: Directory, Ext4);
+fn a_copy_that_does_not_fit_harms_no_running_volume(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let disk = sandbox.disk("disk", "ext4", 200 * MIB)?;
+    let driver = sandbox.driver().pool(disk.path().join("pool")).start()?;
+    let large = driver.create_with(NewVolume::new("large", kind).size(150 * MIB))?;
+    let target = driver.mount(&large)?;
+    fs::write(target.join("bulk"), vec![7; 100 << 20])?;
+    let (_, neighbour) = driver.mounted("neighbour", Kind::Ext4)?;
+    let (log, done) = (File::create(neighbour.join("log"))?, AtomicBool::new(false));
+
+    // Each block is new to the sparse image, so a pool that is full for an instant fails the write.
+    let append = |block: u64| log.write_all_at(&[1; 4096], block * 4096).and_then(|()| log.sync_all());
+    let (refusal, written) = thread::scope(|scope| {
+        let writer = scope.spawn(|| (0..2000).take_while(|_| !done.load(Ordering::Relaxed)).try_for_each(append));
+        let refusal = driver.snapshot("copy", &large);
+        done.store(true, Ordering::Relaxed);
+        (refusal, writer.join())
+    });
+
+    refusal.assert_fails(Code::ResourceExhausted, "space");
+    written.expect("the writer does not panic")?;
+    assert_eq!(driver.pool_entries("tmp")?, [""; 0]);
+    write_payload(&target, "still writable")?;
+    write_payload(&neighbour, "still writable")
+}
+
+#[test]
+fn a_restore_must_ask_for_the_filesystem_that_the_image_holds() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let unnamed = NewVolume::new("source", Kind::Directory).parameter("type", "image").size(320 * MIB);
+        let source = driver.create_with(unnamed)?;
+        write_payload(&driver.mount(&source)?, "source")?;
+        let snapshot = driver.snapshot("copy", &source)?;
+
+        restore(&driver, "restored", Kind::Xfs, &snapshot).assert_fails(Code::InvalidArgument, "with ext4");
+
+        let restored =
+            driver.create_with(NewVolume::new("restored", Kind::Ext4).size(320 * MIB).restoring(&snapshot))?;
+        expect_payload(&driver.mount(&restored)?, "source")
+    })
+}
+
+#[test]
+fn a_clone_of_an_image_that_was_never_staged_keeps_its_owner() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let source = driver.create_with(NewVolume::new("source", Kind::Ext4).parameter("uid", "999"))?;
+        let clone = driver.create_with(NewVolume::new("clone", Kind::Ext4).cloning(&source))?;
+        assert_eq!(fs::metadata(driver.mount(&clone)?)?.uid(), 999);
+        Ok(())
+    })
+}

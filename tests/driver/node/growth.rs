@@ -1,5 +1,6 @@
 //! Volumes grow: while mounted where the kernel allows it, and otherwise at the next stage.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::thread::{CapabilitySet, capabilities};
@@ -121,5 +122,41 @@ fn a_kill_during_an_offline_resize_is_repaired_by_the_next_stage() -> Result<()>
         driver.unmount(&volume)?;
         check_filesystem(&driver.image(&volume), Kind::Ext4)?;
         driver.expect_nothing_attached(sandbox)
+    })
+}
+
+#[test]
+fn a_preallocated_ext4_stays_allocated_when_it_grows() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let volume = driver.create_with(NewVolume::new("data", Kind::Ext4).parameter("preallocate", "true"))?;
+        write_payload(&driver.mount(&volume)?, "data")?;
+        driver.unmount(&volume)?;
+        driver.expand(&volume, larger(&volume))?;
+
+        assert_grown(&volume, &driver.mount(&volume)?)?;
+
+        driver.unmount(&volume)?;
+        let image = driver.image(&volume).metadata()?;
+        assert!(image.blocks() * 512 >= image.len(), "{image:?}");
+        Ok(())
+    })
+}
+
+#[test]
+fn expansion_checks_its_capability_and_accepts_a_volume_that_is_large_enough() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let (volume, target) = driver.mounted("data", Kind::Directory)?;
+        let as_block = Volume { capability: Kind::Block.capability(), ..volume.clone() };
+
+        driver.expand(&as_block, 64 * MIB).assert_fails(Code::InvalidArgument, "");
+        driver.node_expand(&as_block, &target, MIB).assert_fails(Code::InvalidArgument, "no block device");
+
+        let capacity_range = Some(proto::CapacityRange { required_bytes: MIB, limit_bytes: MIB });
+        let smaller =
+            proto::ControllerExpandVolumeRequest { volume_id: volume.id, capacity_range, ..Default::default() };
+        assert_eq!(driver.call(smaller)?.capacity_bytes, Kind::Directory.small_size());
+        Ok(())
     })
 }

@@ -91,3 +91,19 @@ fn a_filesystem_that_shut_down_is_abnormal_until_it_is_mounted_again(sandbox: &S
     assert!(!condition(&driver, &volume, &target)?.abnormal);
     Ok(())
 }
+
+test_each_kind!(a_full_pool_shows_in_the_condition: Directory, Ext4, Block);
+fn a_full_pool_shows_in_the_condition(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let disk = sandbox.disk("disk", "tmpfs", 48 * MIB)?;
+    let driver = sandbox.driver().pool(disk.path()).start()?;
+    let (volume, target) = driver.mounted("data", kind)?;
+    let filler = disk.path().join("filler");
+
+    fs::write(&filler, vec![1; 48 << 20]).expect_err("the disk is too small");
+
+    let full = condition(&driver, &volume, &target)?;
+    assert!(full.abnormal && full.message.contains("pool is full"), "{full:?}");
+    fs::remove_file(filler)?;
+    assert!(!condition(&driver, &volume, &target)?.abnormal);
+    Ok(())
+}

@@ -212,3 +212,53 @@ fn an_image_is_unpublished_while_the_pools_server_is_gone(sandbox: &Sandbox, kin
     driver.unstage(&volume)?;
     driver.expect_nothing_attached(sandbox)
 }
+
+#[test]
+fn unpublishing_an_unknown_volume_touches_no_file() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let (_, target) = driver.mounted("data", Kind::Ext4)?;
+        write_stray_files(&target, "kept")?;
+        fs::write(target.join("empty"), "")?;
+        let key = format!("vol-{:032}", 0);
+
+        for id in ["junk".to_owned(), format!("{key}@node-a"), format!("{key}@elsewhere")] {
+            for path in ["folder", "empty"] {
+                let unknown = Volume::with_id(&id, Kind::Directory);
+                driver.unpublish(&unknown, &target.join(path)).assert_fails(Code::NotFound, "does not exist");
+            }
+        }
+
+        assert!(target.join("empty").exists() && target.join("folder/stray").exists());
+        Ok(())
+    })
+}
+
+#[test]
+fn a_node_that_was_renamed_still_unmounts() -> Result<()> {
+    sandbox(|sandbox| {
+        let mut driver = sandbox.driver().start()?;
+        let (volume, _) = driver.mounted("data", Kind::Directory)?;
+        driver.terminate()?;
+        let renamed = driver.settings().node_id("renamed").start()?;
+
+        renamed.unmount(&volume)?;
+
+        renamed.expect_nothing_attached(sandbox)
+    })
+}
+
+#[test]
+fn a_volume_under_a_foreign_mount_is_not_reported_unpublished() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let (volume, target) = driver.mounted("data", Kind::Directory)?;
+        cmd!("mount", "-t", "tmpfs", "foreign", target)?;
+
+        driver.unpublish(&volume, &target).assert_fails(Code::FailedPrecondition, "mounted over");
+
+        assert_eq!(mounts_at(&target)?.len(), 2);
+        cmd!("umount", target)?;
+        Ok(driver.unpublish(&volume, &target)?)
+    })
+}
