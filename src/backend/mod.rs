@@ -1,5 +1,8 @@
 //! The places that volumes are kept in.
 
+mod attached;
+pub mod hcloud;
+mod http;
 pub mod local;
 pub mod peers;
 pub mod pool;

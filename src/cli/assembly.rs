@@ -1,140 +1,46 @@
-//! Puts a backend together from the settings, alone or with peers.
+//! What `stowage serve` needs of a backend, and what it gives one.
 
-use std::net::Ipv4Addr;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::net::TcpListener;
-use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
+use prometheus_client::registry::Registry;
 
-use super::Result;
-use super::settings::{Backend, Mode, Peers, Serve};
-use crate::backend::peers::{self, Cluster, DEFAULT_PORT, Keyring, Listed, Responder, Roster};
-use crate::backend::pool::Pool;
-use crate::backend::{local, shared};
+use super::pools::PeerServer;
+use super::settings::{Backend, Serve};
+use super::{Result, hcloud, pools};
+use crate::backend::peers::Roster;
 use crate::csi::DriverName;
 use crate::host::Namespace;
-use crate::volume::{NodeLabel, Sources, Volumes};
+use crate::kubernetes::kubelet::Kubelet;
+use crate::volume::{NodeId, Sources, Volumes};
 
-/// How long peers get to read their last answers. The work itself is waited for in any case.
-const LINGER: Duration = Duration::from_secs(10);
+pub struct Surroundings<'a> {
+    pub driver: &'a DriverName,
+    pub namespace: Namespace,
+    /// A folder on the node that outlasts the process.
+    pub lasting_folder: PathBuf,
+    pub kubelet: Option<&'a Kubelet>,
+    /// Peers that the orchestrator knows of.
+    pub roster: Option<Box<dyn Roster>>,
+}
 
+#[derive(Default)]
 pub struct Assembly {
-    pub volumes: Arc<dyn Volumes>,
+    pub volumes: Option<Arc<dyn Volumes>>,
     /// `None` in a process that mounts nothing.
-    pub sources: Option<Arc<dyn Sources>>,
+    pub node: Option<(NodeId, Arc<dyn Sources>)>,
+    pub has_topology: bool,
     pub peer_server: Option<PeerServer>,
+    pub metrics: Registry,
+    pub metrics_listen: Option<SocketAddr>,
 }
 
 impl Assembly {
-    pub fn new(
-        settings: &Serve,
-        node: NodeLabel,
-        namespace: Namespace,
-        lasting_folder: Option<PathBuf>,
-        peering: Option<Peering>,
-    ) -> Result<Self> {
-        let serves_node = settings.mode != Mode::Controller;
-        let forgotten = settings.peers.forget_nodes.clone().unwrap_or_default();
-        if forgotten.contains(&node) && serves_node {
-            return Err(
-                format!("this node, {node}, is in --forget-nodes; take it out there, or do not start it").into()
-            );
+    pub async fn new(settings: &Serve, around: Surroundings<'_>) -> Result<Self> {
+        match settings.backend {
+            Backend::Local | Backend::Shared => pools::assemble(settings, around).await,
+            Backend::Hcloud => hcloud::assemble(settings, around).await,
         }
-        let path = settings.pool.clone();
-        let (pool, volumes, sources): (Pool, Arc<dyn Volumes>, Arc<dyn Sources>) = match settings.backend {
-            Backend::Local => {
-                let pool = local::pool(path, node.clone(), serves_node, namespace, lasting_folder);
-                (pool.clone(), Arc::new(pool.clone()), Arc::new(pool))
-            }
-            Backend::Shared => {
-                let (node, forgotten) = (node.clone(), forgotten.clone());
-                let shared = shared::Shared::new(shared::Settings { path, node, serves_node, forgotten }, namespace);
-                (shared.pool.clone(), Arc::new(shared.clone()), Arc::new(shared))
-            }
-        };
-        // A controller that has peers keeps no volumes: nothing on its node could mount them.
-        let has_pool = serves_node || peering.is_none();
-        // Without its pool the driver can still unmount, and can tell each caller what is wrong.
-        if has_pool && let Err(error) = pool.recover() {
-            tracing::error!(%error, "serving without a pool until this is put right");
-        }
-        let sources = serves_node.then_some(sources);
-        let Some(Peering { roster, keyring, driver, listener }) = peering else {
-            return Ok(Self { volumes, sources, peer_server: None });
-        };
-
-        let own = has_pool.then(|| Arc::new(Responder::new(node, pool, volumes)));
-        let start = |(listener, own)| PeerServer::start(listener, keyring.clone(), driver.clone(), own);
-        let peer_server = listener.zip(own.clone()).map(start);
-        let cluster = Cluster::new(own, roster, driver, keyring, forgotten);
-        let volumes: Arc<dyn Volumes> = match settings.backend {
-            Backend::Local => Arc::new(local::Router(cluster)),
-            Backend::Shared => Arc::new(shared::Relay(cluster)),
-        };
-        Ok(Self { volumes, sources, peer_server })
-    }
-}
-
-/// The peer flags, checked before anything else is touched.
-pub struct Peering {
-    roster: Box<dyn Roster>,
-    keyring: Arc<Keyring>,
-    driver: String,
-    listener: Option<TcpListener>,
-}
-
-impl Peering {
-    /// `discovered` takes the place of the lists in the settings.
-    pub async fn prepare(
-        settings: &Serve,
-        driver: &DriverName,
-        discovered: Option<Box<dyn Roster>>,
-    ) -> Result<Option<Self>> {
-        let Peers { peer_listen, names, peers_file, peer_secret_file, forget_nodes } = &settings.peers;
-        let names = names.clone().unwrap_or_default();
-        let has_roster = !names.is_empty() || peers_file.is_some() || discovered.is_some();
-        let keyring = peer_secret_file.clone().map(Keyring::load).transpose()?;
-        if peer_listen.is_none() && !has_roster {
-            if settings.backend == Backend::Local && forget_nodes.as_ref().is_some_and(|nodes| !nodes.is_empty()) {
-                return Err("--forget-nodes is for a controller with peers; give --peers as well".into());
-            }
-            return Ok(None);
-        }
-        let keyring = keyring.ok_or("peers must share a secret; give --peer-secret-file")?.into();
-        let listener = match (peer_listen, settings.mode) {
-            (_, Mode::Controller) => None,
-            (None, _) => return Err("other nodes must be able to reach this one; give --peer-listen".into()),
-            (Some(address), _) => Some(super::serve::listen(*address, "--peer-listen").await?),
-        };
-        let like = peer_listen.unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into());
-        let roster = Listed { names, file: peers_file.clone(), like };
-        roster.read_file()?;
-        let roster = discovered.unwrap_or(Box::new(roster));
-        Ok(Some(Self { roster, keyring, driver: driver.as_str().to_owned(), listener }))
-    }
-}
-
-pub struct PeerServer {
-    stop: oneshot::Sender<()>,
-    task: JoinHandle<()>,
-}
-
-impl PeerServer {
-    fn start(listener: TcpListener, keyring: Arc<Keyring>, driver: String, own: Arc<Responder>) -> Self {
-        let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(async move {
-            if let Err(error) = peers::serve(listener, keyring, driver, own, async { drop(stopped.await) }).await {
-                tracing::error!(%error, "no longer answering peers");
-            }
-        });
-        Self { stop, task }
-    }
-
-    pub async fn stop(self) {
-        drop(self.stop);
-        let _ = tokio::time::timeout(LINGER, self.task).await;
     }
 }

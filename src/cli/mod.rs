@@ -1,8 +1,11 @@
 //! The command line: flags and environment variables into typed settings, and the commands that use them.
 
 mod assembly;
+mod compat;
+mod hcloud;
 mod health;
 mod kubernetes;
+mod pools;
 mod serve;
 mod settings;
 
@@ -29,7 +32,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
-    let result = match Arguments::parse().command {
+    let result = match Arguments::parse_from(compat::rewrite(std::env::args_os().collect())).command {
         Command::Serve(settings) => serve::run(settings),
     };
     result.inspect_err(|error| eprintln!("stowage: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

@@ -6,10 +6,13 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
-use super::assembly::{Assembly, Peering};
+use super::assembly::{Assembly, Surroundings};
 use super::kubernetes::Duties;
-use super::settings::{Mode, Serve};
+use super::settings::{Backend, Mode, Serve};
 use super::{Result, health};
 use crate::csi::transport::{self, Endpoint, Listener};
 use crate::csi::{Driver, DriverName};
@@ -25,7 +28,11 @@ pub fn run(settings: Serve) -> Result<()> {
         check_machine()?;
     }
     let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    logs.with_max_level(settings.log_level).init();
+    let inherited = (settings.backend == Backend::Hcloud).then(super::hcloud::log_level).flatten();
+    let level = settings.log_level.or(inherited).unwrap_or(Level::INFO);
+    // Libraries log request headers at debug, and those hold tokens.
+    let filter = Targets::new().with_target("stowage", level).with_default(level.min(Level::INFO));
+    logs.with_max_level(level).finish().with(filter).init();
     // The real work blocks and has threads of its own. Dropping the runtime waits for it, so that a change whose
     // caller hung up is finished too.
     tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(serve(settings))
@@ -34,27 +41,30 @@ pub fn run(settings: Serve) -> Result<()> {
 async fn serve(settings: Serve) -> Result<()> {
     let stop = stop_signal()?.shared();
     let endpoint = settings.endpoint.clone().map_or_else(endpoint_from_orchestrator, Ok)?;
-    let node_id = settings.node_id.clone().map_or_else(host_name, Ok)?;
     let name = settings.driver_name.clone().unwrap_or_else(|| DriverName::of_backend(settings.backend.name()));
     let namespace = Namespace::default();
     let mut duties = Duties::prepare(&settings, &name, &namespace).await?;
-    let peering = Peering::prepare(&settings, &name, duties.roster.take()).await?;
     let health = OptionFuture::from(settings.health_listen.map(|address| listen(address, "--health-listen")))
         .await
         .transpose()?;
     let listener = Listener::bind(&endpoint)?;
 
-    let socket_folder = std::path::absolute(endpoint.path())?.parent().map(Into::into);
-    let lasting_folder = duties.kubelet.as_ref().map(Kubelet::lasting_folder).or(socket_folder);
-    let Assembly { volumes, sources, peer_server } =
-        Assembly::new(&settings, node_id.label(), namespace.clone(), lasting_folder, peering)?;
+    let (kubelet, roster) = (duties.kubelet.as_ref(), duties.roster.take());
+    let socket_folder = std::path::absolute(endpoint.path())?.with_file_name("");
+    let lasting_folder = kubelet.map_or(socket_folder, Kubelet::lasting_folder);
+    let around = Surroundings { driver: &name, namespace: namespace.clone(), lasting_folder, kubelet, roster };
+    let Assembly { volumes, node, has_topology, peer_server, metrics, metrics_listen } =
+        Assembly::new(&settings, around).await?;
     if let Some(listener) = health {
-        tokio::spawn(health::serve(listener, volumes.clone(), duties.kubelet.as_ref().map(Kubelet::obstacle)));
+        tokio::spawn(health::serve(listener, volumes.clone(), kubelet.map(Kubelet::obstacle)));
     }
-    let version = env!("CARGO_PKG_VERSION");
-    tracing::info!(version, driver = name.as_str(), node = %node_id, pool = ?settings.pool, %endpoint, "serving");
-    let node = sources.map(|sources| (node_id, Node::new(sources, namespace)));
-    let routes = Driver { name, volumes, serves_controller: settings.mode != Mode::Node, node }.routes();
+    if let Some(address) = metrics_listen {
+        tokio::spawn(health::serve_metrics(address, metrics));
+    }
+    let (version, node_id) = (env!("CARGO_PKG_VERSION"), node.as_ref().map(|(id, _)| id.as_str()));
+    tracing::info!(version, driver = name.as_str(), node = node_id, %endpoint, "serving");
+    let node = node.map(|(id, sources)| (id, Node::new(sources, namespace)));
+    let routes = Driver { name, volumes, has_topology, serves_controller: settings.mode != Mode::Node, node }.routes();
     let serving = async { Ok(transport::serve(listener, routes.clone(), stop.clone()).await?) };
     tokio::try_join!(serving, duties.run(routes.clone(), &endpoint, stop.clone()))?;
     if let Some(server) = peer_server {

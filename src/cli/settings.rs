@@ -13,7 +13,7 @@ use crate::volume::{NodeId, NodeLabel};
 
 #[derive(Args)]
 pub struct Serve {
-    /// Where volumes are kept: local or shared.
+    /// Where volumes are kept: local, shared or hcloud.
     #[arg(long, env = "STOWAGE_BACKEND", default_value = "local", value_parser = choice::<Backend>)]
     pub backend: Backend,
 
@@ -37,9 +37,9 @@ pub struct Serve {
     #[arg(long, env = "STOWAGE_DRIVER_NAME", value_name = "NAME")]
     pub driver_name: Option<DriverName>,
 
-    /// The least severe lines to log: error, warn, info or debug. Each call is one line, at info if it succeeds.
-    #[arg(long, env = "STOWAGE_LOG_LEVEL", value_name = "LEVEL", default_value = "info", value_parser = level)]
-    pub log_level: tracing::Level,
+    /// The least severe lines to log: error, warn, info or debug. Each call is one line, at info if it succeeds [default: info]
+    #[arg(long, env = "STOWAGE_LOG_LEVEL", value_name = "LEVEL", value_parser = level)]
+    pub log_level: Option<tracing::Level>,
 
     /// The address to serve /healthz and /readyz on, such as :9808.
     #[arg(long, env = "STOWAGE_HEALTH_LISTEN", value_name = "ADDR", value_parser = listen_address)]
@@ -50,7 +50,23 @@ pub struct Serve {
 
     #[command(flatten, next_help_heading = "Kubernetes")]
     pub kubernetes: Kubernetes,
+
+    #[command(flatten, next_help_heading = "Hetzner Cloud (the token and the rest come from the HCLOUD_* variables)")]
+    pub hcloud: Hcloud,
 }
+
+#[derive(Args)]
+pub struct Hcloud {
+    /// Where a server learns its own id and location.
+    #[arg(long, env = "STOWAGE_HCLOUD_METADATA_URL", value_name = "URL", value_parser = url, default_value = METADATA_URL)]
+    pub hcloud_metadata_url: String,
+
+    /// Have nodes report topology.kubernetes.io/region, for volumes of upstream 2.0.0 [default: with --kubernetes]
+    #[arg(long, env = "STOWAGE_HCLOUD_REGION_TOPOLOGY", value_name = "BOOL", value_parser = switch)]
+    pub hcloud_region_topology: Option<bool>,
+}
+
+const METADATA_URL: &str = "http://169.254.169.254/hetzner/v1/metadata";
 
 #[derive(Args)]
 pub struct Kubernetes {
@@ -105,6 +121,7 @@ type List<T> = Vec<T>;
 pub enum Backend {
     Local,
     Shared,
+    Hcloud,
 }
 
 impl Backend {
@@ -112,6 +129,7 @@ impl Backend {
         match self {
             Self::Local => "local",
             Self::Shared => "shared",
+            Self::Hcloud => "hcloud",
         }
     }
 }
@@ -135,7 +153,12 @@ fn path(text: &str) -> std::io::Result<PathBuf> {
     Ok(std::path::absolute(text.trim())?.components().collect())
 }
 
-fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn url(text: &str) -> Result<String, &'static str> {
+    let url = reqwest::Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.map(String::from).ok_or("write an http or https URL")
+}
+
+pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.trim();
     let any_host = text.trim_start_matches(':').parse().ok().filter(|_| !text.starts_with("::"));
     let address = any_host.map(|port| (Ipv4Addr::UNSPECIFIED, port).into());

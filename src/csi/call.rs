@@ -31,6 +31,7 @@ fn code(kind: ErrorKind) -> Code {
         ErrorKind::Blocked => Code::FailedPrecondition,
         ErrorKind::Unreachable => Code::Unavailable,
         ErrorKind::Damaged => Code::DataLoss,
+        ErrorKind::NotOffered => Code::Unimplemented,
         ErrorKind::Internal => Code::Internal,
     }
 }

@@ -2,30 +2,31 @@
 
 use std::sync::Arc;
 
-use tonic::{Request, Status};
+use tonic::Request;
 
 use super::call::{Answer, Call};
 use super::proto::controller_service_capability::{Rpc, Type, rpc};
 use super::proto::*;
 use super::request::{self, given};
-use crate::volume::{self, Error, Listing, Usage, VolumeId, Volumes};
+use crate::volume::{self, Error, Features, Listing, Usage, VolumeId, Volumes};
 
 /// GetSnapshot is served but not advertised: its capability is alpha, and clients that do not know it refuse it.
-const CAPABILITIES: [rpc::Type; 10] = [
-    rpc::Type::CreateDeleteVolume,
-    rpc::Type::GetVolume,
-    rpc::Type::ListVolumes,
-    rpc::Type::VolumeCondition,
-    rpc::Type::GetCapacity,
-    rpc::Type::ExpandVolume,
-    rpc::Type::CloneVolume,
-    rpc::Type::CreateDeleteSnapshot,
-    rpc::Type::ListSnapshots,
-    rpc::Type::SingleNodeMultiWriter,
-];
-
-const NO_ATTACH: &str =
-    "this backend's volumes are not attached to nodes; set attachRequired to false in the CSIDriver";
+fn capabilities(Features { attach, copies, capacity }: Features) -> impl Iterator<Item = rpc::Type> {
+    let all = [
+        (rpc::Type::CreateDeleteVolume, true),
+        (rpc::Type::GetVolume, true),
+        (rpc::Type::ListVolumes, true),
+        (rpc::Type::VolumeCondition, true),
+        (rpc::Type::ExpandVolume, true),
+        (rpc::Type::SingleNodeMultiWriter, true),
+        (rpc::Type::GetCapacity, capacity),
+        (rpc::Type::PublishUnpublishVolume, attach),
+        (rpc::Type::CloneVolume, copies),
+        (rpc::Type::CreateDeleteSnapshot, copies),
+        (rpc::Type::ListSnapshots, copies),
+    ];
+    all.into_iter().filter_map(|(capability, is_offered)| is_offered.then_some(capability))
+}
 
 pub struct Service {
     pub volumes: Arc<dyn Volumes>,
@@ -61,7 +62,9 @@ impl controller_server::Controller for Service {
     ) -> Answer<ControllerGetCapabilitiesResponse> {
         let offer =
             |kind: rpc::Type| ControllerServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type: kind.into() })) };
-        let response = ControllerGetCapabilitiesResponse { capabilities: CAPABILITIES.map(offer).into() };
+        let response = ControllerGetCapabilitiesResponse {
+            capabilities: capabilities(self.volumes.features()).map(offer).collect(),
+        };
         Call::new("ControllerGetCapabilities").run(async { Ok(response) }).await
     }
 
@@ -82,16 +85,27 @@ impl controller_server::Controller for Service {
 
     async fn controller_publish_volume(
         &self,
-        _: Request<ControllerPublishVolumeRequest>,
+        request: Request<ControllerPublishVolumeRequest>,
     ) -> Answer<ControllerPublishVolumeResponse> {
-        Err(Status::unimplemented(NO_ATTACH))
+        let ControllerPublishVolumeRequest { volume_id, node_id, volume_capability, .. } = request.into_inner();
+        let work = async {
+            let (id, node, capability) =
+                (volume_id.parse()?, node_id.parse()?, request::capability(volume_capability)?);
+            Ok(ControllerPublishVolumeResponse { publish_context: self.volumes.attach(id, node, capability).await? })
+        };
+        Call::on("ControllerPublishVolume", &volume_id).run(work).await
     }
 
     async fn controller_unpublish_volume(
         &self,
-        _: Request<ControllerUnpublishVolumeRequest>,
+        request: Request<ControllerUnpublishVolumeRequest>,
     ) -> Answer<ControllerUnpublishVolumeResponse> {
-        Err(Status::unimplemented(NO_ATTACH))
+        let ControllerUnpublishVolumeRequest { volume_id, node_id, .. } = request.into_inner();
+        let work = async {
+            let (id, node) = (volume_id.parse()?, given(&node_id).map(str::parse).transpose()?);
+            self.volumes.detach(id, node).await.map(|()| ControllerUnpublishVolumeResponse {})
+        };
+        Call::on("ControllerUnpublishVolume", &volume_id).run(work).await
     }
 
     async fn controller_get_volume(

@@ -8,7 +8,7 @@ use tonic::Request;
 use super::call::{Answer, Call};
 use super::proto::plugin_capability::{self, Type, service, volume_expansion};
 use super::proto::*;
-use crate::volume::Volumes;
+use crate::volume::{Volumes, check_health};
 
 #[derive(Clone, Debug)]
 pub struct DriverName(String);
@@ -44,7 +44,8 @@ impl DriverName {
 
 pub struct Service {
     pub name: DriverName,
-    pub volumes: Arc<dyn Volumes>,
+    pub volumes: Option<Arc<dyn Volumes>>,
+    pub has_topology: bool,
 }
 
 #[tonic::async_trait]
@@ -64,7 +65,7 @@ impl identity_server::Identity for Service {
         let offered = [
             // The specification has every instance report the same, whichever services it runs.
             Some(service(service::Type::ControllerService)),
-            self.volumes.has_topology().then(|| service(service::Type::VolumeAccessibilityConstraints)),
+            self.has_topology.then(|| service(service::Type::VolumeAccessibilityConstraints)),
             Some(Type::VolumeExpansion(online)),
         ];
         let capabilities = offered.into_iter().flatten().map(|kind| PluginCapability { r#type: Some(kind) }).collect();
@@ -72,7 +73,7 @@ impl identity_server::Identity for Service {
     }
 
     async fn probe(&self, _: Request<ProbeRequest>) -> Answer<ProbeResponse> {
-        let work = async { self.volumes.check_health().await.map(|()| ProbeResponse { ready: Some(true) }) };
+        let work = async { check_health(self.volumes.as_deref()).await.map(|()| ProbeResponse { ready: Some(true) }) };
         Call::new("Probe").run(work).await
     }
 }

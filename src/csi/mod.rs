@@ -23,7 +23,9 @@ use crate::volume::{NodeId, Volumes};
 
 pub struct Driver {
     pub name: DriverName,
-    pub volumes: Arc<dyn Volumes>,
+    /// Asked by Probe, whether or not the controller service runs.
+    pub volumes: Option<Arc<dyn Volumes>>,
+    pub has_topology: bool,
     pub serves_controller: bool,
     pub node: Option<(NodeId, Node)>,
 }
@@ -31,10 +33,10 @@ pub struct Driver {
 impl Driver {
     /// A service that is left out answers `UNIMPLEMENTED`.
     pub fn routes(self) -> Routes {
-        let Self { name, volumes, serves_controller, node } = self;
-        let identity = identity::Service { name, volumes: volumes.clone() };
+        let Self { name, volumes, has_topology, serves_controller, node } = self;
+        let identity = identity::Service { name, volumes: volumes.clone(), has_topology };
         let mut routes = Routes::new(IdentityServer::new(identity).max_decoding_message_size(MAX_MESSAGE_BYTES));
-        if serves_controller {
+        if let Some(volumes) = volumes.filter(|_| serves_controller) {
             let server = ControllerServer::new(controller::Service { volumes });
             routes = routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES));
         }

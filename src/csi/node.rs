@@ -7,16 +7,11 @@ use super::proto::node_service_capability::{Rpc, Type, rpc};
 use super::proto::*;
 use super::request;
 use super::transport::Connection;
-use crate::node::{MountPoint, Node, Publish, Stage};
-use crate::volume::{Error, NodeId, Result, VolumeId};
+use crate::node::{MountPoint, Mounting, Node, Publish};
+use crate::volume::{Error, NodeId, NodeTraits, Result, VolumeId};
 
-const CAPABILITIES: [rpc::Type; 5] = [
-    rpc::Type::StageUnstageVolume,
-    rpc::Type::GetVolumeStats,
-    rpc::Type::VolumeCondition,
-    rpc::Type::ExpandVolume,
-    rpc::Type::SingleNodeMultiWriter,
-];
+const CAPABILITIES: [rpc::Type; 4] =
+    [rpc::Type::GetVolumeStats, rpc::Type::VolumeCondition, rpc::Type::ExpandVolume, rpc::Type::SingleNodeMultiWriter];
 
 pub struct Service {
     pub id: NodeId,
@@ -29,23 +24,35 @@ impl node_server::Node for Service {
         &self,
         _: Request<NodeGetCapabilitiesRequest>,
     ) -> Answer<NodeGetCapabilitiesResponse> {
+        let staging = self.node.traits().stages.then_some(rpc::Type::StageUnstageVolume);
         let offer = |kind: rpc::Type| NodeServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type: kind.into() })) };
-        let response = NodeGetCapabilitiesResponse { capabilities: CAPABILITIES.map(offer).into() };
+        let response =
+            NodeGetCapabilitiesResponse { capabilities: staging.into_iter().chain(CAPABILITIES).map(offer).collect() };
         Call::new("NodeGetCapabilities").run(async { Ok(response) }).await
     }
 
     async fn node_get_info(&self, _: Request<NodeGetInfoRequest>) -> Answer<NodeGetInfoResponse> {
-        let accessible_topology = self.node.topology().map(Topology::from);
-        let info = NodeGetInfoResponse { node_id: self.id.to_string(), max_volumes_per_node: 0, accessible_topology };
+        let NodeTraits { topology, max_volumes, .. } = self.node.traits();
+        let (accessible_topology, max_volumes_per_node) =
+            (topology.map(Topology::from), max_volumes.unwrap_or(0).into());
+        let info = NodeGetInfoResponse { node_id: self.id.to_string(), max_volumes_per_node, accessible_topology };
         Call::new("NodeGetInfo").run(async { Ok(info) }).await
     }
 
     async fn node_stage_volume(&self, request: Request<NodeStageVolumeRequest>) -> Answer<NodeStageVolumeResponse> {
-        let NodeStageVolumeRequest { volume_id, staging_target_path, volume_capability, .. } = request.into_inner();
+        let NodeStageVolumeRequest {
+            volume_id,
+            staging_target_path,
+            volume_capability,
+            volume_context,
+            publish_context,
+            secrets,
+        } = request.into_inner();
+        let details = request::details(volume_context, publish_context, secrets);
         let work = async {
             let (id, capability) = (volume_id.parse()?, request::capability(volume_capability)?);
             let staging = self.node.mount_point("staging_target_path", &staging_target_path)?;
-            self.node.stage(Stage { id, staging, capability }).await.map(|()| NodeStageVolumeResponse {})
+            self.node.stage(Mounting { id, capability, details }, staging).await.map(|()| NodeStageVolumeResponse {})
         };
         Call::on("NodeStageVolume", &volume_id).run(work).await
     }
@@ -87,12 +94,13 @@ impl node_server::Node for Service {
     }
 
     async fn node_expand_volume(&self, request: Request<NodeExpandVolumeRequest>) -> Answer<NodeExpandVolumeResponse> {
-        let NodeExpandVolumeRequest { volume_id, volume_path, capacity_range, volume_capability, .. } =
+        let NodeExpandVolumeRequest { volume_id, volume_path, capacity_range, volume_capability, secrets, .. } =
             request.into_inner();
         let work = async {
             let (id, path) = mounted_volume(&self.node, &volume_id, &volume_path)?;
             let capability = request::optional_capability(volume_capability)?;
-            let size = self.node.expand(id, path, request::size_range(capacity_range)?, capability).await?;
+            let details = request::details([].into(), [].into(), secrets);
+            let size = self.node.expand(id, path, request::size_range(capacity_range)?, capability, details).await?;
             Ok(NodeExpandVolumeResponse { capacity_bytes: size.into() })
         };
         Call::on("NodeExpandVolume", &volume_id).run(work).await
@@ -116,15 +124,21 @@ fn publish(node: &Node, request: Request<NodePublishVolumeRequest>) -> Result<Pu
     let request = request.into_inner();
     let (id, capability) = (request.volume_id.parse()?, request::capability(request.volume_capability)?);
     let target = node.mount_point("target_path", &request.target_path)?;
-    if request.staging_target_path.is_empty() {
+    let staging = node.traits().stages.then(|| staging_for(node, &target, &request.staging_target_path)).transpose()?;
+    let details = request::details(request.volume_context, request.publish_context, request.secrets);
+    Ok(Publish { mounting: Mounting { id, capability, details }, staging, target, read_only: request.readonly, caller })
+}
+
+fn staging_for(node: &Node, target: &MountPoint, path: &str) -> Result<MountPoint> {
+    if path.is_empty() {
         return Err(Error::NoStagingPath);
     }
-    let staging = node.mount_point("staging_target_path", &request.staging_target_path)?;
+    let staging = node.mount_point("staging_target_path", path)?;
     if target.path().starts_with(staging.path()) || staging.path().starts_with(target.path()) {
         let problem = "overlaps staging_target_path; give each a place of its own".into();
         return Err(Error::BadField { field: "target_path", problem });
     }
-    Ok(Publish { stage: Stage { id, staging, capability }, target, read_only: request.readonly, caller })
+    Ok(staging)
 }
 
 /// A path that could not be a mount point is simply one that the volume is not at.

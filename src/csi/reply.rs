@@ -21,7 +21,7 @@ impl From<Volume> for proto::Volume {
         Self {
             capacity_bytes: volume.size.into(),
             volume_id: volume.id.to_string(),
-            volume_context: [].into(),
+            volume_context: volume.context,
             content_source: volume.origin.map(Origin::into),
             accessible_topology: volume.topology.into_iter().map(Topology::into).collect(),
         }
@@ -30,7 +30,10 @@ impl From<Volume> for proto::Volume {
 
 impl From<&Volume> for proto::VolumeStatus {
     fn from(volume: &Volume) -> Self {
-        Self { published_node_ids: Vec::new(), volume_condition: Some(volume.condition.clone().into()) }
+        Self {
+            published_node_ids: volume.attached_to.iter().map(ToString::to_string).collect(),
+            volume_condition: Some(volume.condition.clone().into()),
+        }
     }
 }
 

@@ -8,8 +8,8 @@ use super::proto::volume_capability::{AccessType, MountVolume};
 use super::proto::{self, volume_content_source};
 use crate::host::mount::MountFlags;
 use crate::volume::{
-    Access, AccessMode, Capability, Error, Origin, Page, Placement, Result, SizeRange, SnapshotSpec, Topology, Usage,
-    VolumeSpec,
+    Access, AccessMode, Capability, Context, Details, Error, Origin, Page, Placement, Result, SizeRange, SnapshotSpec,
+    Topology, Usage, VolumeSpec,
 };
 
 impl TryFrom<proto::CreateVolumeRequest> for VolumeSpec {
@@ -109,6 +109,11 @@ pub fn capacity_usage(
 ) -> Result<Usage> {
     let capabilities = capabilities.into_iter().filter_map(|given| optional_capability(Some(given)).transpose());
     Ok(Usage { capabilities: capabilities.collect::<Result<_>>()?, parameters: parameters.into() })
+}
+
+pub fn details(volume_context: Context, publish_context: Context, secrets: BTreeMap<String, String>) -> Details {
+    let given = secrets.into_iter().filter(|(_, value)| !value.is_empty());
+    Details { volume_context, publish_context, secrets: given.map(|(name, value)| (name, value.into())).collect() }
 }
 
 pub fn size_range(range: Option<proto::CapacityRange>) -> Result<SizeRange> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode};
@@ -55,6 +55,16 @@ impl BlockDevice {
         self.file.sync_all().doing(|| format!("flush {self}"))
     }
 
+    /// Flushes, then makes the next read go to the device.
+    pub fn forget_cache(&self) -> Result<()> {
+        super::ioctl::plain(&self.file, linux_raw_sys::ioctl::BLKFLSBUF).map(drop).doing(|| format!("flush {self}"))
+    }
+
+    /// Asks a SCSI disk for its size again. Most announce a change by themselves, so a failure is no error.
+    pub fn rescan(&self) {
+        let _ = fs::write(format!("/sys/class/block/{}/device/rescan", self.name), "1");
+    }
+
     /// Whether a mounted filesystem or a tool holds the device, in any namespace.
     pub fn is_claimed(&self) -> Result<bool> {
         match File::options().read(true).custom_flags(libc::O_EXCL).open(self.path()) {
@@ -77,6 +87,53 @@ impl BlockDevice {
 impl fmt::Display for BlockDevice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "/dev/{}", self.name)
+    }
+}
+
+/// The kernel's names for all whole disks.
+pub fn names() -> Result<Vec<String>> {
+    super::files::names_in(Path::new("/sys/block"))
+}
+
+/// The kernel's name for the block device that a path leads to.
+pub fn name_behind(path: &Path) -> Option<String> {
+    let number = path.metadata().ok().filter(|found| found.file_type().is_block_device())?.rdev();
+    name_of_number(&format!("{}:{}", rustix::fs::major(number), rustix::fs::minor(number)))
+}
+
+/// `number` is `major:minor`.
+pub(super) fn name_of_number(number: &str) -> Option<String> {
+    Some(fs::read_link(format!("/sys/dev/block/{number}")).ok()?.file_name()?.to_str()?.to_owned())
+}
+
+/// Without opening the device, which for some has effects.
+pub fn size_of(device: &str) -> Result<u64> {
+    let sectors = attribute(device, "size").and_then(|text| text.parse::<u64>().map_err(io::Error::other));
+    sectors.map(|sectors| sectors * 512).doing(|| format!("measure {device}"))
+}
+
+#[derive(PartialEq)]
+pub enum Serial {
+    Known(String),
+    /// The device has no hardware behind it, as a loop device has not.
+    Virtual,
+    Unknown,
+}
+
+impl fmt::Display for Serial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Known(serial) = self { write!(f, "{serial:?}") } else { f.write_str("unknown") }
+    }
+}
+
+pub fn serial(device: &str) -> Serial {
+    let folder = Path::new("/sys/class/block").join(device);
+    // SCSI's page of that name has a header of four bytes.
+    let scsi = fs::read(folder.join("device/vpd_pg80")).ok().and_then(|page| Some(page.get(4..)?.to_vec()));
+    match scsi.or_else(|| fs::read(folder.join("serial")).ok()) {
+        Some(bytes) => Serial::Known(String::from_utf8_lossy(&bytes).trim_matches([' ', '\0', '\n']).to_owned()),
+        None if folder.canonicalize().is_ok_and(|real| real.starts_with("/sys/devices/virtual")) => Serial::Virtual,
+        None => Serial::Unknown,
     }
 }
 

@@ -3,7 +3,7 @@
 //! A new device lasts only while it is open or holds a mounted filesystem, so a kill cannot leak it. It carries a
 //! tag in the kernel, by which a later process knows it as its own.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use linux_raw_sys::loop_device::{
 };
 use rustix::io::Errno;
 
-use super::block_device::attribute;
+use super::block_device::{self, attribute};
 use super::{BlockDevice, Context, Namespace, Result, ioctl, wait_briefly};
 
 const AUTOCLEAR: u32 = LO_FLAGS_AUTOCLEAR as u32;
@@ -140,13 +140,17 @@ pub fn release_unused(tail: &Path, tag: &str, namespace: &Namespace) -> Result<(
         }
         // Another pool may have a volume of the same name. Its device, and the view of that, are not ours to judge.
         let Some(device) = LoopDevice::open_matching(&name, tail, tag)? else { continue };
-        release_unused(Path::new(&name), VIEW_TAG, namespace)?;
+        release_unused_views(&name, namespace)?;
         if !is_mounted(&name) && backed_by(Path::new(&name))?.is_empty() {
             device.detach()?;
             wait_briefly(|| Ok(!is_backed_by(&name, tail)))?;
         }
     }
     Ok(())
+}
+
+pub fn release_unused_views(base: &str, namespace: &Namespace) -> Result<()> {
+    release_unused(Path::new(base), VIEW_TAG, namespace)
 }
 
 fn empty_info() -> loop_info64 {
@@ -164,10 +168,7 @@ fn open_unless_gone(name: &str) -> Result<Option<BlockDevice>> {
 
 /// The names of all loop devices, whoever made them, whose backing file's path ends in `tail`.
 pub fn backed_by(tail: &Path) -> Result<Vec<String>> {
-    let list = || fs::read_dir("/sys/block")?.map(|entry| Ok(entry?.file_name())).collect::<std::io::Result<Vec<_>>>();
-    let names = list().doing(|| "list the block devices in /sys/block".into())?;
-    let names = names.into_iter().filter_map(|name| name.into_string().ok());
-    Ok(names.filter(|name| is_backed_by(name, tail)).collect())
+    Ok(block_device::names()?.into_iter().filter(|name| is_backed_by(name, tail)).collect())
 }
 
 fn is_backed_by(device: &str, tail: &Path) -> bool {

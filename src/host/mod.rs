@@ -1,13 +1,14 @@
 //! Everything that touches the kernel or runs a tool.
 #![allow(unsafe_code, reason = "some ioctls and syscalls have no safe wrapper")]
 
-mod block_device;
+pub mod block_device;
 mod error;
 pub mod files;
 pub mod filesystem;
 mod ioctl;
 pub mod lock;
 pub mod loop_device;
+pub mod luks;
 pub mod mount;
 mod namespace;
 pub mod privileges;

@@ -1,9 +1,9 @@
 //! Runs the filesystem tools.
 
 use std::ffi::OsStr;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
@@ -20,12 +20,24 @@ impl Tool {
         self.run_accepting(&[0], options, subject)
     }
 
-    /// The tool dies with stowage, so the retry after a kill never runs beside its earlier self.
     pub fn run_accepting(self, exit_codes: &[i32], options: &[&str], subject: impl AsRef<OsStr>) -> Result<()> {
+        self.run_with(b"", exit_codes, options, subject)
+    }
+
+    /// The tool dies with stowage, so the retry after a kill never runs beside its earlier self.
+    pub fn run_with(
+        self,
+        input: &[u8],
+        exit_codes: &[i32],
+        options: &[&str],
+        subject: impl AsRef<OsStr>,
+    ) -> Result<()> {
         let mut path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
         path.push(":/usr/sbin:/sbin");
         let mut command = Command::new(self.name);
-        command.args(options).arg(subject).env("PATH", path).env("LC_ALL", "C").stdin(Stdio::null());
+        command.args(options).arg(subject).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // Our environment may hold tokens. And in a container, device-mapper would wait for a udev it cannot hear.
+        command.env_clear().env("PATH", path).env("LC_ALL", "C").env("DM_DISABLE_UDEV", "1");
         // Its own process group keeps it clear of a Ctrl-C, after which calls in flight are to finish.
         command.process_group(0);
         let parent = getpid();
@@ -36,7 +48,12 @@ impl Tool {
         // SAFETY: between fork and exec the closure makes two raw syscalls and allocates nothing.
         unsafe { command.pre_exec(die_with_parent) };
 
-        let output = match command.output() {
+        let run = |mut child: Child| {
+            // A tool that ends without reading has its own error to report.
+            let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input));
+            child.wait_with_output()
+        };
+        let output = match command.spawn().and_then(run) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return Err(Error::MissingTool { tool: self.name, package: self.package });
             }

@@ -1,8 +1,9 @@
 //! Formatting, growing and mounting the filesystem on a backend's block device.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 
-use rustix::fs::AtFlags;
+use rustix::fs::{AtFlags, Dir, DirEntry};
 
 use crate::host::filesystem::{self, Allocation, Check, FsType};
 use crate::host::mount::{Detached, FsOption, MountTable};
@@ -18,7 +19,7 @@ pub enum Readiness {
 
 pub fn mount(id: &VolumeId, disk: &dyn Disk, capability: &Capability, readiness: Readiness) -> Result<Detached> {
     let device = disk.device();
-    let kind = ensure_filesystem(id, disk, capability.filesystem())?;
+    let (kind, was_formatted) = ensure_filesystem(id, disk, capability.filesystem())?;
     let mut options = capability.flags().options().to_vec();
     // The user's own flags come later, and win.
     if let Some(name) = kind.option_against_holes().filter(|_| disk.allocation() == Allocation::Full) {
@@ -38,7 +39,7 @@ pub fn mount(id: &VolumeId, disk: &dyn Disk, capability: &Capability, readiness:
         tracing::warn!(volume = %id, %error, "the filesystem does not fill its device");
     }
     disk.restore_allocation()?;
-    let is_new = disk.is_due(Chore::Owner)?;
+    let is_new = was_formatted || disk.is_due(Chore::Owner)? || disk.owner().is_given() && is_untouched(&root);
     if is_new || was_checked {
         remove_empty_lost_and_found(&root);
     }
@@ -72,7 +73,8 @@ pub fn grow_mounted(id: &VolumeId, disk: &dyn Disk, kind: FsType, table: &MountT
     }
 }
 
-fn ensure_filesystem(id: &VolumeId, disk: &dyn Disk, wanted: Option<FsType>) -> Result<FsType> {
+/// The disk's filesystem, and whether this call made it.
+fn ensure_filesystem(id: &VolumeId, disk: &dyn Disk, wanted: Option<FsType>) -> Result<(FsType, bool)> {
     let device = disk.device();
     let unsuitable = |reason| Err(Error::Unsuitable { id: id.clone(), reason });
     let interrupted = disk.is_due(Chore::Format)?;
@@ -81,7 +83,7 @@ fn ensure_filesystem(id: &VolumeId, disk: &dyn Disk, wanted: Option<FsType>) -> 
             (Some(found), Some(wanted)) if found != wanted => {
                 return unsuitable(format!("it holds {found} and not {wanted}; ask for {found}"));
             }
-            (Some(found), _) => return Ok(found),
+            (Some(found), _) => return Ok((found, false)),
             (None, _) if disk.is_blank()? => {}
             (None, _) => {
                 return unsuitable(
@@ -98,9 +100,9 @@ fn ensure_filesystem(id: &VolumeId, disk: &dyn Disk, wanted: Option<FsType>) -> 
     }
     wait_for_earlier_tool(device)?;
     disk.set_due(Chore::Format, true)?;
-    kind.format(device, disk.allocation())?;
+    kind.format(device, disk.allocation(), &disk.format_options())?;
     disk.set_due(Chore::Format, false)?;
-    Ok(kind)
+    Ok((kind, true))
 }
 
 /// Mends an interrupted resize, and grows the filesystem if that cannot be done mounted. Says whether it ran fsck.
@@ -126,6 +128,13 @@ fn prepare_unmounted_ext4(disk: &dyn Disk) -> Result<bool> {
 /// tools refuse it.
 fn wait_for_earlier_tool(device: &BlockDevice) -> Result<bool> {
     Ok(host::wait_briefly(|| Ok(!device.is_claimed()?))?)
+}
+
+/// Whether the root is as mkfs left it. Not every disk can keep a note that its owner is still to be set.
+fn is_untouched(root: &File) -> bool {
+    let is_as_made = root.metadata().is_ok_and(|root| (root.uid(), root.gid(), root.mode() & 0o7777) == (0, 0, 0o755));
+    let is_own = |entry: DirEntry| matches!(entry.file_name().to_bytes(), b"." | b".." | b"lost+found");
+    is_as_made && Dir::read_from(root).is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_own)))
 }
 
 /// PostgreSQL and MySQL refuse to initialise a folder that is not empty. `e2fsck` makes this one again at need.

@@ -11,6 +11,7 @@ mod unmounting;
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 pub use mount_point::MountPoint;
 use mounting::Mounter;
 use rustix::process::Pid;
@@ -18,19 +19,23 @@ use rustix::process::Pid;
 use crate::host::loop_device::LoopDevice;
 use crate::host::mount::Mount;
 use crate::host::space::Space;
-use crate::host::{BlockDevice, Namespace};
+use crate::host::{Namespace, block_device};
 use crate::volume::{
-    Capability, Condition, Error, Queues, Result, Size, SizeRange, Source, Sources, Topology, VolumeId, uninterrupted,
+    Capability, Condition, Details, Error, NodeTraits, Queues, Result, Size, SizeRange, Source, Sources, VolumeId,
+    uninterrupted,
 };
 
-pub struct Stage {
+/// A volume, and how it is to be mounted.
+pub struct Mounting {
     pub id: VolumeId,
-    pub staging: MountPoint,
     pub capability: Capability,
+    pub details: Details,
 }
 
 pub struct Publish {
-    pub stage: Stage,
+    pub mounting: Mounting,
+    /// `None` for a backend that does not stage.
+    pub staging: Option<MountPoint>,
     pub target: MountPoint,
     pub read_only: bool,
     /// `None` when the caller runs outside our PID namespace.
@@ -65,25 +70,25 @@ impl Node {
         MountPoint::parse(field, path, &self.namespace)
     }
 
-    pub fn topology(&self) -> Option<Topology> {
-        self.sources.topology()
+    pub fn traits(&self) -> NodeTraits {
+        self.sources.traits()
     }
 
-    pub async fn stage(&self, request: Stage) -> Result<()> {
-        let turns = (self.paths.turn(&request.staging).await?, self.volumes.turn(&request.id).await?);
+    pub async fn stage(&self, request: Mounting, staging: MountPoint) -> Result<()> {
+        let turns = (self.paths.turn(&staging).await?, self.volumes.turn(&request.id).await?);
         let sources = self.sources.clone();
-        uninterrupted(turns, move || Mounter::with(&*sources, &request, Mounter::stage)).await
+        uninterrupted(turns, move || Mounter::with(&*sources, &request, |mounter| mounter.stage(&staging))).await
     }
 
     /// Succeeds only if the caller can see the mount. Stages the volume if need be, as after a reboot.
     pub async fn publish(&self, request: Publish) -> Result<()> {
         let turns = (
             self.paths.turn(&request.target).await?,
-            self.paths.turn(&request.stage.staging).await?,
-            self.volumes.turn(&request.stage.id).await?,
+            OptionFuture::from(request.staging.as_ref().map(|staging| self.paths.turn(staging))).await.transpose()?,
+            self.volumes.turn(&request.mounting.id).await?,
         );
         let sources = self.sources.clone();
-        uninterrupted(turns, move || Mounter::with(&*sources, &request.stage, |mounter| mounter.publish(&request)))
+        uninterrupted(turns, move || Mounter::with(&*sources, &request.mounting, |mounter| mounter.publish(&request)))
             .await
     }
 
@@ -117,12 +122,13 @@ impl Node {
         path: MountPoint,
         size: SizeRange,
         capability: Option<Capability>,
+        details: Details,
     ) -> Result<Size> {
         let turn = self.volumes.turn(&id).await?;
         let sources = self.sources.clone();
         uninterrupted(turn, move || {
             let mount = path.mount_of(&*sources, &id)?;
-            let source = sources.open(&id, capability.as_ref()).map_err(|error| match error {
+            let source = sources.open(&id, capability.as_ref(), &details).map_err(|error| match error {
                 // The specification has another code for this here than at stage.
                 Error::Unsuitable { .. } => Error::Unsupported(error.to_string()),
                 other => other,
@@ -130,6 +136,7 @@ impl Node {
             match source? {
                 Source::Directory(directory) => reached(directory.size, size),
                 Source::Disk(disk) => {
+                    disk.refresh_size()?;
                     let reached = reached(Size(disk.device().size()?), size)?;
                     if mount.is_device_file() {
                         LoopDevice::refresh_view(disk.device())?;
@@ -153,7 +160,7 @@ impl Node {
                 Err(error) => return Ok(Stats { content: None, condition: Condition::Abnormal(error.to_string()) }),
             };
             let content = match mount.device_name().filter(|_| mount.is_device_file()) {
-                Some(name) => Content::Raw(Size(BlockDevice::open(name)?.size()?)),
+                Some(name) => Content::Raw(Size(block_device::size_of(name)?)),
                 None => match path.visit(Space::at) {
                     Ok(space) => Content::Filesystem(space),
                     Err(error) if condition == Condition::Healthy => {

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use super::mount_point::{MountPoint, Scaffold};
-use super::{Publish, Stage, disk};
+use super::{Mounting, Publish, disk};
 use crate::host::loop_device::{self, LoopDevice};
 use crate::host::mount::{self, Detached, Location, Mount, MountFlags};
 use crate::volume::{AccessMode, Error, Result, Source, Sources};
@@ -11,7 +11,7 @@ use crate::volume::{AccessMode, Error, Result, Source, Sources};
 /// An open volume, and the way that a request wants it mounted.
 pub struct Mounter<'a> {
     sources: &'a dyn Sources,
-    request: &'a Stage,
+    request: &'a Mounting,
     source: Source,
     /// Where a directory volume's data lies.
     folder: Option<Location>,
@@ -30,8 +30,8 @@ impl Made {
 
 impl<'a> Mounter<'a> {
     /// Releases the volume again if `work` fails and leaves it unmounted.
-    pub fn with(sources: &'a dyn Sources, request: &'a Stage, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
-        let source = sources.open(&request.id, Some(&request.capability))?;
+    pub fn with(sources: &'a dyn Sources, request: &'a Mounting, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        let source = sources.open(&request.id, Some(&request.capability), &request.details)?;
         let folder = match &source {
             Source::Directory(directory) => Some(Location::of(directory.folder.as_fd())?),
             Source::Disk(_) => None,
@@ -45,16 +45,16 @@ impl<'a> Mounter<'a> {
         result
     }
 
-    pub fn stage(&self) -> Result<()> {
+    pub fn stage(&self, staging: &MountPoint) -> Result<()> {
         let flags = self.request.capability.flags();
-        match self.staged()? {
-            Some(mount) => self.check_same(&self.request.staging, &mount, &flags),
-            None => self.stage_anew().map(|made| made.1.keep()),
+        match self.staged(staging)? {
+            Some(mount) => self.check_same(staging, &mount, &flags),
+            None => self.stage_anew(staging).map(|made| made.1.keep()),
         }
     }
 
     pub fn publish(&self, request: &Publish) -> Result<()> {
-        let Publish { target, caller, .. } = request;
+        let Publish { staging, target, caller, .. } = request;
         let flags = self.request.capability.flags().read_only_if(request.read_only);
         let prove = || match target.visit(|path| mount::reaches(*caller, path))? {
             true => Ok(()),
@@ -66,11 +66,13 @@ impl<'a> Mounter<'a> {
 
         let mut made = Vec::new();
         let mut publish = || {
-            self.check_sole_writer()?;
-            if self.staged()?.is_none() {
-                made.push(self.stage_anew()?);
+            let staged = staging.as_ref().map(|staging| self.staged(staging)).transpose()?.flatten();
+            self.check_sole_writer(target, staged.as_ref())?;
+            if let (Some(staging), None) = (staging, staged) {
+                made.push(self.stage_anew(staging)?);
             }
-            made.push(self.mount(target, &flags, disk::Readiness::Staged)?);
+            let readiness = if staging.is_some() { disk::Readiness::Staged } else { disk::Readiness::Unknown };
+            made.push(self.mount(target, &flags, readiness)?);
             prove()
         };
         let result = publish();
@@ -81,8 +83,7 @@ impl<'a> Mounter<'a> {
     }
 
     /// The volume's mount at the staging path. Anything else there is an error.
-    fn staged(&self) -> Result<Option<Mount>> {
-        let staging = &self.request.staging;
+    fn staged(&self, staging: &MountPoint) -> Result<Option<Mount>> {
         let found = match staging.mount()? {
             Some(mount) => Some(mount),
             None => staging.device_file().mount()?,
@@ -101,21 +102,21 @@ impl<'a> Mounter<'a> {
         }
     }
 
-    fn stage_anew(&self) -> Result<Made> {
-        let Stage { staging, capability, .. } = self.request;
+    fn stage_anew(&self, staging: &MountPoint) -> Result<Made> {
+        let capability = &self.request.capability;
         let point = if capability.is_block() { staging.device_file() } else { staging.clone() };
         self.mount(&point, &capability.flags(), disk::Readiness::Unknown)
     }
 
     /// Every mount is made from the source and none from the staging path, which therefore cannot stand in for it.
     fn mount(&self, point: &MountPoint, flags: &MountFlags, readiness: disk::Readiness) -> Result<Made> {
-        let Stage { id, capability, .. } = self.request;
+        let Mounting { id, capability, .. } = self.request;
         let scaffold = point.prepare(capability.is_block())?;
         self.sources.announce_mount(id, point.path())?;
         let detached = match &self.source {
             Source::Directory(directory) => Detached::bind(directory.folder.as_fd())?,
             Source::Disk(disk) => {
-                self.check_one_form()?;
+                self.check_one_form(point)?;
                 if !capability.is_block() {
                     disk::mount(id, &**disk, capability, readiness)?
                 } else if flags.is_read_only() {
@@ -137,9 +138,9 @@ impl<'a> Mounter<'a> {
     fn shows(&self, mount: &Mount) -> bool {
         match &self.source {
             Source::Directory(_) => self.folder.as_ref().is_some_and(|folder| folder.contains(&mount.root)),
-            Source::Disk(disk) => mount.device_name().is_some_and(|name| {
+            Source::Disk(disk) => mount.kernel_device_name().is_some_and(|name| {
                 name == disk.device().name()
-                    || mount.is_device_file() && loop_device::base_of(name) == disk.device().name()
+                    || mount.is_device_file() && loop_device::base_of(&name) == disk.device().name()
             }),
         }
     }
@@ -151,7 +152,7 @@ impl<'a> Mounter<'a> {
             Err(taken(point, "something else"))
         } else if mount.is_device_file() != capability.is_block() {
             Err(taken(point, "this volume, with another access type,"))
-        } else if filesystem.is_some_and(|wanted| wanted.name() != mount.filesystem) {
+        } else if filesystem.is_some_and(|wanted| mount.filesystem.parse().ok() != Some(wanted)) {
             Err(taken(point, "this volume, with another filesystem,"))
         } else if !flags.hold_for(&mount.options) {
             Err(taken(point, "this volume, with other flags or read-only setting,"))
@@ -161,21 +162,21 @@ impl<'a> Mounter<'a> {
     }
 
     /// Raw writes under a mounted filesystem would corrupt it.
-    fn check_one_form(&self) -> Result<()> {
+    fn check_one_form(&self, point: &MountPoint) -> Result<()> {
         let is_block = self.request.capability.is_block();
-        let table = self.request.staging.table()?;
+        let table = point.table()?;
         match table.iter().find(|mount| self.shows(mount) && mount.is_device_file() != is_block) {
             Some(other) => Err(self.in_use("with the other access type", other)),
             None => Ok(()),
         }
     }
 
-    fn check_sole_writer(&self) -> Result<()> {
+    fn check_sole_writer(&self, target: &MountPoint, staged: Option<&Mount>) -> Result<()> {
         if self.request.capability.mode != AccessMode::SoleWriter {
             return Ok(());
         }
-        let (staged, table) = (self.staged()?, self.request.staging.table()?);
-        let staging = staged.and_then(|mount| table.covered_by(&mount));
+        let table = target.table()?;
+        let staging = staged.and_then(|mount| table.covered_by(mount));
         match table.iter().find(|mount| self.shows(mount) && table.covered_by(mount) != staging) {
             Some(other) => Err(self.in_use("by the single writer that its access mode allows,", other)),
             None => Ok(()),

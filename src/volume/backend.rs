@@ -1,23 +1,27 @@
 //! What a backend provides: [`Volumes`] to the controller service, [`Sources`] to the node service.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+use secrecy::SecretString;
 
 use super::{
-    Capability, Capacity, Condition, Expansion, Listing, Owner, Page, Result, Size, SizeRange, Snapshot, SnapshotId,
-    SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec,
+    Capability, Capacity, Condition, Context, Error, Expansion, Listing, NodeId, Owner, Page, Result, Size, SizeRange,
+    Snapshot, SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec,
 };
 use crate::host::BlockDevice;
-use crate::host::filesystem::{Allocation, FsType};
+use crate::host::filesystem::{Allocation, FormatOptions, FsType};
 use crate::host::mount::{Location, Mount};
 
 /// Every change is safe to repeat, and runs to its end even if the future is dropped.
 #[async_trait]
 pub trait Volumes: Send + Sync {
-    /// Whether some volumes can be used from some nodes only.
-    fn has_topology(&self) -> bool;
+    /// The calls that belong to a feature fail unless the backend provides them.
+    fn features(&self) -> Features {
+        Features { attach: false, copies: true, capacity: true }
+    }
 
     /// Fails, with the cause, while the backend cannot serve.
     async fn check_health(&self) -> Result<()>;
@@ -35,27 +39,78 @@ pub trait Volumes: Send + Sync {
     /// Why the volume cannot be used this way, or `None` if it can.
     async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>>;
 
-    async fn capacity(&self, usage: Usage, at: Option<Topology>) -> Result<Capacity>;
+    async fn capacity(&self, _usage: Usage, _at: Option<Topology>) -> Result<Capacity> {
+        Err(Error::NotOffered("capacity"))
+    }
 
     /// Never shrinks a volume.
     async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion>;
 
-    async fn create_snapshot(&self, spec: SnapshotSpec) -> Result<Snapshot>;
+    /// Makes the volume appear on a node, and returns what the node needs to find it.
+    async fn attach(&self, _id: VolumeId, _node: NodeId, _capability: Capability) -> Result<Context> {
+        Err(Error::NotOffered("attaching"))
+    }
 
-    async fn delete_snapshot(&self, id: SnapshotId) -> Result<()>;
+    /// From every node if none is named. Needs nothing of the node, which may be gone.
+    async fn detach(&self, _id: VolumeId, _node: Option<NodeId>) -> Result<()> {
+        Err(Error::NotOffered("attaching"))
+    }
 
-    async fn get_snapshot(&self, id: SnapshotId) -> Result<Snapshot>;
+    async fn create_snapshot(&self, _spec: SnapshotSpec) -> Result<Snapshot> {
+        Err(Error::NotOffered("snapshots"))
+    }
 
-    async fn list_snapshots(&self, of: Option<VolumeId>, page: Page) -> Result<Listing<Snapshot>>;
+    async fn delete_snapshot(&self, _id: SnapshotId) -> Result<()> {
+        Err(Error::NotOffered("snapshots"))
+    }
+
+    async fn get_snapshot(&self, _id: SnapshotId) -> Result<Snapshot> {
+        Err(Error::NotOffered("snapshots"))
+    }
+
+    async fn list_snapshots(&self, _of: Option<VolumeId>, _page: Page) -> Result<Listing<Snapshot>> {
+        Err(Error::NotOffered("snapshots"))
+    }
+}
+
+/// A process with no [`Volumes`] has nothing that could be unhealthy.
+pub async fn check_health(volumes: Option<&dyn Volumes>) -> Result<()> {
+    match volumes {
+        Some(volumes) => volumes.check_health().await,
+        None => Ok(()),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Features {
+    pub attach: bool,
+    /// Snapshots, restores and clones.
+    pub copies: bool,
+    pub capacity: bool,
+}
+
+pub struct NodeTraits {
+    pub topology: Option<Topology>,
+    /// Whether the orchestrator is to stage volumes before it publishes them.
+    pub stages: bool,
+    pub max_volumes: Option<u32>,
+}
+
+/// What the orchestrator passes on to a node along with a volume's id.
+#[derive(Default)]
+pub struct Details {
+    pub volume_context: Context,
+    pub publish_context: Context,
+    pub secrets: BTreeMap<String, SecretString>,
 }
 
 /// These calls block.
 pub trait Sources: Send + Sync {
-    fn topology(&self) -> Option<Topology>;
+    fn traits(&self) -> NodeTraits;
 
     /// Makes the volume's data available on this node, if it can be used with `capability`. Nothing else changes
     /// the volume while the source is held.
-    fn open(&self, id: &VolumeId, capability: Option<&Capability>) -> Result<Source>;
+    fn open(&self, id: &VolumeId, capability: Option<&Capability>, details: &Details) -> Result<Source>;
 
     /// Called, while the source is held, before the volume is mounted at `point`.
     fn announce_mount(&self, _id: &VolumeId, _point: &Path) -> Result<()> {
@@ -92,12 +147,23 @@ pub trait Disk: Send {
     /// The filesystem that was asked for when the volume was made.
     fn filesystem(&self) -> Option<FsType>;
 
+    fn format_options(&self) -> FormatOptions {
+        FormatOptions::default()
+    }
+
     fn owner(&self) -> Owner;
 
     fn allocation(&self) -> Allocation;
 
     /// Reserves again any space that formatting or growing gave back.
-    fn restore_allocation(&self) -> Result<()>;
+    fn restore_allocation(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes the device take up the size that the controller has given the volume.
+    fn refresh_size(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// True only with proof that the device holds no data.
     fn is_blank(&self) -> Result<bool>;
@@ -108,7 +174,9 @@ pub trait Disk: Send {
     fn set_due(&self, chore: Chore, due: bool) -> Result<()>;
 
     /// Keeps the device until [`Sources::release`], though nothing holds it open.
-    fn keep_attached(&self) -> Result<()>;
+    fn keep_attached(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Work on a disk that a kill may interrupt and the next stage must then do.

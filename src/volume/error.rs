@@ -112,6 +112,11 @@ pub enum Error {
     )]
     GrowsAtNextStage(VolumeId),
 
+    #[error("this backend has no {0}; go by the capabilities that the driver advertises")]
+    NotOffered(&'static str),
+    /// A failure that only one backend has.
+    #[error("{cause}")]
+    Backend { kind: ErrorKind, cause: Box<dyn std::error::Error + Send + Sync> },
     #[error(transparent)]
     Host(#[from] host::Error),
     #[error("an operation ended unexpectedly ({0}); retry, and report this as a bug")]
@@ -138,6 +143,7 @@ pub enum ErrorKind {
     /// Wait for a node or a service to return.
     Unreachable,
     Damaged,
+    NotOffered,
     /// Also any kind that only a newer peer knows.
     #[serde(other)]
     Internal,
@@ -173,7 +179,8 @@ impl Error {
             | Self::NoPeers
             | Self::Incomplete(_)
             | Self::BadPeerFile { .. } => ErrorKind::Unreachable,
-            Self::Remote { kind, .. } => *kind,
+            Self::Remote { kind, .. } | Self::Backend { kind, .. } => *kind,
+            Self::NotOffered(_) => ErrorKind::NotOffered,
             Self::Damaged { .. } => ErrorKind::Damaged,
             Self::Host(error) => kind_of_host_error(error),
             Self::Panicked(_) | Self::Garbled(_) => ErrorKind::Internal,

@@ -13,7 +13,7 @@ mod topology;
 
 use std::time::SystemTime;
 
-pub use backend::{Chore, Directory, Disk, Source, Sources, Volumes};
+pub use backend::{Chore, Details, Directory, Disk, Features, NodeTraits, Source, Sources, Volumes, check_health};
 pub use capability::{Access, AccessMode, Capability};
 pub use error::{Error, ErrorKind, Result};
 pub use names::{Name, NodeId, NodeLabel, SnapshotId, VolumeId, digest};
@@ -30,10 +30,34 @@ pub struct Volume {
     /// Zero when it is not known.
     pub size: Size,
     pub origin: Option<Origin>,
-    /// `None` when every node can use it.
-    pub topology: Option<Topology>,
+    /// Empty when every node can use it.
+    pub topology: Vec<Topology>,
     pub condition: Condition,
+    /// The orchestrator keeps this and hands it to the node.
+    #[serde(default, skip_serializing_if = "Context::is_empty")]
+    pub context: Context,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attached_to: Vec<NodeId>,
 }
+
+impl Volume {
+    /// A healthy volume of which nothing else is known.
+    pub fn new(id: VolumeId) -> Self {
+        let (topology, attached_to) = (Vec::new(), Vec::new());
+        Self {
+            id,
+            size: Size(0),
+            origin: None,
+            topology,
+            condition: Condition::Healthy,
+            context: [].into(),
+            attached_to,
+        }
+    }
+}
+
+/// What a controller tells a node through the orchestrator.
+pub type Context = std::collections::BTreeMap<String, String>;
 
 /// Always complete: a backend reports no snapshot that is still being made.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Error, Result};
+use super::{Context, Error, Result};
 
 /// Added by the orchestrator and not by the user.
 const ORCHESTRATOR_PREFIX: &str = "csi.storage.k8s.io/";
@@ -30,9 +30,19 @@ impl Parameters {
         expected: &'static str,
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>> {
+        self.take_exact(name, expected, |text| parse(&text.to_lowercase()))
+    }
+
+    /// For a value whose letter case matters.
+    pub fn take_exact<T>(
+        &mut self,
+        name: &'static str,
+        expected: &'static str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
         self.known.push(name);
         let spellings = self.given.extract_if(.., |key, _| key.trim().eq_ignore_ascii_case(name));
-        let mut values: Vec<_> = spellings.map(|(_, value)| value.trim().to_lowercase()).collect();
+        let mut values: Vec<_> = spellings.map(|(_, value)| value.trim().to_owned()).collect();
         values.retain(|value| !value.is_empty());
         values.dedup();
         let bad = |expected| Error::BadParameter { name: name.to_owned(), expected };
@@ -45,6 +55,17 @@ impl Parameters {
 
     pub fn take_switch(&mut self, name: &'static str) -> Result<Option<bool>> {
         self.take(name, "true or false", parse_switch)
+    }
+
+    /// One of the `csi.storage.k8s.io/` parameters, such as `pvc/name`.
+    pub fn set_by_orchestrator(&self, name: &str) -> Option<&str> {
+        self.given.get(&format!("{ORCHESTRATOR_PREFIX}{name}")).map(String::as_str)
+    }
+
+    /// The parameters of these names as they were given, for a node to parse again.
+    pub fn context_of(&self, names: &[&str]) -> Context {
+        let find = |name: &&str| self.given.iter().find(|(key, _)| key.trim().eq_ignore_ascii_case(name));
+        names.iter().filter_map(|name| Some(((*name).to_owned(), find(name)?.1.clone()))).collect()
     }
 
     pub fn finish(self) -> Result<()> {

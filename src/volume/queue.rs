@@ -24,6 +24,20 @@ impl Queues {
         tokio::time::timeout(PATIENCE, waiting).await.map_err(|_| Error::Busy(subject))
     }
 
+    /// Like [`uninterrupted`], for work that does not block.
+    pub async fn run_to_end<T: Send + 'static>(
+        &self,
+        subject: impl ToString,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let turn = self.turn(subject).await?;
+        let task = tokio::spawn(async move {
+            let _turn = turn;
+            work.await
+        });
+        task.await?
+    }
+
     fn queue(&self, subject: &str) -> Arc<Queue> {
         let mut queues = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         queues.retain(|_, queue| queue.strong_count() > 0);

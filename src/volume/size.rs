@@ -50,6 +50,14 @@ impl SizeRange {
         self.required.is_none_or(|required| size >= required) && self.limit.is_none_or(|limit| size <= limit)
     }
 
+    /// The size that an expansion ends at. A volume that is large enough stays as it is, whatever the limit.
+    pub fn grow(self, present: Size, step: u64) -> Result<Size> {
+        if self.required.is_none_or(|required| required <= present) {
+            return Ok(present);
+        }
+        self.choose(present, step, (present, "its present size"))
+    }
+
     /// The size to give: a multiple of `step` bytes that is in the range and no less than `minimum`, which `reason`
     /// explains. With nothing required it is as near to `default` as the limit allows.
     pub fn choose(self, default: Size, step: u64, (minimum, reason): (Size, &'static str)) -> Result<Size> {

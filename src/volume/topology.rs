@@ -16,9 +16,12 @@ impl Topology {
     }
 
     /// The specification makes keys case-insensitive.
+    pub fn get(&self, wanted: &str) -> Option<&str> {
+        self.0.iter().find(|(key, _)| key.trim().eq_ignore_ascii_case(wanted)).map(|(_, value)| value.as_str())
+    }
+
     pub fn node(&self) -> Option<NodeLabel> {
-        let (_, value) = self.0.iter().find(|(key, _)| key.trim().eq_ignore_ascii_case(NODE_KEY))?;
-        Some(value.parse::<super::NodeId>().ok()?.label())
+        Some(self.get(NODE_KEY)?.parse::<super::NodeId>().ok()?.label())
     }
 }
 

@@ -64,10 +64,6 @@ impl Router {
 
 #[async_trait]
 impl Volumes for Router {
-    fn has_topology(&self) -> bool {
-        true
-    }
-
     async fn check_health(&self) -> Result<()> {
         self.0.check_own_health().await
     }

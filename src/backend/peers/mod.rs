@@ -17,6 +17,7 @@ pub use protocol::{Request, Standing};
 pub use responder::Responder;
 pub use roster::{DEFAULT_PORT, Listed, PeerName, Roster};
 pub use server::serve;
+pub use tls::provider as crypto_provider;
 
 mod proto {
     tonic::include_proto!("stowage.peer");

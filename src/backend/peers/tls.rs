@@ -19,7 +19,7 @@ use super::keyring::PeerKey;
     deprecated,
     reason = "the post-quantum provider needs a C toolchain that static and cross builds would have to carry"
 )]
-fn provider() -> CryptoProvider {
+pub fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 

@@ -9,7 +9,9 @@ use super::root::RESCUED;
 use super::{Key, Pool, Shelf, wish};
 use crate::host::mount::{Location, Mount};
 use crate::host::{self, files, loop_device};
-use crate::volume::{Capability, Condition, Directory, Error, Origin, Result, Source, Sources, Topology, VolumeId};
+use crate::volume::{
+    Capability, Condition, Details, Directory, Error, NodeTraits, Origin, Result, Source, Sources, Topology, VolumeId,
+};
 
 impl Pool {
     fn own_key(&self, id: &VolumeId) -> Result<Key> {
@@ -37,11 +39,11 @@ impl Pool {
 }
 
 impl Sources for Pool {
-    fn topology(&self) -> Option<Topology> {
-        self.owner().map(Topology::of_node)
+    fn traits(&self) -> NodeTraits {
+        NodeTraits { topology: self.owner().map(Topology::of_node), stages: true, max_volumes: None }
     }
 
-    fn open(&self, id: &VolumeId, capability: Option<&Capability>) -> Result<Source> {
+    fn open(&self, id: &VolumeId, capability: Option<&Capability>, _: &Details) -> Result<Source> {
         self.own_key(id)?;
         let root = self.root()?;
         let (volume, lock) = root.locked(&Origin::Volume(id.clone()))?;

@@ -44,10 +44,6 @@ impl Pool {
 
 #[async_trait]
 impl Volumes for Pool {
-    fn has_topology(&self) -> bool {
-        self.owner().is_some()
-    }
-
     async fn check_health(&self) -> Result<()> {
         self.read(|_| Ok(())).await
     }
@@ -147,8 +143,8 @@ impl Root<'_> {
 
     fn volume_at(&self, key: &Key, size: Size, origin: Option<Origin>, health: Result<()>) -> Result<Volume> {
         let condition = health.map_or_else(|error| Condition::Abnormal(error.to_string()), |()| Condition::Healthy);
-        let topology = self.pool.owner().map(Topology::of_node);
-        Ok(Volume { id: self.pool.id(key).parse()?, size, origin, topology, condition })
+        let topology = self.pool.owner().map(Topology::of_node).into_iter().collect();
+        Ok(Volume { size, origin, topology, condition, ..Volume::new(self.pool.id(key).parse()?) })
     }
 
     /// CSI has no way to list a snapshot as damaged, so one is logged and left out.

@@ -141,12 +141,8 @@ pub fn check_capability(kind: Kind, capability: &Capability, is_shared: bool) ->
     Err(Error::Unsupported(problem.into()))
 }
 
-/// The size that an expansion ends at. A volume that is large enough stays as it is, whatever the limit.
 pub fn expanded_size(record: &Record, range: SizeRange) -> Result<Size> {
-    if range.required().is_none_or(|required| required <= record.size) {
-        return Ok(record.size);
-    }
-    range.choose(record.size, step_bytes(record.kind), (record.size, "its present size"))
+    range.grow(record.size, step_bytes(record.kind))
 }
 
 fn step_bytes(kind: Kind) -> u64 {

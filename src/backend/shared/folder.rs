@@ -10,7 +10,7 @@ use super::claims::CLAIMS;
 use super::locks::HELD;
 use crate::backend::pool::{FOLDERS, Pool};
 use crate::host::Context;
-use crate::volume::{Access, Capability, Condition, Error, Result, Size, Volume, VolumeId};
+use crate::volume::{Access, Capability, Error, Result, Volume, VolumeId};
 
 const PREFIX: &str = "folder:";
 
@@ -55,8 +55,7 @@ impl Folder {
 
     pub fn describe(&self, pool: &Pool) -> Result<Volume> {
         self.open(pool)?;
-        let (id, condition) = (self.id.clone(), Condition::Healthy);
-        Ok(Volume { id, size: Size::default(), origin: None, topology: None, condition })
+        Ok(Volume::new(self.id.clone()))
     }
 
     pub fn check(&self, capability: &Capability) -> Result<()> {

@@ -33,10 +33,6 @@ impl Relay {
 
 #[async_trait]
 impl Volumes for Relay {
-    fn has_topology(&self) -> bool {
-        false
-    }
-
     async fn check_health(&self) -> Result<()> {
         self.0.check_own_health().await
     }

@@ -8,7 +8,7 @@ use super::Shared;
 use super::folder::Folder;
 use crate::backend::pool::{Key, Shelf};
 use crate::host::mount::{self, Location, Mount};
-use crate::volume::{Capability, Condition, Directory, Result, Size, Source, Sources, Topology, VolumeId};
+use crate::volume::{Capability, Condition, Details, Directory, NodeTraits, Result, Size, Source, Sources, VolumeId};
 
 /// How long an unmount waits for the shared filesystem before it leaves its claim for later.
 const SETTLE_TIME: Duration = Duration::from_secs(6);
@@ -49,12 +49,12 @@ impl Shared {
 }
 
 impl Sources for Shared {
-    fn topology(&self) -> Option<Topology> {
-        None
+    fn traits(&self) -> NodeTraits {
+        self.pool.traits()
     }
 
-    fn open(&self, id: &VolumeId, capability: Option<&Capability>) -> Result<Source> {
-        let Some(existing) = Folder::from_id(id) else { return self.pool.open(id, capability) };
+    fn open(&self, id: &VolumeId, capability: Option<&Capability>, details: &Details) -> Result<Source> {
+        let Some(existing) = Folder::from_id(id) else { return self.pool.open(id, capability, details) };
         let folder = existing.open(&self.pool)?;
         capability.map_or(Ok(()), |capability| existing.check(capability))?;
         Ok(Source::Directory(Directory { folder, size: Size::default(), _lock: Box::new(()) }))

@@ -20,10 +20,6 @@ fn refuse_folder(id: &VolumeId) -> Result<()> {
 
 #[async_trait]
 impl Volumes for Shared {
-    fn has_topology(&self) -> bool {
-        false
-    }
-
     async fn check_health(&self) -> Result<()> {
         self.pool.check_health().await
     }

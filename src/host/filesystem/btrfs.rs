@@ -5,6 +5,7 @@ use std::path::Path;
 
 use rustix::ioctl::opcode;
 
+use super::FormatOptions;
 use crate::host::block_device::read_at;
 use crate::host::tool::Tool;
 use crate::host::{BlockDevice, Context, Result, ioctl};
@@ -27,8 +28,8 @@ pub(super) fn is_on(content: &File) -> Result<bool> {
     Ok(&read_at(content, MAGIC)? == b"_BHRfS_M")
 }
 
-pub(super) fn format(device: &BlockDevice) -> Result<()> {
-    MKFS.run(&["-q", "-f", "-K"], device.path())
+pub(super) fn format(device: &BlockDevice, options: &FormatOptions) -> Result<()> {
+    MKFS.run(&options.after(&["-q", "-f", "-K"], &[]), device.path())
 }
 
 pub(super) fn grow(root: &File, device: &BlockDevice) -> Result<()> {

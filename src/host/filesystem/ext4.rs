@@ -4,7 +4,7 @@ use std::fs::File;
 
 use rustix::ioctl::opcode;
 
-use super::Allocation;
+use super::{Allocation, FormatOptions};
 use crate::host::block_device::read_at;
 use crate::host::tool::Tool;
 use crate::host::{BlockDevice, Context, Result, ioctl};
@@ -51,14 +51,17 @@ pub(super) fn is_on(content: &File) -> Result<bool> {
     Ok(Superblock::read(content)?.number(0x38, 2) == 0xEF53)
 }
 
-pub(super) fn format(device: &BlockDevice, allocation: Allocation) -> Result<()> {
+pub(super) fn format(device: &BlockDevice, allocation: Allocation, options: &FormatOptions) -> Result<()> {
     let extended = match allocation {
         Allocation::Sparse => "nodiscard,lazy_itable_init=1,lazy_journal_init=1",
         // The kernel zeroes lazy inode tables by punching holes.
         Allocation::Full => "nodiscard,lazy_itable_init=0,lazy_journal_init=1",
     };
     // A small volume would get 1 KiB blocks and dense inode tables, and keep them however far it grows.
-    MKFS.run(&["-q", "-F", "-T", "default", "-b", "4096", "-m", "0", "-E", extended], device.path())
+    MKFS.run(
+        &options.after(&["-q", "-F", "-m0", &format!("-E{extended}")], &["-T", "default", "-b", "4096"]),
+        device.path(),
+    )
 }
 
 /// The block count to grow to, if the device has room for more.

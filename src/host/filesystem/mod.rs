@@ -2,6 +2,7 @@
 
 mod btrfs;
 mod ext4;
+mod format_options;
 mod xfs;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use std::str::FromStr;
 
 pub use btrfs::renew_identity;
 pub use ext4::{Check, check as check_ext4, grow_unmounted as grow_unmounted_ext4, has_room as ext4_has_room};
+pub use format_options::FormatOptions;
 use linux_raw_sys::ioctl::{FIFREEZE, FITHAW};
 use rustix::io::Errno;
 use rustix::thread::CapabilitySet;
@@ -33,6 +35,10 @@ impl FromStr for FsType {
     type Err = UnknownFsType;
 
     fn from_str(text: &str) -> std::result::Result<Self, UnknownFsType> {
+        // The kernel's ext4 serves ext3 too, which volumes of other drivers may have.
+        if text.trim().eq_ignore_ascii_case("ext3") {
+            return Ok(Self::Ext4);
+        }
         let known = [Self::Ext4, Self::Xfs, Self::Btrfs];
         known.into_iter().find(|kind| text.trim().eq_ignore_ascii_case(kind.name())).ok_or(UnknownFsType(text.into()))
     }
@@ -82,11 +88,11 @@ impl FsType {
     }
 
     /// Overwrites whatever is there, so the caller must have proved the device blank.
-    pub fn format(self, device: &BlockDevice, allocation: Allocation) -> Result<()> {
+    pub fn format(self, device: &BlockDevice, allocation: Allocation, options: &FormatOptions) -> Result<()> {
         match self {
-            Self::Ext4 => ext4::format(device, allocation),
-            Self::Xfs => xfs::format(device),
-            Self::Btrfs => btrfs::format(device),
+            Self::Ext4 => ext4::format(device, allocation, options),
+            Self::Xfs => xfs::format(device, options),
+            Self::Btrfs => btrfs::format(device, options),
         }?;
         device.flush()
     }

@@ -4,6 +4,7 @@ use std::fs::File;
 
 use rustix::ioctl::opcode;
 
+use super::FormatOptions;
 use crate::host::block_device::read_at;
 use crate::host::tool::Tool;
 use crate::host::{BlockDevice, Context, Result, ioctl};
@@ -32,11 +33,12 @@ struct Growth {
 }
 
 pub(super) fn is_on(content: &File) -> Result<bool> {
-    Ok(&read_at(content, 0)? == b"XFSB")
+    const MKFS_IN_PROGRESS: u64 = 126;
+    Ok(&read_at(content, 0)? == b"XFSB" && read_at(content, MKFS_IN_PROGRESS)? == [0])
 }
 
-pub(super) fn format(device: &BlockDevice) -> Result<()> {
-    MKFS.run(&["-q", "-f", "-K"], device.path())
+pub(super) fn format(device: &BlockDevice, options: &FormatOptions) -> Result<()> {
+    MKFS.run(&options.after(&["-q", "-f", "-K"], &[]), device.path())
 }
 
 pub(super) fn grow(root: &File, device: &BlockDevice) -> Result<()> {

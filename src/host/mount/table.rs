@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use rustix::process::Pid;
 
-use crate::host::{Context, Result};
+use crate::host::{Context, Result, block_device, luks};
 
 /// A place inside a filesystem. Unlike a path, it is the same in every mount namespace.
 #[derive(Clone, Debug, PartialEq)]
@@ -89,6 +89,17 @@ impl Mount {
     pub fn device_name(&self) -> Option<&str> {
         let path = if self.is_device_file() { &self.root.path } else { self.source.strip_prefix("/dev").ok()? };
         path.file_name()?.to_str()
+    }
+
+    /// Like [`Self::device_name`], also for a mount that another program made through a link such as `/dev/mapper/x`.
+    pub fn kernel_device_name(&self) -> Option<String> {
+        let name = self.device_name()?;
+        if self.is_device_file() || self.source.parent() == Some(Path::new("/dev")) {
+            return Some(name.to_owned());
+        }
+        // Btrfs has a device number of its own.
+        let mapping = || luks::find(name).ok().flatten();
+        block_device::name_of_number(&self.root.device).or_else(mapping).or_else(|| Some(name.to_owned()))
     }
 
     /// Whether the mount is for writing and its filesystem is not, which is how the kernel reacts to disk errors.

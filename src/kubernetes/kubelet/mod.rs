@@ -6,6 +6,8 @@ mod registration;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use discovery::Hint;
@@ -65,6 +67,18 @@ impl Kubelet {
 
     pub fn obstacle(&self) -> watch::Receiver<Obstacle> {
         self.obstacle.subscribe()
+    }
+
+    /// Clears `flag` if the kubelet refuses the driver because a topology key is already a node label with another
+    /// value. The kubelet then tries again, and the driver can leave the key out.
+    pub fn on_label_collision(&self, flag: Arc<AtomicBool>) {
+        let mut obstacle = self.obstacle();
+        tokio::spawn(async move {
+            let is_collision = |obstacle: &Obstacle| obstacle.as_ref().is_some_and(|text| text.contains("collision"));
+            if obstacle.wait_for(is_collision).await.is_ok() {
+                flag.store(false, Ordering::Relaxed);
+            }
+        });
     }
 
     /// Serves until `shutdown`. The kubelet registers the driver again whenever either of them restarts.

@@ -1,0 +1,134 @@
+//! A disk that something else attached to this node, and that comes with no place for a record but itself.
+
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use crate::host::filesystem::{Allocation, FormatOptions, FsType};
+use crate::host::{self, BlockDevice, Context, files, luks};
+use crate::volume::{Chore, Disk, Owner, Result, VolumeId};
+
+const MIB: u64 = 1 << 20;
+
+/// Reading a disk of terabytes would take hours. Its two ends hold the signature of every known format. Ext4 and btrfs
+/// keep spare superblocks at the next three places, and a sample from each part in between finds data of no format.
+const END_BYTES: u64 = 8 * MIB;
+const SPARE_SUPERBLOCKS: [u64; 3] = [64 * MIB, 128 * MIB, 384 * MIB];
+const SAMPLES: u64 = 256;
+const SAMPLE_BYTES: u64 = 64 << 10;
+
+/// The note that a format is under way lies this far from the end, clear of what mkfs wipes there.
+const NOTE_DISTANCE: u64 = 4 * MIB;
+const NOTE_BYTES: usize = 4096;
+
+pub struct AttachedDisk {
+    pub raw: BlockDevice,
+    /// The decrypted view of `raw`.
+    pub mapping: Option<BlockDevice>,
+    note: Vec<u8>,
+    owner: Owner,
+    format_options: FormatOptions,
+}
+
+impl AttachedDisk {
+    pub fn new(raw: BlockDevice, id: &VolumeId, owner: Owner, format_options: FormatOptions) -> Result<Self> {
+        // A mapping, or another node, writes past this device's cache.
+        raw.forget_cache()?;
+        let mut note = format!("stowage found volume {id} blank, and is formatting it\n").into_bytes();
+        note.resize(NOTE_BYTES, 0);
+        Ok(Self { raw, mapping: None, note, owner, format_options })
+    }
+
+    fn read(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length.min(self.raw.size()?.saturating_sub(offset)) as usize];
+        self.raw.file().read_exact_at(&mut bytes, offset).doing(|| format!("read {} at byte {offset}", self.raw))?;
+        Ok(bytes)
+    }
+
+    fn note_offset(&self) -> Result<u64> {
+        Ok(self.raw.size()?.saturating_sub(NOTE_DISTANCE) / 4096 * 4096)
+    }
+
+    fn has_note(&self) -> Result<bool> {
+        self.raw.forget_cache()?;
+        Ok(self.read(self.note_offset()?, NOTE_BYTES as u64)? == self.note)
+    }
+
+    fn write_note(&self, note: &[u8]) -> Result<()> {
+        self.raw.file().write_all_at(note, self.note_offset()?).doing(|| format!("write to {}", self.raw))?;
+        Ok(self.raw.flush()?)
+    }
+}
+
+impl Disk for AttachedDisk {
+    fn device(&self) -> &BlockDevice {
+        self.mapping.as_ref().unwrap_or(&self.raw)
+    }
+
+    fn filesystem(&self) -> Option<FsType> {
+        None
+    }
+
+    fn format_options(&self) -> FormatOptions {
+        self.format_options.clone()
+    }
+
+    fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    fn allocation(&self) -> Allocation {
+        Allocation::Sparse
+    }
+
+    fn refresh_size(&self) -> Result<()> {
+        self.raw.rescan();
+        Ok(self.mapping.iter().try_for_each(luks::resize)?)
+    }
+
+    /// Zeros decrypt to noise, so under a mapping it is the raw disk behind the header that must be blank.
+    fn is_blank(&self) -> Result<bool> {
+        self.device().flush()?;
+        self.raw.forget_cache()?;
+        let (end, size) = (self.raw.size()?, self.device().size()?);
+        let start = end.saturating_sub(size);
+        let pieces = |from: u64| (0..END_BYTES / MIB).map(move |piece| (from + piece * MIB, MIB));
+        let ends = pieces(0).chain(pieces(size.saturating_sub(END_BYTES)));
+        let spread = (0..SAMPLES).map(|sample| size / SAMPLES / 4096 * 4096 * sample).chain(SPARE_SUPERBLOCKS);
+        for (offset, length) in ends.chain(spread.map(|offset| (offset, SAMPLE_BYTES))) {
+            if self.read(start + offset, length)?.iter().any(|&byte| byte != 0) {
+                return Ok(false);
+            }
+        }
+        Ok(size > 0)
+    }
+
+    /// Another driver may have used the disk since the note was left. Each mkfs writes its signature last, so a disk
+    /// that has one is never formatted again, note or no note.
+    fn is_due(&self, chore: Chore) -> Result<bool> {
+        if !matches!(chore, Chore::Format) || !self.has_note()? {
+            return Ok(false);
+        }
+        let is_finished = FsType::detect(self.device().file())?.is_some() || luks::is_on(self.device())?;
+        if is_finished && !self.device().is_claimed()? {
+            self.set_due(chore, false)?;
+        }
+        Ok(!is_finished)
+    }
+
+    /// Only a format is noted. An interrupted resize leaves ext4 marked as damaged, which the next fsck sees.
+    fn set_due(&self, chore: Chore, due: bool) -> Result<()> {
+        match chore {
+            Chore::Format if due => self.write_note(&self.note),
+            // mkfs may have put something of its own there.
+            Chore::Format if self.has_note()? => self.write_note(&[0; NOTE_BYTES]),
+            Chore::Format | Chore::Owner | Chore::Repair => Ok(()),
+        }
+    }
+}
+
+/// See [`crate::volume::Sources::shelter`].
+pub fn shelter(lasting_folder: &Path, name: &str) -> Result<PathBuf> {
+    let rescued = lasting_folder.join("rescued");
+    files::make_private_folder(&rescued)?;
+    Ok(rescued.join(format!("{name}-{}", host::random_name()?)))
+}

@@ -1,0 +1,235 @@
+//! HTTP requests to the Hetzner API: the token, the rate limit, and the retries that are safe.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use reqwest::{Client, Method, Response, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::error::{Error, Result};
+use super::model::{Problem, Reply, Server, Volume};
+use crate::backend::http::{self, Backoff};
+
+const REQUEST_TIME: Duration = Duration::from_secs(15);
+const TRIES: usize = 5;
+/// The limit refills by one request a second.
+const REFILL: Duration = Duration::from_secs(1);
+/// With fewer requests left than this, they go out no faster than they are refilled.
+const LOW_ALLOWANCE: i64 = 20;
+
+pub enum Token {
+    Given(SecretString),
+    /// Read at each request, so that it can be replaced.
+    File(PathBuf),
+}
+
+impl Token {
+    pub fn read(&self) -> Result<SecretString> {
+        let text = match self {
+            Self::Given(token) => token.clone(),
+            Self::File(path) => {
+                let unreadable = |cause| Error::NoToken(format!("cannot be read from {path:?} ({cause})"));
+                std::fs::read_to_string(path).map_err(unreadable)?.into()
+            }
+        };
+        match text.expose_secret().trim_start_matches('\u{feff}').trim() {
+            token if !token.is_empty() && token.chars().all(|c| c.is_ascii_graphic()) => Ok(token.into()),
+            _ => Err(Error::NoToken("is empty, or has a space or a control character in it".into())),
+        }
+    }
+}
+
+struct State {
+    /// No request goes out before this. It is shared, since the limit is the project's.
+    next_slot: Instant,
+    is_low: bool,
+    /// What the last answer showed of the token.
+    verdict: Option<(Result<()>, Instant)>,
+}
+
+pub struct Api {
+    client: Client,
+    endpoint: String,
+    token: Token,
+    state: Mutex<State>,
+    requests: Family<[(&'static str, String); 3], Counter>,
+    remaining: Gauge,
+}
+
+impl Api {
+    pub fn new(endpoint: &str, token: Token, metrics: &mut Registry) -> Result<Self> {
+        token.read()?;
+        let client =
+            http::client().timeout(REQUEST_TIME).build().map_err(|error| Error::NoAnswer(http::explain(error)))?;
+        let state = Mutex::new(State { next_slot: Instant::now(), is_low: false, verdict: None });
+        let (requests, remaining) = (Family::default(), Gauge::default());
+        // The upstream driver's name, for the dashboards that users have.
+        metrics.register("hcloud_api_requests", "Requests to the Hetzner API", requests.clone());
+        metrics.register(
+            "stowage_hcloud_rate_limit_remaining",
+            "Requests that the project has left",
+            remaining.clone(),
+        );
+        Ok(Self { client, endpoint: endpoint.trim_end_matches('/').to_owned(), token, state, requests, remaining })
+    }
+
+    /// Spends a request only while the token is unproven. An outage is no fault of the driver's, and passes.
+    pub async fn check_token(&self) -> Result<()> {
+        let known = self.state().verdict.clone();
+        match known.filter(|(verdict, when)| verdict.is_ok() || when.elapsed() < Duration::from_secs(10)) {
+            Some((verdict, _)) => verdict,
+            None => {
+                let query = [("per_page", "1".into())];
+                match tokio::time::timeout(Duration::from_secs(2), self.send(Method::GET, "volumes", &query, None))
+                    .await
+                {
+                    Ok(Err(error @ (Error::BadToken(_) | Error::NoToken(_)))) => Err(error),
+                    _ => Ok(()),
+                }
+            }
+        }
+    }
+
+    pub async fn volume(&self, id: u64) -> Result<Option<Volume>> {
+        self.find(&format!("volumes/{id}")).await?.map(|reply| required(reply.volume)).transpose()
+    }
+
+    pub async fn volume_named(&self, name: &str) -> Result<Option<Volume>> {
+        Ok(required(self.get("volumes", &[("name", name.into())]).await?.volumes)?.pop())
+    }
+
+    pub async fn server(&self, id: u64) -> Result<Option<Server>> {
+        self.find(&format!("servers/{id}")).await?.map(|reply| required(reply.server)).transpose()
+    }
+
+    pub async fn server_named(&self, name: &str) -> Result<Option<Server>> {
+        Ok(required(self.get("servers", &[("name", name.into())]).await?.servers)?.pop())
+    }
+
+    /// `None` only on the API's own word. A proxy's bare 404 says nothing about a volume.
+    async fn find(&self, path: &str) -> Result<Option<Reply>> {
+        match self.get(path, &[]).await {
+            Err(error) if error.has_code("not_found") => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub async fn get(&self, path: &str, query: &[(&str, String)]) -> Result<Reply> {
+        self.request(Method::GET, path, query, None).await
+    }
+
+    /// Fails with [`Error::NoAnswer`] and no retry if the reply is lost: the caller must look at what happened.
+    pub async fn post(&self, path: &str, body: Value) -> Result<Reply> {
+        self.request(Method::POST, path, &[], Some(&body)).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.request(Method::DELETE, path, &[], None).await.map(drop)
+    }
+
+    async fn request(
+        &self,
+        method: Method,
+        path: &str,
+        query: &[(&str, String)],
+        body: Option<&Value>,
+    ) -> Result<Reply> {
+        let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(8));
+        for _ in 1..TRIES {
+            match self.send(method.clone(), path, query, body).await {
+                Err(error) if error.has_code("rate_limit_exceeded") => {}
+                Err(Error::NoAnswer(_)) if method != Method::POST => {}
+                outcome => return outcome,
+            }
+            backoff.wait().await;
+        }
+        self.send(method, path, query, body).await
+    }
+
+    async fn send(&self, method: Method, path: &str, query: &[(&str, String)], body: Option<&Value>) -> Result<Reply> {
+        let token = self.token.read()?;
+        let request = self.client.request(method.clone(), format!("{}/{path}", self.endpoint)).query(query);
+        let request = body.into_iter().fold(request, |request, body| request.json(body));
+        self.wait_for_slot().await;
+        let lost = |error| Error::NoAnswer(http::explain(error));
+        let response = request.bearer_auth(token.expose_secret()).send().await.map_err(lost)?;
+        let status = response.status();
+        self.take_note(&method, path, &response);
+        let outcome = interpret(status, &response.bytes().await.map_err(lost)?, token.expose_secret());
+        match &outcome {
+            Ok(_) => self.state().verdict = Some((Ok(()), Instant::now())),
+            Err(error @ Error::BadToken(_)) => self.state().verdict = Some((Err(error.clone()), Instant::now())),
+            Err(_) => {}
+        }
+        outcome
+    }
+
+    async fn wait_for_slot(&self) {
+        loop {
+            let slot = {
+                let mut state = self.state();
+                if !state.is_low || state.next_slot <= Instant::now() {
+                    state.next_slot = Instant::now() + REFILL;
+                    return;
+                }
+                state.next_slot
+            };
+            tokio::time::sleep_until(slot).await;
+        }
+    }
+
+    fn take_note(&self, method: &Method, path: &str, response: &Response) {
+        let status = response.status();
+        let remaining =
+            response.headers().get("ratelimit-remaining").and_then(|value| value.to_str().ok()?.parse().ok());
+        if let Some(remaining) = remaining.or((status == StatusCode::TOO_MANY_REQUESTS).then_some(0)) {
+            self.remaining.set(remaining);
+            self.state().is_low = remaining < LOW_ALLOWANCE;
+        }
+        tracing::debug!(%method, path, %status, remaining, "asked the Hetzner API");
+        let parts =
+            path.split('/').map(|part| if part.parse::<u64>().is_ok() { "/-".into() } else { format!("/{part}") });
+        let labels = [
+            ("code", status.as_str().into()),
+            ("method", method.as_str().to_lowercase()),
+            ("api_endpoint", parts.collect()),
+        ];
+        self.requests.get_or_create(&labels).inc();
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn interpret(status: StatusCode, body: &[u8], token: &str) -> Result<Reply> {
+    let reply = if body.is_empty() { Ok(Reply::default()) } else { serde_json::from_slice(body) };
+    if status.is_success() {
+        // The parser's own message would quote the body.
+        return reply.map_err(|error| Error::NoAnswer(format!("malformed JSON at column {}", error.column())));
+    }
+    let problem = reply.ok().and_then(|reply| reply.error);
+    let Problem { code, message } = problem.unwrap_or_default();
+    let (code, message) = (code.replace(token, "[token]"), message.replace(token, "[token]"));
+    Err(match status {
+        StatusCode::TOO_MANY_REQUESTS => Error::Refused { code: "rate_limit_exceeded".into(), message },
+        _ if status == StatusCode::UNAUTHORIZED || matches!(code.as_str(), "forbidden" | "token_readonly") => {
+            Error::BadToken(format!("{status}: {message}"))
+        }
+        _ if status.is_server_error() || code.is_empty() => {
+            Error::NoAnswer(format!("{status} {message}").trim().into())
+        }
+        _ => Error::Refused { code, message },
+    })
+}
+
+pub fn required<T>(field: Option<T>) -> Result<T> {
+    field.ok_or_else(|| Error::NoAnswer("it lacks the object that was asked for".into()))
+}

@@ -1,0 +1,32 @@
+//! The `hcloud` backend: Hetzner Cloud volumes, compatible with those of hetznercloud/csi-driver.
+
+mod actions;
+mod api;
+mod error;
+mod identity;
+mod labels;
+mod model;
+mod operations;
+mod scsi;
+mod sources;
+mod topology;
+mod volumes;
+mod wish;
+
+pub use api::{Api, Token};
+pub use error::Error;
+pub use identity::Identity;
+pub use labels::Labels;
+pub use sources::Disks;
+pub use topology::Topologies;
+pub use volumes::{Cloud, Settings};
+
+use crate::volume::{self, VolumeId};
+
+/// Hetzner's limit.
+const VOLUMES_PER_SERVER: u32 = 16;
+
+/// An id that is not a number is one that no volume has.
+fn number(id: &VolumeId) -> volume::Result<u64> {
+    id.as_str().parse().map_err(|_| volume::Error::NoVolume(id.clone()))
+}

@@ -1,0 +1,149 @@
+//! Cloud volumes as the controller sees them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+
+use super::actions::Actions;
+use super::api::required;
+use super::model::{self, GIB};
+use super::operations::{NewVolume, Operations};
+use super::wish::{self, Wish};
+use super::{Api, Error as CloudError, Identity, Labels, Topologies, scsi, topology};
+use crate::volume::{
+    Capability, Condition, Context, Error, Expansion, Features, Listing, NodeId, Page, Queues, Result, Size, SizeRange,
+    Usage, Volume, VolumeId, VolumeSpec, Volumes,
+};
+
+const PAGE_SIZE: &str = "50";
+
+pub struct Settings {
+    pub identity: Identity,
+    pub topologies: Topologies,
+    /// For every new volume.
+    pub labels: Labels,
+    pub polling_interval: Duration,
+    pub ignore_unknown_parameters: bool,
+}
+
+pub struct Cloud {
+    operations: Arc<Operations>,
+    settings: Settings,
+    own_location: OnceCell<String>,
+    queues: Queues,
+}
+
+impl Cloud {
+    pub fn new(api: Arc<Api>, settings: Settings) -> Self {
+        let operations = Operations { actions: Actions::new(api.clone(), settings.polling_interval), api }.into();
+        Self { operations, settings, own_location: OnceCell::new(), queues: Queues::default() }
+    }
+
+    /// In a task of its own, so that a caller's retry queues behind the first try and does not ask Hetzner again.
+    async fn change<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        subject: impl ToString,
+        work: impl FnOnce(Arc<Operations>) -> F,
+    ) -> Result<T> {
+        self.queues.run_to_end(subject, work(self.operations.clone())).await
+    }
+
+    fn wish(&self, usage: Usage) -> Result<Wish> {
+        Wish::parse(usage, &self.settings.labels, self.settings.ignore_unknown_parameters)
+    }
+
+    fn describe(&self, volume: model::Volume) -> Result<Volume> {
+        let is_ready = !volume.is_being_created();
+        Ok(Volume {
+            size: volume.bytes(),
+            topology: vec![self.settings.topologies.of_volume(&volume.location.name)],
+            condition: if is_ready {
+                Condition::Healthy
+            } else {
+                Condition::Abnormal("Hetzner is still creating it".into())
+            },
+            attached_to: volume.server.map(|server| server.to_string().parse()).into_iter().collect::<Result<_>>()?,
+            ..Volume::new(volume.id.to_string().parse()?)
+        })
+    }
+}
+
+#[async_trait]
+impl Volumes for Cloud {
+    fn features(&self) -> Features {
+        Features { attach: true, copies: false, capacity: false }
+    }
+
+    async fn check_health(&self) -> Result<()> {
+        Ok(self.operations.api.check_token().await?)
+    }
+
+    async fn create(&self, spec: VolumeSpec) -> Result<Volume> {
+        if spec.origin.is_some() {
+            return Err(Error::Unsupported("Hetzner volumes have no snapshots or clones; ask for an empty one".into()));
+        }
+        let (Wish { labels, context }, size) = (self.wish(spec.usage)?, wish::new_size(spec.size)?);
+        let allowed = topology::locations(&spec.placement)?;
+        let location = match allowed.first() {
+            Some(best) => best,
+            None => self.own_location.get_or_try_init(|| self.settings.identity.location()).await?,
+        };
+        let new = NewVolume { name: wish::cloud_name(&spec.name), size, location: location.clone(), labels };
+        let volume = self.change(format!("{:?}", spec.name), |cloud| async move { cloud.ensure(&new).await }).await?;
+
+        let is_elsewhere = !spec.placement.requisite.is_empty() && !allowed.contains(&volume.location.name);
+        let difference = (!spec.size.admits(volume.bytes())).then_some("size").or(is_elsewhere.then_some("location"));
+        match difference {
+            Some(difference) => Err(Error::NameTaken { name: spec.name, difference }),
+            None => Ok(Volume { context, ..self.describe(volume)? }),
+        }
+    }
+
+    async fn delete(&self, id: VolumeId) -> Result<()> {
+        self.change(id.clone(), |cloud| async move { cloud.delete(&id).await }).await
+    }
+
+    async fn get(&self, id: VolumeId) -> Result<Volume> {
+        self.describe(self.operations.get(&id).await?)
+    }
+
+    /// A token is the last id of the page before, since the API's own page numbers shift when volumes come and go.
+    async fn list(&self, page: Page) -> Result<Listing<Volume>> {
+        let last: u64 = page.token.as_ref().map_or(Ok(0), |token| token.parse()).map_err(|_| Error::BadToken)?;
+        let (mut found, mut next) = (std::collections::BTreeMap::new(), Some(1));
+        while let Some(number) = next.filter(|_| page.limit.is_none_or(|limit| found.len() <= limit.get())) {
+            let query = [("sort", "id:asc".into()), ("per_page", PAGE_SIZE.into()), ("page", number.to_string())];
+            let reply = self.operations.api.get("volumes", &query).await?;
+            next = reply.next_page().filter(|next| *next > number);
+            found.extend(required(reply.volumes)?.into_iter().filter(|one| one.id > last).map(|one| (one.id, one)));
+        }
+        page.fill(found.into_values().map(|volume| self.describe(volume)), |volume| volume.id.to_string())
+    }
+
+    async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>> {
+        self.operations.get(&id).await?;
+        Ok(self.wish(usage).err().map(|error| error.to_string()))
+    }
+
+    async fn expand(&self, id: VolumeId, range: SizeRange) -> Result<Expansion> {
+        let size_for = move |present: Size| range.grow(present, GIB);
+        let size = self.change(id.clone(), |cloud| async move { cloud.grow(&id, size_for).await }).await?;
+        Ok(Expansion { size, continues_on_node: true })
+    }
+
+    async fn attach(&self, id: VolumeId, node: NodeId, capability: Capability) -> Result<Context> {
+        wish::check_capability(&capability)?;
+        let server = node.as_str().parse().map_err(|_| CloudError::NoServer(node.to_string()))?;
+        let volume = self.change(id.clone(), |cloud| async move { cloud.attach(&id, server).await }).await?;
+        let path = volume.linux_device.unwrap_or_else(|| scsi::usual_link(volume.id).display().to_string());
+        Ok([(scsi::DEVICE_PATH.to_owned(), path)].into())
+    }
+
+    async fn detach(&self, id: VolumeId, node: Option<NodeId>) -> Result<()> {
+        // A node whose id is no number is no server, and so has nothing attached.
+        let Ok(server) = node.map(|node| node.as_str().parse()).transpose() else { return Ok(()) };
+        self.change(id.clone(), |cloud| async move { cloud.detach(&id, server).await }).await
+    }
+}

@@ -1,0 +1,58 @@
+//! LUKS encryption, through cryptsetup.
+
+use std::path::Path;
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::block_device::{self, attribute, read_at};
+use super::tool::Tool;
+use super::{BlockDevice, Error, Result};
+
+const CRYPTSETUP: Tool = Tool { name: "cryptsetup", package: "cryptsetup-bin" };
+const WRONG_PASSPHRASE: i32 = 2;
+
+pub fn is_on(device: &BlockDevice) -> Result<bool> {
+    Ok(&read_at(device.file(), 0)? == b"LUKS\xba\xbe")
+}
+
+/// LUKS1, which can be resized without its passphrase. Overwrites whatever is there.
+pub fn format(device: &BlockDevice, passphrase: &SecretString) -> Result<()> {
+    run_with(passphrase, &["luksFormat", "--batch-mode", "--type", "luks1"], device.path())?;
+    device.forget_cache()
+}
+
+/// `None` for a wrong passphrase.
+pub fn open(device: &BlockDevice, name: &str, passphrase: &SecretString) -> Result<Option<BlockDevice>> {
+    match run_with(passphrase, &["luksOpen", "--allow-discards", &device.to_string()], name) {
+        Err(Error::Tool { status, .. }) if status.code() == Some(WRONG_PASSPHRASE) => return Ok(None),
+        other => other?,
+    }
+    BlockDevice::open(&find(name)?.unwrap_or_else(|| name.to_owned())).map(Some)
+}
+
+/// Without `--key-file`, cryptsetup reads up to the first newline. Disks that others encrypted depend on that.
+fn run_with(passphrase: &SecretString, options: &[&str], subject: impl AsRef<std::ffi::OsStr>) -> Result<()> {
+    CRYPTSETUP.run_with(passphrase.expose_secret().as_bytes(), &[0], options, subject)
+}
+
+pub fn close(name: &str) -> Result<()> {
+    CRYPTSETUP.run(&["luksClose"], name)
+}
+
+/// Takes up the present size of the device below.
+pub fn resize(mapping: &BlockDevice) -> Result<()> {
+    name_of(mapping.name()).map_or(Ok(()), |name| CRYPTSETUP.run(&["resize"], name))
+}
+
+/// The kernel's name, such as `dm-0`, for the mapping of this name.
+pub fn find(name: &str) -> Result<Option<String>> {
+    Ok(block_device::names()?.into_iter().find(|device| name_of(device).as_deref() == Some(name)))
+}
+
+pub fn name_of(device: &str) -> Option<String> {
+    attribute(device, "dm/name").ok()
+}
+
+pub fn lies_on(mapping: &str, device: &BlockDevice) -> bool {
+    Path::new("/sys/class/block").join(mapping).join("slaves").join(device.name()).exists()
+}
