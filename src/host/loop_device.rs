@@ -72,7 +72,11 @@ impl LoopDevice {
 
     /// The device with this tag whose backing file's path ends in `tail`.
     pub fn find(tail: &Path, tag: &str) -> Result<Option<Self>> {
-        backed_by(tail)?.iter().find_map(|name| Self::open_matching(name, tail, tag).transpose()).transpose()
+        let living = |name: &String| match Self::open_matching(name, tail, tag) {
+            Err(error) if has_lost_its_file(&error) => None,
+            other => other.transpose(),
+        };
+        backed_by(tail)?.iter().find_map(living).transpose()
     }
 
     fn open_matching(name: &str, tail: &Path, tag: &str) -> Result<Option<Self>> {
@@ -139,7 +143,11 @@ pub fn release_unused(tail: &Path, tag: &str, namespace: &Namespace) -> Result<(
             continue;
         }
         // Another pool may have a volume of the same name. Its device, and the view of that, are not ours to judge.
-        let Some(device) = LoopDevice::open_matching(&name, tail, tag)? else { continue };
+        let own = match LoopDevice::open_matching(&name, tail, tag) {
+            Err(error) if has_lost_its_file(&error) => open_unless_gone(&name)?.map(LoopDevice),
+            other => other?,
+        };
+        let Some(device) = own else { continue };
         release_unused(Path::new(&name), VIEW_TAG, namespace)?;
         if !is_mounted(&name) && backed_by(Path::new(&name))?.is_empty() {
             device.detach()?;
@@ -147,6 +155,11 @@ pub fn release_unused(tail: &Path, tag: &str, namespace: &Namespace) -> Result<(
         }
     }
     Ok(())
+}
+
+/// The file is on a mount whose server will never return. The device's tag cannot be read, and it is of use to nobody.
+fn has_lost_its_file(error: &super::Error) -> bool {
+    matches!(error.errno(), Some(Errno::NOTCONN | Errno::CONNABORTED | Errno::STALE))
 }
 
 fn empty_info() -> loop_info64 {

@@ -73,7 +73,7 @@ pub enum Error {
     )]
     NotAPeer(NodeLabel),
     #[error(
-        "node {node} cannot be reached: {cause}; bring it back, or name it in --forget-nodes if it is gone for good"
+        "node {node} cannot be reached: {cause}; put that right, or, only if it is gone for good, name it in --forget-nodes"
     )]
     Unreachable { node: String, cause: String },
     #[error("this controller has no pool and knows no peer; list the nodes in --peers")]
