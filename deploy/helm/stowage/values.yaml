@@ -46,6 +46,21 @@ shared:
     stowage-shared:
       deletionPolicy: Delete
 
+# Hetzner Cloud volumes. A volume is usable on any server in its location.
+hcloud:
+  enabled: false
+  # The name of Hetzner's own driver, whose volumes stowage then serves. Uninstall that driver first.
+  driverName: csi.hetzner.cloud
+  # The Secret, in the release's namespace, with a Read & Write token. Only the controller gets it.
+  tokenSecret: hcloud
+  tokenSecretKey: token
+  # Variables for the controller and the nodes, such as HCLOUD_VOLUME_EXTRA_LABELS.
+  env: {}
+  nodeSelector: {}
+  storageClasses:
+    hcloud-volumes:
+      volumeBindingMode: WaitForFirstConsumer
+
 # Empty means that each node finds its kubelet, which needs hostPID. Otherwise, the kubelet's directory on every node.
 kubeletDir: ""
 

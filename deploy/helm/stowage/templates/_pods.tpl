@@ -34,7 +34,9 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 - serve
 - --kubernetes
 - --driver-name={{ (last .).driverName }}
+{{- if (last .).pooled }}
 - --peer-secret-file=/etc/stowage/peers/secret
+{{- end }}
 - --log-level={{ $values.logLevel }}
 {{- end }}
 

@@ -1,7 +1,7 @@
 {{- /* Refuses the mistakes that values.schema.json cannot put into words. */}}
 {{- $backends := include "stowage.backends" . | fromYaml }}
 {{- if not $backends }}
-  {{- fail "no backend is enabled; set local.enabled or shared.enabled to true" }}
+  {{- fail "no backend is enabled; set local.enabled, or another backend's, to true" }}
 {{- end }}
 {{- if and .Values.shared.enabled (not .Values.shared.pool) }}
   {{- fail "shared.pool is empty; set it to a folder on the filesystem that every node has mounted" }}

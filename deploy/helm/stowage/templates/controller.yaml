@@ -37,14 +37,15 @@ spec:
           args:
             {{- include "stowage.arguments" (list $ $backend) | nindent 12 }}
             - --mode=controller
+            {{- if $backend.pooled }}
             - --peer-service={{ include "stowage.nodeName" (list $ $backend) }}
+            {{- end }}
             - --health-listen=:{{ $backend.health }}
-            {{- with $.Values.forgetNodes }}
+            {{- with and $backend.pooled $.Values.forgetNodes }}
             - --forget-nodes={{ join "," . }}
             {{- end }}
           env:
-            - name: STOWAGE_BACKEND
-              value: {{ $backend.name }}
+            {{- include "stowage.backendEnv" (list $backend "controller") | nindent 12 }}
             - name: STOWAGE_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             {{- with $.Values.controller.extraEnv }}
@@ -60,11 +61,15 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: run-{{ $backend.name }}, mountPath: /run/stowage}
+            {{- if $backend.pooled }}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
+            {{- end }}
         {{- end }}
       volumes:
         {{- range $backends }}
         - name: run-{{ .name }}
           emptyDir: {medium: Memory}
         {{- end }}
+        {{- if include "stowage.hasPools" . }}
         {{- include "stowage.peerSecretVolume" . | nindent 8 }}
+        {{- end }}

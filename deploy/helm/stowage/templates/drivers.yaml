@@ -6,7 +6,7 @@ metadata:
   name: {{ .driverName | quote }}
   labels: {{- include "stowage.labels" (list $ .name) | nindent 4 }}
 spec:
-  attachRequired: false
+  attachRequired: {{ not .pooled }}
   podInfoOnMount: false
   # The default would skip directory volumes, which have no filesystem type.
   fsGroupPolicy: File

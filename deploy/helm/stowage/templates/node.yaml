@@ -1,7 +1,7 @@
 {{- range $backend := include "stowage.backends" . | fromYaml }}
 {{- $name := include "stowage.nodeName" (list $ $backend) }}
 {{- $component := print $backend.name "-node" }}
-{{- $pool := clean $backend.pool }}
+{{- $pool := and $backend.pooled (clean $backend.pool) }}
 {{- $kubeletDir := and $.Values.kubeletDir (clean $.Values.kubeletDir) }}
 ---
 apiVersion: apps/v1
@@ -35,7 +35,9 @@ spec:
           args:
             {{- include "stowage.arguments" (list $ $backend) | nindent 12 }}
             - --mode=node
+            {{- if $pool }}
             - --peer-listen=:9810
+            {{- end }}
             - --health-listen=:9808
             {{- with $kubeletDir }}
             - {{ print "--kubelet-dir=" . | quote }}
@@ -45,19 +47,24 @@ spec:
             {{- end }}
           # Variables, so that a stowage started by `kubectl exec` has them too.
           env:
-            - name: STOWAGE_BACKEND
-              value: {{ $backend.name }}
+            {{- include "stowage.backendEnv" (list $backend "node") | nindent 12 }}
+            {{- if $pool }}
             - name: STOWAGE_POOL
               value: {{ $pool | quote }}
+            {{- end }}
+            {{- if ne $backend.name "hcloud" }}
             - name: STOWAGE_NODE_ID
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- end }}
             - name: STOWAGE_POD_UID
               valueFrom: {fieldRef: {fieldPath: metadata.uid}}
             {{- with $.Values.node.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
+            {{- if $pool }}
             - {name: peers, containerPort: 9810}
+            {{- end }}
             - {name: health, containerPort: 9808}
           {{- include "stowage.health" 9808 | nindent 10 }}
           # The default lies in /dev, which is the host's here.
@@ -70,9 +77,11 @@ spec:
           volumeMounts:
             - {name: dev, mountPath: /dev}
             - {name: run, mountPath: /run/stowage}
+            {{- if $pool }}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
             # The host's own path, so that messages name it. A disk that is mounted later shows up.
             - {name: pool, mountPath: {{ $pool | quote }}, mountPropagation: HostToContainer}
+            {{- end }}
             {{- with $kubeletDir }}
             - {name: kubelet, mountPath: {{ quote . }}, mountPropagation: Bidirectional}
             {{- end }}
@@ -81,13 +90,16 @@ spec:
           hostPath: {path: /dev, type: Directory}
         - name: run
           emptyDir: {medium: Memory}
+        {{- if $pool }}
         {{- include "stowage.peerSecretVolume" $ | nindent 8 }}
         - name: pool
           hostPath: {path: {{ $pool | quote }}, type: DirectoryOrCreate}
+        {{- end }}
         {{- with $kubeletDir }}
         - name: kubelet
           hostPath: {path: {{ quote . }}, type: Directory}
         {{- end }}
+{{- if $pool }}
 ---
 # The controller reads this Service's EndpointSlices to find the nodes. Nothing resolves its name.
 apiVersion: v1
@@ -102,4 +114,5 @@ spec:
   selector: {{- include "stowage.selector" (list $ $component) | nindent 4 }}
   ports:
     - {name: peers, port: 9810}
+{{- end }}
 {{- end }}
