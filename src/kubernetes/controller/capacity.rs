@@ -32,6 +32,8 @@ const MANAGER_LABEL: &str = "csi.storage.k8s.io/managed-by";
 const MANAGER: &str = "stowage";
 /// Writing into a volume changes no object, so only asking again shows it.
 const PERIOD: Duration = Duration::from_secs(60);
+/// A node can register before the driver can reach it, so after a change the pause starts short, and doubles.
+const FOLLOW_UP: Duration = Duration::from_secs(4);
 /// A burst of changes gives one refresh.
 const SETTLING: Duration = Duration::from_secs(1);
 
@@ -82,11 +84,12 @@ impl Publisher<'_> {
             // A claim that is sent back to the scheduler shows that a figure was too high.
             claims.changes_to(|claim| annotation(claim, SELECTED_NODE).is_some()).map(drop).boxed(),
         ]);
-        let refreshes = stream::unfold(changes, |mut changes| async move {
-            let _ = timeout(PERIOD, changes.next()).await;
+        let refreshes = stream::unfold((changes, FOLLOW_UP), |(mut changes, pause)| async move {
+            let has_changed = timeout(pause, changes.next()).await.is_ok();
+            let pause = if has_changed { FOLLOW_UP } else { PERIOD.min(pause * 2) };
             sleep(SETTLING).await;
             while let Some(Some(())) = tokio::task::unconstrained(changes.next()).now_or_never() {}
-            Some((stream::iter(self.items()), changes))
+            Some((stream::iter(self.items()), (changes, pause)))
         });
         queue::work("capacity", refreshes.flatten().boxed(), |item| self.reconcile(item)).await;
     }
