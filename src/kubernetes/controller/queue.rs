@@ -85,3 +85,51 @@ impl<R> Worker<R> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::{Cell, RefCell};
+
+    use futures_util::stream;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn attempts_that_hang_do_not_hold_up_other_keys() {
+        let (last, reached) = (2 * SLOTS, Notify::new());
+        let jobs = work("test", stream::iter(0..=last), |key| {
+            if key == last {
+                reached.notify_one();
+            }
+            std::future::pending()
+        });
+        tokio::select! {
+            () = jobs => unreachable!("no attempt ends"),
+            waited = timeout(LONGEST_ATTEMPT / 5, reached.notified()) => assert!(waited.is_ok()),
+        }
+    }
+
+    #[tokio::test]
+    async fn a_key_is_retried_until_it_succeeds() {
+        let attempts = Cell::new(0);
+        let fail_once =
+            |_| async { if attempts.replace(attempts.get() + 1) == 0 { Err(Error::unusable("no")) } else { Ok(()) } };
+        work("test", stream::iter(["key"]), fail_once).await;
+        assert_eq!(attempts.get(), 2);
+    }
+
+    #[tokio::test]
+    async fn triggers_during_an_attempt_give_one_more_attempt_after_it() {
+        let (started, steps) = (Notify::new(), RefCell::new(Vec::new()));
+        let later = stream::once(started.notified()).flat_map(|()| stream::iter(["key"; 3]));
+        work("test", stream::iter(["key"]).chain(later), |_| async {
+            steps.borrow_mut().push("start");
+            started.notify_one();
+            sleep(Duration::from_millis(50)).await;
+            steps.borrow_mut().push("end");
+            Ok(())
+        })
+        .await;
+        assert_eq!(*steps.borrow(), ["start", "end", "start", "end"]);
+    }
+}

@@ -2,5 +2,9 @@
 
 mod attachment;
 mod cluster;
+mod election;
 mod expansion;
+mod fleet;
+mod provisioning;
+mod scheduling;
 mod snapshots;

@@ -1,0 +1,148 @@
+//! Volumes that wait for their pods, with the real scheduler.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::cluster::DRIVER;
+use super::fleet::*;
+use super::snapshots::install_snapshot_support;
+use crate::harness::*;
+
+const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
+
+/// The folder of a claim's directory volume, which must lie on `node`.
+fn data_of(fleet: &Fleet, node: &Driver, claim: &str) -> Result<PathBuf> {
+    let handle = text(&fleet.bound(claim)?["spec"]["csi"]["volumeHandle"]);
+    let key = node.pool_entries("volumes")?.into_iter().find(|key| handle.contains(key));
+    Ok(node.pool().join("volumes").join(key.context("the volume is on another node")?).join("data"))
+}
+
+/// Waits until the published capacities, by node, meet `condition`.
+fn wait_for_capacities(fleet: &Fleet, what: &str, condition: impl Fn(Vec<(&str, &str)>) -> bool) -> Result<()> {
+    let mut seen = BTreeMap::new();
+    let waited = wait_until(what, || {
+        let figure = |one: &Value| (text(&one["nodeTopology"]["matchLabels"][NODE_KEY]), text(&one["capacity"]));
+        let all = fleet.api.list("csistoragecapacities")?;
+        seen = all.iter().map(figure).collect();
+        Ok(all.len() == seen.len() && condition(seen.iter().map(|(node, size)| (&**node, &**size)).collect()))
+    });
+    waited.with_context(|| format!("last saw {seen:?}"))
+}
+
+/// Within 1 MiB, as the pool's own records take a little room.
+fn is_about(size: &str, mebibytes: i64) -> bool {
+    let in_unit = |unit, bytes| Some(size.strip_suffix(unit)?.parse::<i64>().ok()? * bytes);
+    in_unit("Mi", MIB).or(in_unit("Ki", 1024)).is_some_and(|bytes| (bytes - mebibytes * MIB).abs() < MIB)
+}
+
+#[test]
+fn the_pod_of_a_clone_or_a_restore_ends_up_on_the_node_of_the_source() -> Result<()> {
+    sandbox(|sandbox| {
+        let mut fleet = Fleet::start(sandbox)?;
+        install_snapshot_support(&mut fleet.api)?;
+        fleet.start_scheduler()?;
+        fleet.add_waiting_class("local", json!({}))?;
+        fleet.add_claim("original", "local", json!({}))?;
+        assert_eq!(fleet.schedule("original", "small")?, "small");
+        fs::write(data_of(&fleet, &fleet.small, "original")?.join("file"), "copied")?;
+
+        let version = format!("{SNAPSHOTS}/v1");
+        fleet.add(&version, "VolumeSnapshotClass", "local", json!({ "driver": DRIVER, "deletionPolicy": "Delete" }))?;
+        let spec = json!({ "volumeSnapshotClassName": "local", "source": { "persistentVolumeClaimName": "original" } });
+        fleet.add(&version, "VolumeSnapshot", "backup", json!({ "spec": spec }))?;
+        fleet.api.wait_for("volumesnapshot/backup", "is ready", |one| one["status"]["readyToUse"] == true)?;
+
+        let original = json!({ "kind": "PersistentVolumeClaim", "name": "original" });
+        let backup = json!({ "apiGroup": SNAPSHOTS, "kind": "VolumeSnapshot", "name": "backup" });
+        for (copy, source) in [("clone", &original), ("restored", &backup)] {
+            fleet.add_claim(copy, "local", json!({ "dataSource": source }))?;
+            assert_eq!(fleet.schedule(copy, "large")?, "small");
+            assert_eq!(fs::read_to_string(data_of(&fleet, &fleet.small, copy)?.join("file"))?, "copied");
+        }
+        assert_eq!(fleet.volume_counts()?, [3, 0]);
+
+        let mut too_small = sized("1Mi");
+        too_small["dataSource"] = backup;
+        let as_block = json!({ "dataSource": original, "volumeMode": "Block" });
+        for (name, fields, words) in [("tiny", too_small, "at least 16Mi"), ("raw", as_block, "volumeMode")] {
+            fleet.add_claim(name, "local", fields)?;
+            fleet.select(name, "small")?;
+            fleet.expect_failure(name, words)?;
+        }
+        // The snapshot-controller keeps a snapshot for as long as a pending claim names it.
+        fleet.api.delete("pvc/tiny")?;
+        fleet.api.delete("volumesnapshot/backup")?;
+        fleet.api.wait_until_gone("volumesnapshot/backup")
+    })
+}
+
+#[test]
+fn a_source_outlives_its_deletion_until_its_last_clone_is_made() -> Result<()> {
+    sandbox(|sandbox| {
+        let mut fleet = Fleet::start(sandbox)?;
+        fleet.add_waiting_class("local", json!({}))?;
+        fleet.add_claim("original", "local", json!({}))?;
+        fleet.select("original", "small")?;
+        fs::write(data_of(&fleet, &fleet.small, "original")?.join("file"), "copied")?;
+
+        fleet.small.kill()?;
+        let source = json!({ "dataSource": { "kind": "PersistentVolumeClaim", "name": "original" } });
+        for clone in ["first", "second"] {
+            fleet.add_claim(clone, "local", source.clone())?;
+            fleet.select(clone, "small")?;
+            fleet.expect_failure(clone, "Unavailable")?;
+        }
+        fleet.api.delete("pvc/original")?;
+        let finalizers = fleet.api.get("pvc/original")?["metadata"]["finalizers"].take();
+        assert_eq!(finalizers, json!(["provisioner.storage.kubernetes.io/cloning-protection"]));
+
+        fleet.small.restart()?;
+        for clone in ["first", "second"] {
+            assert_eq!(fs::read_to_string(data_of(&fleet, &fleet.small, clone)?.join("file"))?, "copied");
+        }
+        fleet.api.wait_until_gone("pvc/original")?;
+        wait_until("only the clones are left", || Ok(fleet.volume_counts()? == [2, 0]))
+    })
+}
+
+#[test]
+fn published_capacity_steers_the_scheduler_and_follows_volumes_nodes_and_classes() -> Result<()> {
+    sandbox(|sandbox| {
+        let mut fleet = Fleet::start(sandbox)?;
+        fleet.start_scheduler()?;
+        let spec = json!({ "attachRequired": false, "storageCapacity": true });
+        fleet.add("storage.k8s.io/v1", "CSIDriver", DRIVER, json!({ "spec": spec }))?;
+        fleet.add_class("immediate", json!({}))?;
+        fleet.add_waiting_class("solid", json!({ "preallocate": "true" }))?;
+        let has_free = |large: i64| {
+            wait_for_capacities(
+                &fleet,
+                &format!("large has {large} MiB"),
+                |all| matches!(all[..], [("large", one), ("small", other)] if is_about(one, large) && is_about(other, 64)),
+            )
+        };
+        has_free(512)?;
+
+        let template = json!({ "spec": claim_spec("solid", sized("128Mi")) });
+        fleet.add_pod("job", "small", json!({ "ephemeral": { "volumeClaimTemplate": template } }))?;
+        assert_eq!(fleet.node_of_pod("job")?, "large");
+        has_free(384)?;
+        fleet.api.kubectl(&["delete", "pod/job", "--force"])?;
+        has_free(512)?;
+        assert_eq!(fleet.volume_counts()?, [0, 0]);
+
+        fleet.api.delete("node/small")?;
+        wait_for_capacities(&fleet, "only large is left", |all| matches!(all[..], [("large", _)]))?;
+        fleet.api.delete("storageclass/solid")?;
+        wait_for_capacities(&fleet, "none is left", |all| all.is_empty())?;
+
+        fleet.add_waiting_class("again", json!({}))?;
+        wait_for_capacities(&fleet, "one is back", |all| all.len() == 1)?;
+        fleet.controller.terminate()?;
+        fleet.api.delete(&format!("csidriver/{DRIVER}"))?;
+        wait_for_capacities(&fleet, "an uninstall leaves none", |all| all.is_empty())
+    })
+}
