@@ -41,6 +41,7 @@ impl Pod {
             "metadata": {"name": name},
             "spec": {
                 "automountServiceAccountToken": false,
+                "dnsPolicy": "Default",
                 "terminationGracePeriodSeconds": 1,
                 "containers": [{
                     "name": "main",
