@@ -27,3 +27,4 @@ authorization:
 
 # A kubelet notices that a volume has grown only when it syncs the pod, by default once a minute.
 syncFrequency: 10s
+volumeStatsAggPeriod: 10s

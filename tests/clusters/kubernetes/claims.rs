@@ -93,3 +93,80 @@ fn a_claim_larger_than_any_pool_says_why_it_waits() -> Result<()> {
         await_text("did not have enough free storage", || scene.kubectl("events --for pod/huge"))
     })
 }
+
+#[test]
+fn a_directory_claim_takes_a_new_size_while_in_use() -> Result<()> {
+    alongside(|scene| {
+        ["stowage-local", "stowage-shared"].into_iter().try_for_each(|class| {
+            scene.start_with_claim(class, class, "stock")?;
+            let note = scene.write_note(class)?;
+
+            scene.expand(class, "1Gi")?;
+
+            scene.expect_note(class, &note)
+        })
+    })
+}
+
+/// No container in the lab has `CAP_SYS_RESOURCE`.
+#[test]
+fn an_ext4_that_may_not_grow_mounted_says_so_and_grows_for_the_next_pod() -> Result<()> {
+    alongside(|scene| {
+        scene.start_with_claim("data", "ext4", "k0s")?;
+        let (note, before) = (scene.write_note("data")?, scene.data_mebibytes("data")?);
+
+        scene.request_size("data", "640Mi")?;
+        await_text("cannot grow while mounted", || scene.kubectl("events"))?;
+        scene.kubectl("delete pod data")?;
+        let volume = scene.volume("data")?;
+        eventually(|| {
+            ensure!(volume.loop_devices()? == 0, "the volume is still staged");
+            Ok(())
+        })?;
+        scene.start(Pod::new("data", "data"))?;
+
+        scene.await_size("data", "640Mi")?;
+        assert!(scene.data_mebibytes("data")? > before + 280);
+        scene.expect_note("data", &note)
+    })
+}
+
+#[test]
+fn a_second_pod_reads_a_sub_path_and_cannot_write_to_it() -> Result<()> {
+    alongside(|scene| {
+        for class in ["stowage-local", "xfs"] {
+            scene.start_with_claim(class, class, "microk8s")?;
+            scene.shell(class, "mkdir /data/part; echo inner >/data/part/note")?;
+
+            let reader = format!("{class}-reader");
+            let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": class, "readOnly": true}}]);
+            let mounts = json!([{"name": "data", "mountPath": "/data", "subPath": "part"}]);
+            scene.start(Pod::new(&reader, class).with("volumes", volumes).with_container("volumeMounts", mounts))?;
+
+            scene.expect_note(&reader, "inner")?;
+            assert!(scene.shell(&reader, "! touch /data/new 2>&1")?.contains("Read-only file system"));
+            scene.kubectl(&format!("delete pod {reader}"))?;
+            assert_eq!(scene.shell(class, "cat /data/part/note")?, "inner");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn the_kubelet_s_metrics_give_an_image_s_own_size() -> Result<()> {
+    alongside(|scene| {
+        let claim = unique("measured");
+        scene.start_with_claim(&claim, "xfs", "k0s")?;
+
+        let line = eventually(|| {
+            let metrics = kubectl("get --raw /api/v1/nodes/k0s/proxy/metrics")?;
+            let is_ours =
+                |line: &&str| line.starts_with("kubelet_volume_stats_capacity_bytes") && line.contains(&claim);
+            metrics.lines().find(is_ours).map(str::to_owned).context("the kubelet has not measured the claim")
+        })?;
+
+        let bytes: f64 = line.rsplit(' ').next().unwrap_or_default().parse()?;
+        assert_eq!(bytes as u64 >> 20, scene.data_mebibytes(&claim)?);
+        Ok(())
+    })
+}

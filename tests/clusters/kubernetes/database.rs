@@ -54,10 +54,6 @@ impl<'a> Database<'a> {
         self.scene.kubectl(&format!("delete pod {POD}"))?;
         self.scene.await_pod(POD)
     }
-
-    fn mebibytes(&self) -> Result<u64> {
-        Ok(self.scene.shell(POD, "df -m /data | awk 'END { print $2 }'")?.parse()?)
-    }
 }
 
 fn with_database(scenario: impl FnOnce(&Scene, &mut Database) -> Result<()>) -> Result<()> {
@@ -73,9 +69,9 @@ fn outlives_its_pod_and_an_expansion() -> Result<()> {
         database.replace_pod()?;
         database.expect_intact_after("the deletion of its pod")?;
 
-        let before = database.mebibytes()?;
+        let before = scene.data_mebibytes(POD)?;
         scene.expand(CLAIM, "640Mi")?;
-        assert_eq!(database.mebibytes()?, before + 320);
+        assert_eq!(scene.data_mebibytes(POD)?, before + 320);
         database.expect_intact_after("an expansion")
     })
 }

@@ -58,7 +58,7 @@ fn the_manifests_serve_every_distribution() -> Result<()> {
             .and_then(|()| scene.clear());
 
         // Helm would refuse to take these objects over.
-        kubectl("delete --kustomize deploy/kubernetes --timeout 3m")?;
+        kubectl("delete --kustomize deploy/kubernetes --ignore-not-found --timeout 3m")?;
         outcome
     })
 }

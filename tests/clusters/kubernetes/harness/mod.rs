@@ -7,7 +7,7 @@ mod volume;
 
 use std::sync::{PoisonError, RwLock};
 
-pub use anyhow::{Result, ensure};
+pub use anyhow::{Context, Result, ensure};
 pub use objects::{Claim, Pod};
 pub use scene::Scene;
 pub use serde_json::{Value, json};

@@ -2,9 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::Context;
-
-use super::{LAB, Result, Value, ensure, eventually, json, kubectl, list, text};
+use super::{Context, LAB, Result, Value, ensure, eventually, json, kubectl, list, text};
 
 pub const LOCAL_POOL: &str = "/var/lib/stowage";
 pub const SHARED_POOL: &str = "/srv/stowage";

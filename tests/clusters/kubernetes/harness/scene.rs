@@ -1,8 +1,6 @@
 //! One scenario's namespace.
 
-use anyhow::Context;
-
-use super::{Claim, LAB, Pod, Result, Value, Volume, ensure, json, kubectl, list, text, unique};
+use super::{Claim, Context, LAB, Pod, Result, Value, Volume, ensure, json, kubectl, list, text, unique};
 
 pub struct Scene {
     namespace: String,
@@ -70,10 +68,22 @@ impl Scene {
         Ok(())
     }
 
+    pub fn data_mebibytes(&self, pod: &str) -> Result<u64> {
+        Ok(self.shell(pod, "df -m /data | awk 'END { print $2 }'")?.parse()?)
+    }
+
+    pub fn request_size(&self, claim: &str, size: &str) -> Result<()> {
+        let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
+        self.kubectl(&format!("patch pvc {claim} --patch {patch}")).map(drop)
+    }
+
     /// Returns once the claim says that it has the new size.
     pub fn expand(&self, claim: &str, size: &str) -> Result<()> {
-        let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
-        self.kubectl(&format!("patch pvc {claim} --patch {patch}"))?;
+        self.request_size(claim, size)?;
+        self.await_size(claim, size)
+    }
+
+    pub fn await_size(&self, claim: &str, size: &str) -> Result<()> {
         self.kubectl(&format!("wait pvc/{claim} --for jsonpath={{.status.capacity.storage}}={size} --timeout 3m"))?;
         Ok(())
     }
