@@ -159,6 +159,14 @@ lend_to_hosts() {
     done
 }
 
+# There is no registry, so a host that starts late is given all that has been loaded, oldest first.
+import_all_images() {
+    local archive
+    for archive in "$LAB"/disk/images/*.tar; do
+        import_image "$1" <"$archive"
+    done
+}
+
 # --- Daemons. Each has NAME.log and NAME.pid in the folder of its host, or of the lab.
 
 # shellcheck disable=SC2016 # for the daemon's shell to expand
@@ -188,13 +196,13 @@ stop_host_daemon() {
 
 prepare_lab() {
     mount --options loop,noinit_itable "$LAB/disk.img" "$LAB/disk"
-    mkdir "$LAB/disk/srv"
+    mkdir "$LAB"/disk/{images,srv}
     ip link add lab up address 02:00:00:00:01:00 type bridge
     ip address add "$gateway/24" dev lab
     echo 1 >/proc/sys/net/ipv4/ip_forward
     ln --symbolic "$(command -v runc)" "$LAB/bin/runc.real"
     cp "$lab_sources/runc" "$LAB/bin/"
-    "$lab_sources/workload-image" "$test_image" "$LAB/workload.tar"
+    "$lab_sources/workload-image" "$test_image" "$LAB/disk/images/0.tar"
 }
 
 inside() {
@@ -235,8 +243,9 @@ lab_down() {
 
 command_load() {
     local host
+    cp "${1:?name an image archive}" "$LAB/disk/images/$(date +%s%N).tar"
     for host in $(live_hosts); do
-        import_image "$host" <"${1:?name an image archive}"
+        import_image "$host" <"$1"
     done
 }
 
