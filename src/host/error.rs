@@ -19,6 +19,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether a network filesystem has lost its server, which says nothing about the file that was asked for.
+    pub fn is_lost_server(&self) -> bool {
+        matches!(self.errno(), Some(Errno::NOTCONN | Errno::CONNABORTED | Errno::TIMEDOUT | Errno::HOSTDOWN))
+    }
+
     pub fn errno(&self) -> Option<Errno> {
         match self {
             Self::Io { cause, .. } => Errno::from_io_error(cause),

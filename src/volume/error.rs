@@ -67,6 +67,10 @@ pub enum Error {
          the filesystem with locking"
     )]
     NoLocks(PathBuf),
+    #[error(
+        "node {node} has been declared gone for good; take it out of --forget-nodes everywhere, then delete {notice:?}"
+    )]
+    Forgotten { node: NodeLabel, notice: PathBuf },
 
     #[error(
         "node {0} is none of this controller's peers; add it to --peers, or to --forget-nodes if it is gone for good"
@@ -76,7 +80,7 @@ pub enum Error {
         "node {node} cannot be reached: {cause}; put that right, or, only if it is gone for good, name it in --forget-nodes"
     )]
     Unreachable { node: String, cause: String },
-    #[error("this controller has no pool and knows no peer; list the nodes in --peers")]
+    #[error("this controller knows no peer; list the nodes in --peers or in the peers file")]
     NoPeers,
     #[error("the list would be incomplete, because {0}")]
     Incomplete(Box<Self>),
@@ -156,10 +160,12 @@ impl Error {
             Self::OverLimit { .. } | Self::NotExpanded { .. } => ErrorKind::OutOfRange,
             Self::NoVolume(_) | Self::NoSnapshot(_) | Self::NotMountedAt { .. } => ErrorKind::NotFound,
             Self::NameTaken { .. } | Self::PathTaken { .. } => ErrorKind::Conflict,
-            Self::BadToken | Self::Busy(_) | Self::KeptChanging(_) => ErrorKind::Retry,
+            Self::BadToken | Self::Busy(_) => ErrorKind::Retry,
             Self::PoolFull { .. } | Self::NoSuchPlace(_) => ErrorKind::Exhausted,
             Self::PoolUnusable { .. }
             | Self::NoLocks(_)
+            | Self::Forgotten { .. }
+            | Self::KeptChanging(_)
             | Self::Namesakes(_)
             | Self::WrongNode { .. }
             | Self::InUse { .. }

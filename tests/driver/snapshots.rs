@@ -259,7 +259,7 @@ fn a_torn_snapshot_is_refused_unless_it_is_allowed(sandbox: &Sandbox, kind: Kind
             }
             Ok(refusal.is_some())
         })?;
-        ensure!(refusal.as_ref().is_some_and(|status| status.code() == Code::Aborted), "{refusal:?}");
+        ensure!(refusal.as_ref().is_some_and(|status| status.code() == Code::FailedPrecondition), "{refusal:?}");
         ensure!(refusal.is_some_and(|status| status.message().contains("allowTorn")), "the way out is not named");
         ensure!(driver.pool_entries("tmp")?.is_empty(), "the torn copy is left");
 

@@ -74,7 +74,12 @@ impl Naming<'_> {
     }
 
     async fn create_on_best(&self, spec: &VolumeSpec) -> Result<Volume> {
-        let (mut members, unlisted) = self.cluster.members_past_and_present().await;
+        let (mut members, mut unlisted) = self.cluster.members_past_and_present().await;
+        // Nodes that are up may be missing, and one of them may have the volume.
+        let is_unread = |error: &Error| matches!(error, Error::BadPeerFile { .. } | Error::NoPeers);
+        if let Some(position) = unlisted.iter().position(is_unread) {
+            return Err(unlisted.swap_remove(position));
+        }
         let everyone = names(&members);
         members.retain(|member| member.node().is_none_or(|node| spec.placement.allows(&node)));
         let survey = &self.survey();

@@ -46,6 +46,10 @@ impl Member {
         }
     }
 
+    fn has_left_empty(&self) -> bool {
+        matches!(self, Self::Peer(link) if link.has_left() && link.identity().is_some_and(|it| !it.holds_data))
+    }
+
     pub async fn ask<T: DeserializeOwned>(&self, meant: Option<&NodeLabel>, request: &Request) -> Result<T> {
         match self {
             Self::Own(responder) => Ok(serde_json::from_str(responder.answer(request.clone()).await?.get())?),
@@ -137,10 +141,18 @@ impl Cluster {
                 .entry(address)
                 .or_insert_with(|| Link::new(address, self.driver.clone(), self.keyring.clone()).into());
         }
-        // DNS and service registries drop a node that is merely down. One that held volumes is remembered.
+        // What could not be looked up this time is taken to be as it was.
+        if !failures.is_empty() {
+            listed.extend(links.values().filter(|link| !link.has_left()).map(|link| link.address));
+        }
+        links.values().for_each(|link| link.set_left(!listed.contains(&link.address)));
+        // DNS and service registries drop a node that is merely down. So one that has left is still asked, until it
+        // has been seen both empty and down.
         let node_of = |link: &Link| link.identity().map(|identity| identity.node);
         let present: BTreeSet<_> = listed.iter().filter_map(|address| node_of(links.get(address)?)).collect();
-        let is_missed = |link: &Link| link.identity().is_some_and(|it| it.holds_data && !present.contains(&it.node));
+        let is_missed = |link: &Link| {
+            link.identity().is_some_and(|it| (it.holds_data || !link.is_down()) && !present.contains(&it.node))
+        };
         links.retain(|address, link| listed.contains(address) || is_missed(link));
         (self.as_members(links.iter().filter(|(address, _)| listed.contains(address)).map(|(_, link)| link)), failures)
     }
@@ -177,6 +189,7 @@ impl Cluster {
         for (member, outcome) in members.iter().zip(outcomes) {
             match (member.node(), outcome) {
                 (Some(node), Ok(answer)) => drop(given.insert(node, answer)),
+                _ if member.has_left_empty() => {}
                 (node, outcome) => silent.extend(outcome.err().map(|error| (node, error))),
             }
         }

@@ -52,7 +52,7 @@ impl PeerKey {
     }
 }
 
-/// The file holds a secret on each line and is read at each use. Two processes can talk if they have one in common.
+/// The file holds a secret on each line but comments, and is read at each use. Two processes can talk if they have one in common.
 pub struct Keyring {
     file: PathBuf,
     last: Mutex<(Vec<u8>, Vec<PeerKey>)>,
@@ -101,7 +101,12 @@ fn derive_all(content: &[u8]) -> Result<Vec<PeerKey>, String> {
         // Random bytes may hold a newline by chance.
         Err(_) => vec![content],
     };
-    let secrets: Vec<_> = secrets.into_iter().filter(|secret| !secret.is_empty()).collect();
+    // Text that anyone could guess must not pass for a secret.
+    let is_comment = |line: &[u8]| line.starts_with(b"#") && str::from_utf8(line).is_ok();
+    let secrets: Vec<_> = secrets.into_iter().filter(|line| !line.is_empty() && !is_comment(line)).collect();
+    if secrets.iter().any(|line| line.starts_with(b"-----")) {
+        return Err("is a PEM file, whose first line would count as a secret".into());
+    }
     if secrets.is_empty() || secrets.iter().any(|secret| secret.len() < MIN_SECRET_BYTES) {
         return Err(format!("is empty or has a secret that is too short, under {MIN_SECRET_BYTES} characters"));
     }

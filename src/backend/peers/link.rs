@@ -48,6 +48,7 @@ struct State {
     channel: Option<(Channel, String)>,
     identity: Option<Identity>,
     health: Health,
+    has_left: bool,
 }
 
 pub struct Link {
@@ -69,6 +70,15 @@ impl Link {
 
     pub fn health(&self) -> Health {
         self.state().health
+    }
+
+    /// Whether the roster no longer has this address.
+    pub fn has_left(&self) -> bool {
+        self.state().has_left
+    }
+
+    pub fn set_left(&self, has_left: bool) {
+        self.state().has_left = has_left;
     }
 
     /// `meant` is the node that must be at this address, if it matters which.

@@ -99,6 +99,9 @@ impl Listed {
 impl Roster for Listed {
     async fn addresses(&self) -> Vec<Result<SocketAddr, Error>> {
         let (from_file, failure) = self.read_file().map_or_else(|error| (Vec::new(), Some(error)), |all| (all, None));
+        // A file that is being rewritten is empty for a moment, and one that lists nobody lacks even this node.
+        let is_empty = self.file.is_some() && self.names.is_empty() && from_file.is_empty();
+        let failure = failure.or(is_empty.then_some(Error::NoPeers));
         let found = join_all(self.names.iter().chain(&from_file).map(|name| self.look_up(name))).await;
         found.into_iter().flatten().chain(failure.map(Err)).collect()
     }

@@ -1,7 +1,9 @@
 //! Listens for peers.
 
+use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -22,6 +24,8 @@ use crate::volume::{Error, Result};
 const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
 /// Bounds what strangers can make this process hold.
 const MAX_HANDSHAKES: usize = 256;
+/// Keeps one stranger from using up all of those.
+const MAX_HANDSHAKES_PER_HOST: usize = 64;
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(250);
 
@@ -33,7 +37,8 @@ pub async fn serve(
     responder: Arc<Responder>,
     shutdown: impl Future<Output = ()>,
 ) -> std::result::Result<(), tonic::transport::Error> {
-    let handshakes = TcpListenerStream::new(listener).map(|socket| admit(socket, keyring.clone()));
+    let hosts = Hosts::default();
+    let handshakes = TcpListenerStream::new(listener).map(|socket| admit(socket, keyring.clone(), &hosts));
     let peers = handshakes.buffer_unordered(MAX_HANDSHAKES).filter_map(async |peer| peer.map(io::Result::Ok));
     let service = PeerServer::new(Service { keyring: keyring.clone(), driver, responder });
     Server::builder()
@@ -44,12 +49,26 @@ pub async fn serve(
         .await
 }
 
-async fn admit(socket: io::Result<TcpStream>, keyring: Arc<Keyring>) -> Option<TlsStream<TcpStream>> {
+/// The hosts with handshakes under way. Each handshake holds its host's `Arc`, so that counts them.
+#[derive(Default)]
+struct Hosts(Mutex<HashMap<IpAddr, Arc<()>>>);
+
+impl Hosts {
+    fn enter(&self, host: IpAddr) -> Option<Arc<()>> {
+        let mut hosts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        hosts.retain(|_, handshakes| Arc::strong_count(handshakes) > 1);
+        let handshakes = hosts.entry(host).or_default();
+        (Arc::strong_count(handshakes) <= MAX_HANDSHAKES_PER_HOST).then(|| handshakes.clone())
+    }
+}
+
+async fn admit(socket: io::Result<TcpStream>, keyring: Arc<Keyring>, hosts: &Hosts) -> Option<TlsStream<TcpStream>> {
     let Ok(socket) = socket else {
         tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
         return None;
     };
     let from = socket.peer_addr().ok()?;
+    let _counted = hosts.enter(from.ip())?;
     let handshake = async {
         socket.set_nodelay(true)?;
         let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), socket).await?;

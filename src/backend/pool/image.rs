@@ -26,7 +26,10 @@ pub fn image_path(key: &Key) -> PathBuf {
 impl Pool {
     /// Marks the loop devices of this pool and node. `None` until the pool has been opened.
     fn loop_tag(&self) -> Option<String> {
-        Some(format!("stowage:{}", digest(&format!("{} {}", self.gate.known_place()?, self.gate.node))))
+        // A shared filesystem gets another device number when it is mounted anew, and a local pool another id when
+        // its marker is replaced.
+        let pool = if self.owner().is_some() { self.gate.known_place()?.to_string() } else { self.known_id()? };
+        Some(format!("stowage:{}", digest(&format!("{pool} {}", self.gate.node))))
     }
 
     pub fn release_image(&self, key: &Key) -> Result<()> {
@@ -44,7 +47,8 @@ impl Root<'_> {
         self.thaw_if_left_frozen(&volume.key)?;
         let image = volume.open_image()?;
         let attached = match self.own_loop_device(&volume.key)? {
-            Some(attached) => attached,
+            // A node that was forgotten and has returned still has its device.
+            Some(attached) => self.check_unclaimed(&volume).map(|()| attached)?,
             None => LoopDevice::attach(&self.sole_user(&volume)?, &self.pool.loop_tag().unwrap_or_default())?,
         };
         let status = image.metadata().doing(|| format!("measure the image of {}", volume.id))?;
@@ -66,14 +70,17 @@ impl Root<'_> {
     /// A lock that is free does not show that another node has stopped writing: a partition may have taken it away.
     fn sole_user(&self, volume: &Entry) -> Result<File> {
         self.pool.scope().check_images_are_safe()?;
-        if let Some(place) = self.pool.scope().use_elsewhere(&volume.key)? {
-            return Err(Error::InUse { id: volume.volume_id()?, place });
-        }
+        self.check_unclaimed(volume)?;
         let image = volume.open_image()?;
         if try_flock(&image)? {
             return Ok(image);
         }
         Err(Error::InUse { id: volume.volume_id()?, place: UNSEEN_USER.into() })
+    }
+
+    fn check_unclaimed(&self, volume: &Entry) -> Result<()> {
+        let Some(place) = self.pool.scope().use_elsewhere(&volume.key)? else { return Ok(()) };
+        Err(Error::InUse { id: volume.volume_id()?, place })
     }
 
     /// Where the volume's image is in use, once any device that a kill left behind is gone.

@@ -58,16 +58,21 @@ impl Pool {
         self.gate.known_id()
     }
 
-    /// Opens or makes the pool and undoes what a kill left. Rubbish may be large, so it goes in the background.
+    /// Opens or makes the pool and undoes what a kill left. Rubbish may be large, so it goes in the background, as
+    /// does the rest if the pool cannot be opened yet.
     pub fn recover(&self) -> Result<()> {
-        self.root()?.thaw_all()?;
-        let pool = self.clone();
+        let thawed = self.root().and_then(|root| root.thaw_all());
+        let (pool, mut is_thawed) = (self.clone(), thawed.is_ok());
         std::thread::spawn(move || {
+            while !is_thawed {
+                std::thread::sleep(HANG);
+                is_thawed = pool.root().and_then(|root| root.thaw_all()).is_ok();
+            }
             if let Err(error) = pool.root().and_then(|root| root.sweep()) {
                 tracing::warn!(%error, "cannot clear the pool's temporary folders");
             }
         });
-        Ok(())
+        thawed
     }
 
     /// Fails unless the folder holds the pool and its filesystem answers.

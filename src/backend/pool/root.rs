@@ -71,6 +71,7 @@ impl Root<'_> {
             // A reader that holds no lock can look just before the folder is moved into place.
             Ok(None) if files::exists(&folder.join(RECORD))? => return self.read(key),
             Ok(None) => format!("its {RECORD} is missing"),
+            Err(cause) if cause.is_lost_server() => return Err(self.pool.gate.unusable(cause.to_string())),
             Err(cause) => cause.to_string(),
             Ok(Some(json)) => match record::decode(&json) {
                 Ok(record) => return Ok(Some(Entry { key: key.clone(), id, folder, record })),

@@ -115,8 +115,9 @@ impl Volumes for Pool {
     async fn list_snapshots(&self, of: Option<VolumeId>, page: Page) -> Result<Listing<Snapshot>> {
         self.read(move |root| {
             let all = root.keys_from(Shelf::Snapshots, &page)?.filter_map(|key| root.sound_snapshot(&key));
-            let wanted = all.filter(|snapshot| of.as_ref().is_none_or(|of| *of == snapshot.source));
-            page.fill(wanted.map(Ok), |snapshot| snapshot.id.to_string())
+            let wanted =
+                all.filter(|found| !matches!((found, &of), (Ok(snapshot), Some(of)) if *of != snapshot.source));
+            page.fill(wanted, |snapshot| snapshot.id.to_string())
         })
         .await
     }
@@ -152,9 +153,14 @@ impl Root<'_> {
     }
 
     /// CSI has no way to list a snapshot as damaged, so one is logged and left out.
-    fn sound_snapshot(&self, key: &Key) -> Option<Snapshot> {
-        let snapshot = self.read(key).transpose()?.and_then(as_snapshot);
-        snapshot.inspect_err(|error| tracing::warn!(%error, "left a snapshot out of the list")).ok()
+    fn sound_snapshot(&self, key: &Key) -> Option<Result<Snapshot>> {
+        match self.read(key).transpose()?.and_then(as_snapshot) {
+            Err(error @ Error::Damaged { .. }) => {
+                tracing::warn!(%error, "left a snapshot out of the list");
+                None
+            }
+            other => Some(other),
+        }
     }
 
     /// A page's token is the last id of the page before.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use super::Settings;
 use crate::backend::pool::{Key, Shelf};
 use crate::host::files;
-use crate::volume::{NodeLabel, Result, digest};
+use crate::volume::{Error, NodeLabel, Result, digest};
 
 pub const CLAIMS: &str = "claims";
 
@@ -31,6 +31,10 @@ impl Claim {
 
 impl Claims {
     pub fn add(&self, key: &Key, mount_point: &Path) -> Result<()> {
+        let notice = self.notice(&self.0.node);
+        if files::exists(&notice)? {
+            return Err(Error::Forgotten { node: self.0.node.clone(), notice });
+        }
         let folder = self.folder(key);
         files::make_private_folder(&self.0.path.join(CLAIMS))?;
         files::make_private_folder(&folder)?;
@@ -40,9 +44,38 @@ impl Claims {
         Ok(files::sync_parent(&folder)?)
     }
 
-    /// Removes this node's claims whose mounts are gone.
-    pub fn prune(&self, key: &Key, is_mounted: impl Fn(&Path) -> Result<bool>) -> Result<()> {
-        self.remove_if(key, |claim| Ok(claim.node == self.0.node && !is_mounted(&claim.mount_point()?)?))
+    /// Removes this node's claims whose mounts are gone. The last ones stay while one of the volume's `mounts` here is
+    /// claimed by nobody, as a bind mount of a subfolder is not. Says whether all stale claims went.
+    pub fn prune(&self, key: &Key, mounts: &[PathBuf], is_mounted: impl Fn(&Path) -> Result<bool>) -> Result<bool> {
+        let (mut claimed, mut own_are_live) = (Vec::new(), Vec::new());
+        for claim in self.on(key)? {
+            let point = claim.mount_point()?;
+            if claim.node == self.0.node {
+                own_are_live.push(is_mounted(&point)?);
+            }
+            claimed.push(point);
+        }
+        let are_last = !own_are_live.is_empty() && !own_are_live.contains(&true);
+        if are_last && mounts.iter().any(|point| !claimed.contains(point)) {
+            return Ok(false);
+        }
+        self.remove_if(key, |claim| Ok(claim.node == self.0.node && !is_mounted(&claim.mount_point()?)?))?;
+        Ok(true)
+    }
+
+    /// Stops the forgotten nodes from mounting, should one return while its claims are being ignored.
+    pub fn post_notices(&self) -> Result<()> {
+        for notice in self.0.forgotten.iter().map(|node| self.notice(node)) {
+            if !files::exists(&notice)? {
+                files::write(&notice, b"")?;
+                files::sync_parent(&notice)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn notice(&self, node: &NodeLabel) -> PathBuf {
+        self.0.path.join(format!("forgotten@{node}"))
     }
 
     fn remove_if(&self, key: &Key, is_void: impl Fn(&Claim) -> Result<bool>) -> Result<()> {
@@ -60,6 +93,7 @@ impl Claims {
     /// or they would count again once the nodes were off the list.
     pub fn of_others(&self, key: &Key) -> Result<Option<String>> {
         let Settings { node: own, serves_node, forgotten, .. } = &*self.0;
+        self.post_notices()?;
         self.remove_if(key, |claim| Ok(forgotten.contains(&claim.node)))?;
         let counts = |node: &NodeLabel| !(*serves_node && node == own);
         let Some(claim) = self.on(key)?.into_iter().find(|claim| counts(&claim.node)) else { return Ok(None) };

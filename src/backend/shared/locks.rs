@@ -1,10 +1,12 @@
 //! Keeps the nodes' operations on one volume apart, also on a filesystem whose locks do not reach other nodes.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Settings;
 use super::claims::names_if_any;
@@ -21,13 +23,26 @@ pub struct Locks {
     settings: Arc<Settings>,
     /// Whether kernel locks work, and the mount that this was found out for.
     verdict: Mutex<Option<(u64, bool)>>,
-    /// The name that tells this process's lock files from those of an earlier one on this node.
-    process: OnceLock<String>,
+    own: Arc<Own>,
+}
+
+/// The lock files of this process. Any other that bears its node and role is abandoned.
+#[derive(Default)]
+struct Own {
+    live: Mutex<HashSet<String>>,
+    /// Whether one could not be removed, as when the filesystem was away.
+    has_leaked: AtomicBool,
+}
+
+impl Own {
+    fn live(&self) -> MutexGuard<'_, HashSet<String>> {
+        self.live.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Locks {
     pub fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, verdict: Mutex::default(), process: OnceLock::new() }
+        Self { settings, verdict: Mutex::default(), own: Arc::default() }
     }
 
     pub fn kernel_locks_work(&self) -> Result<bool> {
@@ -70,30 +85,35 @@ impl Locks {
         if self.is_held(&folder)? {
             return Ok(None);
         }
-        let signature = self.signature()?;
+        let signature = self.role() + &host::random_name()?;
         let draft = self.held().join(host::random_name()? + DRAFT);
         files::make_private_folder(&self.held())?;
         files::make_private_folder(&draft)?;
+        self.own.live().insert(signature.clone());
         let moved = File::create_new(draft.join(&signature)).map(drop).and_then(|()| fs::rename(&draft, &folder));
-        match moved.inspect_err(|_| drop(files::remove(&draft))) {
-            Err(error) if matches!(error.kind(), ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists) => Ok(None),
-            other => Ok(other
-                .doing(|| format!("take {folder:?}"))
-                .map(|()| Some(Box::new(Held(folder.join(signature))) as Lock))?),
-        }
+        let Err(error) = moved else { return Ok(Some(Box::new(Held { folder, signature, own: self.own.clone() }))) };
+        self.own.live().remove(&signature);
+        let _ = files::remove(&draft);
+        let is_taken = matches!(error.kind(), ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists);
+        if is_taken { Ok(None) } else { Ok(Err(error).doing(|| format!("take {folder:?}"))?) }
+    }
+
+    /// Whether a lock has been left behind since this was last asked.
+    pub fn has_leaked(&self) -> bool {
+        self.own.has_leaked.swap(false, Relaxed)
     }
 
     /// A lock outlives a holder that is killed. Only the holder's own node can tell that, and it ends the lock; for a
     /// forgotten node, any may.
     fn is_held(&self, folder: &Path) -> Result<bool> {
-        let (own, role) = (self.signature()?, self.role());
+        let role = self.role();
         for holder in names_if_any(folder)? {
             let node = holder.split('@').next().and_then(NodeLabel::parse);
             let is_forgotten = node.is_some_and(|node| self.settings.forgotten.contains(&node));
-            if !is_forgotten && (holder == own || !holder.starts_with(&role)) {
+            if !is_forgotten && (self.own.live().contains(&holder) || !holder.starts_with(&role)) {
                 return Ok(true);
             }
-            drop(Held(folder.join(holder)));
+            files::absent_as_none(end(folder, &holder)).doing(|| format!("clear {folder:?}"))?;
         }
         Ok(false)
     }
@@ -102,25 +122,31 @@ impl Locks {
         format!("{}@{}@", self.settings.node, if self.settings.serves_node { "node" } else { "controller" })
     }
 
-    fn signature(&self) -> Result<String> {
-        let name = self.process.get().cloned().map_or_else(host::random_name, Ok)?;
-        Ok(self.role() + self.process.get_or_init(|| name))
-    }
-
     fn held(&self) -> PathBuf {
         self.settings.path.join(HELD)
     }
 }
 
-/// The holder's file in a lock's folder.
-struct Held(PathBuf);
+struct Held {
+    folder: PathBuf,
+    signature: String,
+    own: Arc<Own>,
+}
 
 impl Drop for Held {
     fn drop(&mut self) {
-        if let Err(error) = files::absent_as_none(fs::remove_file(&self.0)) {
-            tracing::error!(file = ?self.0, %error, "cannot remove a lock file; restart stowage on this node");
+        let outcome = end(&self.folder, &self.signature);
+        self.own.live().remove(&self.signature);
+        if let Err(error) = outcome {
+            tracing::warn!(lock = ?self.folder, %error, "cannot end a lock now; will keep trying");
+            self.own.has_leaked.store(true, Relaxed);
         }
-        // This fails, rightly, if the next holder has moved in.
-        let _ = self.0.parent().map(fs::remove_dir);
     }
+}
+
+fn end(folder: &Path, holder: &str) -> std::io::Result<()> {
+    fs::remove_file(folder.join(holder))?;
+    // This fails, rightly, if the next holder has moved in.
+    let _ = fs::remove_dir(folder);
+    Ok(())
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::{Claims, Locks};
 use crate::backend::pool::{Key, Lock, Scope};
 use crate::host::lock::Sharing;
-use crate::host::mount::{self, Mount};
+use crate::host::mount::{self, Mount, MountTable};
 use crate::host::{Context, privileges};
 use crate::volume::{Error, NodeLabel, Result};
 
@@ -27,7 +27,10 @@ impl AllNodes {
         let real = existing.canonicalize().doing(|| format!("resolve {existing:?}"))?;
         let is_mount_point = existing == self.path && mount::at(&real)?.is_some();
         // In a container any folder of the host is a mount point, the bare one too.
-        let is_deliberate = holder.root.path() == Path::new("/") || !privileges::is_in_container();
+        // So is a folder that systemd has bound onto itself for a service.
+        let is_bound_onto_itself = MountTable::own()?.covered_by(&holder).as_ref() == Some(&holder.root);
+        let is_deliberate =
+            holder.root.path() == Path::new("/") || !privileges::is_in_container() && !is_bound_onto_itself;
         Ok(holder.is_networked() || is_mount_point && is_deliberate)
     }
 }

@@ -20,7 +20,8 @@ impl Shared {
         let shared = self.clone();
         std::thread::spawn(move || {
             loop {
-                if shared.is_unsettled.swap(false, Relaxed) && shared.settle_all().is_err() {
+                let is_due = shared.is_unsettled.swap(false, Relaxed) | shared.scope.locks.has_leaked();
+                if is_due && shared.settle_all().is_err() {
                     shared.is_unsettled.store(true, Relaxed);
                 }
                 std::thread::sleep(SETTLE_INTERVAL);
@@ -30,6 +31,8 @@ impl Shared {
 
     fn settle_all(&self) -> Result<()> {
         let _open = self.pool.open_folder()?;
+        self.scope.claims.post_notices()?;
+        self.scope.locks.clear_abandoned()?;
         // One volume's failure does not keep the others waiting.
         self.scope.claims.own_keys()?.iter().map(|key| self.settle(key)).fold(Ok(()), Result::and)
     }
@@ -38,12 +41,16 @@ impl Shared {
         let id = key.to_string().parse()?;
         self.pool.while_locked(key, || {
             self.pool.release(&id)?;
+            let table = self.pool.namespace.mounts()?;
+            let is_inside = |mount: &&Mount| mount.root.path().ancestors().any(|above| above.ends_with(key.path()));
+            let mounts: Vec<_> = table.iter().filter(is_inside).map(|mount| mount.point.clone()).collect();
             let is_mounted = |path: &Path| {
                 let Some(top) = self.pool.namespace.enter(|| mount::at(path))? else { return Ok(false) };
-                let table = self.pool.namespace.mounts()?;
                 Ok(table.iter().any(|stacked| stacked.point == top.point && self.is_mount_of(&id, stacked)))
             };
-            self.scope.claims.prune(key, is_mounted)
+            let is_settled = self.scope.claims.prune(key, &mounts, is_mounted)?;
+            self.is_unsettled.fetch_or(!is_settled, Relaxed);
+            Ok(())
         })
     }
 }
@@ -66,7 +73,12 @@ impl Sources for Shared {
 
     fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {
         match Folder::from_id(id) {
-            Some(folder) => folder.path.file_name().is_some() && mount.root.path().ends_with(folder.path),
+            Some(folder) => {
+                // Every directory volume's data lies in a folder that a user's may be named like.
+                let above = mount.root.path().parent().and_then(Path::file_name).and_then(|name| name.to_str());
+                let is_volume = above.is_some_and(|name| Key::parse(Shelf::Volumes, name).is_some());
+                folder.path.file_name().is_some() && mount.root.path().ends_with(folder.path) && !is_volume
+            }
             None => self.pool.is_mount_of(id, mount),
         }
     }

@@ -91,3 +91,32 @@ fn a_node_of_another_driver_is_not_taken_for_a_peer() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_broken_peers_file_gives_no_twin_and_no_partial_list() -> Result<()> {
+    sandbox(|sandbox| {
+        let file = sandbox.path("peers");
+        replace(&file, &ADDRESSES[..2].join("\n"))?;
+        let start = |index: usize| {
+            member(sandbox, NODES[index])?
+                .flags(["--peer-listen", ADDRESSES[index]])
+                .env("STOWAGE_PEERS_FILE", &file)
+                .start()
+        };
+        let (a, b) = (start(0)?, start(1)?);
+        assert_eq!(b.list()?, [""; 0]);
+        let volume = a.create_with(on(NODES[0], "data"))?;
+
+        for broken in ["http://typo", ""] {
+            replace(&file, broken)?;
+            b.create_with(anywhere("data")).assert_fails(Code::Unavailable, "peer");
+        }
+
+        // Node b may last have heard that node a is empty.
+        replace(&file, ADDRESSES[1])?;
+        assert_eq!(b.list()?, [volume.id]);
+        replace(&file, "")?;
+        b.list().assert_fails(Code::Unavailable, "incomplete");
+        Ok(())
+    })
+}

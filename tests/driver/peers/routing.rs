@@ -90,24 +90,7 @@ fn csi_sanity_passes_with_the_controller_on_another_node(sandbox: &Sandbox, kind
     // The suite mounts some volumes that it made with no topology, so only its node may have a pool.
     let node = member(sandbox, "node-a")?.flags(["--peer-listen", ADDRESSES[0]]).start()?;
     let controller = bare_controller(sandbox)?.flags(["--peers", ADDRESSES[0]]).start()?;
-    let parameters = sandbox.path("parameters.yaml");
-    replace(&parameters, if kind == Kind::Directory { "type: directory" } else { "type: image" })?;
-
-    let report = run(std::process::Command::new("csi-sanity")
-        .current_dir(node.kubelet())
-        .args(["--ginkgo.no-color", "--ginkgo.seed=1", "--csi.testvolumesize=33554432"])
-        .args(["--csi.testvolumeexpandsize=67108864", "--csi.testvolumeparameters"])
-        .arg(parameters)
-        .arg(format!("--csi.controllerendpoint=unix://{}", controller.socket().display()))
-        .arg(format!("--csi.endpoint=unix://{}", node.socket().display()))
-        .arg(format!("--csi.mountdir={}/target", node.kubelet().display()))
-        .arg(format!("--csi.stagingdir={}/staging", node.kubelet().display())))?;
-
-    let summary = report.split_once("SUCCESS! -- ").and_then(|(_, rest)| rest.split_once(" Passed | 0 Failed"));
-    let passed: usize = summary.context(report.clone())?.0.parse()?;
-    println!("{passed} specs passed");
-    assert!(passed >= 60, "{report}");
+    csi_sanity(&controller, &node, kind)?;
     assert!(controller.log()?.contains("CreateVolume"));
-    assert_eq!(controller.list()?, [""; 0]);
     node.expect_nothing_attached(sandbox)
 }

@@ -140,3 +140,19 @@ fn record(listener: TcpListener, node: &'static str) -> mpsc::Receiver<Vec<u8>> 
     });
     recorded
 }
+
+#[test]
+fn a_comment_in_the_secret_file_is_no_secret() -> Result<()> {
+    sandbox(|sandbox| {
+        let comment = "# the stowage peer secret";
+        let (holder, stranger) = (node(sandbox, 0)?, node(sandbox, 1)?);
+        replace(&secret_file(sandbox, NODES[0]), &format!("{comment}\n{SECRET}"))?;
+        replace(&secret_file(sandbox, NODES[1]), &format!("{comment}\n{NEW_SECRET}"))?;
+        let (holder, stranger) = (holder.start()?, stranger.start()?);
+        let volume = holder.create_with(on(NODES[0], "data"))?;
+
+        stranger.delete(&volume).assert_fails(Code::Unavailable, NODES[0]);
+
+        Ok(holder.get(&volume).map(drop)?)
+    })
+}

@@ -1,0 +1,36 @@
+//! Runs the upstream conformance suite, `csi-sanity`.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Driver, Kind, MIB, run};
+
+/// Fewer would mean that the driver stopped advertising something, and the suite skipped it.
+const FEWEST_SPECS: usize = 60;
+
+/// The two may be one driver. Fails if the suite does, or leaves a volume behind.
+pub fn csi_sanity(controller: &Driver, node: &Driver, kind: Kind) -> Result<()> {
+    let parameters = node.kubelet().join("parameters.yaml");
+    fs::write(&parameters, if kind == Kind::Directory { "type: directory" } else { "type: image" })?;
+    let flags = [
+        ("controllerendpoint", format!("unix://{}", controller.socket().display())),
+        ("endpoint", format!("unix://{}", node.socket().display())),
+        ("mountdir", node.kubelet().join("target").display().to_string()),
+        ("stagingdir", node.kubelet().join("staging").display().to_string()),
+        ("testvolumeparameters", parameters.display().to_string()),
+        ("testvolumeaccesstype", if kind == Kind::Block { "block" } else { "mount" }.into()),
+        ("testvolumesize", (32 * MIB).to_string()),
+        ("testvolumeexpandsize", (64 * MIB).to_string()),
+    ];
+    let flags = flags.map(|(name, value)| format!("--csi.{name}={value}"));
+    let report = run(Command::new("csi-sanity").args(["--ginkgo.no-color", "--ginkgo.seed=1"]).args(flags))?;
+
+    let summary = report.lines().find_map(|line| line.strip_prefix("SUCCESS! -- ")).context(report.clone())?;
+    println!("{summary}");
+    let passed: usize = summary.split_once(" Passed | 0 Failed").context(report.clone())?.0.parse()?;
+    ensure!(passed >= FEWEST_SPECS, "too many were skipped: {summary}");
+    ensure!(controller.list()?.is_empty(), "volumes are left");
+    Ok(())
+}
