@@ -186,6 +186,8 @@ spec:
       enableServiceLinks: false
       serviceAccountName: stowage-node
       automountServiceAccountToken: false
+      # A kill in the middle of a snapshot would leave the workload frozen until the next pod starts.
+      terminationGracePeriodSeconds: 900
       # To find the kubelet, and to mount where it looks.
       hostPID: true
       containers:
@@ -238,7 +240,7 @@ spec:
             - {name: dev, mountPath: /dev}
             - {name: run, mountPath: /run/stowage}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
-            # The host's own path, so that messages name it. A disk that is mounted later shows up.
+            # The host's own path, so that messages name it. A disk that is mounted on it later shows up.
             - {name: pool, mountPath: "/var/lib/stowage", mountPropagation: HostToContainer}
       volumes:
         - name: dev

@@ -1,10 +1,10 @@
 //! `stowage serve`: checks the machine, puts the driver together and runs it.
 
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::assembly::{Assembly, Peering};
@@ -63,7 +63,18 @@ async fn serve(settings: Serve) -> Result<()> {
     Ok(())
 }
 
+/// "Any address" takes in IPv6 where the machine has it, since a pod may have no other.
 pub(super) async fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    let on_both_families = || {
+        let socket = TcpSocket::new_v6()?;
+        rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+        socket.set_reuseaddr(true)?;
+        socket.bind((Ipv6Addr::UNSPECIFIED, address.port()).into())?;
+        socket.listen(1024)
+    };
+    if let Some(Ok(listener)) = address.ip().is_unspecified().then(on_both_families) {
+        return Ok(listener);
+    }
     Ok(TcpListener::bind(address)
         .await
         .map_err(|cause| format!("cannot listen on {address}: {cause}; give another {flag}"))?)

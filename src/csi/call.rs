@@ -4,13 +4,17 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use tonic::body::Body;
+use tonic::metadata::MetadataValue;
 use tonic::{Code, Response, Status};
 
-use crate::volume::{ErrorKind, Result};
+use crate::volume::{Error, ErrorKind, Result};
 
 /// Longer text from a request is cut in the log and in a status, which travels in a header.
 const MAX_SUBJECT_BYTES: usize = 160;
 const MAX_MESSAGE_BYTES: usize = 2000;
+
+/// Marks a refusal after which the caller may forget the request. No status code says that much.
+pub const NOTHING_MADE: &str = "stowage-nothing-made";
 
 const ARRIVAL_TIME: Duration = Duration::from_secs(10);
 
@@ -28,11 +32,19 @@ fn code(kind: ErrorKind) -> Code {
         ErrorKind::Conflict => Code::AlreadyExists,
         ErrorKind::Retry => Code::Aborted,
         ErrorKind::Exhausted => Code::ResourceExhausted,
-        ErrorKind::Blocked => Code::FailedPrecondition,
+        ErrorKind::Blocked | ErrorKind::Restless => Code::FailedPrecondition,
         ErrorKind::Unreachable => Code::Unavailable,
         ErrorKind::Damaged => Code::DataLoss,
         ErrorKind::Internal => Code::Internal,
     }
+}
+
+fn status(error: Error) -> Status {
+    let mut status = Status::new(code(error.kind()), cut(&error.to_string(), MAX_MESSAGE_BYTES));
+    if error.proves_absence() {
+        status.metadata_mut().insert(NOTHING_MADE, MetadataValue::from_static("true"));
+    }
+    status
 }
 
 /// Logs itself when dropped, so a call whose caller hung up has its line too. Of the request only the subject, a
@@ -58,9 +70,7 @@ impl Call {
     }
 
     pub async fn run<T>(mut self, work: impl Future<Output = Result<T>>) -> Answer<T> {
-        let answer = work.await.map(Response::new);
-        let answer =
-            answer.map_err(|error| Status::new(code(error.kind()), cut(&error.to_string(), MAX_MESSAGE_BYTES)));
+        let answer = work.await.map(Response::new).map_err(status);
         self.outcome = answer.as_ref().err().cloned().unwrap_or_else(|| Status::ok(""));
         answer
     }

@@ -11,6 +11,7 @@ pub mod transport;
 
 use std::sync::Arc;
 
+pub use call::NOTHING_MADE;
 pub use identity::DriverName;
 use proto::controller_server::ControllerServer;
 use proto::identity_server::IdentityServer;

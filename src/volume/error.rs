@@ -58,6 +58,8 @@ pub enum Error {
     PoolFull { pool: PathBuf, free: Size, wanted: Size },
     #[error("the requested topology allows none of the nodes within reach ({0}); ask for one by stowage.csi/node")]
     NoSuchPlace(String),
+    #[error("the requested topology does not allow {0}, where the source lies; allow that node, or ask for none")]
+    SourceElsewhere(NodeLabel),
     #[error("pool {pool:?} cannot be used: {problem}")]
     PoolUnusable { pool: PathBuf, problem: String },
     #[error("{id} is damaged: {problem}; restore its folder {folder:?} from a backup, or delete it")]
@@ -139,6 +141,8 @@ pub enum ErrorKind {
     Exhausted,
     /// Put the system right first.
     Blocked,
+    /// Let the source of a copy come to rest.
+    Restless,
     /// Wait for a node or a service to return.
     Unreachable,
     Damaged,
@@ -148,6 +152,12 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    /// Whether this refusal to make something also shows that no earlier call made it. The same kinds of error can
+    /// come before any look, as for a node that is out of reach.
+    pub fn proves_absence(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Exhausted | ErrorKind::Restless) && !matches!(self, Self::NoSuchPlace(_))
+    }
+
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Missing(_)
@@ -161,11 +171,10 @@ impl Error {
             Self::NoVolume(_) | Self::NoSnapshot(_) | Self::NotMountedAt { .. } => ErrorKind::NotFound,
             Self::NameTaken { .. } | Self::PathTaken { .. } => ErrorKind::Conflict,
             Self::BadToken | Self::Busy(_) => ErrorKind::Retry,
-            Self::PoolFull { .. } | Self::NoSuchPlace(_) => ErrorKind::Exhausted,
+            Self::PoolFull { .. } | Self::NoSuchPlace(_) | Self::SourceElsewhere(_) => ErrorKind::Exhausted,
             Self::PoolUnusable { .. }
             | Self::NoLocks(_)
             | Self::Forgotten { .. }
-            | Self::KeptChanging(_)
             | Self::Namesakes(_)
             | Self::WrongNode { .. }
             | Self::InUse { .. }
@@ -180,6 +189,7 @@ impl Error {
             | Self::Incomplete(_)
             | Self::BadPeerFile { .. } => ErrorKind::Unreachable,
             Self::Remote { kind, .. } => *kind,
+            Self::KeptChanging(_) => ErrorKind::Restless,
             Self::Damaged { .. } => ErrorKind::Damaged,
             Self::Host(error) => kind_of_host_error(error),
             Self::Panicked(_) | Self::Garbled(_) => ErrorKind::Internal,

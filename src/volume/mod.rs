@@ -52,6 +52,15 @@ pub enum Origin {
     Volume(VolumeId),
 }
 
+impl Origin {
+    pub fn missing(self) -> Error {
+        match self {
+            Self::Snapshot(id) => Error::NoSnapshot(id),
+            Self::Volume(id) => Error::NoVolume(id),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {

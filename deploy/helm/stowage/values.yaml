@@ -76,6 +76,8 @@ node:
 controller:
   # One works at a time. Another takes over within seconds of the loss of its node.
   replicas: 1
+  # Lets the controller read any Secret, for classes that name a provisioner, snapshotter or controller secret.
+  readSecrets: false
   priorityClassName: system-cluster-critical
   # For each backend's container.
   resources:

@@ -26,20 +26,27 @@ pub async fn create_volume(cluster: &Cluster, spec: VolumeSpec) -> Result<Volume
         },
     };
     if !spec.placement.allows(&only) {
-        return Err(Error::NoSuchPlace(format!("{only}, where the source lies")));
+        return Err(Error::SourceElsewhere(only));
     }
     naming.claim_for(&only, difference).await?;
     match cluster.ask(&only, &Request::Create(spec.clone())).await {
         Err(Error::NotAPeer(_)) if spec.origin.is_none() => Err(Error::NoSuchPlace(names(&cluster.members().await.0))),
+        Err(error) if is_gone(cluster, &only, &error) => Err(spec.origin.map_or(error, Origin::missing)),
         outcome => outcome,
     }
+}
+
+/// What lay on a forgotten node no longer exists, and retrying for it would never end.
+fn is_gone(cluster: &Cluster, node: &NodeLabel, error: &Error) -> bool {
+    error.kind() == ErrorKind::Unreachable && cluster.is_forgotten(node)
 }
 
 pub async fn create_snapshot(cluster: &Cluster, spec: SnapshotSpec) -> Result<Snapshot> {
     let naming = Naming { cluster, name: &spec.name, key: Key::new(Shelf::Snapshots, &spec.name).to_string() };
     let owner = volume_owner(&spec.source)?;
     naming.claim_for(&owner, "source").await?;
-    cluster.ask(&owner, &Request::CreateSnapshot(spec.clone())).await
+    let outcome = cluster.ask(&owner, &Request::CreateSnapshot(spec.clone())).await;
+    outcome.map_err(|error| if is_gone(cluster, &owner, &error) { Error::NoVolume(spec.source) } else { error })
 }
 
 /// Frees the name of something deleted, so that its next use is placed afresh. A record that stays does expire.

@@ -151,7 +151,8 @@ impl Cluster {
         let node_of = |link: &Link| link.identity().map(|identity| identity.node);
         let present: BTreeSet<_> = listed.iter().filter_map(|address| node_of(links.get(address)?)).collect();
         let is_missed = |link: &Link| {
-            link.identity().is_some_and(|it| (it.holds_data || !link.is_down()) && !present.contains(&it.node))
+            link.identity()
+                .is_some_and(|it| (it.holds_data || link.health() != Health::Down) && !present.contains(&it.node))
         };
         links.retain(|address, link| listed.contains(address) || is_missed(link));
         (self.as_members(links.iter().filter(|(address, _)| listed.contains(address)).map(|(_, link)| link)), failures)

@@ -27,10 +27,11 @@ impl Root<'_> {
 
     /// Reads an entry that cannot then change until the guard is dropped.
     pub fn locked(&self, origin: &Origin) -> Result<(Entry, impl Send + use<>)> {
-        let (shelf, id, sharing, missing) = match origin {
-            Origin::Volume(id) => (Shelf::Volumes, id.as_str(), Sharing::Exclusive, Error::NoVolume(id.clone())),
-            Origin::Snapshot(id) => (Shelf::Snapshots, id.as_str(), Sharing::Shared, Error::NoSnapshot(id.clone())),
+        let (shelf, id, sharing) = match origin {
+            Origin::Volume(id) => (Shelf::Volumes, id.as_str(), Sharing::Exclusive),
+            Origin::Snapshot(id) => (Shelf::Snapshots, id.as_str(), Sharing::Shared),
         };
+        let missing = origin.clone().missing();
         let Some(Entry { key, .. }) = self.find(shelf, id)? else { return Err(missing) };
         let lock = self.lock(&key, sharing)?;
         let entry = self.read(&key)?.ok_or(missing)?;

@@ -104,13 +104,16 @@ impl Publisher<'_> {
     }
 
     /// The scheduler looks at capacity only for claims that wait for it.
-    fn wanted_for(&self, class: &StorageClass) -> Vec<Item> {
-        let driver = &self.context.settings.driver;
-        if class.provisioner != *driver || !topology::waits_for_consumer(class) {
-            return Vec::new();
+    fn segments_for(&self, class: &StorageClass) -> BTreeSet<Segment> {
+        if class.provisioner != self.context.settings.driver || !topology::waits_for_consumer(class) {
+            return BTreeSet::new();
         }
         let has_topology = self.context.driver.has_topology();
-        let segments = if has_topology { topology::allowed_by(self.context, class) } else { [Segment::new()].into() };
+        if has_topology { topology::allowed_by(self.context, class) } else { [Segment::new()].into() }
+    }
+
+    fn wanted_for(&self, class: &StorageClass) -> Vec<Item> {
+        let (driver, segments) = (&self.context.settings.driver, self.segments_for(class));
         let item = |segment| {
             let name = format!("stowage-{}", short_hash(&json!([driver, class.name_any(), segment])));
             Item { name, class: class.name_any(), segment }
@@ -120,7 +123,8 @@ impl Publisher<'_> {
 
     async fn reconcile(&self, item: Item) -> Result<()> {
         let key = Key::new(&self.context.settings.namespace, &item.name);
-        let class = self.context.classes.named(&item.class).filter(|class| self.wanted_for(class).contains(&item));
+        let class =
+            self.context.classes.named(&item.class).filter(|class| self.segments_for(class).contains(&item.segment));
         let owner = self.owners.named(&self.context.settings.driver);
         let owner = owner.filter(|owner| owner.spec.storage_capacity == Some(true) && !is_deleted(&**owner));
         let Some((class, owner)) = class.zip(owner) else {
@@ -132,7 +136,13 @@ impl Publisher<'_> {
 
         // With no figure the scheduler never picks a node, so no claim would get an Event that says why.
         let room = self.measure(&class, &item.segment).await;
-        let room = self.context.events.on_failure(&class.object_ref(&()), "CapacityUnknown", room).await?;
+        let room = self.context.events.on_failure(&class.object_ref(&()), "CapacityUnknown", room).await;
+        // The last good figure would go on drawing claims to a node that cannot serve them.
+        let (room, outcome) = match room {
+            Ok(room) => (room, Ok(())),
+            Err(error) if self.published.get(&key).is_none() => return Err(error),
+            Err(error) => (GetCapacityResponse { available_capacity: 0, maximum_volume_size: Some(0) }, Err(error)),
+        };
         let labels = [(DRIVER_LABEL.into(), owner.name_any()), (MANAGER_LABEL.into(), MANAGER.into())];
         let object = CSIStorageCapacity {
             metadata: ObjectMeta {
@@ -147,11 +157,11 @@ impl Publisher<'_> {
             maximum_volume_size: room.maximum_volume_size.map(quantity),
         };
         match self.published.get(&key) {
-            Some(old) if says_the_same(&old, &object) => return Ok(()),
+            Some(old) if says_the_same(&old, &object) => return outcome,
             Some(_) => self.api.patch(&item.name, &PatchParams::default(), &Patch::Merge(&object)).await?,
             None => self.api.create(&PostParams::default(), &object).await?,
         };
-        Ok(())
+        outcome
     }
 
     async fn measure(&self, class: &StorageClass, segment: &Segment) -> Result<GetCapacityResponse> {

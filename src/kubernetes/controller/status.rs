@@ -7,10 +7,11 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use tonic::Code;
+use tonic::{Code, Status};
 
 use super::error::{Error, Result};
 use super::metadata::Object;
+use crate::csi::NOTHING_MADE;
 
 /// Merges `status` into the object's, unless another object has taken its name. Gives the object as it is afterwards.
 pub async fn update<K: Object>(api: &Api<K>, object: &K, status: Value) -> Result<K> {
@@ -37,4 +38,20 @@ pub fn refusal(error: &Error) -> Option<Code> {
     let is_open = status.source().is_some()
         || matches!(status.code(), Code::Cancelled | Code::DeadlineExceeded | Code::Unavailable | Code::Aborted);
     (!is_open).then(|| status.code())
+}
+
+/// Whether a refusal shows that the volume or snapshot does not exist. `is_repeat` says that an earlier call may have
+/// made it.
+pub fn settles(status: &Status, is_repeat: bool) -> bool {
+    match status.code() {
+        _ if status.source().is_some() => false,
+        Code::InvalidArgument | Code::OutOfRange | Code::NotFound | Code::Unimplemented | Code::AlreadyExists => true,
+        // These calls made nothing, but may not have got to look for what an earlier one made.
+        Code::ResourceExhausted
+        | Code::FailedPrecondition
+        | Code::PermissionDenied
+        | Code::Unauthenticated
+        | Code::DataLoss => !is_repeat || status.metadata().contains_key(NOTHING_MADE),
+        _ => false,
+    }
 }

@@ -1,6 +1,7 @@
 //! Finds the kubelet's directory, which differs from one distribution to the next.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -72,9 +73,14 @@ impl Home {
     }
 }
 
+/// Any pod can take the name and the mount points, but not the node's own PID and user namespaces as root.
 fn is_kubelet(process: Pid) -> bool {
     let name = fs::read_to_string(format!("/proc/{}/comm", process.as_raw_pid())).unwrap_or_default();
+    let status = |process: Pid, part| fs::metadata(format!("/proc/{}/{part}", process.as_raw_pid())).ok();
+    let is_of_init = |part| status(process, part).zip(status(Pid::INIT, part)).is_some_and(|(a, b)| a.ino() == b.ino());
     KUBELETS.iter().any(|kubelet| name.starts_with(kubelet))
+        && status(process, "").is_some_and(|folder| folder.uid() == 0)
+        && ["ns/pid", "ns/user"].into_iter().all(is_of_init)
 }
 
 /// `<directory>/pods/<uid>/volumes/...`

@@ -18,6 +18,7 @@ use crate::csi::transport::{self, Listener};
 use crate::host::{self, Context, Namespace};
 
 const CSI_SOCKET: &str = "csi.sock";
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
@@ -104,10 +105,14 @@ impl Kubelet {
         }
     }
 
-    /// Returns when the sockets need binding anew: someone has removed one, or the kubelet is in a new namespace.
+    /// Returns when the sockets need binding anew: someone has removed one, the kubelet is in a new namespace, or it
+    /// has refused the driver, which it would not try again (kubernetes/kubernetes#133725).
     async fn displaced(&mut self, sockets: &[PathBuf]) {
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
+            if registration::is_refusal(&self.obstacle.borrow()) {
+                return tokio::time::sleep(PAUSE_AFTER_REFUSAL).await;
+            }
             if self.home.may_be_stale()
                 && let Ok(found) = Home::find(&self.hint)
             {

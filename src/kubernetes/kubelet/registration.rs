@@ -14,6 +14,12 @@ use proto::{InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusRespo
 /// Why the kubelet is not using the driver, while it is not.
 pub type Obstacle = Option<String>;
 
+const REFUSED: &str = "the kubelet refused the driver";
+
+pub fn is_refusal(obstacle: &Obstacle) -> bool {
+    obstacle.as_ref().is_some_and(|text| text.starts_with(REFUSED))
+}
+
 /// `endpoint` is the CSI socket's path as the kubelet sees it.
 pub fn routes(driver: &str, endpoint: String, obstacle: watch::Sender<Obstacle>) -> Routes {
     let info = PluginInfo {
@@ -36,7 +42,6 @@ impl Registration for Service {
         Ok(Response::new(self.info.clone()))
     }
 
-    /// The kubelet tries again by itself after a failure.
     async fn notify_registration_status(
         &self,
         request: Request<RegistrationStatus>,
@@ -47,7 +52,7 @@ impl Registration for Service {
         } else {
             tracing::error!(error, "the kubelet refused to register the driver");
         }
-        self.obstacle.send_replace((!plugin_registered).then(|| format!("the kubelet refused the driver: {error}")));
+        self.obstacle.send_replace((!plugin_registered).then(|| format!("{REFUSED}: {error}")));
         Ok(Response::new(RegistrationStatusResponse {}))
     }
 }

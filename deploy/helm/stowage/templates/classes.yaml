@@ -45,6 +45,12 @@ metadata:
   {{- end }}
 driver: {{ quote $backend.driverName }}
 deletionPolicy: {{ $class.deletionPolicy | default "Delete" }}
+{{- with $class.parameters }}
+parameters:
+  {{- range $key, $value := . }}
+  {{ quote $key }}: {{ toString $value | quote }}
+  {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

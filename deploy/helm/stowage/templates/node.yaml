@@ -25,6 +25,8 @@ spec:
       {{- include "stowage.placement" (list $ $backend.nodeSelector $.Values.node) | nindent 6 }}
       serviceAccountName: {{ include "stowage.name" $ }}-node
       automountServiceAccountToken: false
+      # A kill in the middle of a snapshot would leave the workload frozen until the next pod starts.
+      terminationGracePeriodSeconds: 900
       {{- if not $kubeletDir }}
       # To find the kubelet, and to mount where it looks.
       hostPID: true
@@ -71,7 +73,7 @@ spec:
             - {name: dev, mountPath: /dev}
             - {name: run, mountPath: /run/stowage}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
-            # The host's own path, so that messages name it. A disk that is mounted later shows up.
+            # The host's own path, so that messages name it. A disk that is mounted on it later shows up.
             - {name: pool, mountPath: {{ $pool | quote }}, mountPropagation: HostToContainer}
             {{- with $kubeletDir }}
             - {name: kubelet, mountPath: {{ quote . }}, mountPropagation: Bidirectional}

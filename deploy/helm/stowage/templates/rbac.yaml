@@ -34,6 +34,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  {{- if .Values.controller.readSecrets }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [get, create, patch]

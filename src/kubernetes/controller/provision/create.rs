@@ -15,7 +15,7 @@ use crate::kubernetes::controller::context::Context;
 use crate::kubernetes::controller::error::{Error, Result};
 use crate::kubernetes::controller::secrets::Strings;
 use crate::kubernetes::controller::topology::{self, Segment};
-use crate::kubernetes::controller::{capability, quantity};
+use crate::kubernetes::controller::{capability, quantity, status};
 
 /// An answer that settles an order. After an error instead, the volume may or may not exist.
 pub enum Outcome {
@@ -54,7 +54,7 @@ pub async fn create(context: &Context, order: &Order, secrets: Strings, is_repea
     let made = match context.driver.controller().create_volume(request).await {
         Ok(response) => response.into_inner().volume.ok_or_else(|| Status::internal("the driver gave no volume"))?,
         Err(status) if is_deserted => return Ok(Outcome::NotThere(status.into())),
-        Err(status) => return judge(status, is_repeat, || places.iter().all(|place| is_served(context, place))),
+        Err(status) => return judge(status, is_repeat, order.pinned_to.is_some()),
     };
     let flaw = match made.capacity_bytes {
         bytes if bytes != 0 && bytes < size => "is smaller than requested",
@@ -65,23 +65,14 @@ pub async fn create(context: &Context, order: &Order, secrets: Strings, is_repea
     Ok(Outcome::Refused(Error::unusable(format!("the driver made a volume that {flaw}; report this as a bug"))))
 }
 
-fn judge(status: Status, is_repeat: bool, is_served_everywhere: impl Fn() -> bool) -> Result<Outcome> {
+fn judge(status: Status, is_repeat: bool, is_pinned: bool) -> Result<Outcome> {
     match status.code() {
-        // A driver also says this of a place where it does not run just now, and the volume may lie there.
-        Code::ResourceExhausted if !is_repeat || is_served_everywhere() => Ok(Outcome::NotThere(status.into())),
-        Code::InvalidArgument | Code::OutOfRange | Code::NotFound | Code::Unimplemented => {
-            Ok(Outcome::Refused(status.into()))
-        }
-        // These calls made nothing, but did not get to look for what an earlier one made.
-        Code::FailedPrecondition | Code::PermissionDenied | Code::Unauthenticated if !is_repeat => {
-            Ok(Outcome::Refused(status.into()))
-        }
-        _ => Err(status.into()),
+        _ if !status::settles(&status, is_repeat) => Err(status.into()),
+        Code::ResourceExhausted => Ok(Outcome::NotThere(status.into())),
+        // Such as a node whose pool is not mounted.
+        Code::FailedPrecondition if is_pinned => Ok(Outcome::NotThere(status.into())),
+        _ => Ok(Outcome::Refused(status.into())),
     }
-}
-
-fn is_served(context: &Context, place: &Segment) -> bool {
-    topology::nodes_in(context, place).iter().any(|node| topology::of_node(context, node).is_some())
 }
 
 fn describe(order: &Order, made: Volume) -> PersistentVolume {

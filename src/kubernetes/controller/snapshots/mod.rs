@@ -11,7 +11,6 @@ use k8s_openapi::api::core::v1::SecretReference;
 use kube::api::ListParams;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
-use tonic::Code;
 
 use super::cache::Cache;
 use super::context::Context;
@@ -124,8 +123,9 @@ impl Snapshotter<'_> {
         };
         let failed = json!({ "readyToUse": false, "error": status::stamped(&error) });
         let content = status::update(&self.api, &content, failed).await?;
-        // An overloaded driver says "exhausted" without a look at the snapshot, so that settles this call alone.
-        if status::refusal(&error).is_some_and(|code| code != Code::ResourceExhausted || !was_in_doubt) {
+        // A failed copy leaves nothing, so a first call's own failure settles it too.
+        let is_first_failure = !was_in_doubt && status::refusal(&error).is_some();
+        if is_first_failure || matches!(&error, Error::Driver(answer) if status::settles(answer, was_in_doubt)) {
             self.end_doubt(content).await?;
         }
         Err(error)
