@@ -58,6 +58,8 @@ pub enum Error {
     PoolFull { pool: PathBuf, free: Size, wanted: Size },
     #[error("the requested topology allows none of the nodes within reach ({0}); ask for one by stowage.csi/node")]
     NoSuchPlace(String),
+    #[error("the requested topology does not allow {0}, where the source lies; allow that node, or ask for none")]
+    SourceElsewhere(NodeLabel),
     #[error("pool {pool:?} cannot be used: {problem}")]
     PoolUnusable { pool: PathBuf, problem: String },
     #[error("{id} is damaged: {problem}; restore its folder {folder:?} from a backup, or delete it")]
@@ -67,6 +69,10 @@ pub enum Error {
          the filesystem with locking"
     )]
     NoLocks(PathBuf),
+    #[error(
+        "node {node} has been declared gone for good; take it out of --forget-nodes everywhere, then delete {notice:?}"
+    )]
+    Forgotten { node: NodeLabel, notice: PathBuf },
 
     #[error(
         "node {0} is none of this controller's peers; add it to --peers, or to --forget-nodes if it is gone for good"
@@ -76,7 +82,7 @@ pub enum Error {
         "node {node} cannot be reached: {cause}; put that right, or, only if it is gone for good, name it in --forget-nodes"
     )]
     Unreachable { node: String, cause: String },
-    #[error("this controller has no pool and knows no peer; list the nodes in --peers")]
+    #[error("this controller knows no peer; list the nodes in --peers or in the peers file")]
     NoPeers,
     #[error("the list would be incomplete, because {0}")]
     Incomplete(Box<Self>),
@@ -140,6 +146,8 @@ pub enum ErrorKind {
     Exhausted,
     /// Put the system right first.
     Blocked,
+    /// Let the source of a copy come to rest.
+    Restless,
     /// Wait for a node or a service to return.
     Unreachable,
     Damaged,
@@ -150,6 +158,12 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    /// Whether this refusal to make something also shows that no earlier call made it. The same kinds of error can
+    /// come before any look, as for a node that is out of reach.
+    pub fn proves_absence(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Exhausted | ErrorKind::Restless) && !matches!(self, Self::NoSuchPlace(_))
+    }
+
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Missing(_)
@@ -162,10 +176,11 @@ impl Error {
             Self::OverLimit { .. } | Self::NotExpanded { .. } => ErrorKind::OutOfRange,
             Self::NoVolume(_) | Self::NoSnapshot(_) | Self::NotMountedAt { .. } => ErrorKind::NotFound,
             Self::NameTaken { .. } | Self::PathTaken { .. } => ErrorKind::Conflict,
-            Self::BadToken | Self::Busy(_) | Self::KeptChanging(_) => ErrorKind::Retry,
-            Self::PoolFull { .. } | Self::NoSuchPlace(_) => ErrorKind::Exhausted,
+            Self::BadToken | Self::Busy(_) => ErrorKind::Retry,
+            Self::PoolFull { .. } | Self::NoSuchPlace(_) | Self::SourceElsewhere(_) => ErrorKind::Exhausted,
             Self::PoolUnusable { .. }
             | Self::NoLocks(_)
+            | Self::Forgotten { .. }
             | Self::Namesakes(_)
             | Self::WrongNode { .. }
             | Self::InUse { .. }
@@ -181,6 +196,7 @@ impl Error {
             | Self::BadPeerFile { .. } => ErrorKind::Unreachable,
             Self::Remote { kind, .. } | Self::Backend { kind, .. } => *kind,
             Self::NotOffered(_) => ErrorKind::NotOffered,
+            Self::KeptChanging(_) => ErrorKind::Restless,
             Self::Damaged { .. } => ErrorKind::Damaged,
             Self::Host(error) => kind_of_host_error(error),
             Self::Panicked(_) | Self::Garbled(_) => ErrorKind::Internal,

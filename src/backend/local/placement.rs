@@ -26,20 +26,27 @@ pub async fn create_volume(cluster: &Cluster, spec: VolumeSpec) -> Result<Volume
         },
     };
     if !spec.placement.allows(&only) {
-        return Err(Error::NoSuchPlace(format!("{only}, where the source lies")));
+        return Err(Error::SourceElsewhere(only));
     }
     naming.claim_for(&only, difference).await?;
     match cluster.ask(&only, &Request::Create(spec.clone())).await {
         Err(Error::NotAPeer(_)) if spec.origin.is_none() => Err(Error::NoSuchPlace(names(&cluster.members().await.0))),
+        Err(error) if is_gone(cluster, &only, &error) => Err(spec.origin.map_or(error, Origin::missing)),
         outcome => outcome,
     }
+}
+
+/// What lay on a forgotten node no longer exists, and retrying for it would never end.
+fn is_gone(cluster: &Cluster, node: &NodeLabel, error: &Error) -> bool {
+    error.kind() == ErrorKind::Unreachable && cluster.is_forgotten(node)
 }
 
 pub async fn create_snapshot(cluster: &Cluster, spec: SnapshotSpec) -> Result<Snapshot> {
     let naming = Naming { cluster, name: &spec.name, key: Key::new(Shelf::Snapshots, &spec.name).to_string() };
     let owner = volume_owner(&spec.source)?;
     naming.claim_for(&owner, "source").await?;
-    cluster.ask(&owner, &Request::CreateSnapshot(spec.clone())).await
+    let outcome = cluster.ask(&owner, &Request::CreateSnapshot(spec.clone())).await;
+    outcome.map_err(|error| if is_gone(cluster, &owner, &error) { Error::NoVolume(spec.source) } else { error })
 }
 
 /// Frees the name of something deleted, so that its next use is placed afresh. A record that stays does expire.
@@ -74,7 +81,12 @@ impl Naming<'_> {
     }
 
     async fn create_on_best(&self, spec: &VolumeSpec) -> Result<Volume> {
-        let (mut members, unlisted) = self.cluster.members_past_and_present().await;
+        let (mut members, mut unlisted) = self.cluster.members_past_and_present().await;
+        // Nodes that are up may be missing, and one of them may have the volume.
+        let is_unread = |error: &Error| matches!(error, Error::BadPeerFile { .. } | Error::NoPeers);
+        if let Some(position) = unlisted.iter().position(is_unread) {
+            return Err(unlisted.swap_remove(position));
+        }
         let everyone = names(&members);
         members.retain(|member| member.node().is_none_or(|node| spec.placement.allows(&node)));
         let survey = &self.survey();
