@@ -49,6 +49,7 @@ import os
 import re
 import shlex
 import signal
+import stat
 import struct
 import subprocess
 import sys
@@ -193,7 +194,12 @@ class LoopDisks:
     def attach(self, server: Server, volume: Volume) -> None:
         with open(volume.image, "r+b") as image, open("/dev/loop-control", "rb") as control:
             while True:
-                device = f"/dev/loop{fcntl.ioctl(control, self.GET_FREE)}"
+                number = fcntl.ioctl(control, self.GET_FREE)
+                device = f"/dev/loop{number}"
+                # A private /dev lacks the devices that appeared after it was made.
+                if not os.path.exists(device):
+                    major, minor = Path(f"/sys/block/loop{number}/dev").read_text().split(":")
+                    os.mknod(device, stat.S_IFBLK | 0o600, os.makedev(int(major), int(minor)))
                 descriptor = os.open(device, os.O_RDWR)
                 try:
                     config = struct.pack("=II", image.fileno(), 0) + self.status(0) + bytes(64)
@@ -287,7 +293,7 @@ class Project:
                 raise Refusal(423, "locked", f"cannot perform operation because {kind} is locked")
 
     def start(self, command: str, fault: Fault, volume: Volume, server: Server | None, work: Work) -> Json:
-        """Starts an action. `work` runs at its end, without `lock`, since a hook may be slow."""
+        """Starts an action, whose `work` is done at its end. One that takes no time has ended on return."""
         resources = [{"id": one.id, "type": kind} for kind, one in (("volume", volume), ("server", server)) if one]
         number, hurry = next(self.action_ids), threading.Event()
         action: Json = {"id": number, "command": command, "status": "running", "progress": 0, "started": now()}
@@ -295,21 +301,31 @@ class Project:
         self.actions[number], self.running[number] = action, hurry
         seconds = self.settings.action_seconds if fault.action_seconds is None else fault.action_seconds
 
+        def attempt() -> Json | None:
+            if fault.action_error:
+                return {"code": fault.action_error, "message": fault.message}
+            try:
+                work()
+            except (OSError, subprocess.CalledProcessError) as cause:
+                return {"code": "action_failed", "message": str(cause)}
+            return None
+
+        def conclude(error: Json | None) -> None:
+            if error and command == "create_volume":
+                self.remove(volume)
+            action.update(status="error" if error else "success", progress=100, finished=now(), error=error)
+            del self.running[number]
+
         def run() -> None:
             hurry.wait(seconds)
-            error = {"code": fault.action_error, "message": fault.message} if fault.action_error else None
-            try:
-                if not error:
-                    work()
-            except (OSError, subprocess.CalledProcessError) as cause:
-                error = {"code": "action_failed", "message": str(cause)}
+            error = attempt()
             with self.lock:
-                if error and command == "create_volume":
-                    self.remove(volume)
-                action.update(status="error" if error else "success", progress=100, finished=now(), error=error)
-                del self.running[number]
+                conclude(error)
 
-        threading.Thread(target=run, daemon=True).start()
+        if seconds:
+            threading.Thread(target=run, daemon=True).start()
+        else:
+            conclude(attempt())
         return action
 
     def add_server(self, server: Server) -> None:
@@ -697,7 +713,7 @@ def main() -> None:
         help="may be repeated; the default root is STATE/servers/N",
     )
     parser.add_argument("--hook", metavar="COMMAND", help="attaches, detaches and resizes, in place of loop devices")
-    parser.add_argument("--action-seconds", type=float, default=0.2, help="how long an action runs; default: 0.2")
+    parser.add_argument("--action-seconds", type=float, default=0.2, help="an action's length; default: 0.2")
     options = parser.parse_args()
 
     options.state.mkdir(parents=True, exist_ok=True)
