@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use super::hcloud::{self, variable};
+use super::hcloud;
 
 /// The program may be named by `argv[0]`, or by the first argument: Nomad passes a task's `command` to the image's
 /// entry point.
@@ -12,9 +12,8 @@ pub fn rewrite(arguments: Vec<OsString>) -> Vec<OsString> {
     let named = [1, 0].into_iter().find_map(|index| Some((index, program(index)?.strip_prefix("hcloud-csi-driver")?)));
     let (suffix, rest) = named.map_or(("", arguments.get(1..)), |(index, suffix)| (suffix, arguments.get(index + 1..)));
     let (roles, others): (Vec<_>, Vec<_>) = rest.unwrap_or_default().iter().partition(|word| role(word).is_some());
-    let has_token = variable("HCLOUD_TOKEN").or(variable("HCLOUD_TOKEN_FILE")).is_some();
     let is_upstream =
-        named.is_some() || rest.unwrap_or_default().first().map_or(has_token, |first| role(first).is_some());
+        named.is_some() || rest.unwrap_or_default().first().map_or_else(is_monolith_job, |first| role(first).is_some());
     if !is_upstream {
         return arguments;
     }
@@ -28,6 +27,12 @@ pub fn rewrite(arguments: Vec<OsString>) -> Vec<OsString> {
     };
     let own = ["stowage", "serve", "--backend", "hcloud", "--driver-name", hcloud::UPSTREAM_NAME, "--mode", mode];
     own.into_iter().map(OsString::from).chain(others.into_iter().cloned()).collect()
+}
+
+/// A token alone is no sign, since many a shell has one. One that a template left empty counts, so that it is reported.
+fn is_monolith_job() -> bool {
+    let is_set = |name| std::env::var_os(name).is_some();
+    is_set("CSI_ENDPOINT") && (is_set("HCLOUD_TOKEN") || is_set("HCLOUD_TOKEN_FILE"))
 }
 
 /// Go reads `-node`, `--node` and `-node=true` alike.

@@ -93,7 +93,11 @@ pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Asse
         if let Some(kubelet) = around.kubelet {
             kubelet.on_label_collision(topologies.nodes_have_region.clone());
         }
-        let (id, location) = (identity.server_id().await?, identity.location().await?);
+        let id = match given_id {
+            Some(id) => id,
+            None => identity.node_id().await?,
+        };
+        let location = identity.node_location().await?;
         let Surroundings { namespace, lasting_folder, .. } = around;
         assembly.node =
             Some((id.to_string().parse()?, Arc::new(Disks { location, topologies, namespace, lasting_folder })));

@@ -1,6 +1,5 @@
 //! Waits for the API's asynchronous actions, with one request for all that are running.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,15 +44,15 @@ impl Actions {
 
 /// The interval doubles while nothing new arrives.
 async fn poll(api: Arc<Api>, mut arrivals: mpsc::UnboundedReceiver<Waiter>, first_interval: Duration) {
-    let mut waiting = BTreeMap::new();
+    let mut waiting = Vec::new();
     let (mut interval, mut due) = (first_interval, Instant::now());
     loop {
         tokio::select! {
             arrival = arrivals.recv() => {
-                let Some((id, waiter)) = arrival else { return };
+                let Some(waiter) = arrival else { return };
                 interval = first_interval;
                 due = if waiting.is_empty() { Instant::now() + interval } else { due.min(Instant::now() + interval) };
-                waiting.insert(id, waiter);
+                waiting.push(waiter);
             }
             () = tokio::time::sleep_until(due), if !waiting.is_empty() => {
                 hand_out_finished(&api, &mut waiting).await;
@@ -64,14 +63,16 @@ async fn poll(api: Arc<Api>, mut arrivals: mpsc::UnboundedReceiver<Waiter>, firs
     }
 }
 
-async fn hand_out_finished(api: &Api, waiting: &mut BTreeMap<u64, oneshot::Sender<Action>>) {
-    waiting.retain(|_, waiter| !waiter.is_closed());
-    let ids: Vec<_> = waiting.keys().map(|id| ("id", id.to_string())).collect();
+async fn hand_out_finished(api: &Api, waiting: &mut Vec<Waiter>) {
+    waiting.retain(|(_, waiter)| !waiter.is_closed());
+    let ids: Vec<_> = waiting.iter().map(|(id, _)| ("id", id.to_string())).collect();
     for query in ids.chunks(IDS_PER_REQUEST) {
         match api.get("actions", query).await.and_then(|reply| required(reply.actions)) {
             Ok(actions) => {
                 for action in actions.into_iter().filter(|action| action.status != "running") {
-                    let _ = waiting.remove(&action.id).map(|waiter| waiter.send(action));
+                    for (_, waiter) in waiting.extract_if(.., |(id, _)| *id == action.id) {
+                        let _ = waiter.send(action.clone());
+                    }
                 }
             }
             Err(error) => tracing::warn!(%error, "cannot poll Hetzner's actions; will try again"),

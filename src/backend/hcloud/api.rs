@@ -14,11 +14,13 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::error::{Error, Result};
-use super::model::{Problem, Reply, Server, Volume};
+use super::model::{Action, Problem, Reply, Server, Volume};
 use crate::backend::http::{self, Backoff};
 
 const REQUEST_TIME: Duration = Duration::from_secs(15);
 const TRIES: usize = 5;
+const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+const TOKEN_CHECK_TIME: Duration = Duration::from_secs(2);
 /// The limit refills by one request a second.
 const REFILL: Duration = Duration::from_secs(1);
 /// With fewer requests left than this, they go out no faster than they are refilled.
@@ -51,7 +53,8 @@ struct State {
     next_slot: Instant,
     is_low: bool,
     /// What the last answer showed of the token.
-    verdict: Option<(Result<()>, Instant)>,
+    verdict: Option<Result<()>>,
+    next_token_check: Instant,
 }
 
 pub struct Api {
@@ -68,7 +71,8 @@ impl Api {
         token.read()?;
         let client =
             http::client().timeout(REQUEST_TIME).build().map_err(|error| Error::NoAnswer(http::explain(error)))?;
-        let state = Mutex::new(State { next_slot: Instant::now(), is_low: false, verdict: None });
+        let now = Instant::now();
+        let state = Mutex::new(State { next_slot: now, is_low: false, verdict: None, next_token_check: now });
         let (requests, remaining) = (Family::default(), Gauge::default());
         // The upstream driver's name, for the dashboards that users have.
         metrics.register("hcloud_api_requests", "Requests to the Hetzner API", requests.clone());
@@ -80,21 +84,24 @@ impl Api {
         Ok(Self { client, endpoint: endpoint.trim_end_matches('/').to_owned(), token, state, requests, remaining })
     }
 
-    /// Spends a request only while the token is unproven. An outage is no fault of the driver's, and passes.
+    /// Spends a request only while the token is unproven, and seldom however often it is called. An outage is no fault
+    /// of the driver's, and passes.
     pub async fn check_token(&self) -> Result<()> {
-        let known = self.state().verdict.clone();
-        match known.filter(|(verdict, when)| verdict.is_ok() || when.elapsed() < Duration::from_secs(10)) {
-            Some((verdict, _)) => verdict,
-            None => {
-                let query = [("per_page", "1".into())];
-                match tokio::time::timeout(Duration::from_secs(2), self.send(Method::GET, "volumes", &query, None))
-                    .await
-                {
-                    Ok(Err(error @ (Error::BadToken(_) | Error::NoToken(_)))) => Err(error),
-                    _ => Ok(()),
-                }
-            }
+        self.token.read()?;
+        if self.claim_token_check() {
+            let query = [("per_page", "1".into())];
+            let _ = tokio::time::timeout(TOKEN_CHECK_TIME, self.send(Method::GET, "volumes", &query, None)).await;
         }
+        self.state().verdict.clone().unwrap_or(Ok(()))
+    }
+
+    fn claim_token_check(&self) -> bool {
+        let (mut state, now) = (self.state(), Instant::now());
+        let is_due = !matches!(state.verdict, Some(Ok(()))) && state.next_token_check <= now;
+        if is_due {
+            state.next_token_check = now + TOKEN_CHECK_INTERVAL;
+        }
+        is_due
     }
 
     pub async fn volume(&self, id: u64) -> Result<Option<Volume>> {
@@ -102,7 +109,15 @@ impl Api {
     }
 
     pub async fn volume_named(&self, name: &str) -> Result<Option<Volume>> {
-        Ok(required(self.get("volumes", &[("name", name.into())]).await?.volumes)?.pop())
+        let found = required(self.get("volumes", &[("name", name.into())]).await?.volumes)?;
+        Ok(found.into_iter().find(|volume| volume.name == name))
+    }
+
+    pub async fn running_actions(&self, volume: u64) -> Result<Vec<Action>> {
+        match self.get(&format!("volumes/{volume}/actions"), &[("status", "running".into())]).await {
+            Err(error) if error.has_code("not_found") => Ok(Vec::new()),
+            reply => required(reply?.actions),
+        }
     }
 
     pub async fn server(&self, id: u64) -> Result<Option<Server>> {
@@ -164,8 +179,8 @@ impl Api {
         self.take_note(&method, path, &response);
         let outcome = interpret(status, &response.bytes().await.map_err(lost)?, token.expose_secret());
         match &outcome {
-            Ok(_) => self.state().verdict = Some((Ok(()), Instant::now())),
-            Err(error @ Error::BadToken(_)) => self.state().verdict = Some((Err(error.clone()), Instant::now())),
+            Ok(_) => self.state().verdict = Some(Ok(())),
+            Err(error @ Error::BadToken(_)) => self.state().verdict = Some(Err(error.clone())),
             Err(_) => {}
         }
         outcome
@@ -210,14 +225,16 @@ impl Api {
 }
 
 fn interpret(status: StatusCode, body: &[u8], token: &str) -> Result<Reply> {
-    let reply = if body.is_empty() { Ok(Reply::default()) } else { serde_json::from_slice(body) };
+    let mut reply = if body.is_empty() { Ok(Reply::default()) } else { serde_json::from_slice(body) };
+    for problem in reply.iter_mut().flat_map(Reply::problems) {
+        problem.message = problem.message.replace(token, "[token]");
+    }
     if status.is_success() {
         // The parser's own message would quote the body.
         return reply.map_err(|error| Error::NoAnswer(format!("malformed JSON at column {}", error.column())));
     }
     let problem = reply.ok().and_then(|reply| reply.error);
     let Problem { code, message } = problem.unwrap_or_default();
-    let (code, message) = (code.replace(token, "[token]"), message.replace(token, "[token]"));
     Err(match status {
         StatusCode::TOO_MANY_REQUESTS => Error::Refused { code: "rate_limit_exceeded".into(), message },
         _ if status == StatusCode::UNAUTHORIZED || matches!(code.as_str(), "forbidden" | "token_readonly") => {

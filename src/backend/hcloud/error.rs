@@ -43,13 +43,14 @@ impl Error {
             Self::NoAnswer(_) | Self::StillRunning(_) | Self::NoDisk { .. } => ErrorKind::Unreachable,
             Self::NoServer(_) => ErrorKind::NotFound,
             Self::ServerFull(_) => ErrorKind::Exhausted,
-            Self::Refused { code, .. } | Self::ActionFailed { code, .. } => match code.as_str() {
+            Self::Refused { code, message } | Self::ActionFailed { code, message, .. } => match code.as_str() {
+                "invalid_input" if message.contains("'size'") => ErrorKind::OutOfRange,
                 "invalid_input" => ErrorKind::Invalid,
                 "not_found" => ErrorKind::NotFound,
                 "resource_limit_exceeded" | "limit_exceeded_error" | "no_space_left_in_location" => {
                     ErrorKind::Exhausted
                 }
-                "protected" | "volume_already_attached" => ErrorKind::Blocked,
+                "protected" | "resource_locked" | "volume_already_attached" => ErrorKind::Blocked,
                 "locked" | "conflict" | "rate_limit_exceeded" | "maintenance" | "resource_unavailable" => {
                     ErrorKind::Unreachable
                 }
@@ -63,6 +64,7 @@ fn remedy(code: &str) -> &'static str {
     match code {
         "locked" | "conflict" => "; another action is running, so retry",
         "rate_limit_exceeded" => "; the project has used up its requests for now, so retry",
+        "resource_locked" => "; ask Hetzner's support to unlock it",
         "protected" => "; lift the volume's delete protection",
         "resource_limit_exceeded" => "; delete volumes, or ask Hetzner to raise the project's limit",
         "no_space_left_in_location" => "; ask for less, or for another location",

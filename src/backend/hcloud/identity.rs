@@ -11,7 +11,6 @@ use crate::backend::http::{self, Backoff};
 const METADATA_TIME: Duration = Duration::from_secs(3);
 const METADATA_TRIES: usize = 3;
 
-/// What the operator said comes first, then the API, then the metadata service.
 #[derive(Clone)]
 pub struct Identity {
     pub server_id: Option<u64>,
@@ -23,23 +22,39 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub async fn server_id(&self) -> Result<u64> {
-        if let Some(id) = self.server_id {
-            return Ok(id);
-        }
-        if let Some(server) = self.server().await? {
-            return Ok(server.id);
-        }
+    /// The metadata service comes first. It cannot be wrong, as a variable that all nodes inherit can, and it lets a
+    /// node start while the API is down.
+    pub async fn node_id(&self) -> Result<u64> {
         let id = self.metadata("instance-id").await.and_then(|text| text.parse().map_err(|_| "it is no number".into()));
-        id.map_err(|cause| Error::Unidentified { what: "this server's id", cause, fix: "HCLOUD_SERVER_ID" })
+        match (id, self.server_id) {
+            (Ok(id), _) | (_, Some(id)) => Ok(id),
+            (Err(cause), None) => {
+                let unknown = Error::Unidentified { what: "this server's id", cause, fix: "HCLOUD_SERVER_ID" };
+                self.server().await?.map(|server| server.id).ok_or(unknown)
+            }
+        }
     }
 
-    pub async fn location(&self) -> Result<String> {
+    pub async fn node_location(&self) -> Result<String> {
+        match self.location_without_api().await {
+            Ok(location) => Ok(location),
+            Err(unknown) => self.server().await?.map(|server| server.location.name).ok_or(unknown),
+        }
+    }
+
+    /// A controller may run anywhere, so the server that the operator named comes before the metadata service.
+    pub async fn controller_location(&self) -> Result<String> {
+        if self.location.is_none()
+            && let Some(server) = self.server().await?
+        {
+            return Ok(server.location.name);
+        }
+        self.location_without_api().await
+    }
+
+    async fn location_without_api(&self) -> Result<String> {
         if let Some(location) = &self.location {
             return Ok(location.clone());
-        }
-        if let Some(server) = self.server().await? {
-            return Ok(server.location.name);
         }
         // A zone is a location and a data centre, as in fsn1-dc14.
         let location = self.metadata("availability-zone").await.and_then(|zone| match zone.split_once('-') {

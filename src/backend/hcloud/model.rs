@@ -10,6 +10,7 @@ pub const GIB: u64 = 1 << 30;
 #[derive(Debug, Deserialize)]
 pub struct Volume {
     pub id: u64,
+    pub name: String,
     /// In GiB.
     pub size: u64,
     pub location: Location,
@@ -71,6 +72,12 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// The request's own, and those of its actions.
+    pub fn problems(&mut self) -> impl Iterator<Item = &mut Problem> {
+        let actions = self.action.iter_mut().chain(self.actions.iter_mut().flatten());
+        actions.filter_map(|action| action.error.as_mut()).chain(&mut self.error)
+    }
+
     pub fn next_page(&self) -> Option<u64> {
         self.meta.as_ref()?.pagination.as_ref()?.next_page
     }

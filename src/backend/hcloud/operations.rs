@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
 
 use super::actions::{Actions, PATIENCE};
@@ -10,14 +11,16 @@ use super::api::required;
 use super::model::{GIB, Volume};
 use super::{Api, Error, Labels, VOLUMES_PER_SERVER};
 use crate::backend::http::Backoff;
-use crate::volume::{self, Result, Size, VolumeId};
+use crate::volume::{self, Queues, Result, Size, Turn, VolumeId};
 
 /// With the pauses between them, about 15 s. Past that the orchestrator's own retries take over.
 const ROUNDS: usize = 5;
 
 pub struct Operations {
     pub api: Arc<Api>,
-    pub actions: Actions,
+    actions: Actions,
+    /// An attach or a detach locks its server, so a second one sent meanwhile is a wasted request.
+    servers: Queues,
 }
 
 pub struct NewVolume {
@@ -43,6 +46,10 @@ impl Rounds {
         Self { left: ROUNDS, backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(8)) }
     }
 
+    fn is_first(&self) -> bool {
+        self.left == ROUNDS
+    }
+
     /// Returns when it is time to look again, or fails with `error`.
     async fn survive(&mut self, error: Error) -> Result<()> {
         self.left -= 1;
@@ -55,8 +62,12 @@ impl Rounds {
 }
 
 impl Operations {
+    pub fn new(api: Arc<Api>, polling_interval: Duration) -> Self {
+        Self { actions: Actions::new(api.clone(), polling_interval), api, servers: Queues::default() }
+    }
+
     pub async fn get(&self, id: &VolumeId) -> Result<Volume> {
-        self.api.volume(super::number(id)?).await?.ok_or_else(|| volume::Error::NoVolume(id.clone()))
+        self.find(id).await?.ok_or_else(|| absent(id))
     }
 
     /// The volume of that name, new or not. Names are unique, so a repeated request makes no second one.
@@ -66,8 +77,10 @@ impl Operations {
         loop {
             let error = match self.api.post("volumes", body.clone()).await {
                 Ok(reply) => {
-                    self.actions.finish(required(reply.action)?).await?;
-                    return Ok(Volume { status: "available".into(), ..required(reply.volume)? });
+                    let volume = required(reply.volume)?;
+                    let Some(action) = reply.action else { return self.once_created(volume).await };
+                    self.actions.finish(action).await?;
+                    return Ok(Volume { status: "available".into(), ..volume });
                 }
                 Err(error) => error,
             };
@@ -111,9 +124,9 @@ impl Operations {
     }
 
     pub async fn attach(&self, id: &VolumeId, server: u64) -> Result<Volume> {
-        let mut rounds = Rounds::new();
+        let (_turn, mut rounds) = (self.turn_at(server).await?, Rounds::new());
         loop {
-            let volume = self.get(id).await?;
+            let volume = self.look(id, &rounds, |volume| volume.server.is_none()).await?.ok_or_else(|| absent(id))?;
             match volume.server {
                 Some(holder) if holder == server => return Ok(volume),
                 Some(holder) => {
@@ -150,9 +163,10 @@ impl Operations {
 
     /// Leaves alone a volume that another server than `from` has.
     pub async fn detach(&self, id: &VolumeId, from: Option<u64>) -> Result<()> {
+        let _turn = OptionFuture::from(from.map(|server| self.turn_at(server))).await.transpose()?;
         let mut rounds = Rounds::new();
         let is_held = |volume: &Volume| volume.server.is_some_and(|holder| from.is_none_or(|from| from == holder));
-        while let Some(volume) = self.find(id).await?.filter(is_held) {
+        while let Some(volume) = self.look(id, &rounds, is_held).await?.filter(is_held) {
             match self.act(&volume, "detach", json!({})).await {
                 Ok(()) => break,
                 Err(error) => rounds.survive(error).await?,
@@ -165,7 +179,7 @@ impl Operations {
     pub async fn grow(&self, id: &VolumeId, size_for: impl Fn(Size) -> Result<Size>) -> Result<Size> {
         let mut rounds = Rounds::new();
         loop {
-            let volume = self.get(id).await?;
+            let volume = self.look(id, &rounds, |_| true).await?.ok_or_else(|| absent(id))?;
             let size = size_for(volume.bytes())?;
             if size == volume.bytes() {
                 return Ok(size);
@@ -182,10 +196,45 @@ impl Operations {
         Ok(self.api.volume(number).await?)
     }
 
+    /// The volume as it will stay. An action whose reply was lost, or that an earlier process started, may be about
+    /// to change it, and "nothing to do" would then be a lie. A first look that finds work to do needs no such care,
+    /// since Hetzner refuses that work while an action runs.
+    async fn look(&self, id: &VolumeId, rounds: &Rounds, has_work: impl Fn(&Volume) -> bool) -> Result<Option<Volume>> {
+        let Ok(number) = super::number(id) else { return Ok(None) };
+        if rounds.is_first() {
+            let found = self.api.volume(number).await?;
+            if found.as_ref().is_none_or(has_work) {
+                return Ok(found);
+            }
+        }
+        for action in self.api.running_actions(number).await? {
+            match self.actions.finish(action).await {
+                Ok(()) | Err(Error::ActionFailed { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(self.api.volume(number).await?)
+    }
+
+    /// Waits longer than a queue does by itself, since up to sixteen volumes may be in line.
+    async fn turn_at(&self, server: u64) -> Result<Turn> {
+        let deadline = tokio::time::Instant::now() + PATIENCE;
+        loop {
+            match self.servers.turn(format!("server {server}")).await {
+                Err(_) if tokio::time::Instant::now() < deadline => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
     async fn act(&self, volume: &Volume, verb: &str, body: Value) -> std::result::Result<(), Error> {
         let reply = self.api.post(&format!("volumes/{}/actions/{verb}", volume.id), body).await?;
         self.actions.finish(required(reply.action)?).await
     }
+}
+
+fn absent(id: &VolumeId) -> volume::Error {
+    volume::Error::NoVolume(id.clone())
 }
 
 fn attached(id: &VolumeId, server: u64) -> volume::Error {

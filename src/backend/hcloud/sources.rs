@@ -7,6 +7,7 @@ use secrecy::SecretString;
 use super::wish::{self, FirstUse};
 use super::{Topologies, VOLUMES_PER_SERVER, number, scsi};
 use crate::backend::attached::{self, AttachedDisk};
+use crate::host::filesystem::FsType;
 use crate::host::mount::{self, Location, Mount};
 use crate::host::{BlockDevice, Namespace, block_device, loop_device, luks};
 use crate::volume::{
@@ -40,8 +41,8 @@ impl Sources for Disks {
         let number = number(id)?;
         let unsuitable = |reason: String| Error::Unsuitable { id: id.clone(), reason };
         capability.into_iter().try_for_each(wish::check_capability).map_err(|error| unsuitable(error.to_string()))?;
-        let FirstUse { format_options, owner } =
-            FirstUse::take_from(&mut Parameters::from(details.volume_context.clone()))?;
+        let first_use = FirstUse::take_from(&mut Parameters::from(details.volume_context.clone()));
+        let FirstUse { format_options, owner } = first_use.as_ref().cloned().unwrap_or_default();
         // Upstream 1.6 gave no path.
         let link = details.publish_context.get(scsi::DEVICE_PATH).filter(|path| !path.is_empty());
         let raw = scsi::open(number, &link.map_or_else(|| scsi::usual_link(number), PathBuf::from))?;
@@ -50,6 +51,13 @@ impl Sources for Disks {
         let wants_filesystem = capability.is_some_and(|capability| !capability.is_block());
         if disk.mapping.is_none() && wants_filesystem && luks::is_on(&disk.raw)? {
             return Err(unsuitable(format!("it is encrypted; give its {PASSPHRASE} in the node-publish secret")));
+        }
+        // Upstream took format options that stowage refuses. They no longer matter once there is a filesystem.
+        if let Err(error) = first_use
+            && wants_filesystem
+            && FsType::detect(disk.device().file())?.is_none()
+        {
+            return Err(error);
         }
         Ok(Source::Disk(Box::new(disk)))
     }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use super::actions::Actions;
 use super::api::required;
 use super::model::{self, GIB};
 use super::operations::{NewVolume, Operations};
@@ -37,7 +36,7 @@ pub struct Cloud {
 
 impl Cloud {
     pub fn new(api: Arc<Api>, settings: Settings) -> Self {
-        let operations = Operations { actions: Actions::new(api.clone(), settings.polling_interval), api }.into();
+        let operations = Operations::new(api, settings.polling_interval).into();
         Self { operations, settings, own_location: OnceCell::new(), queues: Queues::default() }
     }
 
@@ -88,7 +87,7 @@ impl Volumes for Cloud {
         let allowed = topology::locations(&spec.placement)?;
         let location = match allowed.first() {
             Some(best) => best,
-            None => self.own_location.get_or_try_init(|| self.settings.identity.location()).await?,
+            None => self.own_location.get_or_try_init(|| self.settings.identity.controller_location()).await?,
         };
         let new = NewVolume { name: wish::cloud_name(&spec.name), size, location: location.clone(), labels };
         let volume = self.change(format!("{:?}", spec.name), |cloud| async move { cloud.ensure(&new).await }).await?;

@@ -14,6 +14,7 @@ const CLAIM_LABELS: [(&str, &str); 3] =
     [("pvc-name", "pvc/name"), ("pvc-namespace", "pvc/namespace"), ("pv-name", "pv/name")];
 
 /// The parameters that the node needs. They reach it in the volume's context.
+#[derive(Clone, Default)]
 pub struct FirstUse {
     /// `fsFormatOptions`: further arguments for mkfs, such as `-i 8192`.
     pub format_options: FormatOptions,
