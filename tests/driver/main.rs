@@ -7,6 +7,7 @@ mod chart;
 mod controller;
 mod crash;
 mod format1;
+mod hcloud;
 mod image;
 mod isolation;
 mod kubernetes;

@@ -50,6 +50,8 @@ methods!(ControllerClient {
     controller_get_capabilities(ControllerGetCapabilitiesRequest) -> ControllerGetCapabilitiesResponse;
     create_volume(CreateVolumeRequest) -> CreateVolumeResponse;
     delete_volume(DeleteVolumeRequest) -> DeleteVolumeResponse;
+    controller_publish_volume(ControllerPublishVolumeRequest) -> ControllerPublishVolumeResponse;
+    controller_unpublish_volume(ControllerUnpublishVolumeRequest) -> ControllerUnpublishVolumeResponse;
     controller_get_volume(ControllerGetVolumeRequest) -> ControllerGetVolumeResponse;
     list_volumes(ListVolumesRequest) -> ListVolumesResponse;
     validate_volume_capabilities(ValidateVolumeCapabilitiesRequest) -> ValidateVolumeCapabilitiesResponse;
