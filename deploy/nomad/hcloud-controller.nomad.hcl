@@ -1,0 +1,47 @@
+# Stowage's Hetzner Cloud backend, split: the controller, which alone has the token and needs no privileges.
+# Run it with hcloud-node.nomad.hcl. See docs/hcloud.md.
+
+variable "image" {
+  description = "Stowage's container image."
+  type        = string
+}
+
+variable "env" {
+  description = "Further variables for the driver, such as HCLOUD_VOLUME_EXTRA_LABELS."
+  type        = map(string)
+  default     = {}
+}
+
+job "stowage-hcloud" {
+  priority = 90
+
+  group "plugin" {
+    task "stowage" {
+      driver       = "docker"
+      kill_timeout = "30s"
+      env          = var.env
+
+      config {
+        image = var.image
+        args  = ["serve", "--backend=hcloud", "--driver-name=csi.hetzner.cloud", "--mode=controller"]
+      }
+
+      csi_plugin {
+        id   = "csi.hetzner.cloud"
+        type = "controller"
+      }
+
+      resources {
+        cpu    = 100
+        memory = 64
+      }
+
+      template {
+        destination          = "secrets/token.env"
+        env                  = true
+        error_on_missing_key = true
+        data                 = "HCLOUD_TOKEN={{ with nomadVar \"nomad/jobs/stowage-hcloud\" }}{{ .token }}{{ end }}"
+      }
+    }
+  }
+}

@@ -1,0 +1,53 @@
+# Stowage's Hetzner Cloud backend, with controller and node in one task on every client. See docs/hcloud.md.
+
+variable "image" {
+  description = "Stowage's container image."
+  type        = string
+}
+
+variable "env" {
+  description = "Further variables for the driver, such as HCLOUD_VOLUME_EXTRA_LABELS."
+  type        = map(string)
+  default     = {}
+}
+
+job "stowage-hcloud" {
+  type     = "system"
+  priority = 90
+
+  group "plugin" {
+    # Nomad never replaces a failed allocation of a system job, so keep trying.
+    restart {
+      mode = "delay"
+    }
+
+    task "stowage" {
+      driver       = "docker"
+      kill_timeout = "30s"
+      env          = var.env
+
+      config {
+        image      = var.image
+        privileged = true
+        args       = ["serve", "--backend=hcloud", "--driver-name=csi.hetzner.cloud"]
+      }
+
+      csi_plugin {
+        id   = "csi.hetzner.cloud"
+        type = "monolith"
+      }
+
+      resources {
+        cpu    = 100
+        memory = 64
+      }
+
+      template {
+        destination          = "secrets/token.env"
+        env                  = true
+        error_on_missing_key = true
+        data                 = "HCLOUD_TOKEN={{ with nomadVar \"nomad/jobs/stowage-hcloud\" }}{{ .token }}{{ end }}"
+      }
+    }
+  }
+}
