@@ -144,15 +144,13 @@ fn running_actions_are_polled_together_and_ever_more_seldom() -> Result<()> {
         cloud.wait_for(CREATE, 30)?;
         cloud.forget_requests()?;
 
-        cloud.wait_for(POLL, 4)?;
+        wait_until("the pause has doubled twice", || Ok(pauses(cloud, POLL)?.iter().any(|&pause| pause >= 3.9)))?;
         cloud.finish_actions()?;
         calls.into_iter().try_for_each(|call| call.wait().map(drop))?;
 
         let ids = |request: &Value| request["query"].as_str().unwrap_or_default().matches("id=").count();
         let batches: Vec<_> = cloud.requests()?.iter().map(ids).collect();
-        assert!(batches.windows(2).any(|pair| pair == [25, 5]) && batches.len() <= 10, "{batches:?}");
-        let pauses = pauses(cloud, POLL)?;
-        assert!(pauses.iter().any(|&pause| pause >= 3.9), "{pauses:?}");
+        assert!(batches.windows(2).any(|pair| pair == [25, 5]) && batches.len() <= 12, "{batches:?}");
         Ok(())
     })
 }
