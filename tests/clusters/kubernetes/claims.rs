@@ -116,7 +116,7 @@ fn an_ext4_that_may_not_grow_mounted_says_so_and_grows_for_the_next_pod() -> Res
         let (note, before) = (scene.write_note("data")?, scene.data_mebibytes("data")?);
 
         scene.request_size("data", "640Mi")?;
-        await_text("cannot grow while mounted", || scene.kubectl("events"))?;
+        await_text("cannot grow while mounted", || scene.kubectl("describe pvc data"))?;
         scene.kubectl("delete pod data")?;
         let volume = scene.volume("data")?;
         eventually(|| {
