@@ -1,0 +1,32 @@
+# Adds a line to a file in the volume "hello" at each start, as a user other than root.
+
+job "hello" {
+  group "hello" {
+    volume "data" {
+      type            = "csi"
+      source          = "hello"
+      access_mode     = "single-node-writer"
+      attachment_mode = "file-system"
+    }
+
+    task "hello" {
+      driver = "docker"
+      user   = "1000:1000"
+
+      config {
+        image = "busybox:1.37"
+        args  = ["sh", "-c", "echo hello from ${node.unique.name} >>/data/greetings; trap exit TERM; sleep 365d & wait"]
+      }
+
+      volume_mount {
+        volume      = "data"
+        destination = "/data"
+      }
+
+      resources {
+        cpu    = 20
+        memory = 16
+      }
+    }
+  }
+}

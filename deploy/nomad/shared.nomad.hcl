@@ -1,0 +1,137 @@
+# Stowage's shared backend: volumes on a filesystem that every client has mounted. See docs/nomad.md.
+
+variable "image" {
+  description = "Stowage's container image."
+  type        = string
+}
+
+variable "pool" {
+  description = "The folder that holds the volumes, at the same path on every client."
+  type        = string
+}
+
+variable "peer_port" {
+  description = "The TCP port on which the clients reach each other."
+  type        = number
+  default     = 9811
+}
+
+variable "forget_nodes" {
+  description = "Clients that are gone for good, with commas between. Their volumes count as unmounted."
+  type        = string
+  default     = ""
+}
+
+job "stowage-shared" {
+  type = "system"
+
+  # Above the workloads, which cannot start without it.
+  priority = 90
+
+  # Nomad takes some seconds to notice a plugin. Waiting for that lets a volume be made as soon as `job run` returns.
+  update {
+    max_parallel     = 1
+    min_healthy_time = "15s"
+  }
+
+  group "plugin" {
+    network {
+      port "peer" {
+        static = var.peer_port
+      }
+      port "health" {}
+    }
+
+    service {
+      name     = "stowage-shared"
+      provider = "nomad"
+      port     = "peer"
+
+      check {
+        type     = "http"
+        port     = "health"
+        path     = "/readyz"
+        interval = "5s"
+        timeout  = "5s"
+      }
+    }
+
+    # Nomad never replaces a failed allocation of a system job, so keep trying.
+    restart {
+      mode     = "delay"
+      attempts = 5
+      interval = "2m"
+      delay    = "5s"
+    }
+
+    task "stowage" {
+      driver       = "docker"
+      kill_timeout = "30s"
+
+      config {
+        image        = var.image
+        privileged   = true
+        network_mode = "host"
+        volumes      = ["${var.pool}:/pool:rslave"]
+
+        args = [
+          "serve",
+          "--backend=shared",
+          "--pool=/pool",
+          "--node-id=${node.unique.name}",
+          "--peer-listen=${NOMAD_ADDR_peer}",
+          "--peers-file=${NOMAD_TASK_DIR}/peers",
+          "--peer-secret-file=${NOMAD_SECRETS_DIR}/peer-secret",
+          "--forget-nodes=${var.forget_nodes}",
+          "--health-listen=${NOMAD_ADDR_health}",
+        ]
+      }
+
+      csi_plugin {
+        id   = "shared.stowage.csi"
+        type = "monolith"
+      }
+
+      resources {
+        cpu    = 100
+        memory = 64
+      }
+
+      # Stowage reads this file and the next at each use, so neither needs a restart.
+      template {
+        destination = "local/peers"
+        change_mode = "noop"
+        data        = <<-EOT
+          {{ range nomadService "stowage-shared" }}
+          {{ .Address }}
+          {{ end }}
+        EOT
+
+        wait {
+          min = "1s"
+          max = "4s"
+        }
+      }
+
+      template {
+        destination          = "secrets/peer-secret"
+        change_mode          = "noop"
+        perms                = "600"
+        error_on_missing_key = true
+        data                 = "{{ with nomadVar \"nomad/jobs/stowage-shared\" }}{{ .peer_secret }}{{ end }}"
+      }
+
+      # A constraint would skip such a client in silence, and Docker's refusal does not name the setting.
+      template {
+        destination = "local/client-check"
+        change_mode = "noop"
+        data        = <<-EOT
+          {{ $privileged := env "attr.driver.docker.privileged.enabled" }}
+          {{ $volumes := env "attr.driver.docker.volumes.enabled" }}
+          {{ $fix := "set allow_privileged = true and volumes { enabled = true } in this client's docker plugin, then restart it" }}
+          {{ if not (and $privileged $volumes) }}{{ sprig_fail $fix }}{{ end }}
+        EOT
+      }
+    }
+  }
+}
