@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::Result;
+use super::container::Container;
 use super::settings::{Backend, Mode, Peers, Serve};
 use crate::backend::peers::{self, Cluster, DEFAULT_PORT, Keyring, Listed, Responder, Roster};
 use crate::backend::pool::Pool;
@@ -34,6 +35,7 @@ impl Assembly {
         node: NodeLabel,
         namespace: Namespace,
         lasting_folder: Option<PathBuf>,
+        container: Option<Container>,
         peering: Option<Peering>,
     ) -> Result<Self> {
         let serves_node = settings.mode != Mode::Controller;
@@ -57,6 +59,9 @@ impl Assembly {
         };
         // A controller that has peers keeps no volumes: nothing on its node could mount them.
         let has_pool = serves_node || peering.is_none();
+        if has_pool && let Some(container) = container {
+            container.check_pool_lasts(&settings.pool)?;
+        }
         // Without its pool the driver can still unmount, and can tell each caller what is wrong.
         if has_pool && let Err(error) = pool.recover() {
             tracing::error!(%error, "serving without a pool until this is put right");

@@ -1,6 +1,7 @@
 //! The command line: flags and environment variables into typed settings, and the commands that use them.
 
 mod assembly;
+mod container;
 mod health;
 mod kubernetes;
 mod serve;

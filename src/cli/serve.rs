@@ -8,6 +8,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::assembly::{Assembly, Peering};
+use super::container::Container;
 use super::kubernetes::Duties;
 use super::settings::{Mode, Serve};
 use super::{Result, health};
@@ -21,17 +22,22 @@ use crate::volume::NodeId;
 const DEFAULT_ENDPOINT: &str = "/run/stowage/csi.sock";
 
 pub fn run(settings: Serve) -> Result<()> {
+    let container = Container::detect(&settings);
     if settings.mode != Mode::Controller {
-        check_machine()?;
+        check_machine(container.as_ref())?;
     }
     let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     logs.with_max_level(settings.log_level).init();
     // The real work blocks and has threads of its own. Dropping the runtime waits for it, so that a change whose
     // caller hung up is finished too.
-    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(serve(settings))
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()?
+        .block_on(serve(settings, container))
 }
 
-async fn serve(settings: Serve) -> Result<()> {
+async fn serve(settings: Serve, container: Option<Container>) -> Result<()> {
     let stop = stop_signal()?.shared();
     let endpoint = settings.endpoint.clone().map_or_else(endpoint_from_orchestrator, Ok)?;
     let node_id = settings.node_id.clone().map_or_else(host_name, Ok)?;
@@ -45,9 +51,10 @@ async fn serve(settings: Serve) -> Result<()> {
     let listener = Listener::bind(&endpoint)?;
 
     let socket_folder = std::path::absolute(endpoint.path())?.parent().map(Into::into);
-    let lasting_folder = duties.kubelet.as_ref().map(Kubelet::lasting_folder).or(socket_folder);
+    let lasting_folder = duties.kubelet.as_ref().map(Kubelet::lasting_folder);
+    let lasting_folder = lasting_folder.or_else(|| container.as_ref()?.lasting_folder()).or(socket_folder);
     let Assembly { volumes, sources, peer_server } =
-        Assembly::new(&settings, node_id.label(), namespace.clone(), lasting_folder, peering)?;
+        Assembly::new(&settings, node_id.label(), namespace.clone(), lasting_folder, container, peering)?;
     if let Some(listener) = health {
         tokio::spawn(health::serve(listener, volumes.clone(), duties.kubelet.as_ref().map(Kubelet::obstacle)));
     }
@@ -80,11 +87,13 @@ pub(super) async fn listen(address: SocketAddr, flag: &str) -> Result<TcpListene
         .map_err(|cause| format!("cannot listen on {address}: {cause}; give another {flag}"))?)
 }
 
-fn check_machine() -> Result<()> {
+fn check_machine(container: Option<&Container>) -> Result<()> {
     let missing = privileges::missing();
     if !missing.is_empty() {
         let missing = missing.join(", ");
-        return Err(format!("this process lacks {missing}; run it as root (sudo), or in a privileged container").into());
+        let fix =
+            container.map_or("run it as root (sudo), or in a privileged container", Container::how_to_get_privileges);
+        return Err(format!("this process lacks {missing}; {fix}").into());
     }
     if !mount::kernel_is_supported() {
         return Err("this kernel lacks mount_setattr; use Linux 5.12 or later".into());

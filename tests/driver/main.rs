@@ -4,6 +4,7 @@ mod harness;
 
 mod bad_input;
 mod chart;
+mod containers;
 mod controller;
 mod crash;
 mod format1;
