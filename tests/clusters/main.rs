@@ -3,3 +3,4 @@
 
 mod kubernetes;
 mod lab;
+mod nomad;

@@ -1,0 +1,12 @@
+# A new volume from a snapshot, on the snapshot's client.
+type      = "csi"
+plugin_id = "local.stowage.csi"
+id        = "restored"
+name      = "restored"
+
+snapshot_id = "SNAPSHOT_ID"
+
+capability {
+  access_mode     = "single-node-writer"
+  attachment_mode = "file-system"
+}

@@ -1,0 +1,138 @@
+//! Clients that restart, drain, join and die, and an upgrade of the plugins, all with volumes in use.
+
+use super::harness::*;
+
+/// A directory and an image on the client `two`, each with the line `before`.
+fn start_writers(scene: &Scene) -> Result<Vec<Job>> {
+    let start = |kind| {
+        let job = Job::using(&scene.volume(kind).of_kind(kind).with(&on_client("two")).create()?);
+        job.start()?.append("before", &["before"])?;
+        Ok(job)
+    };
+    ["directory", "ext4"].into_iter().map(start).collect()
+}
+
+/// Checks that the writers run on through `event`, and that they can be stopped and run again after it.
+fn writers_outlast(scene: &Scene, event: impl FnOnce() -> Result<()>) -> Result<()> {
+    let jobs = start_writers(scene)?;
+    let allocations = jobs.iter().map(Job::running).collect::<Result<Vec<_>>>()?;
+
+    event()?;
+
+    for (job, allocation) in jobs.iter().zip(allocations) {
+        eventually(|| allocation.shell("true"))?;
+        allocation.append("after", &["before", "after"])?;
+        job.stop()?;
+        job.start()?.append("again", &["before", "after", "again"])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn data_survives_an_upgrade_of_the_plugin_jobs() -> Result<()> {
+    alone(|scene| {
+        writers_outlast(scene, || {
+            let (image, old) = (unique("stowage:next"), plugins::containers()?);
+            for client in CLIENTS {
+                LAB.shell(client, &format!("docker tag {} {image}", plugins::IMAGE))?;
+            }
+            plugins::doubt();
+            plugins::run(&image)?;
+            let new = plugins::containers()?;
+            ensure!(new.len() == old.len() && new.is_disjoint(&old), "{old:?} became {new:?}");
+            Ok(())
+        })
+    })
+}
+
+#[test]
+fn data_survives_a_restart_of_the_client() -> Result<()> {
+    alone(|scene| writers_outlast(scene, || LAB.call(&["restart", "two"]).map(drop)))
+}
+
+#[test]
+fn data_survives_a_reboot() -> Result<()> {
+    alone(|scene| {
+        let jobs = start_writers(scene)?;
+
+        LAB.call(&["reboot", "two"])?;
+
+        for job in jobs {
+            eventually(|| job.running()?.shell("true"))?;
+            job.running()?.append("after", &["before", "after"])?;
+        }
+        plugins::await_healthy(CLIENTS.len())
+    })
+}
+
+#[test]
+fn after_a_client_restart_one_of_two_allocations_stops_and_the_other_writes_on() -> Result<()> {
+    alone(|scene| {
+        let volume = scene.volume("data").shared("multi-node-multi-writer").create()?;
+        let [leaving, staying] = ["leaving", "staying"].map(|name| Job::using(&volume).named(name).preferring("one"));
+        let (first, second) = (leaving.start()?, staying.start()?);
+        ensure!(first.client == "one" && second.client == "one", "{first:?} and {second:?} are not together");
+        first.append("first", &["first"])?;
+
+        LAB.call(&["restart", "one"])?;
+        leaving.stop()?;
+        eventually(|| {
+            ensure!(volume.status()?["WriteAllocs"].get(&first.id).is_none(), "the stopped one keeps its claim");
+            second.shell("true")
+        })?;
+
+        second.append("second", &["first", "second"])
+    })
+}
+
+#[test]
+fn shared_volumes_follow_their_tasks_through_a_drain() -> Result<()> {
+    alone(|scene| {
+        let mut jobs = Vec::new();
+        for kind in ["directory", "ext4"] {
+            let volume = scene.volume(kind).of_kind(kind).shared("single-node-writer").create()?;
+            let job = Job::using(&volume).preferring("three");
+            let allocation = job.start()?;
+            ensure!(allocation.client == "three", "{allocation:?}");
+            allocation.append("before", &["before"])?;
+            jobs.push(job);
+        }
+        let client = client_id("three")?;
+
+        let moved = shell(&format!("timeout 3m nomad node drain -enable -yes {client}")).and_then(|_| {
+            jobs.iter().try_for_each(|job| job.running_elsewhere("three")?.append("after", &["before", "after"]))
+        });
+
+        shell(&format!("nomad node drain -disable -yes {client}"))?;
+        moved.and(plugins::await_healthy(CLIENTS.len()))
+    })
+}
+
+#[test]
+fn a_client_joins_and_dies_with_no_restart_of_the_others_and_its_shared_volume_moves() -> Result<()> {
+    alone(|scene| {
+        let others = plugins::containers()?;
+        with_new_client(&[], |client| {
+            plugins::await_healthy(CLIENTS.len() + 1)?;
+            let local = eventually(|| scene.volume("local").with(&on_client(client)).create())?;
+            ensure!(local.external_id()?.ends_with(client), "it is {}", local.external_id()?);
+            scene.delete(&local)?;
+            let job = Job::using(&scene.volume("shared").shared("single-node-writer").create()?).preferring(client);
+            let allocation = job.start()?;
+            ensure!(allocation.client == client, "{allocation:?}");
+            allocation.append("before", &["before"])?;
+
+            LAB.call(&["destroy", client])?;
+
+            job.running_elsewhere(client)?.append("after", &["before", "after"])?;
+            scene.volume("later").create()?;
+            ensure!(plugins::containers()? == others, "a plugin on another client was restarted");
+
+            // The dead client's claim on the volume stands until the operator says that it is gone.
+            plugins::doubt();
+            let variables =
+                format!("-var image={} -var pool={} -var forget_nodes={client}", plugins::IMAGE, plugins::SHARED_POOL);
+            shell(&format!("timeout 5m nomad job run {variables} deploy/nomad/shared.nomad.hcl")).map(drop)
+        })
+    })
+}

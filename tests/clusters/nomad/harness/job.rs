@@ -1,0 +1,150 @@
+//! A job that idles as user 1000 with a volume at `/data`, and its allocations.
+
+use serde::Deserialize;
+
+use super::{Context, Result, Volume, api, ensure, eventually, feed, shell};
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Allocation {
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub name: String,
+    #[serde(rename = "NodeName")]
+    pub client: String,
+    namespace: String,
+    client_status: String,
+    desired_status: String,
+}
+
+impl Allocation {
+    pub fn all(namespace: &str, job: &str) -> Result<Vec<Self>> {
+        api(&format!("job/{job}/allocations?namespace={namespace}"))
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.client_status == "running" && self.desired_status == "run"
+    }
+
+    pub fn shell(&self, script: &str) -> Result<String> {
+        let (namespace, id) = (&self.namespace, &self.id);
+        feed(&format!(r#"nomad alloc exec -namespace {namespace} -i=false -t=false {id} sh -ec "$(cat)""#), script)
+    }
+
+    /// Adds a line to the volume's file, and checks all that the file then holds.
+    pub fn append(&self, line: &str, expected: &[&str]) -> Result<()> {
+        let found = self.shell(&format!("echo '{line}' >>/data/file; sync /data/file; cat /data/file"))?;
+        ensure!(found.lines().eq(expected.iter().copied()), "{} holds {found:?}, not {expected:?}", self.name);
+        Ok(())
+    }
+}
+
+pub struct Job {
+    namespace: String,
+    name: String,
+    source: String,
+    access_mode: &'static str,
+    /// More than one means a volume for each.
+    count: usize,
+    placement: String,
+}
+
+impl Job {
+    pub fn using(volume: &Volume) -> Self {
+        let source = volume.id.split('[').next().unwrap_or_default().to_owned();
+        let (namespace, access_mode) = (volume.namespace.clone(), volume.access_mode);
+        Self { namespace, name: source.clone(), source, access_mode, count: 1, placement: String::new() }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    pub fn per_alloc(self, count: usize) -> Self {
+        Self { count, ..self }
+    }
+
+    /// Runs on this client while it can.
+    pub fn preferring(self, client: &str) -> Self {
+        let placement = format!("affinity {{\nattribute = node.unique.name\nvalue = \"{client}\"\nweight = 100\n}}");
+        Self { placement, ..self }
+    }
+
+    pub fn submit(&self) -> Result<()> {
+        let Self { namespace, name, source, access_mode, count, placement } = self;
+        let per_alloc = *count > 1;
+        let specification = format!(
+            r#"job "{name}" {{
+                 namespace = "{namespace}"
+                 {placement}
+                 group "main" {{
+                   count = {count}
+                   reschedule {{
+                     delay          = "5s"
+                     delay_function = "constant"
+                   }}
+                   volume "data" {{
+                     type            = "csi"
+                     source          = "{source}"
+                     access_mode     = "{access_mode}"
+                     attachment_mode = "file-system"
+                     per_alloc       = {per_alloc}
+                   }}
+                   task "main" {{
+                     driver = "docker"
+                     user   = "1000:1000"
+                     config {{
+                       image        = "lab.test/workload:1"
+                       network_mode = "none"
+                     }}
+                     volume_mount {{
+                       volume      = "data"
+                       destination = "/data"
+                     }}
+                     resources {{
+                       cpu    = 20
+                       memory = 16
+                     }}
+                   }}
+                 }}
+               }}"#
+        );
+        feed("nomad job run -detach -", &specification).map(drop)
+    }
+
+    pub fn start(&self) -> Result<Allocation> {
+        self.submit()?;
+        self.running()
+    }
+
+    /// Waits until all run, and returns them in the order of their index.
+    pub fn all_running(&self) -> Result<Vec<Allocation>> {
+        eventually(|| {
+            let (mut running, others): (Vec<_>, Vec<_>) =
+                Allocation::all(&self.namespace, &self.name)?.into_iter().partition(Allocation::is_running);
+            ensure!(running.len() == self.count, "{} has {others:?}", self.name);
+            running.sort_by(|one, other| one.name.cmp(&other.name));
+            Ok(running)
+        })
+    }
+
+    pub fn running(&self) -> Result<Allocation> {
+        self.all_running()?.pop().context("the job has no allocations")
+    }
+
+    pub fn running_elsewhere(&self, client: &str) -> Result<Allocation> {
+        eventually(|| {
+            let mut all = Allocation::all(&self.namespace, &self.name)?.into_iter();
+            all.find(|one| one.is_running() && one.client != client).with_context(|| format!("still on {client}"))
+        })
+    }
+
+    pub fn stop(&self) -> Result<()> {
+        shell(&format!("nomad job stop -detach -namespace {} {}", self.namespace, self.name))?;
+        eventually(|| {
+            let all = Allocation::all(&self.namespace, &self.name)?;
+            ensure!(all.iter().all(|one| one.client_status != "running"), "still running: {all:?}");
+            Ok(())
+        })
+    }
+}

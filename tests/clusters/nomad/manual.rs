@@ -1,0 +1,69 @@
+//! The commands of `docs/nomad.md`, taken from the page and run with the ACL policy that it gives.
+
+use std::fs;
+
+use super::harness::*;
+
+/// The first block of commands under a heading.
+fn commands(heading: &str) -> Result<String> {
+    let page = fs::read_to_string("docs/nomad.md")?;
+    let block = || page.split_once(&format!("# {heading}\n"))?.1.split_once("```sh\n")?.1.split_once("```");
+    Ok(block().with_context(|| format!("docs/nomad.md has no commands under {heading:?}"))?.0.to_owned())
+}
+
+struct Reader {
+    token: String,
+}
+
+impl Reader {
+    fn follow(&self, heading: &str) -> Result<String> {
+        self.shell(&commands(heading)?)
+    }
+
+    fn shell(&self, script: &str) -> Result<String> {
+        feed(&format!("read -r NOMAD_TOKEN || true\n{script}"), &self.token)
+    }
+}
+
+#[test]
+fn the_manual_works_as_written_with_the_rights_that_it_lists() -> Result<()> {
+    alone(|_| {
+        plugins::uninstall()?;
+        for client in CLIENTS {
+            LAB.shell(client, "docker tag lab.test/workload:1 busybox:1.37")?;
+        }
+        shell(&commands("Access control")?)?;
+        let reader = Reader { token: shell("nomad acl token create -policy stowage-operator -t '{{.SecretID}}'")? };
+
+        ensure!(commands("A first volume")?.lines().count() <= 5, "the first volume takes more than five commands");
+        let output = reader.follow("A first volume")?;
+        ensure!(output.lines().last().is_some_and(|line| line.starts_with("hello from ")), "{output}");
+
+        ensure!(reader.follow("Choose the client")?.contains("stowage.csi/node=two"));
+        reader.follow("Expand")?;
+        ensure!(api::<Value>("volume/csi/database")?["Capacity"] == 1 << 30);
+
+        reader.follow("Snapshot, restore and clone")?;
+        reader.follow("Register")?;
+        for copy in ["restored", "clone"] {
+            let status: Value = api(&format!("volume/csi/{copy}"))?;
+            let (key, client) = status["ExternalID"].as_str().and_then(|id| id.split_once('@')).context("no id")?;
+            let greetings = LAB.shell(client, &format!("cat {}/volumes/{key}/data/greetings", plugins::LOCAL_POOL))?;
+            ensure!(greetings == format!("hello from {client}"), "{copy} holds {greetings:?}");
+        }
+
+        let output = reader.follow("Volumes that move: the shared backend")?;
+        ensure!(output.lines().filter(|line| line.starts_with("from-")).count() == 2, "{output}");
+
+        reader.follow("Delete")?;
+        reader.shell("nomad job stop uploads; nomad job stop hello")?;
+        for volume in ["hello", "restored", "clone", "uploads"] {
+            eventually(|| reader.shell(&format!("nomad volume delete {volume}")))?;
+        }
+        for client in CLIENTS {
+            let left = LAB.shell(client, &format!("find {}/volumes {0}/snapshots -mindepth 1", plugins::LOCAL_POOL))?;
+            ensure!(left.is_empty(), "{client} still has {left}");
+        }
+        Ok(())
+    })
+}

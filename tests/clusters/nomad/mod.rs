@@ -1,0 +1,7 @@
+//! The jobs in `deploy/nomad` on three real Nomad clients with the Docker driver.
+
+mod clients;
+mod harness;
+mod installs;
+mod manual;
+mod volumes;
