@@ -40,7 +40,7 @@ fn a_volume_lands_on_the_requested_client_and_has_exactly_its_topology() -> Resu
         }
 
         let refusal = scene.volume("lost").with(&on_client("nowhere")).create().err().context("it was made")?;
-        ensure!(refusal.to_string().contains("nowhere"), "{refusal}");
+        ensure!(refusal.to_string().contains("allows none of the nodes"), "{refusal}");
         Ok(())
     })
 }
