@@ -6,8 +6,8 @@ namespace "default" {
     "csi-register-plugin",
     # To manage volumes and snapshots.
     "csi-list-volume", "csi-read-volume", "csi-write-volume",
-    # To run jobs that use volumes, and look inside them.
-    "csi-mount-volume", "list-jobs", "read-job", "submit-job", "read-logs", "alloc-exec",
+    # To run jobs that use volumes, and read their logs.
+    "csi-mount-volume", "list-jobs", "read-job", "submit-job", "read-logs",
   ]
 
   variables {
@@ -21,7 +21,7 @@ plugin {
   policy = "read"
 }
 
-# `nomad alloc status` and `nomad alloc exec` look the client up.
+# To see the clients' names.
 node {
   policy = "read"
 }

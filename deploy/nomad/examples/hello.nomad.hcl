@@ -1,4 +1,4 @@
-# Adds a line to a file in the volume "hello" at each start, as a user other than root.
+# Adds a line to a file in the volume "hello" at each start and prints the file, as a user other than root.
 
 job "hello" {
   group "hello" {
@@ -15,7 +15,13 @@ job "hello" {
 
       config {
         image = "busybox:1.37"
-        args  = ["sh", "-c", "echo hello from ${node.unique.name} >>/data/greetings; trap exit TERM; sleep 365d & wait"]
+        args = ["sh", "-ec", <<-EOT
+          echo hello from ${node.unique.name} >>/data/greetings
+          cat /data/greetings
+          trap exit TERM
+          sleep 365d & wait
+        EOT
+        ]
       }
 
       volume_mount {

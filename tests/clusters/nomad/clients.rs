@@ -20,7 +20,6 @@ fn writers_outlast(scene: &Scene, event: impl FnOnce() -> Result<()>) -> Result<
     event()?;
 
     for (job, allocation) in jobs.iter().zip(allocations) {
-        eventually(|| allocation.shell("true"))?;
         allocation.append("after", &["before", "after"])?;
         job.stop()?;
         job.start()?.append("again", &["before", "after", "again"])?;

@@ -52,7 +52,8 @@ fn the_manual_works_as_written_with_the_rights_that_it_lists() -> Result<()> {
             ensure!(greetings == format!("hello from {client}"), "{copy} holds {greetings:?}");
         }
 
-        let output = reader.follow("Volumes that move: the shared backend")?;
+        reader.follow("Volumes that move: the shared backend")?;
+        let output = LAB.shell("one", &format!("ls {}/volumes/*/data", plugins::SHARED_POOL))?;
         ensure!(output.lines().filter(|line| line.starts_with("from-")).count() == 2, "{output}");
 
         reader.follow("Delete")?;

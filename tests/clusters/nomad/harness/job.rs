@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Context, Result, Volume, api, ensure, eventually, feed, shell};
+use super::{Context, LAB, Result, Volume, api, ensure, eventually, feed, shell};
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -12,7 +12,6 @@ pub struct Allocation {
     pub name: String,
     #[serde(rename = "NodeName")]
     pub client: String,
-    namespace: String,
     client_status: String,
     desired_status: String,
 }
@@ -26,9 +25,9 @@ impl Allocation {
         self.client_status == "running" && self.desired_status == "run"
     }
 
+    /// Through Docker, since on a busy machine `nomad alloc exec` can lose the output of a short command.
     pub fn shell(&self, script: &str) -> Result<String> {
-        let (namespace, id) = (&self.namespace, &self.id);
-        feed(&format!(r#"nomad alloc exec -namespace {namespace} -i=false -t=false {id} sh -ec "$(cat)""#), script)
+        LAB.call(&["on", &self.client, "docker", "exec", &format!("main-{}", self.id), "sh", "-ec", script])
     }
 
     /// Adds a line to the volume's file, and checks all that the file then holds.
