@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use prometheus_client::registry::Registry;
 
+use super::container::Container;
 use super::pools::PeerServer;
 use super::settings::{Backend, Serve};
 use super::{Result, hcloud, pools};
@@ -20,6 +21,7 @@ pub struct Surroundings<'a> {
     pub namespace: Namespace,
     /// A folder on the node that outlasts the process.
     pub lasting_folder: PathBuf,
+    pub container: Option<Container>,
     pub kubelet: Option<&'a Kubelet>,
     /// Peers that the orchestrator knows of.
     pub roster: Option<Box<dyn Roster>>,

@@ -2,6 +2,7 @@
 
 mod assembly;
 mod compat;
+mod container;
 mod hcloud;
 mod health;
 mod kubernetes;

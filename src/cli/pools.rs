@@ -21,7 +21,7 @@ use crate::volume::{Sources, Volumes};
 const LINGER: Duration = Duration::from_secs(10);
 
 pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Assembly> {
-    let Surroundings { driver, namespace, lasting_folder, roster, .. } = around;
+    let Surroundings { driver, namespace, lasting_folder, container, roster, .. } = around;
     let peering = Peering::prepare(settings, driver, roster).await?;
     let node_id = settings.node_id.clone().map_or_else(super::serve::host_name, Ok)?;
     let (node, is_local) = (node_id.label(), settings.backend == Backend::Local);
@@ -29,6 +29,11 @@ pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Asse
     let forgotten = settings.peers.forget_nodes.clone().unwrap_or_default();
     if forgotten.contains(&node) && serves_node {
         return Err(format!("this node, {node}, is in --forget-nodes; take it out there, or do not start it").into());
+    }
+    // A controller that has peers keeps no volumes: nothing on its node could mount them.
+    let has_pool = serves_node || peering.is_none();
+    if has_pool && let Some(container) = container {
+        container.check_pool_lasts(&settings.pool)?;
     }
     let path = settings.pool.clone();
     let (pool, volumes, sources): (Pool, Arc<dyn Volumes>, Arc<dyn Sources>) = if is_local {
@@ -39,8 +44,6 @@ pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Asse
         let shared = shared::Shared::new(shared::Settings { path, node, serves_node, forgotten }, namespace);
         (shared.pool.clone(), Arc::new(shared.clone()), Arc::new(shared))
     };
-    // A controller that has peers keeps no volumes: nothing on its node could mount them.
-    let has_pool = serves_node || peering.is_none();
     // Without its pool the driver can still unmount, and can tell each caller what is wrong.
     if has_pool && let Err(error) = pool.recover() {
         tracing::error!(%error, "serving without a pool until this is put right");

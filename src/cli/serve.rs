@@ -11,6 +11,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::assembly::{Assembly, Surroundings};
+use super::container::Container;
 use super::kubernetes::Duties;
 use super::settings::{Backend, Mode, Serve};
 use super::{Result, health};
@@ -24,21 +25,26 @@ use crate::volume::NodeId;
 const DEFAULT_ENDPOINT: &str = "/run/stowage/csi.sock";
 
 pub fn run(settings: Serve) -> Result<()> {
+    let container = Container::detect(&settings);
     if settings.mode != Mode::Controller {
-        check_machine()?;
+        check_machine(container.as_ref())?;
     }
     let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     let inherited = (settings.backend == Backend::Hcloud).then(super::hcloud::log_level).flatten();
     let level = settings.log_level.or(inherited).unwrap_or(Level::INFO);
-    // Libraries log request headers at debug, and those hold tokens.
+    // The libraries' debug lines are a flood, and nothing vouches that they hold no secret.
     let filter = Targets::new().with_target("stowage", level).with_default(level.min(Level::INFO));
     logs.with_max_level(level).finish().with(filter).init();
     // The real work blocks and has threads of its own. Dropping the runtime waits for it, so that a change whose
     // caller hung up is finished too.
-    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(serve(settings))
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()?
+        .block_on(serve(settings, container))
 }
 
-async fn serve(settings: Serve) -> Result<()> {
+async fn serve(settings: Serve, container: Option<Container>) -> Result<()> {
     let stop = stop_signal()?.shared();
     let endpoint = settings.endpoint.clone().map_or_else(endpoint_from_orchestrator, Ok)?;
     let name = settings.driver_name.clone().unwrap_or_else(|| DriverName::of_backend(settings.backend.name()));
@@ -51,8 +57,10 @@ async fn serve(settings: Serve) -> Result<()> {
 
     let (kubelet, roster) = (duties.kubelet.as_ref(), duties.roster.take());
     let socket_folder = std::path::absolute(endpoint.path())?.with_file_name("");
-    let lasting_folder = kubelet.map_or(socket_folder, Kubelet::lasting_folder);
-    let around = Surroundings { driver: &name, namespace: namespace.clone(), lasting_folder, kubelet, roster };
+    let lasting_folder = kubelet.map(Kubelet::lasting_folder).or_else(|| container.as_ref()?.lasting_folder());
+    let lasting_folder = lasting_folder.unwrap_or(socket_folder);
+    let around =
+        Surroundings { driver: &name, namespace: namespace.clone(), lasting_folder, container, kubelet, roster };
     let Assembly { volumes, node, has_topology, peer_server, metrics, metrics_listen } =
         Assembly::new(&settings, around).await?;
     if let Some(listener) = health {
@@ -90,11 +98,13 @@ pub(super) async fn listen(address: SocketAddr, flag: &str) -> Result<TcpListene
         .map_err(|cause| format!("cannot listen on {address}: {cause}; give another {flag}"))?)
 }
 
-fn check_machine() -> Result<()> {
+fn check_machine(container: Option<&Container>) -> Result<()> {
     let missing = privileges::missing();
     if !missing.is_empty() {
         let missing = missing.join(", ");
-        return Err(format!("this process lacks {missing}; run it as root (sudo), or in a privileged container").into());
+        let fix =
+            container.map_or("run it as root (sudo), or in a privileged container", Container::how_to_get_privileges);
+        return Err(format!("this process lacks {missing}; {fix}").into());
     }
     if !mount::kernel_is_supported() {
         return Err("this kernel lacks mount_setattr; use Linux 5.12 or later".into());
