@@ -125,7 +125,7 @@ fn a_client_joins_and_dies_with_no_restart_of_the_others_and_its_shared_volume_m
             // Nomad keeps a lost allocation's claim until its next sweep, which is minutes away.
             let id = client_id(client)?;
             await_text("down", || shell(&format!("nomad node status -t '{{{{.Status}}}}' {id}")))?;
-            scene.shell(&format!("nomad volume detach shared {id}"))?;
+            shell("nomad system gc")?;
 
             job.running_elsewhere(client)?.append("after", &["before", "after"])?;
             scene.volume("later").create()?;

@@ -60,6 +60,8 @@ pub fn with_new_client(docker_settings: &[&str], scenario: impl FnOnce(&str) -> 
     if LAB.shell(&name, "true").is_ok() {
         LAB.call(&["destroy", &name])?;
     }
-    shell(&format!("nomad operator api -X POST /v1/node/{}/purge", client_id(&name)?))?;
+    if let Ok(id) = client_id(&name) {
+        shell(&format!("nomad operator api -X POST /v1/node/{id}/purge"))?;
+    }
     outcome.and_then(|()| plugins::await_healthy(CLIENTS.len()))
 }
