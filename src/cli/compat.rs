@@ -23,6 +23,8 @@ pub fn rewrite(arguments: Vec<OsString>) -> Vec<OsString> {
     let mode = match (has("controller"), has("node")) {
         (true, false) => "controller",
         (false, true) => "node",
+        // Release 1.x had no roles, and its controller jobs have no privileges.
+        (false, false) if !crate::host::privileges::missing().is_empty() => "controller",
         _ => "all",
     };
     let own = ["stowage", "serve", "--backend", "hcloud", "--driver-name", hcloud::UPSTREAM_NAME, "--mode", mode];

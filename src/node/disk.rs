@@ -4,11 +4,12 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::{AtFlags, Dir, DirEntry};
+use rustix::io::Errno;
 
 use crate::host::filesystem::{self, Allocation, Check, FsType};
-use crate::host::mount::{Detached, FsOption, MountTable};
+use crate::host::mount::{Detached, FsOption, MountFlags, MountTable};
 use crate::host::{self, BlockDevice};
-use crate::volume::{Capability, Chore, Disk, Error, Result, Size, VolumeId};
+use crate::volume::{Chore, Disk, Error, Result, Size, VolumeId};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Readiness {
@@ -17,10 +18,16 @@ pub enum Readiness {
     Unknown,
 }
 
-pub fn mount(id: &VolumeId, disk: &dyn Disk, capability: &Capability, readiness: Readiness) -> Result<Detached> {
+pub fn mount(
+    id: &VolumeId,
+    disk: &dyn Disk,
+    wanted: Option<FsType>,
+    flags: &MountFlags,
+    readiness: Readiness,
+) -> Result<Detached> {
     let device = disk.device();
-    let (kind, was_formatted) = ensure_filesystem(id, disk, capability.filesystem())?;
-    let mut options = capability.flags().options().to_vec();
+    let (kind, was_formatted) = ensure_filesystem(id, disk, wanted)?;
+    let mut options = flags.options().to_vec();
     // The user's own flags come later, and win.
     if let Some(name) = kind.option_against_holes().filter(|_| disk.allocation() == Allocation::Full) {
         options.insert(0, FsOption { name: name.into(), value: None });
@@ -30,7 +37,14 @@ pub fn mount(id: &VolumeId, disk: &dyn Disk, capability: &Capability, readiness:
     }
 
     let was_checked = kind == FsType::Ext4 && prepare_unmounted_ext4(disk)?;
-    let mount = Detached::filesystem(device, kind, &options)?;
+    let mount = match Detached::filesystem(device, kind, &options) {
+        // Another driver has mounted it with a read-only superblock, which only a reader can join.
+        Err(error) if error.errno() == Some(Errno::BUSY) && flags.is_read_only() => {
+            options.push(FsOption { name: "ro".into(), value: None });
+            return Ok(Detached::filesystem(device, kind, &options)?);
+        }
+        other => other?,
+    };
     let root = mount.open_root()?;
     if kind.can_grow_mounted()
         && let Err(error) = kind.grow(&root, device)
@@ -105,7 +119,8 @@ fn ensure_filesystem(id: &VolumeId, disk: &dyn Disk, wanted: Option<FsType>) -> 
     Ok((kind, true))
 }
 
-/// Mends an interrupted resize, and grows the filesystem if that cannot be done mounted. Says whether it ran fsck.
+/// Mends an interrupted resize or recorded damage, and grows the filesystem if that cannot be done mounted. Says
+/// whether fsck ran for a resize.
 fn prepare_unmounted_ext4(disk: &dyn Disk) -> Result<bool> {
     let device = disk.device();
     let interrupted = disk.is_due(Chore::Repair)?;
@@ -113,6 +128,9 @@ fn prepare_unmounted_ext4(disk: &dyn Disk) -> Result<bool> {
         wait_for_earlier_tool(device)?;
         filesystem::check_ext4(device, Check::RepairAll)?;
         disk.set_due(Chore::Repair, false)?;
+    }
+    if filesystem::ext4_has_errors(device)? && !device.is_claimed()? {
+        filesystem::check_ext4(device, Check::RepairSafely)?;
     }
     if FsType::Ext4.can_grow_mounted() || !filesystem::ext4_has_room(device)? || !wait_for_earlier_tool(device)? {
         return Ok(interrupted);

@@ -109,9 +109,13 @@ impl Node {
     }
 
     /// If another call has the volume it may be stuck on lost storage, and the unmount has succeeded regardless.
-    /// What stays attached is released by the next unmount or by the volume's deletion.
+    /// What stays attached is released by the next unmount or by the volume's deletion. Without staging there is no
+    /// next unmount, but a detach.
     async fn release(&self, id: VolumeId) -> Result<()> {
-        let Ok(turn) = self.volumes.turn(&id).await else { return Ok(()) };
+        let turn = match self.volumes.turn(&id).await {
+            Err(_) if self.traits().stages => return Ok(()),
+            other => other?,
+        };
         let sources = self.sources.clone();
         uninterrupted(turn, move || sources.release(&id)).await
     }

@@ -118,7 +118,7 @@ impl<'a> Mounter<'a> {
             Source::Disk(disk) => {
                 self.check_one_form(point)?;
                 if !capability.is_block() {
-                    disk::mount(id, &**disk, capability, readiness)?
+                    disk::mount(id, &**disk, capability.filesystem(), flags, readiness)?
                 } else if flags.is_read_only() {
                     disk::hand_over_raw(&**disk)?;
                     let view = LoopDevice::read_only_view(disk.device())?;

@@ -137,35 +137,29 @@ impl Api {
     }
 
     pub async fn get(&self, path: &str, query: &[(&str, String)]) -> Result<Reply> {
-        self.request(Method::GET, path, query, None).await
+        self.request(Method::GET, path, query).await
     }
 
-    /// Fails with [`Error::NoAnswer`] and no retry if the reply is lost: the caller must look at what happened.
+    /// Never retried here: the caller must look again first, since a detach does not name the server that it means.
     pub async fn post(&self, path: &str, body: Value) -> Result<Reply> {
-        self.request(Method::POST, path, &[], Some(&body)).await
+        self.send(Method::POST, path, &[], Some(&body)).await
     }
 
     pub async fn delete(&self, path: &str) -> Result<()> {
-        self.request(Method::DELETE, path, &[], None).await.map(drop)
+        self.request(Method::DELETE, path, &[]).await.map(drop)
     }
 
-    async fn request(
-        &self,
-        method: Method,
-        path: &str,
-        query: &[(&str, String)],
-        body: Option<&Value>,
-    ) -> Result<Reply> {
+    async fn request(&self, method: Method, path: &str, query: &[(&str, String)]) -> Result<Reply> {
         let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(8));
         for _ in 1..TRIES {
-            match self.send(method.clone(), path, query, body).await {
+            match self.send(method.clone(), path, query, None).await {
                 Err(error) if error.has_code("rate_limit_exceeded") => {}
-                Err(Error::NoAnswer(_)) if method != Method::POST => {}
+                Err(Error::NoAnswer(_)) => {}
                 outcome => return outcome,
             }
             backoff.wait().await;
         }
-        self.send(method, path, query, body).await
+        self.send(method, path, query, None).await
     }
 
     async fn send(&self, method: Method, path: &str, query: &[(&str, String)], body: Option<&Value>) -> Result<Reply> {

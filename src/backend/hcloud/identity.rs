@@ -84,7 +84,9 @@ impl Identity {
         let url = format!("{}/{item}", self.metadata_url.trim_end_matches('/'));
         let fetch = async || client.get(&url).send().await?.error_for_status()?.text().await;
         let mut backoff = Backoff::new(Duration::from_millis(500), METADATA_TIME);
-        for _ in 1..METADATA_TRIES {
+        // With something else to go by, waiting long would only run into a liveness probe.
+        let has_fallback = self.api.is_some() && (self.server_id.is_some() || self.server_name.is_some());
+        for _ in 1..if has_fallback { 1 } else { METADATA_TRIES } {
             if let Ok(text) = fetch().await {
                 return Ok(text.trim().to_owned());
             }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
 
 use super::actions::{Actions, PATIENCE};
@@ -33,7 +32,9 @@ pub struct NewVolume {
 /// An outcome after which looking again is the right thing: a lost reply, or another action in the way.
 fn is_passing(error: &Error) -> bool {
     matches!(error, Error::NoAnswer(_))
-        || ["locked", "conflict", "uniqueness_error", "volume_already_attached"].iter().any(|code| error.has_code(code))
+        || ["locked", "conflict", "rate_limit_exceeded", "uniqueness_error", "volume_already_attached"]
+            .iter()
+            .any(|code| error.has_code(code))
 }
 
 struct Rounds {
@@ -123,8 +124,8 @@ impl Operations {
         Ok(())
     }
 
-    pub async fn attach(&self, id: &VolumeId, server: u64) -> Result<Volume> {
-        let (_turn, mut rounds) = (self.turn_at(server).await?, Rounds::new());
+    pub async fn attach(&self, id: &VolumeId, server: u64, _turn: Turn) -> Result<Volume> {
+        let mut rounds = Rounds::new();
         loop {
             let volume = self.look(id, &rounds, |volume| volume.server.is_none()).await?.ok_or_else(|| absent(id))?;
             match volume.server {
@@ -162,8 +163,7 @@ impl Operations {
     }
 
     /// Leaves alone a volume that another server than `from` has.
-    pub async fn detach(&self, id: &VolumeId, from: Option<u64>) -> Result<()> {
-        let _turn = OptionFuture::from(from.map(|server| self.turn_at(server))).await.transpose()?;
+    pub async fn detach(&self, id: &VolumeId, from: Option<u64>, _turn: Option<Turn>) -> Result<()> {
         let mut rounds = Rounds::new();
         let is_held = |volume: &Volume| volume.server.is_some_and(|holder| from.is_none_or(|from| from == holder));
         while let Some(volume) = self.look(id, &rounds, is_held).await?.filter(is_held) {
@@ -216,8 +216,9 @@ impl Operations {
         Ok(self.api.volume(number).await?)
     }
 
-    /// Waits longer than a queue does by itself, since up to sixteen volumes may be in line.
-    async fn turn_at(&self, server: u64) -> Result<Turn> {
+    /// Waits longer than a queue does by itself, since up to sixteen volumes may be in line. The caller itself waits,
+    /// so that an attach which it has given up on is not sent minutes later.
+    pub async fn turn_at(&self, server: u64) -> Result<Turn> {
         let deadline = tokio::time::Instant::now() + PATIENCE;
         loop {
             match self.servers.turn(format!("server {server}")).await {

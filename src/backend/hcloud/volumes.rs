@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::OptionFuture;
 use tokio::sync::OnceCell;
 
 use super::api::required;
@@ -135,7 +136,8 @@ impl Volumes for Cloud {
     async fn attach(&self, id: VolumeId, node: NodeId, capability: Capability) -> Result<Context> {
         wish::check_capability(&capability)?;
         let server = node.as_str().parse().map_err(|_| CloudError::NoServer(node.to_string()))?;
-        let volume = self.change(id.clone(), |cloud| async move { cloud.attach(&id, server).await }).await?;
+        let turn = self.operations.turn_at(server).await?;
+        let volume = self.change(id.clone(), |cloud| async move { cloud.attach(&id, server, turn).await }).await?;
         let path = volume.linux_device.unwrap_or_else(|| scsi::usual_link(volume.id).display().to_string());
         Ok([(scsi::DEVICE_PATH.to_owned(), path)].into())
     }
@@ -143,6 +145,7 @@ impl Volumes for Cloud {
     async fn detach(&self, id: VolumeId, node: Option<NodeId>) -> Result<()> {
         // A node whose id is no number is no server, and so has nothing attached.
         let Ok(server) = node.map(|node| node.as_str().parse()).transpose() else { return Ok(()) };
-        self.change(id.clone(), |cloud| async move { cloud.detach(&id, server).await }).await
+        let turn = OptionFuture::from(server.map(|server| self.operations.turn_at(server))).await.transpose()?;
+        self.change(id.clone(), |cloud| async move { cloud.detach(&id, server, turn).await }).await
     }
 }

@@ -10,7 +10,10 @@ use std::fs::File;
 use std::str::FromStr;
 
 pub use btrfs::renew_identity;
-pub use ext4::{Check, check as check_ext4, grow_unmounted as grow_unmounted_ext4, has_room as ext4_has_room};
+pub use ext4::{
+    Check, check as check_ext4, grow_unmounted as grow_unmounted_ext4, has_errors as ext4_has_errors,
+    has_room as ext4_has_room,
+};
 pub use format_options::FormatOptions;
 use linux_raw_sys::ioctl::{FIFREEZE, FITHAW};
 use rustix::io::Errno;
@@ -35,8 +38,8 @@ impl FromStr for FsType {
     type Err = UnknownFsType;
 
     fn from_str(text: &str) -> std::result::Result<Self, UnknownFsType> {
-        // The kernel's ext4 serves ext3 too, which volumes of other drivers may have.
-        if text.trim().eq_ignore_ascii_case("ext3") {
+        // The kernel's ext4 serves its forerunners too, which volumes of other drivers may have.
+        if ["ext2", "ext3"].iter().any(|older| text.trim().eq_ignore_ascii_case(older)) {
             return Ok(Self::Ext4);
         }
         let known = [Self::Ext4, Self::Xfs, Self::Btrfs];
