@@ -1,6 +1,7 @@
 //! ext4. The superblock's layout is at <https://docs.kernel.org/filesystems/ext4/super.html>.
 
 use std::fs::File;
+use std::ops::Range;
 
 use rustix::ioctl::opcode;
 
@@ -14,6 +15,22 @@ const FSCK: Tool = Tool { name: "e2fsck", package: "e2fsprogs" };
 const RESIZE: Tool = Tool { name: "resize2fs", package: "e2fsprogs" };
 const RESIZE_FS: u32 = opcode::write::<u64>(b'f', 16);
 
+const SIGNATURE: u64 = 0xEF53;
+const FEATURE_64_BIT: u64 = 0x80;
+
+/// Where a little-endian number lies in the superblock.
+type Field = Range<usize>;
+const BLOCKS_LOW: Field = 0x4..0x8;
+const FIRST_DATA_BLOCK: Field = 0x14..0x18;
+const LOG_BLOCK_SIZE: Field = 0x18..0x1C;
+const BLOCKS_PER_GROUP: Field = 0x20..0x24;
+const INODES_PER_GROUP: Field = 0x28..0x2C;
+const MAGIC: Field = 0x38..0x3A;
+const INODE_BYTES: Field = 0x58..0x5A;
+const INCOMPATIBLE_FEATURES: Field = 0x60..0x64;
+const RESERVED_DESCRIPTOR_BLOCKS: Field = 0xCE..0xD0;
+const BLOCKS_HIGH: Field = 0x150..0x154;
+
 struct Superblock([u8; 1024]);
 
 impl Superblock {
@@ -21,34 +38,35 @@ impl Superblock {
         read_at(content, 1024).map(Self)
     }
 
-    fn number(&self, offset: usize, length: usize) -> u64 {
-        self.0[offset..offset + length].iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+    fn number(&self, field: Field) -> u64 {
+        self.0[field].iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
     }
 
     fn block_bytes(&self) -> u64 {
-        1024 << self.number(0x18, 4).min(6)
+        1024 << self.number(LOG_BLOCK_SIZE).min(6)
     }
 
     fn blocks(&self) -> u64 {
-        let is_64_bit = self.number(0x60, 4) & 0x80 != 0;
-        self.number(0x4, 4) | if is_64_bit { self.number(0x150, 4) << 32 } else { 0 }
+        let is_64_bit = self.number(INCOMPATIBLE_FEATURES) & FEATURE_64_BIT != 0;
+        self.number(BLOCKS_LOW) | if is_64_bit { self.number(BLOCKS_HIGH) << 32 } else { 0 }
     }
 
     /// The tools leave out a last block group that is too small for its own tables. This is an upper bound on that
     /// size, and zero where the last group is partial and can simply be extended.
     fn smallest_growth(&self) -> u64 {
-        let (first_block, per_group) = (self.number(0x14, 4), self.number(0x20, 4).max(1));
+        let (first_block, per_group) = (self.number(FIRST_DATA_BLOCK), self.number(BLOCKS_PER_GROUP).max(1));
         if !self.blocks().saturating_sub(first_block).is_multiple_of(per_group) {
             return 0;
         }
-        let inode_table = self.number(0x28, 4) * self.number(0x58, 2) / self.block_bytes();
-        let descriptors = self.blocks() / per_group / (self.block_bytes() / 64) + self.number(0xCE, 2);
+        let inode_table = self.number(INODES_PER_GROUP) * self.number(INODE_BYTES) / self.block_bytes();
+        let descriptors =
+            self.blocks() / per_group / (self.block_bytes() / 64) + self.number(RESERVED_DESCRIPTOR_BLOCKS);
         inode_table + descriptors + 64
     }
 }
 
 pub(super) fn is_on(content: &File) -> Result<bool> {
-    Ok(Superblock::read(content)?.number(0x38, 2) == 0xEF53)
+    Ok(Superblock::read(content)?.number(MAGIC) == SIGNATURE)
 }
 
 pub(super) fn format(device: &BlockDevice, allocation: Allocation, options: &FormatOptions) -> Result<()> {
