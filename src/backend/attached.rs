@@ -89,13 +89,14 @@ impl Disk for AttachedDisk {
     fn is_blank(&self) -> Result<bool> {
         self.device().flush()?;
         self.raw.forget_cache()?;
-        let (end, size) = (self.raw.size()?, self.device().size()?);
-        let start = end.saturating_sub(size);
+        let start = self.mapping.as_ref().map_or(Ok(0), |mapping| luks::data_offset(&self.raw, mapping))?;
+        let size = self.device().size()?;
         let pieces = |from: u64| (0..END_BYTES / MIB).map(move |piece| (from + piece * MIB, MIB));
         let ends = pieces(0).chain(pieces(size.saturating_sub(END_BYTES)));
         let spread = (0..SAMPLES).map(|sample| size / SAMPLES / 4096 * 4096 * sample).chain(SPARE_SUPERBLOCKS);
         for (offset, length) in ends.chain(spread.map(|offset| (offset, SAMPLE_BYTES))) {
-            if self.read(start + offset, length)?.iter().any(|&byte| byte != 0) {
+            let bytes = self.read(start + offset, length)?;
+            if bytes != vec![0; bytes.len()] {
                 return Ok(false);
             }
         }
@@ -108,7 +109,7 @@ impl Disk for AttachedDisk {
         if !matches!(chore, Chore::Format) || !self.has_note()? {
             return Ok(false);
         }
-        let is_finished = FsType::detect(self.device().file())?.is_some() || luks::is_on(self.device())?;
+        let is_finished = FsType::detect(self.device().file())?.is_some() || luks::is_finished(self.device())?;
         if is_finished && !self.device().is_claimed()? {
             self.set_due(chore, false)?;
         }

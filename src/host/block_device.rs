@@ -62,7 +62,7 @@ impl BlockDevice {
 
     /// Asks a SCSI disk for its size again. Most announce a change by themselves, so a failure is no error.
     pub fn rescan(&self) {
-        let _ = fs::write(format!("/sys/class/block/{}/device/rescan", self.name), "1");
+        let _ = fs::write(sysfs(&self.name).join("device/rescan"), "1");
     }
 
     /// Whether a mounted filesystem or a tool holds the device, in any namespace.
@@ -127,8 +127,8 @@ impl fmt::Display for Serial {
 }
 
 pub fn serial(device: &str) -> Serial {
-    let folder = Path::new("/sys/class/block").join(device);
-    // SCSI's page of that name has a header of four bytes.
+    let folder = sysfs(device);
+    // SCSI's Unit Serial Number page has a header of four bytes.
     let scsi = fs::read(folder.join("device/vpd_pg80")).ok().and_then(|page| Some(page.get(4..)?.to_vec()));
     match scsi.or_else(|| fs::read(folder.join("serial")).ok()) {
         Some(bytes) => Serial::Known(String::from_utf8_lossy(&bytes).trim_matches([' ', '\0', '\n']).to_owned()),
@@ -146,9 +146,13 @@ pub(super) fn read_at<const N: usize>(file: &File, offset: u64) -> Result<[u8; N
     }
 }
 
+pub(super) fn sysfs(device: &str) -> PathBuf {
+    Path::new("/sys/class/block").join(device)
+}
+
 /// One of a device's files in sysfs.
 pub(super) fn attribute(device: &str, name: &str) -> io::Result<String> {
-    let bytes = fs::read(format!("/sys/class/block/{device}/{name}"))?;
+    let bytes = fs::read(sysfs(device).join(name))?;
     Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\n').to_owned())
 }
 

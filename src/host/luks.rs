@@ -1,6 +1,4 @@
-//! LUKS encryption, through cryptsetup.
-
-use std::path::Path;
+//! LUKS encryption, through cryptsetup. The header's layout is that of the LUKS1 On-Disk Format Specification.
 
 use secrecy::{ExposeSecret, SecretString};
 
@@ -11,8 +9,42 @@ use super::{BlockDevice, Error, Result};
 const CRYPTSETUP: Tool = Tool { name: "cryptsetup", package: "cryptsetup-bin" };
 const WRONG_PASSPHRASE: i32 = 2;
 
+const VERSION: u64 = 6;
+const DATA_SECTOR: u64 = 104;
+const FIRST_KEY_SLOT: u64 = 208;
+const KEY_SLOT_BYTES: u64 = 48;
+const KEY_SLOTS: u64 = 8;
+const UNUSED_KEY_SLOT: u32 = 0xDEAD;
+
 pub fn is_on(device: &BlockDevice) -> Result<bool> {
     Ok(&read_at(device.file(), 0)? == b"LUKS\xba\xbe")
+}
+
+fn is_version_1(device: &BlockDevice) -> Result<bool> {
+    Ok(is_on(device)? && read_at(device.file(), VERSION)? == [0, 1])
+}
+
+/// cryptsetup writes the header first, and takes seconds to derive the key that it then adds. A header with no key
+/// can never be opened.
+pub fn is_finished(device: &BlockDevice) -> Result<bool> {
+    if !is_version_1(device)? {
+        return is_on(device);
+    }
+    for slot in 0..KEY_SLOTS {
+        if u32::from_be_bytes(read_at(device.file(), FIRST_KEY_SLOT + slot * KEY_SLOT_BYTES)?) != UNUSED_KEY_SLOT {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Where the mapping's first byte lies on the device. Only LUKS1 says so at a fixed place.
+pub fn data_offset(device: &BlockDevice, mapping: &BlockDevice) -> Result<u64> {
+    if is_version_1(device)? {
+        Ok(u64::from(u32::from_be_bytes(read_at(device.file(), DATA_SECTOR)?)) * 512)
+    } else {
+        Ok(device.size()?.saturating_sub(mapping.size()?))
+    }
 }
 
 /// LUKS1, which can be resized without its passphrase. Overwrites whatever is there.
@@ -54,5 +86,5 @@ pub fn name_of(device: &str) -> Option<String> {
 }
 
 pub fn lies_on(mapping: &str, device: &BlockDevice) -> bool {
-    Path::new("/sys/class/block").join(mapping).join("slaves").join(device.name()).exists()
+    block_device::sysfs(mapping).join("slaves").join(device.name()).exists()
 }

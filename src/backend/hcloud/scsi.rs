@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Error;
 use crate::host::block_device::{self, Serial};
-use crate::host::{self, BlockDevice};
+use crate::host::{self, BlockDevice, loop_device, luks};
 use crate::volume::Result;
 
 /// The key of the link's path in the publish context.
@@ -24,54 +24,65 @@ pub fn usual_link(id: u64) -> PathBuf {
     Path::new(LINKS).join(name(id))
 }
 
-/// udev has been seen to leave a link on another volume's disk, so only the serial number is believed. A virtual
-/// device has none and is no Hetzner disk that a link could have strayed to; it is taken on the link's word.
+/// Waits for the disk, which may still be on its way.
 pub fn open(id: u64, link: &Path) -> Result<BlockDevice> {
-    let (mut found, mut problem) = (None, String::new());
+    let mut opened = Ok(None);
     host::wait_until(HOTPLUG_TIME, || {
-        let linked = block_device::name_behind(link);
-        let is_virtual = |name: &String| block_device::serial(name) == Serial::Virtual;
-        let by_serial = block_device::names()?.into_iter().find(|name| has_serial(name, id));
-        problem = match &linked {
-            Some(name) => {
-                format!("is not {link:?}, which leads to {name}, whose serial number is {}", block_device::serial(name))
-            }
-            None => format!("has not appeared at {link:?}"),
-        };
-        // Checked again once open: until then the name could pass to another disk.
-        let opened = by_serial.or(linked.filter(is_virtual)).map(|name| BlockDevice::open(&name));
-        found = opened.filter(|opened| {
-            opened.as_ref().map_or(true, |disk| has_serial(disk.name(), id) || is_virtual(&disk.name().into()))
-        });
-        Ok(found
-            .as_ref()
-            .is_some_and(|opened| opened.as_ref().is_ok_and(|disk| disk.size().is_ok_and(|size| size > 0))))
+        opened = try_open(id, link);
+        Ok(matches!(opened, Ok(Some(_))))
     })?;
-    match found.transpose()? {
-        Some(disk) if disk.size()? > 0 => Ok(disk),
-        Some(disk) => Err(Error::NoDisk { id, problem: format!("is {disk}, which has no size yet") }.into()),
-        None => Err(Error::NoDisk { id, problem }.into()),
-    }
+    opened?.ok_or_else(|| Error::NoDisk { id, problem: why_missing(id, link) }.into())
 }
 
-fn has_serial(device: &str, id: u64) -> bool {
-    block_device::serial(device) == Serial::Known(id.to_string())
+fn try_open(id: u64, link: &Path) -> host::Result<Option<BlockDevice>> {
+    let Some(name) = find(id, link)? else { return Ok(None) };
+    let disk = BlockDevice::open(&name)?;
+    // Until it was open, the name could pass to another disk.
+    let is_ready = find(id, link)? == Some(name) && disk.size()? > 0;
+    Ok(is_ready.then_some(disk))
+}
+
+/// udev has been seen to leave a link on another volume's disk, so only the serial number is believed. A virtual
+/// device has none and is no Hetzner disk that a link could have strayed to; it is taken on the link's word.
+pub fn find(id: u64, link: &Path) -> host::Result<Option<String>> {
+    let serial = Serial::Known(id.to_string());
+    let by_serial = block_device::names()?.into_iter().find(|name| block_device::serial(name) == serial);
+    let is_virtual = |name: &String| block_device::serial(name) == Serial::Virtual && luks::name_of(name).is_none();
+    Ok(by_serial.or_else(|| block_device::name_behind(link).filter(is_virtual)))
+}
+
+fn why_missing(id: u64, link: &Path) -> String {
+    match (find(id, link), block_device::name_behind(link)) {
+        (Ok(Some(name)), _) => format!("is {name}, which has no size yet"),
+        (_, Some(name)) => {
+            format!("is not {link:?}, which leads to {name}, whose serial number is {}", block_device::serial(&name))
+        }
+        (_, None) => format!("has not appeared at {link:?}"),
+    }
 }
 
 /// Whether a disk, or a LUKS mapping, is this volume's. `None` when that cannot be told, as for a disk that was
 /// detached while mounted.
 pub fn belongs_to(device: &str, id: u64) -> Option<bool> {
-    if let Some(mapping) = host::luks::name_of(device) {
+    if let Some(mapping) = luks::name_of(device) {
         return Some(mapping == name(id));
     }
     match block_device::serial(device) {
         Serial::Known(serial) => Some(serial == id.to_string()),
+        Serial::Virtual => link_to(device).map(|link| link == name(id)),
         Serial::Unknown => None,
-        Serial::Virtual => {
-            let links = host::files::names_in(Path::new(LINKS)).unwrap_or_default();
-            let leads_here =
-                |link: &String| block_device::name_behind(&Path::new(LINKS).join(link)).as_deref() == Some(device);
-            links.into_iter().filter(|link| link.starts_with(NAME_PREFIX)).find(leads_here).map(|link| link == name(id))
-        }
     }
+}
+
+/// The name of a volume's link that leads to the device.
+fn link_to(device: &str) -> Option<String> {
+    let leads_here = |link: &String| block_device::name_behind(&Path::new(LINKS).join(link)).as_deref() == Some(device);
+    let links = host::files::names_in(Path::new(LINKS)).ok()?;
+    links.into_iter().filter(|link| link.starts_with(NAME_PREFIX)).find(leads_here)
+}
+
+/// The name of the detached disk that a loop device still holds, if it holds one.
+pub fn detached_disk_under(device: &str) -> Option<String> {
+    let name = loop_device::backing_file(device)?.file_name()?.to_str()?.to_owned();
+    (name.starts_with("sd") && block_device::size_of(&name).is_err()).then_some(name)
 }

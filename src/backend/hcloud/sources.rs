@@ -1,8 +1,9 @@
 //! Cloud volumes as the node sees them. Nothing here needs the API or its token.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::wish::{self, FirstUse};
 use super::{Topologies, VOLUMES_PER_SERVER, number, scsi};
@@ -25,8 +26,36 @@ pub struct Disks {
 }
 
 impl Disks {
-    fn whose(mount: &Mount, number: u64) -> Option<bool> {
-        mount.kernel_device_name().map_or(Some(false), |name| scsi::belongs_to(&loop_device::base_of(&name), number))
+    /// Whether a mount is of this volume. `None` when its disk has been detached, and could have been any volume's.
+    fn shows(&self, mount: &Mount, number: u64) -> Option<bool> {
+        let Some(device) = mount.kernel_device_name() else { return Some(false) };
+        // A bound device file does not hold its disk, whose name passes to the next disk that is attached.
+        if mount.is_device_file() && luks::name_of(&device).is_none() && self.is_deleted(&mount.point) {
+            return None;
+        }
+        scsi::belongs_to(&loop_device::base_of(&device), number)
+    }
+
+    fn is_deleted(&self, path: &Path) -> bool {
+        self.namespace.enter(|| Result::Ok(path.metadata().is_ok_and(|file| file.nlink() == 0))).unwrap_or(false)
+    }
+
+    /// Where the whole of the volume is mounted.
+    fn mount_points(&self, number: u64) -> Result<Vec<PathBuf>> {
+        let is_whole = |mount: &&Mount| mount.root.path() == Path::new("/") || mount.is_device_file();
+        let table = self.namespace.mounts()?;
+        let own = table.iter().filter(is_whole).filter(|mount| self.shows(mount, number) == Some(true));
+        Ok(own.map(|mount| mount.point.clone()).collect())
+    }
+
+    fn release_unused_views(&self, number: u64) -> Result<()> {
+        for device in block_device::names()? {
+            let is_own = scsi::belongs_to(&device, number) == Some(true);
+            if let Some(base) = scsi::detached_disk_under(&device).or(is_own.then_some(device)) {
+                loop_device::release_unused_views(&base, &self.namespace)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -63,33 +92,32 @@ impl Sources for Disks {
     }
 
     fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {
-        number(id).is_ok_and(|number| Self::whose(mount, number).unwrap_or(true))
+        number(id).is_ok_and(|number| self.shows(mount, number).unwrap_or(true))
     }
 
     fn release(&self, id: &VolumeId) -> Result<()> {
         let Ok(number) = number(id) else { return Ok(()) };
-        let table = self.namespace.mounts()?;
-        let mounts: Vec<_> = table
-            .iter()
-            .filter(|mount| mount.root.path() == Path::new("/") || mount.is_device_file())
-            .filter(|mount| Self::whose(mount, number) == Some(true))
-            .collect();
+        self.release_unused_views(number)?;
+        let points = self.mount_points(number)?;
+        if !points.iter().all(|point| is_staging_path(point)) {
+            return Ok(());
+        }
         // Upstream 1.6 staged, and an orchestrator does not unstage for a driver that says it does not.
-        let is_in_use = !mounts.iter().all(|mount| is_staging_path(&mount.point));
-        for staged in mounts.iter().filter(|_| !is_in_use) {
-            self.namespace.enter(|| mount::at(&staged.point)?.map_or(Ok(()), |_| mount::unmount(&staged.point)))?;
+        for staging in &points {
+            self.namespace.enter(|| mount::at(staging)?.map_or(Ok(()), |_| mount::unmount(staging)))?;
         }
-        for device in block_device::names()?.iter().filter(|name| scsi::belongs_to(name, number) == Some(true)) {
-            loop_device::release_unused_views(device, &self.namespace)?;
-        }
-        if !is_in_use && luks::find(&scsi::name(number))?.is_some() {
+        if luks::find(&scsi::name(number))?.is_some() {
             luks::close(&scsi::name(number))?;
         }
         Ok(())
     }
 
     fn condition(&self, id: &VolumeId) -> Result<Condition> {
-        number(id).map(|_| Condition::Healthy)
+        let number = number(id)?;
+        Ok(match scsi::find(number, &scsi::usual_link(number))? {
+            Some(_) => Condition::Healthy,
+            None => Condition::Abnormal("the disk has been detached from this server; restart the workload".into()),
+        })
     }
 
     fn shelter(&self, id: &VolumeId, _: &Location) -> Result<PathBuf> {
@@ -113,9 +141,16 @@ fn unlock(id: &VolumeId, disk: &AttachedDisk, passphrase: Option<&SecretString>)
         None => {}
     }
     let Some(passphrase) = passphrase else { return Ok(None) };
-    if !luks::is_on(&disk.raw)? {
+    if !luks::is_finished(&disk.raw)? {
         if !disk.is_due(Chore::Format)? && !disk.is_blank()? {
-            return unsuitable("it holds unencrypted data, which encrypting would destroy; remove the passphrase");
+            return unsuitable(if luks::is_on(&disk.raw)? {
+                "its LUKS header holds no key; restore the header from a backup, or use another volume"
+            } else {
+                "it holds unencrypted data, which encrypting would destroy; remove the passphrase"
+            });
+        }
+        if passphrase.expose_secret().starts_with('\n') {
+            return unsuitable("only a passphrase's first line counts, and that is empty; remove the empty line");
         }
         disk.set_due(Chore::Format, true)?;
         luks::format(&disk.raw, passphrase)?;
