@@ -1,0 +1,10 @@
+//! Black-box tests that need SCSI, device-mapper or online ext4 growth. They run inside `tests/lab/guest`.
+
+#[path = "../driver/harness/mod.rs"]
+mod harness;
+
+mod encryption;
+mod hotplug;
+mod local;
+mod machine;
+mod server;
