@@ -65,6 +65,19 @@ fn only_its_passphrase_reopens_a_volume() -> Result<()> {
 }
 
 #[test]
+fn refused_format_options_leave_no_mapping_open() -> Result<()> {
+    on_server(|driver, _| {
+        let mut secret = encrypted(Kind::Ext4)?;
+        secret.volume.created.volume_context.insert("fsFormatOptions".into(), "no dash".into());
+
+        secret.publish(driver, "pod").assert_fails(Code::InvalidArgument, "fsFormatOptions");
+
+        assert!(!is_open(&secret)?);
+        Ok(())
+    })
+}
+
+#[test]
 fn a_plaintext_volume_is_not_encrypted_over() -> Result<()> {
     on_server(|driver, _| {
         for kind in [Kind::Ext4, Kind::Block] {

@@ -86,6 +86,8 @@ impl Sources for Disks {
             && wants_filesystem
             && FsType::detect(disk.device().file())?.is_none()
         {
+            drop(disk);
+            self.release(id)?;
             return Err(error);
         }
         Ok(Source::Disk(Box::new(disk)))
