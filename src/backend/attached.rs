@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::host::filesystem::{Allocation, FormatOptions, FsType};
 use crate::host::{self, BlockDevice, Context, files, luks};
-use crate::volume::{Chore, Disk, Owner, Result, VolumeId};
+use crate::volume::{Chore, Disk, Owner, Result, Size, VolumeId};
 
 const MIB: u64 = 1 << 20;
 
@@ -83,6 +83,10 @@ impl Disk for AttachedDisk {
     fn refresh_size(&self) -> Result<()> {
         self.raw.rescan();
         Ok(self.mapping.iter().try_for_each(luks::resize)?)
+    }
+
+    fn capacity(&self) -> Result<Size> {
+        Ok(Size(self.raw.size()?))
     }
 
     /// Zeros decrypt to noise, so under a mapping it is the raw disk behind the header that must be blank.

@@ -39,8 +39,11 @@ impl BlockDevice {
         &self.name
     }
 
+    /// A mapping goes by its own name, which is what other drivers look for in the mount table.
     pub fn path(&self) -> PathBuf {
-        Path::new("/dev").join(&self.name)
+        let mapped = attribute(&self.name, "dm/name").ok().map(|name| Path::new("/dev/mapper").join(name));
+        let leads_here = |path: &PathBuf| name_behind(path).as_ref() == Some(&self.name);
+        mapped.filter(leads_here).unwrap_or_else(|| Path::new("/dev").join(&self.name))
     }
 
     pub fn file(&self) -> &File {

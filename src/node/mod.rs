@@ -137,7 +137,7 @@ impl Node {
                 Source::Directory(directory) => reached(directory.size, size),
                 Source::Disk(disk) => {
                     disk.refresh_size()?;
-                    let reached = reached(Size(disk.device().size()?), size)?;
+                    let reached = reached(disk.capacity()?, size)?;
                     if mount.is_device_file() {
                         LoopDevice::refresh_view(disk.device())?;
                     } else {
@@ -159,8 +159,8 @@ impl Node {
                 Ok(condition) => return Ok(Stats { content: None, condition }),
                 Err(error) => return Ok(Stats { content: None, condition: Condition::Abnormal(error.to_string()) }),
             };
-            let content = match mount.device_name().filter(|_| mount.is_device_file()) {
-                Some(name) => Content::Raw(Size(block_device::size_of(name)?)),
+            let content = match mount.kernel_device_name().filter(|_| mount.is_device_file()) {
+                Some(name) => Content::Raw(Size(block_device::size_of(&name)?)),
                 None => match path.visit(Space::at) {
                     Ok(space) => Content::Filesystem(space),
                     Err(error) if condition == Condition::Healthy => {

@@ -165,6 +165,11 @@ pub trait Disk: Send {
         Ok(())
     }
 
+    /// The volume's size as the orchestrator counts it, which includes any header in front of the device.
+    fn capacity(&self) -> Result<Size> {
+        Ok(Size(self.device().size()?))
+    }
+
     /// True only with proof that the device holds no data.
     fn is_blank(&self) -> Result<bool>;
 

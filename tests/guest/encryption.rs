@@ -40,6 +40,29 @@ mod upstream {
         cryptsetup(volume, &format!("luksOpen --allow-discards {} {}", volume.link().display(), volume.name()))?;
         Ok(Path::new("/dev/mapper").join(volume.name()))
     }
+
+    pub fn mount(mapping: &Path, target: &Path) -> Result<()> {
+        fs::create_dir_all(target)?;
+        cmd!("mount", "-t", "ext4", "-o", "defaults", mapping, target).map(drop)
+    }
+
+    pub fn bind(mapping: &Path, target: &Path) -> Result<()> {
+        fs::create_dir_all(target.with_file_name(""))?;
+        File::create(target)?;
+        cmd!("mount", "-o", "bind", mapping, target).map(drop)
+    }
+
+    /// It closes the mapping that the mount's source names.
+    pub fn unpublish(target: &Path) -> Result<()> {
+        let table = fs::read_to_string("/proc/mounts")?;
+        let line = table.lines().find(|line| line.split(' ').nth(1) == target.to_str()).context("not mounted")?;
+        let name = line.split(' ').next().and_then(|source| source.rsplit('/').next()).context("no source")?;
+        cmd!("umount", target)?;
+        if cmd!("cryptsetup", "status", name).is_ok() {
+            cmd!("cryptsetup", "luksClose", name)?;
+        }
+        Ok(())
+    }
 }
 
 #[test]
@@ -132,6 +155,25 @@ fn the_mapping_closes_with_the_last_of_two_targets() -> Result<()> {
 }
 
 #[test]
+fn a_volume_grows_with_no_passphrase() -> Result<()> {
+    on_server(|driver, _| {
+        for kind in [Kind::Ext4, Kind::Block] {
+            let secret = encrypted(kind)?;
+            let target = secret.publish(driver, "pod")?;
+            write_payload(&target, "kept")?;
+
+            secret.disk.resize(2 * SIZE)?;
+            let reply = driver.node_expand(&secret.volume, &target, 2 * SIZE)?;
+
+            assert_eq!(reply.capacity_bytes, 2 * SIZE);
+            assert!(visible_size(&target)? > 2 * SIZE / 10 * 9);
+            expect_payload(&target, "kept")?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn a_passphrase_ends_at_its_first_newline() -> Result<()> {
     on_server(|driver, _| {
         let secret = CloudVolume::attached(Kind::Block)?.with_passphrase("\nsecond line");
@@ -158,6 +200,65 @@ fn a_volume_detached_while_open_is_closed_and_opens_again() -> Result<()> {
         assert!(!is_open(&secret)?);
         secret.attach()?;
         expect_payload(&secret.publish(driver, "pod")?, "kept")
+    })
+}
+
+#[test]
+fn a_filesystem_that_upstream_left_mounted_is_taken_over() -> Result<()> {
+    on_server(|driver, _| {
+        let secret = CloudVolume::attached(Kind::Ext4)?.with_passphrase(&format!("{PASSPHRASE}\n"));
+        let old = driver.target(&secret.volume, "old");
+        upstream::format(&secret)?;
+        let mapping = upstream::open(&secret)?;
+        cmd!("mkfs.ext4", "-F", "-m0", mapping)?;
+        upstream::mount(&mapping, &old)?;
+        write_payload(&old, "theirs")?;
+
+        secret.publish(driver, "old")?;
+        assert_eq!(mounts_at(&old)?.len(), 1);
+        secret.disk.resize(2 * SIZE)?;
+        driver.node_expand(&secret.volume, &old, 2 * SIZE)?;
+        assert!(visible_size(&old)? > SIZE);
+        secret.unpublish(driver, "old")?;
+
+        assert!(!old.exists() && !is_open(&secret)?);
+        expect_payload(&secret.publish(driver, "new")?, "theirs")
+    })
+}
+
+#[test]
+fn a_block_device_that_upstream_left_bound_is_taken_over() -> Result<()> {
+    on_server(|driver, _| {
+        let secret = encrypted(Kind::Block)?;
+        let old = driver.target(&secret.volume, "old");
+        upstream::format(&secret)?;
+        upstream::bind(&upstream::open(&secret)?, &old)?;
+
+        secret.publish(driver, "old")?;
+        assert_eq!(driver.stats(&secret.volume, &old)?.usage[0].total, visible_size(&old)?);
+        secret.fill(driver, "ours")?;
+        expect_payload(&old, "ours")?;
+        secret.unpublish(driver, "old")?;
+
+        assert!(!old.exists() && !is_open(&secret)?);
+        Ok(())
+    })
+}
+
+#[test]
+fn upstream_takes_over_a_volume_that_stowage_left_mounted() -> Result<()> {
+    on_server(|driver, _| {
+        let secret = encrypted(Kind::Ext4)?;
+        let target = secret.publish(driver, "pod")?;
+        write_payload(&target, "ours")?;
+        driver.kill()?;
+
+        cmd!("cryptsetup", "resize", secret.name())?;
+        upstream::unpublish(&target)?;
+        assert!(!is_open(&secret)?, "upstream did not find the mapping, and would use it after the next attach");
+
+        upstream::mount(&upstream::open(&secret)?, &target)?;
+        expect_payload(&target, "ours")
     })
 }
 

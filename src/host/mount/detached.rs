@@ -55,7 +55,7 @@ impl Detached {
 
     /// Another mount of a filesystem that is mounted already. SELinux insists on the first mount's contexts.
     pub fn once_more(device: &BlockDevice, kind: FsType, table: &MountTable) -> Result<Self> {
-        let first = table.iter().find(|mount| mount.device_name() == Some(device.name()));
+        let first = table.iter().find(|mount| mount.kernel_device_name().as_deref() == Some(device.name()));
         let flags = first.and_then(|mount| MountFlags::parse(&[&mount.filesystem_options]).ok()).unwrap_or_default();
         let contexts: Vec<_> =
             flags.options().iter().filter(|option| option.name.ends_with("context")).cloned().collect();

@@ -82,7 +82,8 @@ impl Mount {
 
     /// Whether this may be a device file bound over another file, as a raw block volume is.
     pub fn is_device_file(&self) -> bool {
-        matches!(self.filesystem.as_str(), "devtmpfs" | "tmpfs") && self.root.path.parent() == Some(Path::new("/"))
+        let folder = self.root.path.parent().and_then(Path::to_str);
+        matches!(self.filesystem.as_str(), "devtmpfs" | "tmpfs") && matches!(folder, Some("/" | "/mapper"))
     }
 
     /// The kernel's name for the block device that this mount exposes, as a filesystem or as a device file.
@@ -91,15 +92,19 @@ impl Mount {
         path.file_name()?.to_str()
     }
 
-    /// Like [`Self::device_name`], also for a mount that another program made through a link such as `/dev/mapper/x`.
+    /// Like [`Self::device_name`], also for a mount that was made through another name such as `/dev/mapper/x`.
     pub fn kernel_device_name(&self) -> Option<String> {
         let name = self.device_name()?;
-        if self.is_device_file() || self.source.parent() == Some(Path::new("/dev")) {
-            return Some(name.to_owned());
-        }
-        // Btrfs has a device number of its own.
         let mapping = || luks::find(name).ok().flatten();
-        block_device::name_of_number(&self.root.device).or_else(mapping).or_else(|| Some(name.to_owned()))
+        let resolved = if self.is_device_file() {
+            self.root.path.starts_with("/mapper").then(mapping).flatten()
+        } else if self.source.parent() == Some(Path::new("/dev")) {
+            None
+        } else {
+            // Btrfs has a device number of its own.
+            block_device::name_of_number(&self.root.device).or_else(mapping)
+        };
+        Some(resolved.unwrap_or_else(|| name.to_owned()))
     }
 
     /// Whether the mount is for writing and its filesystem is not, which is how the kernel reacts to disk errors.
