@@ -175,3 +175,21 @@ fn a_failed_format_reports_the_tools_words_and_can_be_retried() -> Result<()> {
         write_payload(&driver.mount(&volume)?, "data")
     })
 }
+
+#[test]
+fn an_ext4_with_recorded_errors_is_checked_before_it_is_mounted() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let (volume, _) = driver.mounted("data", Kind::Ext4)?;
+        driver.unmount(&volume)?;
+        cmd!("debugfs", "-w", "-R", "set_super_value state 3", driver.image(&volume))?;
+        let has_errors = || anyhow::Ok(cmd!("dumpe2fs", "-h", driver.image(&volume))?.contains("with errors"));
+        assert!(has_errors()?);
+
+        expect_payload(&driver.mount(&volume)?, "data")?;
+
+        driver.unmount(&volume)?;
+        assert!(!has_errors()?);
+        Ok(())
+    })
+}
