@@ -120,3 +120,16 @@ fn a_broken_peers_file_gives_no_twin_and_no_partial_list() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_node_that_listens_on_any_address_is_reached_in_both_families() -> Result<()> {
+    sandbox(|sandbox| {
+        let node = member(sandbox, "node-a")?.flags(["--peer-listen", ":9810"]).start()?;
+        let volume = node.create_with(anywhere("data"))?;
+        for address in ["127.0.0.1", "[::1]"] {
+            let controller = bare_controller(sandbox)?.flags(["--peers", address]).start()?;
+            controller.get(&volume)?;
+        }
+        Ok(())
+    })
+}

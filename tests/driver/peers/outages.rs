@@ -99,3 +99,33 @@ fn the_volumes_of_a_forgotten_node_count_as_deleted_only_while_it_is_away() -> R
         Ok(())
     })
 }
+
+#[test]
+fn a_copy_of_a_forgotten_nodes_volume_is_refused_for_good() -> Result<()> {
+    sandbox(|sandbox| {
+        let [a, _b, mut c] = three(sandbox)?;
+        let volume = a.create_with(on("node-c", "data"))?;
+        c.kill()?;
+        a.snapshot("copy", &volume).assert_fails(Code::Unavailable, "node-c");
+
+        let controller = controller(sandbox)?.flags(["--forget-nodes", "node-c"]).start()?;
+
+        controller.snapshot("copy", &volume).assert_fails(Code::NotFound, "does not exist");
+        controller.create_with(anywhere("clone").cloning(&volume)).assert_fails(Code::NotFound, "does not exist");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_refusal_says_that_nothing_was_made_only_if_the_node_looked() -> Result<()> {
+    sandbox(|sandbox| {
+        let [a, _b, _c] = three(sandbox)?;
+
+        let full = a.create_with(on("node-b", "huge").size(1 << 60)).assert_fails(Code::ResourceExhausted, "free");
+        let absent = a.create_with(on("node-z", "data")).assert_fails(Code::ResourceExhausted, "topology");
+
+        assert!(full.metadata().contains_key("stowage-nothing-made"));
+        assert!(!absent.metadata().contains_key("stowage-nothing-made"));
+        Ok(())
+    })
+}
