@@ -19,10 +19,13 @@ fn expect_writes_to_reach_the_pool(scene: &Scene, nodes: &[&str]) -> Result<()> 
 /// The figure means something only for a release build, which is what `STOWAGE_IMAGE` is for.
 fn report_memory() -> Result<()> {
     if std::env::var_os("STOWAGE_IMAGE").is_some() {
-        for node in NODES {
-            let status = LAB.shell(node, "grep -E '^(VmRSS|RssAnon)' /proc/$(pgrep -of -- '--mode=[n]ode')/status")?;
+        for pod in list("pods --namespace stowage")? {
+            let node = text(&pod, "/spec/nodeName");
+            let mode = if text(&pod, "/metadata/name").contains("controller") { "controller" } else { "node" };
+            let script = format!("grep -E '^(VmRSS|RssAnon)' /proc/$(pgrep -of -- '--mode[=]{mode}')/status");
+            let status = Vec::from_iter(LAB.shell(node, &script)?.split_whitespace()).join(" ");
             // Not `println!`, which the test runner would hide.
-            writeln!(std::io::stdout(), "node pod on {node}: {}", Vec::from_iter(status.split_whitespace()).join(" "))?;
+            writeln!(std::io::stdout(), "{mode} pod on {node}: {status}")?;
         }
     }
     Ok(())

@@ -3,6 +3,7 @@
 mod claims;
 mod database;
 mod harness;
+mod hcloud;
 mod installs;
 mod nodes;
 mod snapshots;
