@@ -129,6 +129,7 @@ fn one_release_goes_through_each_mix_of_values() -> Result<()> {
         the_shared_pool_is_created_once(&release)?;
         assert!(release.get("secret/stowage-peers")?["data"] == secret, "an upgrade changed the peer secret");
         an_existing_secret_is_used(&release)?;
+        hcloud_attaches_and_keeps_its_token_off_the_nodes(&release)?;
 
         release.set("")?;
         assert!(release.get("secret/stowage-peers")?["data"] != secret, "the peer secret is not random");
@@ -275,6 +276,25 @@ fn an_existing_secret_is_used(release: &Release) -> Result<()> {
     assert!(!release.names("secrets")?.contains(&"stowage-peers".into()));
     for workload in ["daemonset/stowage-local-node", "deployment/stowage-controller"] {
         assert_eq!(secret_of(&release.pod_of(workload)?)?, ("mine", "key"));
+    }
+    Ok(())
+}
+
+fn hcloud_attaches_and_keeps_its_token_off_the_nodes(release: &Release) -> Result<()> {
+    assert!(!release.may("stowage-controller", "patch volumeattachments")?);
+
+    release.set("hcloud.enabled=true,local.enabled=false,hcloud.env.HCLOUD_POLLING_INTERVAL_SECONDS=3")?;
+
+    let expected = ["stowage-hcloud-node", "csi.hetzner.cloud", "hcloud-volumes"];
+    assert_eq!(release.names("daemonsets,csidrivers,storageclasses")?, expected);
+    assert_eq!(release.get("csidriver/csi.hetzner.cloud")?["spec"]["attachRequired"], true);
+    assert!(release.may("stowage-controller", "patch volumeattachments")?);
+    let token = json!({ "secretKeyRef": { "name": "hcloud", "key": "token" } });
+    for (workload, has_token) in [("deployment/stowage-controller", true), ("daemonset/stowage-hcloud-node", false)] {
+        let pod = release.pod_of(workload)?;
+        let variables = items(&pod["containers"][0]["env"]);
+        assert!(variables.contains(&json!({ "name": "HCLOUD_POLLING_INTERVAL_SECONDS", "value": "3" })), "{pod}");
+        assert_eq!(variables.iter().any(|variable| variable["valueFrom"] == token), has_token, "{pod}");
     }
     Ok(())
 }
