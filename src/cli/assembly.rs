@@ -7,10 +7,9 @@ use std::sync::Arc;
 use prometheus_client::registry::Registry;
 
 use super::container::Container;
-use super::pools::PeerServer;
+use super::pools::{PeerServer, Peering};
 use super::settings::{Backend, Serve};
 use super::{Result, hcloud, pools};
-use crate::backend::peers::Roster;
 use crate::csi::DriverName;
 use crate::host::Namespace;
 use crate::kubernetes::kubelet::Kubelet;
@@ -23,8 +22,7 @@ pub struct Surroundings<'a> {
     pub lasting_folder: PathBuf,
     pub container: Option<Container>,
     pub kubelet: Option<&'a Kubelet>,
-    /// Peers that the orchestrator knows of.
-    pub roster: Option<Box<dyn Roster>>,
+    pub peering: Option<Peering>,
 }
 
 #[derive(Default)]

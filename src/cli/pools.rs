@@ -21,8 +21,7 @@ use crate::volume::{Sources, Volumes};
 const LINGER: Duration = Duration::from_secs(10);
 
 pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Assembly> {
-    let Surroundings { driver, namespace, lasting_folder, container, roster, .. } = around;
-    let peering = Peering::prepare(settings, driver, roster).await?;
+    let Surroundings { namespace, lasting_folder, container, peering, .. } = around;
     let node_id = settings.node_id.clone().map_or_else(super::serve::host_name, Ok)?;
     let (node, is_local) = (node_id.label(), settings.backend == Backend::Local);
     let serves_node = settings.mode != Mode::Controller;
@@ -64,7 +63,7 @@ pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Asse
 }
 
 /// The peer flags, checked before anything else is touched.
-struct Peering {
+pub struct Peering {
     roster: Box<dyn Roster>,
     keyring: Arc<Keyring>,
     driver: String,
@@ -73,7 +72,7 @@ struct Peering {
 
 impl Peering {
     /// `discovered` takes the place of the lists in the settings.
-    async fn prepare(
+    pub async fn prepare(
         settings: &Serve,
         driver: &DriverName,
         discovered: Option<Box<dyn Roster>>,

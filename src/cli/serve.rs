@@ -13,6 +13,7 @@ use tracing_subscriber::prelude::*;
 use super::assembly::{Assembly, Surroundings};
 use super::container::Container;
 use super::kubernetes::Duties;
+use super::pools::Peering;
 use super::settings::{Backend, Mode, Serve};
 use super::{Result, health};
 use crate::csi::transport::{self, Endpoint, Listener};
@@ -53,14 +54,16 @@ async fn serve(settings: Serve, container: Option<Container>) -> Result<()> {
     let health = OptionFuture::from(settings.health_listen.map(|address| listen(address, "--health-listen")))
         .await
         .transpose()?;
+    // Whoever sees the socket may count on the ports.
+    let peering = Peering::prepare(&settings, &name, duties.roster.take()).await?;
     let listener = Listener::bind(&endpoint)?;
 
-    let (kubelet, roster) = (duties.kubelet.as_ref(), duties.roster.take());
+    let kubelet = duties.kubelet.as_ref();
     let socket_folder = std::path::absolute(endpoint.path())?.with_file_name("");
     let lasting_folder = kubelet.map(Kubelet::lasting_folder).or_else(|| container.as_ref()?.lasting_folder());
     let lasting_folder = lasting_folder.unwrap_or(socket_folder);
     let around =
-        Surroundings { driver: &name, namespace: namespace.clone(), lasting_folder, container, kubelet, roster };
+        Surroundings { driver: &name, namespace: namespace.clone(), lasting_folder, container, kubelet, peering };
     let Assembly { volumes, node, has_topology, peer_server, metrics, metrics_listen } =
         Assembly::new(&settings, around).await?;
     if let Some(listener) = health {

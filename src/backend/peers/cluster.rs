@@ -239,12 +239,14 @@ impl Cluster {
                 Err(error) => failures.push(error),
             }
         }
-        Err(match failures.into_iter().next() {
-            Some(first) => Error::Unreachable {
-                node: node.to_string(),
-                cause: format!("no peer answers to that name, and {first}"),
-            },
-            None => Error::NotAPeer(node.clone()),
+        let trouble = match failures.into_iter().next() {
+            None => return Err(Error::NotAPeer(node.clone())),
+            Some(Error::Unreachable { node, cause }) => format!("node {node} is silent ({cause})"),
+            Some(other) => other.to_string(),
+        };
+        Err(Error::Unreachable {
+            node: node.to_string(),
+            cause: format!("no peer answers to that name, and {trouble}"),
         })
     }
 
