@@ -11,9 +11,22 @@ variable "env" {
   default     = {}
 }
 
+variable "node_pool" {
+  description = "The node pool to run in."
+  type        = string
+  default     = "all"
+}
+
 job "stowage-hcloud" {
-  type     = "system"
-  priority = 90
+  type      = "system"
+  node_pool = var.node_pool
+  priority  = 90
+
+  # Nomad takes some seconds to notice a plugin. Waiting for that lets a volume be made as soon as `job run` returns.
+  update {
+    max_parallel     = 1
+    min_healthy_time = "15s"
+  }
 
   group "plugin" {
     # Nomad never replaces a failed allocation of a system job, so keep trying.

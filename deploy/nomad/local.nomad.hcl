@@ -23,8 +23,15 @@ variable "forget_nodes" {
   default     = ""
 }
 
+variable "node_pool" {
+  description = "The node pool to run in."
+  type        = string
+  default     = "all"
+}
+
 job "stowage-local" {
-  type = "system"
+  type      = "system"
+  node_pool = var.node_pool
 
   # Above the workloads, which cannot start without it.
   priority = 90

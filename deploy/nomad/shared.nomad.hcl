@@ -22,8 +22,15 @@ variable "forget_nodes" {
   default     = ""
 }
 
+variable "node_pool" {
+  description = "The node pool to run in."
+  type        = string
+  default     = "all"
+}
+
 job "stowage-shared" {
-  type = "system"
+  type      = "system"
+  node_pool = var.node_pool
 
   # Above the workloads, which cannot start without it.
   priority = 90
@@ -53,6 +60,12 @@ job "stowage-shared" {
         path     = "/readyz"
         interval = "5s"
         timeout  = "5s"
+
+        # A remount above the pool never reaches a running container. A new one sees it.
+        check_restart {
+          limit = 6
+          grace = "30s"
+        }
       }
     }
 

@@ -15,12 +15,12 @@ struct Variant {
 impl Variant {
     fn new(edits: &[(&str, &str)]) -> Result<Self> {
         let name = unique("stowage-variant");
-        let only_on_one = "type = \"system\"\nconstraint {\nattribute = node.unique.name\nvalue = \"one\"\n}";
+        let only_on_one = "constraint {\nattribute = node.unique.name\nvalue = \"one\"\n}";
         let renames = [
             ("stowage-local", name.as_str()),
             ("local.stowage.csi", &name),
             ("static = var.peer_port", ""),
-            ("type = \"system\"", only_on_one),
+            ("node_pool = var.node_pool", only_on_one),
         ];
         let mut specification = fs::read_to_string("deploy/nomad/local.nomad.hcl")?;
         for (old, new) in renames.iter().chain(edits) {
