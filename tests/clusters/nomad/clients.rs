@@ -96,14 +96,33 @@ fn shared_volumes_follow_their_tasks_through_a_drain() -> Result<()> {
             allocation.append("before", &["before"])?;
             jobs.push(job);
         }
-        let client = client_id("three")?;
 
-        let moved = shell(&format!("timeout 3m nomad node drain -enable -yes {client}")).and_then(|_| {
+        while_drained("three", || {
             jobs.iter().try_for_each(|job| job.running_elsewhere("three")?.append("after", &["before", "after"]))
-        });
+        })
+    })
+}
 
-        shell(&format!("nomad node drain -disable -yes {client}"))?;
-        moved.and(plugins::await_healthy(CLIENTS.len()))
+#[test]
+fn shared_plugins_restart_to_reach_a_pool_that_was_replaced_under_them() -> Result<()> {
+    alone(|scene| {
+        let volume = scene.volume("data").shared("single-node-writer").create()?;
+        let old = plugins::containers()?;
+
+        // As after a remount above the pool, the path is good on the host and dead in the containers.
+        let pool = plugins::SHARED_POOL;
+        LAB.shell(
+            "one",
+            &format!("cp -a {pool} {pool}.new; mv {pool} {pool}.old; mv {pool}.new {pool}; rm -r {pool}.old"),
+        )?;
+
+        eventually(|| {
+            let new = plugins::containers()?;
+            ensure!(new.difference(&old).count() == CLIENTS.len(), "{old:?} became {new:?}");
+            Ok(())
+        })?;
+        plugins::await_healthy(CLIENTS.len())?;
+        Job::using(&volume).start()?.append("after", &["after"])
     })
 }
 
@@ -115,7 +134,6 @@ fn a_client_joins_and_dies_with_no_restart_of_the_others_and_its_shared_volume_m
             plugins::await_healthy(CLIENTS.len() + 1)?;
             let local = eventually(|| scene.volume("local").with(&on_client(client)).create())?;
             ensure!(local.external_id()?.ends_with(client), "it is {}", local.external_id()?);
-            scene.delete(&local)?;
             let job = Job::using(&scene.volume("shared").shared("single-node-writer").create()?).preferring(client);
             let allocation = job.start()?;
             ensure!(allocation.client == client, "{allocation:?}");
@@ -131,11 +149,12 @@ fn a_client_joins_and_dies_with_no_restart_of_the_others_and_its_shared_volume_m
             scene.volume("later").create()?;
             ensure!(plugins::containers()? == others, "a plugin on another client was restarted");
 
-            // The dead client's claim on the volume stands until the operator says that it is gone.
+            // The dead client's volume, and its claim on the shared one, stand until the operator says that it is gone.
+            let refusal = scene.shell("nomad volume delete local").err().context("it was deleted")?;
+            ensure!(refusal.to_string().contains("--forget-nodes"), "{refusal}");
             plugins::doubt();
-            let variables =
-                format!("-var image={} -var pool={} -var forget_nodes={client}", plugins::IMAGE, plugins::SHARED_POOL);
-            shell(&format!("timeout 5m nomad job run {variables} deploy/nomad/shared.nomad.hcl")).map(drop)
+            plugins::run_with(&format!("-var image={} -var forget_nodes={client}", plugins::IMAGE))?;
+            scene.delete(&local)
         })
     })
 }

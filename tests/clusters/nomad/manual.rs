@@ -56,6 +56,12 @@ fn the_manual_works_as_written_with_the_rights_that_it_lists() -> Result<()> {
         let output = LAB.shell("one", &format!("ls {}/volumes/*/data", plugins::SHARED_POOL))?;
         ensure!(output.lines().filter(|line| line.starts_with("from-")).count() == 2, "{output}");
 
+        let secret = || reader.shell("nomad var get -item peer_secret nomad/jobs/stowage-local");
+        let old = secret()?;
+        reader.follow("Rotate the secret")?;
+        let new = secret()?;
+        ensure!(new != old && new.lines().count() == 1, "the secret was not replaced");
+
         reader.follow("Delete")?;
         reader.shell("nomad job stop uploads; nomad job stop hello")?;
         for volume in ["hello", "restored", "clone", "uploads"] {

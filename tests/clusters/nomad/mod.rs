@@ -2,6 +2,7 @@
 
 mod clients;
 mod harness;
+mod hcloud;
 mod installs;
 mod manual;
 mod volumes;

@@ -19,7 +19,7 @@ fn nine_volumes_with_no_topology_each_draw_their_job_to_their_client() -> Result
             clients.insert(allocation.client);
         }
         ensure!(clients.len() > 1, "all nine are on {clients:?}");
-        Ok(())
+        plugins::print_peak_memory()
     })
 }
 

@@ -52,6 +52,15 @@ pub fn client_id(name: &str) -> Result<String> {
     Ok(client.and_then(|client| client["ID"].as_str()).with_context(|| format!("no client is named {name}"))?.into())
 }
 
+/// Runs `scenario` once the client has only its plugins left.
+pub fn while_drained(client: &str, scenario: impl FnOnce() -> Result<()>) -> Result<()> {
+    let id = client_id(client)?;
+    let outcome =
+        shell(&format!("timeout 3m nomad node drain -enable -ignore-system -yes {id}")).and_then(|_| scenario());
+    shell(&format!("nomad node drain -disable -yes {id}"))?;
+    outcome
+}
+
 /// Runs `scenario` with a fourth client, which it may destroy, and then takes that out of the cluster.
 pub fn with_new_client(docker_settings: &[&str], scenario: impl FnOnce(&str) -> Result<()>) -> Result<()> {
     let name = unique("new");

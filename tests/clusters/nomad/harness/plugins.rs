@@ -47,9 +47,13 @@ pub fn ensure_secret(job: &str) -> Result<()> {
 
 /// Installs or upgrades both, and waits until that is done.
 pub fn run(image: &str) -> Result<()> {
+    run_with(&format!("-var image={image}"))
+}
+
+pub fn run_with(variables: &str) -> Result<()> {
     shell(&format!(
-        "timeout 5m nomad job run -var image={image} deploy/nomad/local.nomad.hcl &
-         timeout 5m nomad job run -var image={image} -var pool={SHARED_POOL} deploy/nomad/shared.nomad.hcl
+        "timeout 5m nomad job run {variables} deploy/nomad/local.nomad.hcl &
+         timeout 5m nomad job run {variables} -var pool={SHARED_POOL} deploy/nomad/shared.nomad.hcl
          wait $!"
     ))?;
     await_healthy(CLIENTS.len())
@@ -71,14 +75,27 @@ pub fn uninstall() -> Result<()> {
 }
 
 pub fn await_healthy(clients: usize) -> Result<()> {
+    BACKENDS.iter().try_for_each(|backend| await_plugin(&format!("{backend}.stowage.csi"), clients, clients))
+}
+
+pub fn await_plugin(id: &str, controllers: usize, nodes: usize) -> Result<()> {
     eventually(|| {
-        for backend in BACKENDS {
-            let plugin: Value = api(&format!("plugin/csi/{backend}.stowage.csi"))?;
-            let healthy = [&plugin["ControllersHealthy"], &plugin["NodesHealthy"]];
-            ensure!(healthy == [clients; 2], "{backend} has {healthy:?} healthy controllers and nodes");
-        }
+        let plugin: Value = api(&format!("plugin/csi/{id}"))?;
+        let healthy = [&plugin["ControllersHealthy"], &plugin["NodesHealthy"]];
+        ensure!(healthy == [controllers, nodes], "{id} has {healthy:?} healthy controllers and nodes");
         Ok(())
     })
+}
+
+/// Prints each plugin's `VmHWM`, which leaves out the tools that it ran.
+pub fn print_peak_memory() -> Result<()> {
+    let script = r#"for pid in $(pgrep --exact stowage); do
+                      echo $(grep VmHWM /proc/$pid/status) $(ps --pid $pid --format args= | cut -d ' ' -f 2,3,5)
+                    done"#;
+    for client in CLIENTS {
+        println!("{client}:\n{}", LAB.shell(client, script)?);
+    }
+    Ok(())
 }
 
 pub fn allocations(job: &str) -> Result<Vec<Allocation>> {

@@ -10,7 +10,7 @@ pub struct Volume {
     pub namespace: String,
     pub id: String,
     pub access_mode: &'static str,
-    backend: &'static str,
+    plugin: &'static str,
     kind: &'static str,
     settings: String,
 }
@@ -22,7 +22,11 @@ pub fn on_client(client: &str) -> String {
 
 impl Volume {
     pub fn shared(self, access_mode: &'static str) -> Self {
-        Self { backend: "shared", access_mode, ..self }
+        Self { plugin: "shared.stowage.csi", access_mode, ..self }
+    }
+
+    pub fn in_hcloud(self) -> Self {
+        Self { plugin: "csi.hetzner.cloud", ..self }
     }
 
     /// `directory`, or the filesystem of an image.
@@ -40,11 +44,12 @@ impl Volume {
     }
 
     pub fn submit(self, verb: &str) -> Result<Self> {
-        let Self { namespace, id, access_mode, backend, kind, settings } = &self;
+        let Self { namespace, id, access_mode, plugin, kind, settings } = &self;
         let (kind, filesystem) = if *kind == "directory" { (*kind, "") } else { ("image", *kind) };
+        let kind = if plugin.ends_with(".stowage.csi") { format!(r#"type = "{kind}""#) } else { String::new() };
         let specification = format!(
             r#"type      = "csi"
-               plugin_id = "{backend}.stowage.csi"
+               plugin_id = "{plugin}"
                namespace = "{namespace}"
                id        = "{id}"
                name      = "{namespace}-{id}"
@@ -53,7 +58,7 @@ impl Volume {
                  attachment_mode = "file-system"
                }}
                parameters {{
-                 type = "{kind}"
+                 {kind}
                  uid  = "1000"
                  gid  = "2000"
                  mode = "0750"
@@ -108,7 +113,14 @@ impl Scene {
     /// A local directory for user 1000 and group 2000, with the mount flags that people put on every volume.
     pub fn volume(&self, id: &str) -> Volume {
         let (namespace, access_mode) = (self.namespace.clone(), "single-node-writer");
-        Volume { namespace, id: id.into(), access_mode, backend: "local", kind: "directory", settings: String::new() }
+        Volume {
+            namespace,
+            id: id.into(),
+            access_mode,
+            plugin: "local.stowage.csi",
+            kind: "directory",
+            settings: String::new(),
+        }
     }
 
     pub fn shell(&self, script: &str) -> Result<String> {
