@@ -96,7 +96,7 @@ impl Root<'_> {
     /// Builds an entry out of sight and moves it into place. `fill` must make the content durable. The caller holds
     /// the key's lock.
     pub fn add(&self, key: &Key, record: Record, fill: impl FnOnce(&Entry) -> Result<()>) -> Result<Entry> {
-        let draft = Entry { key: key.clone(), id: self.pool.id(key), folder: self.scratch(key), record };
+        let draft = Entry { key: key.clone(), id: self.pool.id(key), folder: self.new_scratch(key)?, record };
         let folder = self.join(key.path());
         let build = || -> Result<()> {
             self.clear_scratch(key)?;
@@ -113,7 +113,7 @@ impl Root<'_> {
 
     /// The entry is gone, for good, before any of its data is. The caller holds the key's lock.
     pub fn discard(&self, key: &Key) -> Result<()> {
-        let (folder, scratch) = (self.join(key.path()), self.scratch(key));
+        let (folder, scratch) = (self.join(key.path()), self.new_scratch(key)?);
         self.clear_scratch(key)?;
         if !self.was_removed_elsewhere(&folder) && files::exists(&folder)? {
             files::rename(&folder, &scratch)?;
@@ -125,7 +125,7 @@ impl Root<'_> {
 
     /// Removes what killed processes left half built or half deleted.
     pub fn sweep(&self) -> Result<()> {
-        for key in files::names_in(&self.join(SCRATCH))?.iter().filter_map(|name| Key::parse_any(name)) {
+        for key in files::names_in(&self.join(SCRATCH))?.iter().filter_map(|name| key_of_scratch(name)) {
             if let Some(_lock) = self.lock_within(Duration::from_secs(1), &key, Sharing::Exclusive)? {
                 files::sync_parent(&self.join(key.path()))?;
                 warn_if_left(self.clear_scratch(&key));
@@ -134,11 +134,10 @@ impl Root<'_> {
         Ok(())
     }
 
-    /// Goes by a listing, which comes from the server. After another node has moved a draft into place, this node's
-    /// cache may still lead from the draft's name to the same folder, now a live volume.
     fn clear_scratch(&self, key: &Key) -> host::Result<()> {
-        let is_listed = files::names_in(&self.join(SCRATCH))?.contains(&key.to_string());
-        if is_listed { files::remove(&self.scratch(key)) } else { Ok(()) }
+        let names = files::names_in(&self.join(SCRATCH))?;
+        let mut own = names.iter().filter(|name| key_of_scratch(name).as_ref() == Some(key));
+        own.try_for_each(|name| files::remove(&self.join(SCRATCH).join(name)))
     }
 
     /// Listing the folder also renews what this node has cached of it.
@@ -146,9 +145,15 @@ impl Root<'_> {
         self.pool.owner().is_none() && files::names_in(folder).is_err_and(|error| error.errno() == Some(Errno::NOENT))
     }
 
-    fn scratch(&self, key: &Key) -> PathBuf {
-        self.join(SCRATCH).join(key.to_string())
+    /// No name is used twice. After another node has moved a draft into place, this node's cache may still lead from
+    /// the draft's name to the same folder, now a live volume.
+    fn new_scratch(&self, key: &Key) -> Result<PathBuf> {
+        Ok(self.join(SCRATCH).join(format!("{key}.{}", host::random_name()?)))
     }
+}
+
+fn key_of_scratch(name: &str) -> Option<Key> {
+    Key::parse_any(name.split('.').next()?)
 }
 
 pub fn wait_for_lock(patience: Duration, mut attempt: impl FnMut() -> Result<Option<Lock>>) -> Result<Option<Lock>> {
