@@ -13,7 +13,7 @@ use super::{Result, hcloud, pools};
 use crate::csi::DriverName;
 use crate::host::Namespace;
 use crate::kubernetes::kubelet::Kubelet;
-use crate::volume::{NodeId, Sources, Volumes};
+use crate::volume::{Fence, NodeId, Sources, Volumes};
 
 pub struct Surroundings<'a> {
     pub driver: &'a DriverName,
@@ -30,6 +30,8 @@ pub struct Assembly {
     pub volumes: Option<Arc<dyn Volumes>>,
     /// `None` in a process that mounts nothing.
     pub node: Option<(NodeId, Arc<dyn Sources>)>,
+    /// `None` unless the process is a controller, and its backend can prove that a node is cut off.
+    pub fence: Option<Arc<dyn Fence>>,
     pub has_topology: bool,
     pub peer_server: Option<PeerServer>,
     pub metrics: Registry,

@@ -1,5 +1,7 @@
 //! What `--kubernetes` adds to `stowage serve`.
 
+use std::sync::Arc;
+
 use futures_util::future::OptionFuture;
 use tonic::service::Routes;
 
@@ -12,6 +14,7 @@ use crate::host::Namespace;
 use crate::kubernetes::controller;
 use crate::kubernetes::kubelet::{Hint, Kubelet};
 use crate::kubernetes::peers::ServiceRoster;
+use crate::volume::Fence;
 
 /// Empty outside Kubernetes.
 #[derive(Default)]
@@ -19,12 +22,17 @@ pub struct Duties {
     pub kubelet: Option<Kubelet>,
     pub roster: Option<Box<dyn Roster>>,
     controller: Option<(kube::Client, controller::Settings)>,
+    /// `None` while failover is off.
+    fence: Option<Arc<dyn Fence>>,
 }
 
 impl Duties {
     pub async fn prepare(settings: &Serve, driver: &DriverName, namespace: &Namespace) -> Result<Self> {
-        let Kubernetes { kubernetes, kubelet_dir, pod_uid, peer_service, .. } = &settings.kubernetes;
+        let Kubernetes { kubernetes, kubelet_dir, pod_uid, peer_service, failover, .. } = &settings.kubernetes;
         if !kubernetes {
+            if *failover == Some(true) {
+                return Err("--failover needs --kubernetes".into());
+            }
             let is_stray = kubelet_dir.is_some() || peer_service.is_some();
             return if is_stray {
                 Err("--kubelet-dir and --peer-service need --kubernetes".into())
@@ -56,6 +64,19 @@ impl Duties {
                 Some((client, controller::Settings { driver: driver.as_str().into(), namespace, identity }));
         }
         Ok(duties)
+    }
+
+    /// Turns failover on, if this is a controller that is meant to do it.
+    pub fn guard_with(&mut self, fence: Option<Arc<dyn Fence>>, settings: &Serve) -> Result<()> {
+        let is_wanted = settings.kubernetes.failover.unwrap_or(settings.backend.fails_over_by_default());
+        if is_wanted && self.controller.is_some() {
+            let backend = settings.backend.name();
+            let unable = || {
+                format!("the {backend} backend cannot prove that a lost node has stopped writing; turn --failover off")
+            };
+            self.fence = Some(fence.ok_or_else(unable)?);
+        }
+        Ok(())
     }
 
     /// The controller's jobs reach the driver through `endpoint`, as sidecars would.

@@ -64,8 +64,9 @@ async fn serve(settings: Serve, container: Option<Container>) -> Result<()> {
     let lasting_folder = lasting_folder.unwrap_or(socket_folder);
     let around =
         Surroundings { driver: &name, namespace: namespace.clone(), lasting_folder, container, kubelet, peering };
-    let Assembly { volumes, node, has_topology, peer_server, metrics, metrics_listen } =
+    let Assembly { volumes, node, fence, has_topology, peer_server, metrics, metrics_listen } =
         Assembly::new(&settings, around).await?;
+    duties.guard_with(fence, &settings)?;
     if let Some(listener) = health {
         tokio::spawn(health::serve(listener, volumes.clone(), kubelet.map(Kubelet::obstacle)));
     }

@@ -89,6 +89,10 @@ pub struct Kubernetes {
     /// The headless Service, in that namespace, whose pods are the controller's peers.
     #[arg(long, env = "STOWAGE_PEER_SERVICE", value_name = "NAME", value_parser = object_name)]
     pub peer_service: Option<String>,
+
+    /// Restart a lost node's pods elsewhere, once the storage proves that it cannot write [default: for linstor]
+    #[arg(long, env = "STOWAGE_FAILOVER", value_name = "BOOL", value_parser = switch)]
+    pub failover: Option<bool>,
 }
 
 #[derive(Args)]
@@ -130,6 +134,12 @@ impl Backend {
             Self::Local => "local",
             Self::Shared => "shared",
             Self::Hcloud => "hcloud",
+        }
+    }
+
+    pub fn fails_over_by_default(self) -> bool {
+        match self {
+            Self::Local | Self::Shared | Self::Hcloud => false,
         }
     }
 }

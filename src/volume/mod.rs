@@ -3,6 +3,7 @@
 mod backend;
 mod capability;
 mod error;
+mod fence;
 mod names;
 mod owner;
 mod page;
@@ -16,6 +17,7 @@ use std::time::SystemTime;
 pub use backend::{Chore, Details, Directory, Disk, Features, NodeTraits, Source, Sources, Volumes, check_health};
 pub use capability::{Access, AccessMode, Capability};
 pub use error::{Error, ErrorKind, Result};
+pub use fence::{Fence, Standing};
 pub use names::{Name, NodeId, NodeLabel, SnapshotId, VolumeId, digest};
 pub use owner::Owner;
 pub use page::{Listing, Page};
