@@ -66,10 +66,10 @@ async fn serve(settings: Serve, container: Option<Container>) -> Result<()> {
         Surroundings { driver: &name, namespace: namespace.clone(), lasting_folder, container, kubelet, peering };
     let Assembly { volumes, node, fence, has_topology, peer_server, metrics, metrics_listen } =
         Assembly::new(&settings, around).await?;
-    duties.guard_with(fence, &settings)?;
     if let Some(listener) = health {
         tokio::spawn(health::serve(listener, volumes.clone(), kubelet.map(Kubelet::obstacle)));
     }
+    duties.guard_with(fence, &settings)?;
     if let Some(address) = metrics_listen {
         tokio::spawn(health::serve_metrics(address, metrics));
     }
