@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 use super::Result;
 use super::assembly::{Assembly, Surroundings};
 use super::settings::{self, Mode, Serve};
-use crate::backend::hcloud::{Api, Cloud, Disks, Identity, Labels, Settings, Token, Topologies};
+use crate::backend::hcloud::{Api, Cloud, Disks, Identity, Labels, PowerFence, Settings, Token, Topologies};
 use crate::volume::parse_switch;
 
 pub const UPSTREAM_NAME: &str = "csi.hetzner.cloud";
@@ -87,7 +87,9 @@ pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Asse
             polling_interval: Duration::from_secs(seconds.unwrap_or(POLLING_SECONDS)),
             ignore_unknown_parameters: is_drop_in,
         };
-        assembly.volumes = Some(Arc::new(Cloud::new(api, settings)));
+        let cloud = Arc::new(Cloud::new(api.clone(), settings));
+        assembly.fence = Some(Arc::new(PowerFence::new(api, cloud.clone())));
+        assembly.volumes = Some(cloud);
     }
     if settings.mode != Mode::Controller {
         if let Some(kubelet) = around.kubelet {

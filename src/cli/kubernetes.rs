@@ -88,8 +88,9 @@ impl Duties {
     ) -> Result<()> {
         let for_kubelet = self.kubelet.map(|kubelet| kubelet.serve(csi, stop.clone()));
         let socket = tonic::transport::Endpoint::try_from(format!("unix:{}", endpoint.path().display()))?;
-        let jobs =
-            self.controller.map(|(client, settings)| controller::run(client, socket.connect_lazy(), settings, stop));
+        let jobs = self
+            .controller
+            .map(|(client, settings)| controller::run_with(client, socket.connect_lazy(), settings, self.fence, stop));
         let for_kubelet = async { Result::Ok(OptionFuture::from(for_kubelet).await.transpose()?) };
         tokio::try_join!(for_kubelet, async { Ok(OptionFuture::from(jobs).await.transpose()?) }).map(drop)
     }

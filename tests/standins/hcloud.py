@@ -21,6 +21,7 @@ The control endpoint takes and gives JSON, and needs no token:
   POST   /control/faults       adds a fault; DELETE removes all
   POST   /control/finish       ends the running actions now
   POST   /control/servers      {"id", "name", "location", "root", "address"}
+  POST   /control/servers/ID   {"status": "off"}, or another of Hetzner's. Its volumes stay attached
   DELETE /control/servers/ID   destroys a server, which frees its volumes
   POST   /control/volumes      a volume as hetznercloud/csi-driver left it: {"name", "release": "1.6.0", "size",
                                "location", "server", "filesystem": "ext4", "files": {"name": "text"}}. The answer has
@@ -107,6 +108,7 @@ class Server:
     location: str = "fsn1"
     root: str = ""
     address: str = ""
+    status: str = "running"
 
     @classmethod
     def parse(cls, text: str) -> "Server":
@@ -340,7 +342,7 @@ class Project:
         return empty | {
             "id": server.id,
             "name": server.name,
-            "status": "running",
+            "status": server.status,
             "created": "2024-01-01T00:00:00+00:00",
             "location": describe_location(server.location),
             "locked": self.is_locked("server", server.id),
@@ -626,6 +628,8 @@ class Gateway:
                     hurry.set()
             case "POST", ["servers"]:
                 project.add_server(Server(**{"name": f"server-{body['id']}"} | body))
+            case "POST", ["servers", number]:
+                project.find("server", int(number)).status = body["status"]
             case "DELETE", ["servers", number]:
                 for volume in project.volumes_of(project.find("server", int(number))):
                     project.unplug(volume)

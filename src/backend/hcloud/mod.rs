@@ -3,6 +3,7 @@
 mod actions;
 mod api;
 mod error;
+mod fence;
 mod identity;
 mod labels;
 mod model;
@@ -15,6 +16,7 @@ mod wish;
 
 pub use api::{Api, Token};
 pub use error::Error;
+pub use fence::PowerFence;
 pub use identity::Identity;
 pub use labels::Labels;
 pub use sources::Disks;

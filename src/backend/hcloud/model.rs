@@ -38,6 +38,7 @@ pub struct Location {
 pub struct Server {
     pub id: u64,
     pub location: Location,
+    pub status: String,
     #[serde(default)]
     pub volumes: Vec<u64>,
 }

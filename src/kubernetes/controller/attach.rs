@@ -28,7 +28,8 @@ pub async fn run(context: &Context) {
         let all = context.attachments.all().into_iter();
         stream::iter(all.filter(move |attachment| attachment.spec.node_name == node.name_any()))
     });
-    let attachments = stream::select(context.attachments.changes_to(is_deleted), on_changed_nodes);
+    let changed = context.attachments.changes_to(|attachment| (is_deleted(attachment), is_attached(attachment)));
+    let attachments = stream::select(changed, on_changed_nodes);
     let volumes = stream::select(
         context.volumes.changes().map(|volume| volume.name_any()),
         context.attachments.changes_to(|_| ()).flat_map(|attachment| stream::iter(volume_name(&attachment).cloned())),
@@ -69,9 +70,12 @@ impl Attacher<'_> {
     }
 
     fn needs_work(&self, attachment: &VolumeAttachment) -> bool {
-        let is_attached = attachment.status.as_ref().is_some_and(|status| status.attached);
         attachment.spec.attacher == self.context.settings.driver
-            && if is_deleted(attachment) { has_finalizer(attachment, &self.finalizer) } else { !is_attached }
+            && if is_deleted(attachment) {
+                has_finalizer(attachment, &self.finalizer)
+            } else {
+                !is_attached(attachment)
+            }
     }
 
     async fn attach(&self, attachment: &VolumeAttachment) -> Result<()> {
@@ -81,7 +85,7 @@ impl Attacher<'_> {
             return Err(Error::unusable(format!("PersistentVolume {} is being deleted", volume.name_any())));
         }
         let request = ControllerPublishVolumeRequest {
-            node_id: self.node_id(attachment)?,
+            node_id: registered_id(self.context, attachment)?,
             volume_capability: volume.spec.as_ref().map(|spec| capability::combined(driver, spec)).transpose()?,
             readonly: source.read_only == Some(true) && driver.can(Ability::PublishReadonly),
             secrets: secrets::load(client, source.controller_publish_secret_ref.as_ref()).await?,
@@ -102,10 +106,8 @@ impl Attacher<'_> {
 
     async fn detach(&self, attachment: &VolumeAttachment) -> Result<()> {
         let (_, source) = self.volume(attachment).await?;
-        // The node may be gone, or another machine may have its name by now.
-        let noted = annotation(attachment, NODE_ID);
         let request = ControllerUnpublishVolumeRequest {
-            node_id: noted.map_or_else(|| self.node_id(attachment), |id| Ok(id.to_owned()))?,
+            node_id: holder(self.context, attachment)?,
             secrets: secrets::load(&self.context.client, source.controller_publish_secret_ref.as_ref()).await?,
             volume_id: source.volume_handle,
         };
@@ -138,16 +140,23 @@ impl Attacher<'_> {
     fn cached_volume(&self, attachment: &VolumeAttachment) -> Option<Arc<PersistentVolume>> {
         self.context.volumes.named(volume_name(attachment)?)
     }
-
-    fn node_id(&self, attachment: &VolumeAttachment) -> Result<String> {
-        let (node, driver) = (&attachment.spec.node_name, &self.context.settings.driver);
-        let registered = self.context.csi_nodes.named(node);
-        let entry = registered.iter().flat_map(|node| &node.spec.drivers).find(|entry| entry.name == *driver);
-        let missing = || Error::unusable(format!("{driver} is not registered on node {node}; check its pod there"));
-        entry.map(|entry| entry.node_id.clone()).ok_or_else(missing)
-    }
 }
 
-fn volume_name(attachment: &VolumeAttachment) -> Option<&String> {
+/// The id that the volume was attached to. The node may be gone, or another machine may have its name by now.
+pub fn holder(context: &Context, attachment: &VolumeAttachment) -> Result<String> {
+    annotation(attachment, NODE_ID).map_or_else(|| registered_id(context, attachment), |id| Ok(id.to_owned()))
+}
+
+fn registered_id(context: &Context, attachment: &VolumeAttachment) -> Result<String> {
+    let (node, driver) = (&attachment.spec.node_name, &context.settings.driver);
+    let missing = || Error::unusable(format!("{driver} is not registered on node {node}; check its pod there"));
+    context.node_id(node).ok_or_else(missing)
+}
+
+fn is_attached(attachment: &VolumeAttachment) -> bool {
+    attachment.status.as_ref().is_some_and(|status| status.attached)
+}
+
+pub fn volume_name(attachment: &VolumeAttachment) -> Option<&String> {
     attachment.spec.source.persistent_volume_name.as_ref()
 }

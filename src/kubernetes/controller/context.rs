@@ -76,6 +76,13 @@ impl Context {
         Api::all(self.client.clone())
     }
 
+    /// What the driver calls a node, if it is registered there.
+    pub fn node_id(&self, node: &str) -> Option<String> {
+        let registered = self.csi_nodes.named(node)?;
+        let entry = registered.spec.drivers.iter().find(|entry| entry.name == self.settings.driver)?;
+        Some(entry.node_id.clone())
+    }
+
     /// The CSI part of a volume, if the volume is this driver's.
     pub fn own_source<'a>(&self, volume: &'a PersistentVolume) -> Option<&'a CSIPersistentVolumeSource> {
         volume.spec.as_ref()?.csi.as_ref().filter(|source| source.driver == self.settings.driver)

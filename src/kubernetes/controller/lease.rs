@@ -15,15 +15,28 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::Settings;
 use super::error::{Error, Result};
 
-const LEASE_SECONDS: u8 = 15;
-const RENEW_DEADLINE: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy)]
+pub struct Timing {
+    lease_seconds: u8,
+    renew_deadline: Duration,
+    poll: Duration,
+}
+
+impl Timing {
+    pub const USUAL: Self =
+        Self { lease_seconds: 15, renew_deadline: Duration::from_secs(10), poll: Duration::from_secs(2) };
+    /// For failover, which waits for a new leader when the old one was on the lost node.
+    pub const BRISK: Self =
+        Self { lease_seconds: 6, renew_deadline: Duration::from_secs(4), poll: Duration::from_secs(1) };
+}
 
 pub struct Election {
     api: Api<Lease>,
     name: String,
     identity: String,
+    timing: Timing,
 }
 
 /// A version of the lease, and since when it has been seen.
@@ -34,10 +47,10 @@ struct Sighting {
 }
 
 impl Election {
-    pub fn new(client: Client, settings: &Settings) -> Self {
+    pub fn new(client: Client, settings: &Settings, timing: Timing) -> Self {
         // The upstream provisioner's name for it, so that the two never run at once.
         let name = settings.driver.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        Self { api: Api::namespaced(client, &settings.namespace), name, identity: settings.identity.clone() }
+        Self { api: Api::namespaced(client, &settings.namespace), name, identity: settings.identity.clone(), timing }
     }
 
     /// Waits to become the leader, and gives the instant that the term counts from.
@@ -53,16 +66,16 @@ impl Election {
                 Err(error) if !error.is_conflict() => tracing::warn!(lease = self.name, %error, "cannot campaign"),
                 _ => {}
             }
-            sleep(POLL).await;
+            sleep(self.timing.poll).await;
         }
     }
 
     /// Renews the lease, and returns when work must stop.
     pub async fn hold(&self, mut renewed: Instant) {
         loop {
-            let deadline = renewed + RENEW_DEADLINE;
+            let deadline = renewed + self.timing.renew_deadline;
             let renewal = async {
-                sleep(POLL).await;
+                sleep(self.timing.poll).await;
                 (Instant::now(), briefly(self.pass_to(Some(&self.identity))).await)
             };
             match timeout_at(deadline, renewal).await {
@@ -116,7 +129,7 @@ impl Election {
             return Duration::ZERO;
         }
         let seconds = lease.spec.as_ref().and_then(|spec| u64::try_from(spec.lease_duration_seconds?).ok());
-        Duration::from_secs(seconds.unwrap_or(LEASE_SECONDS.into()))
+        Duration::from_secs(seconds.unwrap_or(Timing::USUAL.lease_seconds.into()))
     }
 
     /// False if the lease is not this controller's to pass on.
@@ -130,7 +143,7 @@ impl Election {
     async fn write(&self, mut lease: Lease, holder: Option<&str>) -> Result<()> {
         let spec = lease.spec.get_or_insert_default();
         spec.holder_identity = holder.map(Into::into);
-        spec.lease_duration_seconds = Some(LEASE_SECONDS.into());
+        spec.lease_duration_seconds = Some(self.timing.lease_seconds.into());
         spec.renew_time = Some(MicroTime(Timestamp::now()));
         match lease.metadata.resource_version {
             Some(_) => self.api.replace(&self.name, &PostParams::default(), &lease).await?,

@@ -22,6 +22,8 @@
 //! | own namespace | core | `configmaps` | get, list, create, delete |
 //! | own namespace | `coordination.k8s.io` | `leases` | get, create, update |
 //! | own namespace | `storage.k8s.io` | `csistoragecapacities` | list, watch, create, patch, delete |
+//!
+//! Failover needs more, which `docs/failover.md` lists.
 
 mod attach;
 mod cache;
@@ -33,6 +35,7 @@ mod driver;
 mod error;
 mod events;
 mod expand;
+mod failover;
 mod lease;
 mod metadata;
 mod provision;
@@ -45,15 +48,17 @@ mod status;
 mod topology;
 
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use tonic::transport::Channel;
 
+use crate::volume::Fence;
 use context::Context;
 use driver::Driver;
 pub use error::Error;
-use lease::Election;
+use lease::{Election, Timing};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -72,12 +77,24 @@ pub async fn run(
     settings: Settings,
     shutdown: impl Future<Output = ()> + Send,
 ) -> Result<(), Error> {
+    run_with(client, csi, settings, None, shutdown).await
+}
+
+/// As [`run`], and with a fence also fails over from lost nodes.
+pub(crate) async fn run_with(
+    client: kube::Client,
+    csi: Channel,
+    settings: Settings,
+    fence: Option<Arc<dyn Fence>>,
+    shutdown: impl Future<Output = ()> + Send,
+) -> Result<(), Error> {
     let mut shutdown = pin!(shutdown);
     let driver = tokio::select! {
         driver = Driver::connect(csi) => driver?,
         () = &mut shutdown => return Ok(()),
     };
-    let election = Election::new(client.clone(), &settings);
+    let timing = if fence.is_some() { Timing::BRISK } else { Timing::USUAL };
+    let election = Election::new(client.clone(), &settings, timing);
     let lead_in_turn = async {
         loop {
             let elected = election.win().await;
@@ -85,7 +102,7 @@ pub async fn run(
             tokio::select! {
                 biased;
                 () = election.hold(elected) => {}
-                _ = async { tokio::join!(context.watch(), work(&context)) } => {}
+                _ = async { tokio::join!(context.watch(), work(&context, fence.as_deref())) } => {}
             }
         }
     };
@@ -97,7 +114,7 @@ pub async fn run(
     Ok(())
 }
 
-async fn work(context: &Context) {
+async fn work(context: &Context, fence: Option<&dyn Fence>) {
     context.ready().await;
     let jobs: Vec<BoxFuture<()>> = vec![
         provision::run(context).boxed(),
@@ -107,5 +124,5 @@ async fn work(context: &Context) {
         expand::run(context).boxed(),
         snapshots::run(context).boxed(),
     ];
-    join_all(jobs).await;
+    join_all(jobs.into_iter().chain(fence.map(|fence| failover::run(context, fence).boxed()))).await;
 }

@@ -2,7 +2,7 @@
 
 mod attaching;
 mod client;
-mod cloud;
+pub mod cloud;
 mod conformance;
 mod mounting;
 mod old_volumes;

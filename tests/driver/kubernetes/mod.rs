@@ -4,6 +4,7 @@ mod attachment;
 mod cluster;
 mod election;
 mod expansion;
+mod failover;
 mod fleet;
 mod provisioning;
 mod scheduling;

@@ -1,0 +1,71 @@
+//! Proof that a server cannot write: Hetzner shows it off or deleted, and the volume is detached from it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::{Api, Cloud, Error as CloudError, error};
+use crate::volume::{Error, Fence, NodeId, Result, Standing, VolumeId, Volumes};
+
+/// One answer, or one failure, serves all of a server's volumes for this long. A project has 3,600 requests an hour.
+const SHELF_LIFE: Duration = Duration::from_secs(10);
+
+/// Names no suspects, since polling for them would spend requests while all is well.
+pub struct PowerFence {
+    api: Arc<Api>,
+    cloud: Arc<Cloud>,
+    answers: Mutex<HashMap<u64, (Instant, error::Result<Standing>)>>,
+}
+
+impl PowerFence {
+    pub fn new(api: Arc<Api>, cloud: Arc<Cloud>) -> Self {
+        Self { api, cloud, answers: Mutex::default() }
+    }
+
+    async fn look_at(&self, server: u64) -> error::Result<Standing> {
+        let Some(found) = self.api.server(server).await? else {
+            return Ok(Standing::Lost(format!("Hetzner no longer has server {server}")));
+        };
+        let evidence = format!("Hetzner shows server {server} as {}", found.status);
+        Ok(match found.status.as_str() {
+            "off" => Standing::Lost(evidence),
+            "unknown" => Standing::Unprovable(evidence),
+            _ => Standing::Present(evidence),
+        })
+    }
+}
+
+#[async_trait]
+impl Fence for PowerFence {
+    async fn standing(&self, _: &VolumeId, node: &NodeId) -> Result<Standing> {
+        let server = server_number(node)?;
+        let mut answers = self.answers.lock().await;
+        answers.retain(|_, (given, _)| given.elapsed() < SHELF_LIFE);
+        if let Some((_, answer)) = answers.get(&server) {
+            return Ok(answer.clone()?);
+        }
+        let answer = self.look_at(server).await;
+        answers.insert(server, (Instant::now(), answer.clone()));
+        Ok(answer?)
+    }
+
+    async fn cut_off(&self, id: &VolumeId, node: &NodeId) -> Result<()> {
+        let server = server_number(node)?;
+        let in_use = || Error::InUse { id: id.clone(), place: format!("on server {server}") };
+        if !matches!(self.look_at(server).await?, Standing::Lost(_)) {
+            self.answers.lock().await.remove(&server);
+            return Err(in_use());
+        }
+        self.cloud.detach(id.clone(), Some(node.clone())).await?;
+        // To another project's token every server looks deleted, but then the volume is not found either.
+        if self.cloud.get(id.clone()).await?.attached_to.contains(node) { Err(in_use()) } else { Ok(()) }
+    }
+}
+
+fn server_number(node: &NodeId) -> error::Result<u64> {
+    node.as_str().parse().map_err(|_| CloudError::NoServer(node.to_string()))
+}

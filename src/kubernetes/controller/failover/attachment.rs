@@ -1,0 +1,91 @@
+//! A VolumeAttachment of this driver's, in the backend's terms.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::api::{DeleteParams, Preconditions};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use crate::kubernetes::controller::context::Context;
+use crate::kubernetes::controller::error::{Error, Result};
+use crate::kubernetes::controller::metadata::{annotate, annotation, is_deleted};
+use crate::kubernetes::controller::{attach, status};
+use crate::volume::{NodeId, VolumeId};
+
+/// Put on before the cut, so that a later leader knows that "attached" may no longer be true.
+const MARK: &str = "stowage.csi/cut-off";
+
+#[derive(Clone, PartialEq)]
+pub struct Attachment {
+    name: String,
+    uid: Option<String>,
+    /// The PersistentVolume's name, which is what an operator knows.
+    pub label: String,
+    pub volume: VolumeId,
+    pub node: NodeId,
+    pub is_marked: bool,
+}
+
+impl Attachment {
+    /// By the node's name. Those that are being deleted are the attacher's to finish.
+    pub fn by_node(context: &Context) -> BTreeMap<String, Vec<Self>> {
+        let mut found = BTreeMap::<_, Vec<_>>::new();
+        for object in context.attachments.all().iter().filter(|object| !is_deleted(&***object)) {
+            if let Some(attachment) = Self::read(context, object) {
+                found.entry(object.spec.node_name.clone()).or_default().push(attachment);
+            }
+        }
+        found
+    }
+
+    fn read(context: &Context, object: &VolumeAttachment) -> Option<Self> {
+        let label = attach::volume_name(object)?;
+        let volume = context.volumes.named(label).filter(|_| object.spec.attacher == context.settings.driver)?;
+        Some(Self {
+            name: object.name_any(),
+            uid: object.uid(),
+            label: label.clone(),
+            volume: context.own_source(&volume)?.volume_handle.parse().ok()?,
+            node: attach::holder(context, object).ok()?.parse().ok()?,
+            is_marked: annotation(object, MARK).is_some(),
+        })
+    }
+
+    /// Says whether the attachment is still in force.
+    pub async fn mark(&self, context: &Context) -> Result<bool> {
+        let Some(object) = self.fetch(context).await? else { return Ok(false) };
+        annotate(&api(context), &object, MARK, Some("true")).await.map(|_| true)
+    }
+
+    /// Has the attacher attach the volume again, which does no harm if the cut never happened.
+    pub async fn restore(&self, context: &Context) -> Result<()> {
+        let Some(object) = self.fetch(context).await?.filter(|object| annotation(object, MARK).is_some()) else {
+            return Ok(());
+        };
+        let object = status::update(&api(context), &object, json!({ "attached": false })).await?;
+        annotate(&api(context), &object, MARK, None).await.map(drop)
+    }
+
+    pub async fn delete(&self, context: &Context) -> Result<()> {
+        let only_this = Preconditions { uid: self.uid.clone(), resource_version: None };
+        let outcome = api(context).delete(&self.name, &DeleteParams::default().preconditions(only_this)).await;
+        unless_gone(outcome).map(drop)
+    }
+
+    async fn fetch(&self, context: &Context) -> Result<Option<VolumeAttachment>> {
+        Ok(api(context).get_opt(&self.name).await?.filter(|object| object.uid() == self.uid && !is_deleted(object)))
+    }
+}
+
+fn api(context: &Context) -> Api<VolumeAttachment> {
+    Api::all(context.client.clone())
+}
+
+/// Whether a deletion found its object. A conflict means that another object has the name by now.
+pub fn unless_gone<T>(outcome: kube::Result<T>) -> Result<bool> {
+    match outcome.map_err(Error::from) {
+        Err(error) if error.is_not_found() || error.is_conflict() => Ok(false),
+        outcome => outcome.map(|_| true),
+    }
+}

@@ -1,0 +1,47 @@
+//! Records each decision as an Event, once, however often it is reached.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+
+use crate::kubernetes::controller::events::Events;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Decision {
+    NotNeeded,
+    NoQuorum,
+    Unprovable,
+    MostNodesLost,
+    Failed,
+    SparedPod,
+    Tainted,
+    CutOff,
+    DeletedPod,
+    Undone,
+    NodeBack,
+}
+
+/// The last decision about each subject, such as a volume or a pod. The wording may differ from one look to the next,
+/// so it does not count.
+#[derive(Default)]
+pub struct Journal(Mutex<BTreeMap<String, Decision>>);
+
+impl Journal {
+    pub async fn record(&self, events: &Events, on: &[&ObjectReference], subject: &str, decision: Decision, why: &str) {
+        let last = self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(subject.into(), decision);
+        if last == Some(decision) {
+            return;
+        }
+        let reason = format!("Failover{decision:?}");
+        tracing::info!(reason, node = on.first().and_then(|node| node.name.as_deref()), "{why}");
+        for object in on {
+            match decision {
+                Decision::NotNeeded | Decision::Undone | Decision::NodeBack => {
+                    events.normal(object, &reason, why).await
+                }
+                _ => events.warning(object, &reason, why).await,
+            }
+        }
+    }
+}

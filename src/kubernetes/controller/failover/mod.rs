@@ -1,0 +1,86 @@
+//! Restarts the pods of a lost node elsewhere. `docs/failover.md` gives the rules and the reasons for them.
+//!
+//! Suspicion is cheap and proves nothing: it only decides which nodes the backend is asked about. All that a later
+//! leader needs is in the cluster: the attachments that are left, a mark on them, and a taint on the node.
+
+mod attachment;
+mod case;
+mod journal;
+mod node;
+mod pods;
+mod pulse;
+mod rescue;
+mod survey;
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::time::{Instant, sleep};
+
+use super::context::Context;
+use super::error::Result;
+use super::queue;
+use crate::volume::Fence;
+use case::Case;
+use rescue::Rescue;
+use survey::{Survey, Surveyor};
+
+const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+
+pub async fn run(context: &Context, fence: &dyn Fence) {
+    let failover = Failover { context, fence, surveyor: Surveyor::new(context, fence), cases: Mutex::default() };
+    let jobs = async {
+        failover.surveyor.ready().await;
+        let rounds = stream::unfold(Duration::ZERO, |pause| failover.next_round(pause));
+        queue::work("failover", rounds.flat_map(stream::iter), |node| failover.attend_to(node)).await;
+    };
+    tokio::join!(failover.surveyor.watch(), jobs);
+}
+
+struct Failover<'a> {
+    context: &'a Context,
+    fence: &'a dyn Fence,
+    surveyor: Surveyor<'a>,
+    /// By the node's name.
+    cases: Mutex<BTreeMap<String, Case>>,
+}
+
+impl Failover<'_> {
+    /// The nodes that are due for a look, and the pause before the next round.
+    async fn next_round(&self, pause: Duration) -> Option<(Vec<String>, Duration)> {
+        sleep(pause).await;
+        let started = Instant::now();
+        let due = self.take_note(self.surveyor.survey().await);
+        Some((due, SURVEY_INTERVAL.saturating_sub(started.elapsed())))
+    }
+
+    fn take_note(&self, survey: Survey) -> Vec<String> {
+        let (mut cases, now) = (self.cases(), Instant::now());
+        cases.retain(|node, _| survey.contains_key(node));
+        let mut due = Vec::new();
+        for (node, finding) in survey {
+            let case = cases.entry(node.clone()).or_insert_with(|| Case::open(finding.clone(), now));
+            case.update(finding, now);
+            if case.take_turn(now) {
+                due.push(node);
+            }
+        }
+        due
+    }
+
+    /// After a failure it is the queue that retries, with its backoff.
+    async fn attend_to(&self, node: String) -> Result<()> {
+        let Some((finding, journal)) = self.cases().get(&node).map(Case::papers) else { return Ok(()) };
+        Rescue::new(self.context, self.fence, &node, &journal).act_on(&finding).await?;
+        if let Some(case) = self.cases().get_mut(&node) {
+            case.end_turn(Instant::now());
+        }
+        Ok(())
+    }
+
+    fn cases(&self) -> MutexGuard<'_, BTreeMap<String, Case>> {
+        self.cases.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,165 @@
+//! The little of a Node that failover reads, and the two changes that it makes to one.
+
+use std::borrow::Cow;
+
+use k8s_openapi::ClusterResourceScope;
+use k8s_openapi::api::core::v1::{self as core, ObjectReference, Taint};
+use kube::api::{ObjectMeta, Patch, PatchParams};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::kubernetes::controller::error::{Error, Result};
+use crate::volume::VolumeId;
+
+/// Several controllers write to a Node just when it fails.
+const TRIES: usize = 5;
+
+/// Without the list of images and the rest of the status, which are large.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Node {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<Condition>,
+    volumes_in_use: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+impl Node {
+    pub fn is_ready(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+    }
+
+    pub fn is_tainted_by(&self, driver: &str) -> bool {
+        self.spec.taints.iter().any(|taint| taint.key == taint_key(driver))
+    }
+
+    pub fn uses(&self, driver: &str, volume: &VolumeId) -> bool {
+        self.status.volumes_in_use.contains(&unique_name(driver, volume))
+    }
+}
+
+pub fn taint_key(driver: &str) -> String {
+    format!("{}/lost", driver.to_lowercase())
+}
+
+/// What the kubelet calls a volume in a node's status.
+fn unique_name(driver: &str, volume: &VolumeId) -> String {
+    format!("kubernetes.io/csi/{driver}^{volume}")
+}
+
+/// One Node, which may have been deleted.
+pub struct NodeApi<'a> {
+    api: Api<Node>,
+    driver: &'a str,
+    name: &'a str,
+}
+
+enum Part {
+    Spec,
+    Status,
+}
+
+impl<'a> NodeApi<'a> {
+    pub fn new(client: Client, driver: &'a str, name: &'a str) -> Self {
+        Self { api: Api::all(client), driver, name }
+    }
+
+    /// With the name for a uid, as the kubelet has it, which is what `kubectl describe node` looks for.
+    pub fn reference(&self) -> ObjectReference {
+        let (api_version, kind, name) = (Some("v1".into()), Some("Node".into()), Some(self.name.to_owned()));
+        ObjectReference { api_version, kind, uid: name.clone(), name, ..Default::default() }
+    }
+
+    pub async fn get(&self) -> Result<Option<Node>> {
+        Ok(self.api.get_opt(self.name).await?)
+    }
+
+    /// Says whether that changed anything.
+    pub async fn set_tainted(&self, is_wanted: bool) -> Result<bool> {
+        let own = Taint { key: taint_key(self.driver), effect: "NoSchedule".into(), ..Default::default() };
+        self.change(Part::Spec, |node| {
+            let others = node.spec.taints.iter().filter(|taint| taint.key != own.key);
+            let taints: Vec<_> = others.chain(is_wanted.then_some(&own)).collect();
+            (node.is_tainted_by(self.driver) != is_wanted).then(|| json!({ "spec": { "taints": taints } }))
+        })
+        .await
+    }
+
+    /// Says for the kubelet that these volumes are unmounted. The attach/detach controller waits six minutes for that.
+    pub async fn report_unused(&self, volumes: &[&VolumeId]) -> Result<()> {
+        let unused: Vec<_> = volumes.iter().map(|volume| unique_name(self.driver, volume)).collect();
+        let change = |node: &Node| {
+            let kept: Vec<_> = node.status.volumes_in_use.iter().filter(|name| !unused.contains(name)).collect();
+            (kept.len() < node.status.volumes_in_use.len()).then(|| json!({ "status": { "volumesInUse": kept } }))
+        };
+        self.change(Part::Status, change).await.map(drop)
+    }
+
+    /// A patch replaces a whole list, so it holds only for the version that it was made from.
+    async fn change(&self, part: Part, patch_for: impl Fn(&Node) -> Option<Value>) -> Result<bool> {
+        let mut tries = 1..TRIES;
+        loop {
+            let Some(node) = self.get().await? else { return Ok(false) };
+            let Some(mut patch) = patch_for(&node) else { return Ok(false) };
+            patch["metadata"] = json!({ "resourceVersion": node.resource_version() });
+            let (options, patch) = (PatchParams::default(), Patch::Merge(patch));
+            let outcome = match part {
+                Part::Spec => self.api.patch(self.name, &options, &patch).await,
+                Part::Status => self.api.patch_status(self.name, &options, &patch).await,
+            };
+            match outcome.map_err(Error::from) {
+                Err(error) if error.is_conflict() && tries.next().is_some() => {}
+                outcome => return outcome.map(|_| true),
+            }
+        }
+    }
+}
+
+impl Resource for Node {
+    type DynamicType = ();
+    type Scope = ClusterResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        core::Node::kind(&())
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        core::Node::group(&())
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        core::Node::version(&())
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        core::Node::plural(&())
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

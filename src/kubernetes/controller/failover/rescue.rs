@@ -1,0 +1,199 @@
+//! One look at one node, and what follows from it: taint, cut off, delete the pods, release the volumes.
+//!
+//! Each step is safe to repeat, and an attachment outlasts them all, so a look that is cut short is simply done again.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::{join_all, try_join_all};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, ListParams, Preconditions};
+use kube::{Api, Resource, ResourceExt};
+
+use super::attachment::{Attachment, unless_gone};
+use super::journal::{Decision, Journal};
+use super::node::{NodeApi, taint_key};
+use super::pods::{Plan, Tenant};
+use super::survey::{Finding, Outage};
+use crate::kubernetes::controller::cache::Key;
+use crate::kubernetes::controller::context::Context;
+use crate::kubernetes::controller::error::{Error, Result};
+use crate::volume::{Fence, Standing, VolumeId};
+
+pub struct Rescue<'a> {
+    context: &'a Context,
+    fence: &'a dyn Fence,
+    name: &'a str,
+    node: NodeApi<'a>,
+    journal: &'a Journal,
+}
+
+/// An attachment whose node is lost, and the evidence.
+type Loss<'a> = (&'a Attachment, String);
+
+impl<'a> Rescue<'a> {
+    pub fn new(context: &'a Context, fence: &'a dyn Fence, name: &'a str, journal: &'a Journal) -> Self {
+        let node = NodeApi::new(context.client.clone(), &context.settings.driver, name);
+        Self { context, fence, name, node, journal }
+    }
+
+    pub async fn act_on(&self, finding: &Finding) -> Result<()> {
+        let outcome = self.decide(finding).await;
+        if let Some(error) = outcome.as_ref().err().filter(|error| !error.is_conflict()) {
+            self.say("failure", Decision::Failed, &format!("Failover could not finish, and will retry: {error}")).await;
+        }
+        outcome
+    }
+
+    async fn decide(&self, finding: &Finding) -> Result<()> {
+        if finding.is_back {
+            if self.node.set_tainted(false).await? {
+                let why = "The node is back in Kubernetes and in the storage, so its taint is removed";
+                self.say("taint", Decision::NodeBack, why).await;
+            }
+            return Ok(());
+        }
+        let signs = match finding.signs.join(", and ") {
+            none if none.is_empty() => "its failover was left unfinished".into(),
+            signs => signs,
+        };
+        if let Some(Outage { lost, of }) = finding.outage.filter(|_| !finding.attachments.is_empty()) {
+            let why = format!("Nothing is moved off the node, although {signs}: {lost} of {of} nodes look lost");
+            self.say("outage", Decision::MostNodesLost, &why).await;
+            return Ok(());
+        }
+        let verdicts = join_all(finding.attachments.iter().map(|attachment| self.judge(attachment, &signs))).await;
+        let losses: Vec<_> = verdicts.iter().flatten().flatten().cloned().collect();
+        if !losses.is_empty() {
+            self.evacuate(losses, &signs).await?;
+        }
+        verdicts.into_iter().try_for_each(|verdict| verdict.map(drop))
+    }
+
+    async fn judge<'b>(&self, attachment: &'b Attachment, signs: &str) -> Result<Option<Loss<'b>>> {
+        let (decision, evidence) = match self.fence.standing(&attachment.volume, &attachment.node).await {
+            Ok(Standing::Lost(evidence)) => return Ok(Some((attachment, evidence))),
+            Ok(Standing::Present(evidence)) if attachment.is_marked => {
+                attachment.restore(self.context).await?;
+                let why = format!("Volume {} is attached again, as the node is back: {evidence}", attachment.label);
+                self.say(&format!("cut {}", attachment.label), Decision::Undone, &why).await;
+                return Ok(None);
+            }
+            Ok(Standing::Present(evidence)) => (Decision::NotNeeded, evidence),
+            Ok(Standing::NoQuorum(evidence)) => (Decision::NoQuorum, evidence),
+            Ok(Standing::Unprovable(evidence)) => (Decision::Unprovable, evidence),
+            Err(error) => (Decision::Failed, error.to_string()),
+        };
+        let why = format!("Volume {} stays on the node, although {signs}: {evidence}", attachment.label);
+        self.say(&format!("standing {}", attachment.label), decision, &why).await;
+        Ok(None)
+    }
+
+    async fn evacuate(&self, mut losses: Vec<Loss<'_>>, signs: &str) -> Result<()> {
+        let (node, tenants) = tokio::try_join!(self.node.get(), self.tenants())?;
+        let plan = Plan::new(&tenants, &volumes_of(&losses));
+        // With no pod and no word of a mount, Kubernetes detaches by itself.
+        losses.retain(|(Attachment { volume, .. }, _)| {
+            let has_pod = plan.moved.iter().any(|one| one.volumes.contains(volume) && !one.is_force_deleted());
+            let is_in_use = node.as_ref().is_none_or(|node| node.uses(&self.context.settings.driver, volume));
+            plan.freed.contains(volume) && (has_pod || is_in_use)
+        });
+        let outcome = if losses.is_empty() { Ok(()) } else { self.free(losses, &tenants, node.is_some(), signs).await };
+        for (tenant, reason) in &plan.spared {
+            self.say_of(&tenant.pod, Decision::SparedPod, &format!("stays with its volumes, because {reason}")).await;
+        }
+        outcome
+    }
+
+    /// Events come last, so that the workload does not wait for them.
+    async fn free(&self, losses: Vec<Loss<'_>>, tenants: &[Tenant], has_node: bool, signs: &str) -> Result<()> {
+        // The node may look Ready for most of a minute, and the scheduler would pick it for having room.
+        let is_newly_tainted = self.node.set_tainted(true).await?;
+        let cuts = join_all(losses.iter().map(|(attachment, _)| self.cut_off(attachment))).await;
+        let is_cut = |(loss, cut): (_, &Result<bool>)| matches!(cut, Ok(true)).then_some(loss);
+        let losses: Vec<_> = losses.into_iter().zip(&cuts).filter_map(is_cut).collect();
+
+        let plan = Plan::new(tenants, &volumes_of(&losses));
+        let deletions = join_all(plan.moved.iter().map(|tenant| self.delete(tenant))).await;
+        let undeleted = plan.moved.iter().zip(&deletions).filter(|(_, deletion)| deletion.is_err());
+        let held: BTreeSet<_> = undeleted.flat_map(|(tenant, _)| &tenant.volumes).collect();
+        let is_free = |one: &&Attachment| plan.freed.contains(&one.volume) && !held.contains(&one.volume);
+        let freed: Vec<_> = losses.iter().map(|(attachment, _)| *attachment).filter(is_free).collect();
+        let release = self.release(&freed, has_node).await;
+
+        if is_newly_tainted {
+            let taint = taint_key(&self.context.settings.driver);
+            let why = format!("The node has the taint {taint}:NoSchedule until it is back, because {signs}");
+            self.say("taint", Decision::Tainted, &why).await;
+        }
+        for (Attachment { label, .. }, evidence) in &losses {
+            let why = format!("The node can no longer write to volume {label}: {evidence}");
+            self.say(&format!("cut {label}"), Decision::CutOff, &why).await;
+        }
+        for (tenant, _) in plan.moved.iter().zip(&deletions).filter(|(_, deletion)| matches!(deletion, Ok(true))) {
+            let what = "is deleted so that it can start elsewhere, because the node is cut off from its volumes";
+            self.say_of(&tenant.pod, Decision::DeletedPod, what).await;
+        }
+        cuts.into_iter().chain(deletions).try_for_each(|step| step.map(drop)).and(release)
+    }
+
+    /// False if the attachment has ended meanwhile.
+    async fn cut_off(&self, attachment: &Attachment) -> Result<bool> {
+        if !attachment.mark(self.context).await? {
+            return Ok(false);
+        }
+        let failed = |error| Error::unusable(format!("cannot cut the node off volume {}: {error}", attachment.label));
+        self.fence.cut_off(&attachment.volume, &attachment.node).await.map(|()| true).map_err(failed)
+    }
+
+    /// With no grace, since the kubelet that would confirm the end is gone. False if there was nothing to do.
+    async fn delete(&self, tenant: &Tenant) -> Result<bool> {
+        if tenant.is_force_deleted() {
+            return Ok(false);
+        }
+        let Key { namespace, name } = Key::of(&tenant.pod);
+        let only_this = Preconditions { uid: tenant.pod.uid(), resource_version: None };
+        let options = DeleteParams::default().grace_period(0).preconditions(only_this);
+        unless_gone(Api::<Pod>::namespaced(self.context.client.clone(), &namespace).delete(&name, &options).await)
+    }
+
+    /// The attach/detach controller goes by its own memory, and takes up to a minute to notice an attachment that was
+    /// deleted under it. So it is led to do the detaching, except where no Node is left to tell it through. It detaches
+    /// nothing that a pod on the node still wants.
+    async fn release(&self, attachments: &[&Attachment], has_node: bool) -> Result<()> {
+        if has_node {
+            self.node.report_unused(&attachments.iter().map(|one| &one.volume).collect::<Vec<_>>()).await
+        } else {
+            try_join_all(attachments.iter().map(|one| one.delete(self.context))).await.map(drop)
+        }
+    }
+
+    async fn tenants(&self) -> Result<Vec<Tenant>> {
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", self.name));
+        let pods = Api::<Pod>::all(self.context.client.clone()).list(&on_node).await?;
+        let tenant = |pod: Pod| {
+            let namespace = pod.namespace().unwrap_or_default();
+            Tenant::of(pod, |claim| self.own_volume(&Key::new(&namespace, claim)))
+        };
+        Ok(pods.into_iter().filter_map(tenant).collect())
+    }
+
+    fn own_volume(&self, claim: &Key) -> Option<VolumeId> {
+        let claim = self.context.claims.get(claim)?;
+        let volume = self.context.volumes.named(claim.spec.as_ref()?.volume_name.as_ref()?)?;
+        self.context.own_source(&volume)?.volume_handle.parse().ok()
+    }
+
+    async fn say(&self, subject: &str, decision: Decision, why: &str) {
+        self.journal.record(&self.context.events, &[&self.node.reference()], subject, decision, why).await;
+    }
+
+    async fn say_of(&self, pod: &Pod, decision: Decision, what: &str) {
+        let (why, subject) = (format!("Pod {} {what}", Key::of(pod)), pod.uid().unwrap_or_default());
+        let on = [&self.node.reference(), &pod.object_ref(&())];
+        self.journal.record(&self.context.events, &on, &subject, decision, &why).await;
+    }
+}
+
+fn volumes_of(losses: &[Loss]) -> BTreeSet<VolumeId> {
+    losses.iter().map(|(attachment, _)| attachment.volume.clone()).collect()
+}

@@ -1,0 +1,149 @@
+//! Which nodes need a look, from what the storage and Kubernetes say of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, ResourceExt};
+use tokio::time::{Instant, timeout};
+
+use super::attachment::Attachment;
+use super::node::Node;
+use super::pulse::{Pulse, Rhythm};
+use crate::kubernetes::controller::cache::Cache;
+use crate::kubernetes::controller::context::Context;
+use crate::volume::{Fence, NodeId};
+
+const LEASES: &str = "kube-node-lease";
+/// The storage's own controller may have died with the node, and Kubernetes' signs must still be read.
+const SUSPECTS_TIME: Duration = Duration::from_secs(3);
+
+/// By the node's name. A node that needs no look is not in it.
+pub type Survey = BTreeMap<String, Finding>;
+
+/// Whenever this changes, the node gets a look at once.
+#[derive(Clone, Default, PartialEq)]
+pub struct Finding {
+    /// Why the node looks lost.
+    pub signs: Vec<&'static str>,
+    pub attachments: Vec<Attachment>,
+    /// Set when more than half of the driver's nodes look lost, which is more likely a fault of whoever is looking.
+    pub outage: Option<Outage>,
+    pub storage_answers: bool,
+    /// The node has our taint, and is in good order again.
+    pub is_back: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Outage {
+    pub lost: usize,
+    pub of: usize,
+}
+
+pub struct Surveyor<'a> {
+    context: &'a Context,
+    fence: &'a dyn Fence,
+    nodes: Cache<Node>,
+    leases: Cache<Lease>,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    pulses: BTreeMap<String, Pulse>,
+    /// The storage's last answer.
+    suspects: BTreeSet<NodeId>,
+    storage_is_silent: bool,
+}
+
+impl<'a> Surveyor<'a> {
+    pub fn new(context: &'a Context, fence: &'a dyn Fence) -> Self {
+        let nodes = Cache::new(Api::all(context.client.clone()));
+        let leases = Cache::new(Api::namespaced(context.client.clone(), LEASES));
+        Self { context, fence, nodes, leases, memory: Mutex::default() }
+    }
+
+    /// Keeps the caches current, and never returns.
+    pub async fn watch(&self) {
+        tokio::join!(self.nodes.watch(), self.leases.watch());
+    }
+
+    pub async fn ready(&self) {
+        self.nodes.ready().await;
+        self.leases.ready().await;
+    }
+
+    pub async fn survey(&self) -> Survey {
+        self.ask_storage().await;
+        let (mut memory, now) = (self.memory(), Instant::now());
+        memory.feel_pulses(&self.leases, now);
+        let mut attachments = Attachment::by_node(self.context);
+        let names: BTreeSet<_> =
+            self.nodes.all().iter().map(|node| node.name_any()).chain(attachments.keys().cloned()).collect();
+
+        let (mut survey, mut census) = (Survey::new(), Outage { lost: 0, of: 0 });
+        for name in names {
+            let (node, attachments) = (self.nodes.named(&name), attachments.remove(&name).unwrap_or_default());
+            let id = self.context.node_id(&name).and_then(|id| id.parse::<NodeId>().ok());
+            let rhythm = memory.pulses.get(&name).map_or(Rhythm::Steady, |pulse| pulse.rhythm(now));
+            let mut ids = id.iter().chain(attachments.iter().map(|attachment| &attachment.node));
+            let signs = [
+                (ids.any(|id| memory.suspects.contains(id)), "the storage has lost touch with it"),
+                (rhythm == Rhythm::Stopped, "its kubelet has stopped renewing its Lease"),
+                (node.as_ref().is_some_and(|node| !node.is_ready()), "it is not Ready"),
+                (node.is_none(), "its Node has been deleted"),
+            ];
+            let signs: Vec<_> = signs.into_iter().filter_map(|(shows, sign)| shows.then_some(sign)).collect();
+
+            if node.is_some() && (id.is_some() || !attachments.is_empty()) {
+                census.of += 1;
+                census.lost += usize::from(!signs.is_empty() || rhythm == Rhythm::Late);
+            }
+            let storage_answers = !memory.storage_is_silent;
+            let is_alive = memory.pulses.get_mut(&name).is_some_and(|pulse| {
+                pulse.has_beaten &= signs.is_empty();
+                pulse.has_beaten
+            });
+            let is_half_done = attachments.iter().any(|attachment| attachment.is_marked);
+            let is_tainted = node.is_some_and(|node| node.is_tainted_by(&self.context.settings.driver));
+            let is_back = is_tainted && is_alive && storage_answers && !is_half_done;
+            if is_back || is_half_done || !signs.is_empty() {
+                survey.insert(name, Finding { signs, attachments, outage: None, storage_answers, is_back });
+            }
+        }
+        for finding in survey.values_mut() {
+            finding.outage = (census.lost * 2 > census.of).then_some(census);
+        }
+        survey
+    }
+
+    async fn ask_storage(&self) {
+        let answer = match timeout(SUSPECTS_TIME, self.fence.suspects()).await {
+            Ok(answer) => answer.map_err(|error| error.to_string()),
+            Err(_) => Err("it did not answer in time".into()),
+        };
+        let mut memory = self.memory();
+        let was_silent = std::mem::replace(&mut memory.storage_is_silent, answer.is_err());
+        match answer {
+            Ok(suspects) => memory.suspects = suspects,
+            Err(_) if was_silent => {}
+            Err(error) => tracing::warn!(error, "cannot ask the storage which nodes it has lost; retrying"),
+        }
+    }
+
+    fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Memory {
+    fn feel_pulses(&mut self, leases: &Cache<Lease>, now: Instant) {
+        let mut earlier = std::mem::take(&mut self.pulses);
+        for lease in leases.all() {
+            let mut pulse = earlier.remove(&lease.name_any()).unwrap_or_else(|| Pulse::new(&lease, now));
+            pulse.feel(&lease, now);
+            self.pulses.insert(lease.name_any(), pulse);
+        }
+    }
+}

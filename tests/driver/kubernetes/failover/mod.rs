@@ -1,0 +1,4 @@
+//! Node loss, with Kubernetes' own scheduler and controllers. The test plays the kubelets.
+
+mod hcloud;
+mod stage;
