@@ -3,6 +3,7 @@
 mod attached;
 pub mod hcloud;
 mod http;
+pub mod linstor;
 pub mod local;
 pub mod peers;
 pub mod pool;

@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 use super::container::Container;
 use super::pools::{PeerServer, Peering};
 use super::settings::{Backend, Serve};
-use super::{Result, hcloud, pools};
+use super::{Result, hcloud, linstor, pools};
 use crate::csi::DriverName;
 use crate::host::Namespace;
 use crate::kubernetes::kubelet::Kubelet;
@@ -42,6 +42,7 @@ impl Assembly {
     pub async fn new(settings: &Serve, around: Surroundings<'_>) -> Result<Self> {
         match settings.backend {
             Backend::Local | Backend::Shared => pools::assemble(settings, around).await,
+            Backend::Linstor => linstor::assemble(settings, around),
             Backend::Hcloud => hcloud::assemble(settings, around).await,
         }
     }

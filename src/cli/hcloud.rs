@@ -8,32 +8,13 @@ use prometheus_client::registry::Registry;
 
 use super::Result;
 use super::assembly::{Assembly, Surroundings};
+use super::environment::{parsed, switch, variable};
 use super::settings::{self, Mode, Serve};
 use crate::backend::hcloud::{Api, Cloud, Disks, Identity, Labels, PowerFence, Settings, Token, Topologies};
-use crate::volume::parse_switch;
 
 pub const UPSTREAM_NAME: &str = "csi.hetzner.cloud";
 const API: &str = "https://api.hetzner.cloud/v1";
 const POLLING_SECONDS: u64 = 1;
-
-/// An empty variable, as a template leaves it, counts as none.
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
-}
-
-fn parsed<T>(name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>> {
-    variable(name)
-        .map(|text| parse(&text).ok_or_else(|| format!("{name} has a bad value; give {expected}").into()))
-        .transpose()
-}
-
-fn switch(name: &str) -> Result<Option<bool>> {
-    parsed(name, "true or false", |text| match text.to_lowercase().as_str() {
-        "t" => Some(true),
-        "f" => Some(false),
-        other => parse_switch(other),
-    })
-}
 
 pub fn log_level() -> Option<tracing::Level> {
     variable("HCLOUD_DEBUG").map(|_| tracing::Level::DEBUG).or_else(|| variable("LOG_LEVEL")?.parse().ok())

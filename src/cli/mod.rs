@@ -3,9 +3,11 @@
 mod assembly;
 mod compat;
 mod container;
+mod environment;
 mod hcloud;
 mod health;
 mod kubernetes;
+mod linstor;
 mod pools;
 mod serve;
 mod settings;
@@ -28,13 +30,18 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Serve volumes on a CSI socket, until SIGTERM or SIGINT.
-    Serve(settings::Serve),
+    Serve(Box<settings::Serve>),
+    /// Wait for LINSTOR, in the init containers of its own driver's manifests.
+    #[command(hide = true)]
+    LinstorWaitUntil(linstor::WaitUntil),
 }
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
-    let result = match Arguments::parse_from(compat::rewrite(std::env::args_os().collect())).command {
-        Command::Serve(settings) => serve::run(settings),
-    };
+    let result =
+        compat::rewrite(std::env::args_os().collect()).and_then(|words| match Arguments::parse_from(words).command {
+            Command::Serve(settings) => serve::run(*settings),
+            Command::LinstorWaitUntil(settings) => linstor::wait_until(settings),
+        });
     result.inspect_err(|error| eprintln!("stowage: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

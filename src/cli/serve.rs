@@ -117,7 +117,7 @@ fn check_machine(container: Option<&Container>) -> Result<()> {
 }
 
 fn endpoint_from_orchestrator() -> Result<Endpoint> {
-    let given = std::env::var("CSI_ENDPOINT").ok().filter(|text| !text.trim().is_empty());
+    let given = super::environment::variable("CSI_ENDPOINT");
     Ok(given.as_deref().unwrap_or(DEFAULT_ENDPOINT).parse().map_err(|error| format!("CSI_ENDPOINT: {error}"))?)
 }
 

@@ -13,7 +13,7 @@ use crate::volume::{NodeId, NodeLabel};
 
 #[derive(Args)]
 pub struct Serve {
-    /// Where volumes are kept: local, shared or hcloud.
+    /// Where volumes are kept: local, shared, linstor or hcloud.
     #[arg(long, env = "STOWAGE_BACKEND", default_value = "local", value_parser = choice::<Backend>)]
     pub backend: Backend,
 
@@ -50,6 +50,9 @@ pub struct Serve {
 
     #[command(flatten, next_help_heading = "Kubernetes")]
     pub kubernetes: Kubernetes,
+
+    #[command(flatten, next_help_heading = "LINSTOR (credentials come from the LS_* variables)")]
+    pub linstor: super::linstor::Flags,
 
     #[command(flatten, next_help_heading = "Hetzner Cloud (the token and the rest come from the HCLOUD_* variables)")]
     pub hcloud: Hcloud,
@@ -125,6 +128,7 @@ type List<T> = Vec<T>;
 pub enum Backend {
     Local,
     Shared,
+    Linstor,
     Hcloud,
 }
 
@@ -133,12 +137,14 @@ impl Backend {
         match self {
             Self::Local => "local",
             Self::Shared => "shared",
+            Self::Linstor => "linstor",
             Self::Hcloud => "hcloud",
         }
     }
 
     pub fn fails_over_by_default(self) -> bool {
         match self {
+            Self::Linstor => true,
             Self::Local | Self::Shared | Self::Hcloud => false,
         }
     }
@@ -159,7 +165,7 @@ fn choice<T: ValueEnum>(text: &str) -> Result<T, String> {
     })
 }
 
-fn path(text: &str) -> std::io::Result<PathBuf> {
+pub fn path(text: &str) -> std::io::Result<PathBuf> {
     Ok(std::path::absolute(text.trim())?.components().collect())
 }
 
@@ -181,8 +187,8 @@ fn nodes(text: &str) -> crate::volume::Result<BTreeSet<NodeLabel>> {
     names.map(|name| Ok(name.parse::<NodeId>()?.label())).collect()
 }
 
-fn switch(text: &str) -> Result<bool, &'static str> {
-    crate::volume::parse_switch(&text.trim().to_lowercase()).ok_or("use true or false")
+pub fn switch(text: &str) -> Result<bool, &'static str> {
+    crate::volume::parse_go_switch(text).ok_or("use true or false")
 }
 
 fn object_name(text: &str) -> Result<String, &'static str> {

@@ -8,7 +8,7 @@ use super::proto::*;
 use super::request;
 use super::transport::Connection;
 use crate::node::{MountPoint, Mounting, Node, Publish};
-use crate::volume::{Error, NodeId, NodeTraits, Result, VolumeId};
+use crate::volume::{Error, NodeId, Result, VolumeId};
 
 const CAPABILITIES: [rpc::Type; 4] =
     [rpc::Type::GetVolumeStats, rpc::Type::VolumeCondition, rpc::Type::ExpandVolume, rpc::Type::SingleNodeMultiWriter];
@@ -32,11 +32,12 @@ impl node_server::Node for Service {
     }
 
     async fn node_get_info(&self, _: Request<NodeGetInfoRequest>) -> Answer<NodeGetInfoResponse> {
-        let NodeTraits { topology, max_volumes, .. } = self.node.traits();
-        let (accessible_topology, max_volumes_per_node) =
-            (topology.map(Topology::from), max_volumes.unwrap_or(0).into());
-        let info = NodeGetInfoResponse { node_id: self.id.to_string(), max_volumes_per_node, accessible_topology };
-        Call::new("NodeGetInfo").run(async { Ok(info) }).await
+        let work = async {
+            let accessible_topology = self.node.topology().await?.map(Topology::from);
+            let max_volumes_per_node = self.node.traits().max_volumes.unwrap_or(0).into();
+            Ok(NodeGetInfoResponse { node_id: self.id.to_string(), max_volumes_per_node, accessible_topology })
+        };
+        Call::new("NodeGetInfo").run(work).await
     }
 
     async fn node_stage_volume(&self, request: Request<NodeStageVolumeRequest>) -> Answer<NodeStageVolumeResponse> {

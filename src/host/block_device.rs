@@ -14,11 +14,20 @@ use super::{Context, Result};
 pub struct BlockDevice {
     name: String,
     file: File,
+    is_writable: bool,
 }
 
 impl BlockDevice {
     /// Opens a device by the kernel's name for it, such as `loop3`.
     pub fn open(name: &str) -> Result<Self> {
+        Self::open_for(name, true)
+    }
+
+    pub fn open_read_only(name: &str) -> Result<Self> {
+        Self::open_for(name, false)
+    }
+
+    fn open_for(name: &str, is_writable: bool) -> Result<Self> {
         let path = Path::new("/dev").join(name);
         let open = || {
             let number = device_number(name)?;
@@ -29,10 +38,10 @@ impl BlockDevice {
                     Err(errno) => return Err(errno.into()),
                 }
             }
-            let file = File::options().read(true).write(true).open(&path)?;
+            let file = File::options().read(true).write(is_writable).open(&path)?;
             if file.metadata()?.rdev() == number { Ok(file) } else { Err(io::Error::other("it is another device")) }
         };
-        open().map(|file| Self { name: name.to_owned(), file }).doing(|| format!("open {path:?}"))
+        open().map(|file| Self { name: name.to_owned(), file, is_writable }).doing(|| format!("open {path:?}"))
     }
 
     pub fn name(&self) -> &str {
@@ -48,6 +57,21 @@ impl BlockDevice {
 
     pub fn file(&self) -> &File {
         &self.file
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.is_writable
+    }
+
+    /// As by `blockdev --setro`. Such a device opens for writing, and then refuses each write.
+    pub fn is_marked_read_only(&self) -> Result<bool> {
+        attribute(&self.name, "ro").map(|mark| mark != "0").doing(|| format!("read the flags of {self}"))
+    }
+
+    pub fn clear_read_only_mark(&self) -> Result<()> {
+        // SAFETY: BLKROSET reads one int.
+        let outcome = unsafe { super::ioctl::with(&self.file, linux_raw_sys::ioctl::BLKROSET, &mut 0i32) };
+        outcome.map(drop).doing(|| format!("make {self} writable"))
     }
 
     pub fn size(&self) -> Result<u64> {

@@ -1,12 +1,14 @@
 //! Formatting, growing and mounting the filesystem on a backend's block device.
 
 use std::fs::File;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::{AtFlags, Dir, DirEntry};
 use rustix::io::Errno;
 
 use crate::host::filesystem::{self, Allocation, Check, FsType};
+use crate::host::loop_device::LoopDevice;
 use crate::host::mount::{Detached, FsOption, MountFlags, MountTable};
 use crate::host::{self, BlockDevice};
 use crate::volume::{Chore, Disk, Error, Result, Size, VolumeId};
@@ -26,6 +28,9 @@ pub fn mount(
     readiness: Readiness,
 ) -> Result<Detached> {
     let device = disk.device();
+    if !device.is_writable() {
+        return mount_untouched(id, device, flags);
+    }
     let (kind, was_formatted) = ensure_filesystem(id, disk, wanted)?;
     let mut options = flags.options().to_vec();
     // The user's own flags come later, and win.
@@ -65,13 +70,28 @@ pub fn mount(
 }
 
 /// From here on the content is the workload's, and no unfinished work of ours may overwrite it.
-pub fn hand_over_raw(disk: &dyn Disk) -> Result<()> {
+pub fn mount_raw(disk: &dyn Disk, flags: &MountFlags) -> Result<Detached> {
     for chore in [Chore::Format, Chore::Repair] {
         if disk.is_due(chore)? {
             disk.set_due(chore, false)?;
         }
     }
-    disk.keep_attached()
+    disk.keep_attached()?;
+    if !flags.is_read_only() {
+        return Ok(Detached::bind(disk.device().file().as_fd())?);
+    }
+    let view = LoopDevice::read_only_view(disk.device())?;
+    view.pin()?;
+    Ok(Detached::bind(view.device().file().as_fd())?)
+}
+
+/// Other nodes may be reading the device, so not even the journal is replayed.
+fn mount_untouched(id: &VolumeId, device: &BlockDevice, flags: &MountFlags) -> Result<Detached> {
+    let reason = "it holds no ext4, xfs or btrfs filesystem, and a reader cannot make one; mount it writable first";
+    let kind =
+        FsType::detect(device.file())?.ok_or_else(|| Error::Unsuitable { id: id.clone(), reason: reason.into() })?;
+    let untouched = ["ro", "norecovery"].map(|name| FsOption { name: name.into(), value: None });
+    Ok(Detached::filesystem(device, kind, &[flags.options(), &untouched].concat())?)
 }
 
 pub fn grow_mounted(id: &VolumeId, disk: &dyn Disk, kind: FsType, table: &MountTable) -> Result<()> {

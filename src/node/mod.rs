@@ -21,8 +21,8 @@ use crate::host::mount::Mount;
 use crate::host::space::Space;
 use crate::host::{Namespace, block_device};
 use crate::volume::{
-    Capability, Condition, Details, Error, NodeTraits, Queues, Result, Size, SizeRange, Source, Sources, VolumeId,
-    uninterrupted,
+    Capability, Condition, Details, Error, NodeTraits, Queues, Result, Size, SizeRange, Source, Sources, Topology,
+    VolumeId, uninterrupted,
 };
 
 /// A volume, and how it is to be mounted.
@@ -72,6 +72,11 @@ impl Node {
 
     pub fn traits(&self) -> NodeTraits {
         self.sources.traits()
+    }
+
+    pub async fn topology(&self) -> Result<Option<Topology>> {
+        let sources = self.sources.clone();
+        uninterrupted((), move || sources.topology()).await
     }
 
     pub async fn stage(&self, request: Mounting, staging: MountPoint) -> Result<()> {

@@ -4,14 +4,15 @@ use std::os::fd::AsFd;
 
 use super::mount_point::{MountPoint, Scaffold};
 use super::{Mounting, Publish, disk};
-use crate::host::loop_device::{self, LoopDevice};
+use crate::host::loop_device;
 use crate::host::mount::{self, Detached, Location, Mount, MountFlags};
-use crate::volume::{AccessMode, Error, Result, Source, Sources};
+use crate::volume::{AccessMode, Capability, Error, Result, Source, Sources, VolumeId};
 
 /// An open volume, and the way that a request wants it mounted.
 pub struct Mounter<'a> {
     sources: &'a dyn Sources,
-    request: &'a Mounting,
+    id: &'a VolumeId,
+    capability: Capability,
     source: Source,
     /// Where a directory volume's data lies.
     folder: Option<Location>,
@@ -31,14 +32,16 @@ impl Made {
 impl<'a> Mounter<'a> {
     /// Releases the volume again if `work` fails and leaves it unmounted.
     pub fn with(sources: &'a dyn Sources, request: &'a Mounting, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
-        let source = sources.open(&request.id, Some(&request.capability), &request.details)?;
+        let Mounting { id, capability, details } = request;
+        let capability = sources.complete(id, capability, details)?;
+        let source = sources.open(id, Some(&capability), details)?;
         let folder = match &source {
             Source::Directory(directory) => Some(Location::of(directory.folder.as_fd())?),
             Source::Disk(_) => None,
         };
-        let result = work(&Self { sources, request, source, folder });
+        let result = work(&Self { sources, id, capability, source, folder });
         if result.is_err()
-            && let Err(error) = sources.release(&request.id)
+            && let Err(error) = sources.release(id)
         {
             tracing::error!(%error, "cannot release a volume after a failed mount");
         }
@@ -46,7 +49,7 @@ impl<'a> Mounter<'a> {
     }
 
     pub fn stage(&self, staging: &MountPoint) -> Result<()> {
-        let flags = self.request.capability.flags();
+        let flags = self.capability.flags();
         match self.staged(staging)? {
             Some(mount) => self.check_same(staging, &mount, &flags),
             None => self.stage_anew(staging).map(|made| made.1.keep()),
@@ -55,7 +58,7 @@ impl<'a> Mounter<'a> {
 
     pub fn publish(&self, request: &Publish) -> Result<()> {
         let Publish { staging, target, caller, .. } = request;
-        let flags = self.request.capability.flags().read_only_if(request.read_only);
+        let flags = self.capability.flags().read_only_if(request.read_only);
         let prove = || match target.visit(|path| mount::reaches(*caller, path))? {
             true => Ok(()),
             false => Err(Error::MountNotVisible(target.path().to_owned())),
@@ -91,9 +94,7 @@ impl<'a> Mounter<'a> {
         match found {
             // The pool's filesystem has been mounted anew since, and this is a piece of the old mount.
             Some(mount)
-                if !self.shows(&mount)
-                    && self.folder.is_some()
-                    && self.sources.is_mount_of(&self.request.id, &mount) =>
+                if !self.shows(&mount) && self.folder.is_some() && self.sources.is_mount_of(self.id, &mount) =>
             {
                 staging.visit(mount::unmount).map(|()| None)
             }
@@ -103,14 +104,14 @@ impl<'a> Mounter<'a> {
     }
 
     fn stage_anew(&self, staging: &MountPoint) -> Result<Made> {
-        let capability = &self.request.capability;
+        let capability = &self.capability;
         let point = if capability.is_block() { staging.device_file() } else { staging.clone() };
         self.mount(&point, &capability.flags(), disk::Readiness::Unknown)
     }
 
     /// Every mount is made from the source and none from the staging path, which therefore cannot stand in for it.
     fn mount(&self, point: &MountPoint, flags: &MountFlags, readiness: disk::Readiness) -> Result<Made> {
-        let Mounting { id, capability, .. } = self.request;
+        let Self { id, capability, .. } = self;
         let scaffold = point.prepare(capability.is_block())?;
         self.sources.announce_mount(id, point.path())?;
         let detached = match &self.source {
@@ -119,14 +120,8 @@ impl<'a> Mounter<'a> {
                 self.check_one_form(point)?;
                 if !capability.is_block() {
                     disk::mount(id, &**disk, capability.filesystem(), flags, readiness)?
-                } else if flags.is_read_only() {
-                    disk::hand_over_raw(&**disk)?;
-                    let view = LoopDevice::read_only_view(disk.device())?;
-                    view.pin()?;
-                    Detached::bind(view.device().file().as_fd())?
                 } else {
-                    disk::hand_over_raw(&**disk)?;
-                    Detached::bind(disk.device().file().as_fd())?
+                    disk::mount_raw(&**disk, flags)?
                 }
             }
         };
@@ -146,7 +141,7 @@ impl<'a> Mounter<'a> {
     }
 
     fn check_same(&self, point: &MountPoint, mount: &Mount, flags: &MountFlags) -> Result<()> {
-        let capability = &self.request.capability;
+        let capability = &self.capability;
         let filesystem = capability.filesystem().filter(|_| self.folder.is_none());
         if !self.shows(mount) {
             Err(taken(point, "something else"))
@@ -163,7 +158,7 @@ impl<'a> Mounter<'a> {
 
     /// Raw writes under a mounted filesystem would corrupt it.
     fn check_one_form(&self, point: &MountPoint) -> Result<()> {
-        let is_block = self.request.capability.is_block();
+        let is_block = self.capability.is_block();
         let table = point.table()?;
         match table.iter().find(|mount| self.shows(mount) && mount.is_device_file() != is_block) {
             Some(other) => Err(self.in_use("with the other access type", other)),
@@ -172,7 +167,7 @@ impl<'a> Mounter<'a> {
     }
 
     fn check_sole_writer(&self, target: &MountPoint, staged: Option<&Mount>) -> Result<()> {
-        if self.request.capability.mode != AccessMode::SoleWriter {
+        if self.capability.mode != AccessMode::SoleWriter {
             return Ok(());
         }
         let table = target.table()?;
@@ -184,7 +179,7 @@ impl<'a> Mounter<'a> {
     }
 
     fn in_use(&self, how: &str, mount: &Mount) -> Error {
-        Error::InUse { id: self.request.id.clone(), place: format!("{how} at {:?}", mount.point) }
+        Error::InUse { id: self.id.clone(), place: format!("{how} at {:?}", mount.point) }
     }
 }
 

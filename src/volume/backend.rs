@@ -90,7 +90,6 @@ pub struct Features {
 }
 
 pub struct NodeTraits {
-    pub topology: Option<Topology>,
     /// Whether the orchestrator is to stage volumes before it publishes them.
     pub stages: bool,
     pub max_volumes: Option<u32>,
@@ -104,9 +103,16 @@ pub struct Details {
     pub secrets: BTreeMap<String, SecretString>,
 }
 
-/// These calls block.
+/// These calls block, but for the first.
 pub trait Sources: Send + Sync {
     fn traits(&self) -> NodeTraits;
+
+    fn topology(&self) -> Result<Option<Topology>>;
+
+    /// Adds what the backend knows about how the volume must be mounted.
+    fn complete(&self, _id: &VolumeId, capability: &Capability, _details: &Details) -> Result<Capability> {
+        Ok(capability.clone())
+    }
 
     /// Makes the volume's data available on this node, if it can be used with `capability`. Nothing else changes
     /// the volume while the source is held.

@@ -46,6 +46,11 @@ macro_rules! id_type {
         }
 
         impl $name {
+            /// For an id that a backend puts together from parts that it has checked.
+            pub fn made(text: String) -> Self {
+                Self(text)
+            }
+
             pub fn as_str(&self) -> &str {
                 &self.0
             }

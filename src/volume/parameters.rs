@@ -14,15 +14,43 @@ pub struct Parameters {
     given: BTreeMap<String, String>,
     #[serde(skip)]
     known: Vec<&'static str>,
+    /// Any name may start with this.
+    #[serde(skip)]
+    optional_prefix: &'static str,
 }
 
 impl From<BTreeMap<String, String>> for Parameters {
     fn from(given: BTreeMap<String, String>) -> Self {
-        Self { given, known: Vec::new() }
+        Self { given, ..Self::default() }
     }
 }
 
 impl Parameters {
+    #[must_use]
+    pub fn with_optional_prefix(self, optional_prefix: &'static str) -> Self {
+        Self { optional_prefix, ..self }
+    }
+
+    /// Drops those with another prefix, which are for some other program.
+    #[must_use]
+    pub fn without_foreign(mut self) -> Self {
+        let is_own = |key: &str| !self.optional_prefix.is_empty() && after(self.optional_prefix, key).is_some();
+        self.given.retain(|key, _| !key.contains('/') || is_own(key));
+        self
+    }
+
+    /// Says whether it had a value.
+    pub fn discard(&mut self, name: &str) -> bool {
+        let spellings = self.given.extract_if(.., |key, _| spells(key, self.optional_prefix, name));
+        spellings.filter(|(_, value)| !value.trim().is_empty()).count() > 0
+    }
+
+    /// All that start with `prefix`, by the rest of their names.
+    pub fn take_under(&mut self, prefix: &str) -> BTreeMap<String, String> {
+        let taken = self.given.extract_if(.., |key, _| after(prefix, key).is_some());
+        taken.filter_map(|(key, value)| Some((after(prefix, &key)?.to_owned(), value.trim().to_owned()))).collect()
+    }
+
     /// `parse` gets the value trimmed and in lower case. An empty value, as a template leaves it, counts as none.
     pub fn take<T>(
         &mut self,
@@ -41,7 +69,7 @@ impl Parameters {
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>> {
         self.known.push(name);
-        let spellings = self.given.extract_if(.., |key, _| key.trim().eq_ignore_ascii_case(name));
+        let spellings = self.given.extract_if(.., |key, _| spells(key, self.optional_prefix, name));
         let mut values: Vec<_> = spellings.map(|(_, value)| value.trim().to_owned()).collect();
         values.retain(|value| !value.is_empty());
         values.dedup();
@@ -64,15 +92,33 @@ impl Parameters {
 
     /// The parameters of these names as they were given, for a node to parse again.
     pub fn context_of(&self, names: &[&str]) -> Context {
-        let find = |name: &&str| self.given.iter().find(|(key, _)| key.trim().eq_ignore_ascii_case(name));
+        let find = |name: &&str| self.given.iter().find(|(key, _)| spells(key, self.optional_prefix, name));
         names.iter().filter_map(|name| Some(((*name).to_owned(), find(name)?.1.clone()))).collect()
     }
 
     pub fn finish(self) -> Result<()> {
-        match self.given.into_keys().find(|name| !name.trim().to_lowercase().starts_with(ORCHESTRATOR_PREFIX)) {
+        match self.given.into_keys().find(|name| after(ORCHESTRATOR_PREFIX, name).is_none()) {
             Some(name) => Err(Error::UnknownParameter { name, known: self.known.join(", ") }),
             None => Ok(()),
         }
+    }
+}
+
+fn after<'a>(prefix: &str, key: &'a str) -> Option<&'a str> {
+    let (start, rest) = key.trim().split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
+}
+
+fn spells(key: &str, optional_prefix: &str, name: &str) -> bool {
+    after(optional_prefix, key).unwrap_or(key.trim()).eq_ignore_ascii_case(name)
+}
+
+/// In any letter case, and with the short forms that the drivers written in Go accept.
+pub fn parse_go_switch(text: &str) -> Option<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "t" => Some(true),
+        "f" => Some(false),
+        other => parse_switch(other),
     }
 }
 

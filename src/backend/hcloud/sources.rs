@@ -12,7 +12,8 @@ use crate::host::filesystem::FsType;
 use crate::host::mount::{self, Location, Mount};
 use crate::host::{BlockDevice, Namespace, block_device, loop_device, luks};
 use crate::volume::{
-    Capability, Chore, Condition, Details, Disk, Error, NodeTraits, Parameters, Result, Source, Sources, VolumeId,
+    Capability, Chore, Condition, Details, Disk, Error, NodeTraits, Parameters, Result, Source, Sources, Topology,
+    VolumeId,
 };
 
 const PASSPHRASE: &str = "encryption-passphrase";
@@ -62,8 +63,11 @@ impl Disks {
 impl Sources for Disks {
     /// Upstream has not staged since 2.0, and would leave a staging mount behind for whoever went back to it.
     fn traits(&self) -> NodeTraits {
-        let topology = Some(self.topologies.of_node(&self.location));
-        NodeTraits { topology, stages: false, max_volumes: Some(VOLUMES_PER_SERVER) }
+        NodeTraits { stages: false, max_volumes: Some(VOLUMES_PER_SERVER) }
+    }
+
+    fn topology(&self) -> Result<Option<Topology>> {
+        Ok(Some(self.topologies.of_node(&self.location)))
     }
 
     fn open(&self, id: &VolumeId, capability: Option<&Capability>, details: &Details) -> Result<Source> {

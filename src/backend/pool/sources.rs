@@ -40,7 +40,11 @@ impl Pool {
 
 impl Sources for Pool {
     fn traits(&self) -> NodeTraits {
-        NodeTraits { topology: self.owner().map(Topology::of_node), stages: true, max_volumes: None }
+        NodeTraits { stages: true, max_volumes: None }
+    }
+
+    fn topology(&self) -> Result<Option<Topology>> {
+        Ok(self.owner().map(Topology::of_node))
     }
 
     fn open(&self, id: &VolumeId, capability: Option<&Capability>, _: &Details) -> Result<Source> {

@@ -8,7 +8,9 @@ use super::Shared;
 use super::folder::Folder;
 use crate::backend::pool::{Key, Shelf};
 use crate::host::mount::{self, Location, Mount};
-use crate::volume::{Capability, Condition, Details, Directory, NodeTraits, Result, Size, Source, Sources, VolumeId};
+use crate::volume::{
+    Capability, Condition, Details, Directory, NodeTraits, Result, Size, Source, Sources, Topology, VolumeId,
+};
 
 /// How long an unmount waits for the shared filesystem before it leaves its claim for later.
 const SETTLE_TIME: Duration = Duration::from_secs(6);
@@ -58,6 +60,10 @@ impl Shared {
 impl Sources for Shared {
     fn traits(&self) -> NodeTraits {
         self.pool.traits()
+    }
+
+    fn topology(&self) -> Result<Option<Topology>> {
+        Ok(None)
     }
 
     fn open(&self, id: &VolumeId, capability: Option<&Capability>, details: &Details) -> Result<Source> {

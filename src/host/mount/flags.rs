@@ -154,6 +154,17 @@ impl MountFlags {
         self
     }
 
+    /// As if `later` had been written after these.
+    #[must_use]
+    pub fn followed_by(self, later: &Self) -> Self {
+        Self {
+            set: self.set.difference(later.clear) | later.set,
+            clear: self.clear.difference(later.set) | later.clear,
+            access_time: later.access_time.or(self.access_time),
+            options: [self.options, later.options.clone()].concat(),
+        }
+    }
+
     pub fn options(&self) -> &[FsOption] {
         &self.options
     }

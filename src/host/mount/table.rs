@@ -54,7 +54,7 @@ pub struct Mount {
     /// The peer group that it only receives them from.
     pub master: Option<u64>,
     pub filesystem: String,
-    source: PathBuf,
+    pub source: PathBuf,
     pub(super) filesystem_options: String,
 }
 

@@ -1,0 +1,116 @@
+//! Giving a node a device for a volume, without a disk if it has no replica, and taking that away again.
+
+use serde_json::json;
+
+use super::cluster::{Cluster, STATE_LAG, poll};
+use super::error::{Error as LinstorError, Tolerate, code};
+use super::ids::Address;
+use super::model::{Definition, Replica, property};
+use super::queries::DEFINITIONS;
+use super::{context, fence, wish};
+use crate::volume::{AccessMode, Capability, Context, Error, NodeId, Result, Standing};
+
+impl Cluster {
+    pub async fn attach(&self, address: &Address, node: &NodeId, capability: &Capability) -> Result<Context> {
+        let (definition, volume) = self.api.volume(address).await?;
+        let node = &self.api.online_node(node.as_str()).await?;
+        let replicas = self.make_way(address, &definition, node, capability).await?;
+        // Asking LINSTOR for no change would still make it wait for a satellite that has just died.
+        let is_ready = |one: &Replica| one.is_on(node) && one.holds_data() && !one.flags.has_any(&["INACTIVE"]);
+        if !replicas.iter().any(is_ready) {
+            self.add_client(address, node, &replicas).await?;
+        }
+        let path = poll(STATE_LAG, || self.api.device_path(address, node), Option::is_some).await?;
+        let problem = "its satellite has not reported one".into();
+        let path = path.ok_or(LinstorError::NoDevice { id: address.id(), node: node.into(), problem })?;
+        Ok(context::for_attachment(&path, definition.filesystem(&volume)))
+    }
+
+    /// Fails while the volume is in use where it should not be. DRBD has the last word, at the mount.
+    async fn make_way(
+        &self,
+        address: &Address,
+        definition: &Definition,
+        node: &str,
+        capability: &Capability,
+    ) -> Result<Vec<Replica>> {
+        // A lost node's satellite goes on saying "in use" until LINSTOR misses it too.
+        let rivals = |replicas: &[Replica]| -> Vec<String> {
+            let users = replicas.iter().filter(|replica| replica.is_in_use() && !replica.is_on(node));
+            let is_lost = |name: &String| matches!(fence::standing(definition, replicas, name), Standing::Lost(_));
+            users.map(|replica| replica.node_name.clone()).filter(|name| !is_lost(name)).collect()
+        };
+        let may_share = capability.is_block() && capability.mode == AccessMode::ClusterWriters;
+        let has_room = |replicas: &Vec<Replica>| rivals(replicas).len() <= usize::from(may_share);
+        let replicas = poll(STATE_LAG, || self.api.replicas(&address.resource), has_room).await?;
+        let rivals = rivals(&replicas);
+        if !has_room(&replicas) {
+            return Err(Error::InUse { id: address.id(), place: format!("on node {}", rivals.join(" and ")) });
+        }
+        let two_primaries = match rivals.is_empty() {
+            false => Some("yes"),
+            // Its class may allow two, and two attachments can both come before either mount.
+            true => wish::writes_filesystem_from_many_nodes(capability).then_some("no"),
+        };
+        if let Some(value) = two_primaries.filter(|&value| definition.property(property::TWO_PRIMARIES) != Some(value))
+        {
+            self.api
+                .set_properties(&address.resource, [(property::TWO_PRIMARIES.into(), value.into())].into(), &[])
+                .await?;
+        }
+        Ok(replicas)
+    }
+
+    async fn add_client(&self, address: &Address, node: &str, replicas: &[Replica]) -> Result<()> {
+        let Address { resource, number } = address;
+        let holders: Vec<_> = replicas.iter().filter(|replica| replica.holds_data()).collect();
+        // LINSTOR would oblige with a new and empty disk.
+        if !holders.iter().any(|holder| holder.is_on(node) || holder.can_serve_other_nodes()) {
+            let reason = match holders.first() {
+                Some(holder) => {
+                    format!("it has no DRBD layer and lies on {}; run the workload there", holder.node_name)
+                }
+                None => "it has no replica left; restore it from a snapshot or a backup".into(),
+            };
+            return Err(Error::Unsuitable { id: address.id(), reason });
+        }
+        self.make_available(resource, node, false).await?;
+        if replicas.iter().all(|before| !before.is_on(node) || before.is_tiebreaker()) {
+            // Up to 1.11.2, upstream detaches only what has this mark.
+            let mark = json!({ "override_props": { property::CREATED_FOR: "temporary-diskless-attach" } });
+            self.api.put(&[DEFINITIONS, resource, "resources", node, "volumes", &number.to_string()], mark).await?;
+        }
+        Ok(())
+    }
+
+    /// A replica with a disk stays as it is: DRBD demotes it when the last user lets go.
+    pub async fn detach(&self, address: &Address, node: Option<&NodeId>) -> Result<()> {
+        let resource = &address.resource;
+        let Some(definition) = self.api.definition(resource).await? else { return Ok(()) };
+        let is_client = |replica: &&Replica| {
+            let is_meant = node.is_none_or(|node| replica.is_on(node.as_str()));
+            is_meant && replica.is_diskless() && !replica.is_tiebreaker() && !replica.flags.is_deleted()
+        };
+        let is_busy = |replica: &Replica, all: &[Replica]| {
+            replica.is_in_use() && !matches!(fence::standing(&definition, all, &replica.node_name), Standing::Lost(_))
+        };
+        let is_idle = |all: &Vec<Replica>| !all.iter().filter(is_client).any(|client| is_busy(client, all));
+        let replicas = poll(STATE_LAG, || self.api.replicas(resource), is_idle).await?;
+        for client in replicas.iter().filter(is_client) {
+            // The other volumes of a consistency group share the resource, and a lost node cannot let go.
+            let has_siblings = definition.volumes().filter(|volume| volume.is_member()).count() > 1;
+            if is_busy(client, &replicas) && !has_siblings {
+                return Err(Error::InUse { id: address.id(), place: format!("on node {}", client.node_name) });
+            } else if !client.is_in_use() {
+                let path = [DEFINITIONS, resource, "resources", &client.node_name];
+                let outcome = self.api.delete(&path, &[("keep_tiebreaker", "true")]).await;
+                outcome.or_if(|error| error.has_code(code::NOT_CONNECTED))?;
+            }
+        }
+        let users = replicas.iter().filter(|replica| replica.is_in_use()).count();
+        if users <= 1 && definition.property(property::TWO_PRIMARIES) == Some("yes") {
+            self.api.set_properties(resource, [].into(), &[property::TWO_PRIMARIES]).await?;
+        }
+        Ok(())
+    }
+}

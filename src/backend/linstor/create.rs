@@ -1,0 +1,262 @@
+//! Making a volume: empty, restored or cloned. It takes several requests, and a kill may come after any of them.
+
+use serde_json::json;
+
+use super::cluster::{COPY_PATIENCE, Cluster, poll};
+use super::error::Error as LinstorError;
+use super::group::Filter;
+use super::ids::{Address, ObjectName};
+use super::model::{CloneStatus, Cloning, Definition, KIB, Properties, Snapshot, VolumeDefinition, property};
+use super::queries::DEFINITIONS;
+use super::wish::Wish;
+use crate::volume::{Error, ErrorKind, Name, Origin, Placement, Result, Size, SizeRange, Volume};
+
+const COMPLETED_BY_US: &str = concat!("linstor-csi/stowage-", env!("CARGO_PKG_VERSION"));
+
+pub struct Order {
+    pub name: Name,
+    pub resource: ObjectName,
+    pub size: SizeRange,
+    pub wish: Wish,
+    pub origin: Option<Origin>,
+    pub placement: Placement,
+}
+
+enum Source {
+    Snapshot(Snapshot),
+    Volume(ObjectName),
+}
+
+/// What is to be built.
+struct Plan<'a> {
+    order: &'a Order,
+    /// A copy keeps its source's volume number.
+    address: Address,
+    size: Size,
+    source: Option<Source>,
+}
+
+impl Order {
+    fn origin_text(&self) -> String {
+        match &self.origin {
+            None => "empty".into(),
+            Some(Origin::Snapshot(id)) => format!("snapshot {id}"),
+            Some(Origin::Volume(id)) => format!("volume {id}"),
+        }
+    }
+
+    fn taken(&self, difference: &'static str) -> Error {
+        Error::NameTaken { name: self.name.clone(), difference }
+    }
+
+    /// How a finished volume of this name differs from the order.
+    fn difference(&self, definition: &Definition, volume: &VolumeDefinition) -> Option<&'static str> {
+        let is_ours = definition.property(property::COMPLETED_BY).is_some_and(|maker| maker.contains("stowage"));
+        let origin = definition.property(property::ORIGIN).unwrap_or("empty");
+        let filesystem = definition.filesystem(volume).filter(|_| self.origin.is_none());
+        let differences = [
+            (!self.size.admits(volume.size()), "size"),
+            (!self.wish.group.name.is(&definition.resource_group_name), "resource group"),
+            (filesystem.zip(self.wish.filesystem).is_some_and(|(has, wanted)| has != wanted.name()), "filesystem"),
+            (is_ours && origin != self.origin_text(), "source"),
+        ];
+        differences.into_iter().find_map(|(differs, what)| differs.then_some(what))
+    }
+}
+
+impl Cluster {
+    pub async fn create(&self, order: &Order) -> Result<Volume> {
+        let mut existing = self.api.definition(&order.resource).await?;
+        if let Some(definition) = &existing {
+            if definition.name != *order.resource {
+                return Err(order.taken("letter case, which LINSTOR ignores"));
+            }
+            let is_finished = definition.is_made_by_a_driver() && !definition.is_unfinished();
+            if let Some(volume) = definition.volumes().next().filter(|_| is_finished) {
+                let address = Address { resource: order.resource.clone(), number: volume.volume_number };
+                return match order.difference(definition, volume) {
+                    Some(difference) => Err(order.taken(difference)),
+                    None => self.describe_new(order, &address, volume.size()).await,
+                };
+            }
+            // Nothing shows whether an interrupted mkfs or restore got to its end, and nobody has had the volume yet.
+            let is_same_clone = |begun| matches!(order.origin, Some(Origin::Volume(_))) && begun == order.origin_text();
+            if definition.property(property::UNFINISHED).is_some_and(|begun| !is_same_clone(begun)) {
+                self.remove(definition).await?;
+                existing = self.api.definition(&order.resource).await?;
+            }
+        }
+        if existing.as_ref().is_some_and(|definition| definition.flags.is_deleted()) {
+            return Err(LinstorError::StillRunning(format!("deleting an earlier {}", order.resource)).into());
+        }
+
+        let outcome = async { self.build(&self.plan(order).await?, existing.as_ref()).await };
+        match outcome.await {
+            Err(error) if !matches!(error.kind(), ErrorKind::Retry | ErrorKind::Unreachable) => {
+                self.abandon(&order.resource).await?;
+                Err(error)
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn plan<'a>(&self, order: &'a Order) -> Result<Plan<'a>> {
+        let (source, volume) = match &order.origin {
+            None => (None, None),
+            Some(Origin::Snapshot(id)) => {
+                let (snapshot, volume) = self.ready_snapshot(id).await?;
+                (Some(Source::Snapshot(snapshot)), Some(volume))
+            }
+            Some(Origin::Volume(id)) => {
+                let address = Address::of(id)?;
+                let (_, volume) = self.api.volume(&address).await?;
+                (Some(Source::Volume(address.resource)), Some(volume))
+            }
+        };
+        let size = order.wish.size_within(order.size, volume.as_ref().map(VolumeDefinition::size))?;
+        let address = Address { resource: order.resource.clone(), number: volume.map_or(0, |one| one.volume_number) };
+        Ok(Plan { order, address, size, source })
+    }
+
+    async fn build(&self, plan: &Plan<'_>, existing: Option<&Definition>) -> Result<Volume> {
+        let Plan { order, address, .. } = plan;
+        let rules = self.define(plan, existing).await?;
+        match &plan.source {
+            None if existing.is_some_and(|definition| definition.volume(0).is_some()) => {}
+            None => self.define_volume(plan).await?,
+            Some(Source::Snapshot(snapshot)) => self.restore(plan, snapshot).await?,
+            Some(Source::Volume(source)) => self.await_clone(source, &address.resource).await?,
+        }
+        let size = self.fit(plan).await?;
+        self.place(order, &rules).await?;
+        self.finish(order).await?;
+        self.describe_new(order, address, size).await
+    }
+
+    /// Makes the definition, which for a clone also starts the copy.
+    async fn define(&self, plan: &Plan<'_>, existing: Option<&Definition>) -> Result<Filter> {
+        let Order { resource, wish, .. } = plan.order;
+        let _joining = self.groups.read().await;
+        let (rules, group) = (wish.group.ensure(&self.api).await?, &*wish.group.name);
+        let unfinished = json!({ property::UNFINISHED: plan.order.origin_text() });
+        match (existing, &plan.source) {
+            (None, Some(Source::Volume(source))) => {
+                let mut clone = json!({
+                    "name": **resource, "resource_group": group,
+                    "override_props": unfinished, "delete_props": [property::COMPLETED_BY],
+                });
+                if !rules.layer_stack.is_empty() {
+                    clone["layer_list"] = json!(rules.layer_stack);
+                }
+                self.api.post(&[DEFINITIONS, source, "clone"], clone).await?;
+            }
+            (None, _) => {
+                let definition = json!({ "name": **resource, "resource_group_name": group, "props": unfinished });
+                self.api.post(&[DEFINITIONS], json!({ "resource_definition": definition })).await?;
+            }
+            (Some(kept), Some(Source::Volume(_))) if !kept.is_unfinished() => {
+                return Err(plan.order.taken("history, kept for its snapshots or made by hand"));
+            }
+            // All that is left of a deleted volume that has snapshots.
+            (Some(kept), _) if kept.volumes().next().is_none() => {
+                let change = json!({ "resource_group": group, "override_props": unfinished });
+                self.api.put(&[DEFINITIONS, resource], change).await?;
+            }
+            // Upstream began it. It is finished here, and never deleted, since it may be more than it seems.
+            (Some(begun), _) if wish.group.name.is(&begun.resource_group_name) => {}
+            (Some(_), _) => return Err(plan.order.taken("resource group")),
+        }
+        Ok(rules)
+    }
+
+    /// The first satellite to get a replica runs mkfs, as the properties tell it to.
+    async fn define_volume(&self, plan: &Plan<'_>) -> Result<()> {
+        let Wish { filesystem, format_options, .. } = &plan.order.wish;
+        let format = |name| json!({ property::FILESYSTEM: name, property::FORMAT_OPTIONS: format_options });
+        let props = filesystem.map_or(json!({}), |kind| format(kind.name()));
+        let volume = json!({ "volume_number": 0, "size_kib": plan.size.0 / KIB, "props": props });
+        let path = [DEFINITIONS, &plan.address.resource, "volume-definitions"];
+        Ok(self.api.post(&path, json!({ "volume_definition": volume })).await?)
+    }
+
+    /// Onto one node. DRBD fills the other replicas from there.
+    async fn restore(&self, plan: &Plan<'_>, snapshot: &Snapshot) -> Result<()> {
+        let target = &plan.address.resource;
+        let node = self.best_of(&snapshot.nodes, plan.order).await?;
+        let path = |step| [DEFINITIONS, &snapshot.resource_name, step, &snapshot.name];
+        if self.api.definition(target).await?.is_none_or(|definition| definition.volumes().next().is_none()) {
+            self.api.post(&path("snapshot-restore-volume-definition"), json!({ "to_resource": **target })).await?;
+        }
+        if self.api.replicas(target).await?.is_empty() {
+            let onto = json!({ "to_resource": **target, "nodes": [node] });
+            self.api.post(&path("snapshot-restore-resource"), onto).await?;
+        }
+        Ok(())
+    }
+
+    async fn await_clone(&self, source: &ObjectName, target: &ObjectName) -> Result<()> {
+        let path = [DEFINITIONS, source, "clone", target];
+        let has_ended = |seen: &Cloning| seen.status != CloneStatus::Cloning;
+        let what = format!("cloning {source} into {target}");
+        match poll(COPY_PATIENCE, || self.api.get(&path, &[]), has_ended).await?.status {
+            CloneStatus::Complete => Ok(()),
+            CloneStatus::Cloning => Err(LinstorError::StillRunning(what).into()),
+            CloneStatus::Failed => Err(LinstorError::Failed(what).into()),
+        }
+    }
+
+    /// A copy comes at its source's size, and with any other volumes that its source's resource had.
+    async fn fit(&self, Plan { address, size, source, .. }: &Plan<'_>) -> Result<Size> {
+        let vanished = || LinstorError::Failed(format!("defining {}", address.resource));
+        let definition = self.api.definition(&address.resource).await?.ok_or_else(vanished)?;
+        for other in definition.volumes().filter(|one| source.is_some() && one.volume_number != address.number) {
+            self.remove_volume(&address.resource, other.volume_number).await?;
+        }
+        let volume = definition.volume(address.number).ok_or_else(vanished)?;
+        let size = volume.size().max(*size);
+        self.resize(address, volume, size).await.map(|()| size)
+    }
+
+    pub async fn resize(
+        &self,
+        Address { resource, number }: &Address,
+        volume: &VolumeDefinition,
+        size: Size,
+    ) -> Result<()> {
+        if size == volume.size() && !volume.is_resizing() {
+            return Ok(());
+        }
+        let path = [DEFINITIONS, resource, "volume-definitions", &number.to_string()];
+        self.api.put(&path, json!({ "size_kib": size.0 / KIB })).await?;
+        let definition = self.api.definition(resource).await?;
+        if definition.as_ref().and_then(|found| found.volume(*number)).is_some_and(VolumeDefinition::is_resizing) {
+            return Err(
+                LinstorError::StillRunning(format!("resizing {resource}, which needs all its satellites")).into()
+            );
+        }
+        Ok(())
+    }
+
+    /// One request makes it a volume, and drops what a copy inherited that was true only of its source.
+    async fn finish(&self, order: &Order) -> Result<()> {
+        let mut set: Properties = order.wish.claim_properties();
+        set.insert(property::COMPLETED_BY.into(), COMPLETED_BY_US.into());
+        set.extend(order.origin.as_ref().map(|_| (property::ORIGIN.into(), order.origin_text())));
+        use property::{CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, ORIGIN, TWO_PRIMARIES, UNFINISHED};
+        let mut stale = vec![UNFINISHED, ORIGIN, CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, TWO_PRIMARIES];
+        stale.retain(|key| !set.contains_key(*key));
+        Ok(self.api.set_properties(&order.resource, set, &stale).await?)
+    }
+
+    async fn abandon(&self, resource: &ObjectName) -> Result<()> {
+        match self.api.definition(resource).await? {
+            Some(definition) if definition.property(property::UNFINISHED).is_some() => self.remove(&definition).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn describe_new(&self, order: &Order, address: &Address, size: Size) -> Result<Volume> {
+        let (origin, context) = (order.origin.clone(), order.wish.context.clone());
+        Ok(Volume { size, origin, context, topology: self.reach(order).await?, ..Volume::new(address.id()) })
+    }
+}

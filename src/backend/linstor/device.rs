@@ -1,0 +1,50 @@
+//! Opening a DRBD device. Opening it for writing is what makes this node primary, until the last user lets go.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::io::Errno;
+
+use super::Error;
+use crate::host::{self, BlockDevice, block_device};
+use crate::volume::{Result, VolumeId};
+
+/// A satellite answers before udev has made the device file.
+pub const ARRIVAL: Duration = Duration::from_secs(5);
+
+/// The kernel's name for the device at a path that LINSTOR gave. A container's own /dev may lack it.
+pub fn name_at(path: &str) -> Option<String> {
+    let is_known = |name: &&str| !name.contains('/') && block_device::size_of(name).is_ok();
+    block_device::name_behind(Path::new(path))
+        .or_else(|| path.strip_prefix("/dev/").filter(is_known).map(str::to_owned))
+}
+
+pub fn open_as_primary(id: &VolumeId, name: &str) -> Result<BlockDevice> {
+    let refused = |cause: &str| Err(Error::NotPrimary { id: id.clone(), cause: format!("/dev/{name} {cause}") }.into());
+    let device = match BlockDevice::open(name) {
+        Err(error) if is_refusal(&error) => return refused("cannot be opened for writing"),
+        other => other?,
+    };
+    if device.is_marked_read_only()? {
+        // DRBD refuses at the open, so there the mark is one that upstream left with a read-only mount.
+        if !name.starts_with("drbd") {
+            return refused("is read-only");
+        }
+        device.clear_read_only_mark()?;
+    }
+    Ok(device)
+}
+
+/// Any number of nodes can, as secondaries, while none is primary.
+pub fn open_as_reader(id: &VolumeId, name: &str) -> Result<BlockDevice> {
+    BlockDevice::open_read_only(name).map_err(|error| match is_refusal(&error) {
+        true => {
+            crate::volume::Error::InUse { id: id.clone(), place: "by a writer, or has no data within reach".into() }
+        }
+        false => error.into(),
+    })
+}
+
+fn is_refusal(error: &host::Error) -> bool {
+    matches!(error.errno(), Some(Errno::ROFS | Errno::MEDIUMTYPE | Errno::NODATA | Errno::NOMEDIUM | Errno::AGAIN))
+}

@@ -1,0 +1,190 @@
+//! Which satellites get a new volume's replicas. LINSTOR chooses; the topology only narrows its choice.
+
+use serde_json::{Value, json};
+
+use super::cluster::Cluster;
+use super::create::Order;
+use super::error::{Error as LinstorError, Result as Answer, code};
+use super::group::Filter;
+use super::ids::ObjectName;
+use super::model::Node;
+use super::queries::DEFINITIONS;
+use super::wish::Policy;
+use super::{Labelling, RemoteAccess};
+use crate::volume::{Result, Topology};
+
+/// The satellites, as one order's topology sees them.
+struct Map<'a> {
+    nodes: Vec<Node>,
+    labelling: &'a Labelling,
+    access: &'a RemoteAccess,
+}
+
+impl Map<'_> {
+    fn inside(&self, place: &Topology) -> Vec<String> {
+        self.labelling.nodes_in(&self.nodes, std::slice::from_ref(place))
+    }
+
+    /// The nodes whose replicas could be used from any of these places, or from anywhere if there are none.
+    fn within_reach(&self, places: &[Topology]) -> Vec<String> {
+        let around = if places.is_empty() { vec![Topology([].into())] } else { self.access.around(places) };
+        self.labelling.nodes_in(&self.nodes, &around)
+    }
+
+    /// Sets of nodes for the first replica, best first.
+    fn favourites(&self, preferred: &[Topology]) -> Vec<Vec<String>> {
+        let near = |place| [self.inside(place), self.within_reach(std::slice::from_ref(place))];
+        let mut sets: Vec<Vec<String>> = Vec::new();
+        for set in preferred.iter().flat_map(near) {
+            if !set.is_empty() && !sets.contains(&set) {
+                sets.push(set);
+            }
+        }
+        sets
+    }
+}
+
+impl Cluster {
+    async fn map<'a>(&'a self, order: &'a Order) -> Result<Map<'a>> {
+        Ok(Map { nodes: self.api.satellites().await?, labelling: &self.settings.labelling, access: &order.wish.access })
+    }
+
+    /// Counts the replicas that a copy has already.
+    pub async fn place(&self, order: &Order, rules: &Filter) -> Result<()> {
+        match &order.wish.policy {
+            Policy::AutoPlace => self.fill_up(&order.resource, rules.replicas()).await,
+            Policy::AutoPlaceTopology => self.place_near(order, rules.replicas()).await,
+            Policy::FollowTopology => self.place_in_order(order, rules.replicas()).await,
+            Policy::Manual { with_disk, without, diskless_pool } => {
+                let with_disk = with_disk.iter().map(|node| (node, json!([]), rules.storage_pool_list.first()));
+                let is_drbd = rules.layer_stack.iter().any(|layer| layer == "DRBD") || rules.layer_stack.is_empty();
+                let flag = if is_drbd { "DRBD_DISKLESS" } else { "NVME_INITIATOR" };
+                let wanted: Vec<_> =
+                    with_disk.chain(without.iter().map(|node| (node, json!([flag]), diskless_pool.as_ref()))).collect();
+                self.place_as_told(&order.resource, wanted, rules).await
+            }
+        }
+    }
+
+    async fn place_near(&self, order: &Order, replicas: usize) -> Result<()> {
+        let (map, resource) = (self.map(order).await?, &order.resource);
+        let allowed = map.within_reach(&order.placement.requisite);
+        let mut holders = self.holders(resource).await?;
+        let has_any = |holders: &[String], nodes: &[String]| holders.iter().any(|holder| nodes.contains(holder));
+        if holders.len() < replicas || !has_any(&holders, &allowed) {
+            // With no preference that can be met, a copy that lies out of reach still needs a replica within it.
+            let last_resort = (!holders.is_empty()).then(|| allowed.clone());
+            for nodes in map.favourites(&order.placement.preferred).into_iter().chain(last_resort) {
+                let one_more = json!({ "node_name_list": nodes, "place_count": 1, "additional_place_count": 1 });
+                if has_any(&holders, &nodes) || fits(self.autoplace(resource, one_more).await)? {
+                    break;
+                }
+            }
+            holders = self.holders(resource).await?;
+        }
+        let wanted_here = replicas.min(allowed.len());
+        if holders.len() < wanted_here {
+            self.autoplace(resource, json!({ "node_name_list": allowed, "place_count": wanted_here })).await?;
+            holders = self.holders(resource).await?;
+        }
+        if !has_any(&holders, &allowed) {
+            return Err(LinstorError::NoPlace.into());
+        }
+        self.fill_up(resource, replicas).await
+    }
+
+    async fn place_in_order(&self, order: &Order, replicas: usize) -> Result<()> {
+        let (map, resource) = (self.map(order).await?, &order.resource);
+        let wanted = order.placement.preferred.iter().chain(&order.placement.requisite);
+        let mut placed = Vec::new();
+        for node in wanted.flat_map(|place| map.inside(place)).collect::<Vec<_>>() {
+            if placed.len() < replicas
+                && !placed.contains(&node)
+                && fits(self.make_available(resource, &node, true).await)?
+            {
+                placed.push(node);
+            }
+        }
+        if placed.is_empty() && !order.placement.requisite.is_empty() {
+            return Err(LinstorError::NoPlace.into());
+        }
+        self.fill_up(resource, replicas).await
+    }
+
+    /// Each node comes with its flags and its pool.
+    async fn place_as_told(
+        &self,
+        resource: &ObjectName,
+        wanted: Vec<(&String, Value, Option<&String>)>,
+        rules: &Filter,
+    ) -> Result<()> {
+        for (node, flags, pool) in wanted {
+            let node = self.api.node(node).await?.name;
+            // LINSTOR turns a tiebreaker that it has just added into what is asked for.
+            if self.api.replicas(resource).await?.iter().any(|one| one.is_on(&node) && !one.is_tiebreaker()) {
+                continue;
+            }
+            let props = pool.map_or(json!({}), |pool| json!({ "StorPoolName": pool }));
+            let replica = json!({ "name": **resource, "node_name": node, "flags": flags, "props": props });
+            let request = json!({ "resource": replica, "layer_list": rules.layer_stack });
+            self.api.post(&[DEFINITIONS, resource, "resources", &node], request).await?;
+        }
+        Ok(())
+    }
+
+    async fn fill_up(&self, resource: &ObjectName, replicas: usize) -> Result<()> {
+        if self.holders(resource).await?.len() < replicas {
+            self.autoplace(resource, json!({})).await?;
+        }
+        Ok(())
+    }
+
+    /// What the filter leaves out comes from the resource group.
+    async fn autoplace(&self, resource: &ObjectName, filter: Value) -> Answer<()> {
+        self.api.post(&[DEFINITIONS, resource, "autoplace"], json!({ "select_filter": filter })).await
+    }
+
+    pub async fn make_available(&self, resource: &ObjectName, node: &str, with_disk: bool) -> Answer<()> {
+        let path = [DEFINITIONS, resource, "resources", node, "make-available"];
+        self.api.post(&path, json!({ "diskful": with_disk })).await
+    }
+
+    async fn holders(&self, resource: &ObjectName) -> Result<Vec<String>> {
+        let replicas = self.api.replicas(resource).await?;
+        Ok(replicas.into_iter().filter(|one| one.holds_data()).map(|one| one.node_name).collect())
+    }
+
+    /// Of the nodes that hold a snapshot, the one to restore it on.
+    pub async fn best_of(&self, candidates: &[String], order: &Order) -> Result<String> {
+        let map = self.map(order).await?;
+        let online = map.nodes.iter().filter(|node| node.is_online()).map(|node| node.name.clone());
+        let online: Vec<_> = online.filter(|node| candidates.contains(node)).collect();
+        let by_rank = map.favourites(&order.placement.preferred).into_iter().flatten();
+        let mut by_rank = by_rank.chain(map.within_reach(&order.placement.requisite)).chain(online.clone());
+        let offline = || LinstorError::Offline { node: candidates.join(" and "), status: "offline".into() }.into();
+        by_rank.find(|node| online.contains(node)).ok_or_else(offline)
+    }
+
+    /// Where the volume can be used. Empty for everywhere.
+    pub async fn reach(&self, order: &Order) -> Result<Vec<Topology>> {
+        if order.wish.access == RemoteAccess::anywhere() {
+            return Ok(Vec::new());
+        }
+        let (map, holders) = (self.map(order).await?, self.holders(&order.resource).await?);
+        let holders = map.nodes.iter().filter(|node| holders.contains(&node.name));
+        let places = map.access.around(&holders.map(|node| map.labelling.of_node(node)).collect::<Vec<_>>());
+        Ok(if places.iter().any(|place| place.0.is_empty()) { Vec::new() } else { places })
+    }
+}
+
+/// Whether the nodes had room. Any other failure may have left a replica half made, and ends the attempt.
+fn fits(outcome: Answer<()>) -> Answer<bool> {
+    match outcome {
+        Err(error)
+            if error.has_code(code::TOO_FEW_NODES) || error.has_code(code::NOT_CONNECTED) || error.is_not_found() =>
+        {
+            Ok(false)
+        }
+        other => other.map(|()| true),
+    }
+}

@@ -1,0 +1,76 @@
+//! Deleting a volume. Its definition stays for as long as it has snapshots, which live under it.
+
+use super::cluster::{Cluster, STATE_LAG, poll};
+use super::error::{Error as LinstorError, code};
+use super::group;
+use super::ids::{Address, ObjectName};
+use super::model::{Definition, Replica};
+use super::queries::DEFINITIONS;
+use crate::volume::{Error, Result};
+
+impl Cluster {
+    pub async fn delete(&self, address: &Address) -> Result<()> {
+        let Address { resource, number } = address;
+        let Some(definition) = self.api.definition(resource).await? else { return Ok(()) };
+        if definition.volume(*number).is_none() {
+            return self.tidy(resource).await;
+        }
+        if !definition.is_made_by_a_driver() {
+            let advice = format!("no CSI driver made {resource}; delete it with `linstor resource-definition delete`");
+            return Err(LinstorError::LeftAlone(advice).into());
+        }
+        if definition.volumes().any(|other| other.volume_number != *number && other.is_csi_volume()) {
+            return self.remove_volume(resource, *number).await;
+        }
+        let is_idle = |replicas: &Vec<Replica>| !replicas.iter().any(Replica::is_in_use);
+        let replicas = poll(STATE_LAG, || self.api.replicas(resource), is_idle).await?;
+        match replicas.iter().find(|replica| replica.is_in_use()) {
+            Some(user) => Err(Error::InUse { id: address.id(), place: format!("on node {}", user.node_name) }),
+            None => self.remove(&definition).await,
+        }
+    }
+
+    /// With all its volumes. What lies on a satellite that is offline goes when that returns.
+    pub async fn remove(&self, definition: &Definition) -> Result<()> {
+        let Some(resource) = &ObjectName::parse(&definition.name) else { return Ok(()) };
+        if self.api.snapshots(Some(resource)).await?.is_empty() {
+            return self.remove_definition(definition).await;
+        }
+        // LINSTOR keeps the last disk while a node without one depends on it.
+        let mut replicas = self.api.replicas(resource).await?;
+        replicas.sort_by_key(Replica::holds_data);
+        for replica in replicas {
+            self.api.delete(&[DEFINITIONS, resource, "resources", &replica.node_name], &[]).await?;
+        }
+        // Highest first, so that a retry still finds the volume that the caller named.
+        for number in definition.volumes().map(|volume| volume.volume_number).rev().collect::<Vec<_>>() {
+            self.remove_volume(resource, number).await?;
+        }
+        self.tidy(resource).await
+    }
+
+    pub async fn remove_volume(&self, resource: &ObjectName, number: u16) -> Result<()> {
+        Ok(self.api.delete(&[DEFINITIONS, resource, "volume-definitions", &number.to_string()], &[]).await?)
+    }
+
+    /// Deletes a driver's definition once it has neither volumes nor snapshots.
+    pub async fn tidy(&self, resource: &ObjectName) -> Result<()> {
+        let definition = self.api.definition(resource).await?;
+        let is_spent = |found: &Definition| found.is_made_by_a_driver() && found.volumes().next().is_none();
+        match definition.filter(is_spent) {
+            Some(spent) if self.api.snapshots(Some(resource)).await?.is_empty() => self.remove_definition(&spent).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn remove_definition(&self, definition: &Definition) -> Result<()> {
+        match self.api.delete(&[DEFINITIONS, &definition.name], &[]).await {
+            Err(error) if error.has_code(code::SNAPSHOT_EXISTS) => {
+                return Err(LinstorError::StillRunning(format!("taking a snapshot of {}", definition.name)).into());
+            }
+            other => other?,
+        }
+        let _alone = self.groups.write().await;
+        group::delete_if_unused(&self.api, &definition.resource_group_name).await
+    }
+}

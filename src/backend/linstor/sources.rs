@@ -1,0 +1,166 @@
+//! LINSTOR's volumes as the node sees them. A volume that is attached mounts and unmounts without the controller.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+
+use super::error::{Error as LinstorError, Result as Answer};
+use super::ids::Address;
+use super::{Api, Labelling, context, device};
+use crate::backend::attached::{self, AttachedDisk};
+use crate::host::filesystem::FormatOptions;
+use crate::host::mount::{Location, Mount, MountFlags};
+use crate::host::{self, Namespace, loop_device};
+use crate::volume::{
+    Access, AccessMode, Capability, Condition, Details, NodeId, NodeTraits, Owner, Parameters, Result, Source, Sources,
+    Topology, VolumeId,
+};
+
+/// How long a node waits for LINSTOR where it can do without.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Satellite {
+    api: Arc<Api>,
+    node: NodeId,
+    labelling: Labelling,
+    namespace: Namespace,
+    /// Outlasts the process, and takes files that are found in bare targets.
+    lasting_folder: PathBuf,
+    runtime: Handle,
+    /// The device of each volume that is known to be mounted here. Neither sysfs nor the mount table names a
+    /// device's resource.
+    devices: Mutex<BTreeMap<VolumeId, String>>,
+}
+
+impl Satellite {
+    pub fn new(
+        api: Arc<Api>,
+        node: NodeId,
+        labelling: Labelling,
+        namespace: Namespace,
+        lasting_folder: PathBuf,
+    ) -> Self {
+        Self { api, node, labelling, namespace, lasting_folder, runtime: Handle::current(), devices: Mutex::default() }
+    }
+
+    fn devices(&self) -> MutexGuard<'_, BTreeMap<VolumeId, String>> {
+        self.devices.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn ask<T>(&self, question: impl Future<Output = Answer<T>>) -> Answer<T> {
+        let silence = |_| LinstorError::NoAnswer(format!("none within {} s", PATIENCE.as_secs()));
+        self.runtime.block_on(async { tokio::time::timeout(PATIENCE, question).await }).map_err(silence)?
+    }
+
+    /// `None` if LINSTOR has given this node no device for the volume.
+    fn reported_path(&self, address: &Address) -> Answer<Option<String>> {
+        self.ask(self.api.device_path(address, self.node.as_str()))
+    }
+
+    /// LINSTOR's word comes first: an attachment can outlive its definition, whose device number is then given to
+    /// another volume.
+    fn find_device(&self, id: &VolumeId, details: &Details) -> Result<String> {
+        let address = Address::of(id)?;
+        let missing = |problem| LinstorError::NoDevice { id: id.clone(), node: self.node.to_string(), problem };
+        let path = match (self.reported_path(&address), context::get(&details.publish_context, context::DEVICE_PATH)) {
+            (Ok(Some(path)), _) => path,
+            (Ok(None), _) => {
+                self.runtime.block_on(self.api.volume(&address))?;
+                return Err(missing("LINSTOR shows none".into()).into());
+            }
+            (Err(_), Some(path)) => path.to_owned(),
+            (Err(error), None) => return self.devices().get(id).cloned().ok_or_else(|| error.into()),
+        };
+        host::wait_until(device::ARRIVAL, || Ok(device::name_at(&path).is_some()))?;
+        device::name_at(&path).ok_or_else(|| missing(format!("{path:?} is not a block device")).into())
+    }
+
+    fn mount_options(&self, id: &VolumeId, details: &Details) -> Result<String> {
+        if let Some(options) = context::mount_options(&details.volume_context) {
+            return Ok(options.to_owned());
+        }
+        let definition = self.ask(self.api.definition(&Address::of(id)?.resource))?;
+        Ok(definition.as_ref().and_then(context::legacy_mount_options).unwrap_or_default())
+    }
+}
+
+/// The disk that a mount shows the whole of.
+fn disk_under(mount: &Mount) -> Option<String> {
+    let name = mount.kernel_device_name()?;
+    match mount.is_device_file() {
+        true => Some(loop_device::base_of(&name)),
+        false => (mount.root.path() == Path::new("/")).then_some(name),
+    }
+}
+
+impl Sources for Satellite {
+    /// Upstream does not stage, and would leave a staging mount behind for whoever went back to it.
+    fn traits(&self) -> NodeTraits {
+        NodeTraits { stages: false, max_volumes: None }
+    }
+
+    fn topology(&self) -> Result<Option<Topology>> {
+        let node = self.runtime.block_on(self.api.node(self.node.as_str()))?;
+        Ok(Some(self.labelling.with_pools(&node, &self.runtime.block_on(self.api.storage_pools())?)))
+    }
+
+    /// A copy has its source's filesystem, whatever its own class says.
+    fn complete(&self, id: &VolumeId, capability: &Capability, details: &Details) -> Result<Capability> {
+        let Access::Mount { filesystem, flags } = &capability.access else { return Ok(capability.clone()) };
+        if context::get(&details.volume_context, context::POST_MOUNT_XFS).is_some() {
+            tracing::warn!(volume = %id, "stowage does not run postMountXfsOpts; run xfs_io from the workload");
+        }
+        let formatted = context::get(&details.publish_context, context::FILESYSTEM).map(str::parse).transpose()?;
+        let flags = MountFlags::parse(&[self.mount_options(id, details)?])?.followed_by(flags);
+        Ok(Capability { access: Access::Mount { filesystem: formatted.or(*filesystem), flags }, mode: capability.mode })
+    }
+
+    fn open(&self, id: &VolumeId, capability: Option<&Capability>, details: &Details) -> Result<Source> {
+        let owner = Owner::take_from(&mut Parameters::from(details.volume_context.clone()))?;
+        let name = self.find_device(id, details)?;
+        let only_reads = capability.is_some_and(|capability| capability.mode == AccessMode::ClusterReaders);
+        let raw = if only_reads { device::open_as_reader(id, &name) } else { device::open_as_primary(id, &name) }?;
+        self.devices().insert(id.clone(), name);
+        Ok(Source::Disk(Box::new(AttachedDisk::new(raw, id, owner, FormatOptions::default())?)))
+    }
+
+    /// A node that was cut off may have a mount of a device that LINSTOR has forgotten, and must get rid of it.
+    fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {
+        let Ok(address) = Address::of(id) else { return false };
+        let Some(disk) = disk_under(mount) else {
+            // Upstream's ReadWriteMany.
+            return mount.filesystem.starts_with("nfs") && mount.source.ends_with(&*address.resource);
+        };
+        let (own, is_anothers) = {
+            let devices = self.devices();
+            (devices.get(id).cloned(), devices.values().any(|known| *known == disk))
+        };
+        let own = own.or_else(|| device::name_at(&self.reported_path(&address).ok()??));
+        let is_own = own.map_or(!is_anothers, |own| own == disk);
+        if is_own {
+            self.devices().insert(id.clone(), disk);
+        }
+        is_own
+    }
+
+    fn release(&self, id: &VolumeId) -> Result<()> {
+        let Some(disk) = self.devices().get(id).cloned() else { return Ok(()) };
+        loop_device::release_unused_views(&disk, &self.namespace)?;
+        if !self.namespace.mounts()?.iter().any(|mount| disk_under(mount).as_ref() == Some(&disk)) {
+            self.devices().remove(id);
+        }
+        Ok(())
+    }
+
+    /// The state of the replicas is the controller's to report. A node that loses them shows it in the mount.
+    fn condition(&self, id: &VolumeId) -> Result<Condition> {
+        Address::of(id).map(|_| Condition::Healthy)
+    }
+
+    fn shelter(&self, id: &VolumeId, _: &Location) -> Result<PathBuf> {
+        attached::shelter(&self.lasting_folder, &Address::of(id)?.resource)
+    }
+}

@@ -1,0 +1,199 @@
+//! LINSTOR's volumes as the controller sees them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::cluster::Cluster;
+use super::create::Order;
+use super::ids::{Address, ObjectName, SnapshotAddress};
+use super::model::{Definition, KIB, Replica, VolumeDefinition};
+use super::wish::{self, Wish};
+use super::{Api, Error as LinstorError, Settings, snapshots};
+use crate::volume::{
+    Capability, Capacity, Condition, Context, Error, Expansion, Features, Listing, NodeId, Page, Queues, Result,
+    SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes,
+};
+
+const HEALTH_TIME: Duration = Duration::from_secs(2);
+const TOKEN_PREFIX: &str = "after:";
+
+pub struct Linstor {
+    cluster: Arc<Cluster>,
+    queues: Queues,
+}
+
+impl Linstor {
+    pub fn new(api: Arc<Api>, settings: Settings) -> Self {
+        Self { cluster: Cluster { api, settings, groups: Default::default() }.into(), queues: Queues::default() }
+    }
+
+    async fn change<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        resource: ObjectName,
+        work: impl FnOnce(Arc<Cluster>) -> F,
+    ) -> Result<T> {
+        self.queues.run_to_end(resource.to_lowercase(), work(self.cluster.clone())).await
+    }
+}
+
+#[async_trait]
+impl Volumes for Linstor {
+    fn features(&self) -> Features {
+        Features { attach: true, copies: true, capacity: true }
+    }
+
+    /// An outage of LINSTOR is no fault of the driver's, and passes.
+    async fn check_health(&self) -> Result<()> {
+        match tokio::time::timeout(HEALTH_TIME, self.cluster.api.greet()).await {
+            Ok(Err(error @ (LinstorError::BadCredentials(_) | LinstorError::BadSetting(_)))) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn create(&self, VolumeSpec { name, size, usage, origin, placement }: VolumeSpec) -> Result<Volume> {
+        wish::check_new(&usage.capabilities)?;
+        let wish = Wish::parse(usage, &self.cluster.settings)?;
+        let order = Order { resource: wish.resource_name(&name), name, size, wish, origin, placement };
+        self.change(order.resource.clone(), |cluster| async move { cluster.create(&order).await }).await
+    }
+
+    async fn delete(&self, id: VolumeId) -> Result<()> {
+        let Ok(address) = Address::of(&id) else { return Ok(()) };
+        self.change(address.resource.clone(), |cluster| async move { cluster.delete(&address).await }).await
+    }
+
+    async fn get(&self, id: VolumeId) -> Result<Volume> {
+        let (api, address) = (&self.cluster.api, Address::of(&id)?);
+        let (_, volume) = api.volume(&address).await?;
+        describe(&address, &volume, &api.replicas_with_volumes(Some(&address.resource)).await?)
+    }
+
+    async fn list(&self, page: Page) -> Result<Listing<Volume>> {
+        let (definitions, mut replicas) =
+            (self.cluster.api.definitions().await?, self.cluster.api.replicas_with_volumes(None).await?);
+        replicas.sort_by(|one, other| one.name.cmp(&other.name));
+        let mut volumes = Vec::new();
+        for definition in definitions.iter().filter(|one| one.is_made_by_a_driver() && !one.is_unfinished()) {
+            let Some(resource) = ObjectName::parse(&definition.name) else { continue };
+            for volume in definition.volumes().filter(|volume| volume.is_csi_volume()) {
+                let address = Address { resource: resource.clone(), number: volume.volume_number };
+                volumes.push(describe(&address, volume, replicas_of(definition, &replicas))?);
+            }
+        }
+        paged(&page, volumes, |volume| volume.id.as_str())
+    }
+
+    /// A volume that is marked for many writers stays usable, one node at a time.
+    async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>> {
+        self.cluster.api.volume(&Address::of(&id)?).await?;
+        Ok(Wish::parse(usage, &self.cluster.settings).err().map(|error| error.to_string()))
+    }
+
+    async fn capacity(&self, usage: Usage, at: Option<Topology>) -> Result<Capacity> {
+        let is_possible = wish::check_new(&usage.capabilities).is_ok();
+        let wish = Wish::parse(usage, &self.cluster.settings)?;
+        if is_possible { self.cluster.capacity(&wish, at).await } else { Ok(Capacity::default()) }
+    }
+
+    async fn expand(&self, id: VolumeId, range: SizeRange) -> Result<Expansion> {
+        let address = Address::of(&id)?;
+        self.change(address.resource.clone(), |cluster| async move {
+            let (_, volume) = cluster.api.volume(&address).await?;
+            let size = range.grow(volume.size(), KIB)?;
+            cluster.resize(&address, &volume, size).await?;
+            Ok(Expansion { size, continues_on_node: true })
+        })
+        .await
+    }
+
+    async fn attach(&self, id: VolumeId, node: NodeId, capability: Capability) -> Result<Context> {
+        let address = Address::of(&id)?;
+        let resource = address.resource.clone();
+        self.change(resource, |cluster| async move { cluster.attach(&address, &node, &capability).await }).await
+    }
+
+    async fn detach(&self, id: VolumeId, node: Option<NodeId>) -> Result<()> {
+        let Ok(address) = Address::of(&id) else { return Ok(()) };
+        self.change(address.resource.clone(), |cluster| async move { cluster.detach(&address, node.as_ref()).await })
+            .await
+    }
+
+    async fn create_snapshot(&self, SnapshotSpec { name, source, parameters }: SnapshotSpec) -> Result<Snapshot> {
+        snapshots::check_parameters(parameters)?;
+        let (source, own_name) = (Address::of(&source)?, ObjectName::for_request("snapshot", &name));
+        // LINSTOR would let two volumes each have a snapshot of this name.
+        let turn = self.queues.turn(format!("snapshot {}", own_name.to_lowercase())).await?;
+        self.change(source.resource.clone(), |cluster| async move {
+            let _turn = turn;
+            cluster.take_snapshot(&name, &own_name, &source).await
+        })
+        .await
+    }
+
+    async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {
+        let Ok(address) = SnapshotAddress::of(&id) else { return Ok(()) };
+        let resource = match &address.source {
+            Some(source) => Some(source.resource.clone()),
+            None => self.cluster.find_snapshot(&address).await?.and_then(|one| ObjectName::parse(&one.resource_name)),
+        };
+        let Some(resource) = resource else { return Ok(()) };
+        self.change(resource.clone(), |cluster| async move { cluster.delete_snapshot(&address, &resource).await }).await
+    }
+
+    /// Under the id that was asked for, which may be of an older form.
+    async fn get_snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
+        let (snapshot, volume) = self.cluster.ready_snapshot(&id).await?;
+        let is_meant =
+            |one: &Snapshot| Address::of(&one.source).is_ok_and(|source| source.number == volume.volume_number);
+        let found = snapshots::describe(&snapshot).into_iter().find(is_meant);
+        found.map(|found| Snapshot { id: id.clone(), ..found }).ok_or(Error::NoSnapshot(id))
+    }
+
+    async fn list_snapshots(&self, of: Option<VolumeId>, page: Page) -> Result<Listing<Snapshot>> {
+        let Ok(source) = of.as_ref().map(Address::of).transpose() else { return Ok(Listing::default()) };
+        let all = self.cluster.api.snapshots(source.as_ref().map(|source| &source.resource)).await?;
+        let is_meant = |one: &Snapshot| source.as_ref().is_none_or(|source| source.id() == one.source);
+        paged(&page, all.iter().flat_map(snapshots::describe).filter(is_meant).collect(), |one| one.id.as_str())
+    }
+}
+
+fn paged<T>(page: &Page, mut items: Vec<T>, id: impl Fn(&T) -> &str) -> Result<Listing<T>> {
+    let last = page.token.as_ref().map_or(Some(""), |token| token.strip_prefix(TOKEN_PREFIX)).ok_or(Error::BadToken)?;
+    items.retain(|item| id(item) > last);
+    items.sort_by(|one, other| id(one).cmp(id(other)));
+    page.fill(items.into_iter().map(Ok), |item| format!("{TOKEN_PREFIX}{}", id(item)))
+}
+
+fn replicas_of<'a>(definition: &Definition, sorted: &'a [Replica]) -> &'a [Replica] {
+    let rest = &sorted[sorted.partition_point(|replica| replica.name < definition.name)..];
+    &rest[..rest.partition_point(|replica| replica.name == definition.name)]
+}
+
+fn describe(address: &Address, volume: &VolumeDefinition, replicas: &[Replica]) -> Result<Volume> {
+    let live = || replicas.iter().filter(|replica| !replica.flags.is_deleted());
+    let mut troubles: Vec<_> = live().filter_map(|replica| trouble(replica, address.number)).collect();
+    troubles.extend((!live().any(Replica::holds_data)).then(|| "it has no replica".to_owned()));
+    let condition = if troubles.is_empty() { Condition::Healthy } else { Condition::Abnormal(troubles.join("; ")) };
+    let attached_to = live().filter(|one| one.is_in_use()).map(|one| one.node_name.parse()).collect::<Result<_>>()?;
+    Ok(Volume { size: volume.size(), condition, attached_to, ..Volume::new(address.id()) })
+}
+
+fn trouble(replica: &Replica, number: u16) -> Option<String> {
+    let node = &replica.node_name;
+    let volume = replica.volumes.iter().find(|volume| volume.volume_number == number);
+    let disk = volume.and_then(|volume| volume.state.as_ref()?.disk_state.as_deref());
+    if !replica.is_online() {
+        return Some(format!("the satellite on {node} is offline"));
+    }
+    let drbd = replica.drbd()?;
+    if drbd.promotion_score == Some(0) {
+        Some(format!("{node} lacks quorum or up-to-date data"))
+    } else if let Some((peer, _)) = drbd.peers().find(|(_, is_connected)| !is_connected) {
+        Some(format!("{node} has lost its connection to {peer}"))
+    } else {
+        disk.filter(|&state| replica.holds_data() && state != "UpToDate")
+            .map(|state| format!("the replica on {node} is {state}"))
+    }
+}
