@@ -1,12 +1,16 @@
-//! When to look at a node again. A node may stay down for weeks, and a look may spend a cloud's requests.
+//! What is remembered of a node between looks, and when the next is due.
+//!
+//! A node may stay down for weeks, and a look may spend a cloud's requests.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::journal::Journal;
 use super::survey::Finding;
+use crate::volume::VolumeId;
 
 /// The pause between looks is this share of the time since anything changed. It is thus no longer than a survey's own
 /// for half a minute, in which the storage's timeouts run out.
@@ -18,12 +22,30 @@ pub struct Case {
     changed: Instant,
     /// `None` while a look is under way.
     due: Option<Instant>,
-    journal: Arc<Journal>,
+    notes: Arc<Notes>,
+}
+
+#[derive(Default)]
+pub struct Notes {
+    pub journal: Journal,
+    lost_since: Mutex<BTreeMap<VolumeId, Instant>>,
+}
+
+impl Notes {
+    /// Takes note of a look, and gives how long every look has found the volume lost.
+    pub fn time_lost(&self, volume: &VolumeId, is_lost: bool) -> Duration {
+        let mut since = self.lost_since.lock().unwrap_or_else(PoisonError::into_inner);
+        if is_lost {
+            return since.entry(volume.clone()).or_insert_with(Instant::now).elapsed();
+        }
+        since.remove(volume);
+        Duration::ZERO
+    }
 }
 
 impl Case {
     pub fn open(finding: Finding, now: Instant) -> Self {
-        Self { finding, changed: now, due: Some(now), journal: Arc::default() }
+        Self { finding, changed: now, due: Some(now), notes: Arc::default() }
     }
 
     pub fn update(&mut self, finding: Finding, now: Instant) {
@@ -40,8 +62,8 @@ impl Case {
         self.due = Some(now + LONGEST_PAUSE.min((now - self.changed) / PAUSE_DIVISOR));
     }
 
-    pub fn papers(&self) -> (Finding, Arc<Journal>) {
-        (self.finding.clone(), self.journal.clone())
+    pub fn papers(&self) -> (Finding, Arc<Notes>) {
+        (self.finding.clone(), self.notes.clone())
     }
 }
 

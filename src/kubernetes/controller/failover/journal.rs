@@ -10,6 +10,7 @@ use crate::kubernetes::controller::events::Events;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Decision {
     NotNeeded,
+    Waiting,
     NoQuorum,
     Unprovable,
     MostNodesLost,
@@ -37,7 +38,7 @@ impl Journal {
         tracing::info!(reason, node = on.first().and_then(|node| node.name.as_deref()), "{why}");
         for object in on {
             match decision {
-                Decision::NotNeeded | Decision::Undone | Decision::NodeBack => {
+                Decision::NotNeeded | Decision::Waiting | Decision::Undone | Decision::NodeBack => {
                     events.normal(object, &reason, why).await
                 }
                 _ => events.warning(object, &reason, why).await,

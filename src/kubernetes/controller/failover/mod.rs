@@ -72,8 +72,8 @@ impl Failover<'_> {
 
     /// After a failure it is the queue that retries, with its backoff.
     async fn attend_to(&self, node: String) -> Result<()> {
-        let Some((finding, journal)) = self.cases().get(&node).map(Case::papers) else { return Ok(()) };
-        Rescue::new(self.context, self.fence, &node, &journal).act_on(&finding).await?;
+        let Some((finding, notes)) = self.cases().get(&node).map(Case::papers) else { return Ok(()) };
+        Rescue::new(self.context, self.fence, &node, &notes).act_on(&finding).await?;
         if let Some(case) = self.cases().get_mut(&node) {
             case.end_turn(Instant::now());
         }

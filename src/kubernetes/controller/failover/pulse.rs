@@ -12,7 +12,8 @@ const BEATS_PER_LEASE: u32 = 4;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rhythm {
     Steady,
-    /// One beat is missing. Nodes that die together are all at least this by the time that the first has stopped.
+    /// A beat is overdue, by more than the kubelet's jitter of 4%. Nodes that die together are all late before the
+    /// first has stopped.
     Late,
     /// Two beats are missing.
     Stopped,
@@ -44,7 +45,7 @@ impl Pulse {
     pub fn rhythm(&self, now: Instant) -> Rhythm {
         match now - self.since {
             silence if silence > self.interval * 5 / 2 => Rhythm::Stopped,
-            silence if silence > self.interval * 5 / 4 => Rhythm::Late,
+            silence if silence > self.interval * 11 / 10 => Rhythm::Late,
             _ => Rhythm::Steady,
         }
     }

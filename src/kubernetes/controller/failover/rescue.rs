@@ -3,6 +3,7 @@
 //! Each step is safe to repeat, and an attachment outlasts them all, so a look that is cut short is simply done again.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::Pod;
@@ -10,7 +11,8 @@ use kube::api::{DeleteParams, ListParams, Preconditions};
 use kube::{Api, Resource, ResourceExt};
 
 use super::attachment::{Attachment, unless_gone};
-use super::journal::{Decision, Journal};
+use super::case::Notes;
+use super::journal::Decision;
 use super::node::{NodeApi, taint_key};
 use super::pods::{Plan, Tenant};
 use super::survey::{Finding, Outage};
@@ -19,21 +21,25 @@ use crate::kubernetes::controller::context::Context;
 use crate::kubernetes::controller::error::{Error, Result};
 use crate::volume::{Fence, Standing, VolumeId};
 
+/// How long a node whose kubelet still answers has to reconnect. One that has only just been given a volume looks lost
+/// too, until its first connection is up.
+const GRACE: Duration = Duration::from_secs(5);
+
 pub struct Rescue<'a> {
     context: &'a Context,
     fence: &'a dyn Fence,
     name: &'a str,
     node: NodeApi<'a>,
-    journal: &'a Journal,
+    notes: &'a Notes,
 }
 
 /// An attachment whose node is lost, and the evidence.
 type Loss<'a> = (&'a Attachment, String);
 
 impl<'a> Rescue<'a> {
-    pub fn new(context: &'a Context, fence: &'a dyn Fence, name: &'a str, journal: &'a Journal) -> Self {
+    pub fn new(context: &'a Context, fence: &'a dyn Fence, name: &'a str, notes: &'a Notes) -> Self {
         let node = NodeApi::new(context.client.clone(), &context.settings.driver, name);
-        Self { context, fence, name, node, journal }
+        Self { context, fence, name, node, notes }
     }
 
     pub async fn act_on(&self, finding: &Finding) -> Result<()> {
@@ -61,7 +67,8 @@ impl<'a> Rescue<'a> {
             self.say("outage", Decision::MostNodesLost, &why).await;
             return Ok(());
         }
-        let verdicts = join_all(finding.attachments.iter().map(|attachment| self.judge(attachment, &signs))).await;
+        let verdicts =
+            join_all(finding.attachments.iter().map(|attachment| self.judge(attachment, finding, &signs))).await;
         let losses: Vec<_> = verdicts.iter().flatten().flatten().cloned().collect();
         if !losses.is_empty() {
             self.evacuate(losses, &signs).await?;
@@ -69,8 +76,13 @@ impl<'a> Rescue<'a> {
         verdicts.into_iter().try_for_each(|verdict| verdict.map(drop))
     }
 
-    async fn judge<'b>(&self, attachment: &'b Attachment, signs: &str) -> Result<Option<Loss<'b>>> {
-        let (decision, evidence) = match self.fence.standing(&attachment.volume, &attachment.node).await {
+    async fn judge<'b>(&self, attachment: &'b Attachment, finding: &Finding, signs: &str) -> Result<Option<Loss<'b>>> {
+        let standing = self.fence.standing(&attachment.volume, &attachment.node).await;
+        let time_lost = self.notes.time_lost(&attachment.volume, matches!(standing, Ok(Standing::Lost(_))));
+        let (decision, evidence) = match standing {
+            Ok(Standing::Lost(evidence)) if finding.kubelet_answers && !attachment.is_marked && time_lost < GRACE => {
+                (Decision::Waiting, format!("{evidence}, but its kubelet answers, so it has {GRACE:?} to reconnect"))
+            }
             Ok(Standing::Lost(evidence)) => return Ok(Some((attachment, evidence))),
             Ok(Standing::Present(evidence)) if attachment.is_marked => {
                 attachment.restore(self.context).await?;
@@ -184,13 +196,13 @@ impl<'a> Rescue<'a> {
     }
 
     async fn say(&self, subject: &str, decision: Decision, why: &str) {
-        self.journal.record(&self.context.events, &[&self.node.reference()], subject, decision, why).await;
+        self.notes.journal.record(&self.context.events, &[&self.node.reference()], subject, decision, why).await;
     }
 
     async fn say_of(&self, pod: &Pod, decision: Decision, what: &str) {
         let (why, subject) = (format!("Pod {} {what}", Key::of(pod)), pod.uid().unwrap_or_default());
         let on = [&self.node.reference(), &pod.object_ref(&())];
-        self.journal.record(&self.context.events, &on, &subject, decision, &why).await;
+        self.notes.journal.record(&self.context.events, &on, &subject, decision, &why).await;
     }
 }
 

@@ -1,9 +1,11 @@
 //! Which nodes need a look, from what the storage and Kubernetes say of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::future::ready;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};
 use tokio::time::{Instant, timeout};
@@ -11,7 +13,7 @@ use tokio::time::{Instant, timeout};
 use super::attachment::Attachment;
 use super::node::Node;
 use super::pulse::{Pulse, Rhythm};
-use crate::kubernetes::controller::cache::Cache;
+use crate::kubernetes::controller::cache::{Cache, Key};
 use crate::kubernetes::controller::context::Context;
 use crate::volume::{Fence, NodeId};
 
@@ -31,6 +33,7 @@ pub struct Finding {
     /// Set when more than half of the driver's nodes look lost, which is more likely a fault of whoever is looking.
     pub outage: Option<Outage>,
     pub storage_answers: bool,
+    pub kubelet_answers: bool,
     /// The node has our taint, and is in good order again.
     pub is_back: bool,
 }
@@ -66,7 +69,12 @@ impl<'a> Surveyor<'a> {
 
     /// Keeps the caches current, and never returns.
     pub async fn watch(&self) {
-        tokio::join!(self.nodes.watch(), self.leases.watch());
+        let pulses = self.leases.changes().for_each(|lease| {
+            let (mut memory, now) = (self.memory(), Instant::now());
+            memory.pulses.entry(lease.name_any()).or_insert_with(|| Pulse::new(&lease, now)).feel(&lease, now);
+            ready(())
+        });
+        tokio::join!(self.nodes.watch(), self.leases.watch(), pulses);
     }
 
     pub async fn ready(&self) {
@@ -77,7 +85,7 @@ impl<'a> Surveyor<'a> {
     pub async fn survey(&self) -> Survey {
         self.ask_storage().await;
         let (mut memory, now) = (self.memory(), Instant::now());
-        memory.feel_pulses(&self.leases, now);
+        memory.pulses.retain(|node, _| self.leases.get(&Key::new(LEASES, node)).is_some());
         let mut attachments = Attachment::by_node(self.context);
         let names: BTreeSet<_> =
             self.nodes.all().iter().map(|node| node.name_any()).chain(attachments.keys().cloned()).collect();
@@ -101,6 +109,7 @@ impl<'a> Surveyor<'a> {
                 census.lost += usize::from(!signs.is_empty() || rhythm == Rhythm::Late);
             }
             let storage_answers = !memory.storage_is_silent;
+            let kubelet_answers = rhythm == Rhythm::Steady && node.as_ref().is_some_and(|node| node.is_ready());
             let is_alive = memory.pulses.get_mut(&name).is_some_and(|pulse| {
                 pulse.has_beaten &= signs.is_empty();
                 pulse.has_beaten
@@ -109,7 +118,10 @@ impl<'a> Surveyor<'a> {
             let is_tainted = node.is_some_and(|node| node.is_tainted_by(&self.context.settings.driver));
             let is_back = is_tainted && is_alive && storage_answers && !is_half_done;
             if is_back || is_half_done || !signs.is_empty() {
-                survey.insert(name, Finding { signs, attachments, outage: None, storage_answers, is_back });
+                survey.insert(
+                    name,
+                    Finding { signs, attachments, outage: None, storage_answers, kubelet_answers, is_back },
+                );
             }
         }
         for finding in survey.values_mut() {
@@ -134,16 +146,5 @@ impl<'a> Surveyor<'a> {
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Memory {
-    fn feel_pulses(&mut self, leases: &Cache<Lease>, now: Instant) {
-        let mut earlier = std::mem::take(&mut self.pulses);
-        for lease in leases.all() {
-            let mut pulse = earlier.remove(&lease.name_any()).unwrap_or_else(|| Pulse::new(&lease, now));
-            pulse.feel(&lease, now);
-            self.pulses.insert(lease.name_any(), pulse);
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! Failover on Hetzner Cloud, where the proof is a server that is off and a volume that is detached.
 
 use std::fs;
+use std::time::Instant;
 
 use reqwest::Method;
 use serde_json::json;
@@ -47,9 +48,11 @@ fn pods_leave_a_server_only_once_it_is_off_and_only_if_that_is_safe() -> Result<
         ];
         cloud.forget_requests()?;
 
+        let silenced = Instant::now();
         stage.set_beating("first", false);
         assert!(api.wait_for_event("first", "FailoverNotNeeded")?.contains("running"));
         stage.expect_untouched("data", &pod, "first")?;
+        assert!(cloud.requests()?.len() as u64 <= 1 + silenced.elapsed().as_secs() / 10, "{:?}", cloud.counts()?);
 
         let theirs = json!({ "key": "example.com/theirs", "effect": "PreferNoSchedule" });
         api.patch("node/second", json!({ "spec": { "taints": [theirs] } }))?;
