@@ -96,7 +96,7 @@ impl<'a> Rescue<'a> {
             Err(error) => (Decision::Failed, error.to_string()),
         };
         let why = format!("Volume {} stays on the node, although {signs}: {evidence}", attachment.label);
-        self.say(&format!("standing {}", attachment.label), decision, &why).await;
+        self.say(&format!("{} while {signs}", attachment.label), decision, &why).await;
         Ok(None)
     }
 

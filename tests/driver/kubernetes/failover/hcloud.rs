@@ -11,6 +11,8 @@ use crate::harness::*;
 use crate::hcloud::cloud::*;
 
 const DRIVER: &str = "hcloud.stowage.csi";
+/// A fifth of a real kubelet's, so that a silent node is suspected after five seconds.
+const LEASE_SECONDS: u32 = 8;
 const LOOK: &str = "GET /servers/{id}";
 
 fn set_status(cloud: &Cloud, server: u64, status: &str) -> Result<()> {
@@ -20,7 +22,12 @@ fn set_status(cloud: &Cloud, server: u64, status: &str) -> Result<()> {
 /// Pods can run on the nodes `first` and `second`. The node `far` only counts as one.
 fn start(cloud: &Cloud) -> Result<(Stage, Driver)> {
     let ids = [FIRST, SECOND, FAR].map(|server| server.to_string());
-    let stage = Stage::start(cloud.sandbox, DRIVER, &[("first", &ids[0]), ("second", &ids[1]), ("far", &ids[2])])?;
+    let stage = Stage::start(
+        cloud.sandbox,
+        DRIVER,
+        &[("first", &ids[0]), ("second", &ids[1]), ("far", &ids[2])],
+        LEASE_SECONDS,
+    )?;
     stage.api.kubectl(&["cordon", "far"])?;
     let controller = ready(stage.controller(cloud.settings(SECOND)?)?.env("STOWAGE_FAILOVER", " True\n"))?;
     Ok((stage, controller))

@@ -1,4 +1,5 @@
 //! Node loss, with Kubernetes' own scheduler and controllers. The test plays the kubelets.
 
 mod hcloud;
+mod linstor;
 mod stage;

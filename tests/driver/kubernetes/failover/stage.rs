@@ -16,8 +16,6 @@ use crate::harness::*;
 /// In use on every node, and never to be touched.
 pub const FOREIGN_VOLUME: &str = "kubernetes.io/csi/other.example.com^theirs";
 const CONTROLLERS: [&str; 3] = ["attachdetach", "persistentvolume-binder", "replicaset"];
-/// A fifth of a real kubelet's, so that a silent node is suspected after five seconds.
-const LEASE_SECONDS: u32 = 8;
 const BEAT: Duration = Duration::from_millis(500);
 
 pub struct Stage {
@@ -28,7 +26,7 @@ pub struct Stage {
 
 impl Stage {
     /// Each node comes with the id that the driver has for it.
-    pub fn start(sandbox: &Sandbox, driver: &'static str, nodes: &[(&str, &str)]) -> Result<Self> {
+    pub fn start(sandbox: &Sandbox, driver: &'static str, nodes: &[(&str, &str)], lease_seconds: u32) -> Result<Self> {
         let mut api = ApiServer::start(sandbox)?;
         api.start_controllers(&CONTROLLERS)?;
         api.start_client("kube-scheduler", &["--leader-elect=false", "--secure-port=0"])?;
@@ -52,7 +50,7 @@ impl Stage {
         block_on(async {
             let config = Kubeconfig::read_from(stage.api.kubeconfig())?;
             let client = kube::Config::from_custom_kubeconfig(config, &Default::default()).await?.try_into()?;
-            tokio::spawn(renew_leases(client, Arc::downgrade(&stage.beating)));
+            tokio::spawn(renew_leases(client, Arc::downgrade(&stage.beating), lease_seconds));
             anyhow::Ok(())
         })?;
         Ok(stage)
@@ -163,6 +161,13 @@ impl Stage {
         Ok(())
     }
 
+    pub fn wait_until_said(&self, name: &str, reason: &str, fragment: &str) -> Result<()> {
+        wait_until(&format!("{name} has the event {reason} with {fragment:?}"), || {
+            let own = format!("--field-selector=involvedObject.name={name},reason={reason}");
+            Ok(self.api.kubectl(&["get", "events", &own, "--output=jsonpath={..message}"])?.contains(fragment))
+        })
+    }
+
     /// How often an Event with this reason has been recorded about `name`.
     pub fn times_said(&self, name: &str, reason: &str) -> Result<u64> {
         let events = self.api.list("events")?;
@@ -197,11 +202,11 @@ pub fn add_volume(pod: &mut Value, mut volume: Value) {
     *mounts = json!([mounts[0], { "name": "second", "mountPath": "/second" }]);
 }
 
-async fn renew_leases(client: kube::Client, beating: Weak<Mutex<BTreeSet<String>>>) {
+async fn renew_leases(client: kube::Client, beating: Weak<Mutex<BTreeSet<String>>>, seconds: u32) {
     let leases = kube::Api::<Lease>::namespaced(client, "kube-node-lease");
     while let Some(nodes) = beating.upgrade().and_then(|nodes| Some(nodes.lock().ok()?.clone())) {
         for node in nodes {
-            let spec = json!({ "leaseDurationSeconds": LEASE_SECONDS, "renewTime": MicroTime(Timestamp::now()) });
+            let spec = json!({ "leaseDurationSeconds": seconds, "renewTime": MicroTime(Timestamp::now()) });
             let metadata = json!({ "name": node });
             let lease =
                 json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec });
