@@ -13,7 +13,7 @@ use crate::volume::Result;
 /// A satellite reports an unmount, or a new device, a moment after the fact.
 pub const STATE_LAG: Duration = Duration::from_secs(3);
 /// How long one call waits for a snapshot or a clone. A retry goes on waiting.
-pub const COPY_PATIENCE: Duration = Duration::from_secs(8);
+pub const COPY_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Settings {
     pub labelling: Labelling,

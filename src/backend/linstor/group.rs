@@ -117,11 +117,12 @@ impl GroupWish {
     pub async fn ensure(&self, api: &Api) -> Result<Filter> {
         let existing: Option<Group> = api.find(&[GROUPS, &self.name]).await?;
         let rules = self.rules_for(existing.as_ref());
-        let Some(group) = existing else {
-            let new = json!({ "name": *self.name, "props": self.properties, "select_filter": rules });
+        if existing.is_none() {
+            // LINSTOR drops any properties in this request.
+            let new = json!({ "name": *self.name, "select_filter": rules });
             api.post(&[GROUPS], new).await.or_if(|error| error.has_code(code::GROUP_EXISTS))?;
-            return Ok(rules);
-        };
+        }
+        let group = existing.unwrap_or_else(|| Group { props: [].into(), select_filter: rules.clone() });
         // A changed property would reach every volume that the group has already.
         let differs = |(key, value): &(&String, &String)| {
             group.props.get(*key).is_some_and(|old| !old.eq_ignore_ascii_case(value))
