@@ -1,8 +1,9 @@
-//! Black-box tests that need SCSI, device-mapper or online ext4 growth. They run inside `tests/lab/guest`.
+//! Black-box tests that need SCSI, device-mapper, DRBD or online ext4 growth. They run inside `tests/lab/guest`.
 
 #[path = "../driver/harness/mod.rs"]
 mod harness;
 
+mod drbd;
 mod encryption;
 mod hotplug;
 mod local;
