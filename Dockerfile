@@ -12,7 +12,8 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends btrfs-progs ca-certificates cryptsetup-bin e2fsprogs xfsprogs \
     && rm -rf /var/lib/apt/lists/* \
     && install -d -m 1777 /run/stowage \
-    && for role in '' -controller -node; do ln -s stowage "/usr/bin/hcloud-csi-driver$role"; done
+    && for role in '' -controller -node; do ln -s stowage "/usr/bin/hcloud-csi-driver$role"; done \
+    && for name in csi wait-until; do ln -s usr/bin/stowage "/linstor-$name"; done
 COPY --from=build /stowage /usr/bin/stowage
 COPY LICENSE /usr/share/doc/stowage/copyright
 ENTRYPOINT ["/usr/bin/stowage"]

@@ -10,6 +10,7 @@ use crate::harness::*;
 const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/helm/stowage");
 const SHARED: &str = "shared.enabled=true,shared.pool=/mnt/share/stowage";
+const LINSTOR: &str = "linstor.enabled=true,linstor.controllers={http://one.test:3370,two.test}";
 const NAMESPACE: &str = "storage";
 
 /// Runs `helm` with no cluster.
@@ -63,6 +64,10 @@ fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+fn named<'a>(list: &'a Value, name: &str) -> Result<&'a Value> {
+    items(list).iter().find(|item| item["name"] == name).with_context(|| format!("no {name} is in {list}"))
+}
+
 fn has_argument(container: &Value, argument: &str) -> bool {
     items(&container["args"]).iter().any(|given| given == argument)
 }
@@ -74,6 +79,7 @@ fn host_paths(pod: &Value) -> Vec<&str> {
 #[test]
 fn the_chart_passes_lint() -> Result<()> {
     helm(&["lint", "--strict", CHART])?;
+    helm(&["lint", "--strict", CHART, "--set", LINSTOR, "--set", "linstor.caSecret=ca,linstor.loginSecret=login"])?;
     helm(&["lint", "--strict", CHART, "--set", SHARED, "--set", "shared.createPool=true,kubeletDir=/k"]).map(drop)
 }
 
@@ -104,6 +110,12 @@ fn bad_values_are_refused_by_name() {
         ("shared.enabled=true,shared.pool=/var/lib/stowage/", "both have the pool /var/lib/stowage"),
         (&format!("{SHARED},shared.driverName=local.stowage.csi"), "both have the driverName"),
         (&format!("{SHARED},shared.storageClasses.stowage-local.default=true"), "both have stowage-local"),
+        ("linstor.enabled=true", "linstor.controllers is empty"),
+        ("linstor.enabled=true,linstor.controllers=http://me:word@one.test", "use linstor.loginSecret"),
+        (&format!("{LINSTOR},linstor.loginSecret=a,linstor.tokenSecret=b"), "are both set"),
+        (&format!("{LINSTOR},linstor.caSecret=My CA"), "caSecret"),
+        (&format!("{LINSTOR},failover.enabled=auto"), "enabled"),
+        ("failover.enabled=true", "only linstor and hcloud"),
     ] {
         let refusal = helm(&["template", CHART, "--set", values]).expect_err(values).to_string();
         // The first line repeats the command.
@@ -130,6 +142,9 @@ fn one_release_goes_through_each_mix_of_values() -> Result<()> {
         assert!(release.get("secret/stowage-peers")?["data"] == secret, "an upgrade changed the peer secret");
         an_existing_secret_is_used(&release)?;
         hcloud_attaches_and_keeps_its_token_off_the_nodes(&release)?;
+        linstor_is_reached_from_the_controller_and_the_nodes(&release)?;
+        stowage_takes_the_arguments(&release)?;
+        failover_brings_its_rights_and_a_standby(&release)?;
 
         release.set("")?;
         assert!(release.get("secret/stowage-peers")?["data"] != secret, "the peer secret is not random");
@@ -296,6 +311,82 @@ fn hcloud_attaches_and_keeps_its_token_off_the_nodes(release: &Release) -> Resul
         assert!(variables.contains(&json!({ "name": "HCLOUD_POLLING_INTERVAL_SECONDS", "value": "3" })), "{pod}");
         assert_eq!(variables.iter().any(|variable| variable["valueFrom"] == token), has_token, "{pod}");
     }
+    Ok(())
+}
+
+fn linstor_is_reached_from_the_controller_and_the_nodes(release: &Release) -> Result<()> {
+    let files = [
+        ("LS_BEARER_TOKEN_FILE", "api", "token"),
+        ("LS_ROOT_CA_FILE", "authority", "ca.crt"),
+        ("LS_USER_CERTIFICATE_FILE", "client", "tls.crt"),
+        ("LS_USER_KEY_FILE", "client", "tls.key"),
+    ];
+    let pods = || ["deployment/stowage-controller", "daemonset/stowage-linstor-node"].map(|name| release.pod_of(name));
+    let secrets = "linstor.caSecret=authority,linstor.clientSecret=client,linstor.tokenSecret=api";
+
+    release.set(&format!("{LINSTOR},local.enabled=false,{secrets}"))?;
+
+    let expected = ["stowage-linstor-node", "linstor.csi.linbit.com", "stowage-linstor"];
+    assert_eq!(release.names("daemonsets,csidrivers,storageclasses")?, expected);
+    assert_eq!(release.get("csidriver/linstor.csi.linbit.com")?["spec"]["attachRequired"], true);
+    assert_eq!(release.get("volumesnapshotclass/stowage-linstor")?["driver"], "linstor.csi.linbit.com");
+    for pod in pods() {
+        let pod = pod?;
+        let container = &pod["containers"][0];
+        assert_eq!(named(&container["env"], "LS_CONTROLLERS")?["value"], "http://one.test:3370,two.test");
+        let folder = named(&container["volumeMounts"], "linstor")?["mountPath"].as_str().context("no path")?;
+        let sources = items(&named(&pod["volumes"], "linstor")?["projected"]["sources"]);
+        for (variable, secret, key) in files {
+            assert_eq!(named(&container["env"], variable)?["value"], format!("{folder}/{key}"));
+            let source = json!({ "secret": { "name": secret, "items": [{ "key": key, "path": key }] } });
+            assert!(sources.contains(&source), "{pod}");
+        }
+    }
+
+    release.set("linstor.enabled=true,linstor.controllers=one.test,linstor.loginSecret=login")?;
+
+    for pod in pods() {
+        let variables = &pod?["containers"][0]["env"];
+        assert_eq!(named(variables, "LS_CONTROLLERS")?["value"], "one.test");
+        for (variable, key) in [("LS_USERNAME", "username"), ("LS_PASSWORD", "password")] {
+            assert_eq!(
+                named(variables, variable)?["valueFrom"]["secretKeyRef"],
+                json!({ "name": "login", "key": key })
+            );
+        }
+    }
+    Ok(())
+}
+
+fn failover_brings_its_rights_and_a_standby(release: &Release) -> Result<()> {
+    let rights = ["delete pods", "patch nodes --subresource=status", "watch leases --namespace=kube-node-lease"];
+    for (values, failing_over, replicas) in [
+        (LINSTOR, &["linstor"][..], 2),
+        ("linstor.enabled=false", &[], 1),
+        (&format!("{LINSTOR},failover.enabled=true,controller.replicas=3"), &["hcloud", "linstor"], 3),
+        (&format!("{LINSTOR},failover.enabled=false,controller.replicas=0"), &[], 0),
+    ] {
+        release.set(&format!("hcloud.enabled=true,{values}"))?;
+
+        let controller = &release.get("deployment/stowage-controller")?["spec"];
+        assert_eq!(controller["replicas"], replicas, "{values}");
+        for container in items(&controller["template"]["spec"]["containers"]) {
+            let is_on = failing_over.iter().any(|backend| container["name"] == *backend);
+            let argument = format!("--failover={is_on}");
+            assert_eq!(has_argument(container, &argument), container["name"] != "local", "{values}: {container}");
+        }
+        for right in rights {
+            assert_eq!(release.may("stowage-controller", right)?, !failing_over.is_empty(), "{values}: {right}");
+        }
+    }
+    Ok(())
+}
+
+/// `helm upgrade --reuse-values` keeps the values of the installed chart, and adds none of the new one's.
+#[test]
+fn the_values_of_a_chart_without_linstor_and_failover_still_render() -> Result<()> {
+    let rendered = helm(&["template", CHART, "--set", "linstor=null,failover=null,controller.replicas=1"])?;
+    assert!(rendered.contains("replicas: 1") && !rendered.contains("linstor"), "{rendered}");
     Ok(())
 }
 

@@ -34,6 +34,9 @@ fn an_unprivileged_user_can_run_stowage_and_every_tool_in_the_image() -> Result<
         };
         let entrypoint = config["config"]["Entrypoint"][0].as_str().context("no entrypoint")?;
         assert_eq!(inside(&format!("{entrypoint} --version"))?, concat!("stowage ", env!("CARGO_PKG_VERSION")));
+        for link in ["linstor-csi", "linstor-wait-until"] {
+            assert_eq!(root.join(link).canonicalize()?, root.join("usr/bin/stowage").canonicalize()?);
+        }
         for filesystem in ["ext4", "xfs", "btrfs"] {
             inside(&format!("touch /tmp/{filesystem}"))?;
             cmd!("truncate", "--size=300M", root.join("tmp").join(filesystem))?;

@@ -43,7 +43,7 @@ start_hcloud() {
 }
 
 stop_hcloud() {
-    local host pid
+    local host
     [[ -e $LAB/hcloud.pid ]] || return 0
     for host in $(live_hosts); do
         if on_host "$host" findmnt --source lab-dev --mountpoint /dev >/dev/null; then
@@ -51,10 +51,7 @@ stop_hcloud() {
             on_host "$host" iptables --delete "${as_the_server[@]}"
         fi
     done
-    pid=$(<"$LAB/hcloud.pid")
-    rm "$LAB/hcloud.pid"
-    kill "$pid"
-    eventually has_ended "$pid"
+    stop_daemon hcloud
     rm -r "$hcloud_state"
 }
 

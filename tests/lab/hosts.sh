@@ -176,6 +176,14 @@ start_daemon() {
     setsid --fork sh -c "$launcher" "$LAB/$1" "${@:2}"
 }
 
+stop_daemon() {
+    local pid
+    pid=$(<"$LAB/$1.pid")
+    rm "$LAB/$1.pid"
+    kill "$pid"
+    eventually has_ended "$pid"
+}
+
 # start_host_daemon HOST NAME COMMAND...
 start_host_daemon() {
     on_host "$1" setsid --fork sh -c "$launcher" "$LAB/hosts/$1/$2" "${@:3}"

@@ -61,6 +61,38 @@ hcloud:
     hcloud-volumes:
       volumeBindingMode: WaitForFirstConsumer
 
+# Volumes that LINSTOR replicates with DRBD. A volume is usable on any node that runs a LINSTOR satellite.
+linstor:
+  enabled: false
+  # The name of LINBIT's own driver, whose volumes stowage then serves. Uninstall that driver first.
+  driverName: linstor.csi.linbit.com
+  # Required. The URLs of LINSTOR's controllers, such as [http://linstor-controller.piraeus-datastore:3370].
+  controllers: []
+  # Secrets of yours, in the release's namespace, with these keys. One Secret may serve as several.
+  caSecret: "" # ca.crt
+  clientSecret: "" # tls.crt and tls.key
+  loginSecret: "" # username and password
+  tokenSecret: "" # token
+  # Where LINSTOR keeps the properties of a node that become its topology.
+  propertyNamespace: Aux
+  # Label each node with its storage pools.
+  labelByStoragePool: true
+  # The nodes that get the plugin. Each must be a satellite of the same name.
+  nodeSelector: {}
+  storageClasses:
+    stowage-linstor:
+      volumeBindingMode: WaitForFirstConsumer
+      # For example {autoPlace: "3", storagePool: pool_k8s}. A volume with one replica is lost with its node.
+      parameters: {autoPlace: "2"}
+  snapshotClasses:
+    stowage-linstor:
+      deletionPolicy: Delete
+
+# Moves pods off a lost node once the storage proves that the node cannot write.
+failover:
+  # Unset means on for linstor alone. True turns it on for hcloud too.
+  enabled: null
+
 # Empty means that each node finds its kubelet, which needs hostPID. Otherwise, the kubelet's directory on every node.
 kubeletDir: ""
 
@@ -90,7 +122,8 @@ node:
 
 controller:
   # One works at a time. Another takes over within seconds of the loss of its node.
-  replicas: 1
+  # Unset means 1, or 2 with failover, which must outlive any one node.
+  replicas: null
   # Lets the controller read any Secret, for classes that name a provisioner, snapshotter or controller secret.
   readSecrets: false
   priorityClassName: system-cluster-critical

@@ -5,5 +5,6 @@ mod database;
 mod harness;
 mod hcloud;
 mod installs;
+mod linstor;
 mod nodes;
 mod snapshots;

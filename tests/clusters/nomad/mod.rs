@@ -4,5 +4,6 @@ mod clients;
 mod harness;
 mod hcloud;
 mod installs;
+mod linstor;
 mod manual;
 mod volumes;

@@ -4,18 +4,25 @@ What the templates must know of each backend. Its values are under the same name
   capacity: whether the scheduler is to weigh each node's free space
   binding:  the volumeBindingMode of a class that names none
   pooled:   whether its volumes lie in a pool, which the controller reaches through its peers; if not, they are attached
+  failover: whether it frees the pods of a lost node. Only a backend that attaches can, and failover.enabled overrides it.
 */}}
 {{- define "stowage.traits" -}}
 local: {health: 9808, capacity: true, binding: WaitForFirstConsumer, pooled: true}
 shared: {health: 9809, capacity: false, binding: Immediate, pooled: true}
-hcloud: {health: 9811, capacity: false, binding: WaitForFirstConsumer, pooled: false}
+hcloud: {health: 9811, capacity: false, binding: WaitForFirstConsumer, pooled: false, failover: false}
+linstor: {health: 9812, capacity: true, binding: WaitForFirstConsumer, pooled: false, failover: true}
 {{- end }}
 
 {{/* The enabled backends by name, as YAML: each one's values and traits, and its `name`. */}}
 {{- define "stowage.backends" -}}
 {{- $enabled := dict }}
+{{- /* `helm upgrade --reuse-values` leaves out the values that the installed chart did not have. */}}
+{{- $failover := (.Values.failover | default dict).enabled }}
 {{- range $name, $traits := include "stowage.traits" . | fromYaml }}
-  {{- $values := index $.Values $name }}
+  {{- $values := index $.Values $name | default dict }}
+  {{- if and (not $traits.pooled) (kindIs "bool" $failover) }}
+    {{- $_ := set $traits "failover" $failover }}
+  {{- end }}
   {{- if $values.enabled }}
     {{- $_ := set $enabled $name (merge (dict "name" $name) $traits (deepCopy $values)) }}
   {{- end }}
@@ -33,6 +40,16 @@ hcloud: {health: 9811, capacity: false, binding: WaitForFirstConsumer, pooled: f
 {{- range include "stowage.backends" . | fromYaml }}{{ if not .pooled }}yes{{ end }}{{ end }}
 {{- end }}
 
+{{/* Not empty if failover is on for a backend. */}}
+{{- define "stowage.failsOver" -}}
+{{- range include "stowage.backends" . | fromYaml }}{{ if .failover }}yes{{ end }}{{ end }}
+{{- end }}
+
+{{- define "stowage.controllerReplicas" -}}
+{{- $given := .Values.controller.replicas }}
+{{- if not (kindIs "invalid" $given) }}{{ $given }}{{ else if include "stowage.failsOver" . }}2{{ else }}1{{ end }}
+{{- end }}
+
 {{/* The variables that only this backend's containers get. Takes (list BACKEND ROLE). */}}
 {{- define "stowage.backendEnv" -}}
 {{- $backend := first . }}
@@ -41,6 +58,9 @@ hcloud: {health: 9811, capacity: false, binding: WaitForFirstConsumer, pooled: f
   {{- $token := dict "secretKeyRef" (dict "name" $backend.tokenSecret "key" $backend.tokenSecretKey) }}
   {{- $env = append $env (dict "name" "HCLOUD_TOKEN" "valueFrom" $token) }}
   {{- $env = append $env (dict "name" "KUBE_NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))) }}
+{{- end }}
+{{- if eq $backend.name "linstor" }}
+  {{- $env = concat $env (include "stowage.linstorEnv" $backend | fromYamlArray) }}
 {{- end }}
 {{- range $name, $value := $backend.env }}
   {{- $env = append $env (dict "name" $name "value" (ternary $value (toJson $value) (kindIs "string" $value))) }}

@@ -37,6 +37,10 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- if (last .).pooled }}
 - --peer-secret-file=/etc/stowage/peers/secret
 {{- end }}
+{{- if eq (last .).name "linstor" }}
+- {{ print "--linstor-property-namespace=" (last .).propertyNamespace | quote }}
+- --linstor-label-by-storage-pool={{ (last .).labelByStoragePool }}
+{{- end }}
 - --log-level={{ $values.logLevel }}
 {{- end }}
 

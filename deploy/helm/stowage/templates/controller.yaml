@@ -6,7 +6,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "stowage.labels" (list . "controller") | nindent 4 }}
 spec:
-  replicas: {{ .Values.controller.replicas }}
+  replicas: {{ include "stowage.controllerReplicas" . }}
   selector:
     matchLabels: {{- include "stowage.selector" (list . "controller") | nindent 6 }}
   template:
@@ -39,6 +39,8 @@ spec:
             - --mode=controller
             {{- if $backend.pooled }}
             - --peer-service={{ include "stowage.nodeName" (list $ $backend) }}
+            {{- else }}
+            - --failover={{ $backend.failover }}
             {{- end }}
             - --health-listen=:{{ $backend.health }}
             {{- with and $backend.pooled $.Values.forgetNodes }}
@@ -64,11 +66,17 @@ spec:
             {{- if $backend.pooled }}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
             {{- end }}
+            {{- with include "stowage.linstorMount" $backend }}
+            {{- nindent 12 . }}
+            {{- end }}
         {{- end }}
       volumes:
         {{- range $backends }}
         - name: run-{{ .name }}
           emptyDir: {medium: Memory}
+        {{- with include "stowage.linstorVolume" . }}
+        {{- nindent 8 . }}
+        {{- end }}
         {{- end }}
         {{- if include "stowage.hasPools" . }}
         {{- include "stowage.peerSecretVolume" . | nindent 8 }}

@@ -79,6 +79,9 @@ spec:
           volumeMounts:
             - {name: dev, mountPath: /dev}
             - {name: run, mountPath: /run/stowage}
+            {{- with include "stowage.linstorMount" $backend }}
+            {{- nindent 12 . }}
+            {{- end }}
             {{- if $pool }}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
             # The host's own path, so that messages name it. A disk that is mounted on it later shows up.
@@ -92,6 +95,9 @@ spec:
           hostPath: {path: /dev, type: Directory}
         - name: run
           emptyDir: {medium: Memory}
+        {{- with include "stowage.linstorVolume" $backend }}
+        {{- nindent 8 . }}
+        {{- end }}
         {{- if $pool }}
         {{- include "stowage.peerSecretVolume" $ | nindent 8 }}
         - name: pool

@@ -3,7 +3,7 @@
 use super::{Claim, Context, LAB, Pod, Result, Value, Volume, ensure, json, kubectl, list, text, unique};
 
 pub struct Scene {
-    namespace: String,
+    pub namespace: String,
 }
 
 impl Scene {
@@ -101,7 +101,7 @@ impl Scene {
     /// Deletes the workloads and claims, and waits until no trace of their volumes is left.
     pub fn clear(&self) -> Result<()> {
         let volumes = self.volumes()?;
-        self.kubectl("delete statefulsets,pods,persistentvolumeclaims --all --timeout 3m")?;
+        self.kubectl("delete deployments,statefulsets,pods,persistentvolumeclaims --all --timeout 3m")?;
         volumes.iter().try_for_each(Volume::await_gone)
     }
 }

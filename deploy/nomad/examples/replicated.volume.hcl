@@ -1,0 +1,17 @@
+# An ext4 volume with three replicas in LINSTOR's storage pool "pool_k8s".
+type      = "csi"
+plugin_id = "linstor.csi.linbit.com"
+id        = "replicated"
+name      = "replicated"
+
+capacity_min = "1GiB"
+
+parameters {
+  autoPlace   = "3"
+  storagePool = "pool_k8s"
+}
+
+capability {
+  access_mode     = "single-node-writer"
+  attachment_mode = "file-system"
+}

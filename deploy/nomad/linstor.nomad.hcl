@@ -1,0 +1,96 @@
+# Stowage's LINSTOR backend, with controller and node in one task on every client. See docs/nomad.md.
+
+variable "image" {
+  description = "Stowage's container image."
+  type        = string
+}
+
+variable "controllers" {
+  description = "The URLs of LINSTOR's controllers, with commas between."
+  type        = string
+}
+
+variable "satellite" {
+  description = "The name that LINSTOR has for a client."
+  type        = string
+  default     = "$${node.unique.name}"
+}
+
+variable "node_pool" {
+  description = "The node pool to run in. Each of its clients must be a LINSTOR satellite."
+  type        = string
+  default     = "all"
+}
+
+job "stowage-linstor" {
+  type      = "system"
+  node_pool = var.node_pool
+  priority  = 90
+
+  # Nomad takes some seconds to notice a plugin. Waiting for that lets a volume be made as soon as `job run` returns.
+  update {
+    max_parallel     = 1
+    min_healthy_time = "15s"
+  }
+
+  group "plugin" {
+    # Nomad never replaces a failed allocation of a system job, so keep trying.
+    restart {
+      mode = "delay"
+    }
+
+    task "stowage" {
+      driver       = "docker"
+      kill_timeout = "30s"
+
+      env {
+        LS_CONTROLLERS = var.controllers
+      }
+
+      config {
+        image      = var.image
+        privileged = true
+        # Docker's own /dev lacks the DRBD devices that appear after the container has started.
+        volumes = ["/dev:/dev"]
+        # So that a controller on the client's own loopback address is in reach.
+        network_mode = "host"
+
+        args = ["serve", "--backend=linstor", "--driver-name=linstor.csi.linbit.com", "--node-id=${var.satellite}"]
+      }
+
+      csi_plugin {
+        id   = "linstor.csi.linbit.com"
+        type = "monolith"
+      }
+
+      resources {
+        cpu    = 100
+        memory = 64
+      }
+
+      # The job's Nomad variable is optional, and so is each of its items. JSON keeps the lines of a PEM file together.
+      template {
+        destination = "secrets/linstor.env"
+        env         = true
+        data        = <<-EOT
+          {{ if nomadVarExists "nomad/jobs/stowage-linstor" }}{{ with nomadVar "nomad/jobs/stowage-linstor" }}
+          {{ with .username }}LS_USERNAME={{ .Value | trimSpace | toJSON }}{{ end }}
+          {{ with .password }}LS_PASSWORD={{ .Value | trimSpace | toJSON }}{{ end }}
+          {{ with .ca }}LS_ROOT_CA={{ .Value | toJSON }}{{ end }}
+          {{ with .certificate }}LS_USER_CERTIFICATE={{ .Value | toJSON }}{{ end }}
+          {{ with .key }}LS_USER_KEY={{ .Value | toJSON }}{{ end }}
+          {{ if .token.Value }}LS_BEARER_TOKEN_FILE={{ env "NOMAD_SECRETS_DIR" }}/token{{ end }}
+          {{ end }}{{ end }}
+        EOT
+      }
+
+      template {
+        destination = "secrets/token"
+        perms       = "600"
+        data        = <<-EOT
+          {{- if nomadVarExists "nomad/jobs/stowage-linstor" }}{{ (nomadVar "nomad/jobs/stowage-linstor").token }}{{ end -}}
+        EOT
+      }
+    }
+  }
+}

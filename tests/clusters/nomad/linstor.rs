@@ -1,0 +1,40 @@
+//! The LINSTOR job and its example volume, against the stand-in.
+
+use super::harness::*;
+
+const PLUGIN: &str = "linstor.csi.linbit.com";
+
+fn resources() -> Result<Value> {
+    Ok(LAB.call(&["linstor", "ask", "state"])?.parse::<Value>()?["resources"].take())
+}
+
+fn data_follows_its_task(scene: &Scene) -> Result<()> {
+    scene.shell("nomad volume create deploy/nomad/examples/replicated.volume.hcl")?;
+    let job = Job::using(&scene.volume("replicated")).as_root().preferring("three");
+    job.start()?.append("before", &["before"])?;
+    let resource = resources()?["replicated"].take();
+    ensure!(CLIENTS.iter().all(|client| resource["replicas"][client]["diskless"] == false), "{resource}");
+    ensure!(resource["primaries"] == serde_json::json!(["three"]), "{resource}");
+
+    while_drained("three", || job.running_elsewhere("three")?.append("after", &["before", "after"]))
+}
+
+#[test]
+fn the_job_serves_a_replicated_volume_that_moves() -> Result<()> {
+    alone(|_| {
+        let url = LAB.call(&["linstor", "start"])?;
+        let serve = || {
+            let variables = format!("-var image={} -var controllers={url}", plugins::IMAGE);
+            shell(&format!("nomad job run -detach {variables} deploy/nomad/linstor.nomad.hcl"))?;
+            plugins::await_plugin(PLUGIN, CLIENTS.len(), CLIENTS.len())?;
+            Scene::play(data_follows_its_task)?;
+            let left = resources()?;
+            ensure!(left == serde_json::json!({}), "LINSTOR still has {left}");
+            Ok(())
+        };
+        let outcome = serve();
+        let stopped = shell("nomad job stop -purge stowage-linstor");
+        LAB.call(&["linstor", "stop"])?;
+        outcome.and(stopped.map(drop))
+    })
+}
