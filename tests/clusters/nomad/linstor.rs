@@ -22,8 +22,13 @@ fn data_follows_its_task(scene: &Scene) -> Result<()> {
 #[test]
 fn the_job_serves_a_replicated_volume_that_moves() -> Result<()> {
     alone(|_| {
-        let url = LAB.call(&["linstor", "start"])?;
+        let url = LAB.call(&["linstor", "start-guarded"])?;
         let serve = || {
+            shell(
+                "cd $LAB/linstor-keys
+                 nomad var put -force -out=none nomad/jobs/stowage-linstor \
+                     ca=@ca.crt certificate=@tls.crt key=@tls.key token=@token",
+            )?;
             let variables = format!("-var image={} -var controllers={url}", plugins::IMAGE);
             shell(&format!("nomad job run -detach {variables} deploy/nomad/linstor.nomad.hcl"))?;
             plugins::await_plugin(PLUGIN, CLIENTS.len(), CLIENTS.len())?;

@@ -66,7 +66,7 @@ fn expect_failover_and_return(site: &Site, scene: &Scene, loss: &[&str], repair:
     second.expect_to_continue(&synced)?;
     expect_writes_on_the_device(site, scene, &second)?;
     assert!(taints_of(VICTIM)?.contains(&format!("{DRIVER}/lost")));
-    await_text("Failover", || scene.kubectl(&format!("events --for pod/{}", first.pod)))?;
+    await_text("FailoverDeletedPod", || scene.kubectl(&format!("events --for pod/{}", first.pod)))?;
 
     drop(repair);
 
@@ -109,14 +109,15 @@ fn a_node_that_was_cut_off_never_writes_its_old_data() -> Result<()> {
 #[test]
 fn a_pod_stays_while_only_its_kubelet_is_down() -> Result<()> {
     alone(|scene| {
-        let site = Site::install()?;
+        let site = Site::install_guarded()?;
         let writer = Writer::deploy(scene, VICTIM)?;
 
         let repair = Repair(&["kubelet", "start", VICTIM]);
         LAB.call(&["kubelet", "stop", VICTIM])?;
 
         await_text("node.kubernetes.io/unreachable", || taints_of(VICTIM))?;
-        await_text("Failover", || kubectl(&format!("events --for node/{VICTIM}")))?;
+        let decision = format!("Volume {} stays", scene.volume("data")?.name);
+        await_text(&decision, || kubectl("get events --field-selector reason=FailoverNotNeeded"))?;
         let written = writer.writes()?.len();
         eventually(|| {
             ensure!(writer.writes()?.len() > written + 25, "the pod has stopped writing");

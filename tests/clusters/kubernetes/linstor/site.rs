@@ -1,4 +1,4 @@
-//! Three nodes with `tests/standins/linstor` as their LINSTOR, and a release that names only its URL.
+//! Three nodes with `tests/standins/linstor` as their LINSTOR, and a release that says only how to reach it.
 
 use super::super::harness::*;
 
@@ -15,8 +15,24 @@ pub struct Site;
 impl Site {
     pub fn install() -> Result<Self> {
         release::uninstall()?;
-        let (url, site) = (LAB.call(&["linstor", "start"])?, Self);
-        release::install(json!({"linstor": {"enabled": true, "controllers": [url]}}))?;
+        let url = LAB.call(&["linstor", "start"])?;
+        Self.with_release(json!({"enabled": true, "controllers": [url]}))
+    }
+
+    /// LINSTOR asks for a client certificate and a token, which one Secret holds.
+    pub fn install_guarded() -> Result<Self> {
+        release::uninstall()?;
+        let (url, site) = (LAB.call(&["linstor", "start-guarded"])?, Self);
+        let make_secret = "kubectl create namespace stowage --dry-run=client --output yaml | kubectl apply --filename -
+                           kubectl create secret generic keys --namespace stowage --from-file $LAB/linstor-keys";
+        LAB.call(&["run", "sh", "-ec", make_secret])?;
+        site.with_release(json!({
+            "enabled": true, "controllers": [url], "caSecret": "keys", "clientSecret": "keys", "tokenSecret": "keys",
+        }))
+    }
+
+    fn with_release(self, values: Value) -> Result<Self> {
+        release::install(json!({"linstor": values}))?;
         let class = json!({
             "apiVersion": "storage.k8s.io/v1",
             "kind": "StorageClass",
@@ -25,8 +41,8 @@ impl Site {
             "parameters": {"autoPlace": "3", "storagePool": "pool_k8s"},
         });
         LAB.feed(&["run", "kubectl", "apply", "--filename", "-"], &class.to_string())?;
-        site.notice_losses_after(DRBD_SECONDS)?;
-        Ok(site)
+        self.notice_losses_after(DRBD_SECONDS)?;
+        Ok(self)
     }
 
     pub fn notice_losses_after(&self, drbd_seconds: f64) -> Result<()> {
@@ -78,6 +94,7 @@ impl Drop for Site {
             kubectl("events --namespace default"),
             release::uninstall().map(|()| String::new()),
             kubectl(&format!("delete storageclass {CLASS}")),
+            kubectl("delete secret keys --namespace stowage --ignore-not-found"),
             LAB.call(&["linstor", "stop"]),
         ];
         for step in steps {

@@ -81,7 +81,9 @@ impl<'a> Writer<'a> {
         let journal = self.scene.shell(&self.pod, "cat /data/journal")?;
         let (inherited, own) = journal.split_at(journal.find(&self.pod).context("its own lines are missing")?);
         ensure!(!synced.is_empty(), "there was nothing to lose");
-        for Write { line, .. } in synced {
+        let start = self.writes()?.first().context("no write")?.synced;
+        for Write { line, synced } in synced {
+            ensure!(*synced < start, "{line:?} was synced after {} took over", self.pod);
             ensure!(inherited.lines().any(|found| found == line), "the synced line {line:?} is lost");
         }
         let stray = own.lines().find(|line| !line.starts_with(&self.pod));
