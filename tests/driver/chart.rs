@@ -142,9 +142,9 @@ fn one_release_goes_through_each_mix_of_values() -> Result<()> {
         assert!(release.get("secret/stowage-peers")?["data"] == secret, "an upgrade changed the peer secret");
         an_existing_secret_is_used(&release)?;
         hcloud_attaches_and_keeps_its_token_off_the_nodes(&release)?;
+        failover_brings_its_rights_and_a_standby(&release)?;
         linstor_is_reached_from_the_controller_and_the_nodes(&release)?;
         stowage_takes_the_arguments(&release)?;
-        failover_brings_its_rights_and_a_standby(&release)?;
 
         release.set("")?;
         assert!(release.get("secret/stowage-peers")?["data"] != secret, "the peer secret is not random");
@@ -342,6 +342,7 @@ fn linstor_is_reached_from_the_controller_and_the_nodes(release: &Release) -> Re
             assert!(sources.contains(&source), "{pod}");
         }
     }
+    stowage_takes_the_arguments(release)?;
 
     release.set("linstor.enabled=true,linstor.controllers=one.test,linstor.loginSecret=login")?;
 
@@ -363,8 +364,8 @@ fn failover_brings_its_rights_and_a_standby(release: &Release) -> Result<()> {
     for (values, failing_over, replicas) in [
         (LINSTOR, &["linstor"][..], 2),
         ("linstor.enabled=false", &[], 1),
-        (&format!("{LINSTOR},failover.enabled=true,controller.replicas=3"), &["hcloud", "linstor"], 3),
         (&format!("{LINSTOR},failover.enabled=false,controller.replicas=0"), &[], 0),
+        (&format!("{LINSTOR},failover.enabled=true,controller.replicas=3"), &["hcloud", "linstor"], 3),
     ] {
         release.set(&format!("hcloud.enabled=true,{values}"))?;
 
