@@ -74,11 +74,11 @@ job "stowage-linstor" {
         env         = true
         data        = <<-EOT
           {{ if nomadVarExists "nomad/jobs/stowage-linstor" }}{{ with nomadVar "nomad/jobs/stowage-linstor" }}
-          {{ with .username }}LS_USERNAME={{ .Value | trimSpace | toJSON }}{{ end }}
-          {{ with .password }}LS_PASSWORD={{ .Value | trimSpace | toJSON }}{{ end }}
-          {{ with .ca }}LS_ROOT_CA={{ .Value | toJSON }}{{ end }}
-          {{ with .certificate }}LS_USER_CERTIFICATE={{ .Value | toJSON }}{{ end }}
-          {{ with .key }}LS_USER_KEY={{ .Value | toJSON }}{{ end }}
+          {{ with .username.Value }}LS_USERNAME={{ . | trimSpace | toJSON }}{{ end }}
+          {{ with .password.Value }}LS_PASSWORD={{ . | trimSpace | toJSON }}{{ end }}
+          {{ with .ca.Value }}LS_ROOT_CA={{ . | toJSON }}{{ end }}
+          {{ with .certificate.Value }}LS_USER_CERTIFICATE={{ . | toJSON }}{{ end }}
+          {{ with .key.Value }}LS_USER_KEY={{ . | toJSON }}{{ end }}
           {{ if .token.Value }}LS_BEARER_TOKEN_FILE={{ env "NOMAD_SECRETS_DIR" }}/token{{ end }}
           {{ end }}{{ end }}
         EOT
@@ -88,7 +88,9 @@ job "stowage-linstor" {
         destination = "secrets/token"
         perms       = "600"
         data        = <<-EOT
-          {{- if nomadVarExists "nomad/jobs/stowage-linstor" }}{{ (nomadVar "nomad/jobs/stowage-linstor").token }}{{ end -}}
+          {{- if nomadVarExists "nomad/jobs/stowage-linstor" }}{{ with nomadVar "nomad/jobs/stowage-linstor" -}}
+          {{ .token.Value }}
+          {{- end }}{{ end -}}
         EOT
       }
     }
