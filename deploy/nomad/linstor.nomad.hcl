@@ -55,7 +55,14 @@ job "stowage-linstor" {
         # So that a controller on the client's own loopback address is in reach.
         network_mode = "host"
 
-        args = ["serve", "--backend=linstor", "--driver-name=linstor.csi.linbit.com", "--node-id=${var.satellite}"]
+        args = [
+          "serve",
+          "--backend=linstor",
+          "--driver-name=linstor.csi.linbit.com",
+          "--node-id=${var.satellite}",
+          # Nomad wants a volume's topology to equal a client's, so a client's must have nothing but its name.
+          "--linstor-label-by-storage-pool=false",
+        ]
       }
 
       csi_plugin {

@@ -1,4 +1,4 @@
-# An ext4 volume with three replicas in LINSTOR's storage pool "pool_k8s".
+# An ext4 volume with three replicas in LINSTOR's storage pool "pool_k8s", which user 1000 can write to.
 type      = "csi"
 plugin_id = "linstor.csi.linbit.com"
 id        = "replicated"
@@ -9,6 +9,8 @@ capacity_min = "1GiB"
 parameters {
   autoPlace   = "3"
   storagePool = "pool_k8s"
+  uid         = "1000"
+  gid         = "1000"
 }
 
 capability {

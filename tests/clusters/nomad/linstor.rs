@@ -10,7 +10,7 @@ fn resources() -> Result<Value> {
 
 fn data_follows_its_task(scene: &Scene) -> Result<()> {
     scene.shell("nomad volume create deploy/nomad/examples/replicated.volume.hcl")?;
-    let job = Job::using(&scene.volume("replicated")).as_root().preferring("three");
+    let job = Job::using(&scene.volume("replicated")).preferring("three");
     job.start()?.append("before", &["before"])?;
     let resource = resources()?["replicated"].take();
     ensure!(CLIENTS.iter().all(|client| resource["replicas"][client]["diskless"] == false), "{resource}");

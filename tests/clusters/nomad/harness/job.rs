@@ -46,22 +46,13 @@ pub struct Job {
     /// More than one means a volume for each.
     count: usize,
     placement: String,
-    user: &'static str,
 }
 
 impl Job {
     pub fn using(volume: &Volume) -> Self {
         let source = volume.id.split('[').next().unwrap_or_default().to_owned();
         let (namespace, access_mode) = (volume.namespace.clone(), volume.access_mode);
-        Self {
-            namespace,
-            name: source.clone(),
-            source,
-            access_mode,
-            count: 1,
-            placement: String::new(),
-            user: "1000:1000",
-        }
+        Self { namespace, name: source.clone(), source, access_mode, count: 1, placement: String::new() }
     }
 
     pub fn named(self, name: &str) -> Self {
@@ -72,11 +63,6 @@ impl Job {
         Self { count, ..self }
     }
 
-    /// For a backend that cannot give a volume an owner.
-    pub fn as_root(self) -> Self {
-        Self { user: "0:0", ..self }
-    }
-
     /// Runs on this client while it can.
     pub fn preferring(self, client: &str) -> Self {
         let placement = format!("affinity {{\nattribute = node.unique.name\nvalue = \"{client}\"\nweight = 100\n}}");
@@ -84,7 +70,7 @@ impl Job {
     }
 
     pub fn submit(&self) -> Result<()> {
-        let Self { namespace, name, source, access_mode, count, placement, user } = self;
+        let Self { namespace, name, source, access_mode, count, placement } = self;
         let per_alloc = *count > 1;
         let specification = format!(
             r#"job "{name}" {{
@@ -105,7 +91,7 @@ impl Job {
                    }}
                    task "main" {{
                      driver = "docker"
-                     user   = "{user}"
+                     user   = "1000:1000"
                      config {{
                        image        = "lab.test/workload:1"
                        network_mode = "none"
