@@ -101,7 +101,9 @@ impl Scene {
     /// Deletes the workloads and claims, and waits until no trace of their volumes is left.
     pub fn clear(&self) -> Result<()> {
         let volumes = self.volumes()?;
-        self.kubectl("delete deployments,statefulsets,pods,persistentvolumeclaims --all --timeout 3m")?;
+        // First, or a ReplicaSet would outlive its Deployment for long enough to replace its pods.
+        self.kubectl("delete deployments --all --cascade foreground --timeout 3m")?;
+        self.kubectl("delete statefulsets,pods,persistentvolumeclaims --all --timeout 3m")?;
         volumes.iter().try_for_each(Volume::await_gone)
     }
 }
