@@ -203,7 +203,9 @@ fn stowage_takes_the_arguments(release: &Release) -> Result<()> {
         for container in items(&workload["spec"]["template"]["spec"]["containers"]) {
             let arguments = items(&container["args"]).iter().filter_map(Value::as_str);
             let help = run(Command::new(STOWAGE).args(arguments).arg("--help"))?;
-            for name in items(&container["env"]).iter().filter_map(|variable| variable["name"].as_str()) {
+            let names = items(&container["env"]).iter().filter_map(|variable| variable["name"].as_str());
+            // LINSTOR's own variables stand for no flag.
+            for name in names.filter(|name| !name.starts_with("LS_")) {
                 assert!(help.contains(&format!("{name}=")), "stowage does not read {name}");
             }
         }
@@ -342,7 +344,6 @@ fn linstor_is_reached_from_the_controller_and_the_nodes(release: &Release) -> Re
             assert!(sources.contains(&source), "{pod}");
         }
     }
-    stowage_takes_the_arguments(release)?;
 
     release.set("linstor.enabled=true,linstor.controllers=one.test,linstor.loginSecret=login")?;
 

@@ -102,7 +102,7 @@ impl Scene {
     pub fn clear(&self) -> Result<()> {
         let volumes = self.volumes()?;
         // First, or a ReplicaSet would outlive its Deployment for long enough to replace its pods.
-        self.kubectl("delete deployments --all --cascade foreground --timeout 3m")?;
+        self.kubectl("delete deployments --all --cascade=foreground --timeout 3m")?;
         self.kubectl("delete statefulsets,pods,persistentvolumeclaims --all --timeout 3m")?;
         volumes.iter().try_for_each(Volume::await_gone)
     }
