@@ -36,7 +36,10 @@ job "stowage-linstor" {
   group "plugin" {
     # Nomad never replaces a failed allocation of a system job, so keep trying.
     restart {
-      mode = "delay"
+      mode     = "delay"
+      attempts = 5
+      interval = "2m"
+      delay    = "5s"
     }
 
     task "stowage" {
@@ -50,8 +53,6 @@ job "stowage-linstor" {
       config {
         image      = var.image
         privileged = true
-        # Docker's own /dev lacks the DRBD devices that appear after the container has started.
-        volumes = ["/dev:/dev"]
         # So that a controller on the client's own loopback address is in reach.
         network_mode = "host"
 
