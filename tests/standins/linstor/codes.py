@@ -9,7 +9,7 @@ Answer = tuple[int, Json | list[Json] | str]
 # As signed 64-bit numbers, which is how they travel.
 ERROR, WARNING, INFO = -(1 << 62), -(1 << 63), 1 << 62
 CODE_BITS = 0x7FFF
-CREATED, DELETED, MODIFIED = 1, 2, 3
+CREATED, DELETED, MODIFIED, EXISTS_ALREADY = 1, 2, 3, INFO | 10008
 OPERATION_MASKS = {"POST": 0x1000000, "PUT": 0x2000000, "DELETE": 0x3000000}
 
 
@@ -85,7 +85,7 @@ def warning(code: Warn, message: str) -> Json:
 
 def absent(what: str) -> list[Json]:
     """Deleting what does not exist is no error."""
-    return [warning(Warn.NOT_FOUND, f"There is no {what} to delete.")]
+    return [warning(Warn.NOT_FOUND, f"There is no {what}.")]
 
 
 class Refusal(Exception):
@@ -94,9 +94,19 @@ class Refusal(Exception):
         self.entries = [entry(ERROR | code, message)]
 
 
+class Mishap(Refusal):
+    """A satellite's failure. It follows the controller's own success, which is not undone."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Fail.UNKNOWN, message)
+        self.entries.insert(0, entry(CREATED, "The change is registered."))
+
+
 def status_of(entries: list[Json], on_success: int) -> int:
     """The first error decides. Most are 500, "already exists" included."""
     for code in (one["ret_code"] & CODE_BITS for one in entries if one["ret_code"] & ERROR == ERROR):
+        if code == Fail.PARSE & CODE_BITS:
+            return 400
         if code == Fail.NO_CREDENTIALS:
             return 401
         if code == Fail.SIGN_IN or code in range(400, 500):

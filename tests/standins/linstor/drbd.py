@@ -111,7 +111,11 @@ class Drbd:
         if len(names) > 1 or (brief and names & running.keys()):
             self.cluster.two_writers.add(self.definition.name)
         for replica in self.definition.replicas:
-            if replica.is_primary and not self.is_linked(replica) and any(one is not replica for one in writers + brief):
+            if (
+                replica.is_primary
+                and not self.is_linked(replica)
+                and any(one is not replica for one in writers + brief)
+            ):
                 replica.is_superseded = True
 
 

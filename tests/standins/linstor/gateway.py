@@ -53,7 +53,10 @@ class Credentials:
     bearer: str
 
     def objection(self, header: str) -> Answer | None:
-        offers = {f"Basic {base64.b64encode(self.basic.encode()).decode()}": self.basic, f"Bearer {self.bearer}": self.bearer}
+        offers = {
+            f"Basic {base64.b64encode(self.basic.encode()).decode()}": self.basic,
+            f"Bearer {self.bearer}": self.bearer,
+        }
         if not (self.basic or self.bearer) or offers.get(header):
             return None
         if header and self.basic:
@@ -85,7 +88,7 @@ class Gateway:
         try:
             record["body"] = json.loads(content) if content else None
         except ValueError:
-            return 400, Refusal(Fail.PARSE, "Unable to parse input json.").entries
+            return refusal(Fail.PARSE, "Unable to parse input json.")
         objection = self.credentials.objection(authorization)
         if objection or not found:
             answer = objection or (404, Refusal(Fail.UNKNOWN, f"The stand-in does not serve {name}.").entries)

@@ -285,7 +285,7 @@ class Cluster:
         self.folder = folder
         self.lock = threading.Condition()
         self.settings = Settings()
-        self.props: Props = {AUTO_TIEBREAKER: "True"}
+        self.props: Props = {AUTO_TIEBREAKER: "True", "DrbdOptions/Resource/on-no-quorum": "io-error"}
         self.nodes: Named[Node] = Named("node", Fail.NO_NODE, Fail.EXISTS_NODE)
         self.groups: Named[Group] = Named("resource group", Fail.NO_GROUP, Fail.EXISTS_GROUP)
         self.definitions: Named[Definition] = Named("resource definition", Fail.NO_DEFINITION, Fail.EXISTS_DEFINITION)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import devices
 import drbd
-from codes import Fail, Json, Refusal, Warn, warning
+from codes import Json, Mishap, Warn, warning
 from devices import Device
 from model import Cluster, Definition, Node, Pool, Replica, Volume
 
@@ -70,7 +70,7 @@ def make_filesystem(definition: Definition, volume: Volume, device: Device, is_k
             os.pwrite(file, data, offset)
     device.has_written()
     if is_killed or result.returncode:
-        raise Refusal(Fail.UNKNOWN, f"Failed to mkfs {device.path}: {result.stderr.strip() or 'it was killed'}")
+        raise Mishap(f"Failed to mkfs {device.path}: {result.stderr.strip() or 'it was killed'}")
 
 
 def copy(source: Path, target: Path) -> None:

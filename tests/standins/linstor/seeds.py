@@ -56,7 +56,11 @@ class Seed:
             self.fill(definition.diskful[0].devices[0])
         take_snapshots(Call(cluster, {}, {}, {}, False), [(definition, {"name": name}) for name in self.snapshots])
         prefix = "" if self.is_before(1, 12) else f"InCluster:///{self.name}/"
-        return {"id": self.name, "volume_context": self.context(), "snapshot_ids": [prefix + one for one in self.snapshots]}
+        return {
+            "id": self.name,
+            "volume_context": self.context(),
+            "snapshot_ids": [prefix + one for one in self.snapshots],
+        }
 
     def mark(self) -> Props:
         if self.is_before(0, 14):

@@ -3,7 +3,7 @@
 from typing import Any
 
 import placement
-from codes import Json
+from codes import Json, Warn, warning
 from drbd import Drbd
 from model import LAYERS, Cluster, Definition, Group, Node, Pool, Replica, Snapshot, Volume
 
@@ -32,17 +32,19 @@ def node(one: Node) -> Json:
 
 def pool(cluster: Cluster, owner: Node, one: Pool) -> Json:
     space = {"free_capacity": placement.free_kib(cluster, one), "total_capacity": one.total_kib}
+    provisioning = None if one.kind == "DISKLESS" else "Thin" if one.is_thin else "Fat"
+    traits = {"SupportsSnapshots": str(one.has_snapshots).lower(), "Provisioning": provisioning}
     return {
         "storage_pool_name": one.name,
         "node_name": owner.name,
         "provider_kind": one.kind,
         "props": {} if one.kind == "DISKLESS" else {"StorDriver/StorPoolName": one.name},
-        "static_traits": {"SupportsSnapshots": str(one.has_snapshots).lower()},
+        "static_traits": traits,
         "free_space_mgr_name": f"{owner.name};{one.name}",
         "uuid": one.uuid,
         "supports_snapshots": one.has_snapshots,
         "external_locking": False,
-    } | (space if owner.is_online else {})
+    } | (space if owner.is_online else {"reports": [warning(Warn.NOT_CONNECTED, "The satellite is offline.")]})
 
 
 def group(one: Group) -> Json:
@@ -96,18 +98,8 @@ def report(cluster: Cluster, owner: Definition, replica: Replica) -> Json:
     }
 
 
-def effective_props(cluster: Cluster, owner: Definition, replica: Replica) -> Json:
-    levels = {"CTRL": cluster.props, "RSC_GRP": owner.group.props, "RSC_DFN": owner.props, "RSC": replica.props}
-    found: Json = {}
-    for level, props in levels.items():
-        for key in (key for key in props if key.startswith("DrbdOptions/")):
-            hidden = found.get(key)
-            others = [{"type": hidden["type"], "value": hidden["value"]}, *hidden["other"]] if hidden else []
-            found[key] = {"type": level, "value": props[key], "other": others}
-    return found
-
-
 def resource(cluster: Cluster, owner: Definition, replica: Replica) -> Json:
+    """It has no `effective_props`, which in LINSTOR only ever tells of a skipped disk."""
     reported = report(cluster, owner, replica)
     layer: Json = {}
     for kind in reversed(owner.stack):
@@ -117,6 +109,7 @@ def resource(cluster: Cluster, owner: Definition, replica: Replica) -> Json:
             layer["drbd"] = fixed | reported.get("drbd", {})
     flags = {
         "DELETE": replica.is_deleting,
+        "DRBD_DELETE": replica.is_deleting and owner.has_drbd,
         "DISKLESS": replica.is_diskless,
         "DRBD_DISKLESS": replica.is_diskless,
         "TIE_BREAKER": replica.is_tiebreaker,
@@ -125,7 +118,6 @@ def resource(cluster: Cluster, owner: Definition, replica: Replica) -> Json:
         "name": owner.name,
         "node_name": replica.name,
         "props": replica.props,
-        "effective_props": effective_props(cluster, owner, replica),
         "flags": [flag for flag, is_set in flags.items() if is_set],
         "layer_object": layer,
         "state": reported.get("state"),

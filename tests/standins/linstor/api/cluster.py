@@ -55,5 +55,12 @@ def pools_of_node(call: Call) -> list[Json]:
 
 @route("GET", "/v1/view/storage-pools")
 def pools(call: Call) -> list[Json]:
+    call.ask_satellites(list(call.cluster.nodes))
     sites = ((node, pool) for node in call.cluster.nodes if call.wants("nodes", node.name) for pool in node.pools)
     return call.page([views.pool(call.cluster, *site) for site in sites if call.wants("storage_pools", site[1].name)])
+
+
+@route("GET", "/v1/remotes")
+def remotes(_: Call) -> Json:
+    """There are never any. The upstream driver asks before it lists snapshots."""
+    return {}

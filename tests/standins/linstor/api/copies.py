@@ -1,12 +1,13 @@
 """Snapshots, restores and clones."""
 
 import time
+from dataclasses import replace
 
 import devices
 import placement
 import satellite
 import views
-from codes import CREATED, DELETED, MODIFIED, Fail, Json, Refusal, Subject, absent, entry
+from codes import CREATED, DELETED, MODIFIED, Fail, Json, Mishap, Refusal, Subject, absent, entry
 from model import Cluster, Definition, Snapshot, Volume, modify_props, valid_layers, valid_name, valid_props
 
 from .definitions import add_volume, require_up_to_date
@@ -48,7 +49,7 @@ def take_snapshots(call: Call, orders: list[tuple[Definition, Json]]) -> list[Js
     for _, snapshot in planned:
         snapshot.flags.append("FAILED_DEPLOYMENT" if call.is_spoiled else "SUCCESSFUL")
     if call.is_spoiled:
-        raise Refusal(Fail.UNKNOWN, "Failed to create the snapshot: the thin pool is out of space.")
+        raise Mishap("Failed to create the snapshot: the thin pool is out of space.")
     return [entry(CREATED, f"Snapshot '{snapshot.name}' of '{owner.name}' is taken.") for owner, snapshot in planned]
 
 
@@ -59,18 +60,22 @@ def create(call: Call) -> list[Json]:
 
 @route("POST", "/v1/actions/snapshot/multi", Subject.SNAPSHOT, 201)
 def create_several(call: Call) -> list[Json]:
-    return take_snapshots(call, [(call.cluster.definitions[one["resource_name"]], one) for one in call.body["snapshots"]])
+    return take_snapshots(
+        call, [(call.cluster.definitions[one["resource_name"]], one) for one in call.body["snapshots"]]
+    )
 
 
 @route("GET", "/v1/view/snapshots")
 def view(call: Call) -> list[Json]:
-    return call.page([
-        views.snapshot(definition, snapshot)
-        for definition in call.cluster.definitions
-        if call.wants("resources", definition.name)
-        for snapshot in definition.snapshots
-        if any(call.wants("nodes", node.name) for node in snapshot.pools)
-    ])
+    return call.page(
+        [
+            views.snapshot(definition, snapshot)
+            for definition in call.cluster.definitions
+            if call.wants("resources", definition.name)
+            for snapshot in definition.snapshots
+            if any(call.wants("nodes", node.name) for node in snapshot.pools)
+        ]
+    )
 
 
 @route("GET", f"{DEFINITION}/snapshots")
@@ -85,6 +90,8 @@ def snapshot_of(call: Call) -> Snapshot:
 
 @route("GET", SNAPSHOT)
 def one_snapshot(call: Call) -> Json:
+    if not call.definition.snapshots.get(call.names["snapshot"]):
+        raise Refusal(Fail.NO_SNAPSHOT, "The snapshot was not found.")
     return views.snapshot(call.definition, snapshot_of(call))
 
 
@@ -109,7 +116,8 @@ def delete(call: Call) -> list[Json]:
 def restore_volumes(call: Call) -> list[Json]:
     target = call.cluster.definitions[call.body["to_resource"]]
     for volume in snapshot_of(call).volumes:
-        add_volume(target, twin(volume))
+        # Their properties stay behind, the filesystem's type among them.
+        add_volume(target, replace(twin(volume), props={}))
     return [entry(CREATED, f"The volume definitions of '{target.name}' are restored.")]
 
 
@@ -137,19 +145,22 @@ def restore(call: Call) -> list[Json]:
         replica = satellite.enrol(target, node, snapshot.pools[node])
         for number in target.volumes:
             satellite.copy(cluster.snapshot_image(snapshot, number), cluster.image(target, replica, number))
-    return [entry(CREATED, f"The snapshot is restored to '{target.name}'."), *placement.settle(cluster, target)]
+    notes = placement.settle(cluster, target) + ([] if target.volumes else absent("volume to restore"))
+    return [entry(CREATED, f"The snapshot is restored to '{target.name}'."), *notes]
 
 
 @route("POST", f"{DEFINITION}/clone", Subject.DEFINITION, 201)
 def clone(call: Call) -> Json:
     cluster, source = call.cluster, call.definition
-    if not (holders := [replica for replica in source.diskful if replica.node.is_online]):
+    if not (holders := source.diskful) or not all(replica.node.is_online for replica in holders):
         raise Refusal(Fail.NOT_ENOUGH_NODES, "No suitable storage pools found for cloning.")
     require_up_to_date(cluster, source, Fail.NOT_ALL_UP_TO_DATE)
     props = source.props | {CLONED_FROM: source.name}
     modify_props(props, call.body)
     group = cluster.groups[call.body.get("resource_group") or source.group.name]
-    target = cluster.define(call.body.get("name", ""), group, props, valid_layers(call.body.get("layer_list") or source.stack))
+    target = cluster.define(
+        call.body.get("name", ""), group, props, valid_layers(call.body.get("layer_list") or source.stack)
+    )
     target.volumes = {number: twin(volume) for number, volume in source.volumes.items()}
     target.flags.add("CLONING")
     target.cloning = time.monotonic() + cluster.settings.clone_seconds, call.is_spoiled

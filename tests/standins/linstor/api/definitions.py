@@ -51,7 +51,10 @@ def modify(call: Call) -> list[Json]:
     if name := call.body.get("resource_group"):
         definition.group = call.cluster.groups[name]
     modify_props(definition.props, call.body)
-    return [entry(MODIFIED, f"Resource definition '{definition.name}' is modified."), *satellite.unreachable(definition)]
+    return [
+        entry(MODIFIED, f"Resource definition '{definition.name}' is modified."),
+        *satellite.unreachable(definition),
+    ]
 
 
 @route("DELETE", DEFINITION, Subject.DEFINITION)
@@ -108,10 +111,12 @@ def modify_volume(call: Call) -> list[Json]:
         notes.append(warning(Warn.SAME_SIZE, "The volume has that size already."))
     elif size_kib:
         require_up_to_date(call.cluster, definition, Fail.NOT_ALL_UP_TO_DATE)
+        if not all(replica.node.is_online for replica in definition.diskful):
+            raise Refusal(Fail.NOT_ALL_UP_TO_DATE, "Cannot resize a volume with a non-UpToDate DRBD device.")
         if size_kib < volume.size_kib and definition.replicas:
             raise Refusal(Fail.INVALID_SIZE, "A deployed volume can only grow.")
         for replica in definition.diskful:
-            if placement.room_kib(call.cluster, replica.pool) < size_kib - volume.size_kib:
+            if not replica.pool.is_thin and placement.room_kib(call.cluster, replica.pool) < size_kib - volume.size_kib:
                 raise Refusal(Fail.NOT_ENOUGH_SPACE, f"The pool on '{replica.name}' has not enough free space.")
         volume.size_kib, volume.is_resizing = size_kib, True
     modify_props(volume.props, call.body)

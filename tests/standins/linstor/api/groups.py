@@ -21,7 +21,9 @@ def change_filter(group: Group, asked: Json | None) -> None:
         change["storage_pool_list"] = change.get("storage_pool_list") or [pool]
     if "layer_stack" in change:
         change["layer_stack"] = valid_layers(change["layer_stack"])
-    group.select_filter = {key: value for key, value in (group.select_filter | change).items() if placement.has_value(value)}
+    group.select_filter = {
+        key: value for key, value in (group.select_filter | change).items() if placement.has_value(value)
+    }
 
 
 @route("GET", "/v1/resource-groups")
@@ -37,8 +39,8 @@ def one_group(call: Call) -> Json:
 
 @route("POST", "/v1/resource-groups", Subject.GROUP, 201)
 def create(call: Call) -> list[Json]:
+    """LINSTOR drops any properties here without a word."""
     group = Group(valid_name(call.body["name"], Fail.INVALID_GROUP_NAME), call.body.get("description", ""))
-    modify_props(group.props, {"override_props": call.body.get("props")})
     change_filter(group, call.body.get("select_filter"))
     call.cluster.groups.add(group)
     return [entry(CREATED, f"Resource group '{group.name}' is created.")]

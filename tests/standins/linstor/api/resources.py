@@ -3,7 +3,7 @@
 import placement
 import satellite
 import views
-from codes import CREATED, DELETED, MODIFIED, Fail, Json, Refusal, Subject, Warn, absent, entry, warning
+from codes import CREATED, DELETED, EXISTS_ALREADY, MODIFIED, Fail, Json, Refusal, Subject, Warn, absent, entry, warning
 from model import AUTO_TIEBREAKER, Cluster, Definition, Node, Pool, modify_props, valid_layers, valid_props
 
 from .definitions import require_unused
@@ -41,14 +41,18 @@ def settled(call: Call, code: int, message: str) -> list[Json]:
 @route("GET", "/v1/view/resources")
 def view(call: Call) -> list[Json]:
     cluster = call.cluster
-    return call.page([
-        views.resource(cluster, definition, replica) | {"volumes": views.volumes(cluster, definition, replica)}
-        for definition in cluster.definitions
-        if call.wants("resources", definition.name)
-        for replica in definition.replicas
-        if call.wants("nodes", replica.name) and call.wants("storage_pools", replica.pool.name)
-        if call.wants_props(replica.props)
-    ])
+    wanted = (definition for definition in cluster.definitions if call.wants("resources", definition.name))
+    call.ask_satellites([replica.node for definition in wanted for replica in definition.diskful])
+    return call.page(
+        [
+            views.resource(cluster, definition, replica) | {"volumes": views.volumes(cluster, definition, replica)}
+            for definition in cluster.definitions
+            if call.wants("resources", definition.name)
+            for replica in definition.replicas
+            if call.wants("nodes", replica.name) and call.wants("storage_pools", replica.pool.name)
+            if call.wants_props(replica.props)
+        ]
+    )
 
 
 @route("GET", f"{DEFINITION}/resources")
@@ -68,7 +72,10 @@ def volumes(call: Call) -> list[Json]:
 
 @route("GET", RESOURCE + "/volumes/{volume_number}")
 def one_volume(call: Call) -> Json:
-    return views.volume(call.cluster, call.definition, call.replica, call.definition.volume(call.names["volume_number"]))
+    replica, volume = call.replica, call.definition.volumes.get(int(call.names["volume_number"]))
+    if not volume:
+        raise Refusal(Fail.NO_VOLUME, "The volume was not found.")
+    return views.volume(call.cluster, call.definition, replica, volume)
 
 
 @route("PUT", RESOURCE + "/volumes/{volume_number}", Subject.VOLUME)
@@ -95,7 +102,7 @@ def autoplace(call: Call) -> list[Json]:
         return [warning(Warn.ALREADY_DEPLOYED, f"'{definition.name}' is already deployed on {len(placed)} nodes.")]
     if (sites := placement.choose(cluster, rules, placed, count, definition.size_kib)) is None:
         raise Refusal(Fail.NOT_ENOUGH_NODES, "Not enough available nodes")
-    set_layers(definition, call.body.get("layer_list") or rules.get("layer_stack"))
+    set_layers(definition, call.body.get("layer_list"))
     for node, pool in sites:
         put(definition, node, pool)
     for node in cluster.nodes if fills_up and definition.has_drbd else []:
@@ -104,10 +111,10 @@ def autoplace(call: Call) -> list[Json]:
     return settled(call, CREATED, f"'{definition.name}' is placed on {count} more nodes.")
 
 
-def create_one(call: Call, asked: Json, name: str) -> None:
+def create_one(call: Call, asked: Json, name: str) -> Json:
     definition, node, resource = call.definition, call.cluster.nodes[name], asked.get("resource") or {}
     if (present := definition.replicas.get(name)) and not present.is_tiebreaker:
-        raise Refusal(Fail.EXISTS_RESOURCE, f"'{definition.name}' already exists on node '{name}'.")
+        return entry(EXISTS_ALREADY, f"'{definition.name}' already exists on node '{name}'.")
     set_layers(definition, asked.get("layer_list"))
     props = valid_props(resource.get("props"))
     if named := props.get("StorPoolName"):
@@ -121,19 +128,19 @@ def create_one(call: Call, asked: Json, name: str) -> None:
         raise Refusal(Fail.INVALID_SIZE, f"Not enough free space in pool '{pool.name}' on node '{name}'.")
     put(definition, node, pool)
     definition.replicas[name].props.update(props)
+    return entry(CREATED, f"'{definition.name}' is created on node '{name}'.")
 
 
 @route("POST", f"{DEFINITION}/resources", Subject.RESOURCE, 201)
 def create_several(call: Call) -> list[Json]:
-    for asked in call.body:
-        create_one(call, asked, asked["resource"]["node_name"])
-    return settled(call, CREATED, "The resources are created.")
+    results = [create_one(call, asked, asked["resource"]["node_name"]) for asked in call.body]
+    return results + placement.settle(call.cluster, call.definition, call.is_spoiled)
 
 
 @route("POST", RESOURCE, Subject.RESOURCE, 201)
 def create(call: Call) -> list[Json]:
-    create_one(call, call.body, call.names["node"])
-    return settled(call, CREATED, "The resource is created.")
+    result = create_one(call, call.body, call.names["node"])
+    return [result, *placement.settle(call.cluster, call.definition, call.is_spoiled)]
 
 
 @route("POST", f"{RESOURCE}/make-available", Subject.RESOURCE)
@@ -149,7 +156,11 @@ def make_available(call: Call) -> list[Json]:
     if not node.is_online:
         raise Refusal(Fail.NO_POOL, f"The autoplacer found no storage pool on node {node.name}.")
     rules = definition.group.select_filter
-    put(definition, node, pool_for_disk(cluster, definition, node) if needs_disk else placement.diskless_pool(node, rules))
+    put(
+        definition,
+        node,
+        pool_for_disk(cluster, definition, node) if needs_disk else placement.diskless_pool(node, rules),
+    )
     return settled(call, CREATED, f"'{definition.name}' is available on '{node.name}'.")
 
 
@@ -173,6 +184,12 @@ def remove_disk(call: Call) -> list[Json]:
         raise Refusal(Fail.TOO_FEW_REPLICAS, "The last disk cannot be removed.")
     put(call.definition, node, node.pools[named] if named else placement.diskless_pool(node, {}))
     return settled(call, MODIFIED, "The disk is removed.")
+
+
+@route("PUT", f"{RESOURCE}/toggle-disk", Subject.RESOURCE)
+def toggle_disk(call: Call) -> list[Json]:
+    call.names["storagepool"] = call.names["disklesspool"] = call.body.get("storage_pool", "")
+    return add_disk(call) if call.body["operation"] == "INTO_DRBD_DISKFUL" else remove_disk(call)
 
 
 @route("DELETE", RESOURCE, Subject.RESOURCE)

@@ -1,17 +1,37 @@
 """The table of routes, and what a handler is given."""
 
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
 import views
-from codes import OPERATION_MASKS, Answer, Json, Refusal, Subject, status_of
-from model import Cluster, Definition, Props, Replica
+from codes import OPERATION_MASKS, Answer, Fail, Json, Refusal, Subject, status_of
+from model import Cluster, Definition, Node, Props, Replica, valid_name
 from placement import is_listed
 
 DEFINITION = "/v1/resource-definitions/{resource}"
+# The fields of the requests that are served. LINSTOR refuses one that it does not know.
+FIELDS = """
+    additional_place_count copy_all_snaps delete_namespaces delete_props description diskful diskless_on_remaining
+    diskless_type flags layer_data layer_list layer_stack name node_name node_name_list nodes not_place_with_rsc
+    not_place_with_rsc_regex operation place_count provider_list replicas_on_different replicas_on_same resource
+    resource_definition resource_group resource_group_name resource_name select_filter size_kib snap_names snapshots
+    storage_pool storage_pool_diskless_list storage_pool_list to_resource type use_zfs_clone volume_definition
+    volume_number
+""".split()
+MAPS = "props", "override_props", "snapshot_definition_props", "stor_pool_rename", "x_replicas_on_different_map"
+
+
+def require_known_fields(value: object) -> None:
+    if isinstance(value, dict):
+        if unknown := value.keys() - {*FIELDS, *MAPS}:
+            raise Refusal(Fail.PARSE, f"Unable to parse input json: the field {unknown.pop()} is unknown.")
+        value = [item for name, item in value.items() if name not in MAPS]
+    for item in value if isinstance(value, list) else []:
+        require_known_fields(item)
 
 
 @dataclass
@@ -40,6 +60,15 @@ class Call:
         filters = (text.partition("=") for text in self.query.get("props", []))
         return all(key in props and (not equals or props[key] == value) for key, equals, value in filters)
 
+    def ask_satellites(self, nodes: list[Node]) -> None:
+        """One that has died unnoticed makes the request hang until that is noticed, and then fail with no message."""
+        for link in (node.satellite for node in nodes if self.wants("nodes", node.name)):
+            if link.noticed_at and link.seems_to_work:
+                self.cluster.lock.wait_for(lambda: not link.seems_to_work, link.noticed_at - time.monotonic())
+                failure = Refusal(Fail.UNKNOWN, "")
+                del failure.entries[0]["message"]
+                raise failure
+
     def page(self, items: list[Json]) -> list[Json]:
         """Without a limit, LINSTOR ignores the offset."""
         offset, limit = (int(self.query.get(name, ["0"])[0]) for name in ("offset", "limit"))
@@ -59,6 +88,9 @@ class Route:
 
     def answer(self, call: Call) -> Answer:
         try:
+            require_known_fields(call.body)
+            if "resource" in call.names:
+                valid_name(call.names["resource"], Fail.INVALID_RESOURCE_NAME)
             result = self.handler(call)
         except Refusal as refusal:
             result = refusal.entries
@@ -72,7 +104,9 @@ class Route:
 ROUTES: list[tuple[re.Pattern[str], Route]] = []
 
 
-def route(method: str, template: str, subject: Subject = Subject.NONE, status: int = 200) -> Callable[[Handler], Handler]:
+def route(
+    method: str, template: str, subject: Subject = Subject.NONE, status: int = 200
+) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", template).replace("<key>[^/]", "<key>.")
         ROUTES.append((re.compile(f"{method} {pattern}/?"), Route(method, template, subject, status, handler)))
