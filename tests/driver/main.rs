@@ -12,6 +12,7 @@ mod hcloud;
 mod image;
 mod isolation;
 mod kubernetes;
+mod linstor;
 mod node;
 mod peers;
 mod propagation;

@@ -53,7 +53,7 @@ pub(crate) use requests::test_each_kind;
 pub use requests::{Capability, GIB, Kind, MIB, NewVolume, Volume, at_least, node_topology, snapshot_request};
 pub use rpc::{AssertFails, Pending, Reply, Rpc, block_on};
 pub use sandbox::{Sandbox, sandbox};
-pub use sanity::csi_sanity;
+pub use sanity::{csi_sanity, csi_sanity_with};
 pub use stowage::proto;
 pub use stowage::proto::volume_capability::access_mode::Mode;
 pub use tonic::Code;

@@ -12,8 +12,13 @@ const FEWEST_SPECS: usize = 60;
 
 /// The two may be one driver. Fails if the suite does, or leaves a volume behind.
 pub fn csi_sanity(controller: &Driver, node: &Driver, kind: Kind) -> Result<()> {
+    csi_sanity_with(controller, node, kind, if kind == Kind::Directory { "type: directory" } else { "type: image" })
+}
+
+/// `class` is the volumes' parameters, as YAML.
+pub fn csi_sanity_with(controller: &Driver, node: &Driver, kind: Kind, class: &str) -> Result<()> {
     let parameters = node.kubelet().join("parameters.yaml");
-    fs::write(&parameters, if kind == Kind::Directory { "type: directory" } else { "type: image" })?;
+    fs::write(&parameters, class)?;
     let flags = [
         ("controllerendpoint", format!("unix://{}", controller.socket().display())),
         ("endpoint", format!("unix://{}", node.socket().display())),

@@ -1,0 +1,160 @@
+//! The upstream driver's parameters, and what they leave in LINSTOR.
+
+use reqwest::Method;
+use serde_json::json;
+
+use super::cluster::*;
+use crate::harness::*;
+
+/// What upstream 1.12.0 calls the group of the class in [`wish`].
+const GROUP: &str = "sc-47a507b4-0a1c-5c15-9e95-4865ccc380dc";
+
+#[test]
+fn stored_properties_and_context_keys_are_upstreams() -> Result<()> {
+    in_cluster(|cluster| {
+        let driver = cluster.driver("n1")?;
+        let wish = wish("pvc-1", Kind::Ext4).parameter("fsOpts", "-L tagged").parameter("mountOpts", "noatime");
+        let wish =
+            wish.parameter("csi.storage.k8s.io/pvc/name", "db").parameter("csi.storage.k8s.io/pvc/namespace", "shop");
+
+        let volume = driver.create_with(wish)?;
+        let attached = driver.attach_to(&volume, "n1")?;
+
+        let (mut resource, device) = (cluster.resource(&volume)?, cluster.device(&volume, "n1")?);
+        assert_eq!((volume.id.as_str(), &resource["group"]), ("pvc-1", &json!(GROUP)));
+        let maker = resource["props"].as_object_mut().and_then(|props| props.remove(COMPLETED_BY));
+        assert!(maker.is_some_and(|maker| maker.as_str().is_some_and(|maker| maker.starts_with("linstor-csi"))));
+        let expected = json!({
+            "Aux/csi.storage.k8s.io/pvc/name": "db",
+            "Aux/csi.storage.k8s.io/pvc/namespace": "shop",
+            "DrbdOptions/Resource/quorum": "majority",
+        });
+        assert_eq!(resource["props"], expected);
+        assert_eq!(
+            resource["volumes"][0]["props"],
+            json!({"FileSystem/Type": "ext4", "FileSystem/MkfsParams": "-L tagged"})
+        );
+        assert_eq!(cmd!("e2label", device)?, "tagged");
+        let expected = json!({
+            "linstor.csi.linbit.com/uses-volume-context": "true",
+            "linstor.csi.linbit.com/mount-options": "noatime",
+            "linstor.csi.linbit.com/post-mount-xfs-opts": "",
+            "linstor.csi.linbit.com/remote-access-policy": "true",
+        });
+        assert_eq!(json!(volume.created.volume_context), expected);
+        let expected = json!({
+            "linstor.csi.linbit.com/uses-publish-context": "true",
+            "linstor.csi.linbit.com/device-path": device,
+            "linstor.csi.linbit.com/fs-type": "ext4",
+        });
+        assert_eq!(json!(attached.publish_context), expected);
+        Ok(())
+    })
+}
+
+#[test]
+fn every_spelling_of_a_class_gives_the_same_group() -> Result<()> {
+    in_cluster(|cluster| {
+        let driver = cluster.driver("n1")?;
+        let spellings: [&[(&str, &str)]; 4] = [
+            &[("placementCount", "3"), ("storagepool", "pool_k8s")],
+            &[("linstor.csi.linbit.com/autoPlace", "3"), ("linstor.csi.linbit.com/storagePool", "pool_k8s")],
+            &[("AUTOPLACE", " 3\r\n"), ("StoragePool", " pool_k8s\n"), ("layerList", "drbd  Storage")],
+            &[("autoPlace", "3"), ("storagePool", "pool_k8s"), ("encryption", "false"), ("example.com/team", "a")],
+        ];
+        for (number, parameters) in spellings.into_iter().enumerate() {
+            let volume = driver.create_with(class(&format!("v{number}"), Kind::Block, parameters))?;
+
+            assert_eq!(cluster.resource(&volume)?["group"], GROUP, "{parameters:?}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn what_is_not_implemented_or_misspelt_is_refused_by_name_before_any_change() -> Result<()> {
+    in_cluster(|cluster| {
+        let driver = cluster.driver("n1")?;
+        for (name, value) in [
+            ("postMountXfsOpts", "extsize 2m"),
+            ("overProvision", "2"),
+            ("sizeKiB", "1024"),
+            ("nfsConfigTemplate", "default"),
+            ("nfsServiceName", "nfs"),
+            ("nfsSquash", "no_root_squash"),
+            ("nfsRecoveryVolumeSize", "300Mi"),
+            ("qos.linbit.com/rbps", "1000"),
+            ("encryption", "true"),
+            ("placementPolicy", "Balanced"),
+            ("autoPlace", "three"),
+            ("layerList", "raid"),
+            ("resourceGroup", "../nodes"),
+            ("storagePol", "pool_k8s"),
+        ] {
+            let refusal = driver.create_with(class("data", Kind::Ext4, &[(name, value)]));
+
+            let message = refusal.assert_fails(Code::InvalidArgument, "").message().to_lowercase();
+            assert!(message.contains(&name.to_lowercase()), "{name}: {message}");
+        }
+        driver.create_with(class("data", Kind::Btrfs, &[])).assert_fails(Code::InvalidArgument, "btrfs");
+        assert!(cluster.changes()?.is_empty());
+        Ok(())
+    })
+}
+
+#[test]
+fn the_properties_of_a_class_hold_for_its_first_volume() -> Result<()> {
+    in_cluster(|cluster| {
+        let driver = cluster.driver("n1")?;
+        let parameters = [
+            ("resourceGroup", "fast"),
+            ("DrbdOptions/Net/protocol", "C"),
+            ("property.linstor.csi.linbit.com/DrbdOptions/Resource/on-no-quorum", "suspend-io"),
+        ];
+
+        driver.create_with(class("data", Kind::Block, &parameters))?;
+
+        let expected = json!({"DrbdOptions/Net/protocol": "C", "DrbdOptions/Resource/on-no-quorum": "suspend-io"});
+        assert_eq!(cluster.state()?["groups"]["fast"]["props"], expected);
+        let other = class("other", Kind::Block, &[parameters[0], ("DrbdOptions/Net/protocol", "A")]);
+        driver.create_with(other).assert_fails(Code::FailedPrecondition, "DrbdOptions/Net/protocol");
+        let invalid = class("other", Kind::Block, &[("property.linstor.csi.linbit.com/Nonsense", "1")]);
+        driver.create_with(invalid).assert_fails(Code::InvalidArgument, "Nonsense");
+        Ok(())
+    })
+}
+
+#[test]
+fn an_administrators_group_keeps_its_replicas_and_outlives_its_volumes() -> Result<()> {
+    in_cluster(|cluster| {
+        cluster.call(
+            Method::POST,
+            "v1/resource-groups",
+            json!({"name": "safe", "select_filter": {"place_count": 3}}),
+        )?;
+        let driver = cluster.driver("n1")?;
+
+        let volume = driver.create_with(class("data", Kind::Block, &[("resourceGroup", "safe")]))?;
+
+        assert_eq!(cluster.layout(&volume)?, "n1 n2 n3");
+        driver.delete(&volume)?;
+        assert_eq!(cluster.names("groups")?, ["DfltRscGrp", "safe"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn resources_are_named_as_upstream_names_them() -> Result<()> {
+    in_cluster(|cluster| {
+        let driver = cluster.driver("n1")?;
+        let claim = [
+            ("usePvcName", "true"),
+            ("csi.storage.k8s.io/pvc/namespace", "shop"),
+            ("csi.storage.k8s.io/pvc/name", "db"),
+        ];
+
+        assert_eq!(driver.create_with(class("pvc-1", Kind::Block, &claim))?.id, "shop-db");
+        assert_eq!(driver.create_with(class("data[0]", Kind::Block, &[]))?.id, "vol-80255a05-426e-5d79-9929-01dd5bdf2bad");
+        Ok(())
+    })
+}
