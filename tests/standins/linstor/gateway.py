@@ -91,9 +91,9 @@ class Gateway:
             return refusal(Fail.PARSE, "Unable to parse input json.")
         objection = self.credentials.objection(authorization)
         if objection or not found:
-            answer = objection or (404, Refusal(Fail.UNKNOWN, f"The stand-in does not serve {name}.").entries)
-            record["status"] = answer[0]
-            return answer
+            denial = objection or (404, Refusal(Fail.UNKNOWN, f"The stand-in does not serve {name}.").entries)
+            record["status"] = denial[0]
+            return denial
 
         fault = next((fault for fault in self.faults if fault.strikes(name)), Fault())
         if fault.hold == "before":

@@ -72,7 +72,8 @@ class Checker:
             yield from self.faults(value, content["schema"], place)
 
     def exchange_faults(self, method: str, template: str, query: Json, body: Any, answer: Answer) -> Iterator[str]:
-        status, content = answer
+        status: int = answer[0]
+        content: Any = answer[1]
         path = self.paths.get(shape(template), {})
         if method == "GET" and "get" not in path and (siblings := self.paths.get(shape(template).removesuffix("/{}"))):
             # The file leaves out most reads of one object. Those are held to the schema of their list.
@@ -87,7 +88,8 @@ class Checker:
         responses = {str(code): response for code, response in operation["responses"].items()}
         if status >= 400:
             # It lists only some of the errors of each operation.
-            yield from self.faults(content, {"$ref": "#/components/schemas/ApiCallRcList"}, "error")
+            entries = content["messages"] if isinstance(content, dict) else content
+            yield from self.faults(entries, {"$ref": "#/components/schemas/ApiCallRcList"}, "error")
         elif str(status) in responses:
             yield from self.content_faults(content, responses[str(status)], "answer")
         else:

@@ -19,8 +19,12 @@ PREFIX = "linstor.csi.linbit.com"
 
 @dataclass
 class Seed:
-    """There are three ages. Before 0.14, the parameters are in a property and there is no volume context. Before 1.12,
-    the filesystem is named on the resource definition, a diskless attachment is marked, and a snapshot's id is its name.
+    """What `release` decides:
+
+    - before 0.16, the parameters are in a property, and there is no volume context;
+    - before 1.10, a snapshot's id is its bare name;
+    - before 1.11.3, a diskless attachment is marked;
+    - before 1.12, the filesystem is named on the resource definition.
     """
 
     name: str
@@ -49,13 +53,13 @@ class Seed:
             satellite.enrol(definition, node, next(pool for pool in node.pools if pool.kind != "DISKLESS"))
         for node in (cluster.nodes[name] for name in self.attached if not definition.replicas.get(name)):
             replica = satellite.enrol(definition, node, node.pools[DISKLESS_POOL])
-            if self.is_before(1, 12):
+            if self.is_before(1, 11, 3):
                 replica.volume_props[0] = {"Aux/csi-created-for": "temporary-diskless-attach"}
         placement.settle(cluster, definition)
         if self.files:
             self.fill(definition.diskful[0].devices[0])
         take_snapshots(Call(cluster, {}, {}, {}, False), [(definition, {"name": name}) for name in self.snapshots])
-        prefix = "" if self.is_before(1, 12) else f"InCluster:///{self.name}/"
+        prefix = "" if self.is_before(1, 10) else f"InCluster:///{self.name}/"
         return {
             "id": self.name,
             "volume_context": self.context(),
@@ -63,13 +67,13 @@ class Seed:
         }
 
     def mark(self) -> Props:
-        if self.is_before(0, 14):
+        if self.is_before(0, 16):
             record = {"name": self.name, "id": self.name, "createdBy": PREFIX, "sizeBytes": self.size_kib << 10}
             return {"Aux/csi-volume-annotations": json.dumps(record | {"parameters": self.parameters})}
         return {"Aux/csi-provisioning-completed-by": f"linstor-csi/v{self.release}"}
 
     def context(self) -> Props:
-        if self.is_before(0, 14):
+        if self.is_before(0, 16):
             return {}
         return {
             f"{PREFIX}/uses-volume-context": "true",

@@ -128,7 +128,7 @@ def resource(cluster: Cluster, owner: Definition, replica: Replica) -> Json:
 
 def volume(cluster: Cluster, owner: Definition, replica: Replica, one: Volume) -> Json:
     device, disk_state = replica.devices.get(one.number), report(cluster, owner, replica).get("disk_state")
-    path = device.path if device else None
+    path = device.path if device and "CLONING" not in owner.flags else None
     size_kib = device.size() // 1024 if device else one.size_kib
     allocated_kib = -1 if replica.is_diskless else size_kib
     data = {"device_path": path, "allocated_size_kib": allocated_kib, "usable_size_kib": size_kib}

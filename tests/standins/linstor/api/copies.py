@@ -116,7 +116,7 @@ def delete(call: Call) -> list[Json]:
 def restore_volumes(call: Call) -> list[Json]:
     target = call.cluster.definitions[call.body["to_resource"]]
     for volume in snapshot_of(call).volumes:
-        # Their properties stay behind, the filesystem's type among them.
+        # Their properties follow only with the resource.
         add_volume(target, replace(twin(volume), props={}))
     return [entry(CREATED, f"The volume definitions of '{target.name}' are restored.")]
 
@@ -140,6 +140,8 @@ def restore(call: Call) -> list[Json]:
             raise Refusal(Fail.NO_SNAPSHOT, f"Node '{node.name}' does not hold the snapshot.")
     # Every property comes along, even one by which a driver marks its work as done.
     target.props.update(snapshot.definition_props)
+    for volume in (volume for volume in snapshot.volumes if volume.number in target.volumes):
+        target.volumes[volume.number].props.update(volume.props)
     target.layers = call.definition.stack
     for node in nodes:
         replica = satellite.enrol(target, node, snapshot.pools[node])
@@ -151,16 +153,26 @@ def restore(call: Call) -> list[Json]:
 
 @route("POST", f"{DEFINITION}/clone", Subject.DEFINITION, 201)
 def clone(call: Call) -> Json:
-    cluster, source = call.cluster, call.definition
+    """Unlike any other answer, it is an object with the messages inside, even for a failure."""
+    source, name = call.definition, call.body.get("name", "")
+    messages = [entry(CREATED, f"'{source.name}' is being cloned.")]
+    try:
+        start_clone(call, source, name)
+    except Refusal as refusal:
+        messages = refusal.entries
+    location = f"/v1/resource-definitions/{source.name}/clone/{name}"
+    return {"location": location, "source_name": source.name, "clone_name": name, "messages": messages}
+
+
+def start_clone(call: Call, source: Definition, name: str) -> None:
+    cluster = call.cluster
     if not (holders := source.diskful) or not all(replica.node.is_online for replica in holders):
         raise Refusal(Fail.NOT_ENOUGH_NODES, "No suitable storage pools found for cloning.")
     require_up_to_date(cluster, source, Fail.NOT_ALL_UP_TO_DATE)
     props = source.props | {CLONED_FROM: source.name}
     modify_props(props, call.body)
     group = cluster.groups[call.body.get("resource_group") or source.group.name]
-    target = cluster.define(
-        call.body.get("name", ""), group, props, valid_layers(call.body.get("layer_list") or source.stack)
-    )
+    target = cluster.define(name, group, props, valid_layers(call.body.get("layer_list") or source.stack))
     target.volumes = {number: twin(volume) for number, volume in source.volumes.items()}
     target.flags.add("CLONING")
     target.cloning = time.monotonic() + cluster.settings.clone_seconds, call.is_spoiled
@@ -173,12 +185,6 @@ def clone(call: Call) -> Json:
             elif not image.exists():
                 satellite.copy(cluster.image(source, holder, number), image)
     placement.settle(cluster, target)
-    return {
-        "location": f"/v1/resource-definitions/{source.name}/clone/{target.name}",
-        "source_name": source.name,
-        "clone_name": target.name,
-        "messages": [entry(CREATED, f"'{source.name}' is being cloned.")],
-    }
 
 
 @route("GET", DEFINITION + "/clone/{resourceClone}")

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import views
@@ -76,6 +76,7 @@ class Call:
 
 
 Handler = Callable[[Call], Json | list[Json]]
+Kept = TypeVar("Kept", bound=Handler)
 
 
 @dataclass
@@ -98,16 +99,15 @@ class Route:
             for entry in result:
                 entry["ret_code"] |= OPERATION_MASKS[self.method] | self.subject if self.subject else 0
             return status_of(result, self.status), result
-        return self.status, views.pruned(result)
+        messages = result.get("messages", []) if isinstance(result, dict) else []
+        return status_of(messages, self.status), views.pruned(result)
 
 
 ROUTES: list[tuple[re.Pattern[str], Route]] = []
 
 
-def route(
-    method: str, template: str, subject: Subject = Subject.NONE, status: int = 200
-) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
+def route(method: str, template: str, subject: Subject = Subject.NONE, status: int = 200) -> Callable[[Kept], Kept]:
+    def register(handler: Kept) -> Kept:
         pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", template).replace("<key>[^/]", "<key>.")
         ROUTES.append((re.compile(f"{method} {pattern}/?"), Route(method, template, subject, status, handler)))
         return handler
