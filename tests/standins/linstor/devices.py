@@ -117,6 +117,14 @@ class Device:
                 fcntl.ioctl(loop, LOOP_SET_CAPACITY)
                 set_partition(loop, BLKPG_RESIZE, self.size())
 
+    def is_claimed(self) -> bool:
+        """Asking could make a mount that starts just then fail, so it is only for a device that is cut."""
+        try:
+            with opened(self.path, os.O_RDONLY | os.O_EXCL):
+                return False
+        except OSError as error:
+            return error.errno == errno.EBUSY
+
     def has_written(self) -> bool:
         """Since the last call."""
         with suppress(OSError), opened(f"/sys/class/block/{self.name}/stat") as counters:

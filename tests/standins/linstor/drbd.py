@@ -76,7 +76,8 @@ class Drbd:
             own = replica.devices.values()
             if any([device.has_written() and not device.is_cut for device in own]):
                 wrote.add(replica)
-            mounts = [device for device in own if device.name in mounted]
+            # An unmount still writes after it has left sysfs, and a device that is cut must stay so until then.
+            mounts = [device for device in own if device.name in mounted or (device.is_cut and device.is_claimed())]
             if replica.is_primary and not replica.node.is_running:
                 # Its peers take it for the primary until they notice, whatever became of its mounts.
                 replica.is_primary = bool(mounts) or replica.is_open or replica.node.replication.seems_to_work
@@ -102,10 +103,12 @@ class Drbd:
         # These came and went between two looks.
         brief = [replica for replica in wrote if replica.name not in names and replica.name not in running]
         for name in [replica.name for replica in brief] + sorted(names - running.keys()):
-            # A mount writes before it shows as a mount, which is no term of its own.
-            if history and history[-1].node == name and history[-1].end == history[-1].start:
-                history.pop()
-            history.append(Term(name, now, None if name in names else now))
+            # The writes of a mount before it shows, and of an unmount after it is gone, are no terms of their own.
+            last = history[-1] if history and history[-1].node == name else None
+            if last and (name not in names or last.end == last.start):
+                last.end = None if name in names else last.end
+            else:
+                history.append(Term(name, now, None if name in names else now))
         if not self.definition.has_drbd:
             return
         if len(names) > 1 or (brief and names & running.keys()):
