@@ -134,7 +134,10 @@ fn a_lost_answer_at_any_step_of_a_create_is_retried_to_one_volume() -> Result<()
         let driver = cluster.driver("n1")?;
         for step in 0.. {
             cluster.inject(CHANGE, json!({"lose_reply": true, "skip": step}))?;
-            let Err(failure) = driver.create_with(copy()) else { return Ok(assert!(step >= 4)) };
+            let Err(failure) = driver.create_with(copy()) else {
+                assert!(step >= 4, "only {step} steps were seen");
+                break;
+            };
             assert_eq!(failure.code(), Code::Unavailable, "{failure}");
 
             let volume = driver.create_with(copy())?;

@@ -154,7 +154,10 @@ fn resources_are_named_as_upstream_names_them() -> Result<()> {
         ];
 
         assert_eq!(driver.create_with(class("pvc-1", Kind::Block, &claim))?.id, "shop-db");
-        assert_eq!(driver.create_with(class("data[0]", Kind::Block, &[]))?.id, "vol-80255a05-426e-5d79-9929-01dd5bdf2bad");
+        assert_eq!(
+            driver.create_with(class("data[0]", Kind::Block, &[]))?.id,
+            "vol-80255a05-426e-5d79-9929-01dd5bdf2bad"
+        );
         Ok(())
     })
 }

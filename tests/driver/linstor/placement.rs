@@ -33,7 +33,7 @@ fn a_node_reports_its_name_pools_and_properties() -> Result<()> {
 fn replicas_go_where_the_class_and_the_preferred_node_say() -> Result<()> {
     in_cluster(|cluster| {
         let driver = cluster.driver("n1")?;
-        let cases: [(&[(&str, &str)], &str, &str); 9] = [
+        let cases: [(&[_], _, _); 9] = [
             (&[], "n3", "n3"),
             (&[], "bare", "n1"),
             (&[("placementPolicy", "AutoPlace")], "n3", "n1"),
