@@ -1,6 +1,7 @@
 //! Times each step from a node's death to the first write elsewhere, on real kubelets with the LINSTOR stand-in.
 //! As root, with the Kubernetes lab up and the image loaded (see docs/testing.md):
 //! `cargo bench --bench failover --profile dev -- [ROUNDS [DRBD_SECONDS]]`.
+//! To try a kubelet setting, add it to `kubelet.yaml` in the lab's folder and restart each kubelet.
 
 #![allow(dead_code, unused_imports, reason = "the scenarios' harness has more than a benchmark needs")]
 
