@@ -83,6 +83,10 @@ fn pods_leave_a_server_only_once_it_is_off_and_only_if_that_is_safe() -> Result<
         wait_until("the new leader has looked", || Ok(stage.times_said("bare", "FailoverSparedPod")? == 2))?;
         assert_eq!(stage.times_said("first", "FailoverNodeBack")?, 0);
 
+        api.kubectl(&["delete", "pod/bare", "--force"])?;
+        let held = || anyhow::Ok(cloud.volumes()?.iter().filter(|volume| volume["server"] == FIRST).count());
+        wait_until("the volume of a pod that is deleted by hand is freed", || Ok(held()? == 2))?;
+
         set_status(cloud, FIRST, "running")?;
         stage.set_beating("first", true);
         api.wait_for_event("first", "FailoverNodeBack")?;
