@@ -56,12 +56,16 @@ impl Stage {
         Ok(stage)
     }
 
-    /// Makes `driver` a controller of this cluster.
+    /// Makes `driver` a controller of this cluster, with no more rights than the chart gives it.
     pub fn controller(&self, driver: DriverBuilder) -> Result<DriverBuilder> {
         let variables =
             [("STOWAGE_KUBERNETES", "true"), ("STOWAGE_MODE", "controller"), ("STOWAGE_NAMESPACE", "default")];
         let driver = variables.into_iter().fold(driver, |driver, (name, value)| driver.env(name, value));
-        Ok(driver.env("KUBECONFIG", self.api.kubeconfig()))
+        let chart = crate::hcloud::cloud::repository("deploy/helm/stowage");
+        let values = "--set=linstor.enabled=true,linstor.controllers={http://localhost}";
+        let roles = "--show-only=templates/*rbac.yaml";
+        self.api.apply(cmd!("helm", "template", "stowage", chart, "--namespace=default", values, roles)?)?;
+        Ok(driver.env("KUBECONFIG", self.api.kubeconfig_of("default", "stowage-controller")?))
     }
 
     pub fn set_beating(&self, node: &str, is_beating: bool) {
