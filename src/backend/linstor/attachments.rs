@@ -13,6 +13,10 @@ use crate::volume::{AccessMode, Capability, Context, Error, NodeId, Result, Stan
 impl Cluster {
     pub async fn attach(&self, address: &Address, node: &NodeId, capability: &Capability) -> Result<Context> {
         let (definition, volume) = self.api.volume(address).await?;
+        if definition.property(property::UNFINISHED).is_some() {
+            // Upstream has finished it, or nobody would know its id.
+            self.api.set_properties(&address.resource, [].into(), &[property::UNFINISHED]).await?;
+        }
         let node = &self.api.online_node(node.as_str()).await?;
         let replicas = self.make_way(address, &definition, node, capability).await?;
         // Asking LINSTOR for no change would still make it wait for a satellite that has just died.

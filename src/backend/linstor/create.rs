@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::cluster::{COPY_PATIENCE, Cluster, poll};
 use super::error::Error as LinstorError;
-use super::group::Filter;
+use super::group::{self, Filter};
 use super::ids::{Address, ObjectName};
 use super::model::{CloneStatus, Cloning, Definition, KIB, Properties, Snapshot, VolumeDefinition, property};
 use super::queries::DEFINITIONS;
@@ -81,7 +81,9 @@ impl Cluster {
             }
             // Nothing shows whether an interrupted mkfs or restore got to its end, and nobody has had the volume yet.
             let is_same_clone = |begun| matches!(order.origin, Some(Origin::Volume(_))) && begun == order.origin_text();
-            if definition.property(property::UNFINISHED).is_some_and(|begun| !is_same_clone(begun)) {
+            if definition.is_unborn()
+                && definition.property(property::UNFINISHED).is_some_and(|begun| !is_same_clone(begun))
+            {
                 self.remove(definition).await?;
                 existing = self.api.definition(&order.resource).await?;
             }
@@ -92,10 +94,11 @@ impl Cluster {
 
         let outcome = async { self.build(&self.plan(order).await?, existing.as_ref()).await };
         match outcome.await {
-            Err(error) if !matches!(error.kind(), ErrorKind::Retry | ErrorKind::Unreachable) => {
-                self.abandon(&order.resource).await?;
-                Err(error)
+            Err(error) if matches!(error.kind(), ErrorKind::Retry | ErrorKind::Unreachable) => Err(error),
+            Err(error) if existing.is_none_or(|found| found.is_unborn() || found.volumes().next().is_none()) => {
+                self.abandon(&order.resource).await.and(Err(error))
             }
+            Err(error) if error.proves_absence() => Err(LinstorError::LeftAlone(error.to_string()).into()),
             outcome => outcome,
         }
     }
@@ -159,10 +162,14 @@ impl Cluster {
             }
             // All that is left of a deleted volume that has snapshots.
             (Some(kept), _) if kept.volumes().next().is_none() => {
-                let change = json!({ "resource_group": group, "override_props": unfinished });
+                let change = json!({ "resource_group": group, "override_props": unfinished, "delete_props": [property::COMPLETED_BY] });
                 self.api.put(&[DEFINITIONS, resource], change).await?;
             }
-            // Upstream began it. It is finished here, and never deleted, since it may be more than it seems.
+            // Only a driver uses a group that is named by a hash.
+            (Some(other), _) if !other.is_made_by_a_driver() && !group::is_hashed(&other.resource_group_name) => {
+                return Err(plan.order.taken("maker than a CSI driver"));
+            }
+            // Upstream began it, or it may have been in use. It is finished as it is, and never torn down.
             (Some(begun), _) if wish.group.name.is(&begun.resource_group_name) => {}
             (Some(_), _) => return Err(plan.order.taken("resource group")),
         }
@@ -200,7 +207,10 @@ impl Cluster {
         let what = format!("cloning {source} into {target}");
         match poll(COPY_PATIENCE, || self.api.get(&path, &[]), has_ended).await?.status {
             CloneStatus::Complete => Ok(()),
-            CloneStatus::Cloning => Err(LinstorError::StillRunning(what).into()),
+            CloneStatus::Cloning => {
+                let hint = format!("{what} (if it never ends, run `linstor resource-definition delete {target}`)");
+                Err(LinstorError::StillRunning(hint).into())
+            }
             CloneStatus::Failed => Err(LinstorError::Failed(what).into()),
         }
     }

@@ -26,9 +26,9 @@ pub fn open_as_primary(id: &VolumeId, name: &str) -> Result<BlockDevice> {
         other => other?,
     };
     if device.is_marked_read_only()? {
-        // DRBD refuses at the open, so there the mark is one that upstream left with a read-only mount.
-        if !name.starts_with("drbd") {
-            return refused("is read-only");
+        // Upstream leaves this mark after a read-only mount. On a loop device it can be the whole of a refusal.
+        if name.starts_with("loop") {
+            return refused("is read-only, unless `blockdev --setrw` lifts that");
         }
         device.clear_read_only_mark()?;
     }

@@ -2,6 +2,7 @@
 //!
 //! Only the survivors' word counts. What LINSTOR shows of the node itself is its last report, however old.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -38,13 +39,16 @@ impl Quorum {
             round.waiting = definitions.map(|definition| definition.name).collect();
         }
         let resources: BTreeSet<_> = round.waiting.pop().into_iter().chain(round.witnesses.values().cloned()).collect();
-        let mut witnesses = BTreeMap::new();
+        let mut witnesses = BTreeMap::<String, _>::new();
         for resource in resources {
             let replicas = self.api.replicas(&resource).await?;
             let peers = replicas.iter().filter(|one| has_quorum(one)).filter_map(Replica::drbd).flat_map(Drbd::peers);
             witnesses.extend(
                 peers.filter(|(_, is_connected)| !is_connected).map(|(peer, _)| (peer.into(), resource.clone())),
             );
+        }
+        for (node, resource) in witnesses.iter().filter(|(node, _)| !round.witnesses.contains_key(*node)) {
+            tracing::warn!(node, resource, "DRBD has lost its connection to a node");
         }
         round.witnesses = witnesses;
         Ok(round.witnesses.keys().cloned().collect())
@@ -96,10 +100,53 @@ pub fn standing(definition: &Definition, replicas: &[Replica], node: &str) -> St
         ));
     }
     let is_member = replicas.iter().any(|replica| replica.is_on(node) && !replica.flags.is_deleted());
-    match others().find(|replica| has_quorum(replica) && (link(replica).is_some() || !is_member)) {
-        Some(heir) => {
-            Standing::Lost(format!("DRBD on {} has quorum and has lost its connection to it", heir.node_name))
+    let Some(heir) = others().find(|replica| has_quorum(replica)) else {
+        return Standing::NoQuorum("no other node has both quorum and up-to-date data".into());
+    };
+    if !is_member {
+        return Standing::Lost("LINSTOR has no resource for it there".into());
+    }
+    // Whoever does not deny it may still be connected to the node. Those with no disk vote only in a tie.
+    let share = |is_diskless: bool| {
+        let voters = || replicas.iter().filter(|one| !one.flags.is_deleted() && one.is_diskless() == is_diskless);
+        (voters().filter(|voter| link(voter).is_none()).count() * 2).cmp(&voters().count())
+    };
+    match (share(false), share(true)) {
+        (Ordering::Greater, _) | (Ordering::Equal, Ordering::Greater) => {
+            Standing::Unprovable("it may have quorum with the nodes whose satellites do not report".into())
         }
-        None => Standing::NoQuorum("no other node has both quorum and up-to-date data".into()),
+        _ => Standing::Lost(format!("DRBD on {} has quorum and has lost its connection to it", heir.node_name)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Node `a` is the one in doubt. A replica with no word on its link to `a` has its satellite offline.
+    fn standing_of_a(replicas: &[(&str, &[&str], Option<bool>)]) -> Standing {
+        let replica = |(node, flags, is_connected): &(&str, &[&str], Option<bool>)| {
+            let drbd =
+                json!({ "may_promote": true, "connections": { "a": { "connected": is_connected == &Some(true) } } });
+            let (state, layer) = (is_connected.map(|_| json!({})), json!({ "type": "DRBD", "drbd": drbd }));
+            json!({ "name": "data", "node_name": node, "flags": flags, "state": state, "layer_object": layer })
+        };
+        let definition = serde_json::from_value(json!({ "name": "data", "props": { property::QUORUM: "majority" } }));
+        let replicas: Vec<_> = serde_json::from_value(replicas.iter().map(replica).collect::<Value>()).unwrap();
+        standing(&definition.unwrap(), &replicas, "a")
+    }
+
+    #[test]
+    fn a_node_is_lost_only_if_those_that_may_still_reach_it_could_not_give_it_quorum() {
+        let (a, b) = (("a", &[][..], None), ("b", &[][..], Some(false)));
+        for third in [&[][..], &["DISKLESS"]] {
+            assert!(matches!(standing_of_a(&[a, b, ("c", third, Some(false))]), Standing::Lost(_)));
+            assert!(matches!(standing_of_a(&[a, b, ("c", third, Some(true))]), Standing::Present(_)));
+            assert!(matches!(standing_of_a(&[a, b, ("c", third, None)]), Standing::Unprovable(_)));
+        }
+        let two_of_five_dead = [a, b, ("c", &[], Some(false)), ("d", &[], Some(false)), ("e", &[], None)];
+        assert!(matches!(standing_of_a(&two_of_five_dead), Standing::Lost(_)));
     }
 }

@@ -96,8 +96,10 @@ impl GroupWish {
         Ok(Self { name: name.unwrap_or_else(hashed), given, whole, properties })
     }
 
-    pub fn layers(&self) -> &[String] {
-        &self.whole.layer_stack
+    /// From the top. A named group has its own, unless the class says.
+    pub async fn layers(&self, api: &Api) -> Result<Vec<String>> {
+        let is_open = self.given.layer_stack.is_empty() && !is_hashed(&self.name);
+        Ok(if is_open { self.preview(api).await?.over(&self.whole) } else { self.whole.clone() }.layer_stack)
     }
 
     /// The rules that a new volume would be placed by.
@@ -138,7 +140,7 @@ impl GroupWish {
     }
 }
 
-fn is_hashed(name: &str) -> bool {
+pub fn is_hashed(name: &str) -> bool {
     let uuid = name.strip_prefix(HASHED_PREFIX).and_then(|rest| rest.strip_prefix('-'));
     uuid.is_some_and(|uuid| uuid.len() == 36 && uuid.chars().all(|c| c.is_ascii_hexdigit() || c == '-'))
 }

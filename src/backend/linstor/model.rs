@@ -104,6 +104,12 @@ impl Definition {
         self.props.contains_key(property::UNFINISHED) || self.flags.has_any(&["CLONING"])
     }
 
+    /// No driver can have given out its id. One that is unfinished but marked as completed may be a restore that is
+    /// under way, or a volume that upstream finished and that holds data by now.
+    pub fn is_unborn(&self) -> bool {
+        self.is_unfinished() && !self.props.contains_key(property::COMPLETED_BY)
+    }
+
     pub fn is_made_by_a_driver(&self) -> bool {
         [property::COMPLETED_BY, property::UNFINISHED, property::LEGACY].iter().any(|key| self.props.contains_key(*key))
     }

@@ -35,9 +35,9 @@ impl Api {
         Ok(found.into_iter().find(|definition| name.is(&definition.name)))
     }
 
-    /// A volume that is ready for use.
+    /// A volume whose id a caller can have.
     pub(super) async fn volume(&self, address: &Address) -> volume::Result<(Definition, VolumeDefinition)> {
-        let definition = self.definition(&address.resource).await?.filter(|found| !found.is_unfinished());
+        let definition = self.definition(&address.resource).await?.filter(|found| !found.is_unborn());
         let volume = definition.as_ref().and_then(|found| found.volume(address.number).cloned());
         definition.zip(volume).ok_or_else(|| volume::Error::NoVolume(address.id()))
     }

@@ -78,6 +78,11 @@ impl Satellite {
         device::name_at(&path).ok_or_else(|| missing(format!("{path:?} is not a block device")).into())
     }
 
+    fn device_of(&self, id: &VolumeId) -> Option<String> {
+        let known = self.devices().get(id).cloned();
+        known.or_else(|| device::name_at(&self.reported_path(&Address::of(id).ok()?).ok()??))
+    }
+
     fn mount_options(&self, id: &VolumeId, details: &Details) -> Result<String> {
         if let Some(options) = context::mount_options(&details.volume_context) {
             return Ok(options.to_owned());
@@ -113,7 +118,7 @@ impl Sources for Satellite {
         if context::get(&details.volume_context, context::POST_MOUNT_XFS).is_some() {
             tracing::warn!(volume = %id, "stowage does not run postMountXfsOpts; run xfs_io from the workload");
         }
-        let formatted = context::get(&details.publish_context, context::FILESYSTEM).map(str::parse).transpose()?;
+        let formatted = context::get(&details.publish_context, context::FILESYSTEM).and_then(|name| name.parse().ok());
         let flags = MountFlags::parse(&[self.mount_options(id, details)?])?.followed_by(flags);
         Ok(Capability { access: Access::Mount { filesystem: formatted.or(*filesystem), flags }, mode: capability.mode })
     }
@@ -134,12 +139,10 @@ impl Sources for Satellite {
             // Upstream's ReadWriteMany.
             return mount.filesystem.starts_with("nfs") && mount.source.ends_with(&*address.resource);
         };
-        let (own, is_anothers) = {
-            let devices = self.devices();
-            (devices.get(id).cloned(), devices.values().any(|known| *known == disk))
+        let is_own = match self.device_of(id) {
+            Some(own) => own == disk,
+            None => !self.devices().values().any(|known| *known == disk),
         };
-        let own = own.or_else(|| device::name_at(&self.reported_path(&address).ok()??));
-        let is_own = own.map_or(!is_anothers, |own| own == disk);
         if is_own {
             self.devices().insert(id.clone(), disk);
         }
@@ -147,7 +150,7 @@ impl Sources for Satellite {
     }
 
     fn release(&self, id: &VolumeId) -> Result<()> {
-        let Some(disk) = self.devices().get(id).cloned() else { return Ok(()) };
+        let Some(disk) = self.device_of(id) else { return Ok(()) };
         loop_device::release_unused_views(&disk, &self.namespace)?;
         if !self.namespace.mounts()?.iter().any(|mount| disk_under(mount).as_ref() == Some(&disk)) {
             self.devices().remove(id);

@@ -12,8 +12,8 @@ use super::model::{Definition, KIB, Replica, VolumeDefinition};
 use super::wish::{self, Wish};
 use super::{Api, Error as LinstorError, Settings, snapshots};
 use crate::volume::{
-    Capability, Capacity, Condition, Context, Error, Expansion, Features, Listing, NodeId, Page, Queues, Result,
-    SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes,
+    Capability, Capacity, Condition, Context, Error, ErrorKind, Expansion, Features, Listing, NodeId, Page, Queues,
+    Result, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes,
 };
 
 const HEALTH_TIME: Duration = Duration::from_secs(2);
@@ -54,7 +54,7 @@ impl Volumes for Linstor {
 
     async fn create(&self, VolumeSpec { name, size, usage, origin, placement }: VolumeSpec) -> Result<Volume> {
         wish::check_new(&usage.capabilities)?;
-        let wish = Wish::parse(usage, &self.cluster.settings)?;
+        let wish = Wish::parse(usage, &self.cluster).await?;
         let order = Order { resource: wish.resource_name(&name), name, size, wish, origin, placement };
         self.change(order.resource.clone(), |cluster| async move { cluster.create(&order).await }).await
     }
@@ -88,12 +88,15 @@ impl Volumes for Linstor {
     /// A volume that is marked for many writers stays usable, one node at a time.
     async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>> {
         self.cluster.api.volume(&Address::of(&id)?).await?;
-        Ok(Wish::parse(usage, &self.cluster.settings).err().map(|error| error.to_string()))
+        match Wish::parse(usage, &self.cluster).await {
+            Err(error) if error.kind() == ErrorKind::Invalid => Ok(Some(error.to_string())),
+            other => other.map(|_| None),
+        }
     }
 
     async fn capacity(&self, usage: Usage, at: Option<Topology>) -> Result<Capacity> {
         let is_possible = wish::check_new(&usage.capabilities).is_ok();
-        let wish = Wish::parse(usage, &self.cluster.settings)?;
+        let wish = Wish::parse(usage, &self.cluster).await?;
         if is_possible { self.cluster.capacity(&wish, at).await } else { Ok(Capacity::default()) }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::cluster::Cluster;
 use super::group::{Filter, GroupWish};
 use super::ids::ObjectName;
 use super::model::{KIB, Properties, property};
@@ -56,13 +57,15 @@ pub enum Policy {
 }
 
 impl Wish {
-    pub fn parse(Usage { capabilities, parameters }: Usage, settings: &Settings) -> Result<Self> {
+    pub async fn parse(Usage { capabilities, parameters }: Usage, cluster: &Cluster) -> Result<Self> {
+        let Cluster { api, settings, .. } = cluster;
         let mut given = parameters.with_optional_prefix(PREFIX);
         refuse_what_is_lacking(&mut given)?;
         let claim = given.set_by_orchestrator("pvc/namespace").zip(given.set_by_orchestrator("pvc/name"));
         let claim = claim.map(|(namespace, name)| (namespace.to_owned(), name.to_owned()));
         let (group, policy) = (take_group(&mut given, settings)?, take_policy(&mut given)?);
-        let has_layer = |name: &str| group.layers().iter().any(|layer| layer == name);
+        let layers = group.layers(api).await?;
+        let has_layer = |name: &str| layers.iter().any(|layer| layer == name);
         let is_networked = has_layer("DRBD") || has_layer("NVME");
         let usual_access = if is_networked { settings.remote_access.clone() } else { RemoteAccess::local_only() };
         let access = given.take_exact("allowRemoteVolumeAccess", RemoteAccess::SYNTAX, RemoteAccess::parse)?;
@@ -78,7 +81,7 @@ impl Wish {
         let is_named_after_claim = take_switch(&mut given, "usePvcName")?.unwrap_or(false);
         given.without_foreign().finish()?;
 
-        let filesystem = filesystem_for(&capabilities, group.layers())?;
+        let filesystem = filesystem_for(&capabilities, &layers)?;
         Ok(Self { group, policy, access, filesystem, format_options, context, claim, is_named_after_claim })
     }
 

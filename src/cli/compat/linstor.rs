@@ -85,10 +85,17 @@ pub fn rewrite(arguments: &[OsString]) -> Result<Option<Vec<OsString>>> {
     Ok(Some(serve("linstor", UPSTREAM_NAME, mode_by_privileges(), own)))
 }
 
-fn own_value<'a>(flag: &str, value: &'a str) -> &'a str {
+fn own_value(flag: &str, value: &str) -> String {
     match (flag, value.to_lowercase().as_str()) {
-        ("log-level", "panic" | "fatal") => "error",
-        ("log-level", "warning") => "warn",
-        _ => value,
+        ("log-level", "panic" | "fatal") => "error".into(),
+        ("log-level", "warning") => "warn".into(),
+        ("linstor-endpoint", _) => with_web_port(value).unwrap_or(value.into()),
+        _ => value.into(),
     }
+}
+
+/// This flag, unlike LS_CONTROLLERS, leaves a URL its scheme's own port.
+fn with_web_port(text: &str) -> Option<String> {
+    let url = reqwest::Url::parse(text).ok().filter(|url| url.port().is_none() && url.username().is_empty())?;
+    Some(format!("{}://{}:{}{}", url.scheme(), url.host_str()?, url.port_or_known_default()?, url.path()))
 }
