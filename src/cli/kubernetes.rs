@@ -54,7 +54,11 @@ impl Duties {
         if settings.mode != Mode::Node {
             let no_api =
                 |error| format!("cannot find the API server: {error}; run in a pod with a token, or set KUBECONFIG");
-            let client = kube::Client::try_default().await.map_err(no_api)?;
+            let client = match wants_failover(settings) {
+                true => crate::kubernetes::client::vigilant().await,
+                false => kube::Client::try_default().await.map_err(Into::into),
+            };
+            let client = client.map_err(no_api)?;
             let namespace = settings.kubernetes.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
             duties.roster =
                 peer_service.as_ref().map(|name| Box::new(ServiceRoster::watch(client.clone(), &namespace, name)) as _);
@@ -68,8 +72,7 @@ impl Duties {
 
     /// Turns failover on, if this is a controller that is meant to do it.
     pub fn guard_with(&mut self, fence: Option<Arc<dyn Fence>>, settings: &Serve) -> Result<()> {
-        let is_wanted = settings.kubernetes.failover.unwrap_or(settings.backend.fails_over_by_default());
-        if is_wanted && self.controller.is_some() {
+        if wants_failover(settings) && self.controller.is_some() {
             let backend = settings.backend.name();
             let unable = || {
                 format!("the {backend} backend cannot prove that a lost node has stopped writing; turn --failover off")
@@ -94,4 +97,8 @@ impl Duties {
         let for_kubelet = async { Result::Ok(OptionFuture::from(for_kubelet).await.transpose()?) };
         tokio::try_join!(for_kubelet, async { Ok(OptionFuture::from(jobs).await.transpose()?) }).map(drop)
     }
+}
+
+fn wants_failover(settings: &Serve) -> bool {
+    settings.kubernetes.failover.unwrap_or(settings.backend.fails_over_by_default())
 }

@@ -15,21 +15,29 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::Settings;
 use super::error::{Error, Result};
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(4);
-
 #[derive(Clone, Copy)]
 pub struct Timing {
     lease_seconds: u8,
     renew_deadline: Duration,
     poll: Duration,
+    /// Short enough that a call which hangs can be made again before the deadline.
+    call: Duration,
 }
 
 impl Timing {
-    pub const USUAL: Self =
-        Self { lease_seconds: 15, renew_deadline: Duration::from_secs(10), poll: Duration::from_secs(2) };
+    pub const USUAL: Self = Self {
+        lease_seconds: 15,
+        renew_deadline: Duration::from_secs(10),
+        poll: Duration::from_secs(2),
+        call: Duration::from_secs(4),
+    };
     /// For failover, which waits for a new leader when the old one was on the lost node.
-    pub const BRISK: Self =
-        Self { lease_seconds: 6, renew_deadline: Duration::from_secs(4), poll: Duration::from_secs(1) };
+    pub const BRISK: Self = Self {
+        lease_seconds: 6,
+        renew_deadline: Duration::from_secs(5),
+        poll: Duration::from_secs(1),
+        call: Duration::from_secs(2),
+    };
 }
 
 pub struct Election {
@@ -58,7 +66,7 @@ impl Election {
         let mut sighting = None;
         loop {
             let started = Instant::now();
-            match briefly(self.try_to_win(&mut sighting)).await {
+            match self.briefly(self.try_to_win(&mut sighting)).await {
                 Ok(true) => {
                     tracing::info!(lease = self.name, identity = self.identity, "became the leader");
                     return started;
@@ -76,7 +84,7 @@ impl Election {
             let deadline = renewed + self.timing.renew_deadline;
             let renewal = async {
                 sleep(self.timing.poll).await;
-                (Instant::now(), briefly(self.pass_to(Some(&self.identity))).await)
+                (Instant::now(), self.briefly(self.pass_to(Some(&self.identity))).await)
             };
             match timeout_at(deadline, renewal).await {
                 Ok((sent, Ok(true))) => renewed = sent,
@@ -88,10 +96,10 @@ impl Election {
 
     /// Lets another controller take over at once. Call it only after all work has stopped.
     pub async fn resign(&self) {
-        let mut outcome = briefly(self.pass_to(None)).await;
+        let mut outcome = self.briefly(self.pass_to(None)).await;
         // A renewal that was on its way may have landed in between.
         if outcome.as_ref().is_err_and(Error::is_conflict) {
-            outcome = briefly(self.pass_to(None)).await;
+            outcome = self.briefly(self.pass_to(None)).await;
         }
         if let Err(error) = outcome {
             tracing::warn!(lease = self.name, %error, "cannot release the lease; it will expire");
@@ -132,6 +140,12 @@ impl Election {
         Duration::from_secs(seconds.unwrap_or(Timing::USUAL.lease_seconds.into()))
     }
 
+    async fn briefly(&self, call: impl Future<Output = Result<bool>>) -> Result<bool> {
+        timeout(self.timing.call, call)
+            .await
+            .unwrap_or_else(|_| Err(Error::unusable("the Kubernetes API did not answer")))
+    }
+
     /// False if the lease is not this controller's to pass on.
     async fn pass_to(&self, next: Option<&str>) -> Result<bool> {
         let own = self.api.get_opt(&self.name).await?.filter(|lease| holder(lease) == Some(&self.identity));
@@ -155,8 +169,4 @@ impl Election {
 
 fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
-}
-
-async fn briefly(call: impl Future<Output = Result<bool>>) -> Result<bool> {
-    timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| Err(Error::unusable("the Kubernetes API did not answer")))
 }

@@ -24,6 +24,7 @@ pub struct Attachment {
     pub label: String,
     pub volume: VolumeId,
     pub node: NodeId,
+    pub is_attached: bool,
     pub is_marked: bool,
 }
 
@@ -48,6 +49,7 @@ impl Attachment {
             label: label.clone(),
             volume: context.own_source(&volume)?.volume_handle.parse().ok()?,
             node: attach::holder(context, object).ok()?.parse().ok()?,
+            is_attached: object.status.as_ref().is_some_and(|status| status.attached),
             is_marked: annotation(object, MARK).is_some(),
         })
     }

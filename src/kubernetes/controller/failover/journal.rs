@@ -20,6 +20,7 @@ pub enum Decision {
     CutOff,
     DeletedPod,
     Undone,
+    StillLost,
     NodeBack,
 }
 

@@ -62,6 +62,9 @@ impl<'a> Rescue<'a> {
             none if none.is_empty() => "its failover was left unfinished".into(),
             signs => signs,
         };
+        if finding.is_tainted && finding.kubelet_answers && finding.attachments.is_empty() {
+            self.say("taint", Decision::StillLost, &format!("The node keeps its taint, because {signs}")).await;
+        }
         if let Some(Outage { lost, of }) = finding.outage.filter(|_| !finding.attachments.is_empty()) {
             let why = format!("Nothing is moved off the node, although {signs}: {lost} of {of} nodes look lost");
             self.say("outage", Decision::MostNodesLost, &why).await;
@@ -77,6 +80,10 @@ impl<'a> Rescue<'a> {
     }
 
     async fn judge<'b>(&self, attachment: &'b Attachment, finding: &Finding, signs: &str) -> Result<Option<Loss<'b>>> {
+        // The storage has yet to connect a node that is still being given the volume.
+        if finding.kubelet_answers && !attachment.is_attached && !attachment.is_marked {
+            return Ok(None);
+        }
         let standing = self.fence.standing(&attachment.volume, &attachment.node).await;
         let time_lost = self.notes.time_lost(&attachment.volume, matches!(standing, Ok(Standing::Lost(_))));
         let (decision, evidence) = match standing {

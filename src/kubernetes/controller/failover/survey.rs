@@ -34,6 +34,7 @@ pub struct Finding {
     pub outage: Option<Outage>,
     pub storage_answers: bool,
     pub kubelet_answers: bool,
+    pub is_tainted: bool,
     /// The node has our taint, and is in good order again.
     pub is_back: bool,
 }
@@ -120,7 +121,7 @@ impl<'a> Surveyor<'a> {
             if is_back || is_half_done || !signs.is_empty() {
                 survey.insert(
                     name,
-                    Finding { signs, attachments, outage: None, storage_answers, kubelet_answers, is_back },
+                    Finding { signs, attachments, outage: None, storage_answers, kubelet_answers, is_tainted, is_back },
                 );
             }
         }
