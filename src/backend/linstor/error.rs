@@ -16,6 +16,7 @@ pub mod code {
     pub const SNAPSHOT_EXISTS: u16 = 514;
     pub const GROUP_EXISTS: u16 = 522;
     pub const NOT_UP_TO_DATE: u16 = 974;
+    pub const SNAPSHOT_NOT_UP_TO_DATE: u16 = 979;
     pub const NO_SPACE: u16 = 980;
     pub const NO_SNAPSHOTS: u16 = 994;
     pub const NOT_CONNECTED: u16 = 995;
@@ -85,7 +86,7 @@ impl Error {
                 code::INVALID_SIZE => ErrorKind::OutOfRange,
                 code::NO_SPACE | code::TOO_FEW_NODES => ErrorKind::Exhausted,
                 code::IN_USE | code::NO_SNAPSHOTS => ErrorKind::Blocked,
-                code::NOT_CONNECTED | code::NOT_UP_TO_DATE => ErrorKind::Unreachable,
+                code::NOT_CONNECTED | code::NOT_UP_TO_DATE | code::SNAPSHOT_NOT_UP_TO_DATE => ErrorKind::Unreachable,
                 other if code::INVALID.contains(&other) => ErrorKind::Invalid,
                 // Of a pool or a node that the class names. A missing volume is found out before any change.
                 other if code::NOT_FOUND.contains(&other) => ErrorKind::Blocked,
@@ -102,7 +103,7 @@ fn remedy(code: u16) -> &'static str {
         }
         code::NO_SNAPSHOTS => "; use a thin LVM or a ZFS pool",
         code::NOT_CONNECTED => "; retry when the satellite is back",
-        code::NOT_UP_TO_DATE => "; retry when every replica is back and in sync",
+        code::NOT_UP_TO_DATE | code::SNAPSHOT_NOT_UP_TO_DATE => "; retry when every replica is back and in sync",
         code::IN_USE => "; stop the workload using it, then retry",
         _ => "",
     }

@@ -66,7 +66,10 @@ impl Volumes for Linstor {
 
     async fn get(&self, id: VolumeId) -> Result<Volume> {
         let (api, address) = (&self.cluster.api, Address::of(&id)?);
-        let (_, volume) = api.volume(&address).await?;
+        let (definition, volume) = api.volume(&address).await?;
+        if definition.is_unfinished() {
+            return Err(Error::NoVolume(id));
+        }
         describe(&address, &volume, &api.replicas_with_volumes(Some(&address.resource)).await?)
     }
 

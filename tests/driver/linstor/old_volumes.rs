@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use reqwest::Method;
 use serde_json::json;
 
 use super::cluster::*;
@@ -105,6 +106,64 @@ fn upstreams_command_line_serves_under_its_name() -> Result<()> {
             driver.filled(wish("data", Kind::Ext4))?;
             driver.terminate()?;
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_volume_that_stowage_began_and_upstream_finished_keeps_its_data() -> Result<()> {
+    in_cluster(|cluster| {
+        let driver = cluster.driver("n1")?;
+        let volume = driver.filled(wish("data", Kind::Ext4))?;
+        let leftover = json!({"override_props": {"Aux/stowage-unfinished": "empty"}});
+
+        cluster.call(Method::PUT, "v1/resource-definitions/data", leftover.clone())?;
+        driver.create_with(wish("data", Kind::Ext4))?;
+        cluster.call(Method::PUT, "v1/resource-definitions/data", leftover)?;
+
+        expect_payload(&driver.bring_up(&volume)?, "data")?;
+        assert_eq!(driver.list()?, ["data"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_resource_made_by_hand_in_the_classs_own_group_is_not_adopted() -> Result<()> {
+    in_cluster(|cluster| {
+        let group = json!({"name": "plain", "select_filter": {"layer_stack": ["STORAGE"]}});
+        cluster.call(Method::POST, "v1/resource-groups", group)?;
+        let definition = json!({"resource_definition": {"name": "by-hand", "resource_group_name": "plain"}});
+        cluster.call(Method::POST, "v1/resource-definitions", definition)?;
+        let first_volume = json!({"volume_definition": {"size_kib": 1024}});
+        cluster.call(Method::POST, "v1/resource-definitions/by-hand/volume-definitions", first_volume)?;
+        let driver = cluster.driver("n1")?;
+        let in_group = |name| class(name, Kind::Block, &[("resourceGroup", "plain")]);
+
+        driver.create_with(in_group("by-hand")).assert_fails(Code::AlreadyExists, "CSI driver");
+
+        let own = driver.call(in_group("own").request)?.volume.context("no volume")?;
+        assert_eq!(own.accessible_topology.len(), 2, "without DRBD only the nodes with a replica can use it");
+        assert_eq!(driver.list()?, ["own"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn upstreams_init_containers_wait_for_the_satellite() -> Result<()> {
+    in_cluster(|cluster| {
+        cluster.node("n1", "down")?;
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_stowage"));
+        command.args(["/linstor-wait-until", "satellite-online", "n1"]).env("LS_CONTROLLERS", &cluster.url);
+        let mut waiting = Process::spawn(&mut command)?;
+        let has_asked = |request: &serde_json::Value| request.to_string().contains("/v1/nodes");
+        wait_until("it has asked twice", || {
+            let requests = cluster.call(Method::GET, "control/requests", json!({}))?;
+            Ok(requests["log"].as_array().into_iter().flatten().filter(|request| has_asked(request)).count() >= 2)
+        })?;
+        assert_eq!(waiting.exit_status()?, None);
+
+        cluster.node("n1", "up")?;
+        assert!(waiting.wait()?.success());
         Ok(())
     })
 }
