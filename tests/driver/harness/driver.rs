@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Client, Mount, Process, Tool, Volume, mounts_under, wait_until};
 
-/// The binary under test.
+/// The binary that cargo built. Drivers run it, unless the variable `STOWAGE` names another.
 pub const STOWAGE: &str = env!("CARGO_BIN_EXE_stowage");
 pub(super) const LOG_FILE: &str = "driver.log";
 
@@ -116,7 +116,8 @@ impl DriverBuilder {
         let inherited_path = env::var_os("PATH").unwrap_or_default();
         let path = env::join_paths(iter::once(self.tools()).chain(env::split_paths(&inherited_path)))?;
 
-        let mut words = self.wrapper.iter().map(OsString::as_os_str).chain([OsStr::new(STOWAGE)]);
+        let program = std::path::absolute(env::var_os("STOWAGE").unwrap_or_else(|| STOWAGE.into()))?;
+        let mut words = self.wrapper.iter().map(OsString::as_os_str).chain([program.as_os_str()]);
         let mut command = Command::new(words.next().context("no program")?);
         command.args(words).args(["serve", "--node-id", &self.node_id, "--pool"]).arg(&self.pool);
         if let Some(endpoint) = &self.endpoint {

@@ -37,6 +37,7 @@ mod rpc;
 mod sandbox;
 mod sanity;
 mod tool;
+mod usage;
 
 pub use anyhow::{Context, Result, bail, ensure};
 pub use api_server::ApiServer;
@@ -58,3 +59,4 @@ pub use stowage::proto;
 pub use stowage::proto::volume_capability::access_mode::Mode;
 pub use tonic::Code;
 pub use tool::Tool;
+pub use usage::Usage;

@@ -1,0 +1,70 @@
+//! Measures stowage against baselines that run in turns with it. See `docs/performance.md`.
+//!
+//! As root: `cargo bench --bench performance [-- --peer PATH] [NAME...]`.
+
+#![allow(dead_code)]
+
+#[path = "../../tests/driver/harness/mod.rs"]
+mod harness;
+
+mod report;
+mod turns;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use clap::Parser;
+use harness::{Result, Sandbox, ensure, sandbox};
+use report::Row;
+
+const BENCHMARKS: &[(&str, Benchmark)] = &[];
+
+enum Benchmark {
+    Sandboxed(fn(&Sandbox, &Options) -> Result<Vec<Row>>),
+    /// Needs a lab that is up, so it runs only when it is named.
+    InLab(fn(&Options) -> Result<Vec<Row>>),
+}
+
+#[derive(Parser)]
+struct Options {
+    /// The binary of the upstream hostpath driver, to measure as a second baseline.
+    #[arg(long, value_name = "PATH", value_parser = |path: &str| std::fs::canonicalize(path))]
+    peer: Option<PathBuf>,
+    /// The benchmarks to run. The default is all that need no lab.
+    #[arg(ignore_case = true, value_parser = BENCHMARKS.iter().map(|(name, _)| *name).collect::<Vec<_>>())]
+    names: Vec<String>,
+    /// Runs this benchmark in this process. A process has one sandbox, so each benchmark gets its own.
+    #[arg(long, hide = true)]
+    child: Option<String>,
+    /// Cargo passes this.
+    #[arg(long = "bench", hide = true)]
+    _bench: bool,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    if let Some((name, benchmark)) = BENCHMARKS.iter().find(|(name, _)| options.child.as_deref() == Some(name)) {
+        return match benchmark {
+            Benchmark::Sandboxed(run) => sandbox(|sandbox| report::save(name, &run(sandbox, &options)?)),
+            Benchmark::InLab(run) => report::save(name, &run(&options)?),
+        };
+    }
+
+    let is_chosen = |name: &str, benchmark: &Benchmark| match options.names.as_slice() {
+        [] => matches!(benchmark, Benchmark::Sandboxed(_)),
+        names => names.iter().any(|chosen| chosen.eq_ignore_ascii_case(name)),
+    };
+    let (mut rows, mut failed) = (Vec::new(), Vec::new());
+    for (name, _) in BENCHMARKS.iter().filter(|(name, benchmark)| is_chosen(name, benchmark)) {
+        println!("running {name}");
+        if Command::new(env::current_exe()?).args(["--child", name]).args(env::args_os().skip(1)).status()?.success() {
+            rows.extend(report::load(name)?);
+        } else {
+            failed.push(name);
+        }
+    }
+    report::print(&rows)?;
+    ensure!(failed.is_empty(), "{failed:?} failed; the output above says why");
+    Ok(())
+}
