@@ -8,7 +8,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use rustix::process::Pid;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
-use super::mount::MountTable;
+use super::mount::{Mount, MountTable};
 use super::{Context, Error, Result};
 
 /// Another process's view of the filesystem. It stays valid when that process ends.
@@ -66,5 +66,10 @@ impl Namespace {
 
     pub fn mounts(&self) -> Result<MountTable> {
         self.enter(MountTable::own)
+    }
+
+    /// See [`MountTable::covering`].
+    pub fn mounts_covering(&self, may_matter: impl Fn(&Mount) -> bool + Send) -> Result<MountTable> {
+        self.enter(|| MountTable::covering(may_matter))
     }
 }

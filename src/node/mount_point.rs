@@ -61,14 +61,22 @@ impl MountPoint {
         Ok(self.namespace.mounts()?)
     }
 
+    /// See [`MountTable::covering`].
+    pub(super) fn table_covering(&self, may_matter: impl Fn(&Mount) -> bool + Send) -> Result<MountTable> {
+        Ok(self.namespace.mounts_covering(may_matter)?)
+    }
+
     pub(super) fn is_file(&self) -> Result<bool> {
         self.visit(|path| Result::Ok(path.is_file()))
     }
 
+    pub(super) fn mount_of_either_form(&self) -> Result<Option<Mount>> {
+        self.mount()?.map_or_else(|| self.device_file().mount(), |mount| Ok(Some(mount)))
+    }
+
     /// The volume's mount at this staging or target path.
     pub(super) fn mount_of(&self, sources: &dyn Sources, id: &VolumeId) -> Result<Mount> {
-        let found = self.mount()?.map_or_else(|| self.device_file().mount(), |mount| Ok(Some(mount)))?;
-        let own = found.filter(|mount| sources.is_mount_of(id, mount));
+        let own = self.mount_of_either_form()?.filter(|mount| sources.is_mount_of(id, mount));
         own.ok_or_else(|| Error::NotMountedAt { id: id.clone(), path: self.path.clone() })
     }
 

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use super::mount_point::{MountPoint, Scaffold};
 use super::{Mounting, Publish, disk};
 use crate::host::loop_device;
-use crate::host::mount::{self, Detached, Location, Mount, MountFlags};
+use crate::host::mount::{self, Detached, Location, Mount, MountFlags, MountTable};
 use crate::volume::{AccessMode, Capability, Error, Result, Source, Sources, VolumeId};
 
 /// An open volume, and the way that a request wants it mounted.
@@ -87,11 +87,7 @@ impl<'a> Mounter<'a> {
 
     /// The volume's mount at the staging path. Anything else there is an error.
     fn staged(&self, staging: &MountPoint) -> Result<Option<Mount>> {
-        let found = match staging.mount()? {
-            Some(mount) => Some(mount),
-            None => staging.device_file().mount()?,
-        };
-        match found {
+        match staging.mount_of_either_form()? {
             // The pool's filesystem has been mounted anew since, and this is a piece of the old mount.
             Some(mount)
                 if !self.shows(&mount) && self.folder.is_some() && self.sources.is_mount_of(self.id, &mount) =>
@@ -133,10 +129,19 @@ impl<'a> Mounter<'a> {
     fn shows(&self, mount: &Mount) -> bool {
         match &self.source {
             Source::Directory(_) => self.folder.as_ref().is_some_and(|folder| folder.contains(&mount.root)),
-            Source::Disk(disk) => mount.kernel_device_name().is_some_and(|name| {
-                name == disk.device().name()
-                    || mount.is_device_file() && loop_device::base_of(&name) == disk.device().name()
-            }),
+            Source::Disk(disk) => shows_device(mount, disk.device().name()),
+        }
+    }
+
+    /// A table with at least the mounts that show this volume, in the namespace of `point`.
+    fn own_mounts(&self, point: &MountPoint) -> Result<MountTable> {
+        match (&self.source, &self.folder) {
+            (Source::Disk(disk), _) => {
+                let device = disk.device().name();
+                point.table_covering(|mount| shows_device(mount, device))
+            }
+            (Source::Directory(_), Some(folder)) => point.table_covering(folder.may_contain()),
+            (Source::Directory(_), None) => point.table(),
         }
     }
 
@@ -159,7 +164,7 @@ impl<'a> Mounter<'a> {
     /// Raw writes under a mounted filesystem would corrupt it.
     fn check_one_form(&self, point: &MountPoint) -> Result<()> {
         let is_block = self.capability.is_block();
-        let table = point.table()?;
+        let table = self.own_mounts(point)?;
         match table.iter().find(|mount| self.shows(mount) && mount.is_device_file() != is_block) {
             Some(other) => Err(self.in_use("with the other access type", other)),
             None => Ok(()),
@@ -170,7 +175,7 @@ impl<'a> Mounter<'a> {
         if self.capability.mode != AccessMode::SoleWriter {
             return Ok(());
         }
-        let table = target.table()?;
+        let table = self.own_mounts(target)?;
         let staging = staged.and_then(|mount| table.covered_by(mount));
         match table.iter().find(|mount| self.shows(mount) && table.covered_by(mount) != staging) {
             Some(other) => Err(self.in_use("by the single writer that its access mode allows,", other)),
@@ -181,6 +186,11 @@ impl<'a> Mounter<'a> {
     fn in_use(&self, how: &str, mount: &Mount) -> Error {
         Error::InUse { id: self.id.clone(), place: format!("{how} at {:?}", mount.point) }
     }
+}
+
+fn shows_device(mount: &Mount, device: &str) -> bool {
+    let is_view = |name: &str| mount.is_device_file() && loop_device::base_of(name) == device;
+    mount.kernel_device_name().is_some_and(|name| name == device || is_view(&name))
 }
 
 fn taken(point: &MountPoint, occupant: &'static str) -> Error {

@@ -130,7 +130,13 @@ impl Root<'_> {
             return Ok(Some(place));
         }
         let folder = Location::of(files::open_folder(&self.join(key.path()))?.as_fd())?;
-        match self.pool.namespace.mounts()?.iter().find(|mount| folder.contains(&mount.root)) {
+        match self
+            .pool
+            .namespace
+            .mounts_covering(folder.may_contain())?
+            .iter()
+            .find(|mount| folder.contains(&mount.root))
+        {
             Some(mount) => Ok(Some(format!("at {:?}", mount.point))),
             None => self.place_of_image_use(key),
         }

@@ -1,8 +1,11 @@
 //! Making, finding and removing mounts.
 
 mod detached;
+mod entry;
 mod flags;
+mod index;
 mod reach;
+mod statmount;
 mod table;
 
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -10,12 +13,13 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub use detached::{Detached, kernel_is_supported};
+pub use entry::{Location, Mount};
 pub use flags::{BadFlag, FsOption, MountFlags};
 pub use reach::reaches;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
-pub use table::{Location, Mount, MountTable};
+pub use table::MountTable;
 
 use super::{Context, Result};
 
@@ -32,6 +36,10 @@ pub fn at(path: &Path) -> Result<Option<Mount>> {
     };
     if !status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
         return Ok(None);
+    }
+    // The path is resolved once more for this, and must not have been unmounted meanwhile.
+    if let Some(mount) = statmount::holding(CWD, path).filter(|mount| mount.id == status.stx_mnt_id) {
+        return Ok(Some(mount));
     }
     let mount = MountTable::own()?.get(status.stx_mnt_id).cloned();
     mount.ok_or(io::ErrorKind::NotFound).map(Some).doing(action)

@@ -41,7 +41,7 @@ fn seen_at_same_path(caller: Pid, target: &Path) -> Result<Option<bool>> {
 }
 
 fn seen_at_another_path(theirs: &MountTable, mount: &Mount) -> Result<bool> {
-    let covered = MountTable::own()?.covered_by(mount);
+    let covered = MountTable::covering(|other| other.id == mount.id)?.covered_by(mount);
     Ok(covered.is_some() && theirs.iter().any(|copy| copy.root == mount.root && theirs.covered_by(copy) == covered))
 }
 
@@ -51,13 +51,15 @@ fn seen_at_another_path(theirs: &MountTable, mount: &Mount) -> Result<bool> {
 /// depends on the parent mount.
 fn has_peer_outside(mount: &Mount) -> Result<bool> {
     let Some(group) = mount.peers.or(mount.master) else { return Ok(false) };
-    for member in MountTable::own()?.iter().filter(|other| other.peers == Some(group)) {
+    // A mount is made in its group or starts a new one, so only this one can have joined since it was first seen.
+    let members = || MountTable::covering(|other| other.peers == Some(group) || other.id == mount.id);
+    for member in members()?.iter().filter(|other| other.peers == Some(group)) {
         if super::at(&member.point)?.is_some_and(|top| top.id == member.id) {
             rustix::mount::mount_change(&member.point, MountPropagationFlags::DOWNSTREAM)
                 .doing(|| format!("test the propagation of {:?}", member.point))?;
         }
     }
-    let table = MountTable::own()?;
+    let table = members()?;
     let group_remains = table.get(mount.id).is_some_and(|mount| mount.master == Some(group));
     Ok(group_remains && table.iter().all(|other| other.peers != Some(group)))
 }

@@ -1,122 +1,16 @@
 //! The mount table, as `/proc/<pid>/mountinfo` gives it.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{fs, io};
 
 use rustix::process::Pid;
 
-use crate::host::{Context, Result, block_device, luks};
-
-/// A place inside a filesystem. Unlike a path, it is the same in every mount namespace.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Location {
-    device: String,
-    path: PathBuf,
-}
-
-impl std::fmt::Display for Location {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", self.device, self.path.components().collect::<PathBuf>().display())
-    }
-}
-
-impl Location {
-    pub fn of(folder: BorrowedFd<'_>) -> Result<Self> {
-        let action = || "find where a folder lies".to_owned();
-        let path = fs::read_link(format!("/proc/self/fd/{}", folder.as_raw_fd())).doing(action)?;
-        Mount::holding(folder)?.locate(&path).ok_or(io::ErrorKind::NotFound).doing(action)
-    }
-
-    /// The path from the root of the filesystem.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub fn contains(&self, other: &Self) -> bool {
-        self.device == other.device && other.path.starts_with(&self.path)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Mount {
-    pub id: u64,
-    parent: u64,
-    /// What is mounted.
-    pub root: Location,
-    pub point: PathBuf,
-    /// The flags of this mount alone, such as `ro,noexec`.
-    pub options: String,
-    /// The peer group that this mount exchanges mount events with.
-    pub peers: Option<u64>,
-    /// The peer group that it only receives them from.
-    pub master: Option<u64>,
-    pub filesystem: String,
-    pub source: PathBuf,
-    pub(super) filesystem_options: String,
-}
+use super::{Location, Mount, index};
+use crate::host::{Context, Result};
 
 impl Mount {
-    pub fn holding(file: BorrowedFd<'_>) -> Result<Self> {
-        let found = MountTable::own()?.get(super::id_holding(file)?).cloned();
-        found.ok_or(io::ErrorKind::NotFound).doing(|| "find the mount that holds a file".into())
-    }
-
-    pub fn has_any_option(&self, words: &[&str]) -> bool {
-        self.filesystem_options.split(',').any(|option| words.contains(&option))
-    }
-
-    /// Whether a process answers for the filesystem, and not the kernel.
-    pub fn is_fuse(&self) -> bool {
-        matches!(self.filesystem.split('.').next(), Some("fuse" | "virtiofs"))
-    }
-
-    /// Whether this is a kind of filesystem that several machines can mount.
-    pub fn is_networked(&self) -> bool {
-        const KINDS: [&str; 12] =
-            ["nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "beegfs", "gpfs", "gfs2", "ocfs2", "afs", "9p"];
-        KINDS.contains(&self.filesystem.as_str()) || self.is_fuse() && !self.filesystem.ends_with("overlayfs")
-    }
-
-    /// Whether this may be a device file bound over another file, as a raw block volume is.
-    pub fn is_device_file(&self) -> bool {
-        let folder = self.root.path.parent().and_then(Path::to_str);
-        matches!(self.filesystem.as_str(), "devtmpfs" | "tmpfs") && matches!(folder, Some("/" | "/mapper"))
-    }
-
-    /// The kernel's name for the block device that this mount exposes, as a filesystem or as a device file.
-    pub fn device_name(&self) -> Option<&str> {
-        let path = if self.is_device_file() { &self.root.path } else { self.source.strip_prefix("/dev").ok()? };
-        path.file_name()?.to_str()
-    }
-
-    /// Like [`Self::device_name`], also for a mount that was made through another name such as `/dev/mapper/x`.
-    pub fn kernel_device_name(&self) -> Option<String> {
-        let name = self.device_name()?;
-        let mapping = || luks::find(name).ok().flatten();
-        let resolved = if self.is_device_file() {
-            self.root.path.starts_with("/mapper").then(mapping).flatten()
-        } else if self.source.parent() == Some(Path::new("/dev")) {
-            None
-        } else {
-            // Btrfs has a device number of its own.
-            block_device::name_of_number(&self.root.device).or_else(mapping)
-        };
-        Some(resolved.unwrap_or_else(|| name.to_owned()))
-    }
-
-    /// Whether the mount is for writing and its filesystem is not, which is how the kernel reacts to disk errors.
-    pub fn has_turned_read_only(&self) -> bool {
-        self.has_any_option(&["ro", "emergency_ro", "shutdown"]) && self.options.starts_with("rw")
-    }
-
-    fn locate(&self, path: &Path) -> Option<Location> {
-        let below = path.strip_prefix(&self.point).ok()?;
-        Some(Location { device: self.root.device.clone(), path: self.root.path.join(below) })
-    }
-
     fn parse(line: &[u8]) -> Option<Self> {
         let text = |field: &[u8]| String::from_utf8_lossy(field).into_owned();
         let number = |field: &[u8]| str::from_utf8(field).ok()?.parse().ok();
@@ -152,6 +46,12 @@ pub struct MountTable(Vec<Mount>);
 impl MountTable {
     pub fn own() -> Result<Self> {
         Self::read("/proc/thread-self/mountinfo")
+    }
+
+    /// A part of the table that has every mount that `may_matter`, and the parent of each. It costs little however many
+    /// others there are. The test may be shown a mount as it was when first seen, so it must go by what does not change.
+    pub fn covering(may_matter: impl Fn(&Mount) -> bool) -> Result<Self> {
+        index::select(may_matter).map_or_else(Self::own, |mounts| Ok(Self(mounts)))
     }
 
     pub fn of(process: Pid) -> Result<Self> {

@@ -1,0 +1,167 @@
+//! Asking the kernel about one mount, by an id that is never used twice.
+//!
+//! Every function gives `None` where it cannot answer, as before Linux 6.13. Callers then read the mount table.
+
+use std::ffi::{CStr, OsStr};
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use linux_raw_sys::general as linux;
+use rustix::fs::{AtFlags, StatxFlags};
+use rustix::io::Errno;
+
+use super::{Location, Mount, WITHOUT_ASKING};
+
+/// Room for two paths of the greatest length, and the options.
+const STRING_BYTES: usize = 12 << 10;
+const IDS_AT_ONCE: usize = 2048;
+
+/// The source is the newest of these, so a kernel that gives it leaves out the other strings only if they are empty.
+const REQUIRED: u32 = linux::STATMOUNT_SB_BASIC
+    | linux::STATMOUNT_MNT_BASIC
+    | linux::STATMOUNT_MNT_ROOT
+    | linux::STATMOUNT_MNT_POINT
+    | linux::STATMOUNT_FS_TYPE
+    | linux::STATMOUNT_SB_SOURCE;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(transparent)]
+pub struct Id(u64);
+
+pub enum Found {
+    Mount {
+        mount: Box<Mount>,
+        parent: Id,
+    },
+    /// It has been unmounted.
+    Gone,
+}
+
+/// The first version of `mnt_id_req`, which every later kernel takes.
+#[repr(C)]
+struct Request {
+    size: u32,
+    spare: u32,
+    id: u64,
+    parameter: u64,
+}
+
+#[repr(C)]
+struct Reply {
+    fields: linux::statmount,
+    strings: [u8; STRING_BYTES],
+}
+
+/// The mount that holds `path`, or `folder` itself if the path is empty.
+pub fn holding(folder: BorrowedFd<'_>, path: &Path) -> Option<Mount> {
+    let unique = StatxFlags::from_bits_retain(linux::STATX_MNT_ID_UNIQUE);
+    let status = rustix::fs::statx(folder, path, WITHOUT_ASKING | AtFlags::EMPTY_PATH, unique).ok()?;
+    match describe(Id(status.stx_mnt_id)).filter(|_| status.stx_mask & unique.bits() != 0)? {
+        Found::Mount { mount, .. } => Some(*mount),
+        Found::Gone => None,
+    }
+}
+
+/// The mounts that this thread can reach, in rising order.
+pub fn list() -> Option<Vec<Id>> {
+    let mut ids = Vec::<Id>::new();
+    loop {
+        let (known, last) = (ids.len(), ids.last().map_or(0, |id| id.0));
+        ids.resize(known + IDS_AT_ONCE, Id(0));
+        // SAFETY: listmount writes at most this many 64-bit ids.
+        let count =
+            unsafe { call(linux::__NR_listmount, u64::MAX, last, ids[known..].as_mut_ptr(), IDS_AT_ONCE) }.ok()?;
+        ids.truncate(known + count);
+        if count < IDS_AT_ONCE {
+            return Some(ids);
+        }
+    }
+}
+
+pub fn describe(id: Id) -> Option<Found> {
+    // SAFETY: a reply holds only integers, so all zeros is a value of it.
+    let mut reply: Reply = unsafe { std::mem::zeroed() };
+    let wanted = REQUIRED | linux::STATMOUNT_MNT_OPTS | linux::STATMOUNT_FS_SUBTYPE;
+    // SAFETY: statmount writes at most this many bytes.
+    match unsafe { call(linux::__NR_statmount, id.0, wanted.into(), &raw mut reply, size_of::<Reply>()) } {
+        Ok(_) if reply.has(REQUIRED) => {
+            Some(Found::Mount { mount: reply.mount().into(), parent: Id(reply.fields.mnt_parent_id) })
+        }
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::NOENT) => Some(Found::Gone),
+        _ => None,
+    }
+}
+
+/// # Safety
+/// `buffer` must have room for all that the syscall `number` writes when it is given `length`.
+unsafe fn call<T>(number: u32, id: u64, parameter: u64, buffer: *mut T, length: usize) -> io::Result<usize> {
+    let request = Request { size: size_of::<Request>() as u32, spare: 0, id, parameter };
+    // SAFETY: the kernel reads `size` bytes of the request, and the caller vouches for the buffer.
+    let result = unsafe { libc::syscall(number.into(), &raw const request, buffer, length, 0) };
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+impl Reply {
+    fn has(&self, fields: u32) -> bool {
+        self.fields.mask & u64::from(fields) == u64::from(fields)
+    }
+
+    fn string(&self, offset: u32) -> &OsStr {
+        let text = self.strings.get(offset as usize..).and_then(|rest| CStr::from_bytes_until_nul(rest).ok());
+        OsStr::from_bytes(text.unwrap_or_default().to_bytes())
+    }
+
+    fn text(&self, field: u32, offset: u32) -> Option<String> {
+        self.has(field).then(|| self.string(offset).to_string_lossy().into_owned()).filter(|text| !text.is_empty())
+    }
+
+    /// In the words of the mount table.
+    fn mount(&self) -> Mount {
+        let fields = &self.fields;
+        let root = self.string(fields.mnt_root).as_bytes();
+        let root = OsStr::from_bytes(root.strip_suffix(b"//deleted").unwrap_or(root));
+        let kind = [(linux::STATMOUNT_FS_TYPE, fields.fs_type), (linux::STATMOUNT_FS_SUBTYPE, fields.fs_subtype)];
+        let kind: Vec<_> = kind.into_iter().filter_map(|(field, offset)| self.text(field, offset)).collect();
+        let general =
+            [(linux::MS_SYNCHRONOUS, "sync"), (linux::MS_DIRSYNC, "dirsync"), (linux::MS_LAZYTIME, "lazytime")];
+        let general = words(fields.sb_flags.into(), linux::MS_RDONLY, &general);
+        let own = self.text(linux::STATMOUNT_MNT_OPTS, fields.mnt_opts);
+        Mount {
+            id: fields.mnt_id_old.into(),
+            parent: fields.mnt_parent_id_old.into(),
+            root: Location { device: format!("{}:{}", fields.sb_dev_major, fields.sb_dev_minor), path: root.into() },
+            point: self.string(fields.mnt_point).into(),
+            options: options(fields.mnt_attr),
+            peers: Some(fields.mnt_peer_group).filter(|&group| group != 0),
+            master: Some(fields.mnt_master).filter(|&group| group != 0),
+            filesystem: kind.join("."),
+            source: self.string(fields.sb_source).into(),
+            filesystem_options: own.map_or(general.clone(), |own| format!("{general},{own}")),
+        }
+    }
+}
+
+fn options(attributes: u64) -> String {
+    // The access time is a number, in which zero means relatime. This gives that a bit of its own.
+    const RELATIME: u32 = 1 << 31;
+    let is_relative = attributes & u64::from(linux::MOUNT_ATTR__ATIME) == 0;
+    let names = [
+        (linux::MOUNT_ATTR_NOSUID, "nosuid"),
+        (linux::MOUNT_ATTR_NODEV, "nodev"),
+        (linux::MOUNT_ATTR_NOEXEC, "noexec"),
+        (linux::MOUNT_ATTR_NOATIME, "noatime"),
+        (linux::MOUNT_ATTR_NODIRATIME, "nodiratime"),
+        (RELATIME, "relatime"),
+        (linux::MOUNT_ATTR_NOSYMFOLLOW, "nosymfollow"),
+        (linux::MOUNT_ATTR_IDMAP, "idmapped"),
+    ];
+    words(attributes | if is_relative { RELATIME.into() } else { 0 }, linux::MOUNT_ATTR_RDONLY, &names)
+}
+
+fn words(flags: u64, read_only: u32, names: &[(u32, &str)]) -> String {
+    let has = |flag: u32| flags & u64::from(flag) != 0;
+    let rest = names.iter().filter(|(flag, _)| has(*flag)).map(|(_, name)| *name);
+    std::iter::once(if has(read_only) { "ro" } else { "rw" }).chain(rest).collect::<Vec<_>>().join(",")
+}
