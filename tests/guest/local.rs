@@ -35,3 +35,19 @@ fn a_restore_mounts_beside_its_source(sandbox: &Sandbox, kind: Kind) -> Result<(
     driver.expect_nothing_attached(sandbox)
 }
 test_each_kind!(a_restore_mounts_beside_its_source: Directory, Xfs, Btrfs);
+
+/// This kernel cannot be asked about one mount, so the driver goes by the whole table.
+#[test]
+fn a_mounted_directory_is_neither_deleted_nor_mounted_twice() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let (volume, target) = driver.mounted("data", Kind::Directory)?;
+
+        assert_eq!(driver.mount(&volume)?, target);
+        driver.delete(&volume).assert_fails(Code::FailedPrecondition, "still in use");
+
+        assert_eq!(mounts_at(&target)?.len(), 1);
+        driver.unmount(&volume)?;
+        Ok(driver.delete(&volume)?)
+    })
+}

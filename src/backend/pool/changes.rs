@@ -61,13 +61,11 @@ impl Root<'_> {
         // A directory's size is only a label, so the default one is no reason to refuse it.
         let unsized_directory = record.kind == Kind::Directory && spec.size.required().is_none();
         self.ensure_room(if unsized_directory { Size(1 << 20) } else { record.size })?;
-        self.add(key, record, |draft| {
-            match source {
-                Some(source) => self.copy(source, draft, Tearing::Refuse)?,
-                None => make_empty(draft)?,
-            }
-            finish_volume(draft, source.is_none(), wish)
-        })
+        let fill = |draft: &Entry| match source {
+            Some(source) => self.copy(source, draft, Tearing::Refuse),
+            None => make_empty(draft),
+        };
+        self.add(key, record, fill, |draft| finish_volume(draft, source.is_none(), wish))
     }
 
     pub fn create_snapshot(&self, key: &Key, spec: &SnapshotSpec, tearing: Tearing) -> Result<Entry> {
@@ -81,7 +79,7 @@ impl Root<'_> {
         let (source, _source_lock) = self.locked(&origin)?;
         let (name, origin, created) = (spec.name.clone(), Some(origin), SystemTime::now());
         let record = Record { name, origin, created, preallocate: false, ..source.record.clone() };
-        self.add(key, record, |draft| self.copy(&source, draft, tearing))
+        self.add(key, record, |draft| self.copy(&source, draft, tearing), |_| Ok(()))
     }
 
     pub fn expand(&self, id: &VolumeId, range: SizeRange) -> Result<Entry> {

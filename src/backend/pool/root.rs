@@ -93,9 +93,17 @@ impl Root<'_> {
         Ok(keys)
     }
 
-    /// Builds an entry out of sight and moves it into place. `fill` must make the content durable. The caller holds
-    /// the key's lock.
-    pub fn add(&self, key: &Key, record: Record, fill: impl FnOnce(&Entry) -> Result<()>) -> Result<Entry> {
+    /// Builds an entry out of sight and moves it into place. The caller holds the key's lock.
+    ///
+    /// `fill` and `finish` together must make the content durable. What `fill` leaves unsynced shares a journal commit
+    /// with the record, which makes the later syncs cheap.
+    pub fn add(
+        &self,
+        key: &Key,
+        record: Record,
+        fill: impl FnOnce(&Entry) -> Result<()>,
+        finish: impl FnOnce(&Entry) -> Result<()>,
+    ) -> Result<Entry> {
         let draft = Entry { key: key.clone(), id: self.pool.id(key), folder: self.new_scratch(key)?, record };
         let folder = self.join(key.path());
         let build = || -> Result<()> {
@@ -103,6 +111,7 @@ impl Root<'_> {
             files::make_private_folder(&draft.folder)?;
             fill(&draft)?;
             files::write(&draft.folder.join(RECORD), &record::encode(&draft.record)?)?;
+            finish(&draft)?;
             files::sync(&draft.folder)?;
             files::rename(&draft.folder, &folder)?;
             Ok(files::sync_parent(&folder)?)
