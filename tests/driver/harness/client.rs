@@ -210,6 +210,15 @@ impl Client {
         self.unstage(volume)
     }
 
+    /// Takes a new volume through its whole life, with a write, a read and its stats on the way.
+    pub fn use_once(&self, name: &str, kind: Kind) -> anyhow::Result<()> {
+        let (volume, target) = self.mounted(name, kind)?;
+        super::expect_payload(&target, name)?;
+        self.stats(&volume, &target)?;
+        self.unmount(&volume)?;
+        Ok(self.delete(&volume)?)
+    }
+
     pub fn node_expand(&self, volume: &Volume, path: &Path, bytes: i64) -> Reply<NodeExpandVolumeResponse> {
         self.call(NodeExpandVolumeRequest {
             volume_id: volume.id.clone(),

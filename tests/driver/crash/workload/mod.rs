@@ -4,9 +4,10 @@ mod tenant;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
+use rustix::process::Signal;
 use tenant::Tenant;
 
 use crate::harness::*;
@@ -18,48 +19,97 @@ pub struct Counts {
     /// Calls that were answered before a kill, by kind of call.
     pub acknowledged: BTreeMap<&'static str, usize>,
     pub interrupted: BTreeMap<&'static str, usize>,
-    /// Volumes and snapshots that were read back after a restart.
+    /// Volumes and snapshots that were read back.
     pub contents_checked: usize,
 }
 
 /// The seed fixes the tenants' choices and the time of each kill, though not how far the driver gets by then.
 pub fn run(sandbox: &Sandbox, kills: usize, seed: u64) -> Result<Counts> {
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut driver = sandbox.driver().start()?;
-    let mut tenants = Kind::ALL.map(|kind| Tenant::new(driver.client(), kind, random.fork()));
-    all_at_once(&mut tenants, Tenant::move_in, || Ok(()))?;
-
+    let mut workload = Workload::new(sandbox.driver().start()?, random.u64(..));
+    workload.move_in()?;
     for kill in 1..=kills {
         let life = LONGEST_LIFE.mul_f64(random.f64());
-        kill_and_recover(&mut driver, &mut tenants, life).with_context(|| format!("kill {kill} of seed {seed}"))?;
+        workload.interrupt(life, Signal::KILL).with_context(|| format!("kill {kill} of seed {seed}"))?;
     }
-
-    all_at_once(&mut tenants, Tenant::move_out, || Ok(()))?;
-    driver.expect_nothing_attached(sandbox)?;
-    for folder in ["volumes", "snapshots", "tmp", "frozen", "rescued"] {
-        wait_until(&format!("{folder} is empty"), || Ok(driver.pool_entries(folder)?.is_empty()))?;
-    }
-    Ok(tenants.iter().fold(Counts::default(), |total, tenant| total.plus(&tenant.counts)))
+    workload.move_out()?;
+    workload.expect_nothing_left(sandbox)?;
+    Ok(workload.counts())
 }
 
-fn kill_and_recover(driver: &mut Driver, tenants: &mut [Tenant], life: Duration) -> Result<()> {
-    let killed = AtomicBool::new(false);
-    let kill = || {
-        thread::sleep(life);
-        killed.store(true, Ordering::SeqCst);
-        driver.kill()
-    };
-    all_at_once(tenants, |tenant| tenant.work_until(&killed), kill)?;
+pub struct Workload {
+    pub driver: Driver,
+    tenants: [Tenant; Kind::ALL.len()],
+    /// What the driver listed before the tenants moved in.
+    others: BTreeSet<String>,
+}
 
-    driver.restart()?;
-    driver.probe()?;
-    all_at_once(tenants, Tenant::recover, || Ok(()))?;
+impl Workload {
+    pub fn new(driver: Driver, seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let tenants = Kind::ALL.map(|kind| Tenant::new(driver.client(), kind, random.fork()));
+        Self { driver, tenants, others: BTreeSet::new() }
+    }
 
-    let mut listed = BTreeSet::from_iter(driver.list()?);
-    listed.extend(driver.list_snapshots()?.into_iter().map(|snapshot| snapshot.snapshot_id));
-    let expected: BTreeSet<_> = tenants.iter().flat_map(Tenant::ids).collect();
-    ensure!(listed == expected, "the driver lists {listed:?}, but the tenants have {expected:?}");
-    Ok(())
+    pub fn move_in(&mut self) -> Result<()> {
+        self.others = self.listed()?;
+        all_at_once(&mut self.tenants, Tenant::move_in, || Ok(()))
+    }
+
+    /// Works for a while, in which every call must succeed, and reads everything back.
+    #[allow(dead_code, reason = "only the soak leaves the driver alive")]
+    pub fn work(&mut self, time: Duration) -> Result<()> {
+        let (start, killed) = (Instant::now(), AtomicBool::new(false));
+        all_at_once(&mut self.tenants, |tenant| tenant.work_until(|| start.elapsed() > time, &killed), || Ok(()))?;
+        self.check()
+    }
+
+    /// Works for `life`, ends the driver with `signal` in the midst of it, starts another, and reads everything back.
+    pub fn interrupt(&mut self, life: Duration, signal: Signal) -> Result<()> {
+        let killed = AtomicBool::new(false);
+        let kill = || {
+            thread::sleep(life);
+            killed.store(true, Ordering::SeqCst);
+            self.driver.signal(signal)?;
+            let status = self.driver.wait()?;
+            ensure!(signal == Signal::KILL || status.success(), "the driver ended with {status}");
+            Ok(())
+        };
+        all_at_once(&mut self.tenants, |tenant| tenant.work_until(|| killed.load(Ordering::SeqCst), &killed), kill)?;
+
+        self.driver.restart()?;
+        self.driver.probe()?;
+        self.check()
+    }
+
+    pub fn move_out(&mut self) -> Result<()> {
+        all_at_once(&mut self.tenants, Tenant::move_out, || Ok(()))
+    }
+
+    pub fn expect_nothing_left(&self, sandbox: &Sandbox) -> Result<()> {
+        self.driver.expect_nothing_attached(sandbox)?;
+        for folder in ["volumes", "snapshots", "tmp", "frozen", "rescued"] {
+            wait_until(&format!("{folder} is empty"), || Ok(self.driver.pool_entries(folder)?.is_empty()))?;
+        }
+        Ok(())
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.tenants.iter().fold(Counts::default(), |total, tenant| total.plus(&tenant.counts))
+    }
+
+    fn check(&mut self) -> Result<()> {
+        all_at_once(&mut self.tenants, Tenant::recover, || Ok(()))?;
+        let listed = self.listed()?;
+        let expected: BTreeSet<_> = self.tenants.iter().flat_map(Tenant::ids).chain(self.others.clone()).collect();
+        ensure!(listed == expected, "the driver lists {listed:?}, but should have {expected:?}");
+        Ok(())
+    }
+
+    fn listed(&self) -> Result<BTreeSet<String>> {
+        let snapshots = self.driver.list_snapshots()?.into_iter().map(|snapshot| snapshot.snapshot_id);
+        Ok(self.driver.list()?.into_iter().chain(snapshots).collect())
+    }
 }
 
 /// Runs `job` on a thread for each tenant, and `meanwhile` on this one.
@@ -95,6 +145,6 @@ impl fmt::Display for Counts {
             let count = |counts: &BTreeMap<_, usize>| counts.get(call).copied().unwrap_or_default();
             writeln!(out, "{call:16} {:12} {:12}", count(&self.acknowledged), count(&self.interrupted))?;
         }
-        write!(out, "volumes and snapshots read back after a restart: {}", self.contents_checked)
+        write!(out, "volumes and snapshots read back: {}", self.contents_checked)
     }
 }

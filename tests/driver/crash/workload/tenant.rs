@@ -68,8 +68,9 @@ impl Tenant {
         self.write(0)
     }
 
-    pub fn work_until(&mut self, killed: &AtomicBool) -> Result<()> {
-        while !killed.load(Ordering::SeqCst) {
+    /// A call may fail only once the driver is `killed`.
+    pub fn work_until(&mut self, is_over: impl Fn() -> bool, killed: &AtomicBool) -> Result<()> {
+        while !is_over() {
             for index in 0..self.volumes.len() {
                 if self.volumes[index].state == State::Published {
                     self.write(index)?;
@@ -140,6 +141,7 @@ impl Tenant {
         ensure!(found.volume.is_some_and(|found| found.capacity_bytes == held.size), "its size is not {}", held.size);
         let Some(payload) = &held.payload else { return Ok(()) };
         if held.state == State::Published {
+            client.stats(volume, &self.target(held))?;
             return expect_payload(&self.target(held), payload);
         }
         expect_payload(&client.mount(volume)?, payload)?;
