@@ -6,6 +6,8 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+
 use super::{Context, Result, tree};
 
 /// Refuses a symlink.
@@ -24,6 +26,12 @@ pub fn make_private_folder(path: &Path) -> Result<()> {
 
 pub fn exists(path: &Path) -> Result<bool> {
     Ok(absent_as_none(fs::symlink_metadata(path)).doing(|| format!("look for {path:?}"))?.is_some())
+}
+
+/// Whether the kernel knows of this folder without asking its filesystem, so this cannot hang. False proves nothing.
+pub fn is_cached_folder(path: &Path) -> bool {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED).is_ok()
 }
 
 /// NFS goes on believing that a name is absent until its folder is opened again.

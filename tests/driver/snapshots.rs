@@ -247,6 +247,17 @@ fn a_snapshot_under_a_writer_shows_one_instant(sandbox: &Sandbox, kind: Kind) ->
 }
 test_each_kind!(a_snapshot_under_a_writer_shows_one_instant: Ext4, Xfs, Btrfs, Block);
 
+fn a_snapshot_that_is_prepared_before_the_freeze_shows_one_instant(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().pool(sandbox.disk("disk", "xfs", GIB)?.path()).start()?;
+    under_a_writer(&driver, kind, |source| {
+        for name in ["first", "second", "third"] {
+            expect_consistent(&driver, kind, &driver.snapshot(name, source)?)?;
+        }
+        Ok(())
+    })
+}
+test_each_kind!(a_snapshot_that_is_prepared_before_the_freeze_shows_one_instant: Ext4, Xfs, Btrfs);
+
 fn a_torn_snapshot_is_refused_unless_it_is_allowed(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     under_a_writer(&driver, kind, |source| {

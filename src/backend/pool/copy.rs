@@ -8,7 +8,7 @@ use super::entry::Entry;
 use super::freeze::Freeze;
 use super::record::Kind;
 use super::root::Root;
-use crate::host::tree::{self, Method};
+use crate::host::tree::{self, Method, Mirror};
 use crate::host::{BlockDevice, Context, files};
 use crate::volume::{Chore, Error, Result};
 
@@ -38,16 +38,7 @@ impl Root<'_> {
 
     fn copy_image(&self, source: &Entry, draft: &Entry, tearing: Tearing) -> Result<()> {
         let (from, to) = (source.open_image()?, draft.create_image()?);
-        let copy = || Ok(tree::copy_file(&from, &to).map(drop)?);
-        let copy_watching = |device| until_whole(source, tearing, || copy_raw(device, &from, &to));
-        match &self.own_loop_device(&source.key)? {
-            None => self.while_unattached(source, copy),
-            Some(raw) if raw.is_pinned()? => copy_watching(raw.device()),
-            Some(mounted) => self.while_frozen(&source.key, mounted.device(), |freeze| match freeze {
-                Freeze::Certain => copy(),
-                Freeze::Borrowed => copy_watching(mounted.device()),
-            }),
-        }?;
+        tree::while_writing_back(&to, || self.fill_image(source, &from, &to, tearing))?;
         to.sync_all().doing(|| format!("sync the copy of {}", source.id))?;
         for chore in [Chore::Format, Chore::Owner, Chore::Repair] {
             if source.is_due(chore)? {
@@ -55,6 +46,29 @@ impl Root<'_> {
             }
         }
         Ok(())
+    }
+
+    fn fill_image(&self, source: &Entry, from: &File, to: &File, tearing: Tearing) -> Result<()> {
+        let copy = || Ok(tree::copy_file(from, to).map(drop)?);
+        let copy_watching = |device| until_whole(source, tearing, || copy_raw(device, from, to));
+        match &self.own_loop_device(&source.key)? {
+            None => self.while_unattached(source, copy),
+            Some(raw) if raw.is_pinned()? => copy_watching(raw.device()),
+            Some(mounted) => {
+                let mirror = Mirror::new(from, to);
+                let catch_up = || Ok(mirror.iter().try_for_each(Mirror::catch_up)?);
+                self.while_frozen(&source.key, mounted.device(), catch_up, |freeze| match freeze {
+                    Freeze::Certain if mirror.is_some() => {
+                        let before = mounted.device().changes()?;
+                        catch_up()?;
+                        // Someone may have thawed it by hand. A clone of the whole file is of one instant even so.
+                        if mounted.device().changes()? == before { Ok(()) } else { copy() }
+                    }
+                    Freeze::Certain => copy(),
+                    Freeze::Borrowed => copy_watching(mounted.device()),
+                })
+            }
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
@@ -13,6 +14,9 @@ use crate::host::mount::Detached;
 use crate::host::{BlockDevice, Context, Namespace, files};
 use crate::volume::Result;
 
+/// Work that takes no longer than this is not worth doing ahead of a freeze.
+const BRIEF: Duration = Duration::from_millis(10);
+
 /// Whether a filesystem is sure to stand still for the whole of a copy.
 pub enum Freeze {
     Certain,
@@ -21,12 +25,20 @@ pub enum Freeze {
 }
 
 impl Root<'_> {
-    pub fn while_frozen(&self, key: &Key, device: &BlockDevice, copy: impl FnOnce(Freeze) -> Result<()>) -> Result<()> {
+    /// `prepare` does what it can of the copy while writers still run, and may be called several times.
+    pub fn while_frozen(
+        &self,
+        key: &Key,
+        device: &BlockDevice,
+        prepare: impl Fn() -> Result<()>,
+        copy: impl FnOnce(Freeze) -> Result<()>,
+    ) -> Result<()> {
         self.thaw_if_left_frozen(key)?;
         let Some(root) = writable_root(device, &self.pool.namespace)? else {
             device.flush()?;
             return copy(Freeze::Certain);
         };
+        work_ahead(&root, prepare)?;
         // No fsync: a freeze does not outlast the kernel.
         let reminder = self.freeze_reminder(key);
         fs::write(&reminder, self.pool.gate.node.as_str()).doing(|| format!("create {reminder:?}"))?;
@@ -76,6 +88,23 @@ impl Root<'_> {
 
     fn freeze_reminder(&self, key: &Key) -> PathBuf {
         self.join(FROZEN).join(key.to_string())
+    }
+}
+
+/// Shortens a freeze by flushing and preparing before it. Each round leaves only what was written during it, so rounds
+/// go on while they get much shorter.
+fn work_ahead(root: &File, prepare: impl Fn() -> Result<()>) -> Result<()> {
+    let mut previous = Duration::MAX;
+    loop {
+        let start = Instant::now();
+        // The freeze flushes again, and it is for that to fail.
+        let _ = rustix::fs::syncfs(root);
+        prepare()?;
+        let took = start.elapsed();
+        if took < BRIEF || took > previous / 4 * 3 {
+            return Ok(());
+        }
+        previous = took;
     }
 }
 

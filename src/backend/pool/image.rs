@@ -32,7 +32,12 @@ impl Pool {
         Some(format!("stowage:{}", digest(&format!("{pool} {}", self.gate.node))))
     }
 
+    /// Works without the pool's filesystem, which may be hung or gone.
     pub fn release_image(&self, key: &Key) -> Result<()> {
+        // A search reads every loop device of the machine, and a directory has none.
+        if files::is_cached_folder(&self.gate.path.join(key.path()).join(Kind::Directory.content())) {
+            return Ok(());
+        }
         self.loop_tag().map_or(Ok(()), |tag| Ok(loop_device::release_unused(&image_path(key), &tag, &self.namespace)?))
     }
 }

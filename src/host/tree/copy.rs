@@ -2,17 +2,16 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::{io, mem};
+use std::{io, mem, thread};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
 use super::attributes::{Attributes, Inode, disinherit};
-use super::contents::Copier;
+use super::crew::{Crew, Job};
 use super::entry::{Entry, Identity, unless_gone};
-use super::fingerprint::{Fingerprint, expose_mapped_writes, settle};
+use super::fingerprint::{Fingerprint, settle};
 use super::flush::Flush;
 use super::walk::{Step, Walk};
 use crate::host::{Context, Result};
@@ -23,14 +22,22 @@ use crate::host::{Context, Result};
 /// [`fingerprint`](super::fingerprint) taken afterwards. Mount points are copied empty. Nothing else may write to
 /// `destination`.
 pub fn copy(source: BorrowedFd, destination: BorrowedFd) -> Result<Fingerprint> {
-    let mut copy = TreeCopy::start(source, destination).doing(|| "start copying the folder".to_owned())?;
-    while let Some(step) = copy.source.step().doing(|| format!("return to {:?}", copy.source.describe(".")))? {
-        let (result, name) = match step {
-            Step::Found(name) => (copy.entry(&name), name),
-            Step::Left(name) => (copy.leave_directory(), name),
-        };
-        result.doing(|| format!("copy {:?}", copy.source.describe(&name)))?;
-    }
+    let starting = || "start copying the folder".to_owned();
+    let flush = Flush::new(destination).doing(starting)?;
+    let mut copy = TreeCopy::start(source, destination, &flush).doing(starting)?;
+    thread::scope(|scope| {
+        let mut crew = Crew::new(scope, &flush);
+        while let Some(step) = copy.source.step().doing(|| format!("return to {:?}", copy.source.describe(".")))? {
+            let (result, name) = match step {
+                Step::Found(name) => (copy.entry(&name), name),
+                Step::Left(name) => (copy.leave_directory().map(|()| None), name),
+            };
+            if let Some(job) = result.doing(|| format!("copy {:?}", copy.source.describe(&name)))? {
+                crew.add(job)?;
+            }
+        }
+        crew.finish()
+    })?;
     copy.finish().doing(|| "finish copying the folder".to_owned())
 }
 
@@ -43,13 +50,12 @@ struct TreeCopy<'fd> {
     postponed: Vec<Attributes>,
     /// Where each inode with several names was first copied to.
     linked: HashMap<Identity, PathBuf>,
-    contents: Copier,
-    flush: Flush,
+    flush: &'fd Flush,
     fingerprint: Fingerprint,
 }
 
 impl<'fd> TreeCopy<'fd> {
-    fn start(source: BorrowedFd, root: BorrowedFd<'fd>) -> io::Result<Self> {
+    fn start(source: BorrowedFd, root: BorrowedFd<'fd>, flush: &'fd Flush) -> io::Result<Self> {
         let mut top = Entry::open(source, ".")?;
         settle(&mut top)?;
         let mut fingerprint = Fingerprint::default();
@@ -61,35 +67,36 @@ impl<'fd> TreeCopy<'fd> {
             root,
             directory: root.try_clone_to_owned()?,
             linked: HashMap::new(),
-            contents: Copier::new(),
-            flush: Flush::new(root)?,
+            flush,
             fingerprint,
         })
     }
 
-    fn entry(&mut self, name: &OsStr) -> io::Result<()> {
-        let Some(mut entry) = self.source.open(name)? else { return Ok(()) };
+    /// Every name is made here, so a directory is complete when the walk leaves it. Filling a file is left to do.
+    fn entry(&mut self, name: &OsStr) -> io::Result<Option<Job>> {
+        let Some(mut entry) = self.source.open(name)? else { return Ok(None) };
         if self.source.is_mount_point(&entry) {
-            return self.mount_point(name, &entry);
+            return self.mount_point(name, &entry).map(|()| None);
         }
         settle(&mut entry)?;
         self.fingerprint.add(&entry.stat);
         if let Some(first) = self.linked.get(&entry.identity()) {
-            return self.link(first, name);
+            return self.link(first, name).map(|()| None);
         }
-        match entry.kind() {
-            FileType::Directory => return self.enter_directory(name, entry),
+        let job = match entry.kind() {
+            FileType::Directory => return self.enter_directory(name, entry).map(|()| None),
             FileType::RegularFile => {
                 // A network filesystem cannot reopen a file that was deleted after it was pinned.
-                let Some(file) = unless_gone(entry.read())? else { return Ok(()) };
-                self.file(name, &entry, &file.into())?;
+                let Some(file) = unless_gone(entry.read())? else { return Ok(None) };
+                let copy = self.create_file(name)?.into();
+                Some(Job { source: file.into(), copy, stat: entry.stat, path: self.source.describe(name) })
             }
-            _ => self.special(name, &entry)?,
-        }
+            _ => self.special(name, &entry).map(|()| None)?,
+        };
         if entry.stat.stx_nlink > 1 {
             self.linked.insert(entry.identity(), self.source.trail().chain([name]).collect());
         }
-        Ok(())
+        Ok(job)
     }
 
     fn enter_directory(&mut self, name: &OsStr, entry: Entry) -> io::Result<()> {
@@ -106,16 +113,6 @@ impl<'fd> TreeCopy<'fd> {
 
     fn apply_postponed(&mut self) -> rustix::io::Result<()> {
         self.postponed.pop().map_or(Ok(()), |attributes| attributes.apply(Inode::Open(self.directory.as_fd())))
-    }
-
-    fn file(&mut self, name: &OsStr, entry: &Entry, source: &File) -> io::Result<()> {
-        let copy = File::from(self.create_file(name)?);
-        if entry.stat.stx_size > 0 {
-            expose_mapped_writes(source)?;
-            self.contents.fill(source, &copy, entry.stat.stx_size)?;
-        }
-        Attributes::read(Inode::Open(source.as_fd()), entry.stat)?.apply(Inode::Open(copy.as_fd()))?;
-        Ok(self.flush.add(copy.into())?)
     }
 
     /// A symlink, FIFO, socket or device.

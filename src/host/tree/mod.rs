@@ -6,9 +6,12 @@
 mod attributes;
 mod contents;
 mod copy;
+mod crew;
 mod entry;
+mod extents;
 mod fingerprint;
 mod flush;
+mod mirror;
 mod remove;
 #[cfg(test)]
 mod tests;
@@ -17,4 +20,6 @@ mod walk;
 pub use contents::{Method, copy_file, is_blank};
 pub use copy::copy;
 pub use fingerprint::fingerprint;
+pub use flush::while_writing_back;
+pub use mirror::Mirror;
 pub use remove::remove;

@@ -292,6 +292,63 @@ fn a_file_copy_replaces_the_destination_and_keeps_holes() {
 }
 
 #[test]
+fn a_mirror_catches_up_with_writes_holes_and_reserved_space() {
+    use rustix::fs::{FallocateFlags, fallocate};
+    const LENGTH: u64 = (16 << 20) + 512;
+    let scratch = Scratch::on("xfs");
+    let [source, copy] = ["a", "b"].map(|name| File::create_new(scratch.path(name)).unwrap());
+    source.set_len(LENGTH).unwrap();
+    let mirror = Mirror::new(&source, &copy).unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    for (round, changes) in [1500, 0, 1, 10, 100, 1000, 3].into_iter().enumerate() {
+        for _ in 0..changes {
+            let (offset, size) = (random.u64(..LENGTH - 9000), random.u64(1..9000));
+            match random.u8(..6) {
+                0 => fallocate(&source, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, size).unwrap(),
+                1 => fallocate(&source, FallocateFlags::ZERO_RANGE, offset, size).unwrap(),
+                _ => source.write_all_at(&vec![random.u8(1..); size as usize], offset).unwrap(),
+            }
+        }
+        source.write_all_at(&[round as u8], LENGTH - 1).unwrap();
+        if round % 2 == 1 {
+            // Blocks that are shared with a third file are not yet the copy's.
+            scratch.sh("cp --reflink=always a other");
+        }
+        mirror.catch_up().unwrap();
+        scratch.sh("cmp a b");
+    }
+}
+
+#[test]
+fn there_is_no_mirror_on_xfs_without_reflinks() {
+    let scratch = Scratch::new();
+    scratch.sh("truncate -s 320M disk; mkfs.xfs -q -m reflink=0 disk; mount -o loop disk to; truncate -s 1M to/a");
+    assert!(Mirror::new(&scratch.open("to/a"), &File::create_new(scratch.path("to/b")).unwrap()).is_none());
+}
+
+#[test]
+fn many_files_are_copied_whole_whichever_thread_fills_them() {
+    let scratch = Scratch::new();
+    scratch.sh("cd from; for d in a b c; do mkdir $d; seq 30000 | split -l 100 - $d/; ln $d/aa $d/zz; done
+         chown -R 12:34 a; chmod -R 6750 b; setfacl -R -m u:56:r,d:u:78:r c");
+    assert_eq!(scratch.copy(), scratch.fingerprint());
+    assert_eq!(scratch.listing("to"), scratch.listing("from"));
+}
+
+#[test]
+fn one_file_that_fails_among_many_fails_the_copy_and_is_named() {
+    for position in [0, 20, 50, 99] {
+        let scratch = Scratch::on("xfs");
+        scratch.sh("cd from; touch $(seq 0 99); mount -t ramfs none ../to");
+        // ramfs takes no extended attributes.
+        let flags = rustix::fs::XattrFlags::empty();
+        rustix::fs::lsetxattr(scratch.path(&format!("from/{position}")), "user.a", b"", flags).unwrap();
+        let error = copy(scratch.open("from").as_fd(), scratch.open("to").as_fd()).unwrap_err();
+        assert!(error.to_string().contains(&format!("copy \"{position}\"")), "{error}");
+    }
+}
+
+#[test]
 fn one_set_byte_anywhere_means_not_blank() {
     let length = (3 << 20) + 1;
     for scratch in [Scratch::new(), Scratch::on("ramfs")] {

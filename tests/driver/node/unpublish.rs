@@ -262,3 +262,18 @@ fn a_volume_under_a_foreign_mount_is_not_reported_unpublished() -> Result<()> {
         Ok(driver.unpublish(&volume, &target)?)
     })
 }
+
+#[test]
+fn a_directory_is_unmounted_without_a_search_for_loop_devices() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let (volume, _) = driver.mounted("data", Kind::Directory)?;
+
+        cmd!("mount", "-t", "tmpfs", "none", "/sys")?;
+        let unmounted = driver.unmount(&volume);
+        cmd!("umount", "/sys")?;
+
+        unmounted?;
+        driver.expect_nothing_attached(sandbox)
+    })
+}
