@@ -7,6 +7,8 @@
 #[path = "../../tests/driver/harness/mod.rs"]
 mod harness;
 
+mod copies;
+mod io;
 mod report;
 mod turns;
 
@@ -18,7 +20,11 @@ use clap::Parser;
 use harness::{Result, Sandbox, ensure, sandbox};
 use report::Row;
 
-const BENCHMARKS: &[(&str, Benchmark)] = &[];
+const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("pauses", Benchmark::Sandboxed(copies::pauses)),
+    ("copies", Benchmark::Sandboxed(copies::without_reflinks)),
+    ("io", Benchmark::Sandboxed(io::run)),
+];
 
 enum Benchmark {
     Sandboxed(fn(&Sandbox, &Options) -> Result<Vec<Row>>),

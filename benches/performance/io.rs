@@ -1,0 +1,66 @@
+//! `fio` inside an image volume against the pool's own filesystem, and what the page cache holds of the image.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::process::Command;
+
+use crate::Options;
+use crate::harness::{self, Context, GIB, Kind, MIB, NewVolume, Result, Sandbox, cmd, ensure};
+use crate::report::{Row, Target};
+use crate::turns::in_turns;
+
+const ROUNDS: usize = 5;
+const FILE_BYTES: i64 = 512 * MIB;
+
+/// Each is a description, and fio's `rw`, `bs` and `iodepth`.
+const JOBS: [(&str, &str, &str, u32); 6] = [
+    ("4k random reads, one at a time", "randread", "4k", 1),
+    ("4k random reads, 32 at a time", "randread", "4k", 32),
+    ("4k random writes, one at a time", "randwrite", "4k", 1),
+    ("4k random writes, 32 at a time", "randwrite", "4k", 32),
+    ("1M sequential reads, 8 at a time", "read", "1M", 8),
+    ("1M sequential writes, 8 at a time", "write", "1M", 8),
+];
+
+pub fn run(sandbox: &Sandbox, _: &Options) -> Result<Vec<Row>> {
+    cmd!("fio", "--version").context("this benchmark needs fio; install the package fio")?;
+    let driver = sandbox.driver().start()?;
+    let volume = driver.create_with(NewVolume::new("image", Kind::Ext4).size(2 * GIB))?;
+    let inside = driver.mount(&volume)?.join("file");
+    let beside = driver.mount(&driver.create("directory", Kind::Directory)?)?.join("file");
+    for file in [&inside, &beside] {
+        fio(file, &["--rw=write", "--bs=1M", "--end_fsync=1"])?;
+    }
+
+    let mut rows = Vec::new();
+    for (work, pattern, block, depth) in JOBS {
+        let job = format!("--rw={pattern} --bs={block} --iodepth={depth} --time_based --runtime=1");
+        let job: Vec<_> = job.split(' ').collect();
+        let [image, pool] = in_turns(ROUNDS, [&mut || fio(&inside, &job), &mut || fio(&beside, &job)])?;
+        let row = Row::new(format!("fio: {work}"), image.ratio_to(&pool), "of the pool's speed", Target::AtLeast(0.85));
+        rows.push(row.detail(format!("{:.0} against {:.0} a second", image.median(), pool.median())));
+    }
+
+    let written = inside.with_file_name("written");
+    io::copy(&mut File::open(&inside)?, &mut File::create(&written)?)?;
+    File::open(&written)?.sync_all()?;
+    let (once, twice) = (cached_mib(&inside)? + cached_mib(&written)?, cached_mib(&driver.image(&volume))?);
+    ensure!(once > 0.0, "fincore sees no cached page at all, so the figure would prove nothing");
+    let row = Row::new("Page cache of an image after buffered reads and writes", twice, "MiB", Target::AtMost(1.0));
+    rows.push(row.detail(format!("the files in it have {once:.0} MiB")));
+    Ok(rows)
+}
+
+/// Operations a second, with direct I/O: through the page cache, both sides would measure memory.
+fn fio(file: &Path, job: &[&str]) -> Result<f64> {
+    let mut fio = Command::new("fio");
+    fio.args(["--name=job", "--ioengine=libaio", "--direct=1", "--output-format=json"]);
+    let output = harness::run(fio.arg(format!("--size={FILE_BYTES}")).args(job).arg("--filename").arg(file))?;
+    let report: serde_json::Value = serde_json::from_str(&output)?;
+    ["read", "write"].iter().map(|way| report["jobs"][0][way]["iops"].as_f64().context("fio gave no figure")).sum()
+}
+
+fn cached_mib(file: &Path) -> Result<f64> {
+    Ok(cmd!("fincore", "--bytes", "--noheadings", "--output", "RES", file)?.trim().parse::<f64>()? / MIB as f64)
+}
