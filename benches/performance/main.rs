@@ -7,9 +7,12 @@
 #[path = "../../tests/driver/harness/mod.rs"]
 mod harness;
 
+mod callers;
 mod copies;
 mod io;
+mod lifecycle;
 mod report;
+mod scale;
 mod turns;
 
 use std::env;
@@ -21,6 +24,8 @@ use harness::{Result, Sandbox, ensure, sandbox};
 use report::Row;
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("scale", Benchmark::Sandboxed(scale::run)),
+    ("callers", Benchmark::Sandboxed(callers::run)),
     ("pauses", Benchmark::Sandboxed(copies::pauses)),
     ("copies", Benchmark::Sandboxed(copies::without_reflinks)),
     ("io", Benchmark::Sandboxed(io::run)),

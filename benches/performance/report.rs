@@ -6,6 +6,7 @@ use std::{fmt, fs};
 use serde::{Deserialize, Serialize};
 
 use crate::harness::Result;
+use crate::turns::Samples;
 
 #[derive(Clone, Copy, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,6 +37,11 @@ impl Row {
             Target::None => None,
         };
         Self { work: work.into(), figure, unit: unit.into(), target, met, detail: String::new() }
+    }
+
+    /// Compares two contenders' times.
+    pub fn ratio(work: impl Into<String>, ours: &Samples, baseline: &Samples, unit: &str, target: Target) -> Self {
+        Self::new(work, ours.ratio_to(baseline), unit, target).detail(format!("{ours} against {baseline}"))
     }
 
     pub fn detail(self, detail: impl Into<String>) -> Self {

@@ -1,5 +1,6 @@
 //! Runs contenders in turns, so that a noisy machine slows them all alike.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, Instant};
 
@@ -19,15 +20,24 @@ pub fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
     Ok(start.elapsed().as_secs_f64())
 }
 
-/// Each round has a new order, so that no contender always pays for what one other leaves behind.
 pub fn in_turns<const N: usize>(rounds: usize, contenders: [Contender; N]) -> Result<[Samples; N]> {
-    let mut samples = std::array::from_fn(|_| Samples::default());
-    let mut order: Vec<_> = (0..N).collect();
+    let mut samples = each_in_turns(rounds, 0..N, |index| contenders[index]())?;
+    Ok(std::array::from_fn(|index| samples.remove(&index).unwrap_or_default()))
+}
+
+/// Each round has a new order, so that no case always pays for what one other leaves behind.
+pub fn each_in_turns<Case: Copy + Ord>(
+    rounds: usize,
+    cases: impl IntoIterator<Item = Case>,
+    mut measure: impl FnMut(Case) -> Result<f64>,
+) -> Result<BTreeMap<Case, Samples>> {
+    let mut samples = BTreeMap::<Case, Samples>::new();
+    let mut order = Vec::from_iter(cases);
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..rounds {
         random.shuffle(&mut order);
-        for &index in &order {
-            samples[index].0.push(contenders[index]()?);
+        for &case in &order {
+            samples.entry(case).or_default().0.push(measure(case)?);
         }
     }
     Ok(samples)

@@ -3,6 +3,7 @@
 mod harness;
 
 mod bad_input;
+mod callers;
 mod chart;
 mod containers;
 mod controller;
