@@ -6,7 +6,7 @@ use super::cluster::{COPY_PATIENCE, Cluster, poll};
 use super::error::Error as LinstorError;
 use super::group::{self, Filter};
 use super::ids::{Address, ObjectName};
-use super::model::{CloneStatus, Cloning, Definition, KIB, Properties, Snapshot, VolumeDefinition, property};
+use super::model::{CloneStatus, Cloning, Definition, KIB, Properties, Replica, Snapshot, VolumeDefinition, property};
 use super::queries::DEFINITIONS;
 use super::wish::Wish;
 use crate::volume::{Error, ErrorKind, Name, Origin, Placement, Result, Size, SizeRange, Volume};
@@ -98,7 +98,10 @@ impl Cluster {
             Err(error) if existing.is_none_or(|found| found.is_unborn() || found.volumes().next().is_none()) => {
                 self.abandon(&order.resource).await.and(Err(error))
             }
-            Err(error) if error.proves_absence() => Err(LinstorError::LeftAlone(error.to_string()).into()),
+            Err(error) if error.proves_absence() => {
+                let kept = "its definition may hold data and is kept until `linstor resource-definition delete`";
+                Err(LinstorError::LeftAlone(format!("{} is unfinished: {error}; {kept}", order.resource)).into())
+            }
             outcome => outcome,
         }
     }
@@ -169,6 +172,11 @@ impl Cluster {
             (Some(other), _) if !other.is_made_by_a_driver() && !group::is_hashed(&other.resource_group_name) => {
                 return Err(plan.order.taken("maker than a CSI driver"));
             }
+            (Some(other), _)
+                if other.property(property::UNFINISHED).is_some_and(|its| its != plan.order.origin_text()) =>
+            {
+                return Err(plan.order.taken("source"));
+            }
             // Upstream began it, or it may have been in use. It is finished as it is, and never torn down.
             (Some(begun), _) if wish.group.name.is(&begun.resource_group_name) => {}
             (Some(_), _) => return Err(plan.order.taken("resource group")),
@@ -196,22 +204,23 @@ impl Cluster {
         }
         if self.api.replicas(target).await?.is_empty() {
             let onto = json!({ "to_resource": **target, "nodes": [node] });
-            self.api.post(&path("snapshot-restore-resource"), onto).await?;
+            return Ok(self.api.post(&path("snapshot-restore-resource"), onto).await?);
         }
-        Ok(())
+        // An earlier call asked, and never heard how it went.
+        let has_data = |replicas: &Vec<Replica>| replicas.iter().any(Replica::serves_data);
+        match has_data(&poll(COPY_PATIENCE, || self.api.replicas(target), has_data).await?) {
+            true => Ok(()),
+            false => Err(still_filling("restoring", target)),
+        }
     }
 
     async fn await_clone(&self, source: &ObjectName, target: &ObjectName) -> Result<()> {
         let path = [DEFINITIONS, source, "clone", target];
         let has_ended = |seen: &Cloning| seen.status != CloneStatus::Cloning;
-        let what = format!("cloning {source} into {target}");
         match poll(COPY_PATIENCE, || self.api.get(&path, &[]), has_ended).await?.status {
             CloneStatus::Complete => Ok(()),
-            CloneStatus::Cloning => {
-                let hint = format!("{what} (if it never ends, run `linstor resource-definition delete {target}`)");
-                Err(LinstorError::StillRunning(hint).into())
-            }
-            CloneStatus::Failed => Err(LinstorError::Failed(what).into()),
+            CloneStatus::Cloning => Err(still_filling("cloning", target)),
+            CloneStatus::Failed => Err(LinstorError::Failed(format!("cloning {source} into {target}")).into()),
         }
     }
 
@@ -269,4 +278,9 @@ impl Cluster {
         let (origin, context) = (order.origin.clone(), order.wish.context.clone());
         Ok(Volume { size, origin, context, topology: self.reach(order).await?, ..Volume::new(address.id()) })
     }
+}
+
+fn still_filling(how: &str, target: &ObjectName) -> Error {
+    let remedy = format!("if that never ends, run `linstor resource-definition delete {target}`");
+    LinstorError::StillRunning(format!("{how} {target} ({remedy})")).into()
 }

@@ -208,6 +208,11 @@ impl Replica {
         !self.is_diskless() && !self.flags.is_deleted()
     }
 
+    /// Its satellite has set it up, and DRBD does not find it out of date.
+    pub fn serves_data(&self) -> bool {
+        self.holds_data() && self.is_online() && self.drbd().is_none_or(|drbd| drbd.promotion_score != Some(0))
+    }
+
     fn layers(&self) -> impl Iterator<Item = &Layer> {
         std::iter::successors(self.layer_object.as_ref(), |layer| layer.children.first())
     }

@@ -97,8 +97,11 @@ fn work_ahead(root: &File, prepare: impl Fn() -> Result<()>) -> Result<()> {
     let mut previous = Duration::MAX;
     loop {
         let start = Instant::now();
-        // The freeze flushes again, and it is for that to fail.
-        let _ = rustix::fs::syncfs(root);
+        // A failed write is reported only once, so the freeze might not hear of it.
+        match rustix::fs::syncfs(root) {
+            Err(Errno::ROFS) => {}
+            other => other.doing(|| "flush the volume's filesystem".into())?,
+        }
         prepare()?;
         let took = start.elapsed();
         if took < BRIEF || took > previous / 4 * 3 {

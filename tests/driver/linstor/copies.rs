@@ -138,3 +138,28 @@ fn a_pool_without_snapshots_and_a_shipped_snapshot_are_refused() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn an_interrupted_restore_is_neither_handed_to_another_order_nor_ready_without_its_satellite() -> Result<()> {
+    in_cluster(|cluster| {
+        let driver = cluster.driver("n1")?;
+        let single = |name| class(name, Kind::Ext4, &[("nodeList", "n2"), ("storagePool", "pool_k8s")]);
+        let source = driver.create_with(single("source"))?;
+        let snapshot = driver.snapshot("nightly", &source)?;
+        let restore = || driver.create_with(single("copy").restoring(&snapshot));
+        restore()?;
+        let origin = format!("snapshot {}", snapshot.snapshot_id);
+        let interrupted = json!({"override_props": {"Aux/stowage-unfinished": origin}});
+        cluster.call(reqwest::Method::PUT, "v1/resource-definitions/copy", interrupted)?;
+
+        driver.create_with(single("copy")).assert_fails(Code::AlreadyExists, "source");
+        cluster.node("n2", "down")?;
+        restore().assert_fails(Code::Unavailable, "n2");
+        assert_eq!(driver.list()?, ["source"]);
+
+        cluster.node("n2", "up")?;
+        restore()?;
+        assert_eq!(driver.list()?, ["copy", "source"]);
+        Ok(())
+    })
+}
