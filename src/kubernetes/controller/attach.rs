@@ -1,6 +1,6 @@
 //! The attacher's job: makes each VolumeAttachment true, and undoes it before the object goes.
 
-use std::sync::Arc;
+use std::future::ready;
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, PersistentVolume};
@@ -15,27 +15,31 @@ use super::metadata::{add_finalizer, annotate, annotation, has_finalizer, is_del
 use super::{capability, queue, secrets, status};
 use crate::csi::proto::{ControllerPublishVolumeRequest, ControllerUnpublishVolumeRequest};
 
-const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
+pub const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
 
 pub async fn run(context: &Context) {
     if !context.driver.can(Ability::PublishUnpublishVolume) {
         return;
     }
-    let finalizer = format!("external-attacher/{}", context.settings.driver.replace('.', "-"));
-    let attacher = Attacher { context, api: Api::all(context.client.clone()), finalizer };
+    let attacher =
+        Attacher { context, api: Api::all(context.client.clone()), finalizer: finalizer(&context.settings.driver) };
 
     let on_changed_nodes = context.csi_nodes.changes().flat_map(|node| {
-        let all = context.attachments.all().into_iter();
-        stream::iter(all.filter(move |attachment| attachment.spec.node_name == node.name_any()))
+        let node = node.name_any();
+        stream::iter(context.attachments.matching(|attachment| attachment.needs_work && attachment.node == node))
     });
-    let changed = context.attachments.changes_to(|attachment| (is_deleted(attachment), is_attached(attachment)));
-    let attachments = stream::select(changed, on_changed_nodes);
+    let changed = context.attachments.changes_to(|one| (one.is_deleted, one.is_attached, one.needs_work));
+    let attachments = stream::select(changed, on_changed_nodes)
+        .filter_map(|attachment| ready(attachment.needs_work.then(|| attachment.name.clone())));
     let volumes = stream::select(
-        context.volumes.changes().map(|volume| volume.name_any()),
-        context.attachments.changes_to(|_| ()).flat_map(|attachment| stream::iter(volume_name(&attachment).cloned())),
+        context.volumes.changes().map(|volume| Some(volume.name.clone())),
+        context.attachments.changes_to(|_| ()).map(|attachment| attachment.volume.clone()),
     );
+    let is_deleted =
+        |name: &String| context.volumes.named(name).is_some_and(|volume| volume.is_deleted && volume.handle.is_some());
+    let volumes = volumes.filter_map(|name| ready(name.filter(is_deleted)));
     tokio::join!(
-        queue::work("attach", attachments.map(|attachment| attachment.name_any()), |name| attacher.reconcile(name)),
+        queue::work("attach", attachments, |name| attacher.reconcile(name)),
         queue::work("release", volumes, |name| attacher.release_volume(name)),
     );
 }
@@ -49,11 +53,12 @@ struct Attacher<'a> {
 
 impl Attacher<'_> {
     async fn reconcile(&self, name: String) -> Result<()> {
-        if !self.context.attachments.named(&name).is_some_and(|cached| self.needs_work(&cached)) {
+        if !self.context.attachments.named(&name).is_some_and(|cached| cached.needs_work) {
             return Ok(());
         }
+        let driver = &self.context.settings.driver;
         // Acting on a stale copy could attach a volume that was just detached.
-        let Some(attachment) = self.api.get_opt(&name).await?.filter(|fresh| self.needs_work(fresh)) else {
+        let Some(attachment) = self.api.get_opt(&name).await?.filter(|fresh| needs_work(driver, fresh)) else {
             return Ok(());
         };
         let (outcome, field, reason) = if is_deleted(&attachment) {
@@ -61,21 +66,10 @@ impl Attacher<'_> {
         } else {
             (self.attach(&attachment).await, "attachError", "FailedAttachVolume")
         };
-        if let Some(error) = outcome.as_ref().err().filter(|error| !error.is_conflict()) {
-            status::update(&self.api, &attachment, json!({ field: status::stamped(error) })).await?;
-        }
-        let volume = self.cached_volume(&attachment);
-        let claim = volume.and_then(|volume| volume.spec.as_ref()?.claim_ref.clone());
+        let Some(error) = outcome.as_ref().err().filter(|error| !error.is_conflict()) else { return outcome };
+        status::update(&self.api, &attachment, json!({ field: status::stamped(error) })).await?;
+        let claim = self.volume(&attachment).await.ok().and_then(|(volume, _)| volume.spec?.claim_ref);
         self.context.events.on_failure(&claim.unwrap_or_else(|| attachment.object_ref(&())), reason, outcome).await
-    }
-
-    fn needs_work(&self, attachment: &VolumeAttachment) -> bool {
-        attachment.spec.attacher == self.context.settings.driver
-            && if is_deleted(attachment) {
-                has_finalizer(attachment, &self.finalizer)
-            } else {
-                !is_attached(attachment)
-            }
     }
 
     async fn attach(&self, attachment: &VolumeAttachment) -> Result<()> {
@@ -119,13 +113,12 @@ impl Attacher<'_> {
 
     /// Lets a deleted volume go once no attachment names it.
     async fn release_volume(&self, name: String) -> Result<()> {
-        let Some(volume) = self.context.volumes.named(&name).filter(|volume| is_deleted(&**volume)) else {
-            return Ok(());
-        };
-        if self.context.attachments.all().iter().any(|attachment| volume_name(attachment) == Some(&name)) {
+        let api = self.context.volume_api();
+        let Some(volume) = api.get_opt(&name).await?.filter(is_deleted) else { return Ok(()) };
+        if self.context.node_attached_to(&name).is_some() {
             return Ok(());
         }
-        remove_finalizer(&self.context.volume_api(), &volume, &self.finalizer).await
+        remove_finalizer(&api, &volume, &self.finalizer).await
     }
 
     async fn volume(&self, attachment: &VolumeAttachment) -> Result<(PersistentVolume, CSIPersistentVolumeSource)> {
@@ -136,14 +129,19 @@ impl Attacher<'_> {
         let foreign = || Error::unusable(format!("PersistentVolume {name} has another driver; make that the attacher"));
         Ok((volume, source.ok_or_else(foreign)?))
     }
+}
 
-    fn cached_volume(&self, attachment: &VolumeAttachment) -> Option<Arc<PersistentVolume>> {
-        self.context.volumes.named(volume_name(attachment)?)
-    }
+fn finalizer(driver: &str) -> String {
+    format!("external-attacher/{}", driver.replace('.', "-"))
+}
+
+pub fn needs_work(driver: &str, attachment: &VolumeAttachment) -> bool {
+    attachment.spec.attacher == driver
+        && if is_deleted(attachment) { has_finalizer(attachment, &finalizer(driver)) } else { !is_attached(attachment) }
 }
 
 /// The id that the volume was attached to. The node may be gone, or another machine may have its name by now.
-pub fn holder(context: &Context, attachment: &VolumeAttachment) -> Result<String> {
+fn holder(context: &Context, attachment: &VolumeAttachment) -> Result<String> {
     annotation(attachment, NODE_ID).map_or_else(|| registered_id(context, attachment), |id| Ok(id.to_owned()))
 }
 
@@ -153,7 +151,7 @@ fn registered_id(context: &Context, attachment: &VolumeAttachment) -> Result<Str
     context.node_id(node).ok_or_else(missing)
 }
 
-fn is_attached(attachment: &VolumeAttachment) -> bool {
+pub fn is_attached(attachment: &VolumeAttachment) -> bool {
     attachment.status.as_ref().is_some_and(|status| status.attached)
 }
 

@@ -1,17 +1,18 @@
 //! One watch of one kind of object, shared by all jobs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::{self, Debug};
+use std::fmt;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use futures_util::{Stream, StreamExt};
+use futures_util::StreamExt;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::UnboundedReceiverStream;
+
+use super::metadata::Object;
 
 /// A page is held in memory twice while it is decoded.
 const PAGE_SIZE: u32 = 100;
@@ -41,30 +42,48 @@ impl fmt::Display for Key {
     }
 }
 
-/// Told of an object before and after a change.
-type Listener<K> = Box<dyn Fn(Option<&Arc<K>>, Option<&Arc<K>>) + Send>;
+pub type Changes<V> = UnboundedReceiverStream<Arc<V>>;
 
-/// Cached objects lag behind the API server and lack some metadata, so change them with patches only.
-pub struct Cache<K> {
+/// Told of an object before and after a change.
+type Listener<V> = Box<dyn Fn(Option<&Entry<V>>, Option<&Entry<V>>) + Send>;
+
+/// Keeps a `V` for each `K`. Cached objects lag behind the API server and lack some metadata, so change them with
+/// patches only.
+pub struct Cache<K, V = K> {
     api: Api<K>,
     config: watcher::Config,
-    state: Mutex<State<K>>,
+    keep: Box<dyn Fn(K) -> V + Send + Sync>,
+    state: Mutex<State<V>>,
     is_ready: watch::Sender<bool>,
 }
 
-struct State<K> {
-    objects: BTreeMap<Key, Arc<K>>,
-    listeners: Vec<Listener<K>>,
+struct State<V> {
+    objects: BTreeMap<Key, Entry<V>>,
+    listeners: Vec<Listener<V>>,
+    revision: u64,
 }
 
-impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Cache<K> {
+struct Entry<V> {
+    uid: Option<String>,
+    version: Option<String>,
+    kept: Arc<V>,
+}
+
+impl<K: Object + Send + 'static> Cache<K> {
     pub fn new(api: Api<K>) -> Self {
         Self::selecting(api, watcher::Config::default())
     }
 
     pub fn selecting(api: Api<K>, config: watcher::Config) -> Self {
-        let state = Mutex::new(State { objects: BTreeMap::new(), listeners: Vec::new() });
-        Self { api, config: config.page_size(PAGE_SIZE), state, is_ready: watch::Sender::new(false) }
+        Self { config: config.page_size(PAGE_SIZE), ..Self::keeping(api, slim) }
+    }
+}
+
+impl<K: Object + Send + 'static, V> Cache<K, V> {
+    pub fn keeping(api: Api<K>, keep: impl Fn(K) -> V + Send + Sync + 'static) -> Self {
+        let state = Mutex::new(State { objects: BTreeMap::new(), listeners: Vec::new(), revision: 0 });
+        let config = watcher::Config::default().page_size(PAGE_SIZE);
+        Self { api, config, keep: Box::new(keep), state, is_ready: watch::Sender::new(false) }
     }
 
     /// Keeps the cache current, and never returns.
@@ -75,8 +94,9 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Cac
             match event {
                 Ok(Event::Init) => unlisted = self.state().objects.keys().cloned().collect(),
                 Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                    unlisted.remove(&Key::of(&object));
-                    self.store(Key::of(&object), Some(slim(object)));
+                    let (key, uid, version) = (Key::of(&object), object.uid(), object.resource_version());
+                    unlisted.remove(&key);
+                    self.store(key, Some(Entry { uid, version, kept: Arc::new((self.keep)(object)) }));
                 }
                 Ok(Event::Delete(object)) => self.store(Key::of(&object), None),
                 Ok(Event::InitDone) => {
@@ -93,63 +113,75 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Cac
         let _ = self.is_ready.subscribe().wait_for(|is_ready| *is_ready).await;
     }
 
-    pub fn get(&self, key: &Key) -> Option<Arc<K>> {
-        self.state().objects.get(key).cloned()
+    pub fn get(&self, key: &Key) -> Option<Arc<V>> {
+        self.state().objects.get(key).map(|entry| entry.kept.clone())
     }
 
     /// For a kind that has no namespace.
-    pub fn named(&self, name: &str) -> Option<Arc<K>> {
+    pub fn named(&self, name: &str) -> Option<Arc<V>> {
         self.get(&Key::new("", name))
     }
 
-    pub fn all(&self) -> Vec<Arc<K>> {
-        self.state().objects.values().cloned().collect()
+    pub fn all(&self) -> Vec<Arc<V>> {
+        self.matching(|_| true)
     }
 
-    /// Every object there is, then each one that appears, changes or goes (in its last state).
-    pub fn changes(&self) -> impl Stream<Item = Arc<K>> + Send + Unpin + use<K> {
-        self.changes_to(|object| object.resource_version())
+    pub fn matching(&self, is_wanted: impl Fn(&V) -> bool) -> Vec<Arc<V>> {
+        self.state().objects.values().map(|entry| &entry.kept).filter(|kept| is_wanted(kept)).cloned().collect()
     }
 
-    /// As [`Self::changes`], but a change counts only if it alters `aspect`. This keeps a job's own writes from
-    /// cutting its backoff short.
-    pub fn changes_to<T: PartialEq + 'static>(
-        &self,
-        aspect: fn(&K) -> T,
-    ) -> impl Stream<Item = Arc<K>> + Send + Unpin + use<K, T> {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        let listener: Listener<K> = Box::new(move |before, after| {
-            let view = |object: &Arc<K>| (object.uid(), aspect(object));
-            if let Some(object) = after.or(before).filter(|_| before.map(view) != after.map(view)) {
-                let _ = sender.send(object.clone());
-            }
-        });
+    /// Grows with every change.
+    pub fn revision(&self) -> u64 {
+        self.state().revision
+    }
+
+    fn store(&self, key: Key, after: Option<Entry<V>>) {
         let mut state = self.state();
-        state.objects.values().for_each(|object| listener(None, Some(object)));
-        state.listeners.push(listener);
-        UnboundedReceiverStream::new(receiver)
-    }
-
-    fn store(&self, key: Key, after: Option<Arc<K>>) {
-        let mut state = self.state();
-        let before = match &after {
-            Some(object) => state.objects.insert(key, object.clone()),
-            None => state.objects.remove(&key),
-        };
+        let before = state.objects.remove(&key);
         state.listeners.iter().for_each(|listener| listener(before.as_ref(), after.as_ref()));
+        state.objects.extend(after.map(|entry| (key, entry)));
+        state.revision += 1;
     }
 
-    fn state(&self) -> MutexGuard<'_, State<K>> {
+    fn state(&self) -> MutexGuard<'_, State<V>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
+impl<K: Object + Send + 'static, V: Send + Sync + 'static> Cache<K, V> {
+    /// Every object there is, then each one that appears, changes or goes (in its last state).
+    pub fn changes(&self) -> Changes<V> {
+        self.listen(|before, after| before.version != after.version)
+    }
+
+    /// As [`Self::changes`], but a change counts only if it alters `aspect`. This keeps a job's own writes from
+    /// cutting its backoff short.
+    pub fn changes_to<T: PartialEq + 'static>(&self, aspect: fn(&V) -> T) -> Changes<V> {
+        self.listen(move |before, after| aspect(&before.kept) != aspect(&after.kept))
+    }
+
+    fn listen(&self, differ: impl Fn(&Entry<V>, &Entry<V>) -> bool + Send + 'static) -> Changes<V> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let listener: Listener<V> = Box::new(move |before, after| {
+            let counts =
+                before.zip(after).is_none_or(|(before, after)| before.uid != after.uid || differ(before, after));
+            if let Some(entry) = after.or(before).filter(|_| counts) {
+                let _ = sender.send(entry.kept.clone());
+            }
+        });
+        let mut state = self.state();
+        state.objects.values().for_each(|entry| listener(None, Some(entry)));
+        state.listeners.push(listener);
+        UnboundedReceiverStream::new(receiver)
+    }
+}
+
 /// Drops the bookkeeping that is often larger than the object itself.
-fn slim<K: Resource>(mut object: K) -> Arc<K> {
+fn slim<K: Resource>(mut object: K) -> K {
     let metadata = object.meta_mut();
     metadata.managed_fields = None;
     if let Some(annotations) = &mut metadata.annotations {
         annotations.remove(LAST_APPLIED);
     }
-    Arc::new(object)
+    object
 }

@@ -20,8 +20,7 @@ use super::class::Parameters;
 use super::context::Context;
 use super::driver::Ability;
 use super::error::Result;
-use super::metadata::{annotation, is_deleted, short_hash};
-use super::provision::SELECTED_NODE;
+use super::metadata::{is_deleted, short_hash};
 use super::quantity::{bytes, quantity};
 use super::queue;
 use super::topology::{self, Segment};
@@ -80,9 +79,9 @@ impl Publisher<'_> {
             topology::changes(self.context).boxed(),
             self.owners.changes().map(drop).boxed(),
             self.published.changes_to(|_| ()).map(drop).boxed(),
-            volumes.changes_to(|volume| volume.spec.as_ref().map(|spec| spec.capacity.clone())).map(drop).boxed(),
+            volumes.changes_to(|volume| volume.size).map(drop).boxed(),
             // A claim that is sent back to the scheduler shows that a figure was too high.
-            claims.changes_to(|claim| annotation(claim, SELECTED_NODE).is_some()).map(drop).boxed(),
+            claims.changes_to(|claim| claim.is_placed).map(drop).boxed(),
         ]);
         let refreshes = stream::unfold((changes, FOLLOW_UP), |(mut changes, pause)| async move {
             let has_changed = timeout(pause, changes.next()).await.is_ok();

@@ -3,38 +3,40 @@
 use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass, VolumeAttachment};
 use kube::core::PartialObjectMeta;
-use kube::{Api, Client};
+use kube::{Api, Client, Resource};
 
 use super::Settings;
 use super::cache::Cache;
 use super::driver::{Ability, Driver};
 use super::events::Events;
+use super::metadata::Object;
+use super::summary;
 
 pub struct Context {
     pub client: Client,
     pub driver: Driver,
     pub settings: Settings,
     pub events: Events,
-    pub claims: Cache<PersistentVolumeClaim>,
-    pub volumes: Cache<PersistentVolume>,
+    pub claims: Cache<PersistentVolumeClaim, summary::Claim>,
+    pub volumes: Cache<PersistentVolume, summary::Volume>,
     pub classes: Cache<StorageClass>,
     /// Metadata only: a node's status is large, and changes often.
     pub nodes: Cache<PartialObjectMeta<Node>>,
     pub csi_nodes: Cache<CSINode>,
     /// Stays empty unless the driver attaches.
-    pub attachments: Cache<VolumeAttachment>,
+    pub attachments: Cache<VolumeAttachment, summary::Attachment>,
 }
 
 impl Context {
     pub fn new(client: Client, driver: Driver, settings: Settings) -> Self {
         Self {
             events: Events::new(client.clone(), &settings),
-            claims: Cache::new(Api::all(client.clone())),
-            volumes: Cache::new(Api::all(client.clone())),
+            claims: summaries(&client, &settings, summary::Claim::of),
+            volumes: summaries(&client, &settings, summary::Volume::of),
             classes: Cache::new(Api::all(client.clone())),
             nodes: Cache::new(Api::all(client.clone())),
             csi_nodes: Cache::new(Api::all(client.clone())),
-            attachments: Cache::new(Api::all(client.clone())),
+            attachments: summaries(&client, &settings, summary::Attachment::of),
             client,
             driver,
             settings,
@@ -83,8 +85,20 @@ impl Context {
         Some(entry.node_id.clone())
     }
 
-    /// The CSI part of a volume, if the volume is this driver's.
     pub fn own_source<'a>(&self, volume: &'a PersistentVolume) -> Option<&'a CSIPersistentVolumeSource> {
-        volume.spec.as_ref()?.csi.as_ref().filter(|source| source.driver == self.settings.driver)
+        summary::own_source(&self.settings.driver, volume)
     }
+
+    /// A node that the PersistentVolume has an attachment to.
+    pub fn node_attached_to(&self, volume: &str) -> Option<String> {
+        self.attachments.matching(|one| one.volume.as_deref() == Some(volume)).first().map(|one| one.node.clone())
+    }
+}
+
+fn summaries<K, V: 'static>(client: &Client, settings: &Settings, of: fn(&str, &K) -> V) -> Cache<K, V>
+where
+    K: Object + Resource<DynamicType = ()> + Send + 'static,
+{
+    let driver = settings.driver.clone();
+    Cache::keeping(Api::all(client.clone()), move |object| of(&driver, &object))
 }

@@ -8,7 +8,7 @@ use kube::{Api, Client};
 use serde_json::json;
 
 use super::Settings;
-use super::error::Result;
+use super::error::{Error, Result};
 use super::metadata::short_hash;
 
 const LONGEST_MESSAGE: usize = 1024;
@@ -53,24 +53,25 @@ impl Events {
         // The name follows from the content, so a repeat is recognised by any controller, with nothing remembered.
         let name = format!("stowage.{}", short_hash(&json!([about.uid, about.name, reason, message])));
         let now = Time(Timestamp::now());
-        if let Some(first) = api.get_opt(&name).await? {
-            let repeat = json!({ "count": first.count.unwrap_or(1).saturating_add(1), "lastTimestamp": now });
-            api.patch(&name, &PatchParams::default(), &Patch::Merge(repeat)).await?;
-            return Ok(());
-        }
         let event = Event {
-            metadata: ObjectMeta { name: Some(name), ..Default::default() },
+            metadata: ObjectMeta { name: Some(name.clone()), ..Default::default() },
             involved_object: about.clone(),
             type_: Some(kind.into()),
             reason: Some(reason.into()),
             message: Some(message.into()),
             count: Some(1),
             first_timestamp: Some(now.clone()),
-            last_timestamp: Some(now),
+            last_timestamp: Some(now.clone()),
             source: Some(self.source.clone()),
             ..Default::default()
         };
-        api.create(&PostParams::default(), &event).await?;
+        match api.create(&PostParams::default(), &event).await.map_err(Error::from) {
+            Err(error) if error.is_conflict() => {}
+            outcome => return outcome.map(drop),
+        }
+        let first = api.get(&name).await?;
+        let repeat = json!({ "count": first.count.unwrap_or(1).saturating_add(1), "lastTimestamp": now });
+        api.patch(&name, &PatchParams::default(), &Patch::Merge(repeat)).await?;
         Ok(())
     }
 }

@@ -40,21 +40,35 @@ const OWN_CONDITIONS: [&str; 4] = [RESIZING, WAITING_FOR_NODE, CONTROLLER_ERROR,
 /// A kubelet that has given up tries again only when it is given the turn again.
 const PAUSE_AFTER_NODE_GAVE_UP: Duration = Duration::from_secs(300);
 
+/// What about a claim that asks for more makes it worth another look.
+#[derive(Clone, PartialEq)]
+pub struct Growth {
+    requested: Option<i64>,
+    capacity: Option<i64>,
+    stage_on_node: Option<String>,
+}
+
+impl Growth {
+    pub fn of(claim: &PersistentVolumeClaim) -> Option<Self> {
+        volume_to_grow(claim)?;
+        let stage_on_node = stage(claim).filter(|stage| stage.starts_with("Node")).map(Into::into);
+        Some(Self { requested: quantity::requested(claim).ok(), capacity: capacity(claim), stage_on_node })
+    }
+}
+
 pub async fn run(context: &Context) {
     if !context.driver.can(Ability::ExpandVolume) {
         return;
     }
-    let claims = context.claims.changes_to(|claim| {
-        let is_with_node = stage(claim).map(|stage| stage.starts_with("Node").then(|| stage.to_owned()));
-        (quantity::requested(claim).ok(), capacity(claim), is_with_node.flatten())
-    });
-    queue::work("expand", claims.map(|claim| Key::of(&*claim)), |key| reconcile(context, key)).await;
+    let changed = context.claims.changes_to(|claim| claim.growth.clone());
+    let growing = changed.filter_map(|claim| std::future::ready(claim.growth.is_some().then(|| claim.key.clone())));
+    queue::work("expand", growing, |key| reconcile(context, key)).await;
 }
 
 async fn reconcile(context: &Context, key: Key) -> Result<()> {
-    let Some(cached) = context.claims.get(&key) else { return Ok(()) };
-    let Some(volume_name) = volume_to_grow(&cached) else { return Ok(()) };
-    if context.volumes.named(volume_name).is_some_and(|volume| context.own_source(&volume).is_none()) {
+    let Some(cached) = context.claims.get(&key).filter(|claim| claim.growth.is_some()) else { return Ok(()) };
+    let volume = cached.volume.as_ref().and_then(|name| context.volumes.named(name));
+    if volume.is_some_and(|volume| volume.handle.is_none()) {
         return Ok(());
     }
     // The two caches lag by different amounts, and the next step depends on how the two objects compare.

@@ -45,6 +45,7 @@ mod reclaim;
 mod secrets;
 mod snapshots;
 mod status;
+mod summary;
 mod topology;
 
 use std::pin::pin;
@@ -58,6 +59,7 @@ use crate::volume::Fence;
 use context::Context;
 use driver::Driver;
 pub use error::Error;
+use failover::Pulses;
 use lease::{Election, Timing};
 
 #[derive(Clone, Debug)]
@@ -97,12 +99,16 @@ pub(crate) async fn run_with(
     let election = Election::new(client.clone(), &settings, timing);
     let lead_in_turn = async {
         loop {
-            let elected = election.win().await;
+            let mut pulses = Pulses::default();
+            let elected = tokio::select! {
+                elected = election.win() => elected,
+                () = pulses.follow(client.clone()), if fence.is_some() => continue,
+            };
             let context = Context::new(client.clone(), driver.clone(), settings.clone());
             tokio::select! {
                 biased;
                 () = election.hold(elected) => {}
-                _ = async { tokio::join!(context.watch(), work(&context, fence.as_deref())) } => {}
+                _ = async { tokio::join!(context.watch(), work(&context, fence.as_deref(), pulses)) } => {}
             }
         }
     };
@@ -114,7 +120,7 @@ pub(crate) async fn run_with(
     Ok(())
 }
 
-async fn work(context: &Context, fence: Option<&dyn Fence>) {
+async fn work(context: &Context, fence: Option<&dyn Fence>, pulses: Pulses) {
     context.ready().await;
     let jobs: Vec<BoxFuture<()>> = vec![
         provision::run(context).boxed(),
@@ -124,5 +130,5 @@ async fn work(context: &Context, fence: Option<&dyn Fence>) {
         expand::run(context).boxed(),
         snapshots::run(context).boxed(),
     ];
-    join_all(jobs.into_iter().chain(fence.map(|fence| failover::run(context, fence).boxed()))).await;
+    join_all(jobs.into_iter().chain(fence.map(|fence| failover::run(context, fence, pulses).boxed()))).await;
 }

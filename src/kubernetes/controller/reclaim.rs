@@ -12,6 +12,7 @@ use super::error::{Error, Result};
 use super::metadata::{add_finalizer, annotation, has_finalizer, is_deleted, remove_finalizer};
 use super::queue;
 use super::secrets::{self, Strings};
+use super::summary::own_source;
 use crate::csi::proto::DeleteVolumeRequest;
 
 pub const DELETE: &str = "Delete";
@@ -33,9 +34,9 @@ pub async fn run(context: &Context) {
     if !context.driver.can(Ability::CreateDeleteVolume) {
         return;
     }
-    let changed = context.volumes.changes().map(|volume| Some(volume.name_any()));
-    let detached = context.attachments.changes_to(|_| ()).map(|one| one.spec.source.persistent_volume_name.clone());
-    let is_due = |name: &String| context.volumes.named(name).is_some_and(|one| next_step(context, &one).is_some());
+    let changed = context.volumes.changes().map(|volume| Some(volume.name.clone()));
+    let detached = context.attachments.changes_to(|_| ()).map(|attachment| attachment.volume.clone());
+    let is_due = |name: &String| context.volumes.named(name).is_some_and(|volume| volume.needs_reclaiming);
     let names = stream::select(changed, detached).filter_map(|name| std::future::ready(name.filter(is_due)));
     queue::work("reclaim", names.boxed(), |name| reconcile(context, name)).await;
 }
@@ -45,8 +46,12 @@ pub fn deletion_secret(volume: &PersistentVolume) -> Option<SecretReference> {
     name.is_some().then_some(SecretReference { name, namespace })
 }
 
-fn next_step<'a>(context: &Context, volume: &'a PersistentVolume) -> Option<Step<'a>> {
-    let source = context.own_source(volume)?;
+pub fn is_due(driver: &str, volume: &PersistentVolume) -> bool {
+    next_step(driver, volume).is_some()
+}
+
+fn next_step<'a>(driver: &str, volume: &'a PersistentVolume) -> Option<Step<'a>> {
+    let source = own_source(driver, volume)?;
     if annotation(volume, PROVISIONED_BY).is_some_and(|maker| maker != source.driver) {
         return None;
     }
@@ -65,7 +70,7 @@ async fn reconcile(context: &Context, name: String) -> Result<()> {
     let api = context.volume_api();
     // Never from the cache: someone may just have changed the policy to save the data.
     let Some(volume) = api.get_opt(&name).await? else { return Ok(()) };
-    match next_step(context, &volume) {
+    match next_step(&context.settings.driver, &volume) {
         None => Ok(()),
         Some(Step::Hold) => add_finalizer(&api, &volume, FINALIZER).await.map(drop),
         Some(Step::LetGo) => remove_finalizer(&api, &volume, FINALIZER).await,
@@ -78,9 +83,7 @@ async fn reconcile(context: &Context, name: String) -> Result<()> {
 
 async fn delete(context: &Context, volume: &PersistentVolume, handle: &str) -> Result<()> {
     let (api, name) = (context.volume_api(), volume.name_any());
-    let attachments = context.attachments.all();
-    if let Some(held) = attachments.iter().find(|one| one.spec.source.persistent_volume_name.as_ref() == Some(&name)) {
-        let node = &held.spec.node_name;
+    if let Some(node) = context.node_attached_to(&name) {
         return Err(Error::unusable(format!("the volume is still attached to {node}; it is deleted once detached")));
     }
     let secrets = match secrets::load(&context.client, secret_for(context, volume)?.as_ref()).await {

@@ -10,11 +10,11 @@ use serde_json::json;
 use crate::kubernetes::controller::context::Context;
 use crate::kubernetes::controller::error::{Error, Result};
 use crate::kubernetes::controller::metadata::{annotate, annotation, is_deleted};
-use crate::kubernetes::controller::{attach, status};
+use crate::kubernetes::controller::{status, summary};
 use crate::volume::{NodeId, VolumeId};
 
 /// Put on before the cut, so that a later leader knows that "attached" may no longer be true.
-const MARK: &str = "stowage.csi/cut-off";
+pub const MARK: &str = "stowage.csi/cut-off";
 
 #[derive(Clone, PartialEq)]
 pub struct Attachment {
@@ -28,29 +28,46 @@ pub struct Attachment {
     pub is_marked: bool,
 }
 
-impl Attachment {
+/// The driver's attachments, worked out again only after a change to what they are read from.
+#[derive(Default)]
+pub struct Roster {
+    revisions: [u64; 3],
+    by_node: BTreeMap<String, Vec<Attachment>>,
+}
+
+impl Roster {
     /// By the node's name. Those that are being deleted are the attacher's to finish.
-    pub fn by_node(context: &Context) -> BTreeMap<String, Vec<Self>> {
+    pub fn by_node(&mut self, context: &Context) -> &BTreeMap<String, Vec<Attachment>> {
+        let revisions = [context.attachments.revision(), context.volumes.revision(), context.csi_nodes.revision()];
+        if revisions != self.revisions {
+            self.by_node.clear();
+            *self = Self { revisions, by_node: Attachment::by_node(context) };
+        }
+        &self.by_node
+    }
+}
+
+impl Attachment {
+    fn by_node(context: &Context) -> BTreeMap<String, Vec<Self>> {
         let mut found = BTreeMap::<_, Vec<_>>::new();
-        for object in context.attachments.all().iter().filter(|object| !is_deleted(&***object)) {
-            if let Some(attachment) = Self::read(context, object) {
-                found.entry(object.spec.node_name.clone()).or_default().push(attachment);
+        for object in context.attachments.matching(|object| object.is_own && !object.is_deleted) {
+            if let Some(attachment) = Self::read(context, &object) {
+                found.entry(object.node.clone()).or_default().push(attachment);
             }
         }
         found
     }
 
-    fn read(context: &Context, object: &VolumeAttachment) -> Option<Self> {
-        let label = attach::volume_name(object)?;
-        let volume = context.volumes.named(label).filter(|_| object.spec.attacher == context.settings.driver)?;
+    fn read(context: &Context, object: &summary::Attachment) -> Option<Self> {
+        let label = object.volume.clone()?;
         Some(Self {
-            name: object.name_any(),
-            uid: object.uid(),
-            label: label.clone(),
-            volume: context.own_source(&volume)?.volume_handle.parse().ok()?,
-            node: attach::holder(context, object).ok()?.parse().ok()?,
-            is_attached: object.status.as_ref().is_some_and(|status| status.attached),
-            is_marked: annotation(object, MARK).is_some(),
+            name: object.name.clone(),
+            uid: object.uid.clone(),
+            volume: context.volumes.named(&label)?.handle.as_ref()?.parse().ok()?,
+            node: object.holder.clone().or_else(|| context.node_id(&object.node))?.parse().ok()?,
+            label,
+            is_attached: object.is_attached,
+            is_marked: object.is_cut_off,
         })
     }
 

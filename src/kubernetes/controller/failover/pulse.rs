@@ -1,11 +1,17 @@
 //! A kubelet's heartbeat, as its Lease shows it. No clock is compared with another.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::{Api, Client, ResourceExt};
 use tokio::time::Instant;
 
+use crate::kubernetes::controller::cache::{Cache, Key};
+
+const LEASES: &str = "kube-node-lease";
 const USUAL_LEASE_SECONDS: u64 = 40;
 const BEATS_PER_LEASE: u32 = 4;
 
@@ -19,30 +25,78 @@ pub enum Rhythm {
     Stopped,
 }
 
-pub struct Pulse {
+pub fn leases(client: Client) -> Cache<Lease> {
+    Cache::new(Api::namespaced(client, LEASES))
+}
+
+/// By the node's name.
+#[derive(Default)]
+pub struct Pulses(BTreeMap<String, Pulse>);
+
+impl Pulses {
+    /// Follows the kubelets while this controller stands by, so that as a new leader it knows which are late already.
+    pub async fn follow(&mut self, client: Client) {
+        let leases = leases(client);
+        let feeling = leases.changes().for_each(|lease| {
+            self.feel(&lease, &leases);
+            std::future::ready(())
+        });
+        tokio::join!(leases.watch(), feeling);
+    }
+
+    /// Takes note of a Lease that has changed or gone.
+    pub fn feel(&mut self, lease: &Lease, leases: &Cache<Lease>) {
+        let (node, now) = (lease.name_any(), Instant::now());
+        match leases.get(&Key::of(lease)) {
+            Some(lease) => self.0.entry(node).or_insert_with(|| Pulse::new(&lease, now)).feel(&lease, now),
+            None => drop(self.0.remove(&node)),
+        }
+    }
+
+    /// Goes by a fresh list. The standby's watch may have been cut off, so a beat found now may be long past.
+    pub fn catch_up(&mut self, leases: &Cache<Lease>) {
+        self.0.retain(|node, _| leases.get(&Key::new(LEASES, node)).is_some());
+        leases.all().iter().for_each(|lease| self.feel(lease, leases));
+        self.0.values_mut().for_each(|pulse| pulse.has_beaten = false);
+    }
+
+    pub fn rhythm(&self, node: &str, now: Instant) -> Rhythm {
+        self.0.get(node).map_or(Rhythm::Steady, |pulse| pulse.rhythm(now))
+    }
+
+    /// Whether a beat has been seen since the node was last in doubt.
+    pub fn has_beaten_since_doubt(&mut self, node: &str, is_in_doubt: bool) -> bool {
+        self.0.get_mut(node).is_some_and(|pulse| {
+            pulse.has_beaten &= !is_in_doubt;
+            pulse.has_beaten
+        })
+    }
+}
+
+struct Pulse {
     renewal: Option<MicroTime>,
     since: Instant,
     interval: Duration,
     /// A dead node's Lease looks steady at first sight, so only a beat that was seen to happen shows life.
-    pub has_beaten: bool,
+    has_beaten: bool,
 }
 
 impl Pulse {
-    pub fn new(lease: &Lease, now: Instant) -> Self {
+    fn new(lease: &Lease, now: Instant) -> Self {
         let spec = lease.spec.clone().unwrap_or_default();
         let seconds = spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
         let interval = Duration::from_secs(seconds.unwrap_or(USUAL_LEASE_SECONDS)) / BEATS_PER_LEASE;
         Self { renewal: spec.renew_time, since: now, interval, has_beaten: false }
     }
 
-    pub fn feel(&mut self, lease: &Lease, now: Instant) {
+    fn feel(&mut self, lease: &Lease, now: Instant) {
         let fresh = Self::new(lease, now);
         if fresh.renewal != self.renewal {
             *self = Self { has_beaten: true, ..fresh };
         }
     }
 
-    pub fn rhythm(&self, now: Instant) -> Rhythm {
+    fn rhythm(&self, now: Instant) -> Rhythm {
         match now - self.since {
             silence if silence > self.interval * 5 / 2 => Rhythm::Stopped,
             silence if silence > self.interval * 11 / 10 => Rhythm::Late,

@@ -198,8 +198,8 @@ impl<'a> Rescue<'a> {
 
     fn own_volume(&self, claim: &Key) -> Option<VolumeId> {
         let claim = self.context.claims.get(claim)?;
-        let volume = self.context.volumes.named(claim.spec.as_ref()?.volume_name.as_ref()?)?;
-        self.context.own_source(&volume)?.volume_handle.parse().ok()
+        let volume = self.context.volumes.named(claim.volume.as_ref()?)?;
+        volume.handle.as_ref()?.parse().ok()
     }
 
     async fn say(&self, subject: &str, decision: Decision, why: &str) {

@@ -10,14 +10,13 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};
 use tokio::time::{Instant, timeout};
 
-use super::attachment::Attachment;
+use super::attachment::{Attachment, Roster};
 use super::node::Node;
-use super::pulse::{Pulse, Rhythm};
-use crate::kubernetes::controller::cache::{Cache, Key};
+use super::pulse::{self, Pulses, Rhythm};
+use crate::kubernetes::controller::cache::Cache;
 use crate::kubernetes::controller::context::Context;
 use crate::volume::{Fence, NodeId};
 
-const LEASES: &str = "kube-node-lease";
 /// The storage's own controller may have died with the node, and Kubernetes' signs must still be read.
 const SUSPECTS_TIME: Duration = Duration::from_secs(3);
 
@@ -55,24 +54,24 @@ pub struct Surveyor<'a> {
 
 #[derive(Default)]
 struct Memory {
-    pulses: BTreeMap<String, Pulse>,
+    pulses: Pulses,
+    roster: Roster,
     /// The storage's last answer.
     suspects: BTreeSet<NodeId>,
     storage_is_silent: bool,
 }
 
 impl<'a> Surveyor<'a> {
-    pub fn new(context: &'a Context, fence: &'a dyn Fence) -> Self {
+    pub fn new(context: &'a Context, fence: &'a dyn Fence, pulses: Pulses) -> Self {
         let nodes = Cache::new(Api::all(context.client.clone()));
-        let leases = Cache::new(Api::namespaced(context.client.clone(), LEASES));
-        Self { context, fence, nodes, leases, memory: Mutex::default() }
+        let memory = Mutex::new(Memory { pulses, ..Memory::default() });
+        Self { context, fence, nodes, leases: pulse::leases(context.client.clone()), memory }
     }
 
     /// Keeps the caches current, and never returns.
     pub async fn watch(&self) {
         let pulses = self.leases.changes().for_each(|lease| {
-            let (mut memory, now) = (self.memory(), Instant::now());
-            memory.pulses.entry(lease.name_any()).or_insert_with(|| Pulse::new(&lease, now)).feel(&lease, now);
+            self.memory().pulses.feel(&lease, &self.leases);
             ready(())
         });
         tokio::join!(self.nodes.watch(), self.leases.watch(), pulses);
@@ -81,21 +80,21 @@ impl<'a> Surveyor<'a> {
     pub async fn ready(&self) {
         self.nodes.ready().await;
         self.leases.ready().await;
+        self.memory().pulses.catch_up(&self.leases);
     }
 
     pub async fn survey(&self) -> Survey {
         self.ask_storage().await;
-        let (mut memory, now) = (self.memory(), Instant::now());
-        memory.pulses.retain(|node, _| self.leases.get(&Key::new(LEASES, node)).is_some());
-        let mut attachments = Attachment::by_node(self.context);
+        let (memory, now) = (&mut *self.memory(), Instant::now());
+        let attachments = memory.roster.by_node(self.context);
         let names: BTreeSet<_> =
             self.nodes.all().iter().map(|node| node.name_any()).chain(attachments.keys().cloned()).collect();
 
         let (mut survey, mut census) = (Survey::new(), Outage { lost: 0, of: 0 });
         for name in names {
-            let (node, attachments) = (self.nodes.named(&name), attachments.remove(&name).unwrap_or_default());
+            let (node, attachments) = (self.nodes.named(&name), attachments.get(&name).map_or(&[][..], Vec::as_slice));
             let id = self.context.node_id(&name).and_then(|id| id.parse::<NodeId>().ok());
-            let rhythm = memory.pulses.get(&name).map_or(Rhythm::Steady, |pulse| pulse.rhythm(now));
+            let rhythm = memory.pulses.rhythm(&name, now);
             let mut ids = id.iter().chain(attachments.iter().map(|attachment| &attachment.node));
             let signs = [
                 (ids.any(|id| memory.suspects.contains(id)), "the storage has lost touch with it"),
@@ -111,14 +110,12 @@ impl<'a> Surveyor<'a> {
             }
             let storage_answers = !memory.storage_is_silent;
             let kubelet_answers = rhythm == Rhythm::Steady && node.as_ref().is_some_and(|node| node.is_ready());
-            let is_alive = memory.pulses.get_mut(&name).is_some_and(|pulse| {
-                pulse.has_beaten &= signs.is_empty();
-                pulse.has_beaten
-            });
+            let is_alive = memory.pulses.has_beaten_since_doubt(&name, !signs.is_empty());
             let is_half_done = attachments.iter().any(|attachment| attachment.is_marked);
             let is_tainted = node.is_some_and(|node| node.is_tainted_by(&self.context.settings.driver));
             let is_back = is_tainted && is_alive && storage_answers && !is_half_done;
             if is_back || is_half_done || !signs.is_empty() {
+                let attachments = attachments.to_vec();
                 survey.insert(
                     name,
                     Finding { signs, attachments, outage: None, storage_answers, kubelet_answers, is_tainted, is_back },

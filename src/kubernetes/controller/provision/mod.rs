@@ -10,19 +10,21 @@ mod plan;
 mod source;
 
 use std::fmt;
+use std::future::ready;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim};
 use kube::api::PostParams;
 use kube::{Resource, ResourceExt};
+use serde_json::json;
 use tokio::sync::Mutex;
 
 use super::cache::Key;
 use super::context::Context;
 use super::driver::Ability;
 use super::error::{Error, Result};
-use super::metadata::{annotate, annotation, is_deleted};
+use super::metadata::{annotate, annotation, is_deleted, short_hash};
 use super::secrets::{self, Strings};
 use super::{queue, reclaim, topology};
 use create::Outcome;
@@ -64,18 +66,29 @@ fn volume_name(claim: &PersistentVolumeClaim) -> String {
     Target::from(claim.object_ref(&())).volume_name()
 }
 
+fn is_waiting(driver: &str, claim: &PersistentVolumeClaim) -> bool {
+    let provisioner = annotation(claim, PROVISIONER).or(annotation(claim, BETA_PROVISIONER));
+    let is_unbound = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_ref()).is_none_or(String::is_empty);
+    is_unbound && provisioner == Some(driver)
+}
+
+/// A digest of what the claim asks for, if it waits for this driver.
+pub fn wish(driver: &str, claim: &PersistentVolumeClaim) -> Option<String> {
+    is_waiting(driver, claim).then(|| short_hash(&json!([claim.spec, claim.annotations(), is_deleted(claim)])))
+}
+
 pub async fn run(context: &Context) {
     if !context.driver.can(Ability::CreateDeleteVolume) {
         return;
     }
     let job = &Provisioner { context, orders: Orders::new(context), protecting: Mutex::new(()) };
-    let changed =
-        context.claims.changes_to(|claim| (claim.spec.clone(), claim.annotations().clone(), is_deleted(claim)));
-    let unblocked = topology::changes(context).ready_chunks(1024).flat_map(|_| stream::iter(context.claims.all()));
-    let waiting = stream::select(changed, unblocked)
-        .filter_map(|claim| std::future::ready(job.is_waiting(&claim).then(|| claim.object_ref(&()))));
-    let inherited = stream::once(job.inherited()).flat_map(stream::iter);
-    let targets = stream::select(inherited, waiting).map(Target::from);
+    let changed = context.claims.changes_to(|claim| claim.wish.clone()).filter(|claim| ready(claim.wish.is_some()));
+    let unblocked = topology::changes(context).ready_chunks(1024);
+    let unblocked = unblocked.flat_map(|_| stream::iter(context.claims.matching(|claim| claim.wish.is_some())));
+    let waiting =
+        stream::select(changed, unblocked).map(|claim| Target { claim: claim.key.clone(), uid: claim.uid.clone() });
+    let inherited = stream::once(job.inherited()).flat_map(stream::iter).map(Target::from);
+    let targets = stream::select(inherited, waiting);
     queue::work("provision", targets.boxed(), |target| job.reconcile(target)).await;
 }
 
@@ -87,12 +100,6 @@ struct Provisioner<'a> {
 }
 
 impl Provisioner<'_> {
-    fn is_waiting(&self, claim: &PersistentVolumeClaim) -> bool {
-        let provisioner = annotation(claim, PROVISIONER).or(annotation(claim, BETA_PROVISIONER));
-        let is_unbound = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_ref()).is_none_or(String::is_empty);
-        is_unbound && provisioner == Some(&self.context.settings.driver)
-    }
-
     /// The claims of the orders that earlier leaders left.
     async fn inherited(&self) -> Vec<ObjectReference> {
         loop {
@@ -107,7 +114,7 @@ impl Provisioner<'_> {
     async fn reconcile(&self, target: Target) -> Result<()> {
         let claim = self.context.claim_api(&target.claim.namespace).get_opt(&target.claim.name).await?;
         let claim = claim.filter(|claim| claim.metadata.uid.as_ref() == Some(&target.uid));
-        let claim = claim.filter(|claim| self.is_waiting(claim) && !is_deleted(claim));
+        let claim = claim.filter(|claim| is_waiting(&self.context.settings.driver, claim) && !is_deleted(claim));
         let outcome = self.advance(&target.volume_name(), claim.as_ref()).await;
         match claim {
             Some(claim) => self.context.events.on_failure(&claim.object_ref(&()), "ProvisioningFailed", outcome).await,
@@ -149,8 +156,9 @@ impl Provisioner<'_> {
             Plan::Make(order) => {
                 let secrets = self.secrets(&order).await?;
                 self.orders.add(&order).await?;
-                events.normal(&order.claim, "Provisioning", &format!("Making volume {volume}")).await;
-                self.fulfil(&order, Some(claim), secrets, false).await
+                let message = format!("Making volume {volume}");
+                let news = events.normal(&order.claim, "Provisioning", &message);
+                tokio::join!(news, self.fulfil(&order, Some(claim), secrets, false)).1
             }
         }
     }

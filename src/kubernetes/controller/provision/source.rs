@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::csi::proto::VolumeContentSource;
 use crate::csi::proto::volume_content_source::{SnapshotSource, Type, VolumeSource};
-use crate::kubernetes::controller::cache::Key;
 use crate::kubernetes::controller::capability::is_block;
 use crate::kubernetes::controller::context::Context;
 use crate::kubernetes::controller::driver::Ability;
@@ -72,7 +71,7 @@ impl Source {
         let mut source = Self { kind, namespace, name: given.name.clone(), handle: String::new() };
         let wants_block = is_block(spec.volume_mode.as_deref());
         let (handle, size) = match kind {
-            Kind::PersistentVolumeClaim => source.inspect_claim(context, wants_block)?,
+            Kind::PersistentVolumeClaim => source.inspect_claim(context, wants_block).await?,
             Kind::VolumeSnapshot => source.inspect_snapshot(context, wants_block).await?,
         };
         if quantity::requested(claim)? < size {
@@ -107,15 +106,15 @@ impl Source {
     }
 
     /// Gives the handle and the least size of a copy.
-    fn inspect_claim(&self, context: &Context, wants_block: bool) -> Result<(String, i64)> {
+    async fn inspect_claim(&self, context: &Context, wants_block: bool) -> Result<(String, i64)> {
         self.require(context.driver.can(Ability::CloneVolume), "cannot be cloned by this driver; use a snapshot")?;
-        let claim = context.claims.get(&Key::new(&self.namespace, &self.name));
+        let claim = context.claim_api(&self.namespace).get_opt(&self.name).await?;
         let claim = claim.ok_or_else(|| self.refusal("does not exist; create it, or name another"))?;
-        self.require(!is_deleted(&*claim), "is being deleted; name another")?;
+        self.require(!is_deleted(&claim), "is being deleted; name another")?;
 
         let unbound = || self.refusal("is not bound yet; the copy starts when it is");
-        let volume = claim.spec.as_ref().and_then(|spec| context.volumes.named(spec.volume_name.as_ref()?));
-        let volume = volume.ok_or_else(unbound)?;
+        let name = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()).filter(|name| is_object_name(name));
+        let volume = context.volume_api().get_opt(name.ok_or_else(unbound)?).await?.ok_or_else(unbound)?;
         // Anyone can write `volumeName`. Only the volume's own reference shows that it belongs to the claim.
         let is_its_own = |uid: Option<String>| uid.is_some() && uid == claim.uid();
         let spec = volume.spec.as_ref().filter(|spec| is_its_own(spec.claim_ref.clone().and_then(|owner| owner.uid)));
