@@ -6,10 +6,15 @@
 
 #[path = "../../tests/driver/harness/mod.rs"]
 mod harness;
+#[path = "../../tests/clusters/lab.rs"]
+mod lab;
 
 mod callers;
 mod copies;
 mod io;
+mod kubernetes_controller;
+mod kubernetes_lab;
+mod kubernetes_objects;
 mod lifecycle;
 mod report;
 mod scale;
@@ -29,6 +34,9 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("pauses", Benchmark::Sandboxed(copies::pauses)),
     ("copies", Benchmark::Sandboxed(copies::without_reflinks)),
     ("io", Benchmark::Sandboxed(io::run)),
+    ("kubernetes-controller", Benchmark::Sandboxed(kubernetes_controller::run)),
+    ("kubernetes-node", Benchmark::InLab(kubernetes_lab::node_memory)),
+    ("kubernetes-pods", Benchmark::InLab(kubernetes_lab::first_writes)),
 ];
 
 enum Benchmark {

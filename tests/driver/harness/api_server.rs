@@ -27,6 +27,7 @@ const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 pub struct ApiServer {
     home: PathBuf,
     url: String,
+    etcd_url: String,
     processes: Vec<Process>,
 }
 
@@ -38,10 +39,11 @@ impl ApiServer {
         // In memory, etcd never waits for a disk that other tests keep busy.
         cmd!("mount", "-t", "tmpfs", "tmpfs", sandbox.folder("kubernetes/etcd")?)?;
         fs::write(home.join("tokens.csv"), format!("{ADMIN_TOKEN},admin,admin,system:masters\n"))?;
-        let mut server = Self { home, url: format!("https://{address}"), processes: Vec::new() };
+        let etcd = format!("http://{}", sandbox.free_address());
+        let mut server =
+            Self { home, url: format!("https://{address}"), etcd_url: etcd.clone(), processes: Vec::new() };
         server.write_kubeconfig("admin", ADMIN_TOKEN)?;
 
-        let etcd = format!("http://{}", sandbox.free_address());
         server.spawn(
             "etcd",
             &[
@@ -88,6 +90,10 @@ impl ApiServer {
     pub fn start_client(&mut self, program: &str, flags: &[&str]) -> Result<()> {
         let kubeconfig = format!("--kubeconfig={}", self.kubeconfig().display());
         self.spawn(program, &[&[kubeconfig.as_str()], flags].concat())
+    }
+
+    pub fn etcd_url(&self) -> &str {
+        &self.etcd_url
     }
 
     /// The administrator's kubeconfig.

@@ -3,6 +3,8 @@
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -19,7 +21,8 @@ struct Story<'a> {
     sandbox: &'a Sandbox,
     stage: Stage,
     url: String,
-    _processes: (Process, Driver),
+    controller: Driver,
+    _linstor: Process,
 }
 
 impl<'a> Story<'a> {
@@ -36,7 +39,7 @@ impl<'a> Story<'a> {
         let url = format!("http://{address}");
         let controller = sandbox.node("controller").flags(["--backend=linstor"]).env("LS_CONTROLLERS", &url);
         let controller = ready(stage.controller(controller)?)?;
-        Ok(Self { sandbox, stage, url, _processes: (linstor, controller) })
+        Ok(Self { sandbox, stage, url, controller, _linstor: linstor })
     }
 
     fn control(&self, path: &str, body: Value) -> Result<Value> {
@@ -96,6 +99,27 @@ fn pods_leave_a_dead_node_that_still_looks_ready_and_it_returns_clean() -> Resul
         stage.expect_untouched("paired", &spared, "n1")?;
         heir.unpublish(&data, &fresh)?;
         expect_payload(&heir.mount_with(heir.mount_request(&data, "pod"))?, "newer")
+    })
+}
+
+#[test]
+fn a_new_leader_does_not_wait_for_a_kubelet_that_it_saw_fall_silent_as_a_standby() -> Result<()> {
+    sandbox(|sandbox| {
+        let mut story = Story::start(sandbox)?;
+        story.claim("data", &NODES)?;
+        story.stage.deploy("data", "n1", |_| {})?;
+        let standby = sandbox.node("standby").flags(["--backend=linstor"]).env("LS_CONTROLLERS", &story.url);
+        let _standby = ready(story.stage.controller(standby)?)?;
+
+        story.stage.set_beating("n1", false);
+        // A renewal is due after a quarter of the lease, and late a little after that.
+        sleep(Duration::from_secs(LEASE_SECONDS.into()) / 3);
+        story.controller.terminate()?;
+        story.disturb("n1", "down")?;
+
+        story.stage.wait_until_attached("data", "n2")?;
+        assert_eq!(story.stage.times_said("n1", "FailoverWaiting")?, 0);
+        Ok(())
     })
 }
 
