@@ -104,6 +104,7 @@ pub(crate) async fn run_with(
                 elected = election.win() => elected,
                 () = pulses.follow(client.clone()), if fence.is_some() => continue,
             };
+            pulses.forget_if_all_silent(elected);
             let context = Context::new(client.clone(), driver.clone(), settings.clone());
             tokio::select! {
                 biased;

@@ -38,10 +38,18 @@ impl Pulses {
     pub async fn follow(&mut self, client: Client) {
         let leases = leases(client);
         let feeling = leases.changes().for_each(|lease| {
+            self.forget_if_all_silent(Instant::now());
             self.feel(&lease, &leases);
             std::future::ready(())
         });
         tokio::join!(leases.watch(), feeling);
+    }
+
+    /// When a standby hears no kubelet at all, it is more likely the API server or its own watch that was silent.
+    pub fn forget_if_all_silent(&mut self, now: Instant) {
+        if self.0.values().all(|pulse| pulse.rhythm(now) != Rhythm::Steady) {
+            self.0.values_mut().for_each(|pulse| pulse.since = now);
+        }
     }
 
     /// Takes note of a Lease that has changed or gone.
@@ -102,5 +110,24 @@ impl Pulse {
             silence if silence > self.interval * 11 / 10 => Rhythm::Late,
             _ => Rhythm::Steady,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn silence_counts_against_a_node_only_while_another_is_heard() {
+        let start = Instant::now();
+        let after = |seconds| start + Duration::from_secs(seconds);
+        let beat = |node: &str, seconds| (node.to_owned(), Pulse::new(&Lease::default(), after(seconds)));
+        let mut pulses = Pulses([beat("dead", 0), beat("alive", 20)].into());
+
+        pulses.forget_if_all_silent(after(30));
+        assert_eq!(pulses.rhythm("dead", after(30)), Rhythm::Stopped);
+
+        pulses.forget_if_all_silent(after(60));
+        assert_eq!(["dead", "alive"].map(|node| pulses.rhythm(node, after(60))), [Rhythm::Steady; 2]);
     }
 }
