@@ -127,9 +127,9 @@ controller:
   # Lets the controller read any Secret, for classes that name a provisioner, snapshotter or controller secret.
   readSecrets: false
   priorityClassName: system-cluster-critical
-  # For each backend's container.
+  # For each backend's container. Its memory grows with the cluster's claims; this is meant for up to 10,000.
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 10m, memory: 64Mi}
   # Not every taint, or it would never leave a node that is drained or lost.
   tolerations:
     - {key: CriticalAddonsOnly, operator: Exists}
