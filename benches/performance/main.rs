@@ -2,8 +2,6 @@
 //!
 //! As root: `cargo bench --bench performance [-- --peer PATH] [NAME...]`.
 
-#![allow(dead_code)]
-
 #[path = "../../tests/driver/harness/mod.rs"]
 mod harness;
 #[path = "../../tests/clusters/lab.rs"]
