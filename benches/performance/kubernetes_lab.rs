@@ -1,7 +1,7 @@
 //! Pods' start and a node pod's memory on real kubelets, with the chart's defaults.
 //! These need the Kubernetes lab up and the image loaded: see `docs/testing.md`.
 
-#[allow(unused_imports, reason = "the scenarios' harness has more than a benchmark needs")]
+#[allow(dead_code, unused_imports, reason = "the scenarios' harness has more than a benchmark needs")]
 #[path = "../../tests/clusters/kubernetes/harness/mod.rs"]
 mod cluster;
 
