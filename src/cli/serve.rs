@@ -18,7 +18,7 @@ use super::settings::{Backend, Mode, Serve};
 use super::{Result, health};
 use crate::csi::transport::{self, Endpoint, Listener};
 use crate::csi::{Driver, DriverName};
-use crate::host::{Namespace, mount, privileges};
+use crate::host::{Namespace, memory, mount, privileges};
 use crate::kubernetes::kubelet::Kubelet;
 use crate::node::Node;
 use crate::volume::NodeId;
@@ -26,6 +26,7 @@ use crate::volume::NodeId;
 const DEFAULT_ENDPOINT: &str = "/run/stowage/csi.sock";
 
 pub fn run(settings: Serve) -> Result<()> {
+    memory::share_one_arena();
     let container = Container::detect(&settings);
     if settings.mode != Mode::Controller {
         check_machine(container.as_ref())?;

@@ -9,6 +9,7 @@ mod ioctl;
 pub mod lock;
 pub mod loop_device;
 pub mod luks;
+pub mod memory;
 pub mod mount;
 mod namespace;
 pub mod privileges;
