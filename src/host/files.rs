@@ -2,9 +2,9 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
@@ -14,6 +14,12 @@ use super::{Context, Result, tree};
 pub fn open_folder(path: &Path) -> Result<File> {
     let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
     File::options().read(true).custom_flags(flags).open(path).doing(|| format!("open {path:?}"))
+}
+
+/// A path that leads to this very file, even a symlink, whatever has since been renamed or unmounted. It lasts while
+/// the file is open.
+pub fn path_through(file: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 
 /// Makes a folder that only root can enter, unless it exists. Its parent must exist.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
@@ -65,12 +65,8 @@ impl Gate {
     /// Opens the pool, or makes it where there has never been one. Its disk cannot be unmounted while the returned
     /// folder is open.
     pub fn open(&self) -> Result<File> {
-        match self.open_known() {
-            Ok(Some(folder)) => Ok(folder),
-            Ok(None) => self.open_anew(),
-            Err(error) => Err(error),
-        }
-        .map_err(|error| if let Error::Host(cause) = error { self.unusable(cause.to_string()) } else { error })
+        let opened = self.open_known().and_then(|known| known.map_or_else(|| self.open_anew(), Ok));
+        opened.map_err(|error| if let Error::Host(cause) = error { self.unusable(cause.to_string()) } else { error })
     }
 
     pub fn unusable(&self, problem: String) -> Error {
@@ -86,7 +82,26 @@ impl Gate {
         Ok(self.read()?.is_some_and(|marker| Some(marker.id) == self.known_id()).then_some(folder))
     }
 
+    /// A lazy unmount takes the disk away even from an open folder. So each try for the lock checks anew, and what
+    /// makes a folder a pool is written through the descriptor: it cannot land in the bare folder beneath.
     fn open_anew(&self) -> Result<File> {
+        let _lock = super::root::wait_for_lock(PATIENCE, || {
+            self.admit()?;
+            fs::create_dir_all(&self.path).doing(|| "create it".into())?;
+            self.scope.try_lock(&Key::of_marker(), Sharing::Exclusive)
+        })?
+        .ok_or_else(|| Error::Busy(MARKER.into()))?;
+        let folder = File::open(&self.path).doing(|| "open it".into())?;
+        let held = files::path_through(&folder);
+        let marker = self.claim(&held, self.admit()?)?;
+        files::remove(&held.join(OVERRIDE))?;
+        self.scope.note_pool(&marker.id);
+        *self.known() = Some(Known { id: marker.id, place: Location::of(folder.as_fd())? });
+        Ok(folder)
+    }
+
+    /// The marker, if there is one, of a folder that may be used as it is.
+    fn admit(&self) -> Result<Option<Marker>> {
         files::revalidate(&self.path);
         let overridden = files::exists(&self.path.join(OVERRIDE))?;
         let found = self.read()?;
@@ -96,13 +111,7 @@ impl Gate {
                  to start a new pool in the folder as it is, create an empty file named {OVERRIDE} there"
             )));
         }
-        fs::create_dir_all(&self.path).doing(|| "create it".into())?;
-        let folder = File::open(&self.path).doing(|| "open it".into())?;
-        let marker = self.claim()?;
-        files::remove(&self.path.join(OVERRIDE))?;
-        self.scope.note_pool(&marker.id);
-        *self.known() = Some(Known { id: marker.id, place: Location::of(folder.as_fd())? });
-        Ok(folder)
+        Ok(found)
     }
 
     /// Whether some other pool than the one found, if any, belongs here.
@@ -126,15 +135,11 @@ impl Gate {
     }
 
     /// Lays out whatever is missing. The marker comes last, so a pool that has one is complete.
-    fn claim(&self) -> Result<Marker> {
-        let _lock =
-            super::root::wait_for_lock(PATIENCE, || self.scope.try_lock(&Key::of_marker(), Sharing::Exclusive))?
-                .ok_or_else(|| Error::Busy(MARKER.into()))?;
-        files::revalidate(&self.path);
+    fn claim(&self, folder: &Path, found: Option<Marker>) -> Result<Marker> {
         for name in FOLDERS {
-            files::make_private_folder(&self.path.join(name))?;
+            files::make_private_folder(&folder.join(name))?;
         }
-        let id = match self.read()? {
+        let id = match found {
             Some(marker) if marker.node.as_ref() == self.scope.owner() => return Ok(marker),
             Some(Marker { id, node: Some(node), .. }) if self.scope.owner().is_some() => {
                 if self.has_content()? {
@@ -155,7 +160,7 @@ impl Gate {
             None => host::random_name()?,
         };
         let marker = Marker { format: FORMAT, id, node: self.scope.owner().cloned() };
-        files::replace(&self.path.join(MARKER), &record::encode(&marker)?)?;
+        files::replace(&folder.join(MARKER), &record::encode(&marker)?)?;
         files::sync_parent(&self.path)?;
         Ok(marker)
     }

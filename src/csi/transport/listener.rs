@@ -1,6 +1,6 @@
 //! The socket file: taking its place safely, and giving it up.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -90,7 +90,7 @@ enum Occupant {
 impl Place {
     /// A socket address holds 108 bytes. This path is short however deep the folder lies.
     fn folder(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.dir.as_raw_fd()).into()
+        crate::host::files::path_through(&self.dir)
     }
 
     fn address(&self) -> Result<SocketAddrUnix, Errno> {

@@ -21,7 +21,7 @@ use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 pub use table::MountTable;
 
-use super::{Context, Result};
+use super::{Context, Result, files};
 
 /// Asks only what the kernel already knows, so that a filesystem whose server is gone cannot hang the call.
 const WITHOUT_ASKING: AtFlags = AtFlags::SYMLINK_NOFOLLOW.union(AtFlags::STATX_DONT_SYNC).union(AtFlags::NO_AUTOMOUNT);
@@ -51,7 +51,7 @@ fn on_failed_filesystem(path: &Path) -> Result<Option<Mount>> {
         let place = rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
         let details = fs::read_to_string(format!("/proc/self/fdinfo/{}", place.as_raw_fd()))?;
         let id = details.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
-        Ok((id.ok_or(io::ErrorKind::InvalidData)?, fs::read_link(format!("/proc/self/fd/{}", place.as_raw_fd()))?))
+        Ok((id.ok_or(io::ErrorKind::InvalidData)?, fs::read_link(files::path_through(&place))?))
     };
     let (id, real_path) = inspect().doing(|| format!("look for a mount at {path:?}"))?;
     Ok(MountTable::own()?.get(id).filter(|mount| mount.point == real_path).cloned())

@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Statx, StatxTimestamp, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
 
-use super::entry::path_of;
+use crate::host::files::path_through;
 
 /// The kernel's limit on one value, and on the list of names.
 const XATTR_MAX: usize = 64 << 10;
@@ -93,7 +93,7 @@ impl Inode<'_> {
     fn xattr_names(self) -> Result<Vec<u8>> {
         let names = fetch(|buffer| match self {
             Self::Open(fd) => fs::flistxattr(fd, buffer),
-            Self::Pinned(fd) => fs::listxattr(path_of(fd), buffer),
+            Self::Pinned(fd) => fs::listxattr(path_through(fd), buffer),
         });
         if names == Err(Errno::NOTSUP) { Ok(Vec::new()) } else { names }
     }
@@ -101,28 +101,28 @@ impl Inode<'_> {
     fn xattr(self, name: &CStr) -> Result<Vec<u8>> {
         fetch(|buffer| match self {
             Self::Open(fd) => fs::fgetxattr(fd, name, buffer),
-            Self::Pinned(fd) => fs::getxattr(path_of(fd), name, buffer),
+            Self::Pinned(fd) => fs::getxattr(path_through(fd), name, buffer),
         })
     }
 
     fn set_xattr(self, name: &CStr, value: &[u8]) -> Result<()> {
         match self {
             Self::Open(fd) => fs::fsetxattr(fd, name, value, XattrFlags::empty()),
-            Self::Pinned(fd) => fs::setxattr(path_of(fd), name, value, XattrFlags::empty()),
+            Self::Pinned(fd) => fs::setxattr(path_through(fd), name, value, XattrFlags::empty()),
         }
     }
 
     fn set_mode(self, mode: Mode) -> Result<()> {
         match self {
             Self::Open(fd) => fs::fchmod(fd, mode),
-            Self::Pinned(fd) => fs::chmod(path_of(fd), mode),
+            Self::Pinned(fd) => fs::chmod(path_through(fd), mode),
         }
     }
 
     fn set_times(self, times: &Timestamps) -> Result<()> {
         match self {
             Self::Open(fd) => fs::futimens(fd, times),
-            Self::Pinned(fd) => fs::utimensat(fs::CWD, path_of(fd), times, AtFlags::empty()),
+            Self::Pinned(fd) => fs::utimensat(fs::CWD, path_through(fd), times, AtFlags::empty()),
         }
     }
 }

@@ -1,10 +1,12 @@
 //! One inode, pinned so that what is examined is also what gets opened.
 
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Statx, StatxFlags};
 use rustix::io::{Errno, Result};
+
+use crate::host::files::path_through;
 
 pub struct Entry {
     /// Opened with `O_PATH`, which neither wakes a device nor waits on a FIFO.
@@ -51,7 +53,7 @@ impl Entry {
             let flags = OFlags::RDONLY | OFlags::CLOEXEC | extra;
             match self.kind() {
                 FileType::Directory => fs::openat(&self.handle, ".", flags, Mode::empty()),
-                FileType::RegularFile => fs::open(path_of(self.handle.as_fd()), flags, Mode::empty()),
+                FileType::RegularFile => fs::open(path_through(&self.handle), flags, Mode::empty()),
                 _ => Err(Errno::INVAL),
             }
         };
@@ -66,11 +68,6 @@ pub fn stat(inode: BorrowedFd) -> Result<Statx> {
     let stat = fs::statx(inode, "", AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC, wanted)?;
     // Without mount ids every mount would look like the same one.
     if stat.stx_mask & StatxFlags::MNT_ID.bits() == 0 { Err(Errno::NOSYS) } else { Ok(stat) }
-}
-
-/// A path to exactly this inode, even a symlink, for the calls that refuse an `O_PATH` descriptor.
-pub fn path_of(inode: BorrowedFd) -> String {
-    format!("/proc/self/fd/{}", inode.as_raw_fd())
 }
 
 /// Turns "no such entry" into `None`.

@@ -4,7 +4,6 @@ mod discovery;
 mod registration;
 
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -63,7 +62,7 @@ impl Kubelet {
 
     /// A path, good in this process alone, to a folder on the node that outlasts the pod.
     pub fn lasting_folder(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.plugin_folder.as_raw_fd()).into()
+        host::files::path_through(&self.plugin_folder)
     }
 
     pub fn obstacle(&self) -> watch::Receiver<Obstacle> {

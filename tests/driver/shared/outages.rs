@@ -1,8 +1,10 @@
 //! The shared filesystem is not mounted, goes away, dies or hangs on one node.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::Path;
+use std::time::Duration;
 
+use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::Signal;
 
 use super::site::{Site, test_on};
@@ -69,6 +71,23 @@ fn an_unmounted_filesystem_is_reported_and_nothing_is_written_beneath(site: &mut
     assert!(is_bare(a.pool())? && a.mounts()?.is_empty());
     site.mount("node-a")?;
     expect_recovery(&a, &b, &volume)
+}
+
+test_on!(no_pool_is_made_beneath_a_filesystem_that_goes_while_a_node_waits_for_the_lock: Bind);
+fn no_pool_is_made_beneath_a_filesystem_that_goes_while_a_node_waits_for_the_lock(site: &mut Site) -> Result<()> {
+    let locks = File::create(site.export().join("locks"))?;
+    fcntl_lock(&locks, FlockOperation::LockExclusive)?;
+    let node = site.node("node-a").start()?;
+    let probe = node.spawn(proto::ProbeRequest {});
+    // Nothing shows the wait from outside. It begins within milliseconds and lasts ten seconds.
+    std::thread::sleep(Duration::from_secs(1));
+    assert!(!probe.is_finished());
+
+    site.unmount("node-a")?;
+
+    probe.wait().assert_fails(Code::FailedPrecondition, "not mounted");
+    assert!(!node.pool().join("pool.json").exists());
+    Ok(())
 }
 
 test_on!(a_dead_filesystem_is_reported_and_its_volumes_are_unmounted: Bindfs, Gluster);
