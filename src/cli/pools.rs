@@ -34,19 +34,26 @@ pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Asse
     if has_pool && let Some(container) = container {
         container.check_pool_lasts(&settings.pool)?;
     }
+    // Without its pool the driver can still unmount, and can tell each caller what is wrong.
+    let recover = |pool: &Pool| {
+        if has_pool && let Err(error) = pool.recover() {
+            tracing::error!(%error, "serving without a pool until this is put right");
+        }
+    };
     let path = settings.pool.clone();
     let (pool, volumes, sources): (Pool, Arc<dyn Volumes>, Arc<dyn Sources>) = if is_local {
         let pool = local::pool(path, node.clone(), serves_node, namespace, Some(lasting_folder));
+        recover(&pool);
         (pool.clone(), Arc::new(pool.clone()), Arc::new(pool))
     } else {
         let (node, forgotten) = (node.clone(), forgotten.clone());
         let shared = shared::Shared::new(shared::Settings { path, node, serves_node, forgotten }, namespace);
+        recover(&shared.pool);
+        if serves_node {
+            shared.settle_in_background();
+        }
         (shared.pool.clone(), Arc::new(shared.clone()), Arc::new(shared))
     };
-    // Without its pool the driver can still unmount, and can tell each caller what is wrong.
-    if has_pool && let Err(error) = pool.recover() {
-        tracing::error!(%error, "serving without a pool until this is put right");
-    }
     let assembly =
         Assembly { node: serves_node.then_some((node_id, sources)), has_topology: is_local, ..Assembly::default() };
     let Some(Peering { roster, keyring, driver, listener }) = peering else {

@@ -47,10 +47,6 @@ impl Shared {
         let (claims, locks) = (Claims(settings.clone()), Locks::new(settings.clone()));
         let scope = Arc::new(AllNodes { path: settings.path.clone(), claims, locks });
         let pool = Pool::new(settings.path.clone(), settings.node.clone(), scope.clone(), namespace);
-        let shared = Self { pool, scope, watchdog: Arc::default(), is_unsettled: Arc::new(true.into()) };
-        if settings.serves_node {
-            shared.settle_in_background();
-        }
-        shared
+        Self { pool, scope, watchdog: Arc::default(), is_unsettled: Arc::new(true.into()) }
     }
 }

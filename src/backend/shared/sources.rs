@@ -18,7 +18,7 @@ const SETTLE_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Shared {
     /// Clears the claims that a reboot, or an unmount while the filesystem was away, has left.
-    pub(super) fn settle_in_background(&self) {
+    pub fn settle_in_background(&self) {
         let shared = self.clone();
         std::thread::spawn(move || {
             loop {
