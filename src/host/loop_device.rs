@@ -135,9 +135,10 @@ impl LoopDevice {
 /// Detaches the devices that [`LoopDevice::find`] would find, and their read-only views, where no mount uses them.
 pub fn release_unused(tail: &Path, tag: &str, namespace: &Namespace) -> Result<()> {
     for name in backed_by(tail)? {
-        let table = namespace.mounts()?;
-        let is_mounted = |name: &String| table.iter().any(|mount| mount.device_name() == Some(name));
         let views = backed_by(Path::new(&name))?;
+        let is_concerned = |device: &str| device == name || views.iter().any(|view| view == device);
+        let table = namespace.mounts_covering(|mount| mount.device_name().is_some_and(is_concerned))?;
+        let is_mounted = |name: &String| table.iter().any(|mount| mount.device_name() == Some(name));
         // Reading a device's tag stats its file, which hangs if that is on a lost server. So ask only when needed.
         if views.iter().all(is_mounted) && (is_mounted(&name) || !views.is_empty()) {
             continue;

@@ -4,7 +4,6 @@ use std::os::fd::AsFd;
 
 use super::mount_point::{MountPoint, Scaffold};
 use super::{Mounting, Publish, disk};
-use crate::host::loop_device;
 use crate::host::mount::{self, Detached, Location, Mount, MountFlags, MountTable};
 use crate::volume::{AccessMode, Capability, Error, Result, Source, Sources, VolumeId};
 
@@ -129,7 +128,7 @@ impl<'a> Mounter<'a> {
     fn shows(&self, mount: &Mount) -> bool {
         match &self.source {
             Source::Directory(_) => self.folder.as_ref().is_some_and(|folder| folder.contains(&mount.root)),
-            Source::Disk(disk) => shows_device(mount, disk.device().name()),
+            Source::Disk(disk) => mount.shows_device(disk.device().name()),
         }
     }
 
@@ -138,7 +137,7 @@ impl<'a> Mounter<'a> {
         match (&self.source, &self.folder) {
             (Source::Disk(disk), _) => {
                 let device = disk.device().name();
-                point.table_covering(|mount| shows_device(mount, device))
+                point.table_covering(|mount| mount.shows_device(device))
             }
             (Source::Directory(_), Some(folder)) => point.table_covering(folder.may_contain()),
             (Source::Directory(_), None) => point.table(),
@@ -186,11 +185,6 @@ impl<'a> Mounter<'a> {
     fn in_use(&self, how: &str, mount: &Mount) -> Error {
         Error::InUse { id: self.id.clone(), place: format!("{how} at {:?}", mount.point) }
     }
-}
-
-fn shows_device(mount: &Mount, device: &str) -> bool {
-    let is_view = |name: &str| mount.is_device_file() && loop_device::base_of(name) == device;
-    mount.kernel_device_name().is_some_and(|name| name == device || is_view(&name))
 }
 
 fn taken(point: &MountPoint, occupant: &'static str) -> Error {

@@ -94,11 +94,7 @@ impl Satellite {
 
 /// The disk that a mount shows the whole of.
 fn disk_under(mount: &Mount) -> Option<String> {
-    let name = mount.kernel_device_name()?;
-    match mount.is_device_file() {
-        true => Some(loop_device::base_of(&name)),
-        false => (mount.root.path() == Path::new("/")).then_some(name),
-    }
+    mount.base_device().filter(|_| mount.is_device_file() || mount.root.path() == Path::new("/"))
 }
 
 impl Sources for Satellite {
@@ -152,7 +148,8 @@ impl Sources for Satellite {
     fn release(&self, id: &VolumeId) -> Result<()> {
         let Some(disk) = self.device_of(id) else { return Ok(()) };
         loop_device::release_unused_views(&disk, &self.namespace)?;
-        if !self.namespace.mounts()?.iter().any(|mount| disk_under(mount).as_ref() == Some(&disk)) {
+        let shows_it = |mount: &Mount| disk_under(mount).as_ref() == Some(&disk);
+        if !self.namespace.mounts_covering(shows_it)?.iter().any(shows_it) {
             self.devices().remove(id);
         }
         Ok(())

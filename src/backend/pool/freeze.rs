@@ -115,7 +115,7 @@ fn work_ahead(root: &File, prepare: impl Fn() -> Result<()>) -> Result<()> {
 /// the others may all be in other namespaces.
 fn writable_root(device: &BlockDevice, namespace: &Namespace) -> Result<Option<File>> {
     let (true, Some(kind)) = (device.is_claimed()?, FsType::detect(device.file())?) else { return Ok(None) };
-    match Detached::once_more(device, kind, &namespace.mounts()?) {
+    match Detached::once_more(device, kind, &namespace.mounts_covering(|mount| mount.shows_device(device.name()))?) {
         // The kernel will not add a writable mount to a filesystem that has turned read-only.
         Err(error) if error.errno() == Some(Errno::BUSY) => Ok(None),
         other => Ok(Some(other?.open_root()?)),

@@ -13,6 +13,7 @@ use super::root::Root;
 use super::{Key, Pool};
 use crate::host::filesystem::{Allocation, FsType};
 use crate::host::loop_device::{self, LoopDevice};
+use crate::host::mount::Mount;
 use crate::host::{self, BlockDevice, Context, files, tree};
 use crate::volume::{Chore, Disk, Error, Owner, Result, digest};
 
@@ -99,9 +100,8 @@ impl Root<'_> {
             self.pool.release_image(key)?;
         }
         if let Some(attached) = self.own_loop_device(key)? {
-            let table = self.pool.namespace.mounts()?;
-            let shows_it = |name: &str| loop_device::base_of(name) == attached.device().name();
-            if let Some(mount) = table.iter().find(|mount| mount.device_name().is_some_and(shows_it)) {
+            let shows_it = |mount: &Mount| mount.shows_device(attached.device().name());
+            if let Some(mount) = self.pool.namespace.mounts_covering(shows_it)?.iter().find(|mount| shows_it(mount)) {
                 return Ok(Some(format!("at {:?}", mount.point)));
             }
         }

@@ -1,11 +1,11 @@
 //! One mount, and a place within a filesystem.
 
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::{MountTable, statmount};
-use crate::host::{Context, Result, block_device, luks};
+use crate::host::{Context, Result, block_device, files, loop_device, luks};
 
 /// A place inside a filesystem. Unlike a path, it is the same in every mount namespace.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,7 +23,7 @@ impl std::fmt::Display for Location {
 impl Location {
     pub fn of(folder: BorrowedFd<'_>) -> Result<Self> {
         let action = || "find where a folder lies".to_owned();
-        let path = fs::read_link(format!("/proc/self/fd/{}", folder.as_raw_fd())).doing(action)?;
+        let path = fs::read_link(files::path_through(folder)).doing(action)?;
         Mount::holding(folder)?.locate(&path).ok_or(io::ErrorKind::NotFound).doing(action)
     }
 
@@ -113,6 +113,15 @@ impl Mount {
             block_device::name_of_number(&self.root.device).or_else(mapping)
         };
         Some(resolved.unwrap_or_else(|| name.to_owned()))
+    }
+
+    /// The device that this mount exposes, or the one behind it if that is a read-only view.
+    pub fn base_device(&self) -> Option<String> {
+        self.kernel_device_name().map(|name| if self.is_device_file() { loop_device::base_of(&name) } else { name })
+    }
+
+    pub fn shows_device(&self, device: &str) -> bool {
+        [self.kernel_device_name(), self.base_device()].iter().flatten().any(|name| name == device)
     }
 
     /// Whether the mount is for writing and its filesystem is not, which is how the kernel reacts to disk errors.
