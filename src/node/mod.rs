@@ -53,16 +53,18 @@ pub enum Content {
     Raw(Size),
 }
 
+type Unmount = fn(&dyn Sources, &VolumeId, &MountPoint) -> Result<()>;
+
 pub struct Node {
     sources: Arc<dyn Sources>,
     namespace: Namespace,
     paths: Queues,
-    volumes: Queues,
+    volumes: Arc<Queues>,
 }
 
 impl Node {
     pub fn new(sources: Arc<dyn Sources>, namespace: Namespace) -> Self {
-        Self { sources, namespace, paths: Queues::default(), volumes: Queues::default() }
+        Self { sources, namespace, paths: Queues::default(), volumes: Arc::default() }
     }
 
     /// `field` names the path in an error.
@@ -99,18 +101,27 @@ impl Node {
 
     /// Mounts that are still published go on working.
     pub async fn unstage(&self, id: VolumeId, staging: MountPoint) -> Result<()> {
-        let turn = self.paths.turn(&staging).await?;
-        let (sources, volume) = (self.sources.clone(), id.clone());
-        uninterrupted(turn, move || unmounting::unstage(&*sources, &volume, &staging)).await?;
-        self.release(id).await
+        self.take_away(id, staging, unmounting::unstage).await
     }
 
     /// Removes the target, and never a file in it.
     pub async fn unpublish(&self, id: VolumeId, target: MountPoint) -> Result<()> {
-        let turn = self.paths.turn(&target).await?;
-        let (sources, volume) = (self.sources.clone(), id.clone());
-        uninterrupted(turn, move || unmounting::unpublish(&*sources, &volume, &target)).await?;
-        self.release(id).await
+        self.take_away(id, target, unmounting::unpublish).await
+    }
+
+    /// The volume is nearly always free, and is then released without a second trip to a blocking thread.
+    async fn take_away(&self, id: VolumeId, point: MountPoint, unmount: Unmount) -> Result<()> {
+        let path_turn = self.paths.turn(&point).await?;
+        let (sources, volumes, volume) = (self.sources.clone(), self.volumes.clone(), id.clone());
+        let work = move || {
+            unmount(&*sources, &volume, &point)?;
+            drop(path_turn);
+            volumes.turn_if_free(&volume).map(|_turn| sources.release(&volume)).transpose()
+        };
+        match uninterrupted((), work).await? {
+            Some(()) => Ok(()),
+            None => self.release(id).await,
+        }
     }
 
     /// If another call has the volume it may be stuck on lost storage, and the unmount has succeeded regardless.

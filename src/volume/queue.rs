@@ -24,6 +24,10 @@ impl Queues {
         tokio::time::timeout(PATIENCE, waiting).await.map_err(|_| Error::Busy(subject))
     }
 
+    pub fn turn_if_free(&self, subject: impl ToString) -> Option<Turn> {
+        self.queue(&subject.to_string()).try_lock_owned().ok()
+    }
+
     /// Like [`uninterrupted`], for work that does not block.
     pub async fn run_to_end<T: Send + 'static>(
         &self,

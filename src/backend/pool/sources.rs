@@ -69,9 +69,9 @@ impl Sources for Pool {
     fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {
         // Whichever node the id names: this one may have had that name when it mounted.
         let Some((key, _)) = Key::from_id(Shelf::Volumes, id.as_str()) else { return false };
-        let image = mount.device_name().and_then(|name| loop_device::backing_file(&loop_device::base_of(name)));
+        let image = || mount.device_name().and_then(|name| loop_device::backing_file(&loop_device::base_of(name)));
         mount.root.path().ends_with(key.path().join(Kind::Directory.content()))
-            || image.is_some_and(|image| image.ends_with(image_path(&key)))
+            || image().is_some_and(|image| image.ends_with(image_path(&key)))
     }
 
     fn release(&self, id: &VolumeId) -> Result<()> {
