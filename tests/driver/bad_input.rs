@@ -323,6 +323,7 @@ fn an_operator_can_start_afresh_after_losing_the_disk() -> Result<()> {
         driver.restart()?;
 
         let volume = driver.create("new", Kind::Directory)?;
+        driver.restart()?;
         assert_eq!(driver.list()?, [volume.id]);
         Ok(())
     })

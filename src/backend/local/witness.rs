@@ -22,6 +22,10 @@ pub struct Witnesses {
 
 impl Witnesses {
     pub fn record(&self, pool_id: &str) {
+        // The operator has chosen the bare folder.
+        for folder in self.uncovered_folders() {
+            let _ = rustix::fs::removexattr(folder, COVERED);
+        }
         if let Some(covered) = self.covered_folder() {
             let _ = rustix::fs::fsetxattr(covered, COVERED, self.path_digest().as_bytes(), XattrFlags::empty());
         }
@@ -33,12 +37,16 @@ impl Witnesses {
 
     /// Whether a pool other than `found` was last seen here, on a disk that is not mounted now.
     pub fn expect_another(&self, found: Option<&str>) -> bool {
-        let uncovered = self.pool.ancestors().any(|folder| read(folder, COVERED) == Some(self.path_digest()));
+        let uncovered = self.uncovered_folders().next().is_some();
         let note = self.lasting_folder.as_ref().and_then(|folder| read(folder, &self.note_name()));
         let moved = note.as_ref().and_then(|note| note.split_once(' ')).is_some_and(|(pool_id, place)| {
             Some(pool_id) != found && self.place().is_some_and(|present| present != place)
         });
         uncovered || moved
+    }
+
+    fn uncovered_folders(&self) -> impl Iterator<Item = &Path> {
+        self.pool.ancestors().filter(|folder| read(folder, COVERED) == Some(self.path_digest()))
     }
 
     fn path_digest(&self) -> String {
