@@ -4,6 +4,8 @@ use std::io;
 
 use rustix::io::Errno;
 
+use super::files::DESCRIPTORS;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +53,32 @@ pub trait Context<T> {
 
 impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
     fn doing(self, action: impl FnOnce() -> String) -> Result<T> {
-        self.map_err(|cause| Error::Io { action: action(), cause: cause.into() })
+        self.map_err(|cause| Error::Io { action: with_real_path(action()), cause: cause.into() })
+    }
+}
+
+/// A path through a descriptor means nothing to a reader.
+fn with_real_path(action: String) -> String {
+    let resolved = action.split_once(DESCRIPTORS).and_then(|(before, rest)| {
+        let after = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+        let real = std::fs::read_link(&action[before.len()..action.len() - after.len()]).ok()?;
+        Some(format!("{before}{}{}", real.display(), with_real_path(after.to_owned())))
+    });
+    resolved.unwrap_or(action)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::host::files;
+
+    #[test]
+    fn an_error_names_the_folder_and_not_its_descriptor() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = std::fs::File::open(folder.path()).unwrap();
+        let (through, real) = (files::path_through(&open), folder.path().canonicalize().unwrap());
+
+        let error = files::rename(&through.join("a"), &through.join("b")).unwrap_err().to_string();
+
+        assert!(error.starts_with(&format!("cannot move {:?} to {:?}: ", real.join("a"), real.join("b"))), "{error}");
     }
 }

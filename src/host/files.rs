@@ -10,6 +10,8 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 use super::{Context, Result, tree};
 
+pub(super) const DESCRIPTORS: &str = "/proc/self/fd/";
+
 /// Refuses a symlink.
 pub fn open_folder(path: &Path) -> Result<File> {
     let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
@@ -19,7 +21,7 @@ pub fn open_folder(path: &Path) -> Result<File> {
 /// A path that leads to this very file, even a symlink, whatever has since been renamed or unmounted. It lasts while
 /// the file is open.
 pub fn path_through(file: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+    format!("{DESCRIPTORS}{}", file.as_fd().as_raw_fd()).into()
 }
 
 /// Makes a folder that only root can enter, unless it exists. Its parent must exist.

@@ -4,6 +4,7 @@ mod placement;
 mod router;
 mod witness;
 
+use std::fs::File;
 use std::path::PathBuf;
 
 pub use router::Router;
@@ -50,8 +51,8 @@ impl Scope for OneNode {
         self.witnesses.record(id);
     }
 
-    fn try_lock(&self, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
-        pool::try_kernel_lock(&self.witnesses.pool, key, sharing)
+    fn try_lock(&self, pool: &File, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
+        pool::try_kernel_lock(pool, key, sharing)
     }
 
     fn check_images_are_safe(&self) -> Result<()> {

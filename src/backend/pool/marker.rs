@@ -85,18 +85,18 @@ impl Gate {
     /// A lazy unmount takes the disk away even from an open folder. So each try for the lock checks anew, and what
     /// makes a folder a pool is written through the descriptor: it cannot land in the bare folder beneath.
     fn open_anew(&self) -> Result<File> {
-        let _lock = super::root::wait_for_lock(PATIENCE, || {
-            self.admit()?;
-            fs::create_dir_all(&self.path).doing(|| "create it".into())?;
-            self.scope.try_lock(&Key::of_marker(), Sharing::Exclusive)
-        })?
-        .ok_or_else(|| Error::Busy(MARKER.into()))?;
+        self.admit()?;
+        fs::create_dir_all(&self.path).doing(|| "create it".into())?;
         let folder = File::open(&self.path).doing(|| "open it".into())?;
+        let try_lock =
+            || self.admit().and_then(|_| self.scope.try_lock(&folder, &Key::of_marker(), Sharing::Exclusive));
+        let _lock = super::root::wait_for_lock(PATIENCE, try_lock)?.ok_or_else(|| Error::Busy(MARKER.into()))?;
         let held = files::path_through(&folder);
         let marker = self.claim(&held, self.admit()?)?;
-        files::remove(&held.join(OVERRIDE))?;
+        // In this order, a caller that waits for the lock finds either the override or the pool that is known.
         self.scope.note_pool(&marker.id);
         *self.known() = Some(Known { id: marker.id, place: Location::of(folder.as_fd())? });
+        files::remove(&held.join(OVERRIDE))?;
         Ok(folder)
     }
 

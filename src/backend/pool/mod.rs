@@ -91,7 +91,7 @@ impl Pool {
     }
 
     fn root(&self) -> Result<Root<'_>> {
-        Ok(Root { pool: self, _folder: self.open_folder()? })
+        Ok(Root { pool: self, folder: self.open_folder()? })
     }
 
     fn scope(&self) -> &dyn Scope {

@@ -25,7 +25,7 @@ pub const RECORD: &str = "record.json";
 /// The pool, checked and held open for one operation.
 pub struct Root<'a> {
     pub pool: &'a Pool,
-    pub _folder: File,
+    pub folder: File,
 }
 
 impl Root<'_> {
@@ -39,14 +39,13 @@ impl Root<'_> {
     }
 
     pub fn lock_within(&self, patience: Duration, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
-        let mut has_waited = false;
-        wait_for_lock(patience, || {
-            // The filesystem may have been unmounted meanwhile, and a lock file must not land beneath it.
-            if std::mem::replace(&mut has_waited, true) {
-                self.pool.open_folder()?;
-            }
-            self.pool.scope().try_lock(key, sharing)
-        })
+        let try_lock = || self.pool.scope().try_lock(&self.folder, key, sharing);
+        if let Some(lock) = try_lock()? {
+            return Ok(Some(lock));
+        }
+        // The filesystem may hang or be unmounted during the wait.
+        let lock = wait_for_lock(patience, || self.pool.open_folder().and_then(|_| try_lock()))?;
+        self.pool.open_folder().map(|_| lock)
     }
 
     pub fn free(&self) -> Result<Size> {

@@ -1,12 +1,11 @@
 //! What differs between a pool of one node and a pool of all.
 
 use std::fs::File;
-use std::path::Path;
 
 use super::Key;
 use super::root::LOCKS;
-use crate::host::Context;
 use crate::host::lock::{ByteLock, Sharing};
+use crate::host::{Context, files};
 use crate::volume::{NodeLabel, Result};
 
 /// Held until it is dropped.
@@ -25,7 +24,8 @@ pub trait Scope: Send + Sync {
     fn note_pool(&self, id: &str);
 
     /// Excludes every thread of every process that uses the pool. `None` when one of them holds the lock.
-    fn try_lock(&self, key: &Key, sharing: Sharing) -> Result<Option<Lock>>;
+    /// It goes through the open `pool`, so that no lock file lands beneath a filesystem that was unmounted meanwhile.
+    fn try_lock(&self, pool: &File, key: &Key, sharing: Sharing) -> Result<Option<Lock>>;
 
     /// Fails if nothing would stop a second writer of an image.
     fn check_images_are_safe(&self) -> Result<()>;
@@ -34,8 +34,8 @@ pub trait Scope: Send + Sync {
     fn use_elsewhere(&self, key: &Key) -> Result<Option<String>>;
 }
 
-pub fn try_kernel_lock(pool: &Path, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
-    let path = pool.join(LOCKS);
+pub fn try_kernel_lock(pool: &File, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
+    let path = files::path_through(pool).join(LOCKS);
     let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
     let lock = ByteLock::try_take(file.doing(|| format!("open {path:?}"))?, key.lock_offset(), sharing)?;
     Ok(lock.map(|lock| Box::new(lock) as Lock))

@@ -5,6 +5,7 @@
 //! the reverse.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -30,13 +31,15 @@ impl Claim {
 }
 
 impl Claims {
-    pub fn add(&self, key: &Key, mount_point: &Path) -> Result<()> {
+    /// Goes through the open `pool`, so that the claim cannot land beneath a filesystem that was unmounted meanwhile.
+    pub fn add(&self, pool: &File, key: &Key, mount_point: &Path) -> Result<()> {
         let notice = self.notice(&self.0.node);
         if files::exists(&notice)? {
             return Err(Error::Forgotten { node: self.0.node.clone(), notice });
         }
-        let folder = self.folder(key);
-        files::make_private_folder(&self.0.path.join(CLAIMS))?;
+        let claims = files::path_through(pool).join(CLAIMS);
+        let folder = claims.join(key.to_string());
+        files::make_private_folder(&claims)?;
         files::make_private_folder(&folder)?;
         let name = format!("{}@{}", self.0.node, digest(&mount_point.to_string_lossy()));
         files::write(&folder.join(name), mount_point.as_os_str().as_bytes())?;

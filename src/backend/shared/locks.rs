@@ -45,53 +45,57 @@ impl Locks {
         Self { settings, verdict: Mutex::default(), own: Arc::default() }
     }
 
-    pub fn kernel_locks_work(&self) -> Result<bool> {
-        let pool = &self.settings.path;
-        let mount = mount::id_holding(File::open(pool).doing(|| format!("open {pool:?}"))?.as_fd())?;
+    pub fn kernel_locks_work(&self, pool: &File) -> Result<bool> {
+        let mount = mount::id_holding(pool.as_fd())?;
         let mut verdict = self.verdict.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, work)) = verdict.filter(|(tested, _)| *tested == mount) {
             return Ok(work);
         }
-        let probe = pool.join(format!("locks-test-{}", host::random_name()?));
+        let probe = files::path_through(pool).join(format!("locks-test-{}", host::random_name()?));
         let work = lock::reach_other_machines(&probe);
         let _ = fs::remove_file(&probe);
         Ok(verdict.insert((mount, work?)).1)
     }
 
     /// Once one node has had to use `held/`, all do, for they may have mounted the filesystem with different options.
-    pub fn try_take(&self, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
-        if !self.kernel_locks_work()? {
-            return self.try_lock_folder(key);
+    pub fn try_take(&self, pool: &File, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
+        if !self.kernel_locks_work(pool)? {
+            return self.try_lock_folder(pool, key);
         }
-        let Some(kernel) = pool::try_kernel_lock(&self.settings.path, key, sharing)? else { return Ok(None) };
-        if !files::exists(&self.held())? {
+        let Some(kernel) = pool::try_kernel_lock(pool, key, sharing)? else { return Ok(None) };
+        if !files::exists(&files::path_through(pool).join(HELD))? {
             return Ok(Some(kernel));
         }
-        Ok(self.try_lock_folder(key)?.map(|folder| Box::new((folder, kernel)) as Lock))
+        Ok(self.try_lock_folder(pool, key)?.map(|folder| Box::new((folder, kernel)) as Lock))
     }
 
     /// Ends the locks that a killed process left on this node, which no other node may take over.
     pub fn clear_abandoned(&self) -> Result<()> {
-        for name in names_if_any(&self.held())?.iter().filter(|name| !name.ends_with(DRAFT)) {
-            self.is_held(&self.held().join(name))?;
+        let held = self.settings.path.join(HELD);
+        for name in names_if_any(&held)?.iter().filter(|name| !name.ends_with(DRAFT)) {
+            self.is_held(&held.join(name))?;
         }
         Ok(())
     }
 
     /// The lock is `held/<key>/`, with one file in it that is named for the holder. A rename puts both there at once,
     /// and fails if a holder's file is there already.
-    fn try_lock_folder(&self, key: &Key) -> Result<Option<Lock>> {
-        let folder = self.held().join(key.to_string());
+    fn try_lock_folder(&self, pool: &File, key: &Key) -> Result<Option<Lock>> {
+        let pool = pool.try_clone().doing(|| "keep the pool open".into())?;
+        let held = files::path_through(&pool).join(HELD);
+        let folder = held.join(key.to_string());
         if self.is_held(&folder)? {
             return Ok(None);
         }
         let signature = self.role() + &host::random_name()?;
-        let draft = self.held().join(host::random_name()? + DRAFT);
-        files::make_private_folder(&self.held())?;
+        let draft = held.join(host::random_name()? + DRAFT);
+        files::make_private_folder(&held)?;
         files::make_private_folder(&draft)?;
         self.own.live().insert(signature.clone());
         let moved = File::create_new(draft.join(&signature)).map(drop).and_then(|()| fs::rename(&draft, &folder));
-        let Err(error) = moved else { return Ok(Some(Box::new(Held { folder, signature, own: self.own.clone() }))) };
+        let Err(error) = moved else {
+            return Ok(Some(Box::new(Held { folder, _pool: pool, signature, own: self.own.clone() })));
+        };
         self.own.live().remove(&signature);
         let _ = files::remove(&draft);
         let is_taken = matches!(error.kind(), ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists);
@@ -121,14 +125,12 @@ impl Locks {
     fn role(&self) -> String {
         format!("{}@{}@", self.settings.node, if self.settings.serves_node { "node" } else { "controller" })
     }
-
-    fn held(&self) -> PathBuf {
-        self.settings.path.join(HELD)
-    }
 }
 
 struct Held {
+    /// It leads through `_pool`.
     folder: PathBuf,
+    _pool: File,
     signature: String,
     own: Arc<Own>,
 }
@@ -138,7 +140,7 @@ impl Drop for Held {
         let outcome = end(&self.folder, &self.signature);
         self.own.live().remove(&self.signature);
         if let Err(error) = outcome {
-            tracing::warn!(lock = ?self.folder, %error, "cannot end a lock now; will keep trying");
+            tracing::warn!(lock = ?self.folder.file_name(), %error, "cannot end a lock now; will keep trying");
             self.own.has_leaked.store(true, Relaxed);
         }
     }

@@ -54,12 +54,13 @@ impl Scope for AllNodes {
         }
     }
 
-    fn try_lock(&self, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
-        self.locks.try_take(key, sharing)
+    fn try_lock(&self, pool: &File, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
+        self.locks.try_take(pool, key, sharing)
     }
 
     fn check_images_are_safe(&self) -> Result<()> {
-        if self.locks.kernel_locks_work()? { Ok(()) } else { Err(Error::NoLocks(self.path.clone())) }
+        let pool = File::open(&self.path).doing(|| format!("open {:?}", self.path))?;
+        if self.locks.kernel_locks_work(&pool)? { Ok(()) } else { Err(Error::NoLocks(self.path.clone())) }
     }
 
     fn use_elsewhere(&self, key: &Key) -> Result<Option<String>> {

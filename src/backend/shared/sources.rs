@@ -74,7 +74,8 @@ impl Sources for Shared {
     }
 
     fn announce_mount(&self, id: &VolumeId, point: &Path) -> Result<()> {
-        Key::parse(Shelf::Volumes, id.as_str()).map_or(Ok(()), |key| self.scope.claims.add(&key, point))
+        let Some(key) = Key::parse(Shelf::Volumes, id.as_str()) else { return Ok(()) };
+        self.scope.claims.add(&self.pool.open_folder()?, &key, point)
     }
 
     fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {

@@ -79,7 +79,7 @@ fn no_pool_is_made_beneath_a_filesystem_that_goes_while_a_node_waits_for_the_loc
     fcntl_lock(&locks, FlockOperation::LockExclusive)?;
     let node = site.node("node-a").start()?;
     let probe = node.spawn(proto::ProbeRequest {});
-    // Nothing shows the wait from outside. It begins within milliseconds and lasts ten seconds.
+    // Nothing shows the wait from outside. It begins within milliseconds and lasts for seconds.
     std::thread::sleep(Duration::from_secs(1));
     assert!(!probe.is_finished());
 
