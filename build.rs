@@ -1,8 +1,10 @@
 //! Compiles the gRPC definitions in pure Rust, so that no system `protoc` is needed.
 
+const FILES: [&str; 5] = ["admin.proto", "csi.proto", "peer.proto", "registration.proto", "transfer.proto"];
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let descriptors = protox::compile(["csi.proto", "peer.proto", "registration.proto"], ["proto"])?;
+    let descriptors = protox::compile(FILES, ["proto"])?;
     tonic_prost_build::configure().btree_map(".").compile_fds(descriptors)?;
     Ok(())
 }

@@ -1,10 +1,12 @@
 //! Stowage, a CSI storage driver. `docs/architecture.md` explains the layers.
 
+mod admin;
 mod backend;
 mod cli;
 mod csi;
 mod host;
 mod kubernetes;
+mod metrics;
 mod node;
 mod volume;
 

@@ -10,6 +10,8 @@ use super::container::Container;
 use super::pools::{PeerServer, Peering};
 use super::settings::{Backend, Serve};
 use super::{Result, hcloud, linstor, pools};
+use crate::backend::peers::Cluster;
+use crate::backend::pool::Pool;
 use crate::csi::DriverName;
 use crate::host::Namespace;
 use crate::kubernetes::kubelet::Kubelet;
@@ -33,6 +35,8 @@ pub struct Assembly {
     /// `None` unless the process is a controller, and its backend can prove that a node is cut off.
     pub fence: Option<Arc<dyn Fence>>,
     pub has_topology: bool,
+    pub pool: Option<Pool>,
+    pub cluster: Option<Arc<Cluster>>,
     pub peer_server: Option<PeerServer>,
     pub metrics: Registry,
     pub metrics_listen: Option<SocketAddr>,

@@ -1,27 +1,36 @@
 //! The command line: flags and environment variables into typed settings, and the commands that use them.
 
 mod assembly;
+mod client;
 mod compat;
 mod container;
+mod doctor;
 mod environment;
+mod failure;
 mod hcloud;
 mod health;
 mod kubernetes;
 mod linstor;
+mod node;
+mod output;
 mod pools;
 mod serve;
 mod settings;
+mod size;
+mod snapshot;
+mod transfer;
+mod volume;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-/// Each message is for the operator, and nothing handles one.
+/// Each message is for the operator. A [`failure::Failure`] or a gRPC status also sets the exit code.
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// A CSI storage driver for Kubernetes and Nomad.
 #[derive(Parser)]
-#[command(name = "stowage", version)]
+#[command(name = "stowage", version, after_help = failure::EXIT_CODES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -31,6 +40,20 @@ struct Arguments {
 enum Command {
     /// Serve volumes on a CSI socket, until SIGTERM or SIGINT.
     Serve(Box<settings::Serve>),
+    /// Check this node, and say how to fix what is wrong.
+    Doctor(doctor::Command),
+    /// List, make, mount, export and delete volumes.
+    Volume(volume::Command),
+    /// List, take, export and delete snapshots.
+    Snapshot(snapshot::Command),
+    /// List the nodes, or forget one that is gone for good.
+    Node(node::Command),
+    /// Print the completions for a shell.
+    #[command(after_help = "Example:\n  stowage completions bash >/etc/bash_completion.d/stowage")]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
     /// Wait for LINSTOR, in the init containers of its own driver's manifests.
     #[command(hide = true)]
     LinstorWaitUntil(linstor::WaitUntil),
@@ -38,10 +61,24 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
-    let result =
-        compat::rewrite(std::env::args_os().collect()).and_then(|words| match Arguments::parse_from(words).command {
+    let result = compat::rewrite(std::env::args_os().collect()).and_then(|words| Arguments::parse_from(words).run());
+    result.map_or_else(failure::report, |()| ExitCode::SUCCESS)
+}
+
+impl Arguments {
+    fn run(self) -> Result<()> {
+        match self.command {
             Command::Serve(settings) => serve::run(*settings),
+            Command::Doctor(command) => client::block_on(doctor::run(command)),
+            Command::Volume(command) => client::block_on(volume::run(command)),
+            Command::Snapshot(command) => client::block_on(snapshot::run(command)),
+            Command::Node(command) => client::block_on(node::run(command)),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "stowage", &mut script);
+                output::print(String::from_utf8_lossy(&script).trim_end())
+            }
             Command::LinstorWaitUntil(settings) => linstor::wait_until(settings),
-        });
-    result.inspect_err(|error| eprintln!("stowage: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+        }
+    }
 }

@@ -54,8 +54,12 @@ pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Asse
         }
         (shared.pool.clone(), Arc::new(shared.clone()), Arc::new(shared))
     };
-    let assembly =
-        Assembly { node: serves_node.then_some((node_id, sources)), has_topology: is_local, ..Assembly::default() };
+    let assembly = Assembly {
+        node: serves_node.then_some((node_id, sources)),
+        has_topology: is_local,
+        pool: has_pool.then(|| pool.clone()),
+        ..Assembly::default()
+    };
     let Some(Peering { roster, keyring, driver, listener }) = peering else {
         return Ok(Assembly { volumes: Some(volumes), ..assembly });
     };
@@ -63,10 +67,10 @@ pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Asse
     let own = has_pool.then(|| Arc::new(Responder::new(node, pool, volumes)));
     let start = |(listener, own)| PeerServer::start(listener, keyring.clone(), driver.clone(), own);
     let peer_server = listener.zip(own.clone()).map(start);
-    let cluster = Cluster::new(own, roster, driver, keyring, forgotten);
+    let cluster = Arc::new(Cluster::new(own, roster, driver, keyring, forgotten));
     let volumes: Arc<dyn Volumes> =
-        if is_local { Arc::new(local::Router(cluster)) } else { Arc::new(shared::Relay(cluster)) };
-    Ok(Assembly { volumes: Some(volumes), peer_server, ..assembly })
+        if is_local { Arc::new(local::Router(cluster.clone())) } else { Arc::new(shared::Relay(cluster.clone())) };
+    Ok(Assembly { volumes: Some(volumes), cluster: Some(cluster), peer_server, ..assembly })
 }
 
 /// The peer flags, checked before anything else is touched.

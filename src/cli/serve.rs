@@ -1,6 +1,7 @@
 //! `stowage serve`: checks the machine, puts the driver together and runs it.
 
 use std::net::{Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
@@ -16,8 +17,9 @@ use super::kubernetes::Duties;
 use super::pools::Peering;
 use super::settings::{Backend, Mode, Serve};
 use super::{Result, health};
+use crate::admin::{Admin, DriverInfo};
 use crate::csi::transport::{self, Endpoint, Listener};
-use crate::csi::{Driver, DriverName};
+use crate::csi::{self, DriverName};
 use crate::host::{Namespace, memory, mount, privileges};
 use crate::kubernetes::kubelet::Kubelet;
 use crate::node::Node;
@@ -65,19 +67,31 @@ async fn serve(settings: Serve, container: Option<Container>) -> Result<()> {
     let lasting_folder = lasting_folder.unwrap_or(socket_folder);
     let around =
         Surroundings { driver: &name, namespace: namespace.clone(), lasting_folder, container, kubelet, peering };
-    let Assembly { volumes, node, fence, has_topology, peer_server, metrics, metrics_listen } =
+    let Assembly { volumes, node, fence, has_topology, pool, cluster, peer_server, metrics, metrics_listen } =
         Assembly::new(&settings, around).await?;
+    let (node_id, sources) = node.unzip();
+    let info = DriverInfo {
+        version: env!("CARGO_PKG_VERSION").into(),
+        driver: name.as_str().into(),
+        backend: settings.backend.name().into(),
+        node: node_id,
+        serves_controller: settings.mode != Mode::Node,
+        pool: pool.as_ref().map(|pool| pool.path().into()),
+        kubelet_dir: kubelet.map(|kubelet| kubelet.directory().into()),
+    };
+    let node = sources.map(|sources| Node::new(sources, namespace.clone()).into());
+    let registration = kubelet.map(Kubelet::obstacle);
+    let admin = Arc::new(Admin { info, volumes, node, pool, cluster, namespace, registration });
     if let Some(listener) = health {
-        tokio::spawn(health::serve(listener, volumes.clone(), kubelet.map(Kubelet::obstacle)));
+        tokio::spawn(health::serve(listener, admin.volumes.clone(), admin.registration.clone()));
     }
     duties.guard_with(fence, &settings)?;
     if let Some(address) = metrics_listen {
         tokio::spawn(health::serve_metrics(address, metrics));
     }
-    let (version, node_id) = (env!("CARGO_PKG_VERSION"), node.as_ref().map(|(id, _)| id.as_str()));
-    tracing::info!(version, driver = name.as_str(), node = node_id, %endpoint, "serving");
-    let node = node.map(|(id, sources)| (id, Node::new(sources, namespace)));
-    let routes = Driver { name, volumes, has_topology, serves_controller: settings.mode != Mode::Node, node }.routes();
+    let DriverInfo { version, driver, node, .. } = &admin.info;
+    tracing::info!(version, driver, node = node.as_ref().map(NodeId::as_str), %endpoint, "serving");
+    let routes = csi::routes(name, has_topology, admin);
     let serving = async { Ok(transport::serve(listener, routes.clone(), stop.clone()).await?) };
     tokio::try_join!(serving, duties.run(routes.clone(), &endpoint, stop.clone()))?;
     if let Some(server) = peer_server {
@@ -117,7 +131,7 @@ fn check_machine(container: Option<&Container>) -> Result<()> {
     Ok(())
 }
 
-fn endpoint_from_orchestrator() -> Result<Endpoint> {
+pub(super) fn endpoint_from_orchestrator() -> Result<Endpoint> {
     let given = super::environment::variable("CSI_ENDPOINT");
     Ok(given.as_deref().unwrap_or(DEFAULT_ENDPOINT).parse().map_err(|error| format!("CSI_ENDPOINT: {error}"))?)
 }

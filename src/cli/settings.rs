@@ -158,7 +158,7 @@ pub enum Mode {
 }
 
 /// A value from a file or a template often comes with a newline, or in capitals.
-fn choice<T: ValueEnum>(text: &str) -> Result<T, String> {
+pub fn choice<T: ValueEnum>(text: &str) -> Result<T, String> {
     T::from_str(text.trim(), true).map_err(|_| {
         let values = T::value_variants().iter().filter_map(T::to_possible_value);
         format!("use one of: {}", values.map(|value| value.get_name().to_owned()).collect::<Vec<_>>().join(", "))

@@ -1,5 +1,7 @@
 //! The Node service.
 
+use std::sync::Arc;
+
 use tonic::Request;
 
 use super::call::{Answer, Call};
@@ -15,7 +17,7 @@ const CAPABILITIES: [rpc::Type; 4] =
 
 pub struct Service {
     pub id: NodeId,
-    pub node: Node,
+    pub node: Arc<Node>,
 }
 
 #[tonic::async_trait]

@@ -9,6 +9,7 @@ mod mounting;
 mod rescue;
 mod unmounting;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
@@ -74,6 +75,12 @@ impl Node {
 
     pub fn traits(&self) -> NodeTraits {
         self.sources.traits()
+    }
+
+    /// Where the volume is staged or published on this node. This blocks.
+    pub fn mount_points(&self, id: &VolumeId) -> Result<Vec<PathBuf>> {
+        let table = self.namespace.mounts()?;
+        Ok(table.iter().filter(|mount| self.sources.is_mount_of(id, mount)).map(|mount| mount.point.clone()).collect())
     }
 
     pub async fn topology(&self) -> Result<Option<Topology>> {

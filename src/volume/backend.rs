@@ -36,6 +36,11 @@ pub trait Volumes: Send + Sync {
 
     async fn list(&self, page: Page) -> Result<Listing<Volume>>;
 
+    /// The space that the volume's data takes up, where the backend can tell. It may have to read the whole volume.
+    async fn used(&self, _id: VolumeId) -> Result<Option<Size>> {
+        Ok(None)
+    }
+
     /// Why the volume cannot be used this way, or `None` if it can.
     async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>>;
 

@@ -11,6 +11,8 @@ use crate::host::mount::BadFlag;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+pub const FORGET: &str = "run `stowage node forget` or name it in --forget-nodes";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the request has no {0}; it is required")]
@@ -39,6 +41,12 @@ pub enum Error {
     NoVolume(VolumeId),
     #[error("snapshot {0} does not exist; check the id, and that this is the driver that made it")]
     NoSnapshot(SnapshotId),
+    #[error("no {what} has the id or name {named:?}; see `stowage {what} list`")]
+    NoneNamed { what: &'static str, named: String },
+    #[error("more than one {what} goes by {named:?}; give one of the ids: {ids}")]
+    Ambiguous { what: &'static str, named: String, ids: String },
+    #[error("cannot tell what goes by {named:?}, so give an id: {gap}")]
+    NameUncertain { named: String, gap: String },
     #[error("volume {id} is not mounted at {path:?}; give the path that it is staged or published at")]
     NotMountedAt { id: VolumeId, path: PathBuf },
     #[error("the name {name:?} is taken, and by one with another {difference}; choose another name or delete that one")]
@@ -70,17 +78,20 @@ pub enum Error {
     )]
     NoLocks(PathBuf),
     #[error(
-        "node {node} has been declared gone for good; take it out of --forget-nodes everywhere, then delete {notice:?}"
+        "node {0} has been declared gone for good; take it out of any --forget-nodes, then run `stowage node forget \
+         {0} --undo`"
     )]
-    Forgotten { node: NodeLabel, notice: PathBuf },
+    Forgotten(NodeLabel),
+    #[error("node {0} still answers, so it is not gone; stop it first")]
+    NotGone(NodeLabel),
+    #[error("this process only mounts volumes; run the command where the controller runs")]
+    NoController,
 
     #[error(
-        "node {0} is none of this controller's peers; add it to --peers, or to --forget-nodes if it is gone for good"
+        "node {0} is none of this controller's peers; add it to --peers, or, only if it is gone for good, {FORGET}"
     )]
     NotAPeer(NodeLabel),
-    #[error(
-        "node {node} cannot be reached: {cause}; put that right, or, only if it is gone for good, name it in --forget-nodes"
-    )]
+    #[error("node {node} cannot be reached: {cause}; put that right, or, only if it is gone for good, {FORGET}")]
     Unreachable { node: String, cause: String },
     #[error("this controller knows no peer; list the nodes in --peers or in the peers file")]
     NoPeers,
@@ -164,6 +175,12 @@ impl Error {
         matches!(self.kind(), ErrorKind::Exhausted | ErrorKind::Restless) && !matches!(self, Self::NoSuchPlace(_))
     }
 
+    /// The node that did not answer, if it is known by name.
+    pub fn silent_node(&self) -> Option<NodeLabel> {
+        let Self::Unreachable { node, .. } = self else { return None };
+        NodeLabel::parse(node.split_once(" at ").map_or(node, |(name, _)| name))
+    }
+
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Missing(_)
@@ -172,15 +189,20 @@ impl Error {
             | Self::UnknownFsType(_)
             | Self::UnknownParameter { .. }
             | Self::BadParameter { .. }
+            | Self::Ambiguous { .. }
             | Self::Unsupported(_) => ErrorKind::Invalid,
             Self::OverLimit { .. } | Self::NotExpanded { .. } => ErrorKind::OutOfRange,
-            Self::NoVolume(_) | Self::NoSnapshot(_) | Self::NotMountedAt { .. } => ErrorKind::NotFound,
+            Self::NoVolume(_) | Self::NoSnapshot(_) | Self::NoneNamed { .. } | Self::NotMountedAt { .. } => {
+                ErrorKind::NotFound
+            }
             Self::NameTaken { .. } | Self::PathTaken { .. } => ErrorKind::Conflict,
             Self::BadToken | Self::Busy(_) => ErrorKind::Retry,
             Self::PoolFull { .. } | Self::NoSuchPlace(_) | Self::SourceElsewhere(_) => ErrorKind::Exhausted,
             Self::PoolUnusable { .. }
             | Self::NoLocks(_)
-            | Self::Forgotten { .. }
+            | Self::Forgotten(_)
+            | Self::NotGone(_)
+            | Self::NoController
             | Self::Namesakes(_)
             | Self::WrongNode { .. }
             | Self::InUse { .. }
@@ -192,6 +214,7 @@ impl Error {
             Self::NotAPeer(_)
             | Self::Unreachable { .. }
             | Self::NoPeers
+            | Self::NameUncertain { .. }
             | Self::Incomplete(_)
             | Self::BadPeerFile { .. } => ErrorKind::Unreachable,
             Self::Remote { kind, .. } | Self::Backend { kind, .. } => *kind,

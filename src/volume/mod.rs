@@ -8,6 +8,7 @@ mod names;
 mod owner;
 mod page;
 mod parameters;
+mod profile;
 mod queue;
 mod size;
 mod topology;
@@ -16,12 +17,13 @@ use std::time::SystemTime;
 
 pub use backend::{Chore, Details, Directory, Disk, Features, NodeTraits, Source, Sources, Volumes, check_health};
 pub use capability::{Access, AccessMode, Capability};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, FORGET, Result};
 pub use fence::{Fence, Standing};
 pub use names::{Name, NodeId, NodeLabel, SnapshotId, VolumeId, digest};
 pub use owner::Owner;
 pub use page::{Listing, Page};
 pub use parameters::{Parameters, parse_go_switch, parse_switch};
+pub use profile::{Form, Profile};
 pub use queue::{PATIENCE, Queues, Turn, uninterrupted};
 pub use size::{Size, SizeRange};
 pub use topology::{Placement, Topology};
@@ -40,6 +42,8 @@ pub struct Volume {
     pub context: Context,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attached_to: Vec<NodeId>,
+    #[serde(default, skip_serializing_if = "Profile::is_empty")]
+    pub profile: Profile,
 }
 
 impl Volume {
@@ -54,6 +58,7 @@ impl Volume {
             condition: Condition::Healthy,
             context: [].into(),
             attached_to,
+            profile: Profile::default(),
         }
     }
 }
@@ -68,6 +73,8 @@ pub struct Snapshot {
     pub source: VolumeId,
     pub size: Size,
     pub created: SystemTime,
+    #[serde(default, skip_serializing_if = "Profile::is_empty")]
+    pub profile: Profile,
 }
 
 /// What a volume was filled from.

@@ -90,6 +90,11 @@ impl Parameters {
         self.given.get(&format!("{ORCHESTRATOR_PREFIX}{name}")).map(String::as_str)
     }
 
+    /// The Kubernetes claim that they come with, as `namespace/name`.
+    pub fn claim(&self) -> Option<String> {
+        Some(format!("{}/{}", self.set_by_orchestrator("pvc/namespace")?, self.set_by_orchestrator("pvc/name")?))
+    }
+
     /// The parameters of these names as they were given, for a node to parse again.
     pub fn context_of(&self, names: &[&str]) -> Context {
         let find = |name: &&str| self.given.iter().find(|(key, _)| spells(key, self.optional_prefix, name));

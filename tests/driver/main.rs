@@ -1,10 +1,11 @@
-//! Black-box tests of `stowage serve` on real mounts and loop devices. They need root.
+//! Black-box tests of `stowage` on real mounts and loop devices. They need root.
 
 mod harness;
 
 mod bad_input;
 mod callers;
 mod chart;
+mod commands;
 mod containers;
 mod controller;
 mod crash;
@@ -14,6 +15,7 @@ mod image;
 mod isolation;
 mod kubernetes;
 mod linstor;
+mod monitoring;
 mod node;
 mod peers;
 mod propagation;
@@ -21,3 +23,4 @@ mod sanity;
 mod serving;
 mod shared;
 mod snapshots;
+mod surface;

@@ -1,5 +1,7 @@
 //! The parts of the API's objects that stowage reads. See <https://docs.hetzner.cloud/reference/cloud>.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use crate::volume::Size;
@@ -17,6 +19,8 @@ pub struct Volume {
     pub server: Option<u64>,
     pub status: String,
     pub linux_device: Option<String>,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
 }
 
 impl Volume {

@@ -13,8 +13,8 @@ use super::operations::{NewVolume, Operations};
 use super::wish::{self, Wish};
 use super::{Api, Error as CloudError, Identity, Labels, Topologies, scsi, topology};
 use crate::volume::{
-    Capability, Condition, Context, Error, Expansion, Features, Listing, NodeId, Page, Queues, Result, Size, SizeRange,
-    Usage, Volume, VolumeId, VolumeSpec, Volumes,
+    Capability, Condition, Context, Error, Expansion, Features, Form, Listing, NodeId, Page, Profile, Queues, Result,
+    Size, SizeRange, Usage, Volume, VolumeId, VolumeSpec, Volumes,
 };
 
 const PAGE_SIZE: &str = "50";
@@ -56,8 +56,16 @@ impl Cloud {
 
     fn describe(&self, volume: model::Volume) -> Result<Volume> {
         let is_ready = !volume.is_being_created();
+        let claim = volume.labels.get("pvc-namespace").zip(volume.labels.get("pvc-name"));
         Ok(Volume {
             size: volume.bytes(),
+            profile: Profile {
+                name: Some(volume.name.clone()),
+                claim: claim.map(|(namespace, name)| format!("{namespace}/{name}")),
+                form: Some(Form::Disk),
+                node: None,
+                location: Some(volume.location.name.clone()),
+            },
             topology: vec![self.settings.topologies.of_volume(&volume.location.name)],
             condition: if is_ready {
                 Condition::Healthy

@@ -10,7 +10,7 @@ use super::ids::{Address, ObjectName, Shipping, SnapshotAddress};
 use super::model::{self, VolumeDefinition};
 use super::queries::DEFINITIONS;
 use super::wish;
-use crate::volume::{Error, Name, Parameters, Result, Snapshot, SnapshotId};
+use crate::volume::{Error, Form, Name, Parameters, Profile, Result, Snapshot, SnapshotId};
 
 const PREFIX: &str = "snap.linstor.csi.linbit.com/";
 
@@ -33,7 +33,14 @@ pub fn describe(snapshot: &model::Snapshot) -> Vec<Snapshot> {
     let describe = |volume: &VolumeDefinition| {
         let source = Address { resource: resource.clone(), number: volume.volume_number };
         let created = UNIX_EPOCH + Duration::from_millis(milliseconds);
-        Snapshot { id: SnapshotAddress::id_for(&source, &name), source: source.id(), size: volume.size(), created }
+        let profile = Profile { name: Some(name.to_string()), form: Some(Form::Disk), ..Profile::default() };
+        Snapshot {
+            id: SnapshotAddress::id_for(&source, &name),
+            source: source.id(),
+            size: volume.size(),
+            created,
+            profile,
+        }
     };
     snapshot.volume_definitions.iter().filter(|volume| volume.is_csi_volume()).map(describe).collect()
 }

@@ -8,12 +8,13 @@ use async_trait::async_trait;
 use super::cluster::Cluster;
 use super::create::Order;
 use super::ids::{Address, ObjectName, SnapshotAddress};
-use super::model::{Definition, KIB, Replica, VolumeDefinition};
+use super::model::{Definition, KIB, Replica, VolumeDefinition, property};
 use super::wish::{self, Wish};
 use super::{Api, Error as LinstorError, Settings, snapshots};
 use crate::volume::{
-    Capability, Capacity, Condition, Context, Error, ErrorKind, Expansion, Features, Listing, NodeId, Page, Queues,
-    Result, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes,
+    Capability, Capacity, Condition, Context, Error, ErrorKind, Expansion, Features, Form, Listing, NodeId, Page,
+    Profile, Queues, Result, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId,
+    VolumeSpec, Volumes,
 };
 
 const HEALTH_TIME: Duration = Duration::from_secs(2);
@@ -70,7 +71,7 @@ impl Volumes for Linstor {
         if definition.is_unfinished() {
             return Err(Error::NoVolume(id));
         }
-        describe(&address, &volume, &api.replicas_with_volumes(Some(&address.resource)).await?)
+        describe(&address, &definition, &volume, &api.replicas_with_volumes(Some(&address.resource)).await?)
     }
 
     async fn list(&self, page: Page) -> Result<Listing<Volume>> {
@@ -82,7 +83,7 @@ impl Volumes for Linstor {
             let Some(resource) = ObjectName::parse(&definition.name) else { continue };
             for volume in definition.volumes().filter(|volume| volume.is_csi_volume()) {
                 let address = Address { resource: resource.clone(), number: volume.volume_number };
-                volumes.push(describe(&address, volume, replicas_of(definition, &replicas))?);
+                volumes.push(describe(&address, definition, volume, replicas_of(definition, &replicas))?);
             }
         }
         paged(&page, volumes, |volume| volume.id.as_str())
@@ -177,13 +178,27 @@ fn replicas_of<'a>(definition: &Definition, sorted: &'a [Replica]) -> &'a [Repli
     &rest[..rest.partition_point(|replica| replica.name == definition.name)]
 }
 
-fn describe(address: &Address, volume: &VolumeDefinition, replicas: &[Replica]) -> Result<Volume> {
+fn describe(
+    address: &Address,
+    definition: &Definition,
+    volume: &VolumeDefinition,
+    replicas: &[Replica],
+) -> Result<Volume> {
     let live = || replicas.iter().filter(|replica| !replica.flags.is_deleted());
     let mut troubles: Vec<_> = live().filter_map(|replica| trouble(replica, address.number)).collect();
     troubles.extend((!live().any(Replica::holds_data)).then(|| "it has no replica".to_owned()));
     let condition = if troubles.is_empty() { Condition::Healthy } else { Condition::Abnormal(troubles.join("; ")) };
     let attached_to = live().filter(|one| one.is_in_use()).map(|one| one.node_name.parse()).collect::<Result<_>>()?;
-    Ok(Volume { size: volume.size(), condition, attached_to, ..Volume::new(address.id()) })
+    let claim = definition.property(property::CLAIM_NAMESPACE).zip(definition.property(property::CLAIM_NAME));
+    let holders: Vec<_> = live().filter(|one| one.holds_data()).map(|one| one.node_name.as_str()).collect();
+    let profile = Profile {
+        name: Some(definition.name.clone()),
+        claim: claim.map(|(namespace, name)| format!("{namespace}/{name}")),
+        form: Some(Form::Disk),
+        node: None,
+        location: (!holders.is_empty()).then(|| format!("replicas on {}", holders.join(", "))),
+    };
+    Ok(Volume { size: volume.size(), condition, attached_to, profile, ..Volume::new(address.id()) })
 }
 
 fn trouble(replica: &Replica, number: u16) -> Option<String> {

@@ -31,22 +31,24 @@ pub async fn create_volume(cluster: &Cluster, spec: VolumeSpec) -> Result<Volume
     naming.claim_for(&only, difference).await?;
     match cluster.ask(&only, &Request::Create(spec.clone())).await {
         Err(Error::NotAPeer(_)) if spec.origin.is_none() => Err(Error::NoSuchPlace(names(&cluster.members().await.0))),
-        Err(error) if is_gone(cluster, &only, &error) => Err(spec.origin.map_or(error, Origin::missing)),
+        Err(error) if is_gone(cluster, &only, &error).await => Err(spec.origin.map_or(error, Origin::missing)),
         outcome => outcome,
     }
 }
 
 /// What lay on a forgotten node no longer exists, and retrying for it would never end.
-fn is_gone(cluster: &Cluster, node: &NodeLabel, error: &Error) -> bool {
-    error.kind() == ErrorKind::Unreachable && cluster.is_forgotten(node)
+async fn is_gone(cluster: &Cluster, node: &NodeLabel, error: &Error) -> bool {
+    error.kind() == ErrorKind::Unreachable && cluster.forgotten().await.contains(node)
 }
 
 pub async fn create_snapshot(cluster: &Cluster, spec: SnapshotSpec) -> Result<Snapshot> {
     let naming = Naming { cluster, name: &spec.name, key: Key::new(Shelf::Snapshots, &spec.name).to_string() };
     let owner = volume_owner(&spec.source)?;
     naming.claim_for(&owner, "source").await?;
-    let outcome = cluster.ask(&owner, &Request::CreateSnapshot(spec.clone())).await;
-    outcome.map_err(|error| if is_gone(cluster, &owner, &error) { Error::NoVolume(spec.source) } else { error })
+    match cluster.ask(&owner, &Request::CreateSnapshot(spec.clone())).await {
+        Err(error) if is_gone(cluster, &owner, &error).await => Err(Error::NoVolume(spec.source)),
+        outcome => outcome,
+    }
 }
 
 /// Frees the name of something deleted, so that its next use is placed afresh. A record that stays does expire.
@@ -99,7 +101,8 @@ impl Naming<'_> {
             return create(holder).await;
         }
         let listed: BTreeSet<_> = self.cluster.members().await.0.iter().filter_map(Member::node).collect();
-        given.retain(|node, _| listed.contains(node) && !self.cluster.is_forgotten(node));
+        let forgotten = self.cluster.forgotten().await;
+        given.retain(|node, _| listed.contains(node) && !forgotten.contains(node));
         let Some(arbiter) = arbiter_among(&self.key, given.keys().cloned()) else {
             return Err(failures.into_iter().next().unwrap_or(Error::NoSuchPlace(everyone)));
         };
@@ -111,7 +114,7 @@ impl Naming<'_> {
         for _ in 0..=2 * candidates.len() {
             let Some(choice) = candidates.first() else { break };
             let agreed: NodeLabel = self.cluster.ask(&arbiter, &self.proposal(choice, ruled_out.as_ref())).await?;
-            if spec.placement.allows(&agreed) && !self.cluster.is_forgotten(&agreed) {
+            if spec.placement.allows(&agreed) && !forgotten.contains(&agreed) {
                 match create(&agreed).await {
                     Err(Error::NotAPeer(_)) => {}
                     Err(error) if error.kind() == ErrorKind::Exhausted => refusal = error,

@@ -1,5 +1,7 @@
 //! The volumes of all nodes as one set.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 
@@ -11,7 +13,7 @@ use crate::volume::{
     SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes,
 };
 
-pub struct Router(pub Cluster);
+pub struct Router(pub Arc<Cluster>);
 
 pub(super) fn volume_owner(id: &VolumeId) -> Result<NodeLabel> {
     Key::from_id(Shelf::Volumes, id.as_str()).and_then(|(_, owner)| owner).ok_or_else(|| Error::NoVolume(id.clone()))
@@ -29,7 +31,7 @@ impl Router {
         // Meeting everyone first shows up a namesake of the owner, which would answer that there is nothing to delete.
         let nodes_up = self.0.nodes_up().await;
         match self.0.ask(&owner, &request).await {
-            Err(error) if error.kind() == ErrorKind::Unreachable && self.0.is_forgotten(&owner) => {
+            Err(error) if error.kind() == ErrorKind::Unreachable && self.0.forgotten().await.contains(&owner) => {
                 tracing::warn!(node = %owner, ?request, "counted as deleted, since its node is forgotten");
             }
             outcome => outcome?,
@@ -45,10 +47,7 @@ impl Router {
         page: &Page,
         id: fn(&T) -> String,
     ) -> Result<Listing<T>> {
-        let request = &request;
-        let members = self.0.members_past_and_present().await;
-        let Answers { given, failures } =
-            self.0.gather(members, |member| async move { member.ask::<Listing<T>>(None, request).await }).await;
+        let Answers { given, failures } = self.0.ask_everyone::<Listing<T>>(&request).await;
         if let Some(error) = failures.into_iter().next() {
             let is_bad_token = error.kind() == ErrorKind::Retry;
             return Err(if is_bad_token { error } else { Error::Incomplete(error.into()) });
@@ -82,6 +81,10 @@ impl Volumes for Router {
 
     async fn list(&self, page: Page) -> Result<Listing<Volume>> {
         self.merge(Request::List(page.clone()), &page, |volume: &Volume| volume.id.to_string()).await
+    }
+
+    async fn used(&self, id: VolumeId) -> Result<Option<Size>> {
+        self.0.ask(&volume_owner(&id)?, &Request::Used(id)).await
     }
 
     async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>> {

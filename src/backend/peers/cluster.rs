@@ -118,9 +118,26 @@ impl Cluster {
         }
     }
 
-    /// Whether the operator has declared the node gone for good.
-    pub fn is_forgotten(&self, node: &NodeLabel) -> bool {
-        self.forgotten.contains(node)
+    /// The nodes that the operator has declared gone for good: by the flag, in this node's pool, or in the pool of a
+    /// peer as of its last answer.
+    pub async fn forgotten(&self) -> BTreeSet<NodeLabel> {
+        let mut nodes = self.forgotten.clone();
+        if let Some(own) = &self.own {
+            nodes.extend(own.pool.forgotten().await.unwrap_or_default());
+        }
+        let links = self.links();
+        let heard = links.values().filter(|link| link.health() != Health::Down).filter_map(|link| link.identity());
+        nodes.into_iter().chain(heard.flat_map(|identity| identity.forgotten)).collect()
+    }
+
+    pub async fn ask_everyone<T: DeserializeOwned>(&self, request: &Request) -> Answers<T> {
+        let members = self.members_past_and_present().await;
+        self.gather(members, |member| async move { member.ask(None, request).await }).await
+    }
+
+    pub async fn greet_everyone(&self) -> Answers<()> {
+        let members = self.members_past_and_present().await;
+        self.gather(members, |member| async move { member.ask_briefly(&Request::Hello).await }).await
     }
 
     /// The nodes on the roster now, and why it may be incomplete.
@@ -194,8 +211,9 @@ impl Cluster {
                 (node, outcome) => silent.extend(outcome.err().map(|error| (node, error))),
             }
         }
+        let forgotten = if silent.is_empty() { BTreeSet::new() } else { self.forgotten().await };
         // A node may be known by two addresses, of which one is stale.
-        let matters = |node: &NodeLabel| !given.contains_key(node) && !self.is_forgotten(node);
+        let matters = |node: &NodeLabel| !given.contains_key(node) && !forgotten.contains(node);
         failures
             .extend(silent.into_iter().filter(|(node, _)| node.as_ref().is_none_or(matters)).map(|(_, error)| error));
         for node in given.keys().cloned().collect::<Vec<_>>() {

@@ -30,6 +30,7 @@ pub struct Identity {
     pub node: NodeLabel,
     pub pool: String,
     pub holds_data: bool,
+    pub forgotten: Vec<NodeLabel>,
 }
 
 /// How the last attempt to reach an address ended.
@@ -86,12 +87,13 @@ impl Link {
         let node = meant.map(NodeLabel::to_string).unwrap_or_default();
         let question =
             Question { version: VERSION, driver: self.driver.clone(), node, request: serde_json::to_vec(request)? };
-        let Answer { node, pool, holds_data, outcome } =
+        let Answer { node, pool, holds_data, outcome, forgotten } =
             self.exchange(question).await.map_err(|cause| self.fail(Health::Down, &cause))?;
         let node = NodeLabel::parse(&node).ok_or_else(|| self.fail(Health::Down, "its answer names no node"))?;
         {
             let mut state = self.state();
-            state.identity = Some(Identity { node: node.clone(), pool, holds_data });
+            let forgotten = forgotten.iter().filter_map(|name| NodeLabel::parse(name)).collect();
+            state.identity = Some(Identity { node: node.clone(), pool, holds_data, forgotten });
             state.health = Health::Up;
         }
         let outcome: std::result::Result<T, Refusal> = serde_json::from_slice(&outcome)?;

@@ -37,10 +37,16 @@ pub enum Request {
         key: String,
         node: NodeLabel,
     },
+    /// Asks to record that `node` is gone for good, or to drop that record.
+    Forget {
+        node: NodeLabel,
+        undo: bool,
+    },
     Create(VolumeSpec),
     Delete(VolumeId),
     Get(VolumeId),
     List(Page),
+    Used(VolumeId),
     Objection(VolumeId, Usage),
     Capacity(Usage, Option<Topology>),
     Expand(VolumeId, SizeRange),

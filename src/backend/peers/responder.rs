@@ -41,10 +41,12 @@ impl Responder {
                 self.placements().retain(|recorded, (place, _)| (recorded, &*place) != (&key, &node));
                 json(())
             }
+            Request::Forget { node, undo } => json(self.pool.set_forgotten(node, !undo).await?),
             Request::Create(spec) => json(volumes.create(spec).await?),
             Request::Delete(id) => json(volumes.delete(id).await?),
             Request::Get(id) => json(volumes.get(id).await?),
             Request::List(page) => json(volumes.list(page).await?),
+            Request::Used(id) => json(volumes.used(id).await?),
             Request::Objection(id, usage) => json(volumes.objection(id, usage).await?),
             Request::Capacity(usage, at) => json(volumes.capacity(usage, at).await?),
             Request::Expand(id, size) => json(volumes.expand(id, size).await?),

@@ -127,6 +127,7 @@ impl Peer for Service {
         Ok(Response::new(Answer {
             node: node.to_string(),
             holds_data: pool.may_hold_data().await,
+            forgotten: pool.forgotten().await.unwrap_or_default().iter().map(ToString::to_string).collect(),
             pool: pool.known_id().unwrap_or_default(),
             outcome: serde_json::to_vec(&outcome).map_err(|error| Status::internal(error.to_string()))?,
         }))

@@ -1,7 +1,8 @@
 //! The folder of one volume or snapshot.
 
 use std::fs::{self, File};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use rustix::fs::FallocateFlags;
@@ -9,7 +10,7 @@ use rustix::fs::FallocateFlags;
 use super::Key;
 use super::record::{Kind, Record};
 use crate::host::filesystem::FsType;
-use crate::host::{self, Context, files};
+use crate::host::{self, Context, files, tree};
 use crate::volume::{Chore, Error, Result, Size, VolumeId};
 
 pub struct Entry {
@@ -58,6 +59,14 @@ impl Entry {
         let is_formatted = self.record.kind == Kind::Image && !self.is_due(Chore::Format)?;
         let found = if is_formatted { FsType::detect(&self.open_image()?)? } else { None };
         Ok(Record { filesystem: found.or(self.record.filesystem), ..self.record.clone() })
+    }
+
+    pub fn used(&self) -> Result<Size> {
+        let path = self.content();
+        Ok(Size(match self.record.kind {
+            Kind::Directory => tree::used_bytes(files::open_folder(&path)?.as_fd())?,
+            Kind::Image => fs::symlink_metadata(&path).doing(|| format!("measure {path:?}"))?.blocks() * 512,
+        }))
     }
 
     pub fn open_image(&self) -> Result<File> {

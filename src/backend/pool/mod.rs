@@ -3,6 +3,7 @@
 mod changes;
 mod copy;
 mod entry;
+pub mod forgotten;
 mod freeze;
 mod image;
 mod key;
@@ -11,11 +12,12 @@ mod record;
 mod root;
 mod scope;
 mod sources;
+mod transfer;
 mod volumes;
 mod wish;
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,6 +58,15 @@ impl Pool {
     /// The pool's id, if it has been opened since start.
     pub fn known_id(&self) -> Option<String> {
         self.gate.known_id()
+    }
+
+    /// The node that this process runs on.
+    pub fn node(&self) -> &NodeLabel {
+        &self.gate.node
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.gate.path
     }
 
     /// Opens or makes the pool and undoes what a kill left. Rubbish may be large, so it goes in the background, as

@@ -41,6 +41,9 @@ pub struct Record {
     /// What it is a copy of. A snapshot always names its volume.
     pub origin: Option<Origin>,
     pub created: SystemTime,
+    /// The Kubernetes claim that it was made for, as `namespace/name`. Older records have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
 }
 
 pub enum Unreadable {

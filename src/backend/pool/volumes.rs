@@ -10,8 +10,8 @@ use super::wish::Wish;
 use super::{Key, Pool, Shelf};
 use crate::host::files;
 use crate::volume::{
-    Capacity, Condition, Error, Expansion, Listing, Origin, Page, Result, Size, SizeRange, Snapshot, SnapshotId,
-    SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted,
+    Capacity, Condition, Error, Expansion, Form, Listing, Origin, Page, Profile, Result, Size, SizeRange, Snapshot,
+    SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted,
 };
 
 const NEARLY_FULL: Size = Size(1 << 20);
@@ -27,12 +27,15 @@ impl Pool {
         self.read(|root| root.pool.gate.has_content()).await.unwrap_or(true)
     }
 
-    async fn read<T: Send + 'static>(&self, work: impl FnOnce(&Root) -> Result<T> + Send + 'static) -> Result<T> {
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Root) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let pool = self.clone();
         uninterrupted((), move || work(&pool.root()?)).await
     }
 
-    async fn change<T: Send + 'static>(
+    pub(super) async fn change<T: Send + 'static>(
         &self,
         key: Key,
         work: impl FnOnce(&Root, &Key) -> Result<T> + Send + 'static,
@@ -71,6 +74,10 @@ impl Volumes for Pool {
         .await
     }
 
+    async fn used(&self, id: VolumeId) -> Result<Option<Size>> {
+        self.read(move |root| root.volume(&id)?.used().map(Some)).await
+    }
+
     async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>> {
         let record = self.read(move |root| root.volume(&id)?.record_as_found()).await?;
         Ok(Wish::parse(usage, self).map_or_else(|error| Some(error.to_string()), |wish| wish.objection(&record)))
@@ -95,7 +102,7 @@ impl Volumes for Pool {
         let tearing = if parameters.take_switch("allowTorn")? == Some(true) { Tearing::Allow } else { Tearing::Refuse };
         parameters.finish()?;
         let key = Key::new(Shelf::Snapshots, &spec.name);
-        self.change(key, move |root, key| as_snapshot(root.create_snapshot(key, &spec, tearing)?)).await
+        self.change(key, move |root, key| root.as_snapshot(root.create_snapshot(key, &spec, tearing)?)).await
     }
 
     async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {
@@ -104,7 +111,7 @@ impl Volumes for Pool {
     }
 
     async fn get_snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
-        self.read(move |root| as_snapshot(root.find(Shelf::Snapshots, id.as_str())?.ok_or(Error::NoSnapshot(id))?))
+        self.read(move |root| root.as_snapshot(root.find(Shelf::Snapshots, id.as_str())?.ok_or(Error::NoSnapshot(id))?))
             .await
     }
 
@@ -138,8 +145,30 @@ impl Root<'_> {
         }
     }
 
-    fn describe(&self, entry: &Entry) -> Result<Volume> {
-        self.volume_at(&entry.key, entry.record.size, entry.record.origin.clone(), entry.check_content())
+    pub fn describe(&self, entry: &Entry) -> Result<Volume> {
+        let volume =
+            self.volume_at(&entry.key, entry.record.size, entry.record.origin.clone(), entry.check_content())?;
+        Ok(Volume { profile: self.profile(entry), ..volume })
+    }
+
+    fn as_snapshot(&self, entry: Entry) -> Result<Snapshot> {
+        entry.check_content()?;
+        let profile = self.profile(&entry);
+        let Entry { id, folder, record, .. } = entry;
+        let Some(Origin::Volume(source)) = record.origin else {
+            return Err(Error::Damaged { id, problem: format!("its {RECORD} names no volume"), folder });
+        };
+        Ok(Snapshot { id: id.parse()?, source, size: record.size, created: record.created, profile })
+    }
+
+    fn profile(&self, entry: &Entry) -> Profile {
+        Profile {
+            name: Some(entry.record.name.as_str().to_owned()),
+            claim: entry.record.claim.clone(),
+            form: Some(if entry.record.kind == Kind::Image { Form::Image } else { Form::Directory }),
+            node: self.pool.owner().cloned(),
+            location: Some(entry.content().display().to_string()),
+        }
     }
 
     fn volume_at(&self, key: &Key, size: Size, origin: Option<Origin>, health: Result<()>) -> Result<Volume> {
@@ -150,7 +179,7 @@ impl Root<'_> {
 
     /// CSI has no way to list a snapshot as damaged, so one is logged and left out.
     fn sound_snapshot(&self, key: &Key) -> Option<Result<Snapshot>> {
-        match self.read(key).transpose()?.and_then(as_snapshot) {
+        match self.read(key).transpose()?.and_then(|entry| self.as_snapshot(entry)) {
             Err(error @ Error::Damaged { .. }) => {
                 tracing::warn!(%error, "left a snapshot out of the list");
                 None
@@ -166,13 +195,4 @@ impl Root<'_> {
         let is_later = move |key: &Key| last.as_ref().is_none_or(|(last, its_owner)| (key, &owner) > (last, its_owner));
         Ok(self.keys(shelf)?.into_iter().filter(is_later))
     }
-}
-
-fn as_snapshot(entry: Entry) -> Result<Snapshot> {
-    entry.check_content()?;
-    let Entry { id, folder, record, .. } = entry;
-    let Some(Origin::Volume(source)) = record.origin else {
-        return Err(Error::Damaged { id, problem: format!("its {RECORD} names no volume"), folder });
-    };
-    Ok(Snapshot { id: id.parse()?, source, size: record.size, created: record.created })
 }

@@ -90,6 +90,7 @@ impl Wish {
             preallocate: self.preallocate,
             origin: spec.origin.clone(),
             created: SystemTime::now(),
+            claim: spec.usage.parameters.claim(),
         })
     }
 

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Settings;
-use crate::backend::pool::{Key, Shelf};
+use crate::backend::pool::{Key, Shelf, forgotten};
 use crate::host::files;
-use crate::volume::{Error, NodeLabel, Result, digest};
+use crate::volume::{Error, FORGET, NodeLabel, Result, digest};
 
 pub const CLAIMS: &str = "claims";
 
@@ -33,9 +33,8 @@ impl Claim {
 impl Claims {
     /// Goes through the open `pool`, so that the claim cannot land beneath a filesystem that was unmounted meanwhile.
     pub fn add(&self, pool: &File, key: &Key, mount_point: &Path) -> Result<()> {
-        let notice = self.notice(&self.0.node);
-        if files::exists(&notice)? {
-            return Err(Error::Forgotten { node: self.0.node.clone(), notice });
+        if files::exists(&self.notice(&self.0.node))? {
+            return Err(Error::Forgotten(self.0.node.clone()));
         }
         let claims = files::path_through(pool).join(CLAIMS);
         let folder = claims.join(key.to_string());
@@ -78,7 +77,7 @@ impl Claims {
     }
 
     fn notice(&self, node: &NodeLabel) -> PathBuf {
-        self.0.path.join(format!("forgotten@{node}"))
+        forgotten::notice(&self.0.path, node)
     }
 
     fn remove_if(&self, key: &Key, is_void: impl Fn(&Claim) -> Result<bool>) -> Result<()> {
@@ -95,13 +94,13 @@ impl Claims {
     /// Where the volume is mounted, as far as this process cannot see for itself. The claims of forgotten nodes go,
     /// or they would count again once the nodes were off the list.
     pub fn of_others(&self, key: &Key) -> Result<Option<String>> {
-        let Settings { node: own, serves_node, forgotten, .. } = &*self.0;
+        let Settings { node: own, serves_node, .. } = &*self.0;
         self.post_notices()?;
-        self.remove_if(key, |claim| Ok(forgotten.contains(&claim.node)))?;
+        self.remove_if(key, |claim| self.0.is_forgotten(&claim.node))?;
         let counts = |node: &NodeLabel| !(*serves_node && node == own);
         let Some(claim) = self.on(key)?.into_iter().find(|claim| counts(&claim.node)) else { return Ok(None) };
         let (path, node) = (claim.mount_point()?, claim.node);
-        Ok(Some(format!("on node {node} at {path:?} (if {node} is gone for good, name it in --forget-nodes)")))
+        Ok(Some(format!("on node {node} at {path:?} (if {node} is gone for good, {FORGET})")))
     }
 
     /// The volumes that this node has claims on.

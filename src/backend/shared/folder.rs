@@ -10,7 +10,7 @@ use super::claims::CLAIMS;
 use super::locks::HELD;
 use crate::backend::pool::{FOLDERS, Pool};
 use crate::host::Context;
-use crate::volume::{Access, Capability, Error, Result, Volume, VolumeId};
+use crate::volume::{Access, Capability, Error, Form, Profile, Result, Volume, VolumeId};
 
 const PREFIX: &str = "folder:";
 
@@ -55,7 +55,9 @@ impl Folder {
 
     pub fn describe(&self, pool: &Pool) -> Result<Volume> {
         self.open(pool)?;
-        Ok(Volume::new(self.id.clone()))
+        let location = Some(pool.path().join(&self.path).display().to_string());
+        let profile = Profile { form: Some(Form::Directory), location, ..Profile::default() };
+        Ok(Volume { profile, ..Volume::new(self.id.clone()) })
     }
 
     pub fn check(&self, capability: &Capability) -> Result<()> {

@@ -10,10 +10,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Settings;
 use super::claims::names_if_any;
-use crate::backend::pool::{self, Key, Lock};
+use crate::backend::pool::{self, Key, Lock, forgotten};
 use crate::host::lock::{self, Sharing};
 use crate::host::{self, Context, files, mount};
-use crate::volume::{NodeLabel, Result};
+use crate::volume::{Error, NodeLabel, Result};
 
 /// Lock files, for want of kernel locks.
 pub const HELD: &str = "held";
@@ -81,6 +81,10 @@ impl Locks {
     /// The lock is `held/<key>/`, with one file in it that is named for the holder. A rename puts both there at once,
     /// and fails if a holder's file is there already.
     fn try_lock_folder(&self, pool: &File, key: &Key) -> Result<Option<Lock>> {
+        // Any node would end its lock. That of the marker it needs to open the pool, and so to be taken back.
+        if *key != Key::of_marker() && forgotten::is_declared(&self.settings.path, &self.settings.node)? {
+            return Err(Error::Forgotten(self.settings.node.clone()));
+        }
         let pool = pool.try_clone().doing(|| "keep the pool open".into())?;
         let held = files::path_through(&pool).join(HELD);
         let folder = held.join(key.to_string());
@@ -113,7 +117,7 @@ impl Locks {
         let role = self.role();
         for holder in names_if_any(folder)? {
             let node = holder.split('@').next().and_then(NodeLabel::parse);
-            let is_forgotten = node.is_some_and(|node| self.settings.forgotten.contains(&node));
+            let is_forgotten = node.map_or(Ok(false), |node| self.settings.is_forgotten(&node))?;
             if !is_forgotten && (self.own.live().contains(&holder) || !holder.starts_with(&role)) {
                 return Ok(true);
             }

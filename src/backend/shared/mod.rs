@@ -18,9 +18,9 @@ use locks::Locks;
 pub use relay::Relay;
 use scope::AllNodes;
 
-use super::pool::Pool;
+use super::pool::{Pool, forgotten};
 use crate::host::{Namespace, Watchdog};
-use crate::volume::NodeLabel;
+use crate::volume::{NodeLabel, Result};
 
 /// The pool's volumes, plus the folders in it that were there before.
 #[derive(Clone)]
@@ -37,8 +37,15 @@ pub struct Settings {
     pub node: NodeLabel,
     /// Whether this process is the one that mounts volumes on this node.
     pub serves_node: bool,
-    /// Nodes that are gone for good, whose claims and locks no longer count.
+    /// `--forget-nodes`.
     pub forgotten: BTreeSet<NodeLabel>,
+}
+
+impl Settings {
+    /// Whether the node is gone for good, so that its claims and locks no longer count.
+    fn is_forgotten(&self, node: &NodeLabel) -> Result<bool> {
+        Ok(self.forgotten.contains(node) || forgotten::is_declared(&self.path, node)?)
+    }
 }
 
 impl Shared {

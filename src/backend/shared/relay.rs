@@ -3,16 +3,18 @@
 //! That lets a controller run with no pool and no privileges, and lets a mounted image be copied: only the node that
 //! has it mounted can freeze it, and the others refuse.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 
 use crate::backend::peers::{Cluster, Member, Request};
 use crate::volume::{
-    Capacity, Error, ErrorKind, Expansion, Listing, Page, Result, SizeRange, Snapshot, SnapshotId, SnapshotSpec,
+    Capacity, Error, ErrorKind, Expansion, Listing, Page, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec,
     Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes,
 };
 
-pub struct Relay(pub Cluster);
+pub struct Relay(pub Arc<Cluster>);
 
 impl Relay {
     /// Any node's answer is the pool's, except a refusal that may be that node's alone.
@@ -51,6 +53,10 @@ impl Volumes for Relay {
 
     async fn list(&self, page: Page) -> Result<Listing<Volume>> {
         self.ask(Request::List(page)).await
+    }
+
+    async fn used(&self, id: VolumeId) -> Result<Option<Size>> {
+        self.ask(Request::Used(id)).await
     }
 
     async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>> {

@@ -5,8 +5,8 @@ use async_trait::async_trait;
 use super::Shared;
 use super::folder::Folder;
 use crate::volume::{
-    Capacity, Error, Expansion, Listing, Origin, Page, Result, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology,
-    Usage, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted,
+    Capacity, Error, Expansion, Listing, Origin, Page, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec,
+    Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted,
 };
 
 fn refuse_folder(id: &VolumeId) -> Result<()> {
@@ -44,6 +44,10 @@ impl Volumes for Shared {
 
     async fn list(&self, page: Page) -> Result<Listing<Volume>> {
         self.pool.list(page).await
+    }
+
+    async fn used(&self, id: VolumeId) -> Result<Option<Size>> {
+        if Folder::from_id(&id).is_some() { Ok(None) } else { self.pool.used(id).await }
     }
 
     async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>> {

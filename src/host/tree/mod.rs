@@ -15,6 +15,7 @@ mod mirror;
 mod remove;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod walk;
 
 pub use contents::{Method, copy_file, is_blank};
@@ -23,3 +24,4 @@ pub use fingerprint::fingerprint;
 pub use flush::while_writing_back;
 pub use mirror::Mirror;
 pub use remove::remove;
+pub use usage::used_bytes;

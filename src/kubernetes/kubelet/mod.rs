@@ -65,6 +65,10 @@ impl Kubelet {
         host::files::path_through(&self.plugin_folder)
     }
 
+    pub fn directory(&self) -> &Path {
+        &self.home.directory
+    }
+
     pub fn obstacle(&self) -> watch::Receiver<Obstacle> {
         self.obstacle.subscribe()
     }

@@ -1,6 +1,6 @@
 //! The `local` backend with peers: three nodes, each a process with its own pool.
 
-mod cluster;
+pub mod cluster;
 mod membership;
 mod outages;
 mod placement;

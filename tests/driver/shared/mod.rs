@@ -4,5 +4,5 @@ mod folders;
 mod images;
 mod locks;
 mod outages;
-mod site;
+pub mod site;
 mod volumes;

@@ -1,0 +1,211 @@
+//! Volumes and snapshots as an operator wants to see them. The names of the fields are those of `--output json`.
+
+use std::path::PathBuf;
+
+use futures_util::{StreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Admin;
+use crate::backend::peers::{Answers, Request};
+use crate::volume::{
+    Condition, Error, ErrorKind, Form, Listing, Origin, Page, Result, Size, Snapshot, SnapshotId, Volume, VolumeId,
+    uninterrupted,
+};
+
+const MEASURED_AT_ONCE: usize = 4;
+
+/// Unlike a list in CSI, it shows what it can while a node is down.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inventory<T> {
+    pub items: Vec<T>,
+    /// Why there may be more.
+    pub gaps: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct VolumeInfo {
+    pub id: VolumeId,
+    pub name: Option<String>,
+    /// As `namespace/name`.
+    pub claim: Option<String>,
+    #[serde(rename = "type")]
+    pub form: Option<Form>,
+    /// The node that a local volume lies on, or those that a disk is in use on.
+    pub nodes: Vec<String>,
+    pub size_bytes: Size,
+    /// What it takes up in its pool.
+    pub used_bytes: Option<Size>,
+    pub location: Option<String>,
+    /// The id of the volume or snapshot that it was copied from.
+    pub source: Option<String>,
+    pub problem: Option<String>,
+    /// On the node that was asked. Only a request for one volume fills this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mounts: Option<Vec<PathBuf>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SnapshotInfo {
+    pub id: SnapshotId,
+    pub name: Option<String>,
+    pub volume: VolumeId,
+    /// The claim of that volume.
+    pub claim: Option<String>,
+    #[serde(rename = "type")]
+    pub form: Option<Form>,
+    pub node: Option<String>,
+    pub size_bytes: Size,
+    pub location: Option<String>,
+    pub created: Timestamp,
+}
+
+impl From<Volume> for VolumeInfo {
+    fn from(Volume { id, size, origin, condition, attached_to, profile, .. }: Volume) -> Self {
+        let owner = profile.node.iter().map(ToString::to_string);
+        Self {
+            id,
+            nodes: owner.chain(attached_to.iter().map(ToString::to_string)).collect(),
+            name: profile.name,
+            claim: profile.claim,
+            form: profile.form,
+            size_bytes: size,
+            used_bytes: None,
+            location: profile.location,
+            source: origin.map(|origin| match origin {
+                Origin::Snapshot(id) => id.to_string(),
+                Origin::Volume(id) => id.to_string(),
+            }),
+            problem: if let Condition::Abnormal(problem) = condition { Some(problem) } else { None },
+            mounts: None,
+        }
+    }
+}
+
+impl From<Snapshot> for SnapshotInfo {
+    fn from(Snapshot { id, source, size, created, profile }: Snapshot) -> Self {
+        Self {
+            id,
+            name: profile.name,
+            volume: source,
+            claim: profile.claim,
+            form: profile.form,
+            node: profile.node.map(|node| node.to_string()),
+            size_bytes: size,
+            location: profile.location,
+            created: created.try_into().unwrap_or_default(),
+        }
+    }
+}
+
+impl Admin {
+    pub(super) async fn list_volumes(&self, measure: bool) -> Result<Inventory<VolumeInfo>> {
+        let listed = self.volumes()?.list(Page::default());
+        let Inventory { items, gaps } = self.on_each_node(Request::List(Page::default()), listed).await?;
+        let described = stream::iter(items).map(|volume| self.describe(volume, measure)).buffered(MEASURED_AT_ONCE);
+        let mut items: Vec<_> = described.collect().await;
+        items.sort_by(|one, other| (&one.claim, &one.name, &one.id).cmp(&(&other.claim, &other.name, &other.id)));
+        Ok(Inventory { items, gaps })
+    }
+
+    pub(super) async fn list_snapshots(&self) -> Result<Inventory<SnapshotInfo>> {
+        let listed = self.volumes()?.list_snapshots(None, Page::default());
+        let Inventory { items, gaps } =
+            self.on_each_node(Request::ListSnapshots(None, Page::default()), listed).await?;
+        let mut items: Vec<_> = items.into_iter().map(SnapshotInfo::from).collect();
+        items.sort_by_key(|snapshot| snapshot.created);
+        Ok(Inventory { items, gaps })
+    }
+
+    /// `named` is an id, a name, a claim as `namespace/name`, or a claim's name alone.
+    pub async fn find_volume(&self, named: &str, measure: bool) -> Result<VolumeInfo> {
+        let (volumes, named) = (self.volumes()?, named.trim());
+        let volume = match found(async { volumes.get(named.parse()?).await }).await? {
+            Some(volume) => volume,
+            None => {
+                let claim_name = |one: &VolumeInfo| Some(one.claim.as_ref()?.split_once('/')?.1.to_owned());
+                let names = |one: &VolumeInfo| vec![one.name.clone(), one.claim.clone(), claim_name(one)];
+                let all = self.list_volumes(false).await?;
+                volumes.get(all.pick("volume", named, names, |one| one.id.to_string())?.id).await?
+            }
+        };
+        let mut info = self.describe(volume, measure).await;
+        if let Some(node) = self.node.clone() {
+            let id = info.id.clone();
+            info.mounts = Some(uninterrupted((), move || node.mount_points(&id)).await?);
+        }
+        Ok(info)
+    }
+
+    /// `named` is an id or a name.
+    pub async fn find_snapshot(&self, named: &str) -> Result<SnapshotInfo> {
+        let (volumes, named) = (self.volumes()?, named.trim());
+        match found(async { volumes.get_snapshot(named.parse()?).await }).await? {
+            Some(snapshot) => Ok(snapshot.into()),
+            None => {
+                let all = self.list_snapshots().await?;
+                all.pick("snapshot", named, |one| vec![one.name.clone()], |one| one.id.to_string())
+            }
+        }
+    }
+
+    /// A volume that cannot be measured is still shown.
+    async fn describe(&self, volume: Volume, measure: bool) -> VolumeInfo {
+        let used_bytes = match self.volumes.as_ref().filter(|_| measure) {
+            Some(volumes) => volumes.used(volume.id.clone()).await.ok().flatten(),
+            None => None,
+        };
+        VolumeInfo { used_bytes, ..volume.into() }
+    }
+
+    /// `whole` is for a backend whose volumes are not spread over the nodes.
+    async fn on_each_node<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        whole: impl Future<Output = Result<Listing<T>>>,
+    ) -> Result<Inventory<T>> {
+        let Some(cluster) = self.cluster.as_ref().filter(|_| self.info.backend == "local") else {
+            return Ok(Inventory { items: whole.await?.items, gaps: Vec::new() });
+        };
+        let Answers { given, failures } = cluster.ask_everyone::<Listing<T>>(&request).await;
+        let items = given.into_values().flat_map(|listing| listing.items).collect();
+        Ok(Inventory { items, gaps: failures.iter().map(Error::to_string).collect() })
+    }
+}
+
+/// `None` for text that is no id of anything.
+async fn found<T>(lookup: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+    match lookup.await {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl<T> Inventory<T> {
+    /// The one item that goes by this name. Letter case counts only where it tells two apart.
+    fn pick(
+        self,
+        what: &'static str,
+        named: &str,
+        names: impl Fn(&T) -> Vec<Option<String>>,
+        id: impl Fn(&T) -> String,
+    ) -> Result<T> {
+        let goes_by = |item: &T, is_same: fn(&str, &str) -> bool| {
+            names(item).iter().flatten().any(|name| is_same(name.trim(), named))
+        };
+        let (exact, others): (Vec<_>, Vec<_>) = self.items.into_iter().partition(|item| goes_by(item, str::eq));
+        let loose = || others.into_iter().filter(|item| goes_by(item, str::eq_ignore_ascii_case)).collect();
+        let mut matches: Vec<_> = if exact.is_empty() { loose() } else { exact };
+        let named = named.to_owned();
+        if matches.len() > 1 {
+            return Err(Error::Ambiguous { what, named, ids: matches.iter().map(id).collect::<Vec<_>>().join(", ") });
+        }
+        // With a node down, the name may be that of another volume there, or of one that the caller would take for gone.
+        match (matches.pop(), self.gaps.into_iter().next()) {
+            (Some(item), None) => Ok(item),
+            (None, None) => Err(Error::NoneNamed { what, named }),
+            (_, Some(gap)) => Err(Error::NameUncertain { named, gap }),
+        }
+    }
+}

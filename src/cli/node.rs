@@ -1,0 +1,77 @@
+//! `stowage node`: the nodes that keep a pool.
+
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::Result;
+use super::client::Options;
+use super::output::{Confirmation, or_dash, table};
+use crate::admin::{DriverInfo, NodeInfo, Request};
+use crate::volume::{NodeId, NodeLabel};
+
+#[derive(Args)]
+pub struct Command {
+    #[command(flatten)]
+    options: Options,
+
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show which nodes answer, and which are forgotten.
+    #[command(after_help = "Example:\n  stowage node list")]
+    List,
+    /// Declare a node gone for good: its local volumes count as deleted, and its shared ones as unmounted.
+    #[command(after_help = "Examples:\n  stowage node forget worker-3\n  stowage node forget worker-3 --undo")]
+    Forget {
+        /// The node's id.
+        node: NodeId,
+
+        /// Take it back, before a node with this id joins again.
+        #[arg(long)]
+        undo: bool,
+
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
+}
+
+pub async fn run(Command { options, action }: Command) -> Result<()> {
+    let client = options.connect().await?;
+    match action {
+        Action::List => {
+            let nodes: Vec<NodeInfo> = client.ask(Request::Nodes).await?;
+            let header = ["NODE", "STATE", "PROBLEM"].map(String::from);
+            options
+                .output
+                .print(&json!({ "items": nodes }), |_| table([header].into_iter().chain(nodes.iter().map(row))))
+        }
+        Action::Forget { node, undo, confirmation } => {
+            if !undo {
+                let DriverInfo { backend, .. } = client.ask(Request::Describe).await?;
+                let effect = match backend.as_str() {
+                    "shared" => {
+                        "Other nodes may then delete or write what it has mounted, so make sure that it is off."
+                    }
+                    _ => "Deleting its volumes will then succeed without reaching its disk.",
+                };
+                confirmation.ask(&format!("Declare node {node} gone for good? {effect}"))?;
+            }
+            let keepers: Vec<NodeLabel> = client.ask(Request::Forget { node: node.clone(), undo }).await?;
+            let outcome = json!({ "node": node, "forgotten": !undo, "recorded_on": keepers });
+            options.output.print(&outcome, |_| format!("node {node} is {}forgotten", if undo { "not " } else { "" }))
+        }
+    }
+}
+
+fn row(node: &NodeInfo) -> [String; 3] {
+    let state = match (node.answers, node.forgotten) {
+        (true, false) => "up",
+        (false, false) => "down",
+        (false, true) => "forgotten",
+        (true, true) => "forgotten, but up",
+    };
+    [or_dash(node.name.as_ref()), state.into(), or_dash(node.problem.as_ref())]
+}
