@@ -44,6 +44,10 @@ impl Admin {
 
     /// The record is kept in the pools, so it outlasts any controller and every controller learns of it.
     pub(super) async fn forget(&self, node: NodeLabel, undo: bool) -> Result<Vec<NodeLabel>> {
+        // A process that only mounts knows no peers, so it could not tell whether the node still answers.
+        if !self.info.serves_controller {
+            return Err(Error::NoController);
+        }
         if !undo && self.list_nodes().await?.iter().any(|one| one.answers && one.name.as_ref() == Some(&node)) {
             return Err(Error::NotGone(node));
         }

@@ -58,10 +58,11 @@ impl From<Status> for Failure {
 
 /// Says why on standard error.
 pub fn report(error: Box<dyn Error>) -> ExitCode {
-    let failure = error.downcast::<Failure>().map(|failure| *failure).unwrap_or_else(|other| match other.downcast() {
-        Ok(status) => Failure::from(*status as Status),
-        Err(other) => Failure::new(Exit::Failed, other.to_string()),
-    });
+    let failure =
+        error.downcast::<Failure>().map(|failure| *failure).unwrap_or_else(|other| match other.downcast::<Status>() {
+            Ok(status) => Failure::from(*status),
+            Err(other) => Failure::new(Exit::Failed, other.to_string()),
+        });
     eprintln!("stowage: {failure}");
     ExitCode::from(failure.exit as u8)
 }

@@ -15,6 +15,7 @@ mod image;
 mod isolation;
 mod kubernetes;
 mod linstor;
+mod manual;
 mod monitoring;
 mod node;
 mod peers;
