@@ -1,16 +1,189 @@
 //! `stowage snapshot`.
 
-use clap::Args;
+use clap::{Args, Subcommand};
+use k8s_openapi::jiff::Timestamp;
 
-use super::Result;
 use super::client::Options;
+use super::output::{Confirmation, or_dash, printable, table};
+use super::volume::create::name;
+use super::volume::delete::{delete_each, question};
+use super::volume::driver::{Driver, Measure, refuse};
+use super::volume::report::{self, check_complete, fact_sheet, type_name};
+use super::{Result, failure, size, transfer};
+use crate::admin::{SnapshotInfo, VolumeInfo};
+use crate::proto::{CreateSnapshotRequest, DeleteSnapshotRequest};
+use crate::volume::Name;
+
+/// With the time added, a name still fits in LINSTOR's 48 bytes.
+const STEM_BYTES: usize = 32;
 
 #[derive(Args)]
+#[command(after_help = failure::EXIT_CODES)]
 pub struct Command {
     #[command(flatten)]
     options: Options,
+
+    #[command(subcommand)]
+    action: Action,
 }
 
-pub async fn run(command: Command) -> Result<()> {
-    command.options.connect().await.map(drop)
+#[derive(Subcommand)]
+enum Action {
+    /// List the snapshots of all nodes, oldest first.
+    #[command(after_help = "Examples:\n  stowage snapshot list\n  stowage snapshot list data --output json")]
+    List {
+        /// Only those of this volume.
+        volume: Option<String>,
+    },
+    /// Show one snapshot.
+    #[command(after_help = "Example:\n  stowage snapshot show before-upgrade")]
+    Show {
+        /// Its name or id.
+        snapshot: String,
+    },
+    /// Take a snapshot of a volume. `stowage volume create --from-snapshot` restores it.
+    Create(Create),
+    /// Delete snapshots. Volumes that were restored from them stay.
+    #[command(after_help = "Examples:
+  stowage snapshot delete before-upgrade
+  stowage snapshot delete monday tuesday --yes")]
+    Delete {
+        /// Their names or ids.
+        #[arg(required = true, value_name = "SNAPSHOT")]
+        snapshots: Vec<String>,
+
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
+    /// Write a snapshot's data to a file or to standard output.
+    Export(transfer::Export),
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  stowage snapshot create data before-upgrade
+  stowage snapshot create shop/data-postgres-0")]
+struct Create {
+    /// The volume's name, claim or id.
+    volume: String,
+
+    /// A name that no other snapshot has [default: the volume's, and the time]
+    #[arg(value_parser = name)]
+    name: Option<Name>,
+
+    /// Accept a copy of a directory or raw device that is written to meanwhile.
+    #[arg(long)]
+    allow_torn: bool,
+}
+
+pub async fn run(Command { options, action }: Command) -> Result<()> {
+    let driver = Driver::connect(&options);
+    match action {
+        Action::List { volume } => list(&driver.await?, volume.as_deref()).await,
+        Action::Show { snapshot } => options.output.print(&driver.await?.snapshot(&snapshot).await?, details),
+        Action::Create(create) => create.run(&driver.await?).await,
+        Action::Delete { snapshots, confirmation } => delete(&driver.await?, &snapshots, &confirmation).await,
+        Action::Export(export) => transfer::export_snapshot(&options, export).await,
+    }
+}
+
+async fn list(driver: &Driver, of: Option<&str>) -> Result<()> {
+    let mut snapshots = driver.snapshots().await?;
+    let volumes = match of {
+        Some(named) => {
+            let volume = driver.volume(named, Measure::No).await?;
+            snapshots.items.retain(|snapshot| snapshot.volume == volume.id);
+            vec![volume]
+        }
+        None => driver.volumes(Measure::No).await?.items,
+    };
+    let header = ["NAME", "VOLUME", "TYPE", "NODE", "SIZE", "CREATED"].map(String::from);
+    let rows = snapshots.items.iter().map(|snapshot| row(snapshot, &volumes));
+    driver.output.print(&snapshots, |_| table([header].into_iter().chain(rows)))?;
+    check_complete(&snapshots.gaps)
+}
+
+impl Create {
+    async fn run(self, driver: &Driver) -> Result<()> {
+        let (mut controller, others) = (driver.controller()?, driver.snapshots().await?.items);
+        let volume = driver.volume(&self.volume, Measure::No).await?;
+        let name = self.name.map_or_else(|| dated_name(&volume), |name| name.as_str().into());
+        // CSI answers with the old snapshot, which would then pass for today's.
+        if others.iter().any(|other| other.name.as_ref() == Some(&name)) {
+            return refuse(taken(&name));
+        }
+        let parameters = self.allow_torn.then(|| ("allowTorn".into(), "true".into())).into_iter().collect();
+        let source_volume_id = volume.id.to_string();
+        let request = CreateSnapshotRequest { name: name.clone(), source_volume_id, parameters, ..Default::default() };
+        let id = controller.create_snapshot(request).await?.into_inner().snapshot.unwrap_or_default().snapshot_id;
+        // LINSTOR lists a name that it cannot spell as a hash.
+        if others.iter().any(|other| other.id.as_str() == id) {
+            return refuse(taken(&name));
+        }
+        let say = |snapshot: &_| format!("created snapshot {} of volume {}", label(snapshot), report::label(&volume));
+        driver.output.print(&driver.snapshot(&id).await?, say)
+    }
+}
+
+fn taken(name: &str) -> String {
+    format!("a snapshot named {name:?} exists already; choose another name")
+}
+
+fn dated_name(volume: &VolumeInfo) -> String {
+    let stem = report::label(volume).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    format!("{stem:.STEM_BYTES$}-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S"))
+}
+
+async fn delete(driver: &Driver, names: &[String], confirmation: &Confirmation) -> Result<()> {
+    let mut controller = driver.controller()?;
+    let mut snapshots: Vec<SnapshotInfo> = Vec::new();
+    for named in names {
+        let snapshot = driver.snapshot(named).await?;
+        if snapshots.iter().all(|other| other.id != snapshot.id) {
+            snapshots.push(snapshot);
+        }
+    }
+    let title = |snapshot: &SnapshotInfo| format!("snapshot {}", label(snapshot));
+    let loss = |one: &SnapshotInfo| format!("{}: {}, taken {}", title(one), size::show(one.size_bytes), created(one));
+    confirmation.ask(&question(snapshots.iter().map(loss)))?;
+    let delete = async |snapshot: &SnapshotInfo| {
+        let request = DeleteSnapshotRequest { snapshot_id: snapshot.id.to_string(), ..Default::default() };
+        controller.delete_snapshot(request).await.map(drop)
+    };
+    delete_each(driver, &snapshots, delete, title).await
+}
+
+/// A snapshot outlives its volume, which then has only its claim or its id to go by.
+fn row(snapshot: &SnapshotInfo, volumes: &[VolumeInfo]) -> [String; 6] {
+    let living = volumes.iter().find(|volume| volume.id == snapshot.volume).map(report::label);
+    [
+        label(snapshot),
+        living.or(snapshot.claim.clone()).unwrap_or(snapshot.volume.to_string()),
+        or_dash(snapshot.form.map(type_name)),
+        or_dash(snapshot.node.as_ref()),
+        size::show(snapshot.size_bytes),
+        created(snapshot),
+    ]
+}
+
+fn details(snapshot: &SnapshotInfo) -> String {
+    fact_sheet([
+        ("Id", Some(snapshot.id.to_string())),
+        ("Name", snapshot.name.clone()),
+        ("Volume", Some(snapshot.volume.to_string())),
+        ("Claim", snapshot.claim.clone()),
+        ("Type", snapshot.form.map(type_name)),
+        ("Node", snapshot.node.clone()),
+        ("Size", Some(snapshot.size_bytes.to_string())),
+        ("Location", snapshot.location.clone()),
+        ("Created", Some(created(snapshot))),
+    ])
+}
+
+fn label(snapshot: &SnapshotInfo) -> String {
+    printable(snapshot.name.as_deref().unwrap_or(snapshot.id.as_str()))
+}
+
+fn created(snapshot: &SnapshotInfo) -> String {
+    format!("{:.0}", snapshot.created)
 }

@@ -1,16 +1,65 @@
-//! `stowage volume`.
+//! `stowage volume`. It reads through the admin service, and makes changes by the calls that an orchestrator makes.
 
-use clap::Args;
+pub mod create;
+pub mod delete;
+pub mod driver;
+mod ledger;
+mod mount;
+mod place;
+pub mod report;
+mod resize;
+mod unmount;
 
-use super::Result;
+use clap::{Args, Subcommand};
+use driver::Driver;
+
 use super::client::Options;
+use super::{Result, failure, transfer};
 
 #[derive(Args)]
+#[command(after_help = failure::EXIT_CODES)]
 pub struct Command {
     #[command(flatten)]
     options: Options,
+
+    #[command(subcommand)]
+    action: Action,
 }
 
-pub async fn run(command: Command) -> Result<()> {
-    command.options.connect().await.map(drop)
+#[derive(Subcommand)]
+enum Action {
+    /// List the volumes of all nodes.
+    List(report::List),
+    /// Show one volume, and where this node has it mounted.
+    Show(report::Show),
+    /// Make a volume: empty, restored from a snapshot, or as a copy of another.
+    Create(create::Create),
+    /// Delete volumes, with all their data.
+    Delete(delete::Delete),
+    /// Mount a volume on this node.
+    Mount(mount::Mount),
+    /// Take away what `stowage volume mount` mounted.
+    #[command(alias = "umount")]
+    Unmount(unmount::Unmount),
+    /// Grow a volume, and its filesystem.
+    Resize(resize::Resize),
+    /// Write a volume's data to a file or to standard output.
+    Export(transfer::Export),
+    /// Make a volume from an export or a folder.
+    Import(transfer::Import),
+}
+
+pub async fn run(Command { options, action }: Command) -> Result<()> {
+    let driver = Driver::connect(&options);
+    match action {
+        Action::List(list) => list.run(&driver.await?).await,
+        Action::Show(show) => show.run(&driver.await?).await,
+        Action::Create(create) => create.run(&driver.await?).await,
+        Action::Delete(delete) => delete.run(&driver.await?).await,
+        Action::Mount(mount) => mount.run(&driver.await?).await,
+        Action::Unmount(unmount) => unmount.run(&driver.await?).await,
+        Action::Resize(resize) => resize.run(&driver.await?).await,
+        Action::Export(export) => transfer::export_volume(&options, export).await,
+        Action::Import(import) => transfer::import(&options, import).await,
+    }
 }

@@ -1,0 +1,182 @@
+//! `stowage volume create`, which also restores and clones.
+
+use std::collections::BTreeMap;
+
+use clap::{Args, ValueEnum};
+
+use super::driver::{Driver, Measure, bad_arguments, refuse};
+use super::report::{label, summary};
+use crate::cli::settings::choice;
+use crate::cli::{Result, size};
+use crate::host::filesystem::FsType;
+use crate::proto::volume_capability::access_mode::Mode;
+use crate::proto::volume_capability::{AccessMode, AccessType, BlockVolume, MountVolume};
+use crate::proto::{self, CapacityRange, CreateVolumeRequest, TopologyRequirement, VolumeCapability};
+use crate::volume::{Name, NodeId, Origin, Size, Topology};
+
+/// A disk has no record for these. They reach its node through the orchestrator, so here they would be lost.
+const KEPT_BY_ORCHESTRATORS: [&str; 5] = ["uid", "gid", "mode", "fsFormatOptions", "mountOpts"];
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  stowage volume create data --size 10G
+  stowage volume create db --size 20GiB --filesystem xfs --parameter uid=999
+  stowage volume create db-again --from-snapshot before-upgrade")]
+pub struct Create {
+    /// A name that no other volume has.
+    #[arg(value_parser = name)]
+    name: Name,
+
+    /// Such as 10G or 512MiB [default: 1GiB, the backend's minimum, or the size of the source]
+    #[arg(long, value_parser = size::parse)]
+    size: Option<Size>,
+
+    /// directory, or image to have the size enforced [default: directory, or the type of the source]
+    #[arg(long = "type", value_name = "TYPE", value_parser = choice::<Kind>)]
+    kind: Option<Kind>,
+
+    /// ext4, xfs or btrfs. Implies --type image.
+    #[arg(long, conflicts_with = "block")]
+    filesystem: Option<FsType>,
+
+    /// For use as a raw device, with no filesystem. Implies --type image.
+    #[arg(long)]
+    block: bool,
+
+    /// The node that is to keep a local volume [default: this one, if it has room]
+    #[arg(long)]
+    node: Option<NodeId>,
+
+    /// Fill it from this snapshot.
+    #[arg(long, value_name = "SNAPSHOT", conflicts_with = "from_volume")]
+    from_snapshot: Option<String>,
+
+    /// Fill it from this volume.
+    #[arg(long, value_name = "VOLUME")]
+    from_volume: Option<String>,
+
+    /// A parameter as in a storage class, such as uid=1000. May be repeated.
+    #[arg(long = "parameter", short, value_name = "NAME=VALUE", value_parser = parameter)]
+    parameters: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Kind {
+    Directory,
+    Image,
+}
+
+impl Create {
+    pub async fn run(self, driver: &Driver) -> Result<()> {
+        let mut controller = driver.controller()?;
+        let request = CreateVolumeRequest {
+            name: self.name.as_str().into(),
+            capacity_range: self.size.map(at_least),
+            volume_capabilities: vec![capability(self.block, self.filesystem, Vec::new(), Mode::SingleNodeWriter)],
+            parameters: self.parameters(driver)?,
+            accessibility_requirements: self.placement(driver).await?,
+            volume_content_source: self.origin(driver).await?.map(Origin::into),
+            ..Default::default()
+        };
+        // CSI answers with the old volume, whose data would then pass for empty or for freshly restored.
+        let name = Some(self.name.as_str());
+        if driver.volumes(Measure::No).await?.items.iter().any(|other| other.name.as_deref() == name) {
+            return refuse(format!("a volume named {:?} exists already; choose another name", self.name));
+        }
+        let created = controller.create_volume(request).await?.into_inner().volume.unwrap_or_default();
+        let volume = driver.volume(&created.volume_id, Measure::No).await?;
+        driver.output.print(&volume, |volume| format!("created volume {}: {}", label(volume), summary(volume)))
+    }
+
+    fn parameters(&self, driver: &Driver) -> Result<BTreeMap<String, String>> {
+        if driver.attaches() {
+            self.check_suits_a_disk(&driver.info.backend)?;
+            return parameter_map(self.parameters.iter().cloned());
+        }
+        let kind = match (self.kind, self.block || self.filesystem.is_some()) {
+            (Some(Kind::Directory), true) => {
+                return bad_arguments("a directory has no filesystem or device of its own; give --type image");
+            }
+            (Some(Kind::Directory), false) => Some("directory"),
+            (Some(Kind::Image), _) | (None, true) => Some("image"),
+            (None, false) => None,
+        };
+        parameter_map(self.parameters.iter().cloned().chain(kind.map(|kind| ("type".into(), kind.into()))))
+    }
+
+    fn check_suits_a_disk(&self, backend: &str) -> Result<()> {
+        let is_lost = |name: &str| {
+            let bare = name.rsplit_once('/').map_or(name, |(_prefix, bare)| bare);
+            KEPT_BY_ORCHESTRATORS.iter().any(|lost| lost.eq_ignore_ascii_case(bare))
+        };
+        if self.kind.is_some() {
+            bad_arguments(format!("every volume of the {backend} backend is a disk; leave out --type"))
+        } else if self.filesystem.is_some() && backend == "hcloud" {
+            bad_arguments("a Hetzner volume is formatted at its first mount; give --filesystem to that command")
+        } else if let Some((name, _)) = self.parameters.iter().find(|(name, _)| is_lost(name)) {
+            bad_arguments(format!(
+                "only an orchestrator can keep the parameter {name:?} for a disk; leave it out, and use `stowage \
+                 volume mount --flags`, chown or chmod"
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A volume that is made by hand is mostly mounted by hand, on the same node.
+    async fn placement(&self, driver: &Driver) -> Result<Option<TopologyRequirement>> {
+        match (&self.node, driver.node()) {
+            (Some(node), _) if driver.info.backend == "local" => {
+                let requisite = vec![Topology::of_node(&node.label()).into()];
+                Ok(Some(TopologyRequirement { requisite, preferred: Vec::new() }))
+            }
+            (Some(_), _) => {
+                bad_arguments(format!("{} volumes are not tied to one node; leave out --node", driver.info.backend))
+            }
+            (None, Ok(mut node)) => {
+                let here = node.node_get_info(proto::NodeGetInfoRequest {}).await?.into_inner().accessible_topology;
+                Ok(here.map(|here| TopologyRequirement { requisite: Vec::new(), preferred: vec![here] }))
+            }
+            (None, Err(_)) => Ok(None),
+        }
+    }
+
+    async fn origin(&self, driver: &Driver) -> Result<Option<Origin>> {
+        Ok(match (&self.from_snapshot, &self.from_volume) {
+            (Some(named), _) => Some(Origin::Snapshot(driver.snapshot(named).await?.id)),
+            (None, Some(named)) => Some(Origin::Volume(driver.volume(named, Measure::No).await?.id)),
+            (None, None) => None,
+        })
+    }
+}
+
+pub fn at_least(size: Size) -> CapacityRange {
+    CapacityRange { required_bytes: size.into(), limit_bytes: 0 }
+}
+
+pub fn capability(block: bool, filesystem: Option<FsType>, mount_flags: Vec<String>, mode: Mode) -> VolumeCapability {
+    let fs_type = filesystem.map(|kind| kind.to_string()).unwrap_or_default();
+    let mount = MountVolume { fs_type, mount_flags, ..Default::default() };
+    let access = if block { AccessType::Block(BlockVolume {}) } else { AccessType::Mount(mount) };
+    VolumeCapability { access_type: Some(access), access_mode: Some(AccessMode { mode: mode.into() }) }
+}
+
+/// The driver keeps a name exactly as it is given, a pasted line ending included.
+pub fn name(text: &str) -> crate::volume::Result<Name> {
+    text.trim().parse()
+}
+
+pub fn parameter(text: &str) -> std::result::Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.trim().is_empty());
+    pair.map(|(name, value)| (name.trim().into(), value.trim().into())).ok_or("write NAME=VALUE, as in uid=1000")
+}
+
+pub fn parameter_map(pairs: impl Iterator<Item = (String, String)>) -> Result<BTreeMap<String, String>> {
+    let mut map = BTreeMap::new();
+    for (name, value) in pairs {
+        if map.insert(name.clone(), value.clone()).is_some_and(|earlier| !earlier.eq_ignore_ascii_case(&value)) {
+            return bad_arguments(format!("the arguments give {name:?} two different values; keep one"));
+        }
+    }
+    Ok(map)
+}

@@ -1,0 +1,82 @@
+//! Which mounts `stowage volume mount` made. The mount table cannot tell them from an orchestrator's.
+//!
+//! `<socket>.mounts/` has a note for each. A note is written before its mount and removed after it, so whatever a kill
+//! leaves, `stowage volume unmount` clears.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::place::Folder;
+use crate::cli::Result;
+use crate::host::{Context, files};
+use crate::volume::{VolumeId, digest};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Note {
+    pub volume: VolumeId,
+    pub path: PathBuf,
+    /// What was at the path before.
+    pub folder: Option<Folder>,
+    /// Kubernetes had attached the disk to this node, and counts on it.
+    pub stays_attached: bool,
+}
+
+/// One command has it at a time, so that no disk is detached between another command's attach and its mount.
+pub struct Ledger {
+    folder: PathBuf,
+    _lock: File,
+}
+
+impl Ledger {
+    pub fn open(socket: &Path) -> Result<Self> {
+        let folder = socket.canonicalize().doing(|| format!("look for {socket:?}"))?.with_added_extension("mounts");
+        files::make_private_folder(&folder)?;
+        let lock = files::open_folder(&folder)?;
+        if lock.try_lock().is_err() {
+            eprintln!("stowage: waiting for another mount or unmount to finish");
+            lock.lock().doing(|| format!("lock {folder:?}"))?;
+        }
+        Ok(Self { folder, _lock: lock })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn at(&self, path: &Path) -> Result<Option<Note>> {
+        read(&self.entry(path, "json"))
+    }
+
+    /// A mount within another comes first.
+    pub fn of(&self, volume: &VolumeId) -> Result<Vec<Note>> {
+        let mut notes = Vec::new();
+        for name in files::names_in(&self.folder)?.iter().filter(|name| name.ends_with(".json")) {
+            notes.extend(read(&self.folder.join(name))?.filter(|note| note.volume == *volume));
+        }
+        notes.sort_by(|one, other| other.path.cmp(&one.path));
+        Ok(notes)
+    }
+
+    pub fn add(&self, note: &Note) -> Result<()> {
+        Ok(files::replace(&self.entry(&note.path, "json"), &serde_json::to_vec(note)?)?)
+    }
+
+    pub fn remove(&self, note: &Note) -> Result<()> {
+        Ok(files::remove(&self.entry(&note.path, "json"))?)
+    }
+
+    pub fn staging(&self, note: &Note) -> PathBuf {
+        self.entry(&note.path, "staging")
+    }
+
+    fn entry(&self, path: &Path, extension: &str) -> PathBuf {
+        self.folder.join(digest(&path.to_string_lossy())).with_extension(extension)
+    }
+}
+
+fn read(file: &Path) -> Result<Option<Note>> {
+    let note = files::read(file)?.map(|text| serde_json::from_slice(&text)).transpose();
+    Ok(note.map_err(|cause| format!("the note {file:?} is damaged ({cause}); remove it"))?)
+}

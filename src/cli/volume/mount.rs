@@ -1,0 +1,148 @@
+//! `stowage volume mount`.
+
+use std::path::Path;
+
+use clap::Args;
+use serde_json::json;
+
+use super::create::capability;
+use super::driver::{Driver, Measure, refuse};
+use super::ledger::{Ledger, Note};
+use super::place::{self, Folder};
+use super::report::label;
+use super::unmount::Teardown;
+use crate::admin::VolumeInfo;
+use crate::cli::Result;
+use crate::host::filesystem::FsType;
+use crate::proto::volume_capability::access_mode::Mode;
+use crate::proto::{ControllerPublishVolumeRequest, NodePublishVolumeRequest};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  stowage volume mount data /mnt/data
+  stowage volume mount shop/uploads ./uploads --read-only --flags noexec,noatime
+  stowage volume mount raw /mnt/raw-device --block")]
+pub struct Mount {
+    /// Its name, claim or id.
+    volume: String,
+
+    /// An empty folder, or a path that does not exist yet.
+    path: String,
+
+    /// Refuse writes through this mount.
+    #[arg(long, short)]
+    read_only: bool,
+
+    /// Mount flags, such as noexec,noatime. May be repeated.
+    #[arg(long, conflicts_with = "block")]
+    flags: Vec<String>,
+
+    /// What a blank image or disk is formatted with: ext4, xfs or btrfs [default: the volume's own, or ext4]
+    #[arg(long, conflicts_with = "block")]
+    filesystem: Option<FsType>,
+
+    /// Put the raw device at the path, and format nothing.
+    #[arg(long)]
+    block: bool,
+}
+
+impl Mount {
+    pub async fn run(self, driver: &Driver) -> Result<()> {
+        check_can_mount(driver)?;
+        let (path, ledger) = (place::resolve(&self.path)?, Ledger::open(driver.socket())?);
+        let volume = driver.volume(&self.volume, Measure::No).await?;
+        let teardown = Teardown { driver, ledger: &ledger };
+        match (ledger.at(&path)?, place::is_mounted(&path)?) {
+            // The driver checks that it is mounted in the same way.
+            (Some(note), true) if note.volume == volume.id => self.publish(&teardown, &note).await?,
+            (_, true) => {
+                return refuse(format!("{path:?} has something mounted on it; unmount that, or use another path"));
+            }
+            (stale, false) => {
+                check_free(&path, driver, &ledger)?;
+                if let Some(stale) = stale.filter(|stale| stale.volume != volume.id) {
+                    teardown.release(&stale).await?;
+                }
+                let stays_attached = is_attached_for_kubernetes(driver, &ledger, &volume)?;
+                let note =
+                    Note { volume: volume.id.clone(), folder: Folder::at(&path), path: path.clone(), stays_attached };
+                self.mount_anew(&teardown, &note).await?;
+            }
+        }
+        let outcome = json!({ "id": volume.id, "path": path });
+        driver.output.print(&outcome, |_| format!("mounted volume {} at {path:?}", label(&volume)))
+    }
+
+    async fn mount_anew(&self, teardown: &Teardown<'_>, note: &Note) -> Result<()> {
+        teardown.ledger.add(note)?;
+        if let Err(error) = self.publish(teardown, note).await {
+            if let Err(left) = teardown.release(note).await {
+                eprintln!("stowage: cannot clear up: {left}; run `stowage volume unmount` on {:?} later", note.path);
+            }
+            return Err(error);
+        }
+        // The driver accepts a mount that its caller sees under any path, as Nomad needs.
+        if !place::is_mounted(&note.path)? {
+            teardown.take_down(note).await?;
+            return refuse(format!(
+                "the driver's {:?} is not this command's; run the command where the driver runs",
+                note.path
+            ));
+        }
+        Ok(())
+    }
+
+    async fn publish(&self, teardown: &Teardown<'_>, note: &Note) -> Result<()> {
+        let Teardown { driver, ledger } = teardown;
+        // A directory in a shared pool takes writers on any number of nodes in this mode too.
+        let volume_capability =
+            Some(capability(self.block, self.filesystem, self.flags.clone(), Mode::SingleNodeWriter));
+        let mut request = NodePublishVolumeRequest {
+            volume_id: note.volume.to_string(),
+            target_path: note.path.display().to_string(),
+            volume_capability: volume_capability.clone(),
+            readonly: self.read_only,
+            ..Default::default()
+        };
+        if driver.attaches() {
+            let (volume_id, node_id) = (note.volume.to_string(), driver.node_id());
+            let attach = ControllerPublishVolumeRequest { volume_id, node_id, volume_capability, ..Default::default() };
+            request.publish_context =
+                driver.controller()?.controller_publish_volume(attach).await?.into_inner().publish_context;
+        } else {
+            request.staging_target_path = ledger.staging(note).display().to_string();
+        }
+        driver.node()?.node_publish_volume(request).await?;
+        // Publishing has staged the volume, and no longer depends on that. Left by the socket, its files would be
+        // within reach of whatever cleans that folder.
+        teardown.unstage(note).await
+    }
+}
+
+pub fn check_can_mount(driver: &Driver) -> Result<()> {
+    if driver.attaches() && !(driver.info.serves_controller && driver.info.node.is_some()) {
+        return refuse(format!(
+            "{} volumes are attached by the controller and mounted by the node, and this process is only one of \
+             them; use the socket of a `stowage serve --mode all`",
+            driver.info.backend
+        ));
+    }
+    driver.node().map(drop)
+}
+
+fn check_free(path: &Path, driver: &Driver, ledger: &Ledger) -> Result<()> {
+    let pool = driver.info.pool.as_ref().and_then(|pool| pool.canonicalize().ok());
+    if pool.is_some_and(|pool| path.starts_with(pool)) || path.starts_with(ledger.folder()) {
+        return refuse(format!("{path:?} lies among stowage's own files; use another path"));
+    }
+    if !place::is_vacant(path)? {
+        return refuse(format!("{path:?} is not empty, and a mount would hide what is there; use another path"));
+    }
+    place::check_not_inside(path)
+}
+
+fn is_attached_for_kubernetes(driver: &Driver, ledger: &Ledger, volume: &VolumeInfo) -> Result<bool> {
+    let is_attached = driver.attaches() && volume.nodes.contains(&driver.node_id());
+    let is_by_us = ledger.of(&volume.id)?.iter().any(|note| !note.stays_attached);
+    Ok(volume.claim.is_some() && is_attached && !is_by_us)
+}

@@ -1,0 +1,135 @@
+//! `stowage volume list` and `show`, and how the other commands speak of a volume.
+
+use clap::Args;
+
+use super::driver::{Driver, Measure};
+use crate::admin::VolumeInfo;
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::output::{or_dash, printable, table};
+use crate::cli::{Result, size};
+use crate::volume::Form;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  stowage volume list
+  stowage volume list --no-measure --output json")]
+pub struct List {
+    #[command(flatten)]
+    measuring: Measuring,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  stowage volume show data
+  stowage volume show shop/data-postgres-0 --output json")]
+pub struct Show {
+    /// Its name, claim or id.
+    volume: String,
+
+    #[command(flatten)]
+    measuring: Measuring,
+}
+
+#[derive(Args)]
+struct Measuring {
+    /// Leave out the used space, which takes a walk through all files of a directory volume.
+    #[arg(long)]
+    no_measure: bool,
+}
+
+impl From<Measuring> for Measure {
+    fn from(Measuring { no_measure }: Measuring) -> Self {
+        if no_measure { Self::No } else { Self::Yes }
+    }
+}
+
+impl List {
+    pub async fn run(self, driver: &Driver) -> Result<()> {
+        let volumes = driver.volumes(self.measuring.into()).await?;
+        let header = ["NAME", "TYPE", "NODE", "SIZE", "USED", "LOCATION"].map(String::from);
+        driver.output.print(&volumes, |all| table([header].into_iter().chain(all.items.iter().map(row))))?;
+        for volume in &volumes.items {
+            if let Some(problem) = &volume.problem {
+                eprintln!("stowage: volume {}: {}", label(volume), printable(problem));
+            }
+        }
+        check_complete(&volumes.gaps)
+    }
+}
+
+impl Show {
+    pub async fn run(self, driver: &Driver) -> Result<()> {
+        driver.output.print(&driver.volume(&self.volume, self.measuring.into()).await?, details)
+    }
+}
+
+fn row(volume: &VolumeInfo) -> [String; 6] {
+    [
+        label(volume),
+        or_dash(volume.form.map(type_name)),
+        or_dash(nodes(volume)),
+        size::show(volume.size_bytes),
+        or_dash(volume.used_bytes.map(size::show)),
+        or_dash(volume.location.as_ref()),
+    ]
+}
+
+fn details(volume: &VolumeInfo) -> String {
+    let facts = [
+        ("Id", Some(volume.id.to_string())),
+        ("Name", volume.name.clone()),
+        ("Claim", volume.claim.clone()),
+        ("Type", volume.form.map(type_name)),
+        ("Node", nodes(volume)),
+        ("Size", Some(volume.size_bytes.to_string())),
+        ("Used", volume.used_bytes.map(size::show)),
+        ("Location", volume.location.clone()),
+        ("Source", volume.source.clone()),
+        ("Problem", volume.problem.clone()),
+    ];
+    let mounts = volume.mounts.iter().flatten().map(|path| ("Mounted at", Some(path.display().to_string())));
+    fact_sheet(facts.into_iter().chain(mounts))
+}
+
+fn nodes(volume: &VolumeInfo) -> Option<String> {
+    (!volume.nodes.is_empty()).then(|| volume.nodes.join(","))
+}
+
+/// A line for each fact that is known.
+pub fn fact_sheet(facts: impl IntoIterator<Item = (&'static str, Option<String>)>) -> String {
+    table(facts.into_iter().filter_map(|(name, value)| Some([format!("{name}:"), value?])))
+}
+
+/// What a person knows the volume by. Every command takes it.
+pub fn label(volume: &VolumeInfo) -> String {
+    printable(volume.claim.as_deref().or(volume.name.as_deref()).unwrap_or(volume.id.as_str()))
+}
+
+pub fn type_name(form: Form) -> String {
+    match form {
+        Form::Directory => "directory",
+        Form::Image => "image",
+        Form::Disk => "disk",
+    }
+    .into()
+}
+
+/// Such as "image, 1.0 GiB, on node worker-1".
+pub fn summary(volume: &VolumeInfo) -> String {
+    let enforcement = if volume.form == Some(Form::Directory) { " (not enforced)" } else { "" };
+    let parts = [
+        volume.form.map(type_name),
+        Some(size::show(volume.size_bytes) + enforcement),
+        volume.used_bytes.map(|used| format!("{} used", size::show(used))),
+        nodes(volume).map(|nodes| format!("on node {}", printable(&nodes))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// A script must not take a part of a list for the whole.
+pub fn check_complete(gaps: &[String]) -> Result<()> {
+    if gaps.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::new(Exit::Unreachable, format!("the list may be incomplete:\n  {}", gaps.join("\n  "))).into())
+}

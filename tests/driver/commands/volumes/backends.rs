@@ -1,0 +1,84 @@
+//! The same commands on the other backends, and on a process that is only a controller or only a node.
+
+use super::*;
+use crate::hcloud::cloud::{FIRST, Orchestrate, in_cloud};
+use crate::linstor::cluster::in_cluster;
+use crate::shared::site::{Site, test_on};
+
+#[test]
+fn a_disk_that_kubernetes_attached_stays_attached() -> Result<()> {
+    in_cloud(|cloud| {
+        let driver = cloud.driver(FIRST)?;
+        let run = |line: &str| typed(cloud.sandbox, &driver, line);
+        let volume = driver.create_with(for_claim(NewVolume::new("pvc-1", Kind::Block), "shop", "db"))?;
+        let look_inside = || {
+            for name in ["one", "two"] {
+                run("volume mount shop/db --block").arg(driver.kubelet().join(name)).text()?;
+            }
+            run("volume unmount shop/db").text()?;
+            run("volume unmount shop/db").text()?;
+            cloud.holder(&volume)
+        };
+
+        assert_eq!(look_inside()?, None);
+        driver.attach(&volume, FIRST)?;
+        assert_eq!(look_inside()?, Some(FIRST));
+        Ok(())
+    })
+}
+
+#[test]
+fn half_a_driver_says_why_it_cannot_mount_a_disk() -> Result<()> {
+    in_cluster(|cluster| {
+        for (node, mode) in [("n1", "node"), ("n2", "controller")] {
+            let driver = cluster.settings(node).env("STOWAGE_MODE", mode).start()?;
+            typed(cluster.sandbox, &driver, "volume mount data data").assert_exits(4, "--mode all");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_controller_and_a_node_each_do_their_half_and_name_the_other() -> Result<()> {
+    sandbox(|sandbox| {
+        let node = sandbox.driver().flags(["--mode", "node"]).start()?;
+        let controller = sandbox.node("controller").node_id("node-a").pool(node.pool());
+        let controller = controller.flags(["--mode", "controller"]).start()?;
+        let [on_node, on_controller] =
+            [&node, &controller].map(|driver| move |line: &str| typed(sandbox, driver, line));
+
+        on_node("volume create data").assert_exits(4, "where the controller runs");
+        on_controller("volume create data --block --size 8MiB").text()?;
+        on_controller("volume mount data data --block").assert_exits(4, "on the volume's node");
+        on_node("volume mount data data --block").text()?;
+        on_node("volume resize data 16MiB").assert_exits(4, "where the controller runs");
+        assert!(on_controller("volume resize data 16MiB").text()?.contains("not mounted here"));
+        on_node("volume resize data 16MiB").text()?;
+
+        assert_eq!(visible_size(&sandbox.path("data"))?, 16 * MIB);
+        on_node("volume unmount data").text()?;
+        on_controller("volume delete data --yes").text()?;
+        expect_no_trace(sandbox, &node)
+    })
+}
+
+test_on!(a_shared_directory_is_mounted_on_two_nodes_and_deleted_when_both_let_go: Bind);
+fn a_shared_directory_is_mounted_on_two_nodes_and_deleted_when_both_let_go(site: &mut Site) -> Result<()> {
+    let (sandbox, nodes) = (site.sandbox, site.start()?);
+    let [a, b, c] = nodes.each_ref().map(|node| move |line: &str| typed(sandbox, node, line));
+    a("volume create data --node node-a").assert_exits(2, "leave out --node");
+    a("volume create data --size 8M").text()?;
+    a("volume mount data on-a").text()?;
+    b("volume mount data on-b").text()?;
+
+    write_payload(&sandbox.path("on-a"), "seen by both")?;
+    expect_payload(&sandbox.path("on-b"), "seen by both")?;
+
+    a("volume unmount data").text()?;
+    c("volume delete data --yes").assert_exits(4, "on-b");
+    b("volume unmount data").text()?;
+    c("volume delete data --yes").text()?;
+    fs::create_dir(site.export().join("films"))?;
+    c("volume delete folder:films --yes").assert_exits(4, "did not make");
+    Ok(())
+}
