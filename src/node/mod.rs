@@ -80,7 +80,7 @@ impl Node {
     /// Where the volume is staged or published on this node. This blocks.
     pub fn mount_points(&self, id: &VolumeId) -> Result<Vec<PathBuf>> {
         let table = self.namespace.mounts()?;
-        Ok(table.iter().filter(|mount| self.sources.is_mount_of(id, mount)).map(|mount| mount.point.clone()).collect())
+        Ok(self.sources.mounts_of(id, &table).into_iter().map(|mount| mount.point.clone()).collect())
     }
 
     pub async fn topology(&self) -> Result<Option<Topology>> {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::host::BlockDevice;
 use crate::host::filesystem::{Allocation, FormatOptions, FsType};
-use crate::host::mount::{Location, Mount};
+use crate::host::mount::{Location, Mount, MountTable};
 
 /// Every change is safe to repeat, and runs to its end even if the future is dropped.
 #[async_trait]
@@ -128,8 +128,14 @@ pub trait Sources: Send + Sync {
         Ok(())
     }
 
-    /// Tells this volume's mounts from another's without touching the storage, which may be gone.
+    /// Tells this volume's mounts from another's without touching the storage, which may be gone. It is for a path that
+    /// a caller has named, and in doubt takes the caller's word.
     fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool;
+
+    /// The mounts that are known to be this volume's. A backend leaves out those that it is in doubt about.
+    fn mounts_of<'a>(&self, id: &VolumeId, table: &'a MountTable) -> Vec<&'a Mount> {
+        table.iter().filter(|mount| self.is_mount_of(id, mount)).collect()
+    }
 
     /// Gives up whatever this node holds for the volume and no mount uses.
     fn release(&self, id: &VolumeId) -> Result<()>;

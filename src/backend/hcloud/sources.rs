@@ -9,7 +9,7 @@ use super::wish::{self, FirstUse};
 use super::{Topologies, VOLUMES_PER_SERVER, number, scsi};
 use crate::backend::attached::{self, AttachedDisk};
 use crate::host::filesystem::FsType;
-use crate::host::mount::{self, Location, Mount};
+use crate::host::mount::{self, Location, Mount, MountTable};
 use crate::host::{BlockDevice, Namespace, block_device, loop_device, luks};
 use crate::volume::{
     Capability, Chore, Condition, Details, Disk, Error, NodeTraits, Parameters, Result, Source, Sources, Topology,
@@ -101,6 +101,11 @@ impl Sources for Disks {
         number(id).is_ok_and(|number| self.shows(mount, number).unwrap_or(true))
     }
 
+    fn mounts_of<'a>(&self, id: &VolumeId, table: &'a MountTable) -> Vec<&'a Mount> {
+        let Ok(number) = number(id) else { return Vec::new() };
+        table.iter().filter(|mount| self.shows(mount, number) == Some(true)).collect()
+    }
+
     fn release(&self, id: &VolumeId) -> Result<()> {
         let Ok(number) = number(id) else { return Ok(()) };
         self.release_unused_views(number)?;
@@ -134,8 +139,12 @@ impl Sources for Disks {
 /// The kubelet's and Nomad's.
 fn is_staging_path(path: &Path) -> bool {
     let has = |folder: &str| path.iter().any(|name| name == folder);
-    // A volume may be named "staging" too.
-    path.ends_with("globalmount") || has("staging") && !["per-alloc", "pods", "publish"].into_iter().any(has)
+    // Nomad's ends in the volume's usage, as in rw-file-system-single-node-writer. A volume, or a folder that a person
+    // mounts one in, may be named "staging" too.
+    let last = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_usage = ["ro-", "rw-"].iter().any(|start| last.starts_with(start));
+    path.ends_with("globalmount")
+        || has("staging") && is_usage && !["per-alloc", "pods", "publish"].into_iter().any(has)
 }
 
 /// The open LUKS mapping, if the volume has or is to have one. An expansion comes with no passphrase.

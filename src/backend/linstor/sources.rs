@@ -12,7 +12,7 @@ use super::ids::Address;
 use super::{Api, Labelling, context, device};
 use crate::backend::attached::{self, AttachedDisk};
 use crate::host::filesystem::FormatOptions;
-use crate::host::mount::{Location, Mount, MountFlags};
+use crate::host::mount::{Location, Mount, MountFlags, MountTable};
 use crate::host::{self, Namespace, loop_device};
 use crate::volume::{
     Access, AccessMode, Capability, Condition, Details, NodeId, NodeTraits, Owner, Parameters, Result, Source, Sources,
@@ -143,6 +143,11 @@ impl Sources for Satellite {
             self.devices().insert(id.clone(), disk);
         }
         is_own
+    }
+
+    fn mounts_of<'a>(&self, id: &VolumeId, table: &'a MountTable) -> Vec<&'a Mount> {
+        let Some(own) = self.device_of(id) else { return Vec::new() };
+        table.iter().filter(|mount| disk_under(mount).as_ref() == Some(&own)).collect()
     }
 
     fn release(&self, id: &VolumeId) -> Result<()> {

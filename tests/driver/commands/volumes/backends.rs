@@ -1,9 +1,66 @@
 //! The same commands on the other backends, and on a process that is only a controller or only a node.
 
+use serde_json::json;
+
 use super::*;
 use crate::hcloud::cloud::{FIRST, Orchestrate, in_cloud};
 use crate::linstor::cluster::in_cluster;
 use crate::shared::site::{Site, test_on};
+
+#[test]
+fn a_hetzner_volume_is_attached_for_its_mounts_and_detached_after_the_last() -> Result<()> {
+    in_cloud(|cloud| {
+        let driver = cloud.driver(FIRST)?;
+        let run = |line: &str| typed(cloud.sandbox, &driver, line);
+        // Only mounts in the kubelet's folder leave this driver's namespace.
+        let [one, two] = ["staging/one", "two"].map(|name| driver.kubelet().join(name));
+        run("volume create data --filesystem xfs").assert_exits(2, "first mount");
+        run("volume create data -p uid=999").assert_exits(2, "chown");
+        run("snapshot list").assert_exits(4, "no snapshots");
+        let made = run("volume create data --size 10G").json()?;
+        let volume = Volume::with_id(made["id"].as_str().context("no id")?, Kind::Xfs);
+
+        run("volume mount data unreached --filesystem xfs").assert_exits(4, "did not reach");
+        assert_eq!(cloud.holder(&volume)?, None);
+        run("volume mount data").arg(&one).text()?;
+        run("volume mount data").arg(&two).text()?;
+        write_payload(&two, "kept")?;
+        for _ in 0..2 {
+            assert_eq!(run("volume resize data 12G").json()?["size_bytes"], 12 * GIB);
+        }
+        assert!(visible_size(&one)? > 11 * GIB);
+        run("volume unmount").arg(&two).text()?;
+        assert_eq!(cloud.holder(&volume)?, Some(FIRST));
+        expect_payload(&one, "kept")?;
+        run("volume unmount data").text()?;
+        assert_eq!(cloud.holder(&volume)?, None);
+
+        // As after a reboot.
+        driver.attach(&volume, FIRST)?;
+        run("volume unmount data").text()?;
+        run("volume delete data --yes").text()?;
+        assert_eq!(json!(cloud.volumes()?), json!([]));
+        driver.expect_nothing_attached(cloud.sandbox)
+    })
+}
+
+#[test]
+fn the_last_unmount_of_a_hetzner_volume_also_clears_what_nomad_once_staged() -> Result<()> {
+    in_cloud(|cloud| {
+        let driver = cloud.driver(FIRST)?;
+        let run = |line: &str| typed(cloud.sandbox, &driver, line);
+        let (volume, path) = (driver.provision("data")?, driver.kubelet().join("data"));
+        let staging = driver.kubelet().join("staging/data/rw-file-system-single-node-writer");
+        run("volume mount data").arg(&path).text()?;
+        fs::create_dir_all(&staging)?;
+        cmd!("mount", "--bind", path, staging)?;
+
+        run("volume unmount data").text()?;
+
+        assert_eq!(cloud.holder(&volume)?, None);
+        driver.expect_nothing_attached(cloud.sandbox)
+    })
+}
 
 #[test]
 fn a_disk_that_kubernetes_attached_stays_attached() -> Result<()> {
@@ -24,6 +81,37 @@ fn a_disk_that_kubernetes_attached_stays_attached() -> Result<()> {
         driver.attach(&volume, FIRST)?;
         assert_eq!(look_inside()?, Some(FIRST));
         Ok(())
+    })
+}
+
+#[test]
+fn a_linstor_volume_is_mounted_on_a_node_without_a_replica_and_restored() -> Result<()> {
+    in_cluster(|cluster| {
+        let (sandbox, driver) = (cluster.sandbox, cluster.driver("bare")?);
+        let run = |line: &str| typed(sandbox, &driver, line);
+        let (volume, path) = (Volume::with_id("data", Kind::Xfs), sandbox.path("data"));
+        run("volume create data --size 320MiB --filesystem xfs -p autoPlace=3").text()?;
+        assert_eq!(run("volume show data").json()?["location"], "replicas on n1, n2, n3");
+
+        run("volume mount data data").text()?;
+        write_payload(&path, "kept")?;
+        assert_eq!(cluster.layout(&volume)?, "n1 n2 n3 bare:diskless");
+        run("volume resize data 640MiB").text()?;
+        assert!(visible_size(&path)? > 500 * MIB);
+        run("volume unmount data").text()?;
+        assert_eq!(cluster.layout(&volume)?, "n1 n2 n3");
+
+        run("snapshot create data 'not a LINSTOR name'").text()?;
+        run("snapshot create data 'not a LINSTOR name'").assert_exits(4, "exists already");
+        run("snapshot create data monday").text()?;
+        run("volume create copy --from-snapshot monday").text()?;
+        run("volume mount copy data").text()?;
+        expect_payload(&path, "kept")?;
+        assert_eq!(run("volume show data").json()?["mounts"], json!([]));
+        run("volume unmount copy").text()?;
+        run("snapshot delete --yes").args(names(&run("snapshot list").json()?)).text()?;
+        run("volume delete data copy --yes").text()?;
+        cluster.expect_empty()
     })
 }
 
