@@ -26,7 +26,7 @@ pub struct Mount {
     /// Its name, claim or id.
     volume: String,
 
-    /// An empty folder, or a path that does not exist yet.
+    /// An empty folder, or a new name in a folder that exists.
     path: String,
 
     /// Refuse writes through this mount.
@@ -134,6 +134,10 @@ fn check_free(path: &Path, driver: &Driver, ledger: &Ledger) -> Result<()> {
     let pool = driver.info.pool.as_ref().and_then(|pool| pool.canonicalize().ok());
     if pool.is_some_and(|pool| path.starts_with(pool)) || path.starts_with(ledger.folder()) {
         return refuse(format!("{path:?} lies among stowage's own files; use another path"));
+    }
+    // The driver would make it for root alone, and leave it behind.
+    if let Some(parent) = path.parent().filter(|parent| !parent.is_dir()) {
+        return refuse(format!("there is no folder {parent:?}; make it first, or correct the path"));
     }
     if !place::is_vacant(path)? {
         return refuse(format!("{path:?} is not empty, and a mount would hide what is there; use another path"));

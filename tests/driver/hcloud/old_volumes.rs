@@ -85,6 +85,20 @@ fn a_mount_that_release_1_staged_goes_with_its_last_pod() -> Result<()> {
 }
 
 #[test]
+fn a_mount_that_release_1_staged_for_nomad_goes_with_its_last_allocation() -> Result<()> {
+    in_cloud(|cloud| {
+        let driver = cloud.driver(FIRST)?;
+        let (volume, request) = left_by(cloud, &driver, "1.6.0")?;
+        mount_disk(cloud, &volume, &driver.kubelet().join("staging/data/rw-file-system-single-node-writer"))?;
+        driver.mount_with(request)?;
+
+        driver.take_down(&volume)?;
+
+        driver.expect_nothing_attached(cloud.sandbox)
+    })
+}
+
+#[test]
 fn an_unstage_for_a_mount_that_release_1_staged_clears_it() -> Result<()> {
     in_cloud(|cloud| {
         let driver = cloud.driver(FIRST)?;

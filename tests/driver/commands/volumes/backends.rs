@@ -12,8 +12,9 @@ fn a_hetzner_volume_is_attached_for_its_mounts_and_detached_after_the_last() -> 
     in_cloud(|cloud| {
         let driver = cloud.driver(FIRST)?;
         let run = |line: &str| typed(cloud.sandbox, &driver, line);
-        // Only mounts in the kubelet's folder leave this driver's namespace.
+        // Only mounts in the kubelet's folder leave this driver's namespace. A person's "staging" is not Nomad's.
         let [one, two] = ["staging/one", "two"].map(|name| driver.kubelet().join(name));
+        fs::create_dir(driver.kubelet().join("staging"))?;
         run("volume create data --filesystem xfs").assert_exits(2, "first mount");
         run("volume create data -p uid=999").assert_exits(2, "chown");
         run("snapshot list").assert_exits(4, "no snapshots");
@@ -40,24 +41,6 @@ fn a_hetzner_volume_is_attached_for_its_mounts_and_detached_after_the_last() -> 
         run("volume unmount data").text()?;
         run("volume delete data --yes").text()?;
         assert_eq!(json!(cloud.volumes()?), json!([]));
-        driver.expect_nothing_attached(cloud.sandbox)
-    })
-}
-
-#[test]
-fn the_last_unmount_of_a_hetzner_volume_also_clears_what_nomad_once_staged() -> Result<()> {
-    in_cloud(|cloud| {
-        let driver = cloud.driver(FIRST)?;
-        let run = |line: &str| typed(cloud.sandbox, &driver, line);
-        let (volume, path) = (driver.provision("data")?, driver.kubelet().join("data"));
-        let staging = driver.kubelet().join("staging/data/rw-file-system-single-node-writer");
-        run("volume mount data").arg(&path).text()?;
-        fs::create_dir_all(&staging)?;
-        cmd!("mount", "--bind", path, staging)?;
-
-        run("volume unmount data").text()?;
-
-        assert_eq!(cloud.holder(&volume)?, None);
         driver.expect_nothing_attached(cloud.sandbox)
     })
 }

@@ -48,7 +48,7 @@ fn a_newcomer_takes_a_volume_through_its_life(sandbox: &Sandbox, kind: Kind) -> 
         Kind::Block => ("--block", "--block"),
         _ => ("--type image", ""),
     };
-    let path = sandbox.path("mnt/data");
+    let path = sandbox.folder("mnt")?.join("data");
 
     let created = run(&format!("volume create data --size 32MiB {making}")).text()?;
     run(&format!("volume mount data mnt/data {mounting}")).text()?;

@@ -46,9 +46,10 @@ fn a_mount_that_would_hide_files_or_cannot_work_is_refused_and_leaves_nothing() 
             ("full", 4, "would hide"),
             ("full/payload", 4, "would hide"),
             ("node-a/pool/tmp", 4, "stowage's own files"),
+            ("new/deep", 4, "make it first"),
             ("''", 2, "cannot be used"),
-            ("new/deep --flags noexce", 2, "\"noexce\" is unknown"),
-            ("new/deep --block", 4, "no block device"),
+            ("new --flags noexce", 2, "\"noexce\" is unknown"),
+            ("new --block", 4, "no block device"),
         ];
 
         for (words, code, fragment) in cases {
@@ -59,6 +60,24 @@ fn a_mount_that_would_hide_files_or_cannot_work_is_refused_and_leaves_nothing() 
 
         expect_payload(&sandbox.path("full"), "mine")?;
         assert!(!sandbox.path("new").exists());
+        expect_no_trace(sandbox, &driver)
+    })
+}
+
+#[test]
+fn a_mount_that_a_driver_in_a_container_puts_elsewhere_is_taken_back() -> Result<()> {
+    sandbox(|sandbox| {
+        let (outer, inner) = (sandbox.folder("outer")?, sandbox.folder("inner")?);
+        cmd!("mount", "--bind", "--make-shared", outer, outer)?;
+        let container = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "--propagation", "unchanged"];
+        let bind = format!(r#"mount --bind '{}' '{}' && exec "$0" "$@""#, outer.display(), inner.display());
+        let driver = sandbox.driver().wrapper(container).wrapper(["sh", "-c", &bind]).start()?;
+        driver.create("data", Kind::Directory)?;
+
+        typed(sandbox, &driver, "volume mount data inner/data").assert_exits(4, "where the driver runs");
+
+        assert!(is_bare(&outer)?);
+        cmd!("umount", outer)?;
         expect_no_trace(sandbox, &driver)
     })
 }
