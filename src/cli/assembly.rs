@@ -38,6 +38,7 @@ pub struct Assembly {
     pub pool: Option<Pool>,
     pub cluster: Option<Arc<Cluster>>,
     pub peer_server: Option<PeerServer>,
+    /// Metrics that only this backend has, and the address at which its upstream driver serves them.
     pub metrics: Registry,
     pub metrics_listen: Option<SocketAddr>,
 }

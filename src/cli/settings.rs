@@ -41,7 +41,11 @@ pub struct Serve {
     #[arg(long, env = "STOWAGE_LOG_LEVEL", value_name = "LEVEL", value_parser = level)]
     pub log_level: Option<tracing::Level>,
 
-    /// The address to serve /healthz and /readyz on, such as :9808.
+    /// text, for people, or json, for one object a line.
+    #[arg(long, env = "STOWAGE_LOG_FORMAT", value_name = "FORMAT", default_value = "text", value_parser = choice::<LogFormat>)]
+    pub log_format: LogFormat,
+
+    /// The address to serve /healthz, /readyz and /metrics on, such as :9808.
     #[arg(long, env = "STOWAGE_HEALTH_LISTEN", value_name = "ADDR", value_parser = listen_address)]
     pub health_listen: Option<SocketAddr>,
 
@@ -155,6 +159,12 @@ pub enum Mode {
     All,
     Controller,
     Node,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 /// A value from a file or a template often comes with a newline, or in capitals.

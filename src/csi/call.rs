@@ -1,4 +1,4 @@
-//! What every call goes through: its status code and its line in the log.
+//! What every call goes through: its status code, its line in the log and its count in the metrics.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -7,6 +7,7 @@ use tonic::body::Body;
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Response, Status};
 
+use crate::metrics::calls;
 use crate::volume::{Error, ErrorKind, Result};
 
 /// Longer text from a request is cut in the log and in a status, which travels in a header.
@@ -60,6 +61,7 @@ pub struct Call {
 impl Call {
     pub fn new(method: &'static str) -> Self {
         let _ = REACHED_HANDLER.try_with(|reached| reached.set(true));
+        calls::began(method);
         let outcome = Status::cancelled("the caller hung up; a change that had begun runs to its end");
         Self { method, subject: None, started: Instant::now(), outcome }
     }
@@ -80,11 +82,14 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         let (method, subject, code) = (self.method, self.subject.as_deref(), self.outcome.code());
-        let ms = self.started.elapsed().as_millis();
+        let took = self.started.elapsed();
+        calls::ended(method, code, took);
+        // A wider number would be a string in JSON.
+        let ms = u64::try_from(took.as_millis()).unwrap_or(u64::MAX);
         if code == Code::Ok {
-            tracing::info!(%method, subject, ?code, ms);
+            tracing::info!(%method, subject, ?code, ms, "call answered");
         } else {
-            tracing::warn!(%method, subject, ?code, ms, error = self.outcome.message());
+            tracing::warn!(%method, subject, ?code, ms, error = self.outcome.message(), "call failed");
         }
     }
 }
@@ -103,6 +108,7 @@ pub async fn watch_until_handled(
             Err(_) => Status::deadline_exceeded("the request's message did not arrive; send it again").into_http(),
         };
         if let Some(status) = Status::from_header_map(response.headers()).filter(|_| !REACHED_HANDLER.with(Cell::get)) {
+            calls::refused(status.code());
             let method = cut(path.rsplit('/').next().unwrap_or(path), MAX_SUBJECT_BYTES);
             tracing::warn!(%method, code = ?status.code(), error = status.message(), "call refused");
         }

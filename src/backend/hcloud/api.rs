@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use super::error::{Error, Result};
 use super::model::{Action, Problem, Reply, Server, Volume};
 use crate::backend::http::{self, Backoff};
+use crate::metrics::requests::{self, Outcome, Sent};
 
 const REQUEST_TIME: Duration = Duration::from_secs(15);
 const TRIES: usize = 5;
@@ -167,11 +168,13 @@ impl Api {
         let request = self.client.request(method.clone(), format!("{}/{path}", self.endpoint)).query(query);
         let request = body.into_iter().fold(request, |request, body| request.json(body));
         self.wait_for_slot().await;
+        let sent = Sent::now(&method);
         let lost = |error| Error::NoAnswer(http::explain(error));
         let response = request.bearer_auth(token.expose_secret()).send().await.map_err(lost)?;
         let status = response.status();
         self.take_note(&method, path, &response);
         let outcome = interpret(status, &response.bytes().await.map_err(lost)?, token.expose_secret());
+        sent.end(classify(&outcome));
         match &outcome {
             Ok(_) => self.state().verdict = Some(Ok(())),
             Err(error @ Error::BadToken(_)) => self.state().verdict = Some(Err(error.clone())),
@@ -196,8 +199,11 @@ impl Api {
 
     fn take_note(&self, method: &Method, path: &str, response: &Response) {
         let status = response.status();
-        let remaining =
-            response.headers().get("ratelimit-remaining").and_then(|value| value.to_str().ok()?.parse().ok());
+        let number = |header: &str| response.headers().get(header)?.to_str().ok()?.parse::<i64>().ok();
+        if let Some(limit) = number("ratelimit-limit") {
+            requests::note_hcloud_rate_limit(limit);
+        }
+        let remaining = number("ratelimit-remaining");
         if let Some(remaining) = remaining.or((status == StatusCode::TOO_MANY_REQUESTS).then_some(0)) {
             self.remaining.set(remaining);
             self.state().is_low = remaining < LOW_ALLOWANCE;
@@ -239,6 +245,16 @@ fn interpret(status: StatusCode, body: &[u8], token: &str) -> Result<Reply> {
         }
         _ => Error::Refused { code, message },
     })
+}
+
+fn classify(answer: &Result<Reply>) -> Outcome {
+    match answer {
+        Ok(_) => Outcome::Ok,
+        Err(Error::BadToken(_)) => Outcome::Unauthorized,
+        Err(Error::NoAnswer(_)) => Outcome::NoAnswer,
+        Err(error) if error.has_code("rate_limit_exceeded") => Outcome::RateLimited,
+        Err(_) => Outcome::Refused,
+    }
 }
 
 pub fn required<T>(field: Option<T>) -> Result<T> {

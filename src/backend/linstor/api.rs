@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::connection::{Certificates, Connection, Pace};
 use super::error::{Error, Result, Tolerate};
 use crate::backend::http;
+use crate::metrics::requests::{self, Sent};
 
 const READ_TIME: Duration = Duration::from_secs(20);
 /// LINSTOR answers a change when the satellites have made it, which can include mkfs.
@@ -89,13 +90,17 @@ impl Api {
             let request = self.client()?.request(method.clone(), url(controller, path)).query(query).timeout(time);
             let request = self.connection.authorize(body.into_iter().fold(request, |to, body| to.json(body)))?;
             self.keep_pace().await;
+            let sent = Sent::now(&method);
             let exchange = async {
                 let response = request.send().await?;
                 Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
             };
             let (was_sent, problem) = match exchange.await {
                 Ok((status, reply)) => match interpret(status, reply) {
-                    Some(outcome) => return outcome,
+                    Some(answer) => {
+                        sent.end(classify(&answer));
+                        return answer;
+                    }
                     None => (true, format!("status {status}")),
                 },
                 Err(error) => (!error.is_connect(), http::explain(error)),
@@ -166,6 +171,14 @@ fn interpret(status: StatusCode, body: Bytes) -> Option<Result<Bytes>> {
         Some(Err(Error::BadCredentials(status.to_string())))
     } else {
         refusal(serde_json::from_slice(&body).ok()?).map(Err)
+    }
+}
+
+fn classify(answer: &Result<Bytes>) -> requests::Outcome {
+    match answer {
+        Ok(_) => requests::Outcome::Ok,
+        Err(Error::BadCredentials(_)) => requests::Outcome::Unauthorized,
+        Err(_) => requests::Outcome::Refused,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Directory and image volumes, and their snapshots, in one folder. `docs/architecture.md` shows the layout.
 
+mod census;
 mod changes;
 mod copy;
 mod entry;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use census::{Census, Tally};
 pub use key::{Key, Shelf};
 use marker::Gate;
 pub use root::FOLDERS;
