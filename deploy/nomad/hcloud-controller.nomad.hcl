@@ -12,6 +12,12 @@ variable "env" {
   default     = {}
 }
 
+variable "log_format" {
+  description = "text, or json for one object a line."
+  type        = string
+  default     = "text"
+}
+
 variable "node_pool" {
   description = "The node pool to run in."
   type        = string
@@ -29,13 +35,29 @@ job "stowage-hcloud" {
   }
 
   group "plugin" {
+    network {
+      port "health" {}
+    }
+
+    # For Prometheus to find. See docs/monitoring.md.
+    service {
+      name     = "stowage-metrics"
+      provider = "nomad"
+      port     = "health"
+    }
+
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
-      env          = var.env
+
+      env = merge({
+        STOWAGE_HEALTH_LISTEN = ":$${NOMAD_PORT_health}"
+        STOWAGE_LOG_FORMAT    = var.log_format
+      }, var.env)
 
       config {
         image = var.image
+        ports = ["health"]
         args  = ["serve", "--backend=hcloud", "--driver-name=csi.hetzner.cloud", "--mode=controller"]
       }
 

@@ -12,6 +12,12 @@ variable "env" {
   default     = {}
 }
 
+variable "log_format" {
+  description = "text, or json for one object a line."
+  type        = string
+  default     = "text"
+}
+
 variable "node_pool" {
   description = "The node pool to run in."
   type        = string
@@ -30,6 +36,17 @@ job "stowage-hcloud-node" {
   }
 
   group "plugin" {
+    network {
+      port "health" {}
+    }
+
+    # For Prometheus to find. See docs/monitoring.md.
+    service {
+      name     = "stowage-metrics"
+      provider = "nomad"
+      port     = "health"
+    }
+
     # Nomad never replaces a failed allocation of a system job, so keep trying.
     restart {
       mode = "delay"
@@ -38,11 +55,16 @@ job "stowage-hcloud-node" {
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
-      env          = var.env
+
+      env = merge({
+        STOWAGE_HEALTH_LISTEN = ":$${NOMAD_PORT_health}"
+        STOWAGE_LOG_FORMAT    = var.log_format
+      }, var.env)
 
       config {
         image      = var.image
         privileged = true
+        ports      = ["health"]
         args       = ["serve", "--backend=hcloud", "--driver-name=csi.hetzner.cloud", "--mode=node"]
       }
 

@@ -11,6 +11,12 @@ variable "env" {
   default     = {}
 }
 
+variable "log_format" {
+  description = "text, or json for one object a line."
+  type        = string
+  default     = "text"
+}
+
 variable "node_pool" {
   description = "The node pool to run in."
   type        = string
@@ -29,6 +35,17 @@ job "stowage-hcloud" {
   }
 
   group "plugin" {
+    network {
+      port "health" {}
+    }
+
+    # For Prometheus to find. See docs/monitoring.md.
+    service {
+      name     = "stowage-metrics"
+      provider = "nomad"
+      port     = "health"
+    }
+
     # Nomad never replaces a failed allocation of a system job, so keep trying.
     restart {
       mode = "delay"
@@ -37,11 +54,16 @@ job "stowage-hcloud" {
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
-      env          = var.env
+
+      env = merge({
+        STOWAGE_HEALTH_LISTEN = ":$${NOMAD_PORT_health}"
+        STOWAGE_LOG_FORMAT    = var.log_format
+      }, var.env)
 
       config {
         image      = var.image
         privileged = true
+        ports      = ["health"]
         args       = ["serve", "--backend=hcloud", "--driver-name=csi.hetzner.cloud"]
       }
 

@@ -16,6 +16,12 @@ variable "satellite" {
   default     = "$${node.unique.name}"
 }
 
+variable "log_format" {
+  description = "text, or json for one object a line."
+  type        = string
+  default     = "text"
+}
+
 variable "node_pool" {
   description = "The node pool to run in. Each of its clients must be a LINSTOR satellite."
   type        = string
@@ -34,6 +40,17 @@ job "stowage-linstor" {
   }
 
   group "plugin" {
+    network {
+      port "health" {}
+    }
+
+    # For Prometheus to find. See docs/monitoring.md.
+    service {
+      name     = "stowage-metrics"
+      provider = "nomad"
+      port     = "health"
+    }
+
     # Nomad never replaces a failed allocation of a system job, so keep trying.
     restart {
       mode     = "delay"
@@ -47,7 +64,8 @@ job "stowage-linstor" {
       kill_timeout = "30s"
 
       env {
-        LS_CONTROLLERS = var.controllers
+        LS_CONTROLLERS     = var.controllers
+        STOWAGE_LOG_FORMAT = var.log_format
       }
 
       config {
@@ -61,6 +79,7 @@ job "stowage-linstor" {
           "--backend=linstor",
           "--driver-name=linstor.csi.linbit.com",
           "--node-id=${var.satellite}",
+          "--health-listen=${NOMAD_ADDR_health}",
           # Nomad wants a volume's topology to equal a client's, so a client's must have nothing but its name.
           "--linstor-label-by-storage-pool=false",
         ]

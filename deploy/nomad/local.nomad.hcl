@@ -23,6 +23,12 @@ variable "forget_nodes" {
   default     = ""
 }
 
+variable "log_format" {
+  description = "text, or json for one object a line."
+  type        = string
+  default     = "text"
+}
+
 variable "node_pool" {
   description = "The node pool to run in."
   type        = string
@@ -64,6 +70,13 @@ job "stowage-local" {
       }
     }
 
+    # For Prometheus to find. See docs/monitoring.md.
+    service {
+      name     = "stowage-metrics"
+      provider = "nomad"
+      port     = "health"
+    }
+
     # Nomad never replaces a failed allocation of a system job, so keep trying.
     restart {
       mode     = "delay"
@@ -75,6 +88,10 @@ job "stowage-local" {
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
+
+      env {
+        STOWAGE_LOG_FORMAT = var.log_format
+      }
 
       config {
         image        = var.image

@@ -8,6 +8,8 @@ namespace "default" {
     "csi-list-volume", "csi-read-volume", "csi-write-volume",
     # To run jobs that use volumes, and read their logs.
     "csi-mount-volume", "list-jobs", "read-job", "submit-job", "read-logs",
+    # To run stowage's own commands in a plugin's task.
+    "alloc-exec",
   ]
 
   variables {

@@ -22,6 +22,12 @@ variable "forget_nodes" {
   default     = ""
 }
 
+variable "log_format" {
+  description = "text, or json for one object a line."
+  type        = string
+  default     = "text"
+}
+
 variable "node_pool" {
   description = "The node pool to run in."
   type        = string
@@ -69,6 +75,13 @@ job "stowage-shared" {
       }
     }
 
+    # For Prometheus to find. See docs/monitoring.md.
+    service {
+      name     = "stowage-metrics"
+      provider = "nomad"
+      port     = "health"
+    }
+
     # Nomad never replaces a failed allocation of a system job, so keep trying.
     restart {
       mode     = "delay"
@@ -80,6 +93,10 @@ job "stowage-shared" {
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
+
+      env {
+        STOWAGE_LOG_FORMAT = var.log_format
+      }
 
       config {
         image        = var.image

@@ -11,6 +11,8 @@ const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/helm/stowage");
 const SHARED: &str = "shared.enabled=true,shared.pool=/mnt/share/stowage";
 const LINSTOR: &str = "linstor.enabled=true,linstor.controllers={http://one.test:3370,two.test}";
+const MONITORING: &str =
+    "monitoring.podMonitor.enabled=true,monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true";
 const NAMESPACE: &str = "storage";
 
 /// Runs `helm` with no cluster.
@@ -79,6 +81,7 @@ fn host_paths(pod: &Value) -> Vec<&str> {
 #[test]
 fn the_chart_passes_lint() -> Result<()> {
     helm(&["lint", "--strict", CHART])?;
+    helm(&["lint", "--strict", CHART, "--set", MONITORING])?;
     helm(&["lint", "--strict", CHART, "--set", LINSTOR, "--set", "linstor.caSecret=ca,linstor.loginSecret=login"])?;
     helm(&["lint", "--strict", CHART, "--set", SHARED, "--set", "shared.createPool=true,kubeletDir=/k"]).map(drop)
 }
@@ -101,6 +104,10 @@ fn bad_values_are_refused_by_name() {
         ("local.driverName=my driver", "driverName"),
         ("forgetNodes=one", "forgetNodes"),
         ("logLevel=loud", "logLevel"),
+        ("logFormat=xml", "logFormat"),
+        ("monitoring.podmonitor.enabled=true", "podmonitor"),
+        ("monitoring.podMonitor.interval=often", "interval"),
+        (&format!("{MONITORING},monitoring.prometheusRule.disabledAlerts={{PoolFull}}"), "PoolFull, which is no alert"),
         ("controller.replicas=-1", "replicas"),
         (&format!("{class}.reclaimPolicy=Recycle"), "reclaimPolicy"),
         (&format!("{class}.type=image"), "type"),
@@ -178,7 +185,7 @@ fn only_the_controller_has_rights_and_few(release: &Release) -> Result<()> {
 
 fn backends_come_and_go(release: &Release) -> Result<()> {
     for (local, backends) in [(false, &["shared"][..]), (true, &["local", "shared"])] {
-        release.set(&format!("{SHARED},local.enabled={local},forgetNodes={{lost-1,lost-2}}"))?;
+        release.set(&format!("{SHARED},local.enabled={local},forgetNodes={{lost-1,lost-2}},logFormat=json"))?;
 
         let each = |pattern: &str| backends.iter().map(|name| pattern.replace('*', name)).collect::<Vec<_>>();
         let expected = [each("stowage-*-node"), each("*.stowage.csi"), each("stowage-*")].concat();
@@ -188,6 +195,7 @@ fn backends_come_and_go(release: &Release) -> Result<()> {
         for (container, nodes) in items(&controller["containers"]).iter().zip(each("stowage-*-node")) {
             assert!(has_argument(container, &format!("--peer-service={nodes}")), "{container}");
             assert!(has_argument(container, "--forget-nodes=lost-1,lost-2"), "{container}");
+            assert!(has_argument(container, "--log-format=json"), "{container}");
             let selected = &release.get(&format!("daemonset/{nodes}"))?["spec"]["selector"]["matchLabels"];
             assert_eq!(&release.get(&format!("service/{nodes}"))?["spec"]["selector"], selected);
         }
@@ -389,6 +397,51 @@ fn failover_brings_its_rights_and_a_standby(release: &Release) -> Result<()> {
 fn the_values_of_a_chart_without_linstor_and_failover_still_render() -> Result<()> {
     let rendered = helm(&["template", CHART, "--set", "linstor=null,failover=null,controller.replicas=1"])?;
     assert!(rendered.contains("replicas: 1") && !rendered.contains("linstor"), "{rendered}");
+    Ok(())
+}
+
+/// The objects of the chart, with the values that it had before it had monitoring.
+fn render_after_upgrade(values: &str) -> Result<Vec<Value>> {
+    let folder = tempfile::tempdir()?;
+    cmd!("cp", "--recursive", CHART, folder.path())?;
+    let chart = folder.path().join("stowage");
+    let mut defaults: Value = serde_saphyr::from_str(&fs::read_to_string(chart.join("values.yaml"))?)?;
+    defaults.as_object_mut().context("no values")?.retain(|key, _| key != "monitoring" && key != "logFormat");
+    fs::write(chart.join("values.yaml"), defaults.to_string())?;
+    Ok(serde_saphyr::from_multiple(&helm(&["template", "stowage", &chart.to_string_lossy(), "--set", values])?)?)
+}
+
+#[test]
+fn monitoring_is_off_until_asked_for_and_then_covers_every_container() -> Result<()> {
+    let is_monitoring = |object: &Value| object["metadata"]["labels"]["app.kubernetes.io/component"] == "monitoring";
+    assert!(!helm(&["template", CHART])?.contains("monitoring"));
+    assert!(!render_after_upgrade("")?.iter().any(is_monitoring));
+    let choices = "monitoring.podMonitor.labels.release=mine,monitoring.prometheusRule.disabledAlerts={StowageDown}";
+
+    let objects = render_after_upgrade(&format!("{MONITORING},{choices},{SHARED},{LINSTOR},hcloud.enabled=true"))?;
+
+    let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).context("it is not made");
+    let monitor = of_kind("PodMonitor")?;
+    assert_eq!(monitor["metadata"]["labels"]["release"], "mine");
+    let selector = monitor["spec"]["selector"]["matchLabels"].as_object().context("no selector")?;
+    let pods: Vec<_> = objects.iter().filter_map(|object| object["spec"].get("template")).collect();
+    assert_eq!(pods.len(), 5);
+    for pod in pods {
+        assert!(selector.iter().all(|(label, value)| pod["metadata"]["labels"][label] == *value), "{pod}");
+        for container in items(&pod["spec"]["containers"]) {
+            let endpoints = items(&monitor["spec"]["podMetricsEndpoints"]).iter();
+            let ports = endpoints.filter_map(|endpoint| named(&container["ports"], endpoint["port"].as_str()?).ok());
+            let [port] = ports.collect::<Vec<_>>()[..] else { bail!("not scraped exactly once: {container}") };
+            assert!(has_argument(container, &format!("--health-listen=:{}", port["containerPort"])), "{container}");
+        }
+    }
+    let file = |name: &str| fs::read_to_string(format!("{CHART}/monitoring/{name}"));
+    let mut alerts: Value = serde_saphyr::from_str(&file("alerts.yaml")?)?;
+    alerts["groups"][0]["rules"].as_array_mut().context("no rules")?.retain(|rule| rule["alert"] != "StowageDown");
+    assert_eq!(of_kind("PrometheusRule")?["spec"], alerts);
+    let dashboard = of_kind("ConfigMap")?;
+    assert_eq!(dashboard["data"]["stowage.json"], file("dashboard.json")?);
+    assert_eq!(dashboard["metadata"]["labels"]["grafana_dashboard"], "1");
     Ok(())
 }
 

@@ -105,6 +105,28 @@ existingSecretKey: secret
 
 # error, warn, info or debug.
 logLevel: info
+# text or json.
+logFormat: text
+
+# Every container serves /metrics on its health port, whatever is set here.
+monitoring:
+  # These two need the Prometheus Operator. Give them the labels that your Prometheus selects by.
+  podMonitor:
+    enabled: false
+    labels: {}
+    # Such as 30s. Empty means that of your Prometheus.
+    interval: ""
+    metricRelabelings: []
+  prometheusRule:
+    enabled: false
+    labels: {}
+    # Alerts to leave out, such as [StowagePoolOvercommitted].
+    disabledAlerts: []
+  # A ConfigMap with the label grafana_dashboard, which Grafana's sidecar looks for.
+  dashboard:
+    enabled: false
+    labels: {}
+    annotations: {}
 
 # No memory limits: a filesystem check needs memory in proportion to the volume, and the controller to the cluster.
 node:

@@ -42,6 +42,9 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 - --linstor-label-by-storage-pool={{ (last .).labelByStoragePool }}
 {{- end }}
 - --log-level={{ $values.logLevel }}
+{{- if eq ($values.logFormat | default "text") "json" }}
+- --log-format=json
+{{- end }}
 {{- end }}
 
 {{/* A container's probes. Takes the port. */}}

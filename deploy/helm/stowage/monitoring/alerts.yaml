@@ -1,0 +1,120 @@
+# Prometheus alerts for stowage. They assume no job name. The chart makes its PrometheusRule from this file.
+#
+# Every node reports a shared pool, and a pod's address changes. Leaving out instance and pod gives one alert a pool.
+groups:
+  - name: stowage
+    rules:
+      - alert: StowageDown
+        expr: up == 0 and on (job, instance) last_over_time(stowage_build_info[1d])
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Stowage at {{ $labels.instance }} does not answer scrapes.
+          description: If it is down, no volume can be mounted through it. Check its node, then read its log.
+
+      - alert: StowageNotReady
+        expr: stowage_ready == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.driver }} on {{ or $labels.node $labels.instance }} cannot serve."
+          description: Run `stowage doctor` in its container, or read /readyz on its health port, for the cause and the fix.
+
+      - alert: StowagePeerDown
+        expr: min without (instance, pod) (stowage_peer_up) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.driver }} cannot reach {{ or $labels.peer "its list of peers" }}.'
+          description: >-
+            `stowage node list` gives the cause. Bring the node back, or open the peer port to it. If it is gone for
+            good, run `stowage node forget`.
+
+      - alert: StowagePoolNearlyFull
+        expr: min without (instance, pod) (stowage_pool_available_bytes / stowage_pool_size_bytes) < 0.1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The pool of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} has {{ $value | humanizePercentage }}
+            of its space left.
+          description: >-
+            When it is full, writes fail in all its volumes. Grow its filesystem, or delete volumes and snapshots.
+            `stowage volume list` shows what each uses.
+
+      - alert: StowagePoolFillingUp
+        expr: >-
+          min without (instance, pod) (stowage_pool_available_bytes / stowage_pool_size_bytes) < 0.4
+          and predict_linear(min without (instance, pod) (stowage_pool_available_bytes)[6h:5m], 24 * 3600) < 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The pool of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} will be full within a day.
+          description: Find the volume that grows with `stowage volume list`, and trim it or grow the pool's filesystem.
+
+      - alert: StowagePoolLowOnInodes
+        expr: min without (instance, pod) (stowage_pool_available_inodes / stowage_pool_inodes) < 0.1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The pool of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} is running out of inodes.
+          description: >-
+            Directory volumes share them. Find the one with the most files with `du --inodes`, and delete some or move
+            it to a volume of type image, which has its own.
+
+      - alert: StowagePoolOvercommitted
+        expr: max without (instance, pod) (stowage_pool_promised_bytes / stowage_pool_size_bytes) > 1
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: >-
+            The volumes of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} add up to
+            {{ $value | humanizePercentage }} of their pool.
+          description: >-
+            The pool can fill before any volume does. Grow its filesystem, or give the volumes that must not run out
+            the parameter preallocate.
+
+      - alert: StowageVolumesDamaged
+        expr: max without (instance, pod) (stowage_pool_damaged_volumes) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The pool of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} has damaged volumes.
+          description: "`stowage volume list` says which, and what each lacks. Restore it from a backup, or delete it."
+
+      # The codes left out are the caller's mistake, or part of a retry. An operator sees a command fail for themselves.
+      - alert: StowageCallsFailing
+        expr: >-
+          sum without (code) (rate(stowage_calls_total{method!~"Probe|Admin.*",
+          code=~"Internal|Unknown|DataLoss|Unavailable|FailedPrecondition|ResourceExhausted|DeadlineExceeded"}[10m]))
+          / sum without (code) (rate(stowage_calls_total[10m])) > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.method }} keeps failing in {{ $labels.driver }} at {{ $labels.instance }}."
+          description: Its log has a line "call failed" for each, with the cause and the fix.
+
+      - alert: StowageBackendFailing
+        expr: >-
+          sum without (method, outcome) (rate(stowage_backend_requests_total{outcome=~"no_answer|unauthorized"}[10m]))
+          / sum without (method, outcome) (rate(stowage_backend_requests_total[10m])) > 0.25
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.driver }} at {{ $labels.instance }} cannot use its backend's API."
+          description: >-
+            No volume can be made or moved meanwhile. Run `stowage doctor` in its container, which tells an outage
+            from bad credentials.
+
+      # The remainder is known only from the last answer, so that of an idle driver is out of date.
+      - alert: StowageHcloudRateLimitLow
+        expr: >-
+          stowage_hcloud_rate_limit_remaining / ignoring (driver) stowage_hcloud_rate_limit < 0.1
+          and on (job, instance) rate(stowage_backend_requests_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The Hetzner project of {{ $labels.instance }} has nearly spent its rate limit.
+          description: >-
+            Attaching will slow down. All tokens of a project share the limit, so look for another client that polls.
+            If hcloud_api_requests_total shows that it is stowage, raise HCLOUD_POLLING_INTERVAL_SECONDS.

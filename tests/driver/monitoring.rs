@@ -1,1 +1,0 @@
-//! Metrics, health endpoints and logs.
