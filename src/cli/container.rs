@@ -1,80 +1,21 @@
-//! What follows from being an orchestrator's container: which of its folders last, and how it is given privileges.
+//! What `stowage serve` makes of the container that it runs in.
 
-use std::env;
-use std::fs::File;
-use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::Result;
 use super::settings::Serve;
-use crate::host::Context;
-use crate::host::mount::{self, Location, Mount};
-
-/// Where Nomad mounts the folder in which it has volumes staged, unless the job says otherwise.
-const NOMAD_STAGING: &str = "/local/csi";
-
-pub enum Container {
-    Nomad { allocation: String },
-    Kubernetes,
-}
+pub use crate::host::container::Container;
 
 impl Container {
-    /// `None` for a task of Nomad's `raw_exec`, which is told its folder's path on the host, and for a stowage that
-    /// someone tries out in a pod made for something else.
     pub fn detect(settings: &Serve) -> Option<Self> {
-        if env::var_os("NOMAD_ALLOC_DIR").is_some_and(|folder| folder == "/alloc") {
-            return Some(Self::Nomad { allocation: env::var("NOMAD_ALLOC_ID").ok()? });
-        }
-        let is_the_pods_purpose = settings.kubernetes.kubernetes || std::process::id() == 1;
-        (is_the_pods_purpose && env::var_os("KUBERNETES_SERVICE_HOST").is_some()).then_some(Self::Kubernetes)
-    }
-
-    pub fn how_to_get_privileges(&self) -> &'static str {
-        match self {
-            Self::Nomad { .. } => {
-                "set privileged = true in the task's config, and allow_privileged = true in the client's docker plugin"
-            }
-            Self::Kubernetes => "set privileged: true in the container's securityContext",
-        }
-    }
-
-    /// Nomad gives each allocation a new folder for its socket, but all those of a plugin the same one to stage in.
-    pub fn lasting_folder(&self) -> Option<PathBuf> {
-        let staging = Path::new(NOMAD_STAGING);
-        (matches!(self, Self::Nomad { .. }) && matches!(mount::at(staging), Ok(Some(_)))).then(|| staging.to_owned())
+        Self::around(settings.kubernetes.kubernetes)
     }
 
     /// Refuses a pool that would be lost with the container. A pool that cannot be looked at is left for its first
     /// use to report, since the driver must still be able to unmount.
     pub fn check_pool_lasts(&self, pool: &Path) -> Result<()> {
         let Ok(Some(place)) = self.fleeting_place(pool) else { return Ok(()) };
-        let path = pool.display();
-        let fix = match self {
-            Self::Nomad { .. } => format!("with volumes = [\"/var/lib/stowage:{path}\"] in the task's config"),
-            Self::Kubernetes => "with a hostPath volume".to_owned(),
-        };
-        Err(format!(
-            "the pool {path} lies {place}, so its volumes would be lost; mount a folder of the host's disk there, {fix}"
-        )
-        .into())
-    }
-
-    fn fleeting_place(&self, pool: &Path) -> crate::host::Result<Option<&'static str>> {
-        let open = |path: &Path| File::open(path).doing(|| format!("open {path:?}"));
-        let is_there = |path: &&Path| !matches!(path.try_exists(), Ok(false));
-        let folder = open(pool.ancestors().find(is_there).unwrap_or(pool))?;
-        let holder = Mount::holding(folder.as_fd())?;
-        if matches!(holder.filesystem.as_str(), "tmpfs" | "ramfs" | "devtmpfs") {
-            return Ok(Some("in memory"));
-        }
-        if holder.id == mount::id_holding(open(Path::new("/"))?.as_fd())? {
-            return Ok(Some("in the container's own filesystem"));
-        }
-        // Judged by the path on the host, which is the same wherever the folder is mounted in the container.
-        let (sign, place) = match self {
-            Self::Nomad { allocation } => (allocation.as_str(), "in a folder that Nomad deletes with the allocation"),
-            Self::Kubernetes => ("kubernetes.io~empty-dir", "in an emptyDir, which is deleted with the pod"),
-        };
-        Ok(Location::of(folder.as_fd())?.path().iter().any(|name| name == sign).then_some(place))
+        let (path, fix) = (pool.display(), self.how_to_keep(pool));
+        Err(format!("the pool {path} lies {place}, so its volumes would be lost; {fix}").into())
     }
 }

@@ -201,3 +201,21 @@ pub fn base_of(device: &str) -> String {
     let backing = backing_file(device).and_then(|path| Some(path.file_name()?.to_str()?.to_owned()));
     backing.filter(|name| attribute(name, "dev").is_ok()).unwrap_or_else(|| device.to_owned())
 }
+
+pub struct Backing {
+    /// The file's `st_dev` and `st_ino`.
+    pub device: u64,
+    pub inode: u64,
+    /// See [`LoopDevice::pin`].
+    pub is_pinned: bool,
+}
+
+/// What a device is attached to, whoever attached it. This stats the file, and so hangs if that is on a lost server.
+pub fn backing(name: &str) -> Result<Option<Backing>> {
+    match BlockDevice::open_read_only(name).and_then(|device| LoopDevice(device).info()) {
+        Err(error) if error.errno() == Some(Errno::NXIO) => Ok(None),
+        other => other.map(|info| {
+            Some(Backing { device: info.lo_device, inode: info.lo_inode, is_pinned: info.lo_flags & AUTOCLEAR == 0 })
+        }),
+    }
+}

@@ -16,6 +16,10 @@ const KEY_SLOT_BYTES: u64 = 48;
 const KEY_SLOTS: u64 = 8;
 const UNUSED_KEY_SLOT: u32 = 0xDEAD;
 
+pub fn check_tools() -> Result<()> {
+    CRYPTSETUP.check_installed()
+}
+
 pub fn is_on(device: &BlockDevice) -> Result<bool> {
     Ok(&read_at(device.file(), 0)? == b"LUKS\xba\xbe")
 }

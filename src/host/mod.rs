@@ -2,6 +2,7 @@
 #![allow(unsafe_code, reason = "some ioctls and syscalls have no safe wrapper")]
 
 pub mod block_device;
+pub mod container;
 mod error;
 pub mod files;
 pub mod filesystem;

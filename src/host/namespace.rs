@@ -50,6 +50,10 @@ impl Namespace {
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = Some(view);
     }
 
+    pub fn is_own(&self) -> bool {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).is_none()
+    }
+
     /// Runs `work` where paths, and the mount table, are this namespace's. The pool and the tools may not be there.
     pub fn enter<T: Send, E: From<Error> + Send>(
         &self,

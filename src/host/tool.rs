@@ -1,8 +1,10 @@
 //! Runs the filesystem tools.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
@@ -16,6 +18,16 @@ pub(super) struct Tool {
 }
 
 impl Tool {
+    pub fn check_installed(self) -> Result<()> {
+        let is_program = |path: PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
+        let is_found = std::env::split_paths(&search_path()).any(|folder| is_program(folder.join(self.name)));
+        if is_found { Ok(()) } else { Err(self.missing()) }
+    }
+
+    fn missing(self) -> Error {
+        Error::MissingTool { tool: self.name, package: self.package }
+    }
+
     pub fn run(self, options: &[&str], subject: impl AsRef<OsStr>) -> Result<()> {
         self.run_accepting(&[0], options, subject)
     }
@@ -32,12 +44,10 @@ impl Tool {
         options: &[&str],
         subject: impl AsRef<OsStr>,
     ) -> Result<()> {
-        let mut path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-        path.push(":/usr/sbin:/sbin");
         let mut command = Command::new(self.name);
         command.args(options).arg(subject).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // Our environment may hold tokens. And in a container, device-mapper would wait for a udev it cannot hear.
-        command.env_clear().env("PATH", path).env("LC_ALL", "C").env("DM_DISABLE_UDEV", "1");
+        command.env_clear().env("PATH", search_path()).env("LC_ALL", "C").env("DM_DISABLE_UDEV", "1");
         // Its own process group keeps it clear of a Ctrl-C, after which calls in flight are to finish.
         command.process_group(0);
         let parent = getpid();
@@ -54,9 +64,7 @@ impl Tool {
             child.wait_with_output()
         };
         let output = match command.spawn().and_then(run) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return Err(Error::MissingTool { tool: self.name, package: self.package });
-            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(self.missing()),
             other => other.doing(|| format!("run {}", self.name))?,
         };
         if output.status.code().is_some_and(|code| exit_codes.contains(&code)) {
@@ -64,6 +72,12 @@ impl Tool {
         }
         Err(Error::Tool { tool: self.name, status: output.status, output: last_words(&output.stdout, &output.stderr) })
     }
+}
+
+fn search_path() -> OsString {
+    let mut path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    path.push(":/usr/sbin:/sbin");
+    path
 }
 
 /// The end of the output, on one line and short enough for a gRPC status.

@@ -22,11 +22,11 @@ const MARKER: &str = "pool.json";
 const OVERRIDE: &str = "start-afresh";
 
 #[derive(Serialize, Deserialize)]
-struct Marker {
+pub struct Marker {
     format: u32,
     id: String,
     /// The node that the ids of the pool's volumes name. A shared pool has none.
-    node: Option<NodeLabel>,
+    pub node: Option<NodeLabel>,
 }
 
 /// Checks before each use that the folder still holds the pool.
@@ -101,7 +101,7 @@ impl Gate {
     }
 
     /// The marker, if there is one, of a folder that may be used as it is.
-    fn admit(&self) -> Result<Option<Marker>> {
+    pub fn admit(&self) -> Result<Option<Marker>> {
         files::revalidate(&self.path);
         let overridden = files::exists(&self.path.join(OVERRIDE))?;
         let found = self.read()?;

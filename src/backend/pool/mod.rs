@@ -2,6 +2,7 @@
 
 mod census;
 mod changes;
+pub mod checkup;
 mod copy;
 mod entry;
 pub mod forgotten;

@@ -12,6 +12,7 @@ use crate::host::{BlockDevice, Context, Result, ioctl};
 
 const MKFS: Tool = Tool { name: "mkfs.btrfs", package: "btrfs-progs" };
 const TUNE: Tool = Tool { name: "btrfstune", package: "btrfs-progs" };
+pub(super) const TOOLS: &[Tool] = &[MKFS, TUNE];
 const RESIZE: u32 = opcode::write::<ResizeArguments>(0x94, 3);
 
 const SUPERBLOCK: u64 = 0x10000;

@@ -13,6 +13,7 @@ use crate::host::{BlockDevice, Context, Result, ioctl};
 const MKFS: Tool = Tool { name: "mkfs.ext4", package: "e2fsprogs" };
 const FSCK: Tool = Tool { name: "e2fsck", package: "e2fsprogs" };
 const RESIZE: Tool = Tool { name: "resize2fs", package: "e2fsprogs" };
+pub(super) const TOOLS: &[Tool] = &[MKFS, FSCK, RESIZE];
 const RESIZE_FS: u32 = opcode::write::<u64>(b'f', 16);
 
 const SIGNATURE: u64 = 0xEF53;

@@ -42,8 +42,10 @@ impl FromStr for FsType {
         if ["ext2", "ext3"].iter().any(|older| text.trim().eq_ignore_ascii_case(older)) {
             return Ok(Self::Ext4);
         }
-        let known = [Self::Ext4, Self::Xfs, Self::Btrfs];
-        known.into_iter().find(|kind| text.trim().eq_ignore_ascii_case(kind.name())).ok_or(UnknownFsType(text.into()))
+        Self::ALL
+            .into_iter()
+            .find(|kind| text.trim().eq_ignore_ascii_case(kind.name()))
+            .ok_or(UnknownFsType(text.into()))
     }
 }
 
@@ -61,12 +63,23 @@ pub enum Allocation {
 }
 
 impl FsType {
+    pub const ALL: [Self; 3] = [Self::Ext4, Self::Xfs, Self::Btrfs];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Ext4 => "ext4",
             Self::Xfs => "xfs",
             Self::Btrfs => "btrfs",
         }
+    }
+
+    pub fn check_tools(self) -> Result<()> {
+        let tools = match self {
+            Self::Ext4 => ext4::TOOLS,
+            Self::Xfs => xfs::TOOLS,
+            Self::Btrfs => btrfs::TOOLS,
+        };
+        tools.iter().try_for_each(|tool| tool.check_installed())
     }
 
     /// The smallest device on which mkfs makes this filesystem, journal included.

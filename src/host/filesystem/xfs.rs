@@ -10,6 +10,7 @@ use crate::host::tool::Tool;
 use crate::host::{BlockDevice, Context, Result, ioctl};
 
 const MKFS: Tool = Tool { name: "mkfs.xfs", package: "xfsprogs" };
+pub(super) const TOOLS: &[Tool] = &[MKFS];
 const GET_GEOMETRY: u32 = opcode::read::<Geometry>(b'X', 100);
 const GROW_DATA: u32 = opcode::write::<Growth>(b'X', 110);
 

@@ -32,8 +32,17 @@ impl Location {
         &self.path
     }
 
+    pub fn join(&self, relative: impl AsRef<Path>) -> Self {
+        Self { device: self.device.clone(), path: self.path.join(relative) }
+    }
+
+    /// The path from here to a place inside.
+    pub fn path_to<'a>(&self, other: &'a Self) -> Option<&'a Path> {
+        other.path.strip_prefix(&self.path).ok().filter(|_| self.device == other.device)
+    }
+
     pub fn contains(&self, other: &Self) -> bool {
-        self.device == other.device && other.path.starts_with(&self.path)
+        self.path_to(other).is_some()
     }
 
     /// A looser [`Self::contains`] for [`MountTable::covering`]. It goes by the last two names alone, and so still holds
@@ -74,6 +83,10 @@ impl Mount {
 
     pub fn has_any_option(&self, words: &[&str]) -> bool {
         self.filesystem_options.split(',').any(|option| words.contains(&option))
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        matches!(self.filesystem.as_str(), "tmpfs" | "ramfs" | "devtmpfs")
     }
 
     /// Whether a process answers for the filesystem, and not the kernel.

@@ -77,6 +77,11 @@ impl MountTable {
         self.iter().find(|mount| mount.id == id)
     }
 
+    /// Whether the mount hides another at the same mount point.
+    pub fn is_stacked(&self, mount: &Mount) -> bool {
+        self.get(mount.parent).is_some_and(|below| below.point == mount.point && below.id != mount.id)
+    }
+
     /// The folder or file that a mount covers. The copies that propagation makes of one mount all cover the same one.
     pub fn covered_by(&self, mount: &Mount) -> Option<Location> {
         self.get(mount.parent)?.locate(&mount.point)

@@ -9,10 +9,11 @@ use rustix::process::Pid;
 
 use super::Error;
 use crate::host::mount::MountTable;
-use crate::host::{View, files};
+use crate::host::{self, Namespace, View, files};
 
 /// The programs that have a kubelet in them, by how their process names start.
 const KUBELETS: [&str; 4] = ["kubelet", "kubelite", "k3s", "hyperkube"];
+const STOCK_DIRECTORY: &str = "/var/lib/kubelet";
 
 #[derive(Clone)]
 pub enum Hint {
@@ -22,6 +23,7 @@ pub enum Hint {
     PodUid(String),
 }
 
+#[derive(Clone)]
 pub struct Home {
     pub directory: PathBuf,
     /// The kubelet's process and its namespace, unless its directory is in ours.
@@ -46,10 +48,7 @@ impl Home {
 
     /// Other pods may have the same mounts under other paths, so only a kubelet, or else the node's init, is believed.
     fn of_pod(uid: &str) -> Result<Self, Error> {
-        let names = files::names_in(Path::new("/proc"))?;
-        let processes = names.iter().filter_map(|name| Pid::from_raw(name.parse().ok()?));
-        let kubelets = processes.filter(|&process| is_kubelet(process));
-        for process in kubelets.chain([Pid::INIT]) {
+        for process in kubelets()?.chain([Pid::INIT]) {
             // A process may end while it is looked at.
             let Ok(table) = MountTable::of(process) else { continue };
             if let Some(directory) = table.iter().find_map(|mount| directory_above(&mount.point, uid)) {
@@ -57,6 +56,32 @@ impl Home {
             }
         }
         Err(Error::NoKubelet)
+    }
+
+    /// The kubelet that runs on this node, if its process is in sight. `given` is its directory, where that is known.
+    pub fn in_sight(given: Option<&Path>) -> host::Result<Option<Self>> {
+        for process in kubelets()? {
+            let (Ok(view), Ok(table)) = (View::of(process), MountTable::of(process)) else { continue };
+            let mounted = table.iter().filter_map(|mount| directory_of_any_pod(&mount.point));
+            let candidates: Vec<_> = match given {
+                Some(directory) => vec![directory.to_owned()],
+                None => root_dir_flag(process).into_iter().chain(mounted).chain([STOCK_DIRECTORY.into()]).collect(),
+            };
+            let mut home = Self { directory: PathBuf::new(), process: Some((process, view.into())) };
+            let first = || host::Result::Ok(candidates.into_iter().find(|path| path.join("pods").is_dir()));
+            if let Some(directory) = home.namespace().enter(first)? {
+                home.directory = directory;
+                return Ok(Some(home));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Where the directory's path holds.
+    pub fn namespace(&self) -> Namespace {
+        let namespace = Namespace::default();
+        self.process.iter().for_each(|(_, view)| namespace.follow(view.clone()));
+        namespace
     }
 
     /// Whether looking again could find anything better.
@@ -73,6 +98,15 @@ impl Home {
     }
 }
 
+/// All that are in sight. Any of them may end while it is looked at.
+pub fn processes() -> host::Result<impl Iterator<Item = Pid>> {
+    Ok(files::names_in(Path::new("/proc"))?.into_iter().filter_map(|name| Pid::from_raw(name.parse().ok()?)))
+}
+
+fn kubelets() -> host::Result<impl Iterator<Item = Pid>> {
+    Ok(processes()?.filter(|&process| is_kubelet(process)))
+}
+
 /// Any pod can take the name and the mount points, but not the node's own PID and user namespaces as root.
 fn is_kubelet(process: Pid) -> bool {
     let name = fs::read_to_string(format!("/proc/{}/comm", process.as_raw_pid())).unwrap_or_default();
@@ -87,6 +121,17 @@ fn is_kubelet(process: Pid) -> bool {
 fn directory_above(mount_point: &Path, uid: &str) -> Option<PathBuf> {
     let tail = Path::new("pods").join(uid).join("volumes");
     mount_point.ancestors().find(|path| path.ends_with(&tail))?.ancestors().nth(3).map(Path::to_owned)
+}
+
+fn directory_of_any_pod(mount_point: &Path) -> Option<PathBuf> {
+    mount_point.iter().find_map(|name| directory_above(mount_point, name.to_str().filter(|name| *name != "/")?))
+}
+
+/// MicroK8s keeps the kubelet's flags in a file, so only its mounts show its directory.
+fn root_dir_flag(process: Pid) -> Option<PathBuf> {
+    let line = fs::read_to_string(format!("/proc/{}/cmdline", process.as_raw_pid())).ok()?;
+    let mut words = line.split('\0').flat_map(|word| word.splitn(2, '='));
+    words.find(|word| *word == "--root-dir").and(words.next()).map(PathBuf::from)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Serves the node's kubelet, wherever it keeps its directory and through its restarts.
 
 mod discovery;
+pub mod pods;
 mod registration;
 
 use std::fs::{self, File};
@@ -9,8 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub use discovery::Hint;
-use discovery::Home;
+pub use discovery::{Hint, Home, processes};
 pub use registration::Obstacle;
 use tokio::sync::watch;
 use tonic::service::Routes;
@@ -18,7 +18,7 @@ use tonic::service::Routes;
 use crate::csi::transport::{self, Listener};
 use crate::host::{self, Context, Namespace};
 
-const CSI_SOCKET: &str = "csi.sock";
+pub const CSI_SOCKET: &str = "csi.sock";
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -55,7 +55,7 @@ impl Kubelet {
     pub fn find(driver: &str, hint: Hint, namespace: Namespace) -> Result<Self, Error> {
         let home = Home::find(&hint)?;
         settle_in(&home, &namespace);
-        let plugin_folder = open(&namespace, &plugin_folder(&home, driver))?;
+        let plugin_folder = open(&namespace, &plugin_folder(&home.directory, driver))?;
         let obstacle = watch::Sender::new(Some("the kubelet has not registered the driver yet".into()));
         Ok(Self { driver: driver.to_owned(), hint, home, namespace, obstacle, plugin_folder })
     }
@@ -89,7 +89,7 @@ impl Kubelet {
     pub async fn serve(mut self, csi: Routes, shutdown: impl Future<Output = ()> + Clone + Send) -> Result<(), Error> {
         loop {
             let (folder, registry) =
-                (plugin_folder(&self.home, &self.driver), self.home.directory.join("plugins_registry"));
+                (plugin_folder(&self.home.directory, &self.driver), self.home.directory.join("plugins_registry"));
             // The watcher sends this socket's path as the HTTP/2 authority. With an @ in it, that is a valid one.
             let registration_socket = format!("{}@reg.sock", self.driver);
             let sockets = [folder.join(CSI_SOCKET), registry.join(&registration_socket)];
@@ -153,8 +153,8 @@ fn settle_in(home: &Home, namespace: &Namespace) {
     }
 }
 
-fn plugin_folder(home: &Home, driver: &str) -> PathBuf {
-    home.directory.join("plugins").join(driver)
+pub fn plugin_folder(directory: &Path, driver: &str) -> PathBuf {
+    directory.join("plugins").join(driver)
 }
 
 fn open(namespace: &Namespace, folder: &Path) -> host::Result<File> {

@@ -2,6 +2,7 @@
 
 mod claims;
 mod database;
+mod doctor;
 mod harness;
 mod hcloud;
 mod installs;

@@ -1,6 +1,7 @@
 //! The jobs in `deploy/nomad` on three real Nomad clients with the Docker driver.
 
 mod clients;
+mod doctor;
 mod harness;
 mod hcloud;
 mod installs;

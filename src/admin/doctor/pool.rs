@@ -1,0 +1,227 @@
+//! Whether the pool is there, has room, and holds sound volumes.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+
+use super::finding::{bytes, skip_all};
+use super::patience::{self, Patience};
+use super::{Check, Finding, MOUNTS_NOTHING, leaks, rescued};
+use crate::admin::Admin;
+use crate::backend::pool::Pool;
+use crate::backend::pool::checkup::{Contents, Ownership};
+use crate::backend::{local, shared};
+use crate::host::container::Container;
+use crate::host::mount::Mount;
+use crate::host::space::{Space, Usage};
+use crate::host::tree::Method;
+use crate::host::{Context, Namespace};
+use crate::volume::{Error, NodeLabel, Result};
+
+const MOUNTED: Check = Check("pool.mounted");
+const LASTS: Check = Check("pool.lasts");
+const SPACE: Check = Check("pool.space");
+const INODES: Check = Check("pool.inodes");
+const WRITABLE: Check = Check("pool.writable");
+const REFLINKS: Check = Check("pool.reflinks");
+const OVERCOMMIT: Check = Check("pool.overcommit");
+const DAMAGE: Check = Check("pool.damage");
+const FROZEN: Check = Check("pool.frozen");
+
+static OPENING: Patience = Patience::of_seconds(5);
+static WRITING: Patience = Patience::of_seconds(10);
+static READING: Patience = Patience::of_seconds(20);
+
+const CHECK_THE_DISK: &str = "check the pool's disk or file server, and mount it anew";
+
+/// What is known of a pool's use.
+#[derive(Clone, Copy)]
+struct Use {
+    may_be_served: bool,
+    /// To a process that cannot see the node's mounts, every loop device looks unused.
+    mounts_in_sight: bool,
+}
+
+pub(super) async fn of_driver(admin: &Admin, container: Option<Container>) -> Vec<Finding> {
+    let Some(pool) = admin.pool.clone() else { return vec![MOUNTED.skipped("this process keeps no pool")] };
+    // Where there is a marker, opening makes no pool, and shows whether this driver may use it.
+    let open = |pool: Pool| pool.ownership()?.map(|_| pool.open_folder().map(|_| pool.clone())).transpose();
+    check(
+        pool.path().to_owned(),
+        move || open(pool),
+        container,
+        Use { may_be_served: true, mounts_in_sight: admin.node.is_some() },
+    )
+    .await
+}
+
+/// A pool that no driver has named, though one in a container may know it by another path. `namespace` is where its
+/// volumes would be mounted.
+pub async fn at(path: PathBuf, node: NodeLabel, namespace: Namespace, may_be_served: bool) -> Vec<Finding> {
+    let folder = path.clone();
+    let open = move || {
+        let of_node = |node| local::pool(path.clone(), node, false, namespace.clone(), None);
+        Ok(of_node(node.clone()).ownership()?.map(|ownership| match ownership {
+            Ownership::Node(owner) => of_node(owner),
+            Ownership::Shared => {
+                let settings =
+                    shared::Settings { path: path.clone(), node, serves_node: false, forgotten: BTreeSet::new() };
+                shared::Shared::new(settings, namespace.clone()).pool
+            }
+        }))
+    };
+    check(folder, open, Container::around(false), Use { may_be_served, mounts_in_sight: true }).await
+}
+
+async fn check(
+    path: PathBuf,
+    open: impl FnOnce() -> Result<Option<Pool>> + Send + 'static,
+    container: Option<Container>,
+    usage: Use,
+) -> Vec<Finding> {
+    let folder = path.clone();
+    let opening = OPENING.run(move || {
+        let pool = open()?;
+        // Before there is a pool, the filesystem that would get it is worth a look.
+        let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
+        let open = File::open(existing).doing(|| format!("open {existing:?}"))?;
+        let lasting = lasts(&folder, &Mount::holding(open.as_fd())?, container.as_ref())?;
+        Ok((pool, Space::at(existing)?, lasting))
+    });
+    let (pool, space, lasting) = match opening.await {
+        Ok(found) => found,
+        Err(error) => return vec![unusable(&path, error).about(path.display())],
+    };
+    let mounted = match pool {
+        Some(_) => MOUNTED.ok(format!("{path:?} holds a pool, and answers")),
+        None => MOUNTED.warning(
+            format!("{path:?} holds no pool: none has been made yet, or its disk is not mounted"),
+            "mount its disk, name another folder with --pool, or have `stowage serve` make the pool",
+        ),
+    };
+    let mut findings = vec![mounted.about(path.display()), lasting, free_bytes(space.bytes), free_inodes(space.inodes)];
+    if let Some(pool) = pool {
+        let (written, read) = tokio::join!(write(pool.clone()), read(pool, space.bytes.available, usage));
+        findings.extend(written.into_iter().chain(read));
+    }
+    findings
+}
+
+fn unusable(path: &Path, error: patience::Error) -> Finding {
+    match error {
+        patience::Error::Late(_) => MOUNTED.failure(format!("the pool {path:?} does not answer"), CHECK_THE_DISK),
+        patience::Error::Failed(Error::Host(cause)) if cause.errno() == Some(Errno::ACCESS) => {
+            MOUNTED.cannot_tell(cause)
+        }
+        patience::Error::Failed(error) => MOUNTED.failed_with(error, CHECK_THE_DISK),
+    }
+}
+
+fn lasts(path: &Path, holder: &Mount, container: Option<&Container>) -> Result<Finding> {
+    if let Some(container) = container
+        && let Some(place) = container.fleeting_place(path)?
+    {
+        let problem = format!("the pool lies {place}, so its volumes would be lost");
+        return Ok(LASTS.failure(problem, container.how_to_keep(path)));
+    }
+    Ok(match holder.is_in_memory() {
+        true => {
+            LASTS.warning("the pool lies in memory, so a reboot loses its volumes", "give --pool a folder on a disk")
+        }
+        false => LASTS.ok(format!("it lies on {}, mounted at {:?}", holder.filesystem, holder.point)),
+    })
+}
+
+fn free_bytes(usage: Usage) -> Finding {
+    let message = format!("{} of {} is free", bytes(usage.available), bytes(usage.total));
+    let fix = "grow the pool's disk, or delete volumes and snapshots; `stowage volume list` shows what each uses";
+    judge(SPACE, usage, 1 << 30, message, fix)
+}
+
+fn free_inodes(usage: Usage) -> Finding {
+    let message = format!("{} of {} inodes are free", usage.available, usage.total);
+    judge(INODES, usage, 100_000, message, "grow the pool's disk, or delete files; `du --inodes` finds the most")
+}
+
+/// Under a tenth is low. Under a hundredth is as good as none, unless that is still `plenty`.
+fn judge(check: Check, Usage { total, available, .. }: Usage, plenty: u64, message: String, fix: &str) -> Finding {
+    if total == 0 {
+        check.skipped("the pool's filesystem reports no limit")
+    } else if available <= (total / 100).min(plenty) {
+        check.failure(format!("only {message}"), fix)
+    } else if available < total / 10 {
+        check.warning(format!("only {message}"), fix)
+    } else {
+        check.ok(message)
+    }
+}
+
+async fn write(pool: Pool) -> Vec<Finding> {
+    let reflinks = match WRITING.run(move || pool.try_copy()).await {
+        Ok(Method::Reflink) => REFLINKS.ok("snapshots and clones share their source's blocks"),
+        Ok(Method::Bytes) => REFLINKS.warning(
+            "the pool's filesystem has no reflinks, so a snapshot or clone takes the time and space of a full copy",
+            "if you take snapshots, put the pool on XFS or btrfs",
+        ),
+        Err(patience::Error::Failed(Error::Host(cause))) if cause.errno() == Some(Errno::ACCESS) => {
+            return vec![WRITABLE.cannot_tell(cause), REFLINKS.skipped("no file can be written")];
+        }
+        Err(error) => {
+            return vec![WRITABLE.failed_with(error, CHECK_THE_DISK), REFLINKS.skipped("no file can be written")];
+        }
+    };
+    vec![WRITABLE.ok("a file can be written"), reflinks]
+}
+
+async fn read(pool: Pool, free: u64, usage: Use) -> Vec<Finding> {
+    let reading = READING.run(move || {
+        let contents = match pool.contents() {
+            Ok(contents) => [vec![overcommit(&contents, free)], damage(contents)].concat(),
+            Err(error) => [OVERCOMMIT, DAMAGE].map(|check| check.cannot_tell(&error)).into(),
+        };
+        let frozen = FROZEN.or_cannot_tell(frozen(&pool, usage.may_be_served));
+        let leaks = match usage.mounts_in_sight {
+            true => leaks::of_pool(&pool),
+            false => skip_all(&[leaks::POOL_MOUNTS, leaks::LOOP_DEVICES], MOUNTS_NOTHING),
+        };
+        Ok([contents, frozen, vec![rescued::check(&pool.rescued_folder())], leaks].concat())
+    });
+    reading.await.unwrap_or_else(|error| {
+        let others = [OVERCOMMIT, FROZEN, rescued::RESCUED, leaks::POOL_MOUNTS, leaks::LOOP_DEVICES];
+        [vec![DAMAGE.cannot_tell(error)], skip_all(&others, "the pool's volumes cannot be read")].concat()
+    })
+}
+
+fn overcommit(contents: &Contents, free: u64) -> Finding {
+    let message = format!("sparse images can take {} more, and {} is free", bytes(contents.unwritten.0), bytes(free));
+    if contents.unwritten.0 <= free {
+        return OVERCOMMIT.ok(message);
+    }
+    let fix = "grow the pool's disk before it fills, and give new volumes the parameter preallocate=true";
+    OVERCOMMIT.warning(format!("{message}, so writes may fail in volumes that seem to have room"), fix)
+}
+
+fn damage(Contents { sound, damage, .. }: Contents) -> Vec<Finding> {
+    let findings = damage.iter().map(|error| {
+        let subject = if let Error::Damaged { id, .. } = error { Some(id.clone()) } else { None };
+        Finding { subject, ..DAMAGE.failed_with(error, "restore it from a backup, or delete it") }
+    });
+    DAMAGE.ok_unless(findings, format!("volumes and snapshots with their record and their data: {sound}"))
+}
+
+/// Nothing on the disk tells a copy that runs from one that was killed. But a driver thaws the latter as it starts.
+fn frozen(pool: &Pool, may_be_served: bool) -> Result<Vec<Finding>> {
+    let may_be_copying = may_be_served || matches!(pool.ownership()?, Some(Ownership::Shared));
+    let findings = pool.frozen()?.into_iter().map(|(id, time)| {
+        let problem = format!("{id} was frozen for a copy {} s ago, and its writers still wait", time.as_secs());
+        let finding = match may_be_copying {
+            true => FROZEN.warning(problem, "wait for the snapshot or clone; if none runs, restart its node's driver"),
+            false => FROZEN.failure(problem, "start the driver, which thaws it, or run `fsfreeze -u` on its mount"),
+        };
+        finding.about(id)
+    });
+    Ok(FROZEN.ok_unless(findings, "no image is frozen"))
+}

@@ -1,0 +1,170 @@
+//! A look at the pool for `stowage doctor`. It makes no pool and repairs nothing. Each call blocks, perhaps for good.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::image::image_path;
+use super::record::Kind;
+use super::root::{FROZEN, RESCUED, Root};
+use super::{Key, Pool, Shelf};
+use crate::host::mount::{Location, Mount, MountTable};
+use crate::host::tree::{self, Method};
+use crate::host::{self, Context, block_device, files, loop_device};
+use crate::volume::{Error, ErrorKind, NodeLabel, Result, Size};
+
+/// Whose a pool is, by its marker.
+pub enum Ownership {
+    Node(NodeLabel),
+    Shared,
+}
+
+#[derive(Default)]
+pub struct Contents {
+    pub sound: usize,
+    pub damage: Vec<Error>,
+    /// The holes in the images of volumes: what their workloads may yet write.
+    pub unwritten: Size,
+}
+
+pub struct LoopUse {
+    pub name: String,
+    pub image: PathBuf,
+    /// If not, it goes when whoever has it open lets go.
+    pub is_pinned: bool,
+    pub is_mounted: bool,
+}
+
+impl Pool {
+    /// `None` for a folder with no pool and no sign that it ever had one.
+    pub fn ownership(&self) -> Result<Option<Ownership>> {
+        Ok(self.gate.admit()?.map(|marker| marker.node.map_or(Ownership::Shared, Ownership::Node)))
+    }
+
+    /// Writes a file and copies it, and says how that was done. Neither file outlasts the call.
+    pub fn try_copy(&self) -> Result<Method> {
+        let pool = self.as_it_is()?.folder;
+        let (source, copy) = (nameless_file(&pool)?, nameless_file(&pool)?);
+        source.write_all_at(&[1; 4096], 0).doing(|| "write to a file in the pool".into())?;
+        Ok(tree::copy_file(&source, &copy)?)
+    }
+
+    pub fn contents(&self) -> Result<Contents> {
+        let (root, mut contents) = (self.as_it_is()?, Contents::default());
+        for key in root.keys(Shelf::Volumes)?.into_iter().chain(root.keys(Shelf::Snapshots)?) {
+            match root.unwritten(&key) {
+                Ok(Some(Size(bytes))) => {
+                    contents.sound += 1;
+                    contents.unwritten.0 = contents.unwritten.0.saturating_add(bytes);
+                }
+                // It was deleted meanwhile.
+                _ if !files::exists(&root.join(key.path()))? => {}
+                Ok(None) => {}
+                Err(error) if error.kind() == ErrorKind::Damaged => contents.damage.push(error),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(contents)
+    }
+
+    /// The volumes that are frozen for a copy, or were left so, each with the time since.
+    pub fn frozen(&self) -> Result<Vec<(String, Duration)>> {
+        let folder = self.path().join(FROZEN);
+        let since = |name: &String| fs::metadata(folder.join(name)).and_then(|file| file.modified()).ok();
+        let frozen = |name: &String| {
+            Some((self.id(&Key::parse(Shelf::Volumes, name)?), since(name)?.elapsed().unwrap_or_default()))
+        };
+        Ok(files::names_in(&folder)?.iter().filter_map(frozen).collect())
+    }
+
+    pub fn rescued_folder(&self) -> PathBuf {
+        self.path().join(RESCUED)
+    }
+
+    /// The mounts of directory volumes that no longer exist.
+    pub fn mounts_of_nothing(&self, table: &MountTable) -> Result<Vec<PathBuf>> {
+        let pool = Location::of(self.as_it_is()?.folder.as_fd())?;
+        let mut points = Vec::new();
+        for mount in table.iter() {
+            let Some(key) = pool.path_to(&mount.root).and_then(key_in) else { continue };
+            if !files::exists(&self.path().join(key.path()))? {
+                points.push(mount.point.clone());
+            }
+        }
+        Ok(points)
+    }
+
+    /// The loop devices of the pool's images, whoever attached them.
+    pub fn loop_devices(&self, table: &MountTable) -> Result<Vec<LoopUse>> {
+        let status = |path: &Path| files::absent_as_none(fs::metadata(path)).doing(|| format!("look at {path:?}"));
+        let pool = self.path().canonicalize().doing(|| "resolve the pool's path".into())?;
+        let mounted: Vec<_> = table.iter().filter_map(Mount::base_device).collect();
+        let mut devices = Vec::new();
+        for name in block_device::names()? {
+            let Some(path) = loop_device::backing_file(&name) else { continue };
+            let Some(key) = path.parent().and_then(Path::file_name).and_then(key_named) else { continue };
+            // The start of the path is as the process that attached it saw it, so it is the inode that counts. An
+            // image that has been deleted can be known only by its path.
+            let image = pool.join(image_path(&key));
+            let file = status(&image)?;
+            if file.is_none() && !path.starts_with(&pool) {
+                continue;
+            }
+            let Some(backing) = loop_device::backing(&name)? else { continue };
+            let is_own = match file {
+                Some(file) => (file.dev(), file.ino()) == (backing.device, backing.inode),
+                None => status(&pool)?.is_some_and(|folder| folder.dev() == backing.device),
+            };
+            if is_own {
+                devices.push(LoopUse {
+                    is_mounted: mounted.contains(&name),
+                    name,
+                    image,
+                    is_pinned: backing.is_pinned,
+                });
+            }
+        }
+        Ok(devices)
+    }
+
+    fn as_it_is(&self) -> Result<Root<'_>> {
+        Ok(Root { pool: self, folder: File::open(self.path()).doing(|| format!("open {:?}", self.path()))? })
+    }
+}
+
+impl Root<'_> {
+    /// Fails for an entry that is damaged.
+    fn unwritten(&self, key: &Key) -> Result<Option<Size>> {
+        let Some(entry) = self.read(key)? else { return Ok(None) };
+        entry.check_content()?;
+        let can_fill = key.shelf() == Shelf::Volumes && entry.record.kind == Kind::Image;
+        Ok(Some(Size(if can_fill { entry.record.size.0.saturating_sub(entry.used()?.0) } else { 0 })))
+    }
+}
+
+/// Few network filesystems have `O_TMPFILE`. There the file has a name for a moment.
+fn nameless_file(folder: &File) -> host::Result<File> {
+    let (folder, mut options) = (files::path_through(folder), File::options());
+    options.read(true).write(true).mode(0o600);
+    let made = match options.clone().custom_flags(libc::O_TMPFILE).open(&folder) {
+        Err(cause) if cause.raw_os_error() == Some(libc::EOPNOTSUPP) => {
+            let path = folder.join(format!(".doctor-{}", host::random_name()?));
+            options.create_new(true).open(&path).and_then(|file| fs::remove_file(&path).map(|()| file))
+        }
+        other => other,
+    };
+    made.doing(|| "make a file in the pool".into())
+}
+
+/// The volume that a path within the pool leads into.
+fn key_in(path: &Path) -> Option<Key> {
+    path.iter().nth(1).filter(|_| !path.starts_with(RESCUED)).and_then(key_named)
+}
+
+/// A folder that is being deleted has an ending after its key.
+fn key_named(folder: &OsStr) -> Option<Key> {
+    Key::parse(Shelf::Volumes, folder.to_str()?.split('.').next()?)
+}

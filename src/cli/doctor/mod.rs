@@ -1,0 +1,142 @@
+//! `stowage doctor`: asks each driver on this node to examine itself, examines the rest, and prints the findings.
+
+mod examiner;
+mod report;
+mod sockets;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use futures_util::future::join_all;
+use serde_json::json;
+use sockets::Socket;
+use tokio::time::timeout;
+
+use super::Result;
+use super::client::Options;
+use super::failure::{Exit, Failure};
+use super::settings::{Backend, choice, path};
+use crate::admin::doctor::{self, Check, Finding, Needs, Status, kubelet};
+use crate::admin::{DriverInfo, Request};
+use crate::host::container::Container;
+use crate::kubernetes::kubelet::Home;
+
+const DRIVER: Check = Check("driver.answers");
+
+const DEFAULT_POOL: &str = "/var/lib/stowage";
+const GREETING_TIME: Duration = Duration::from_secs(5);
+/// Longer than the driver's own limits add up to.
+const CHECKUP_TIME: Duration = Duration::from_secs(45);
+
+const EXAMPLES: &str = "\
+Examples:
+  stowage doctor
+  stowage doctor --pool /mnt/disk --output json
+  kubectl exec -n stowage daemonset/stowage-local-node -- stowage doctor
+  nomad alloc exec -job stowage-local stowage doctor
+
+Run it as root. It changes nothing, and exits with 1 if a check fails.";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Command {
+    #[command(flatten)]
+    options: Options,
+
+    /// A pool to check even if no driver serves it [default: /var/lib/stowage, if no driver answers]
+    #[arg(long, env = "STOWAGE_POOL", value_name = "DIR", value_parser = path)]
+    pool: Option<PathBuf>,
+
+    /// The kubelet's directory [default: found from the kubelet's process, or from a driver]
+    #[arg(long, env = "STOWAGE_KUBELET_DIR", value_name = "DIR", value_parser = path)]
+    kubelet_dir: Option<PathBuf>,
+
+    /// The backend to check this machine for, if no driver answers: local, shared, linstor or hcloud.
+    #[arg(long, env = "STOWAGE_BACKEND", default_value = "local", value_parser = choice::<Backend>)]
+    backend: Backend,
+
+    #[arg(long, hide = true)]
+    examiner: bool,
+}
+
+pub async fn run(command: Command) -> Result<()> {
+    if command.examiner {
+        return examiner::report(command.examine().await);
+    }
+    let findings = examiner::consult()?;
+    command.options.output.print(&json!({ "items": findings }), |_| report::for_people(&findings))?;
+    let mut failed: Vec<_> = findings.iter().filter(|one| one.status == Status::Failure).map(|one| &*one.id).collect();
+    failed.dedup();
+    if failed.is_empty() {
+        Ok(())
+    } else {
+        Err(Failure::new(Exit::Failed, format!("failed: {}", failed.join(", "))).into())
+    }
+}
+
+impl Command {
+    async fn examine(&self) -> Result<Vec<Finding>> {
+        let mut home = kubelet::find(self.kubelet_dir.clone()).await;
+        let sockets = sockets::find(self.options.endpoint.clone(), home.as_ref().ok())?;
+        let (mut findings, mut drivers) = (Vec::new(), Vec::new());
+        for outcome in join_all(sockets.iter().map(|socket| self.ask(socket))).await {
+            match outcome {
+                Ok((driver, checkup)) => {
+                    findings.extend(checkup);
+                    drivers.push(driver);
+                }
+                Err(problem) => findings.push(*problem),
+            }
+        }
+        if sockets.is_empty() {
+            let fix =
+                "start one with `stowage serve`, or give its socket with --endpoint; to find one, run this as root";
+            findings.push(DRIVER.warning("no driver answers, so this checks the machine alone", fix));
+        }
+        let of_driver = drivers.iter().find_map(|driver| driver.kubelet_dir.clone());
+        if home.is_err() && self.kubelet_dir.is_none() && of_driver.is_some() {
+            home = kubelet::find(of_driver).await;
+        }
+        findings.extend(self.examine_unserved(&drivers, home.as_ref().ok()).await?);
+        let of_kubelet = match home {
+            Ok(home) => kubelet::examine(home, &findings).await,
+            Err(findings) => findings,
+        };
+        Ok([findings, of_kubelet].concat())
+    }
+
+    /// What a driver would have checked.
+    async fn examine_unserved(&self, drivers: &[DriverInfo], home: Option<&Home>) -> Result<Vec<Finding>> {
+        let (needs, mut pool, mut findings) = (Needs::of(self.backend.name()), self.pool.clone(), Vec::new());
+        if drivers.is_empty() {
+            findings = doctor::examine_machine(needs, Container::around(false).as_ref());
+            pool = pool.or(needs.pool.then(|| DEFAULT_POOL.into()));
+        }
+        if let Some(pool) = pool.filter(|pool| drivers.iter().all(|driver| driver.pool.as_ref() != Some(pool))) {
+            let (node, namespace) = (super::serve::host_name()?.label(), home.map(Home::namespace).unwrap_or_default());
+            findings.extend(doctor::pool::at(pool, node, namespace, !drivers.is_empty()).await);
+        }
+        Ok(findings)
+    }
+
+    async fn ask(&self, socket: &Socket) -> std::result::Result<(DriverInfo, Vec<Finding>), Box<Finding>> {
+        let options = Options { endpoint: Some(socket.endpoint.clone()), output: self.options.output };
+        let silence = |time: Duration| format!("it is silent after {} s", time.as_secs());
+        let asking = async {
+            let greeting = async {
+                let client = options.connect().await?;
+                Result::Ok((client.ask::<DriverInfo>(Request::Describe).await?, client))
+            };
+            let (driver, client) = timeout(GREETING_TIME, greeting).await.map_err(|_| silence(GREETING_TIME))??;
+            let checkup = timeout(CHECKUP_TIME, client.ask::<Vec<Finding>>(Request::Checkup)).await;
+            Result::Ok((driver, checkup.map_err(|_| silence(CHECKUP_TIME))??))
+        };
+        let (driver, checkup) = asking.await.map_err(|error| socket.explain(DRIVER, &*error))?;
+        let DriverInfo { version, backend, .. } = &driver;
+        let role = driver.node.as_ref().map_or("a controller".into(), |node| format!("node {node}"));
+        let answers = DRIVER.ok(format!("stowage {version}, backend {backend}, {role}")).about(&socket.name);
+        let answers = Finding { driver: Some(driver.driver.clone()), ..answers };
+        Ok((driver, [vec![answers], checkup].concat()))
+    }
+}
