@@ -1,6 +1,7 @@
 //! Everything that touches the kernel or runs a tool.
 #![allow(unsafe_code, reason = "some ioctls and syscalls have no safe wrapper")]
 
+pub mod archive;
 pub mod block_device;
 pub mod container;
 mod error;

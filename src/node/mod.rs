@@ -4,6 +4,7 @@
 //! nothing from the backend, so it ends even when the storage has gone.
 
 mod disk;
+mod lending;
 mod mount_point;
 mod mounting;
 mod rescue;
@@ -13,9 +14,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
+pub use lending::{fill_filesystem, read_filesystem};
 pub use mount_point::MountPoint;
 use mounting::Mounter;
 use rustix::process::Pid;
+use tokio::sync::broadcast;
 
 use crate::host::loop_device::LoopDevice;
 use crate::host::mount::Mount;
@@ -61,11 +64,14 @@ pub struct Node {
     namespace: Namespace,
     paths: Queues,
     volumes: Arc<Queues>,
+    /// Tells of each volume that a workload asks for.
+    demand: broadcast::Sender<VolumeId>,
 }
 
 impl Node {
     pub fn new(sources: Arc<dyn Sources>, namespace: Namespace) -> Self {
-        Self { sources, namespace, paths: Queues::default(), volumes: Arc::default() }
+        let demand = broadcast::Sender::new(lending::DEMANDS_KEPT);
+        Self { sources, namespace, paths: Queues::default(), volumes: Arc::default(), demand }
     }
 
     /// `field` names the path in an error.
@@ -89,7 +95,7 @@ impl Node {
     }
 
     pub async fn stage(&self, request: Mounting, staging: MountPoint) -> Result<()> {
-        let turns = (self.paths.turn(&staging).await?, self.volumes.turn(&request.id).await?);
+        let turns = (self.paths.turn(&staging).await?, self.turn_for_workload(&request.id).await?);
         let sources = self.sources.clone();
         uninterrupted(turns, move || Mounter::with(&*sources, &request, |mounter| mounter.stage(&staging))).await
     }
@@ -99,7 +105,7 @@ impl Node {
         let turns = (
             self.paths.turn(&request.target).await?,
             OptionFuture::from(request.staging.as_ref().map(|staging| self.paths.turn(staging))).await.transpose()?,
-            self.volumes.turn(&request.mounting.id).await?,
+            self.turn_for_workload(&request.mounting.id).await?,
         );
         let sources = self.sources.clone();
         uninterrupted(turns, move || Mounter::with(&*sources, &request.mounting, |mounter| mounter.publish(&request)))

@@ -55,17 +55,22 @@ impl Root<'_> {
         if let Some(owner) = excluded {
             return Err(Error::NoSuchPlace(owner.to_string()));
         }
-        if record.kind == Kind::Image {
-            self.pool.scope().check_images_are_safe()?;
-        }
-        // A directory's size is only a label, so the default one is no reason to refuse it.
-        let unsized_directory = record.kind == Kind::Directory && spec.size.required().is_none();
-        self.ensure_room(if unsized_directory { Size(1 << 20) } else { record.size })?;
+        self.admit(&record, spec)?;
         let fill = |draft: &Entry| match source {
             Some(source) => self.copy(source, draft, Tearing::Refuse),
             None => make_empty(draft),
         };
         self.add(key, record, fill, |draft| finish_volume(draft, source.is_none(), wish))
+    }
+
+    /// Fails if the pool cannot take this new volume.
+    pub fn admit(&self, record: &Record, spec: &VolumeSpec) -> Result<()> {
+        if record.kind == Kind::Image {
+            self.pool.scope().check_images_are_safe()?;
+        }
+        // A directory's size is only a label, so the default one is no reason to refuse it.
+        let unsized_directory = record.kind == Kind::Directory && spec.size.required().is_none();
+        self.ensure_room(if unsized_directory { Size(1 << 20) } else { record.size })
     }
 
     pub fn create_snapshot(&self, key: &Key, spec: &SnapshotSpec, tearing: Tearing) -> Result<Entry> {
@@ -116,14 +121,14 @@ impl Root<'_> {
     }
 
     /// A damaged entry can be deleted, but one that a newer release wrote cannot.
-    fn holds(&self, key: &Key) -> Result<bool> {
+    pub fn holds(&self, key: &Key) -> Result<bool> {
         match self.read(key) {
             Err(Error::Damaged { .. }) => Ok(true),
             other => Ok(other?.is_some()),
         }
     }
 
-    fn place_of_use(&self, key: &Key) -> Result<Option<String>> {
+    pub fn place_of_use(&self, key: &Key) -> Result<Option<String>> {
         if let Some(place) = self.pool.scope().use_elsewhere(key)? {
             return Ok(Some(place));
         }
@@ -148,7 +153,7 @@ fn settled(existing: Entry) -> Result<Entry> {
     Ok(existing)
 }
 
-fn make_empty(draft: &Entry) -> Result<()> {
+pub fn make_empty(draft: &Entry) -> Result<()> {
     let path = draft.content();
     match draft.record.kind {
         Kind::Image => draft.create_image().map(drop),
@@ -160,7 +165,7 @@ fn make_empty(draft: &Entry) -> Result<()> {
     }
 }
 
-fn finish_volume(draft: &Entry, is_empty: bool, wish: &Wish) -> Result<()> {
+pub fn finish_volume(draft: &Entry, is_empty: bool, wish: &Wish) -> Result<()> {
     if draft.record.kind == Kind::Directory {
         return wish.owner.apply(&files::open_folder(&draft.content())?);
     }

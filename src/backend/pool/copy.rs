@@ -15,7 +15,7 @@ use crate::volume::{Chore, Error, Result};
 const TRIES: usize = 3;
 
 /// A FUSE client may keep attributes for a second, even when the kernel asks it afresh.
-const CACHE_TIME: Duration = Duration::from_millis(1200);
+pub const CACHE_TIME: Duration = Duration::from_millis(1200);
 
 /// What to do with a copy of something that cannot be frozen and was written to meanwhile.
 #[derive(Clone, Copy, PartialEq)]

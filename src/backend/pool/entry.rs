@@ -13,6 +13,7 @@ use crate::host::filesystem::FsType;
 use crate::host::{self, Context, files, tree};
 use crate::volume::{Chore, Error, Result, Size, VolumeId};
 
+#[derive(Clone)]
 pub struct Entry {
     pub key: Key,
     pub id: String,

@@ -29,6 +29,7 @@ use marker::Gate;
 pub use root::FOLDERS;
 use root::Root;
 pub use scope::{Lock, Scope, try_kernel_lock};
+pub use transfer::{Draft, Filling, Reading};
 
 use crate::host::lock::Sharing;
 use crate::host::{Namespace, Watchdog};

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use tokio::sync::watch;
@@ -78,12 +79,15 @@ impl Service<http::Request<Body>> for Admission {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
         let path = request.uri().path().to_owned();
         let (slot, routes) = (self.admit(&path), self.routes.clone());
         let response = async move {
-            match slot {
-                Ok(_slot) => routes.oneshot(request).await.unwrap_or_else(|never| match never {}),
+            match slot.map(Arc::new) {
+                Ok(slot) => {
+                    request.extensions_mut().insert(slot.clone());
+                    routes.oneshot(request).await.unwrap_or_else(|never| match never {})
+                }
                 Err(status) => status.into_http(),
             }
         };
@@ -92,9 +96,18 @@ impl Service<http::Request<Body>> for Admission {
 }
 
 /// One call's share of the load, given back when the call ends or its caller hangs up.
-struct Slot {
+///
+/// Every request has its own in its extensions. Work that outlasts its handler keeps it, and so is waited for.
+pub struct Slot {
     load: watch::Sender<Load>,
     exempt: bool,
+}
+
+impl Slot {
+    /// Completes when the driver starts to shut down.
+    pub async fn shutdown(&self) {
+        let _ = self.load.subscribe().wait_for(|load| load.draining).await;
+    }
 }
 
 impl Drop for Slot {

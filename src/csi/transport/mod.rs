@@ -8,7 +8,7 @@ mod error;
 mod listener;
 mod server;
 
-pub use admission::MAX_MESSAGE_BYTES;
+pub use admission::{MAX_MESSAGE_BYTES, Slot};
 pub use connection::Connection;
 pub use endpoint::Endpoint;
 pub use error::Error;

@@ -19,17 +19,31 @@ pub enum Inode<'fd> {
     Pinned(BorrowedFd<'fd>),
 }
 
+#[derive(Debug, PartialEq)]
 pub struct Attributes {
-    stat: Statx,
-    extended: Vec<(CString, Vec<u8>)>,
+    pub kind: FileType,
+    pub mode: Mode,
+    pub owner: u32,
+    pub group: u32,
+    pub accessed: Timespec,
+    pub modified: Timespec,
+    pub extended: Vec<(CString, Vec<u8>)>,
 }
 
 impl Attributes {
     pub fn basic(stat: Statx) -> Self {
-        Self { stat, extended: Vec::new() }
+        Self {
+            kind: FileType::from_raw_mode(stat.stx_mode.into()),
+            mode: Mode::from_raw_mode(stat.stx_mode.into()),
+            owner: stat.stx_uid,
+            group: stat.stx_gid,
+            accessed: time(stat.stx_atime),
+            modified: time(stat.stx_mtime),
+            extended: Vec::new(),
+        }
     }
 
-    pub fn read(inode: Inode, stat: Statx) -> Result<Self> {
+    pub(super) fn read(inode: Inode, stat: Statx) -> Result<Self> {
         let mut attributes = Self::basic(stat);
         let names = inode.xattr_names()?;
         for name in names.split_inclusive(|byte| *byte == 0).flat_map(CStr::from_bytes_with_nul) {
@@ -43,11 +57,10 @@ impl Attributes {
 
     /// Call this once the contents are written. The order matters: a write or a change of owner clears the setuid bit
     /// and `security.capability`.
-    pub fn apply(&self, inode: Inode) -> Result<()> {
-        let stat = &self.stat;
-        let is_symlink = FileType::from_raw_mode(stat.stx_mode.into()) == FileType::Symlink;
+    pub(super) fn apply(&self, inode: Inode) -> Result<()> {
+        let is_symlink = self.kind == FileType::Symlink;
         let (Inode::Open(fd) | Inode::Pinned(fd)) = inode;
-        let (owner, group) = (Uid::from_raw(stat.stx_uid), Gid::from_raw(stat.stx_gid));
+        let (owner, group) = (Uid::from_raw(self.owner), Gid::from_raw(self.group));
         fs::chownat(fd, "", Some(owner), Some(group), AtFlags::EMPTY_PATH)?;
         for (name, value) in &self.extended {
             match inode.set_xattr(name, value) {
@@ -57,9 +70,9 @@ impl Attributes {
             }
         }
         if !is_symlink {
-            inode.set_mode(Mode::from_raw_mode(stat.stx_mode.into()))?;
+            inode.set_mode(self.mode)?;
         }
-        inode.set_times(&Timestamps { last_access: time(stat.stx_atime), last_modification: time(stat.stx_mtime) })
+        inode.set_times(&Timestamps { last_access: self.accessed, last_modification: self.modified })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use rustix::fs::{self, SeekFrom};
@@ -12,7 +13,7 @@ use crate::host::{Context, Result};
 
 /// The smallest hole worth making.
 const BLOCK: usize = 4096;
-const BUFFER: usize = 64 * BLOCK;
+pub(super) const BUFFER: usize = 64 * BLOCK;
 
 /// A copy stops short of filling its filesystem, which would fail the writes of every volume on it. It leaves a tenth
 /// free, or this much if that is less.
@@ -61,19 +62,27 @@ pub fn is_blank(file: &File) -> Result<bool> {
     scan().doing(|| "check whether the volume is blank".to_owned())
 }
 
-/// Copies one file after another between the same two filesystems.
-pub(super) struct Copier {
-    buffer: Vec<u8>,
-    may_reflink: bool,
+/// Makes the start of a device all zeros. It writes only where it must, so a thin device stays thin. That takes long,
+/// and ends early if `may_go_on` fails.
+pub fn clear(device: &File, length: u64, may_go_on: impl Fn() -> io::Result<()>) -> Result<()> {
+    let (mut buffer, zeros) = (vec![0; BUFFER], vec![0; BUFFER]);
+    let cleared = steps(0..length).try_for_each(|(offset, size)| {
+        may_go_on()?;
+        device.read_exact_at(&mut buffer[..size], offset)?;
+        let runs = nonzero_runs(&buffer[..size]);
+        runs.into_iter().try_for_each(|run| device.write_all_at(&zeros[..run.len()], offset + run.start as u64))
+    });
+    cleared.doing(|| "clear the new disk".to_owned())
+}
+
+/// Keeps the reserve of a filesystem free.
+#[derive(Default)]
+pub(super) struct Room {
     unchecked_bytes: usize,
 }
 
-impl Copier {
-    pub fn new() -> Self {
-        Self { buffer: vec![0; BUFFER], may_reflink: true, unchecked_bytes: 0 }
-    }
-
-    fn leave_room(&mut self, destination: &File, bytes: usize) -> io::Result<()> {
+impl Room {
+    pub fn leave(&mut self, destination: impl AsFd, bytes: usize) -> io::Result<()> {
         self.unchecked_bytes += bytes.max(BLOCK);
         if self.unchecked_bytes < BYTES_BETWEEN_CHECKS {
             return Ok(());
@@ -82,6 +91,19 @@ impl Copier {
         let stats = fs::fstatvfs(destination)?;
         let reserve = (stats.f_blocks / 10).min(MAX_RESERVE_BYTES / stats.f_frsize.max(1));
         if stats.f_bavail < reserve { Err(Errno::NOSPC.into()) } else { Ok(()) }
+    }
+}
+
+/// Copies one file after another between the same two filesystems.
+pub(super) struct Copier {
+    buffer: Vec<u8>,
+    may_reflink: bool,
+    room: Room,
+}
+
+impl Copier {
+    pub fn new() -> Self {
+        Self { buffer: vec![0; BUFFER], may_reflink: true, room: Room::default() }
     }
 
     /// Fills an empty `destination`. Plain reads and writes stand in for `copy_file_range`, which would write out the
@@ -98,7 +120,7 @@ impl Copier {
         let mut written = 0;
         let mut pieces = Pieces::new(source, length);
         while let Some((offset, size)) = pieces.advance()? {
-            self.leave_room(destination, size)?;
+            self.room.leave(destination, size)?;
             let piece = &mut self.buffer[..size];
             match source.read_exact_at(piece, offset) {
                 // The source was truncated meanwhile.
@@ -118,21 +140,21 @@ impl Copier {
 }
 
 /// Steps through the parts of a file that may hold data, a buffer at a time.
-struct Pieces<'file> {
+pub(super) struct Pieces<'file> {
     file: &'file File,
     length: u64,
     extent: Range<u64>,
 }
 
 impl<'file> Pieces<'file> {
-    fn new(file: &'file File, length: u64) -> Self {
+    pub fn new(file: &'file File, length: u64) -> Self {
         // Reading a small file costs less than asking where its holes are.
         let extent = if length <= BUFFER as u64 { 0..length } else { 0..0 };
         Self { file, length, extent }
     }
 
     /// The offset and size of the next piece.
-    fn advance(&mut self) -> io::Result<Option<(u64, usize)>> {
+    pub fn advance(&mut self) -> io::Result<Option<(u64, usize)>> {
         while self.extent.is_empty() {
             let from = self.extent.end;
             if from >= self.length {
@@ -159,11 +181,16 @@ impl<'file> Pieces<'file> {
     }
 }
 
+/// The offset and size of each buffer's worth of a range.
+pub(super) fn steps(range: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
+    range.clone().step_by(BUFFER).map(move |offset| (offset, (range.end - offset).min(BUFFER as u64) as usize))
+}
+
 fn is_zero(block: &[u8]) -> bool {
     block == &[0; BLOCK][..block.len()]
 }
 
-fn nonzero_runs(bytes: &[u8]) -> Vec<Range<usize>> {
+pub(super) fn nonzero_runs(bytes: &[u8]) -> Vec<Range<usize>> {
     let mut runs = Vec::<Range<usize>>::new();
     for (index, block) in bytes.chunks(BLOCK).enumerate().filter(|(_, block)| !is_zero(block)) {
         let start = index * BLOCK;

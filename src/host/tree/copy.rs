@@ -6,11 +6,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::{io, mem, thread};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode};
 
 use super::attributes::{Attributes, Inode, disinherit};
 use super::crew::{Crew, Job};
-use super::entry::{Entry, Identity, unless_gone};
+use super::entry::{Entry, Identity, create_file, open_directory, unless_gone};
 use super::fingerprint::{Fingerprint, settle};
 use super::flush::Flush;
 use super::walk::{Step, Walk};
@@ -88,7 +88,7 @@ impl<'fd> TreeCopy<'fd> {
             FileType::RegularFile => {
                 // A network filesystem cannot reopen a file that was deleted after it was pinned.
                 let Some(file) = unless_gone(entry.read())? else { return Ok(None) };
-                let copy = self.create_file(name)?.into();
+                let copy = create_file(&self.directory, name)?.into();
                 Some(Job { source: file.into(), copy, stat: entry.stat, path: self.source.describe(name) })
             }
             _ => self.special(name, &entry).map(|()| None)?,
@@ -129,7 +129,7 @@ impl<'fd> TreeCopy<'fd> {
 
     fn mount_point(&mut self, name: &OsStr, entry: &Entry) -> io::Result<()> {
         let is_directory = entry.kind() == FileType::Directory;
-        let empty = if is_directory { self.create_directory(name)? } else { self.create_file(name)? };
+        let empty = if is_directory { self.create_directory(name)? } else { create_file(&self.directory, name)? };
         Attributes::basic(entry.stat).apply(Inode::Open(empty.as_fd()))?;
         Ok(self.flush.add(empty)?)
     }
@@ -142,11 +142,6 @@ impl<'fd> TreeCopy<'fd> {
         Ok(fs::linkat(folder, first_name, &self.directory, name, AtFlags::empty())?)
     }
 
-    fn create_file(&self, name: &OsStr) -> rustix::io::Result<OwnedFd> {
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        fs::openat(&self.directory, name, flags, Mode::RUSR | Mode::WUSR)
-    }
-
     fn create_directory(&self, name: &OsStr) -> rustix::io::Result<OwnedFd> {
         fs::mkdirat(&self.directory, name, Mode::RWXU)?;
         open_directory(&self.directory, name)
@@ -157,8 +152,4 @@ impl<'fd> TreeCopy<'fd> {
         self.flush.finish(self.root)?;
         Ok(self.fingerprint)
     }
-}
-
-fn open_directory(parent: &OwnedFd, name: &OsStr) -> rustix::io::Result<OwnedFd> {
-    fs::openat(parent, name, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
 }

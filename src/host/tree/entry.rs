@@ -70,6 +70,15 @@ pub fn stat(inode: BorrowedFd) -> Result<Statx> {
     if stat.stx_mask & StatxFlags::MNT_ID.bits() == 0 { Err(Errno::NOSYS) } else { Ok(stat) }
 }
 
+pub fn open_directory(parent: &OwnedFd, name: &OsStr) -> Result<OwnedFd> {
+    fs::openat(parent, name, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// Fails if the name is taken, even by a symlink.
+pub fn create_file(parent: &OwnedFd, name: &OsStr) -> Result<OwnedFd> {
+    fs::openat(parent, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR)
+}
+
 /// Turns "no such entry" into `None`.
 pub fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
     match result {

@@ -46,6 +46,18 @@ pub fn fingerprint(source: BorrowedFd) -> Result<Fingerprint> {
     Ok(fingerprint)
 }
 
+/// Differs from an earlier one if the file has been written to since.
+pub fn fingerprint_of_file(file: &File) -> Result<Fingerprint> {
+    let examine = || -> io::Result<_> {
+        let mut entry = Entry { stat: entry::stat(file.as_fd())?, handle: file.try_clone()?.into() };
+        settle(&mut entry)?;
+        let mut fingerprint = Fingerprint::default();
+        fingerprint.add(&entry.stat);
+        Ok(fingerprint)
+    };
+    examine().doing(|| "examine the file".to_owned())
+}
+
 /// Before Linux 6.13, two changes within one clock tick get the same change time. Waits out the tick of an entry that
 /// has just changed, so that its next change shows.
 pub(super) fn settle(entry: &mut Entry) -> io::Result<()> {

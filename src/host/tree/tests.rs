@@ -378,3 +378,18 @@ fn a_block_device_is_read_to_its_end_and_one_without_a_disk_is_an_error() {
     scratch.sh(&format!("truncate -s 0 image; losetup --set-capacity {name}"));
     assert!(is_blank(&device).is_err());
 }
+
+#[test]
+fn clearing_zeroes_what_was_there_up_to_a_length_and_fills_no_hole() {
+    let scratch = Scratch::new();
+    let device = File::create_new(scratch.path("device")).unwrap();
+    for offset in [0, 300_000, (4 << 20) - 2] {
+        device.write_all_at(b"left", offset).unwrap();
+    }
+
+    assert!(clear(&device, 4 << 20, || Err(std::io::ErrorKind::BrokenPipe.into())).is_err());
+    clear(&device, 4 << 20, || Ok(())).unwrap();
+
+    assert!(fs::read(scratch.path("device")).unwrap() == [&vec![0; 4 << 20][..], b"ft"].concat());
+    assert!(device.metadata().unwrap().blocks() < 1024);
+}

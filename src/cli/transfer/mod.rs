@@ -1,0 +1,222 @@
+//! `stowage volume export` and `import`, and `stowage snapshot export`.
+
+mod archive_file;
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use archive_file::ArchiveFile;
+use clap::{Args, ValueEnum};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::client::{Client, Options};
+use super::failure::{Exit, Failure};
+use super::output::{self, printable};
+use super::settings::choice;
+use super::volume::create::{Kind, name, parameter, parameter_map};
+use super::volume::driver::bad_arguments;
+use super::{Result, size};
+use crate::admin::transfer::{ExportRequest, Exported, Format, ImportRequest, Imported, PIECE_BYTES, Subject};
+use crate::admin::{Request, VolumeInfo};
+use crate::csi::transfer::{Frame, TransferClient};
+use crate::host::filesystem::FsType;
+use crate::volume::{Name, Size};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  stowage snapshot export nightly db.tar
+  stowage volume export data | zstd >data.tar.zst
+  stowage volume export db --format files | tar -t")]
+pub struct Export {
+    /// Its id or name, or a volume's claim.
+    #[arg(value_name = "NAME")]
+    named: String,
+
+    /// A file that does not exist yet [default: standard output]
+    file: Option<PathBuf>,
+
+    /// files or image [default: files for a directory, and otherwise image]
+    #[arg(long, value_parser = choice::<Contents>)]
+    format: Option<Contents>,
+
+    /// Succeed even if a workload writes meanwhile, so that the archive shows no single instant.
+    #[arg(long)]
+    allow_torn: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Contents {
+    Files,
+    Image,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  stowage volume import db db.tar
+  zstd -dc data.tar.zst | stowage volume import data --type image --size 20G
+  tar -C /srv/old --format=posix --xattrs -S -c . | stowage volume import data")]
+pub struct Import {
+    /// A name that no other volume has.
+    #[arg(value_parser = name)]
+    name: Name,
+
+    /// An export, or any tar archive [default: standard input]
+    file: Option<PathBuf>,
+
+    /// Such as 10G or 512MiB [default: that of the exported volume]
+    #[arg(long, value_parser = size::parse)]
+    size: Option<Size>,
+
+    /// directory or image, in a pool [default: that of the exported volume, and for a plain tar directory]
+    #[arg(long = "type", value_name = "TYPE", value_parser = choice::<Kind>)]
+    kind: Option<Kind>,
+
+    /// ext4, xfs or btrfs, to put the files on. Implies --type image.
+    #[arg(long, conflicts_with = "block")]
+    filesystem: Option<FsType>,
+
+    /// The image is for use as a raw device, so even a btrfs in it keeps its UUID.
+    #[arg(long)]
+    block: bool,
+
+    /// A parameter as in a storage class, such as uid=1000. May be repeated.
+    #[arg(long = "parameter", short, value_name = "NAME=VALUE", value_parser = parameter)]
+    parameters: Vec<(String, String)>,
+}
+
+pub async fn export_volume(options: &Options, export: Export) -> Result<()> {
+    export.run(options, Subject::Volume).await
+}
+
+pub async fn export_snapshot(options: &Options, export: Export) -> Result<()> {
+    export.run(options, Subject::Snapshot).await
+}
+
+impl Export {
+    async fn run(self, options: &Options, subject: fn(String) -> Subject) -> Result<()> {
+        let format = self.format.map(|format| if format == Contents::Files { Format::Files } else { Format::Image });
+        let request = ExportRequest { subject: subject(self.named), format, allow_torn: self.allow_torn };
+        let Some(path) = named_file(&self.file) else {
+            let mut out = standard_stream(io::stdout(), "name a file to write, or redirect standard output")?;
+            let report = download(&options.connect().await?, &request, &mut out).await?;
+            let json = (options.output == output::Format::Json).then(|| serde_json::to_string_pretty(&report));
+            eprintln!("{}", json.transpose()?.unwrap_or_else(|| describe_export(&report)));
+            return Ok(());
+        };
+        let (client, interrupted) = (options.connect().await?, interruption()?);
+        let mut archive = ArchiveFile::start(path)?;
+        let report = tokio::select! {
+            report = download(&client, &request, &mut archive.file) => report?,
+            () = interrupted => return Err("interrupted; no file was made".into()),
+        };
+        archive.finish()?;
+        options.output.print(&report, describe_export)
+    }
+}
+
+async fn download(client: &Client, request: &ExportRequest, out: &mut File) -> Result<Exported> {
+    let bar = progress_bar(expected_bytes(client, &request.subject).await)?;
+    let mut frames = TransferClient::new(client.channel.clone()).export(Frame::of_json(request)?).await?.into_inner();
+    while let Some(Frame { json, data }) = frames.message().await? {
+        if !json.is_empty() {
+            return Ok(serde_json::from_slice(&json)?);
+        }
+        out.write_all(&data).map_err(|cause| format!("cannot write the archive: {cause}"))?;
+        bar.inc(data.len() as u64);
+    }
+    Err(Failure::new(Exit::Unreachable, "the driver broke off; see its log, then run this again").into())
+}
+
+/// Measuring reads a whole directory, which is worth it only for a bar that someone sees.
+async fn expected_bytes(client: &Client, subject: &Subject) -> Option<u64> {
+    let (Subject::Volume(named), true) = (subject, io::stderr().is_terminal()) else { return None };
+    let volume: VolumeInfo = client.ask(Request::Volume { named: named.clone(), measure: true }).await.ok()?;
+    Some(volume.used_bytes?.0)
+}
+
+fn describe_export(Exported { id, torn, archive_bytes, sha256, .. }: &Exported) -> String {
+    let warning = if *torn { ", TORN: it was in use meanwhile" } else { "" };
+    format!("exported {}: {}{warning}\nsha256 {sha256}", printable(id), size::show(*archive_bytes))
+}
+
+pub async fn import(options: &Options, import: Import) -> Result<()> {
+    let Import { name, file, size, kind, filesystem, block, parameters } = import;
+    if kind == Some(Kind::Directory) && filesystem.is_some() {
+        return bad_arguments("a directory has no filesystem of its own; give --type image");
+    }
+    let kind = kind.and_then(|kind| kind.to_possible_value()).map(|kind| ("type".into(), kind.get_name().into()));
+    let parameters = parameter_map(parameters.into_iter().chain(kind))?;
+    let request = ImportRequest { name: name.as_str().into(), size, filesystem, block, parameters };
+    let input = match named_file(&file) {
+        Some(path) => File::open(path).map_err(|cause| format!("cannot open {path:?}: {cause}"))?,
+        None => standard_stream(io::stdin(), "name a file to read, or pipe an archive in")?,
+    };
+    let report = upload(&options.connect().await?, &request, input).await?;
+    options.output.print(&report, |Imported { id, name, size_bytes, sha256, .. }| {
+        format!("imported volume {} ({id}): {}\nsha256 {sha256}", printable(name), size::show(*size_bytes))
+    })
+}
+
+async fn upload(client: &Client, request: &ImportRequest, mut input: File) -> Result<Imported> {
+    let bar = progress_bar(input.metadata().ok().filter(|found| found.is_file()).map(|found| found.len()))?;
+    let ((sender, pieces), progress) = (mpsc::channel(1), bar.downgrade());
+    let reading = tokio::task::spawn_blocking(move || {
+        loop {
+            let mut piece = vec![0; PIECE_BYTES];
+            let count = input.read(&mut piece)?;
+            piece.truncate(count);
+            if count == 0 || sender.blocking_send(piece).is_err() {
+                return io::Result::Ok(());
+            }
+            progress.upgrade().inspect(|bar| bar.inc(count as u64));
+        }
+    });
+    let frames = tokio_stream::once(Frame::of_json(request)?).chain(ReceiverStream::new(pieces).map(Frame::of_data));
+    match TransferClient::new(client.channel.clone()).import(frames).await {
+        Ok(report) => Ok(serde_json::from_slice(&report.into_inner().json)?),
+        // To the driver, input that cannot be read looks cut short.
+        Err(status) if reading.is_finished() => match reading.await? {
+            Err(cause) => Err(format!("cannot read the archive: {cause}").into()),
+            Ok(()) => Err(status.into()),
+        },
+        Err(status) => Err(status.into()),
+    }
+}
+
+fn named_file(argument: &Option<PathBuf>) -> Option<&Path> {
+    argument.as_deref().filter(|path| *path != Path::new("-"))
+}
+
+/// Unbuffered, since the standard library would look for the end of each line.
+fn standard_stream(stream: impl AsFd + IsTerminal, fix: &str) -> Result<File> {
+    if stream.is_terminal() {
+        return bad_arguments(format!("an archive cannot pass through a terminal; {fix}"));
+    }
+    Ok(stream.as_fd().try_clone_to_owned()?.into())
+}
+
+/// It shows only on a terminal, and goes when it is dropped.
+fn progress_bar(expected_bytes: Option<u64>) -> Result<ProgressBar> {
+    let (bar, template) = match expected_bytes {
+        Some(bytes) => (ProgressBar::new(bytes), "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left"),
+        None => (ProgressBar::no_length(), "{spinner} {bytes}, {bytes_per_sec}"),
+    };
+    Ok(bar.with_style(ProgressStyle::with_template(template)?).with_finish(ProgressFinish::AndClear))
+}
+
+/// Keeps these signals from ending the process before it has removed its unfinished file.
+fn interruption() -> io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

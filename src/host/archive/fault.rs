@@ -1,0 +1,38 @@
+//! What can be wrong with a stream.
+
+use std::io;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Fault {
+    #[error("the input is not a tar archive; give what `stowage volume export` or `tar -c` wrote")]
+    NotTar,
+    #[error("the input is compressed; pipe it through `{0} -dc`")]
+    Compressed(&'static str),
+    #[error("the archive is cut short; check that the command that wrote it succeeded, and copy it again")]
+    Cut,
+    #[error("the archive is corrupt ({0}); copy it again, or use another backup")]
+    Corrupt(&'static str),
+    #[error("the archive has {0}, which stowage does not read; make it with `tar --format=posix --xattrs -S -c`")]
+    Unsupported(&'static str),
+    #[error("{0}, and could lead out of the volume; make the archive with `tar -C FOLDER -c .`")]
+    Escape(&'static str),
+}
+
+impl Fault {
+    /// Why a stream that starts with these bytes has no tar header.
+    pub(super) fn of_start(bytes: &[u8]) -> Option<Self> {
+        let magics: [(&[u8], _); 4] =
+            [(b"\x1f\x8b", "gzip"), (b"\x28\xb5\x2f\xfd", "zstd"), (b"\xfd7zXZ", "xz"), (b"BZh", "bzip2")];
+        magics.into_iter().find(|(magic, _)| bytes.starts_with(magic)).map(|(_, tool)| Self::Compressed(tool))
+    }
+
+    pub fn behind(error: &io::Error) -> Option<&Self> {
+        error.get_ref()?.downcast_ref()
+    }
+}
+
+impl From<Fault> for io::Error {
+    fn from(fault: Fault) -> Self {
+        Self::new(io::ErrorKind::InvalidData, fault)
+    }
+}

@@ -1,0 +1,156 @@
+//! Writing a tree or an image into an archive.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use rustix::fs::{self, FileType, Mode};
+
+use super::attributes::{Attributes, Inode};
+use super::contents::{BUFFER, Pieces, nonzero_runs, steps};
+use super::entry::{self, Entry, Identity, unless_gone};
+use super::fingerprint::{Fingerprint, expose_mapped_writes, settle};
+use super::walk::{Step, Walk};
+use crate::host::archive::{BLOCK, Content, Layout, Member, Writer};
+use crate::host::{Context, Result};
+
+/// Bounds the memory that the map of one file takes.
+const MAP_EXTENTS: u64 = 1 << 17;
+
+/// Appends `source` and all below it, but for sockets, which tar cannot hold. Mount points go in empty.
+///
+/// `source` may be in use. The archive is of one instant if the result equals a [`fingerprint`](super::fingerprint)
+/// taken afterwards.
+pub fn pack(source: BorrowedFd, archive: &mut Writer<impl Write>) -> Result<Fingerprint> {
+    let mut pack = TreePack::start(source, archive).doing(|| "start exporting the folder".to_owned())?;
+    while let Some(step) = pack.walk.step().doing(|| format!("return to {:?}", pack.walk.describe(".")))? {
+        if let Step::Found(name) = step {
+            pack.entry(&name).doing(|| format!("export {:?}", pack.walk.describe(&name)))?;
+        }
+    }
+    Ok(pack.fingerprint)
+}
+
+/// Appends `length` bytes of a file or a block device as the member `image`.
+pub fn pack_image(image: &File, length: u64, archive: &mut Writer<impl Write>) -> Result<()> {
+    let mut pack = || -> io::Result<()> {
+        let stat = entry::stat(image.as_fd())?;
+        let (kind, mode) = (FileType::RegularFile, Mode::RUSR | Mode::WUSR);
+        let attributes = Attributes { kind, mode, owner: 0, group: 0, ..Attributes::basic(stat) };
+        append_file(image, (length, stat.stx_blocks), "image".into(), attributes, archive, &mut vec![0; BUFFER])
+    };
+    pack().doing(|| "export the image".to_owned())
+}
+
+struct TreePack<'a, W> {
+    walk: Walk,
+    archive: &'a mut Writer<W>,
+    /// The first path of each inode that has several.
+    linked: HashMap<Identity, PathBuf>,
+    fingerprint: Fingerprint,
+    buffer: Vec<u8>,
+}
+
+impl<'a, W: Write> TreePack<'a, W> {
+    fn start(source: BorrowedFd, archive: &'a mut Writer<W>) -> io::Result<Self> {
+        let (mut top, mut fingerprint) = (Entry::open(source, ".")?, Fingerprint::default());
+        settle(&mut top)?;
+        fingerprint.add(&top.stat);
+        let attributes = Attributes::read(Inode::Open(source), top.stat)?;
+        archive.append(&Member { path: ".".into(), content: Content::Directory, attributes })?;
+        Ok(Self { walk: Walk::new(top)?, archive, linked: HashMap::new(), fingerprint, buffer: vec![0; BUFFER] })
+    }
+
+    fn entry(&mut self, name: &OsStr) -> io::Result<()> {
+        let Some(mut entry) = self.walk.open(name)? else { return Ok(()) };
+        let path: PathBuf = [OsStr::new(".")].into_iter().chain(self.walk.trail()).chain([name]).collect();
+        let is_directory = entry.kind() == FileType::Directory;
+        if self.walk.is_mount_point(&entry) {
+            let content = if is_directory { Content::Directory } else { Content::File(Layout::dense(0)) };
+            return self.archive.append(&Member { path, content, attributes: Attributes::basic(entry.stat) });
+        }
+        settle(&mut entry)?;
+        self.fingerprint.add(&entry.stat);
+        if let Some(first) = self.linked.get(&entry.identity()) {
+            let content = Content::HardLink(first.clone());
+            return self.archive.append(&Member { path, content, attributes: Attributes::basic(entry.stat) });
+        }
+        let attributes = Attributes::read(Inode::Pinned(entry.handle.as_fd()), entry.stat)?;
+        let first_of_several = (entry.stat.stx_nlink > 1 && !is_directory).then(|| (entry.identity(), path.clone()));
+        let content = match entry.kind() {
+            FileType::Socket => return Ok(()),
+            FileType::RegularFile => {
+                // A network filesystem cannot reopen a file that was deleted after it was pinned.
+                let Some(file) = unless_gone(entry.read())?.map(File::from) else { return Ok(()) };
+                self.linked.extend(first_of_several);
+                expose_mapped_writes(&file)?;
+                let size = (entry.stat.stx_size, entry.stat.stx_blocks);
+                return append_file(&file, size, path, attributes, self.archive, &mut self.buffer);
+            }
+            FileType::Directory => self.walk.enter(name, entry).map(|()| Content::Directory)?,
+            FileType::Symlink => {
+                Content::Symlink(OsStr::from_bytes(fs::readlinkat(&entry.handle, "", Vec::new())?.as_bytes()).into())
+            }
+            _ => Content::Special(fs::makedev(entry.stat.stx_rdev_major, entry.stat.stx_rdev_minor)),
+        };
+        self.linked.extend(first_of_several);
+        self.archive.append(&Member { path, content, attributes })
+    }
+}
+
+/// `sectors` is the space that the file takes up, as `stat` counts it.
+fn append_file(
+    file: &File,
+    (length, sectors): (u64, u64),
+    path: PathBuf,
+    attributes: Attributes,
+    archive: &mut Writer<impl Write>,
+    buffer: &mut [u8],
+) -> io::Result<()> {
+    let mut layout = Layout { length, extents: Vec::new() };
+    let mut pieces = Pieces::new(file, length);
+    while let Some((offset, size)) = pieces.advance()? {
+        include(&mut layout, offset..offset + size as u64);
+    }
+    // Block devices and some filesystems cannot say where their holes are, and a map must precede its data.
+    if layout == Layout::dense(length) && length > BUFFER as u64 && sectors < length / 512 {
+        layout.extents.clear();
+        for (offset, size) in steps(0..length) {
+            // This fails once nobody is reading any more.
+            archive.flush()?;
+            for run in nonzero_runs(read(file, offset, &mut buffer[..size])?) {
+                include(&mut layout, offset + run.start as u64..offset + run.end as u64);
+            }
+        }
+    }
+    let extents = layout.extents.clone();
+    archive.append(&Member { path, content: Content::File(layout), attributes })?;
+    let mut pieces = extents.into_iter().flat_map(steps);
+    pieces.try_for_each(|(offset, size)| archive.write_all(read(file, offset, &mut buffer[..size])?))
+}
+
+/// Adds data that lies beyond all so far, in whole blocks. Holes so small that the map could overflow count as data.
+fn include(layout: &mut Layout, data: Range<u64>) {
+    let (block, smallest_hole) = (BLOCK as u64, layout.length / MAP_EXTENTS);
+    let data = data.start / block * block..data.end.next_multiple_of(block).min(layout.length);
+    match layout.extents.last_mut() {
+        _ if data.is_empty() => {}
+        Some(last) if data.start <= last.end + smallest_hole => last.end = data.end,
+        _ => layout.extents.push(data),
+    }
+}
+
+/// A member's size is fixed by its header, so a file that has shrunk since is made up with zeros.
+fn read<'a>(file: &File, offset: u64, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    match file.read_exact_at(buffer, offset) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && file.metadata()?.is_file() => buffer.fill(0),
+        outcome => outcome?,
+    }
+    Ok(buffer)
+}

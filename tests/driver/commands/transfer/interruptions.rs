@@ -1,0 +1,111 @@
+//! Kills, shutdowns and workloads in the middle of a transfer.
+
+use super::*;
+
+test_each_kind!(an_import_that_is_interrupted_leaves_nothing_and_can_be_repeated: Directory, Ext4);
+fn an_import_that_is_interrupted_leaves_nothing_and_can_be_repeated(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let (mut driver, archive) = (sandbox.driver().start()?, bulky_tar(sandbox)?);
+    let start = |driver: &Driver| -> Result<Paused> {
+        let form = if kind == Kind::Directory { "directory" } else { "image" };
+        let paused = Paused::import(import(driver, "data", "-").args(["--size=32MiB", "--type", form]), &archive)?;
+        assert_eq!((driver.pool_entries("tmp")?.len(), driver.list()?.len()), (1, 0));
+        Ok(paused)
+    };
+
+    start(&driver)?.kill()?;
+    expect_volumes(sandbox, &driver, 0)?;
+
+    let paused = start(&driver)?;
+    driver.restart()?;
+    paused.expect_exit(5, "stopped answering")?;
+    expect_volumes(sandbox, &driver, 0)?;
+
+    let paused = start(&driver)?;
+    assert!(driver.terminate()?.success());
+    assert_eq!(driver.pool_entries("tmp")?, [""; 0]);
+    paused.expect_exit(5, "shutting down")?;
+
+    driver.restart()?;
+    start(&driver)?.expect_exit(0, "")?;
+    let volume = Volume::with_id(&driver.list()?[0], kind);
+    assert_eq!(describe(&driver.mount(&volume)?)?, describe(&sandbox.path("source"))?);
+    Ok(())
+}
+
+test_each_kind!(a_workload_starts_during_an_export_and_its_write_spoils_the_archive: Directory, Ext4);
+fn a_workload_starts_during_an_export_and_its_write_spoils_the_archive(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let (driver, archive) = (sandbox.driver().start()?, sandbox.path("torn.tar"));
+    let volume = filled(&driver, "data", kind, BULK)?;
+    driver.unmount(&volume)?;
+    let strict = Paused::export(&mut export(&driver, "data", "-"))?;
+    let lenient = Paused::export(export(&driver, "data", "-").arg("--allow-torn"))?;
+
+    shell(&driver.mount(&volume)?, "echo changed | dd of=bulk conv=notrunc,fsync status=none")?;
+
+    fs::write(&archive, strict.expect_exit(4, "export a snapshot")?)?;
+    import(&driver, "copy", &archive).assert_exits(1, "cut short");
+    fs::write(&archive, lenient.expect_exit(0, "TORN")?)?;
+    import(&driver, "copy", &archive).text().map(drop)
+}
+
+test_each_kind!(a_mounted_image_is_exported_only_as_torn: Ext4, Block);
+fn a_mounted_image_is_exported_only_as_torn(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let (driver, archive) = (sandbox.driver().start()?, sandbox.path("data.tar"));
+    let (_, target) = driver.mounted("data", kind)?;
+
+    export(&driver, "data", &archive).assert_exits(4, "export a snapshot");
+    export(&driver, "data", &archive).args(["--format=files", "--allow-torn"]).assert_exits(4, "stop the workload");
+
+    assert_eq!(export(&driver, "data", &archive).arg("--allow-torn").json()?["torn"], true);
+    write_payload(&target, "undisturbed")
+}
+
+#[test]
+fn a_workload_takes_back_an_image_whose_files_are_being_exported() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let volume = filled(&driver, "data", Kind::Ext4, BULK)?;
+        driver.unmount(&volume)?;
+        let paused = Paused::export(export(&driver, "data", "-").arg("--format=files"))?;
+
+        write_payload(&driver.mount(&volume)?, "writable")?;
+
+        paused.expect_exit(4, "a workload has asked").map(drop)
+    })
+}
+
+#[test]
+fn a_stalled_export_holds_up_neither_a_deletion_nor_a_shutdown() -> Result<()> {
+    sandbox(|sandbox| {
+        let mut driver = sandbox.driver().start()?;
+        let snapshot = driver.snapshot("nightly", &filled(&driver, "data", Kind::Directory, BULK)?)?;
+        let doomed = Paused::export(&mut stowage(&driver, ["snapshot", "export", "nightly", "--allow-torn"]))?;
+        let stalled = Paused::export(&mut export(&driver, "data", "-"))?;
+
+        driver.delete_snapshot(&snapshot)?;
+        doomed.expect_exit(3, "does not exist")?;
+        assert!(driver.terminate()?.success());
+
+        stalled.expect_exit(5, "run this again").map(drop)
+    })
+}
+
+#[test]
+fn an_export_to_a_file_leaves_none_when_it_is_interrupted_or_finds_no_room() -> Result<()> {
+    sandbox(|sandbox| {
+        let (driver, disk) = (sandbox.driver().start()?, sandbox.disk("small", "tmpfs", MIB)?);
+        let (archive, files) = (disk.path().join("data.tar"), || Result::<_>::Ok(fs::read_dir(disk.path())?.count()));
+        filled(&driver, "data", Kind::Directory, BULK)?;
+
+        export(&driver, "data", &archive).assert_exits(1, "No space left");
+        assert_eq!(files()?, 0);
+
+        driver.signal(rustix::process::Signal::STOP)?;
+        let mut waiting = Process::spawn(&mut export(&driver, "data", &archive))?;
+        wait_until("the command has begun its file", || Ok(files()? == 1))?;
+        waiting.signal(rustix::process::Signal::INT)?;
+
+        assert_eq!((waiting.wait()?.code(), files()?), (Some(1), 0));
+        Ok(())
+    })
+}

@@ -1,0 +1,161 @@
+//! Archives and arguments that must be refused, with nothing left behind.
+
+use tar::{Builder, EntryType, Header};
+
+use super::*;
+
+/// Each member is a kind, a name and a link's target.
+fn forge(path: &Path, members: &[(EntryType, &str, &str)]) -> Result<()> {
+    let mut archive = Builder::new(fs::File::create(path)?);
+    for (kind, name, target) in members {
+        let mut header = Header::new_gnu();
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        header.set_link_name_literal(target)?;
+        header.set_entry_type(*kind);
+        header.set_mode(0o777);
+        header.set_uid(5);
+        header.set_gid(5);
+        header.set_size(0);
+        header.set_cksum();
+        archive.append(&header, std::io::empty())?;
+    }
+    Ok(archive.finish()?)
+}
+
+#[test]
+fn no_archive_touches_anything_outside_its_volume() -> Result<()> {
+    use EntryType::{Directory, Link, Regular, Symlink};
+    sandbox(|sandbox| {
+        let (driver, archive, outside) = (sandbox.driver().start()?, sandbox.path("bad.tar"), sandbox.folder("out")?);
+        fs::write(outside.join("kept"), "kept")?;
+        let (before, folder) = (describe(&outside)?, outside.to_str().context("not text")?);
+        let (kept, upwards) = (&*format!("{folder}/kept"), "../../../../../out/kept");
+        let escapes: [&[_]; 9] = [
+            &[(Regular, upwards, "")],
+            &[(Regular, kept, "")],
+            &[(Directory, "a/../..", "")],
+            &[(Symlink, "door", folder), (Regular, "door/kept", "")],
+            &[(Symlink, "door", folder), (Directory, "door/", "")],
+            &[(Symlink, "door", folder), (Link, "twin", "door"), (Regular, "twin/new", "")],
+            &[(Link, "twin", kept)],
+            &[(Link, "twin", upwards)],
+            &[(Symlink, "door", folder), (Link, "twin", "door/kept")],
+        ];
+        for members in escapes {
+            forge(&archive, members)?;
+            import(&driver, "bad", &archive).assert_exits(1, "could lead out of the volume");
+        }
+        expect_volumes(sandbox, &driver, 0)?;
+
+        forge(&archive, &[(Symlink, "door", kept), (Link, "twin", "door"), (Regular, "door", "")])?;
+        let volume = volume_of(&import(&driver, "replaced", &archive).json()?, Kind::Directory)?;
+
+        assert_eq!(shell(&driver.mount(&volume)?, "stat -c %F door twin")?, "regular empty file\nsymbolic link");
+        assert_eq!(describe(&outside)?, before);
+        Ok(())
+    })
+}
+
+test_each_kind!(an_export_that_is_cut_or_changed_is_refused: Directory, Ext4);
+fn an_export_that_is_cut_or_changed_is_refused(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let (driver, archive, bad) = (sandbox.driver().start()?, sandbox.path("good.tar"), sandbox.path("bad.tar"));
+    driver.unmount(&driver.mounted("data", kind)?.0)?;
+    export(&driver, "data", &archive).text()?;
+    let good = fs::read(archive)?;
+    let replace = |old: &[u8], new: &[u8]| -> Result<Vec<u8>> {
+        let at = good.windows(old.len()).position(|window| window == old).context("not in the archive")?;
+        Ok([&good[..at], new, &good[at + old.len()..]].concat())
+    };
+
+    for (bytes, code, fragment) in [
+        (good[..good.len() / 2].to_vec(), 1, "cut short"),
+        (good[..good.len() - 512].to_vec(), 1, "cut short"),
+        (replace(b"data 77\n", b"data 78\n")?, 1, "checksum does not match"),
+        ([&good[..], &good].concat(), 1, "data follows its end"),
+        (replace(br#""version":1"#, br#""version":2"#)?, 4, "upgrade stowage"),
+    ] {
+        fs::write(&bad, bytes)?;
+        import(&driver, "copy", &bad).assert_exits(code, fragment);
+    }
+    expect_volumes(sandbox, &driver, 1)
+}
+
+#[test]
+fn other_input_that_cannot_be_imported_whole_is_refused_with_its_fix() -> Result<()> {
+    sandbox(|sandbox| {
+        let (driver, source) = (sandbox.driver().start()?, sandbox.folder("source")?);
+        shell(&source, "echo 1 >one; echo 2 >two; truncate -s 1M void; setfacl -m u:7:r one; tar -cf ../all one two")?;
+        for (make, fragment) in [
+            ("head -c 1024 ../all", "cut short"),
+            ("true", "cut short"),
+            ("gzip <../all", "`gzip -dc`"),
+            ("seq 1000", "not a tar archive"),
+            ("tar --acls -c one", "--xattrs"),
+            ("tar --format=posix --sparse-version=0.1 -c void", "version other than 1.0"),
+            ("tar -g ../state -c .", "incremental"),
+        ] {
+            shell(&source, &format!("{make} >../bad"))?;
+            import(&driver, "copy", sandbox.path("bad")).assert_exits(1, fragment);
+        }
+        import(&driver, "copy", &source).assert_exits(1, "cannot read the archive");
+        import(&driver, "copy", sandbox.path("none")).assert_exits(1, "cannot open");
+        expect_volumes(sandbox, &driver, 0)
+    })
+}
+
+#[test]
+fn an_import_that_does_not_fit_leaves_nothing_and_never_fills_the_pool() -> Result<()> {
+    sandbox(|sandbox| {
+        let (disk, archive) = (sandbox.disk("small", "tmpfs", 13 * MIB)?, bulky_tar(sandbox)?);
+        let driver = sandbox.driver().pool(disk.path().join("pool")).start()?;
+
+        import(&driver, "data", &archive).assert_exits(4, "free some space");
+        import(&driver, "data", &archive).args(["--size", "1G"]).assert_exits(4, "ask for less");
+        import(&driver, "data", &archive).args(["--type", "image"]).assert_exits(2, "give --size");
+        import(&driver, "data", &archive).args(["--type=image", "--size=8MiB"]).assert_exits(4, "a larger --size");
+
+        expect_volumes(sandbox, &driver, 0)
+    })
+}
+
+#[test]
+fn nothing_that_exists_is_overwritten_and_no_archive_goes_to_a_terminal() -> Result<()> {
+    sandbox(|sandbox| {
+        let (driver, archive) = (sandbox.driver().start()?, sandbox.path("data.tar"));
+        let (_, target) = driver.mounted("data", Kind::Directory)?;
+        export(&driver, "data", &archive).text()?;
+        let first = fs::read(&archive)?;
+        write_payload(&target, "later")?;
+
+        export(&driver, "data", &archive).assert_exits(4, "exists already");
+        import(&driver, "data", &archive).assert_exits(4, "exists already");
+        let terminal = || fs::File::options().read(true).write(true).open("/dev/ptmx");
+        export(&driver, "data", "-").stdout(terminal()?).assert_exits(2, "terminal");
+        import(&driver, "copy", "-").stdin(terminal()?).assert_exits(2, "terminal");
+
+        assert!(fs::read(&archive)? == first);
+        expect_payload(&target, "later")
+    })
+}
+
+#[test]
+fn a_format_or_type_that_does_not_suit_the_data_is_refused() -> Result<()> {
+    sandbox(|sandbox| {
+        let (driver, archive) = (sandbox.driver().start()?, sandbox.path("image.tar"));
+        driver.create("directory", Kind::Directory)?;
+        driver.snapshot("nightly", &driver.create("blank", Kind::Ext4)?)?;
+
+        export(&driver, "nobody", &archive).assert_exits(3, "stowage volume list");
+        export(&driver, "directory", &archive).arg("--format=image").assert_exits(2, "has no image");
+        export(&driver, "blank", &archive).arg("--format=files").assert_exits(4, "no finished ext4");
+        stowage(&driver, ["snapshot", "export", "nightly", "--format=files"]).assert_exits(4, "make a volume from it");
+        export(&driver, "blank", &archive).text()?;
+        import(&driver, "copy", &archive).arg("--type=directory").assert_exits(2, "--format files");
+        import(&driver, "copy", &archive).arg("--filesystem=xfs").assert_exits(2, "keeps the filesystem");
+        import(&driver, "copy", &archive).arg("--size=31MiB").assert_exits(2, "the image has 32 MiB");
+
+        assert_eq!(shell(sandbox.root(), "ls")?, "image.tar\nnode-a");
+        expect_volumes(sandbox, &driver, 2)?;
+        write_payload(&driver.mount(&volume_of(&import(&driver, "copy", &archive).json()?, Kind::Ext4)?)?, "usable")
+    })
+}
