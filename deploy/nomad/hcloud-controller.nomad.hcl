@@ -18,10 +18,21 @@ variable "log_format" {
   default     = "text"
 }
 
+variable "metrics" {
+  description = "Serve metrics, with no authentication, on a port of each client's network interface."
+  type        = bool
+  default     = false
+}
+
 variable "node_pool" {
   description = "The node pool to run in."
   type        = string
   default     = "all"
+}
+
+locals {
+  ports      = var.metrics ? ["health"] : []
+  health_env = var.metrics ? { STOWAGE_HEALTH_LISTEN = ":$${NOMAD_PORT_health}" } : {}
 }
 
 job "stowage-hcloud" {
@@ -35,29 +46,31 @@ job "stowage-hcloud" {
   }
 
   group "plugin" {
-    network {
-      port "health" {}
+    dynamic "network" {
+      for_each = local.ports
+      content {
+        port "health" {}
+      }
     }
 
     # For Prometheus to find. See docs/monitoring.md.
-    service {
-      name     = "stowage-metrics"
-      provider = "nomad"
-      port     = "health"
+    dynamic "service" {
+      for_each = local.ports
+      content {
+        name     = "stowage-metrics"
+        provider = "nomad"
+        port     = "health"
+      }
     }
 
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
-
-      env = merge({
-        STOWAGE_HEALTH_LISTEN = ":$${NOMAD_PORT_health}"
-        STOWAGE_LOG_FORMAT    = var.log_format
-      }, var.env)
+      env          = merge({ STOWAGE_LOG_FORMAT = var.log_format }, local.health_env, var.env)
 
       config {
         image = var.image
-        ports = ["health"]
+        ports = local.ports
         args  = ["serve", "--backend=hcloud", "--driver-name=csi.hetzner.cloud", "--mode=controller"]
       }
 

@@ -22,10 +22,21 @@ variable "log_format" {
   default     = "text"
 }
 
+variable "metrics" {
+  description = "Serve metrics, with no authentication, on a port of each client's network interface."
+  type        = bool
+  default     = false
+}
+
 variable "node_pool" {
   description = "The node pool to run in. Each of its clients must be a LINSTOR satellite."
   type        = string
   default     = "all"
+}
+
+locals {
+  ports      = var.metrics ? ["health"] : []
+  health_env = var.metrics ? { STOWAGE_HEALTH_LISTEN = "$${NOMAD_ADDR_health}" } : {}
 }
 
 job "stowage-linstor" {
@@ -40,15 +51,21 @@ job "stowage-linstor" {
   }
 
   group "plugin" {
-    network {
-      port "health" {}
+    dynamic "network" {
+      for_each = local.ports
+      content {
+        port "health" {}
+      }
     }
 
     # For Prometheus to find. See docs/monitoring.md.
-    service {
-      name     = "stowage-metrics"
-      provider = "nomad"
-      port     = "health"
+    dynamic "service" {
+      for_each = local.ports
+      content {
+        name     = "stowage-metrics"
+        provider = "nomad"
+        port     = "health"
+      }
     }
 
     # Nomad never replaces a failed allocation of a system job, so keep trying.
@@ -62,11 +79,7 @@ job "stowage-linstor" {
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
-
-      env {
-        LS_CONTROLLERS     = var.controllers
-        STOWAGE_LOG_FORMAT = var.log_format
-      }
+      env          = merge({ LS_CONTROLLERS = var.controllers, STOWAGE_LOG_FORMAT = var.log_format }, local.health_env)
 
       config {
         image      = var.image
@@ -79,7 +92,6 @@ job "stowage-linstor" {
           "--backend=linstor",
           "--driver-name=linstor.csi.linbit.com",
           "--node-id=${var.satellite}",
-          "--health-listen=${NOMAD_ADDR_health}",
           # Nomad wants a volume's topology to equal a client's, so a client's must have nothing but its name.
           "--linstor-label-by-storage-pool=false",
         ]
