@@ -4,6 +4,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::host::filesystem::{Allocation, FormatOptions, FsType};
+use crate::host::mount::Mount;
 use crate::host::{self, BlockDevice, Context, files, luks};
 use crate::volume::{Chore, Disk, Owner, Result, Size, VolumeId};
 
@@ -129,6 +130,11 @@ impl Disk for AttachedDisk {
             Chore::Format | Chore::Owner | Chore::Repair => Ok(()),
         }
     }
+}
+
+/// Whether a mount shows all of its disk, and not one folder of it.
+pub fn is_whole(mount: &Mount) -> bool {
+    mount.is_device_file() || mount.root.path() == Path::new("/")
 }
 
 /// See [`crate::volume::Sources::shelter`].

@@ -26,6 +26,11 @@ impl Error {
         matches!(self.errno(), Some(Errno::NOTCONN | Errno::CONNABORTED | Errno::TIMEDOUT | Errno::HOSTDOWN))
     }
 
+    /// Whether an open file will never answer again. After a timeout it may, so that does not count here.
+    pub(super) fn is_lost_for_good(&self) -> bool {
+        matches!(self.errno(), Some(Errno::NOTCONN | Errno::CONNABORTED | Errno::STALE))
+    }
+
     pub fn errno(&self) -> Option<Errno> {
         match self {
             Self::Io { cause, .. } => Errno::from_io_error(cause),

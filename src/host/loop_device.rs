@@ -73,7 +73,8 @@ impl LoopDevice {
     /// The device with this tag whose backing file's path ends in `tail`.
     pub fn find(tail: &Path, tag: &str) -> Result<Option<Self>> {
         let living = |name: &String| match Self::open_matching(name, tail, tag) {
-            Err(error) if has_lost_its_file(&error) => None,
+            // Its tag cannot be read, and it is of use to nobody.
+            Err(error) if error.is_lost_for_good() => None,
             other => other.transpose(),
         };
         backed_by(tail)?.iter().find_map(living).transpose()
@@ -145,7 +146,8 @@ pub fn release_unused(tail: &Path, tag: &str, namespace: &Namespace) -> Result<(
         }
         // Another pool may have a volume of the same name. Its device, and the view of that, are not ours to judge.
         let own = match LoopDevice::open_matching(&name, tail, tag) {
-            Err(error) if has_lost_its_file(&error) => open_unless_gone(&name)?.map(LoopDevice),
+            // Its tag cannot be read, and it is of use to nobody.
+            Err(error) if error.is_lost_for_good() => open_unless_gone(&name)?.map(LoopDevice),
             other => other?,
         };
         let Some(device) = own else { continue };
@@ -160,11 +162,6 @@ pub fn release_unused(tail: &Path, tag: &str, namespace: &Namespace) -> Result<(
 
 pub fn release_unused_views(base: &str, namespace: &Namespace) -> Result<()> {
     release_unused(Path::new(base), VIEW_TAG, namespace)
-}
-
-/// The file is on a mount whose server will never return. The device's tag cannot be read, and it is of use to nobody.
-fn has_lost_its_file(error: &super::Error) -> bool {
-    matches!(error.errno(), Some(Errno::NOTCONN | Errno::CONNABORTED | Errno::STALE))
 }
 
 fn empty_info() -> loop_info64 {

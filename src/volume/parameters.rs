@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, Error, Result};
+use super::{Context, Error, Profile, Result};
 
 /// Added by the orchestrator and not by the user.
 const ORCHESTRATOR_PREFIX: &str = "csi.storage.k8s.io/";
@@ -92,7 +92,7 @@ impl Parameters {
 
     /// The Kubernetes claim that they come with, as `namespace/name`.
     pub fn claim(&self) -> Option<String> {
-        Some(format!("{}/{}", self.set_by_orchestrator("pvc/namespace")?, self.set_by_orchestrator("pvc/name")?))
+        Profile::claim_of(self.set_by_orchestrator("pvc/namespace"), self.set_by_orchestrator("pvc/name"))
     }
 
     /// The parameters of these names as they were given, for a node to parse again.

@@ -18,6 +18,10 @@ pub struct Profile {
 }
 
 impl Profile {
+    pub fn claim_of(namespace: Option<&str>, name: Option<&str>) -> Option<String> {
+        Some(format!("{}/{}", namespace?, name?))
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::{Api, Cloud, Error as CloudError, error};
+use super::{Api, Cloud, error, server_number};
 use crate::volume::{Error, Fence, NodeId, Result, Standing, VolumeId, Volumes};
 
 /// One answer, or one failure, serves all of a server's volumes for this long. A project has 3,600 requests an hour.
@@ -64,8 +64,4 @@ impl Fence for PowerFence {
         // To another project's token every server looks deleted, but then the volume is not found either.
         if self.cloud.get(id.clone()).await?.attached_to.contains(node) { Err(in_use()) } else { Ok(()) }
     }
-}
-
-fn server_number(node: &NodeId) -> error::Result<u64> {
-    node.as_str().parse().map_err(|_| CloudError::NoServer(node.to_string()))
 }

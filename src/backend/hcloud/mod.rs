@@ -23,7 +23,7 @@ pub use sources::Disks;
 pub use topology::Topologies;
 pub use volumes::{Cloud, Settings};
 
-use crate::volume::{self, VolumeId};
+use crate::volume::{self, NodeId, VolumeId};
 
 /// Hetzner's limit.
 const VOLUMES_PER_SERVER: u32 = 16;
@@ -31,4 +31,9 @@ const VOLUMES_PER_SERVER: u32 = 16;
 /// An id that is not a number is one that no volume has.
 fn number(id: &VolumeId) -> volume::Result<u64> {
     id.as_str().parse().map_err(|_| volume::Error::NoVolume(id.clone()))
+}
+
+/// A node id that is not a number is one that no server has.
+fn server_number(node: &NodeId) -> error::Result<u64> {
+    node.as_str().parse().map_err(|_| Error::NoServer(node.to_string()))
 }

@@ -29,12 +29,12 @@ pub struct Disks {
 impl Disks {
     /// Whether a mount is of this volume. `None` when its disk has been detached, and could have been any volume's.
     fn shows(&self, mount: &Mount, number: u64) -> Option<bool> {
-        let Some(device) = mount.kernel_device_name() else { return Some(false) };
+        let Some(device) = mount.base_device() else { return Some(false) };
         // A bound device file does not hold its disk, whose name passes to the next disk that is attached.
         if mount.is_device_file() && luks::name_of(&device).is_none() && self.is_deleted(&mount.point) {
             return None;
         }
-        scsi::belongs_to(&loop_device::base_of(&device), number)
+        scsi::belongs_to(&device, number)
     }
 
     fn is_deleted(&self, path: &Path) -> bool {
@@ -43,9 +43,8 @@ impl Disks {
 
     /// Where the whole of the volume is mounted.
     fn mount_points(&self, number: u64) -> Result<Vec<PathBuf>> {
-        let is_whole = |mount: &&Mount| mount.root.path() == Path::new("/") || mount.is_device_file();
         let table = self.namespace.mounts()?;
-        let own = table.iter().filter(is_whole).filter(|mount| self.shows(mount, number) == Some(true));
+        let own = table.iter().filter(|mount| attached::is_whole(mount) && self.shows(mount, number) == Some(true));
         Ok(own.map(|mount| mount.point.clone()).collect())
     }
 

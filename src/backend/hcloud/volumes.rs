@@ -11,7 +11,7 @@ use super::api::required;
 use super::model::{self, GIB};
 use super::operations::{NewVolume, Operations};
 use super::wish::{self, Wish};
-use super::{Api, Error as CloudError, Identity, Labels, Topologies, scsi, topology};
+use super::{Api, Identity, Labels, Topologies, scsi, server_number, topology};
 use crate::volume::{
     Capability, Condition, Context, Error, Expansion, Features, Form, Listing, NodeId, Page, Profile, Queues, Result,
     Size, SizeRange, Usage, Volume, VolumeId, VolumeSpec, Volumes,
@@ -56,12 +56,12 @@ impl Cloud {
 
     fn describe(&self, volume: model::Volume) -> Result<Volume> {
         let is_ready = !volume.is_being_created();
-        let claim = volume.labels.get("pvc-namespace").zip(volume.labels.get("pvc-name"));
+        let label = |key| volume.labels.get(key).map(String::as_str);
         Ok(Volume {
             size: volume.bytes(),
             profile: Profile {
                 name: Some(volume.name.clone()),
-                claim: claim.map(|(namespace, name)| format!("{namespace}/{name}")),
+                claim: Profile::claim_of(label("pvc-namespace"), label("pvc-name")),
                 form: Some(Form::Disk),
                 node: None,
                 location: Some(volume.location.name.clone()),
@@ -143,7 +143,7 @@ impl Volumes for Cloud {
 
     async fn attach(&self, id: VolumeId, node: NodeId, capability: Capability) -> Result<Context> {
         wish::check_capability(&capability)?;
-        let server = node.as_str().parse().map_err(|_| CloudError::NoServer(node.to_string()))?;
+        let server = server_number(&node)?;
         let turn = self.operations.turn_at(server).await?;
         let volume = self.change(id.clone(), |cloud| async move { cloud.attach(&id, server, turn).await }).await?;
         let path = volume.linux_device.unwrap_or_else(|| scsi::usual_link(volume.id).display().to_string());
@@ -152,7 +152,7 @@ impl Volumes for Cloud {
 
     async fn detach(&self, id: VolumeId, node: Option<NodeId>) -> Result<()> {
         // A node whose id is no number is no server, and so has nothing attached.
-        let Ok(server) = node.map(|node| node.as_str().parse()).transpose() else { return Ok(()) };
+        let Ok(server) = node.as_ref().map(server_number).transpose() else { return Ok(()) };
         let turn = OptionFuture::from(server.map(|server| self.operations.turn_at(server))).await.transpose()?;
         self.change(id.clone(), |cloud| async move { cloud.detach(&id, server, turn).await }).await
     }

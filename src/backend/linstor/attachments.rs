@@ -13,7 +13,7 @@ use crate::volume::{AccessMode, Capability, Context, Error, NodeId, Result, Stan
 impl Cluster {
     pub async fn attach(&self, address: &Address, node: &NodeId, capability: &Capability) -> Result<Context> {
         let (definition, volume) = self.api.volume(address).await?;
-        if definition.property(property::UNFINISHED).is_some() {
+        if definition.begun_from().is_some() {
             // Upstream has finished it, or nobody would know its id.
             self.api.set_properties(&address.resource, [].into(), &[property::UNFINISHED]).await?;
         }
@@ -38,17 +38,14 @@ impl Cluster {
         node: &str,
         capability: &Capability,
     ) -> Result<Vec<Replica>> {
-        // A lost node's satellite goes on saying "in use" until LINSTOR misses it too.
-        let rivals = |replicas: &[Replica]| -> Vec<String> {
-            let users = replicas.iter().filter(|replica| replica.is_in_use() && !replica.is_on(node));
-            let is_lost = |name: &String| matches!(fence::standing(definition, replicas, name), Standing::Lost(_));
-            users.map(|replica| replica.node_name.clone()).filter(|name| !is_lost(name)).collect()
+        let look = || async {
+            let replicas = self.api.replicas(&address.resource).await?;
+            let users = replicas.iter().filter(|one| !one.is_on(node) && is_busy(definition, one, &replicas));
+            Ok((users.map(|one| one.node_name.clone()).collect::<Vec<_>>(), replicas))
         };
-        let may_share = capability.is_block() && capability.mode == AccessMode::ClusterWriters;
-        let has_room = |replicas: &Vec<Replica>| rivals(replicas).len() <= usize::from(may_share);
-        let replicas = poll(STATE_LAG, || self.api.replicas(&address.resource), has_room).await?;
-        let rivals = rivals(&replicas);
-        if !has_room(&replicas) {
+        let allowed = usize::from(capability.is_block() && capability.mode == AccessMode::ClusterWriters);
+        let (rivals, replicas) = poll(STATE_LAG, look, |(rivals, _)| rivals.len() <= allowed).await?;
+        if rivals.len() > allowed {
             return Err(Error::InUse { id: address.id(), place: format!("on node {}", rivals.join(" and ")) });
         }
         let two_primaries = match rivals.is_empty() {
@@ -95,15 +92,13 @@ impl Cluster {
             let is_meant = node.is_none_or(|node| replica.is_on(node.as_str()));
             is_meant && replica.is_diskless() && !replica.is_tiebreaker() && !replica.flags.is_deleted()
         };
-        let is_busy = |replica: &Replica, all: &[Replica]| {
-            replica.is_in_use() && !matches!(fence::standing(&definition, all, &replica.node_name), Standing::Lost(_))
-        };
-        let is_idle = |all: &Vec<Replica>| !all.iter().filter(is_client).any(|client| is_busy(client, all));
+        let is_idle =
+            |all: &Vec<Replica>| !all.iter().filter(is_client).any(|client| is_busy(&definition, client, all));
         let replicas = poll(STATE_LAG, || self.api.replicas(resource), is_idle).await?;
         for client in replicas.iter().filter(is_client) {
             // The other volumes of a consistency group share the resource, and a lost node cannot let go.
             let has_siblings = definition.volumes().filter(|volume| volume.is_member()).count() > 1;
-            if is_busy(client, &replicas) && !has_siblings {
+            if is_busy(&definition, client, &replicas) && !has_siblings {
                 return Err(Error::InUse { id: address.id(), place: format!("on node {}", client.node_name) });
             } else if !client.is_in_use() {
                 let path = [DEFINITIONS, resource, "resources", &client.node_name];
@@ -117,4 +112,9 @@ impl Cluster {
         }
         Ok(())
     }
+}
+
+/// In use, on a node that is not lost. A lost node's satellite goes on saying "in use" until LINSTOR misses it too.
+fn is_busy(definition: &Definition, replica: &Replica, all: &[Replica]) -> bool {
+    replica.is_in_use() && !matches!(fence::standing(definition, all, &replica.node_name), Standing::Lost(_))
 }

@@ -6,21 +6,15 @@ use super::cluster::{COPY_PATIENCE, Cluster, poll};
 use super::error::Error as LinstorError;
 use super::group::{self, Filter};
 use super::ids::{Address, ObjectName};
-use super::model::{CloneStatus, Cloning, Definition, KIB, Properties, Replica, Snapshot, VolumeDefinition, property};
+use super::model::{
+    CloneStatus, Cloning, Definition, KIB, Progress, Properties, Replica, Snapshot, VolumeDefinition, property,
+};
+use super::order::Order;
 use super::queries::DEFINITIONS;
 use super::wish::Wish;
-use crate::volume::{Error, ErrorKind, Name, Origin, Placement, Result, Size, SizeRange, Volume};
+use crate::volume::{Error, ErrorKind, Origin, Result, Size, Volume};
 
 const COMPLETED_BY_US: &str = concat!("linstor-csi/stowage-", env!("CARGO_PKG_VERSION"));
-
-pub struct Order {
-    pub name: Name,
-    pub resource: ObjectName,
-    pub size: SizeRange,
-    pub wish: Wish,
-    pub origin: Option<Origin>,
-    pub placement: Placement,
-}
 
 enum Source {
     Snapshot(Snapshot),
@@ -36,34 +30,6 @@ struct Plan<'a> {
     source: Option<Source>,
 }
 
-impl Order {
-    fn origin_text(&self) -> String {
-        match &self.origin {
-            None => "empty".into(),
-            Some(Origin::Snapshot(id)) => format!("snapshot {id}"),
-            Some(Origin::Volume(id)) => format!("volume {id}"),
-        }
-    }
-
-    fn taken(&self, difference: &'static str) -> Error {
-        Error::NameTaken { name: self.name.clone(), difference }
-    }
-
-    /// How a finished volume of this name differs from the order.
-    fn difference(&self, definition: &Definition, volume: &VolumeDefinition) -> Option<&'static str> {
-        let is_ours = definition.property(property::COMPLETED_BY).is_some_and(|maker| maker.contains("stowage"));
-        let origin = definition.property(property::ORIGIN).unwrap_or("empty");
-        let filesystem = definition.filesystem(volume).filter(|_| self.origin.is_none());
-        let differences = [
-            (!self.size.admits(volume.size()), "size"),
-            (!self.wish.group.name.is(&definition.resource_group_name), "resource group"),
-            (filesystem.zip(self.wish.filesystem).is_some_and(|(has, wanted)| has != wanted.name()), "filesystem"),
-            (is_ours && origin != self.origin_text(), "source"),
-        ];
-        differences.into_iter().find_map(|(differs, what)| differs.then_some(what))
-    }
-}
-
 impl Cluster {
     pub async fn create(&self, order: &Order) -> Result<Volume> {
         let mut existing = self.api.definition(&order.resource).await?;
@@ -71,19 +37,18 @@ impl Cluster {
             if definition.name != *order.resource {
                 return Err(order.taken("letter case, which LINSTOR ignores"));
             }
-            let is_finished = definition.is_made_by_a_driver() && !definition.is_unfinished();
-            if let Some(volume) = definition.volumes().next().filter(|_| is_finished) {
+            let progress = definition.progress();
+            if let (Progress::Finished, Some(volume)) = (progress, definition.volumes().next()) {
                 let address = Address { resource: order.resource.clone(), number: volume.volume_number };
                 return match order.difference(definition, volume) {
                     Some(difference) => Err(order.taken(difference)),
                     None => self.describe_new(order, &address, volume.size()).await,
                 };
             }
-            // Nothing shows whether an interrupted mkfs or restore got to its end, and nobody has had the volume yet.
+            // Nothing shows whether an interrupted mkfs got to its end, and nobody has had the volume yet. A clone is
+            // waited for instead, and a restore that has its data is in doubt, and so is resumed.
             let is_same_clone = |begun| matches!(order.origin, Some(Origin::Volume(_))) && begun == order.origin_text();
-            if definition.is_unborn()
-                && definition.property(property::UNFINISHED).is_some_and(|begun| !is_same_clone(begun))
-            {
+            if progress == Progress::Unborn && definition.begun_from().is_some_and(|begun| !is_same_clone(begun)) {
                 self.remove(definition).await?;
                 existing = self.api.definition(&order.resource).await?;
             }
@@ -95,7 +60,7 @@ impl Cluster {
         let outcome = async { self.build(&self.plan(order).await?, existing.as_ref()).await };
         match outcome.await {
             Err(error) if matches!(error.kind(), ErrorKind::Retry | ErrorKind::Unreachable) => Err(error),
-            Err(error) if existing.is_none_or(|found| found.is_unborn() || found.volumes().next().is_none()) => {
+            Err(error) if existing.is_none_or(|found| found.progress() == Progress::Unborn || !found.has_volumes()) => {
                 self.abandon(&order.resource).await.and(Err(error))
             }
             Err(error) if error.proves_absence() => {
@@ -160,21 +125,21 @@ impl Cluster {
                 let definition = json!({ "name": **resource, "resource_group_name": group, "props": unfinished });
                 self.api.post(&[DEFINITIONS], json!({ "resource_definition": definition })).await?;
             }
-            (Some(kept), Some(Source::Volume(_))) if !kept.is_unfinished() => {
+            (Some(kept), Some(Source::Volume(_))) if !kept.progress().is_under_way() => {
                 return Err(plan.order.taken("history, kept for its snapshots or made by hand"));
             }
             // All that is left of a deleted volume that has snapshots.
-            (Some(kept), _) if kept.volumes().next().is_none() => {
-                let change = json!({ "resource_group": group, "override_props": unfinished, "delete_props": [property::COMPLETED_BY] });
+            (Some(kept), _) if !kept.has_volumes() => {
+                let change = json!({
+                    "resource_group": group, "override_props": unfinished, "delete_props": [property::COMPLETED_BY],
+                });
                 self.api.put(&[DEFINITIONS, resource], change).await?;
             }
             // Only a driver uses a group that is named by a hash.
             (Some(other), _) if !other.is_made_by_a_driver() && !group::is_hashed(&other.resource_group_name) => {
                 return Err(plan.order.taken("maker than a CSI driver"));
             }
-            (Some(other), _)
-                if other.property(property::UNFINISHED).is_some_and(|its| its != plan.order.origin_text()) =>
-            {
+            (Some(other), _) if other.begun_from().is_some_and(|its| its != plan.order.origin_text()) => {
                 return Err(plan.order.taken("source"));
             }
             // Upstream began it, or it may have been in use. It is finished as it is, and never torn down.
@@ -199,7 +164,7 @@ impl Cluster {
         let target = &plan.address.resource;
         let node = self.best_of(&snapshot.nodes, plan.order).await?;
         let path = |step| [DEFINITIONS, &snapshot.resource_name, step, &snapshot.name];
-        if self.api.definition(target).await?.is_none_or(|definition| definition.volumes().next().is_none()) {
+        if self.api.definition(target).await?.is_none_or(|definition| !definition.has_volumes()) {
             self.api.post(&path("snapshot-restore-volume-definition"), json!({ "to_resource": **target })).await?;
         }
         if self.api.replicas(target).await?.is_empty() {
@@ -236,26 +201,6 @@ impl Cluster {
         self.resize(address, volume, size).await.map(|()| size)
     }
 
-    pub async fn resize(
-        &self,
-        Address { resource, number }: &Address,
-        volume: &VolumeDefinition,
-        size: Size,
-    ) -> Result<()> {
-        if size == volume.size() && !volume.is_resizing() {
-            return Ok(());
-        }
-        let path = [DEFINITIONS, resource, "volume-definitions", &number.to_string()];
-        self.api.put(&path, json!({ "size_kib": size.0 / KIB })).await?;
-        let definition = self.api.definition(resource).await?;
-        if definition.as_ref().and_then(|found| found.volume(*number)).is_some_and(VolumeDefinition::is_resizing) {
-            return Err(
-                LinstorError::StillRunning(format!("resizing {resource}, which needs all its satellites")).into()
-            );
-        }
-        Ok(())
-    }
-
     /// One request makes it a volume, and drops what a copy inherited that was true only of its source.
     async fn finish(&self, order: &Order) -> Result<()> {
         let mut set: Properties = order.wish.claim_properties();
@@ -269,7 +214,7 @@ impl Cluster {
 
     async fn abandon(&self, resource: &ObjectName) -> Result<()> {
         match self.api.definition(resource).await? {
-            Some(definition) if definition.property(property::UNFINISHED).is_some() => self.remove(&definition).await,
+            Some(definition) if definition.begun_from().is_some() => self.remove(&definition).await,
             _ => Ok(()),
         }
     }

@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
-use super::create::Order;
 use super::error::{Error as LinstorError, Result as Answer, code};
 use super::group::Filter;
 use super::ids::ObjectName;
 use super::model::Node;
+use super::order::Order;
 use super::queries::DEFINITIONS;
 use super::wish::Policy;
 use super::{Labelling, RemoteAccess};

@@ -5,7 +5,9 @@ use serde_json::json;
 use super::Api;
 use super::error::{Error, Result};
 use super::ids::{Address, ObjectName};
-use super::model::{Definition, Node, Properties, Replica, ReplicaVolume, Snapshot, StoragePool, VolumeDefinition};
+use super::model::{
+    Definition, Node, Progress, Properties, Replica, ReplicaVolume, Snapshot, StoragePool, VolumeDefinition,
+};
 use crate::volume;
 
 pub const DEFINITIONS: &str = "resource-definitions";
@@ -37,7 +39,7 @@ impl Api {
 
     /// A volume whose id a caller can have.
     pub(super) async fn volume(&self, address: &Address) -> volume::Result<(Definition, VolumeDefinition)> {
-        let definition = self.definition(&address.resource).await?.filter(|found| !found.is_unborn());
+        let definition = self.definition(&address.resource).await?.filter(|found| found.progress() != Progress::Unborn);
         let volume = definition.as_ref().and_then(|found| found.volume(address.number).cloned());
         definition.zip(volume).ok_or_else(|| volume::Error::NoVolume(address.id()))
     }

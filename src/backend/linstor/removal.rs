@@ -56,7 +56,7 @@ impl Cluster {
     /// Deletes a driver's definition once it has neither volumes nor snapshots.
     pub async fn tidy(&self, resource: &ObjectName) -> Result<()> {
         let definition = self.api.definition(resource).await?;
-        let is_spent = |found: &Definition| found.is_made_by_a_driver() && found.volumes().next().is_none();
+        let is_spent = |found: &Definition| found.is_made_by_a_driver() && !found.has_volumes();
         match definition.filter(is_spent) {
             Some(spent) if self.api.snapshots(Some(resource)).await?.is_empty() => self.remove_definition(&spent).await,
             _ => Ok(()),

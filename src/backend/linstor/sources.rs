@@ -1,7 +1,7 @@
 //! LINSTOR's volumes as the node sees them. A volume that is attached mounts and unmounts without the controller.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -94,7 +94,7 @@ impl Satellite {
 
 /// The disk that a mount shows the whole of.
 fn disk_under(mount: &Mount) -> Option<String> {
-    mount.base_device().filter(|_| mount.is_device_file() || mount.root.path() == Path::new("/"))
+    mount.base_device().filter(|_| attached::is_whole(mount))
 }
 
 impl Sources for Satellite {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::cluster::Cluster;
-use super::create::Order;
 use super::ids::{Address, ObjectName, SnapshotAddress};
-use super::model::{Definition, KIB, Replica, VolumeDefinition, property};
+use super::model::{Definition, KIB, Progress, Replica, VolumeDefinition, property};
+use super::order::Order;
 use super::wish::{self, Wish};
 use super::{Api, Error as LinstorError, Settings, snapshots};
 use crate::volume::{
@@ -68,7 +68,7 @@ impl Volumes for Linstor {
     async fn get(&self, id: VolumeId) -> Result<Volume> {
         let (api, address) = (&self.cluster.api, Address::of(&id)?);
         let (definition, volume) = api.volume(&address).await?;
-        if definition.is_unfinished() {
+        if definition.progress().is_under_way() {
             return Err(Error::NoVolume(id));
         }
         describe(&address, &definition, &volume, &api.replicas_with_volumes(Some(&address.resource)).await?)
@@ -79,7 +79,7 @@ impl Volumes for Linstor {
             (self.cluster.api.definitions().await?, self.cluster.api.replicas_with_volumes(None).await?);
         replicas.sort_by(|one, other| one.name.cmp(&other.name));
         let mut volumes = Vec::new();
-        for definition in definitions.iter().filter(|one| one.is_made_by_a_driver() && !one.is_unfinished()) {
+        for definition in definitions.iter().filter(|one| one.progress() == Progress::Finished) {
             let Some(resource) = ObjectName::parse(&definition.name) else { continue };
             for volume in definition.volumes().filter(|volume| volume.is_csi_volume()) {
                 let address = Address { resource: resource.clone(), number: volume.volume_number };
@@ -189,11 +189,13 @@ fn describe(
     troubles.extend((!live().any(Replica::holds_data)).then(|| "it has no replica".to_owned()));
     let condition = if troubles.is_empty() { Condition::Healthy } else { Condition::Abnormal(troubles.join("; ")) };
     let attached_to = live().filter(|one| one.is_in_use()).map(|one| one.node_name.parse()).collect::<Result<_>>()?;
-    let claim = definition.property(property::CLAIM_NAMESPACE).zip(definition.property(property::CLAIM_NAME));
     let holders: Vec<_> = live().filter(|one| one.holds_data()).map(|one| one.node_name.as_str()).collect();
     let profile = Profile {
         name: Some(definition.name.clone()),
-        claim: claim.map(|(namespace, name)| format!("{namespace}/{name}")),
+        claim: Profile::claim_of(
+            definition.property(property::CLAIM_NAMESPACE),
+            definition.property(property::CLAIM_NAME),
+        ),
         form: Some(Form::Disk),
         node: None,
         location: (!holders.is_empty()).then(|| format!("replicas on {}", holders.join(", "))),

@@ -1,0 +1,109 @@
+//! A resource definition and its volumes.
+
+use serde::Deserialize;
+
+use super::{Flags, KIB, Properties, property};
+use crate::volume::Size;
+
+#[derive(Deserialize)]
+pub struct Definition {
+    pub name: String,
+    #[serde(default)]
+    pub resource_group_name: String,
+    #[serde(default)]
+    pub props: Properties,
+    #[serde(default)]
+    pub flags: Flags,
+    #[serde(default)]
+    volume_definitions: Vec<VolumeDefinition>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct VolumeDefinition {
+    pub volume_number: u16,
+    size_kib: u64,
+    #[serde(default, alias = "volume_definition_props")]
+    pub props: Properties,
+    #[serde(default)]
+    pub flags: Flags,
+}
+
+impl VolumeDefinition {
+    pub fn size(&self) -> Size {
+        Size(self.size_kib.saturating_mul(KIB))
+    }
+
+    /// LINSTOR stores the size first, and keeps this flag until every replica has it.
+    pub fn is_resizing(&self) -> bool {
+        self.flags.has_any(&["RESIZE"])
+    }
+
+    pub fn is_member(&self) -> bool {
+        self.props.contains_key(property::MEMBER)
+    }
+
+    /// Any other is the state of upstream's NFS server.
+    pub fn is_csi_volume(&self) -> bool {
+        self.volume_number == 0 || self.is_member()
+    }
+}
+
+/// How far the making of a definition has come.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Progress {
+    /// Under way, and no driver can have given out its id.
+    Unborn,
+    /// Under way, yet marked as completed: a restore, which copies that mark from its source, or a volume that upstream
+    /// finished and that may hold data by now.
+    InDoubt,
+    Finished,
+    /// Made by hand, or begun by upstream, which marks only what it has finished.
+    Unmarked,
+}
+
+impl Progress {
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Unborn | Self::InDoubt)
+    }
+}
+
+impl Definition {
+    pub fn property(&self, name: &str) -> Option<&str> {
+        self.props.get(name).map(String::as_str)
+    }
+
+    pub fn volumes(&self) -> impl DoubleEndedIterator<Item = &VolumeDefinition> {
+        self.volume_definitions.iter().filter(|volume| !volume.flags.is_deleted() && !self.flags.is_deleted())
+    }
+
+    pub fn volume(&self, number: u16) -> Option<&VolumeDefinition> {
+        self.volumes().find(|volume| volume.volume_number == number)
+    }
+
+    pub fn has_volumes(&self) -> bool {
+        self.volumes().next().is_some()
+    }
+
+    /// What stowage began to make it from, until that is done.
+    pub fn begun_from(&self) -> Option<&str> {
+        self.property(property::UNFINISHED)
+    }
+
+    pub fn progress(&self) -> Progress {
+        let is_under_way = self.begun_from().is_some() || self.flags.has_any(&["CLONING"]);
+        match is_under_way {
+            true if self.props.contains_key(property::COMPLETED_BY) => Progress::InDoubt,
+            true => Progress::Unborn,
+            false if self.is_made_by_a_driver() => Progress::Finished,
+            false => Progress::Unmarked,
+        }
+    }
+
+    pub fn is_made_by_a_driver(&self) -> bool {
+        [property::COMPLETED_BY, property::UNFINISHED, property::LEGACY].iter().any(|key| self.props.contains_key(*key))
+    }
+
+    pub fn filesystem<'a>(&'a self, volume: &'a VolumeDefinition) -> Option<&'a str> {
+        volume.props.get(property::FILESYSTEM).map(String::as_str).or_else(|| self.property(property::FILESYSTEM))
+    }
+}

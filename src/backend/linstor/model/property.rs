@@ -1,0 +1,18 @@
+//! The properties that stowage reads and writes, most of which it shares with the upstream driver.
+
+/// Written last. Upstream takes a volume for finished if the value starts with `linstor-csi`.
+pub const COMPLETED_BY: &str = "Aux/csi-provisioning-completed-by";
+/// Written first and removed last. A restore copies `COMPLETED_BY` from its source, so that alone proves nothing.
+pub const UNFINISHED: &str = "Aux/stowage-unfinished";
+pub const ORIGIN: &str = "Aux/stowage-origin";
+/// JSON, from upstream's first releases.
+pub const LEGACY: &str = "Aux/csi-volume-annotations";
+pub const CLAIM_NAME: &str = "Aux/csi.storage.k8s.io/pvc/name";
+pub const CLAIM_NAMESPACE: &str = "Aux/csi.storage.k8s.io/pvc/namespace";
+/// On each volume of a consistency group.
+pub const MEMBER: &str = "Aux/csi-volume-name";
+pub const CREATED_FOR: &str = "Aux/csi-created-for";
+pub const FILESYSTEM: &str = "FileSystem/Type";
+pub const FORMAT_OPTIONS: &str = "FileSystem/MkfsParams";
+pub const QUORUM: &str = "DrbdOptions/Resource/quorum";
+pub const TWO_PRIMARIES: &str = "DrbdOptions/Net/allow-two-primaries";

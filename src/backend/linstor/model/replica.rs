@@ -1,0 +1,115 @@
+//! What LINSTOR calls a resource: what one node has of a definition, with or without a disk.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::Flags;
+
+#[derive(Deserialize)]
+pub struct Replica {
+    pub name: String,
+    pub node_name: String,
+    #[serde(default)]
+    pub flags: Flags,
+    /// `None` while its satellite is offline.
+    state: Option<State>,
+    layer_object: Option<Layer>,
+    #[serde(default)]
+    pub volumes: Vec<ReplicaVolume>,
+    /// Of a storage pool that several nodes reach.
+    pub shared_name: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct State {
+    in_use: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Layer {
+    r#type: String,
+    drbd: Option<Drbd>,
+    #[serde(default)]
+    children: Vec<Layer>,
+}
+
+#[derive(Deserialize)]
+pub struct Drbd {
+    #[serde(default)]
+    connections: BTreeMap<String, Link>,
+    /// It has quorum and up-to-date data within reach, and knows of no primary.
+    pub may_promote: Option<bool>,
+    /// Zero without quorum or up-to-date data.
+    pub promotion_score: Option<i32>,
+}
+
+#[derive(Deserialize)]
+struct Link {
+    #[serde(default)]
+    connected: bool,
+}
+
+#[derive(Deserialize)]
+pub struct ReplicaVolume {
+    pub volume_number: u16,
+    pub device_path: Option<String>,
+    pub state: Option<DiskState>,
+}
+
+#[derive(Deserialize)]
+pub struct DiskState {
+    pub disk_state: Option<String>,
+}
+
+impl Drbd {
+    /// Each peer, and whether it is connected.
+    pub fn peers(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.connections.iter().map(|(peer, link)| (peer.as_str(), link.connected))
+    }
+}
+
+impl Replica {
+    pub fn is_on(&self, node: &str) -> bool {
+        self.node_name.eq_ignore_ascii_case(node)
+    }
+
+    pub fn is_online(&self) -> bool {
+        self.state.is_some()
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.state.as_ref().is_some_and(|state| state.in_use == Some(true))
+    }
+
+    pub fn is_diskless(&self) -> bool {
+        self.flags.has_any(&["DISKLESS", "DRBD_DISKLESS", "NVME_INITIATOR"])
+    }
+
+    pub fn is_tiebreaker(&self) -> bool {
+        self.flags.has_any(&["TIE_BREAKER"])
+    }
+
+    pub fn holds_data(&self) -> bool {
+        !self.is_diskless() && !self.flags.is_deleted()
+    }
+
+    /// Its satellite has set it up, and DRBD does not find it out of date.
+    pub fn serves_data(&self) -> bool {
+        self.holds_data() && self.is_online() && self.drbd().is_none_or(|drbd| drbd.promotion_score != Some(0))
+    }
+
+    fn layers(&self) -> impl Iterator<Item = &Layer> {
+        std::iter::successors(self.layer_object.as_ref(), |layer| layer.children.first())
+    }
+
+    /// What its satellite says of DRBD. An offline one's last word stays in LINSTOR, and is left out here.
+    pub fn drbd(&self) -> Option<&Drbd> {
+        self.layers().find_map(|layer| layer.drbd.as_ref()).filter(|_| self.is_online())
+    }
+
+    pub fn can_serve_other_nodes(&self) -> bool {
+        self.layers().any(|layer| matches!(layer.r#type.as_str(), "DRBD" | "NVME"))
+            || self.shared_name.as_ref().is_some_and(|name| !name.is_empty())
+    }
+}
