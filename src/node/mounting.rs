@@ -5,24 +5,47 @@ use std::os::fd::AsFd;
 use super::mount_point::{MountPoint, Scaffold};
 use super::{Mounting, Publish, disk};
 use crate::host::mount::{self, Detached, Location, Mount, MountFlags, MountTable};
-use crate::volume::{AccessMode, Capability, Error, Result, Source, Sources, VolumeId};
+use crate::volume::{AccessMode, Capability, Directory, Disk, Error, Result, Source, Sources, VolumeId};
 
 /// An open volume, and the way that a request wants it mounted.
 pub struct Mounter<'a> {
     sources: &'a dyn Sources,
     id: &'a VolumeId,
     capability: Capability,
-    source: Source,
-    /// Where a directory volume's data lies.
-    folder: Option<Location>,
+    data: Data,
+}
+
+enum Data {
+    /// With the place where its folder lies.
+    Directory(Directory, Location),
+    Disk(Box<dyn Disk>),
+}
+
+impl Data {
+    fn of(source: Source) -> Result<Self> {
+        Ok(match source {
+            Source::Directory(directory) => {
+                let place = Location::of(directory.folder.as_fd())?;
+                Self::Directory(directory, place)
+            }
+            Source::Disk(disk) => Self::Disk(disk),
+        })
+    }
+
+    fn is_directory(&self) -> bool {
+        matches!(self, Self::Directory(..))
+    }
 }
 
 /// A mount that this call made.
-pub struct Made(MountPoint, Scaffold);
+struct Made {
+    point: MountPoint,
+    scaffold: Scaffold,
+}
 
 impl Made {
     fn undo(self) {
-        if let Err(error) = self.0.visit(mount::unmount) {
+        if let Err(error) = self.point.visit(mount::unmount) {
             tracing::error!(%error, "cannot undo a mount");
         }
     }
@@ -33,12 +56,8 @@ impl<'a> Mounter<'a> {
     pub fn with(sources: &'a dyn Sources, request: &'a Mounting, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         let Mounting { id, capability, details } = request;
         let capability = sources.complete(id, capability, details)?;
-        let source = sources.open(id, Some(&capability), details)?;
-        let folder = match &source {
-            Source::Directory(directory) => Some(Location::of(directory.folder.as_fd())?),
-            Source::Disk(_) => None,
-        };
-        let result = work(&Self { sources, id, capability, source, folder });
+        let data = Data::of(sources.open(id, Some(&capability), details)?)?;
+        let result = work(&Self { sources, id, capability, data });
         if result.is_err()
             && let Err(error) = sources.release(id)
         {
@@ -51,7 +70,7 @@ impl<'a> Mounter<'a> {
         let flags = self.capability.flags();
         match self.staged(staging)? {
             Some(mount) => self.check_same(staging, &mount, &flags),
-            None => self.stage_anew(staging).map(|made| made.1.keep()),
+            None => self.stage_anew(staging).map(|made| made.scaffold.keep()),
         }
     }
 
@@ -79,7 +98,7 @@ impl<'a> Mounter<'a> {
         };
         let result = publish();
         for made in made.into_iter().rev() {
-            if result.is_ok() { made.1.keep() } else { made.undo() }
+            if result.is_ok() { made.scaffold.keep() } else { made.undo() }
         }
         result
     }
@@ -89,7 +108,7 @@ impl<'a> Mounter<'a> {
         match staging.mount_of_either_form()? {
             // The pool's filesystem has been mounted anew since, and this is a piece of the old mount.
             Some(mount)
-                if !self.shows(&mount) && self.folder.is_some() && self.sources.is_mount_of(self.id, &mount) =>
+                if !self.shows(&mount) && self.data.is_directory() && self.sources.is_mount_of(self.id, &mount) =>
             {
                 staging.visit(mount::unmount).map(|()| None)
             }
@@ -109,44 +128,43 @@ impl<'a> Mounter<'a> {
         let Self { id, capability, .. } = self;
         let scaffold = point.prepare(capability.is_block())?;
         self.sources.announce_mount(id, point.path())?;
-        let detached = match &self.source {
-            Source::Directory(directory) => Detached::bind(directory.folder.as_fd())?,
-            Source::Disk(disk) => {
+        let detached = match &self.data {
+            Data::Directory(directory, _) => Detached::bind(directory.folder.as_fd())?,
+            Data::Disk(disk) => {
                 self.check_one_form(point)?;
-                if !capability.is_block() {
-                    disk::mount(id, &**disk, capability.filesystem(), flags, readiness)?
-                } else {
+                if capability.is_block() {
                     disk::mount_raw(&**disk, flags)?
+                } else {
+                    disk::mount(id, &**disk, capability.filesystem(), flags, readiness)?
                 }
             }
         };
         point.visit(|path| detached.attach(path, flags))?;
-        Ok(Made(point.clone(), scaffold))
+        Ok(Made { point: point.clone(), scaffold })
     }
 
     /// Whether the mount exposes this volume, or a part of it.
     fn shows(&self, mount: &Mount) -> bool {
-        match &self.source {
-            Source::Directory(_) => self.folder.as_ref().is_some_and(|folder| folder.contains(&mount.root)),
-            Source::Disk(disk) => mount.shows_device(disk.device().name()),
+        match &self.data {
+            Data::Directory(_, place) => place.contains(&mount.root),
+            Data::Disk(disk) => mount.shows_device(disk.device().name()),
         }
     }
 
     /// A table with at least the mounts that show this volume, in the namespace of `point`.
     fn own_mounts(&self, point: &MountPoint) -> Result<MountTable> {
-        match (&self.source, &self.folder) {
-            (Source::Disk(disk), _) => {
+        match &self.data {
+            Data::Disk(disk) => {
                 let device = disk.device().name();
                 point.table_covering(|mount| mount.shows_device(device))
             }
-            (Source::Directory(_), Some(folder)) => point.table_covering(folder.may_contain()),
-            (Source::Directory(_), None) => point.table(),
+            Data::Directory(_, place) => point.table_covering(place.may_contain()),
         }
     }
 
     fn check_same(&self, point: &MountPoint, mount: &Mount, flags: &MountFlags) -> Result<()> {
         let capability = &self.capability;
-        let filesystem = capability.filesystem().filter(|_| self.folder.is_none());
+        let filesystem = capability.filesystem().filter(|_| !self.data.is_directory());
         if !self.shows(mount) {
             Err(taken(point, "something else"))
         } else if mount.is_device_file() != capability.is_block() {
