@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::context::Context;
 use super::driver::Ability;
-use super::error::{Error, Result};
+use super::error::{Error, Result, worth_reporting};
 use super::metadata::{add_finalizer, annotate, annotation, has_finalizer, is_deleted, remove_finalizer};
 use super::{capability, queue, secrets, status};
 use crate::csi::proto::{ControllerPublishVolumeRequest, ControllerUnpublishVolumeRequest};
@@ -31,13 +31,7 @@ pub async fn run(context: &Context) {
     let changed = context.attachments.changes_to(|one| (one.is_deleted, one.is_attached, one.needs_work));
     let attachments = stream::select(changed, on_changed_nodes)
         .filter_map(|attachment| ready(attachment.needs_work.then(|| attachment.name.clone())));
-    let volumes = stream::select(
-        context.volumes.changes().map(|volume| Some(volume.name.clone())),
-        context.attachments.changes_to(|_| ()).map(|attachment| attachment.volume.clone()),
-    );
-    let is_deleted =
-        |name: &String| context.volumes.named(name).is_some_and(|volume| volume.is_deleted && volume.handle.is_some());
-    let volumes = volumes.filter_map(|name| ready(name.filter(is_deleted)));
+    let volumes = context.volumes_to_look_at(|volume| volume.is_deleted && volume.handle.is_some());
     tokio::join!(
         queue::work("attach", attachments, |name| attacher.reconcile(name)),
         queue::work("release", volumes, |name| attacher.release_volume(name)),
@@ -66,7 +60,7 @@ impl Attacher<'_> {
         } else {
             (self.attach(&attachment).await, "attachError", "FailedAttachVolume")
         };
-        let Some(error) = outcome.as_ref().err().filter(|error| !error.is_conflict()) else { return outcome };
+        let Some(error) = worth_reporting(&outcome) else { return outcome };
         status::update(&self.api, &attachment, json!({ field: status::stamped(error) })).await?;
         let claim = self.volume(&attachment).await.ok().and_then(|(volume, _)| volume.spec?.claim_ref);
         self.context.events.on_failure(&claim.unwrap_or_else(|| attachment.object_ref(&())), reason, outcome).await

@@ -1,5 +1,9 @@
 //! What all jobs share for one term as leader.
 
+use std::future::ready;
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass, VolumeAttachment};
 use kube::core::PartialObjectMeta;
@@ -87,6 +91,14 @@ impl Context {
 
     pub fn own_source<'a>(&self, volume: &'a PersistentVolume) -> Option<&'a CSIPersistentVolumeSource> {
         summary::own_source(&self.settings.driver, volume)
+    }
+
+    /// The name of each PersistentVolume that `is_due` after a change to it, or when an attachment of it comes or goes.
+    pub fn volumes_to_look_at(&self, is_due: fn(&summary::Volume) -> bool) -> BoxStream<'_, String> {
+        let changed = self.volumes.changes().map(|volume| Some(volume.name.clone()));
+        let attached = self.attachments.changes_to(|_| ()).map(|attachment| attachment.volume.clone());
+        let is_due = move |name: &String| self.volumes.named(name).is_some_and(|volume| is_due(&volume));
+        stream::select(changed, attached).filter_map(move |name| ready(name.filter(is_due))).boxed()
     }
 
     /// A node that the PersistentVolume has an attachment to.

@@ -25,7 +25,7 @@ type WithDeadline = InterceptedService<Channel, fn(Request<()>) -> std::result::
 pub struct Driver {
     channel: WithDeadline,
     abilities: Vec<Ability>,
-    plugin: Vec<plugin_capability::Type>,
+    has_topology: bool,
 }
 
 impl Driver {
@@ -47,10 +47,12 @@ impl Driver {
         let mut controller = ControllerClient::new(channel.clone());
         let offered = controller.controller_get_capabilities(ControllerGetCapabilitiesRequest {}).await?.into_inner();
         let abilities = offered.capabilities.into_iter().filter_map(|capability| capability.r#type);
+        let r#type = service::Type::VolumeAccessibilityConstraints.into();
+        let topology = plugin_capability::Type::Service(plugin_capability::Service { r#type });
         Ok(Self {
             channel,
             abilities: abilities.map(|controller_service_capability::Type::Rpc(rpc)| rpc.r#type()).collect(),
-            plugin: plugin.into_iter().filter_map(|capability| capability.r#type).collect(),
+            has_topology: plugin.iter().any(|capability| capability.r#type == Some(topology)),
         })
     }
 
@@ -62,12 +64,7 @@ impl Driver {
         self.abilities.contains(&ability)
     }
 
-    pub fn offers(&self, capability: plugin_capability::Type) -> bool {
-        self.plugin.contains(&capability)
-    }
-
     pub fn has_topology(&self) -> bool {
-        let r#type = service::Type::VolumeAccessibilityConstraints.into();
-        self.offers(plugin_capability::Type::Service(plugin_capability::Service { r#type }))
+        self.has_topology
     }
 }

@@ -33,6 +33,11 @@ impl Error {
     }
 }
 
+/// The failure in `outcome`, if the object's owner should hear of it.
+pub fn worth_reporting<T>(outcome: &Result<T>) -> Option<&Error> {
+    outcome.as_ref().err().filter(|error| !error.is_conflict())
+}
+
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         Self::Api(error.into())

@@ -8,7 +8,7 @@ use kube::{Api, Client};
 use serde_json::json;
 
 use super::Settings;
-use super::error::{Error, Result};
+use super::error::{Error, Result, worth_reporting};
 use super::metadata::short_hash;
 
 const LONGEST_MESSAGE: usize = 1024;
@@ -35,7 +35,7 @@ impl Events {
 
     /// Passes `outcome` on, with a warning if it is a failure.
     pub async fn on_failure<T>(&self, about: &ObjectReference, reason: &str, outcome: Result<T>) -> Result<T> {
-        if let Some(error) = outcome.as_ref().err().filter(|error| !error.is_conflict()) {
+        if let Some(error) = worth_reporting(&outcome) {
             self.warning(about, reason, &error.to_string()).await;
         }
         outcome

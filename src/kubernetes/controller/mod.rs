@@ -42,6 +42,7 @@ mod provision;
 mod quantity;
 mod queue;
 mod reclaim;
+mod resource;
 mod secrets;
 mod snapshots;
 mod status;

@@ -1,6 +1,5 @@
 //! Deletes the volume behind each released PersistentVolume whose reclaim policy says so.
 
-use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, SecretReference};
 use kube::api::{DeleteParams, ObjectMeta, Preconditions};
 use kube::{Resource, ResourceExt};
@@ -34,11 +33,8 @@ pub async fn run(context: &Context) {
     if !context.driver.can(Ability::CreateDeleteVolume) {
         return;
     }
-    let changed = context.volumes.changes().map(|volume| Some(volume.name.clone()));
-    let detached = context.attachments.changes_to(|_| ()).map(|attachment| attachment.volume.clone());
-    let is_due = |name: &String| context.volumes.named(name).is_some_and(|volume| volume.needs_reclaiming);
-    let names = stream::select(changed, detached).filter_map(|name| std::future::ready(name.filter(is_due)));
-    queue::work("reclaim", names.boxed(), |name| reconcile(context, name)).await;
+    let names = context.volumes_to_look_at(|volume| volume.needs_reclaiming);
+    queue::work("reclaim", names, |name| reconcile(context, name)).await;
 }
 
 pub fn deletion_secret(volume: &PersistentVolume) -> Option<SecretReference> {

@@ -32,11 +32,9 @@ pub fn allowed_by(context: &Context, class: &StorageClass) -> BTreeSet<Segment> 
     nodes.iter().filter_map(|node| of_node(context, &node.name_any())).collect()
 }
 
-/// The names of the nodes in a segment, whether or not the driver runs on them now.
-pub fn nodes_in(context: &Context, segment: &Segment) -> Vec<String> {
-    let mut nodes = context.nodes.all();
-    nodes.retain(|node| segment.iter().all(|(key, value)| node.labels().get(key) == Some(value)));
-    nodes.iter().map(|node| node.name_any()).collect()
+/// Whether or not the driver runs on them now.
+pub fn has_nodes(context: &Context, segment: &Segment) -> bool {
+    context.nodes.all().iter().any(|node| segment.iter().all(|(key, value)| node.labels().get(key) == Some(value)))
 }
 
 /// Yields when a class, or the segments that it allows, may have changed.

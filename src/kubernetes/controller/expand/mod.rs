@@ -1,14 +1,9 @@
 //! The resizer's job: grows the volume of a claim that asks for more, and hands the rest to the kubelet.
-//!
-//! The claim's status holds all progress. `allocatedResources` is the size being worked towards, and
-//! `allocatedResourceStatuses` says whose turn it is.
 
-use std::time::Duration;
+mod progress;
 
 use futures_util::StreamExt;
-use k8s_openapi::api::core::v1::{
-    CSIPersistentVolumeSource, PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimCondition,
-};
+use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, PersistentVolume, PersistentVolumeClaim};
 use kube::api::{Patch, PatchParams};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
@@ -21,40 +16,14 @@ use super::error::{Error, Result};
 use super::quantity::{self, STORAGE, quantity};
 use super::{capability, queue, secrets, status};
 use crate::csi::proto::{CapacityRange, ControllerExpandVolumeRequest, ControllerExpandVolumeResponse};
+pub use progress::Growth;
+use progress::{
+    CONTROLLER_ERROR, CONTROLLER_IN_PROGRESS, CONTROLLER_INFEASIBLE, NODE_PENDING, OWN_CONDITIONS, RESIZING,
+    WAITING_FOR_NODE, allocated, condition, conditions, next_size, stage, volume_to_grow,
+};
 
 /// Tells the kubelets that share a volume that they have nothing to do.
 const NODE_NOT_NEEDED: &str = "volume.kubernetes.io/node-expansion-not-required";
-
-const CONTROLLER_IN_PROGRESS: &str = "ControllerResizeInProgress";
-const CONTROLLER_INFEASIBLE: &str = "ControllerResizeInfeasible";
-const NODE_PENDING: &str = "NodeResizePending";
-const NODE_IN_PROGRESS: &str = "NodeResizeInProgress";
-const NODE_INFEASIBLE: &str = "NodeResizeInfeasible";
-
-const RESIZING: &str = "Resizing";
-const WAITING_FOR_NODE: &str = "FileSystemResizePending";
-const CONTROLLER_ERROR: &str = "ControllerResizeError";
-const NODE_ERROR: &str = "NodeResizeError";
-const OWN_CONDITIONS: [&str; 4] = [RESIZING, WAITING_FOR_NODE, CONTROLLER_ERROR, NODE_ERROR];
-
-/// A kubelet that has given up tries again only when it is given the turn again.
-const PAUSE_AFTER_NODE_GAVE_UP: Duration = Duration::from_secs(300);
-
-/// What about a claim that asks for more makes it worth another look.
-#[derive(Clone, PartialEq)]
-pub struct Growth {
-    requested: Option<i64>,
-    capacity: Option<i64>,
-    stage_on_node: Option<String>,
-}
-
-impl Growth {
-    pub fn of(claim: &PersistentVolumeClaim) -> Option<Self> {
-        volume_to_grow(claim)?;
-        let stage_on_node = stage(claim).filter(|stage| stage.starts_with("Node")).map(Into::into);
-        Some(Self { requested: quantity::requested(claim).ok(), capacity: capacity(claim), stage_on_node })
-    }
-}
 
 pub async fn run(context: &Context) {
     if !context.driver.can(Ability::ExpandVolume) {
@@ -85,58 +54,6 @@ async fn reconcile(context: &Context, key: Key) -> Result<()> {
     let about = claim.object_ref(&());
     let outcome = Expansion { context, claim, volume: &volume, source }.grow_to(size).await;
     context.events.on_failure(&about, "VolumeResizeFailed", outcome).await
-}
-
-fn volume_to_grow(claim: &PersistentVolumeClaim) -> Option<&str> {
-    let wants_more = quantity::requested(claim).ok()? > capacity(claim)?;
-    claim.spec.as_ref()?.volume_name.as_deref().filter(|_| wants_more)
-}
-
-/// `None` until the claim is bound.
-fn capacity(claim: &PersistentVolumeClaim) -> Option<i64> {
-    let status = claim.status.as_ref().filter(|status| status.phase.as_deref() == Some("Bound"))?;
-    quantity::storage(status.capacity.as_ref()).ok()?
-}
-
-fn allocated(claim: &PersistentVolumeClaim) -> Option<i64> {
-    quantity::storage(claim.status.as_ref()?.allocated_resources.as_ref()).ok()?
-}
-
-fn stage(claim: &PersistentVolumeClaim) -> Option<&str> {
-    claim.status.as_ref()?.allocated_resource_statuses.as_ref()?.get(STORAGE).map(String::as_str)
-}
-
-fn conditions(claim: &PersistentVolumeClaim) -> impl Iterator<Item = &PersistentVolumeClaimCondition> {
-    claim.status.iter().flat_map(|status| &status.conditions).flatten()
-}
-
-fn condition<'a>(claim: &'a PersistentVolumeClaim, kind: &str) -> Option<&'a PersistentVolumeClaimCondition> {
-    conditions(claim).find(|condition| condition.type_ == kind)
-}
-
-/// The size to ask the driver for, or `None` while it is the kubelet's turn.
-///
-/// A step that may have taken effect is finished at its own size first, so that quota is charged for what the volume
-/// really has. After a refusal the request counts again, which lets the owner take back a size that is too large.
-fn next_size(claim: &PersistentVolumeClaim, volume_size: i64) -> Result<Option<i64>> {
-    let requested = quantity::requested(claim)?;
-    let begun = allocated(claim).unwrap_or(requested);
-    Ok(match stage(claim) {
-        Some(NODE_PENDING | NODE_IN_PROGRESS) => Some(begun).filter(|begun| volume_size < *begun),
-        Some(NODE_INFEASIBLE) => {
-            let since = condition(claim, NODE_ERROR).and_then(|error| error.last_transition_time.as_ref());
-            if since
-                .is_some_and(|since| status::now().0.duration_since(since.0).unsigned_abs() < PAUSE_AFTER_NODE_GAVE_UP)
-            {
-                return Err(Error::unusable("the node could not grow the volume; see the claim's conditions"));
-            }
-            Some(begun)
-        }
-        Some(CONTROLLER_IN_PROGRESS) if condition(claim, CONTROLLER_ERROR).is_none() => Some(begun),
-        // Before Kubernetes 1.32 the condition is all there is.
-        None if condition(claim, WAITING_FOR_NODE).is_some() && volume_size >= requested => None,
-        _ => Some(requested),
-    })
 }
 
 struct Expansion<'a> {
@@ -218,44 +135,5 @@ impl Expansion<'_> {
         let api = self.context.claim_api(&claim.namespace().unwrap_or_default());
         self.claim = status::patch(&api, claim, json!({ "metadata": metadata, "status": status })).await?;
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// For a claim that asks for 30 bytes, after a step towards 20 was begun.
-    fn next(stage: Option<&str>, condition: Value, volume_size: i64) -> Result<Option<i64>> {
-        let claim = json!({
-            "spec": { "resources": { "requests": { STORAGE: "30" } } },
-            "status": {
-                "allocatedResources": { STORAGE: "20" },
-                "allocatedResourceStatuses": stage.map(|stage| json!({ STORAGE: stage })),
-                "conditions": [condition],
-            },
-        });
-        next_size(&serde_json::from_value(claim).unwrap(), volume_size)
-    }
-
-    fn has(kind: &str) -> Value {
-        json!({ "type": kind, "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z" })
-    }
-
-    #[test]
-    fn a_step_is_finished_before_the_next_unless_it_was_refused() {
-        assert_eq!(next(Some(CONTROLLER_IN_PROGRESS), has(RESIZING), 10).unwrap(), Some(20));
-        assert_eq!(next(Some(CONTROLLER_IN_PROGRESS), has(CONTROLLER_ERROR), 10).unwrap(), Some(30));
-        assert_eq!(next(Some(CONTROLLER_INFEASIBLE), has(CONTROLLER_ERROR), 10).unwrap(), Some(30));
-    }
-
-    #[test]
-    fn the_kubelet_keeps_its_turn_until_a_while_after_it_gave_up() {
-        assert_eq!(next(Some(NODE_PENDING), has(WAITING_FOR_NODE), 20).unwrap(), None);
-        assert_eq!(next(Some(NODE_IN_PROGRESS), has(WAITING_FOR_NODE), 20).unwrap(), None);
-        assert_eq!(next(None, has(WAITING_FOR_NODE), 30).unwrap(), None);
-        let just_now = json!({ "type": NODE_ERROR, "status": "True", "lastTransitionTime": status::now() });
-        assert!(next(Some(NODE_INFEASIBLE), just_now, 20).is_err());
-        assert_eq!(next(Some(NODE_INFEASIBLE), has(NODE_ERROR), 20).unwrap(), Some(20));
     }
 }

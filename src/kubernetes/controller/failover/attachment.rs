@@ -40,6 +40,7 @@ impl Roster {
     pub fn by_node(&mut self, context: &Context) -> &BTreeMap<String, Vec<Attachment>> {
         let revisions = [context.attachments.revision(), context.volumes.revision(), context.csi_nodes.revision()];
         if revisions != self.revisions {
+            // So that the old and the new are never in memory together.
             self.by_node.clear();
             *self = Self { revisions, by_node: Attachment::by_node(context) };
         }

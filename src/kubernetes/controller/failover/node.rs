@@ -1,19 +1,19 @@
 //! The little of a Node that failover reads, and the two changes that it makes to one.
 
-use std::borrow::Cow;
-
-use k8s_openapi::ClusterResourceScope;
-use k8s_openapi::api::core::v1::{self as core, ObjectReference, Taint};
+use k8s_openapi::api::core::v1::{ObjectReference, Taint};
 use kube::api::{ObjectMeta, Patch, PatchParams};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::kubernetes::controller::error::{Error, Result};
+use crate::kubernetes::controller::resource::cluster_resource;
 use crate::volume::VolumeId;
 
 /// Several controllers write to a Node just when it fails.
 const TRIES: usize = 5;
+
+cluster_resource!(Node, "", "nodes");
 
 /// Without the list of images and the rest of the status, which are large.
 #[derive(Clone, Debug, Deserialize)]
@@ -132,34 +132,5 @@ impl<'a> NodeApi<'a> {
                 outcome => return outcome.map(|_| true),
             }
         }
-    }
-}
-
-impl Resource for Node {
-    type DynamicType = ();
-    type Scope = ClusterResourceScope;
-
-    fn kind((): &()) -> Cow<'_, str> {
-        core::Node::kind(&())
-    }
-
-    fn group((): &()) -> Cow<'_, str> {
-        core::Node::group(&())
-    }
-
-    fn version((): &()) -> Cow<'_, str> {
-        core::Node::version(&())
-    }
-
-    fn plural((): &()) -> Cow<'_, str> {
-        core::Node::plural(&())
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
     }
 }

@@ -18,7 +18,7 @@ use super::pods::{Plan, Tenant};
 use super::survey::{Finding, Outage};
 use crate::kubernetes::controller::cache::Key;
 use crate::kubernetes::controller::context::Context;
-use crate::kubernetes::controller::error::{Error, Result};
+use crate::kubernetes::controller::error::{Error, Result, worth_reporting};
 use crate::volume::{Fence, Standing, VolumeId};
 
 /// How long a node whose kubelet still answers has to reconnect. One that has only just been given a volume looks lost
@@ -44,7 +44,7 @@ impl<'a> Rescue<'a> {
 
     pub async fn act_on(&self, finding: &Finding) -> Result<()> {
         let outcome = self.decide(finding).await;
-        if let Some(error) = outcome.as_ref().err().filter(|error| !error.is_conflict()) {
+        if let Some(error) = worth_reporting(&outcome) {
             self.say("failure", Decision::Failed, &format!("Failover could not finish, and will retry: {error}")).await;
         }
         outcome

@@ -31,7 +31,7 @@ pub async fn create(context: &Context, order: &Order, secrets: Strings, is_repea
     let size = quantity::storage(spec.capacity.as_ref())?.unwrap_or_default();
     // A place whose nodes have been deleted is not waited for.
     let mut places: Vec<_> = order.requisite.iter().collect();
-    places.retain(|segment| !topology::nodes_in(context, segment).is_empty());
+    places.retain(|segment| topology::has_nodes(context, segment));
     let is_deserted = places.is_empty() && !order.requisite.is_empty();
     if is_deserted {
         places.extend(&order.requisite);

@@ -14,8 +14,8 @@ use crate::kubernetes::controller::error::{Error, Result};
 use crate::kubernetes::controller::metadata::{add_finalizer, annotation, is_deleted, remove_finalizer};
 use crate::kubernetes::controller::quantity;
 use crate::kubernetes::controller::secrets::is_object_name;
+use crate::kubernetes::controller::snapshots::GROUP as SNAPSHOT_GROUP;
 
-const SNAPSHOT_GROUP: &str = "snapshot.storage.k8s.io";
 const ALLOW_MODE_CHANGE: &str = "snapshot.storage.kubernetes.io/allow-volume-mode-change";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -20,6 +20,7 @@ use super::metadata::{add_finalizer, annotate, annotation, has_finalizer, is_del
 use super::secrets::{self, RESERVED_PREFIX, Strings, Tokens};
 use super::{queue, status};
 use crate::csi::proto::{CreateSnapshotRequest, DeleteSnapshotRequest, ListSnapshotsRequest, Snapshot};
+pub use resources::GROUP;
 use resources::{DeletionPolicy, VolumeSnapshotClass, VolumeSnapshotContent as Content};
 
 const FINALIZER: &str = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection";

@@ -1,39 +1,16 @@
 //! The fields that stowage reads of the custom resources in `snapshot.storage.k8s.io`.
 
-use k8s_openapi::ClusterResourceScope;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
-use super::super::secrets::Strings;
+use crate::kubernetes::controller::resource::cluster_resource;
+use crate::kubernetes::controller::secrets::Strings;
 
-macro_rules! resource {
-    ($kind:ident, $plural:literal, $scope:ty) => {
-        impl k8s_openapi::Resource for $kind {
-            const API_VERSION: &str = "snapshot.storage.k8s.io/v1";
-            const GROUP: &str = "snapshot.storage.k8s.io";
-            const KIND: &str = stringify!($kind);
-            const VERSION: &str = "v1";
-            const URL_PATH_SEGMENT: &str = $plural;
-            type Scope = $scope;
-        }
+pub const GROUP: &str = "snapshot.storage.k8s.io";
 
-        impl k8s_openapi::Metadata for $kind {
-            type Ty = ObjectMeta;
-
-            fn metadata(&self) -> &ObjectMeta {
-                &self.metadata
-            }
-
-            fn metadata_mut(&mut self) -> &mut ObjectMeta {
-                &mut self.metadata
-            }
-        }
-    };
-}
-
-resource!(VolumeSnapshotClass, "volumesnapshotclasses", ClusterResourceScope);
-resource!(VolumeSnapshotContent, "volumesnapshotcontents", ClusterResourceScope);
+cluster_resource!(VolumeSnapshotClass, GROUP, "volumesnapshotclasses");
+cluster_resource!(VolumeSnapshotContent, GROUP, "volumesnapshotcontents");
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct VolumeSnapshotClass {
