@@ -1,14 +1,13 @@
 //! The controller's memory and idle processor time in a cluster of 10,000 bound claims, on a real API server.
 
 use std::fs;
-use std::net::TcpStream;
-use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::Options;
 use crate::harness::*;
 use crate::kubernetes_objects::{Objects, plant};
+use crate::linstor::Cluster;
 use crate::report::{Row, Target};
 
 const CLAIMS: usize = 10_000;
@@ -53,16 +52,9 @@ fn with_failover(sandbox: &Sandbox, api: &ApiServer) -> Result<Vec<Row>> {
     plant(api, (0..Objects::NODES).flat_map(|number| objects.node(number)))?;
     plant(api, (0..CLAIMS).flat_map(|number| objects.bound(number).into_iter().chain([objects.attachment(number)])))?;
 
-    let address = sandbox.free_address();
-    let mut command = Command::new("/usr/bin/python3");
-    command.args(["-B", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/standins/linstor")]);
-    command.arg("--state").arg(sandbox.path("linstor")).arg(format!("--listen={address}"));
-    command.args((0..Objects::NODES).map(|number| format!("--node=name=node-{number}")));
-    let _linstor = Process::spawn(command.stdout(Stdio::null()))?;
-    wait_until("the stand-in listens", || Ok(TcpStream::connect(address).is_ok()))?;
-
+    let linstor = Cluster::of_nodes(sandbox, (0..Objects::NODES).map(|number| format!("name=node-{number}")), &[])?;
     let settings = sandbox.node("attacher").flags(["--backend=linstor"]);
-    let controller = start_controller(settings.env("LS_CONTROLLERS", format!("http://{address}")), api)?;
+    let controller = start_controller(settings.env("LS_CONTROLLERS", &linstor.url), api)?;
     catch_up(api, &controller, &objects)?;
     let work = "Controller with 10,000 claims attached to 100 nodes, and failover";
     Ok(vec![memory(work, &controller)?, idle("failover", &controller)?])

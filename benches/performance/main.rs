@@ -6,6 +6,9 @@
 mod harness;
 #[path = "../../tests/clusters/lab.rs"]
 mod lab;
+#[allow(dead_code)]
+#[path = "../../tests/driver/linstor/cluster.rs"]
+mod linstor;
 
 mod callers;
 mod copies;

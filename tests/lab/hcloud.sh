@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # hosts.sh sets the variables
-# Makes a lab's hosts the servers of tests/standins/hcloud.py. The Nth host is server N, in fsn1.
+# Makes a lab's hosts the servers of tests/standins/hcloud. The Nth host is server N, in fsn1.
 
 readonly hcloud_address=$gateway:7000
 readonly hcloud_state=$LAB/disk/hcloud
@@ -32,7 +32,7 @@ start_hcloud() {
     for host in $(live_hosts); do
         servers+=(--server "id=$(host_number "$host"),name=$host,address=$(host_address "$host")")
     done
-    start_daemon hcloud python3 "$lab_sources/../standins/hcloud.py" --listen "$hcloud_address" \
+    start_daemon hcloud python3 "$lab_sources/../standins/hcloud" --listen "$hcloud_address" \
         --state "$hcloud_state" "${servers[@]}"
     eventually ask_hcloud state
     for host in $(live_hosts); do

@@ -1,4 +1,4 @@
-//! The `hcloud` backend, with `tests/standins/hcloud.py` as Hetzner's API and metadata service.
+//! The `hcloud` backend, with `tests/standins/hcloud` as Hetzner's API and metadata service.
 
 use super::harness::*;
 

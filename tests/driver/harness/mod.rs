@@ -36,6 +36,7 @@ mod requests;
 mod rpc;
 mod sandbox;
 mod sanity;
+mod stand_in;
 mod tool;
 mod usage;
 
@@ -51,10 +52,13 @@ pub use loops::LoopDevice;
 pub use mounts::{Mount, mounts_at, mounts_seen_by, mounts_under};
 pub use payload::{expect_payload, is_frozen, write_payload};
 pub(crate) use requests::test_each_kind;
-pub use requests::{Capability, GIB, Kind, MIB, NewVolume, Volume, at_least, node_topology, snapshot_request};
+pub use requests::{
+    Capability, GIB, Kind, MIB, NewVolume, Volume, at_least, node_topology, snapshot_request, topology,
+};
 pub use rpc::{AssertFails, Pending, Reply, Rpc, block_on};
 pub use sandbox::{Sandbox, sandbox};
 pub use sanity::{csi_sanity, csi_sanity_with};
+pub use stand_in::{http_client, ready, repository, stand_in};
 pub use stowage::proto;
 pub use stowage::proto::volume_capability::access_mode::Mode;
 pub use tonic::Code;

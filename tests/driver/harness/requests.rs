@@ -181,8 +181,12 @@ pub fn at_least(required_bytes: i64) -> Option<CapacityRange> {
     Some(CapacityRange { required_bytes, limit_bytes: 0 })
 }
 
+pub fn topology(segments: &[(&str, &str)]) -> Topology {
+    Topology { segments: segments.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect() }
+}
+
 pub fn node_topology(node: &str) -> Topology {
-    Topology { segments: [("stowage.csi/node".into(), node.into())].into() }
+    topology(&[("stowage.csi/node", node)])
 }
 
 fn topologies(nodes: &[&str]) -> Vec<Topology> {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::TcpStream;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::Stdio;
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -45,18 +45,14 @@ impl<'a> Cloud<'a> {
     pub fn start(sandbox: &'a Sandbox) -> Result<Self> {
         make_dev_private()?;
         let address = sandbox.free_address();
-        let mut command = Command::new("/usr/bin/python3");
-        command.arg(repository("tests/standins/hcloud.py")).arg("--state").arg(sandbox.path("cloud"));
+        let mut command = stand_in("hcloud", &sandbox.path("cloud"));
         command.args(["--listen", &address.to_string(), "--token", TOKEN, "--action-seconds", "0"]);
         for (id, location) in [(FIRST, "fsn1"), (SECOND, "fsn1"), (FAR, "hel1")] {
             command.args(["--server", &format!("id={id},location={location},address=127.0.0.{id}")]);
         }
         let process = Process::spawn(command.stdout(Stdio::null()))?;
         wait_until("the stand-in listens", || Ok(TcpStream::connect(address).is_ok()))?;
-        #[expect(deprecated, reason = "it is the provider that stowage is built with")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-        Ok(Self { sandbox, url: format!("http://{address}"), process, http })
+        Ok(Self { sandbox, url: format!("http://{address}"), process, http: http_client()? })
     }
 
     /// The variables that keep a process on `server` away from the real API and metadata service.
@@ -188,26 +184,11 @@ fn make_dev_private() -> Result<()> {
     cmd!("sh", "-ec", script).map(drop)
 }
 
-pub fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
-
-/// The socket is there before the driver has asked who it is.
-pub fn ready(settings: DriverBuilder) -> Result<Driver> {
-    let driver = settings.start()?;
-    driver.call(GetPluginInfoRequest {})?;
-    Ok(driver)
-}
-
 /// A request with no size and no parameters.
 pub fn wish(name: &str, kind: Kind) -> NewVolume {
     let mut wish = NewVolume::new(name, kind);
     (wish.request.capacity_range, wish.request.parameters) = Default::default();
     wish
-}
-
-pub fn topology(segments: &[(&str, &str)]) -> Topology {
-    Topology { segments: segments.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect() }
 }
 
 pub fn attach_request(volume: &Volume, server: u64) -> ControllerPublishVolumeRequest {

@@ -1,9 +1,8 @@
-//! A stand-in LINSTOR cluster with four satellites, and drivers that run on them.
+//! A stand-in LINSTOR cluster, and drivers that run on its satellites.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::process::Command;
 
 use reqwest::Method;
 use rustix::process::Signal;
@@ -11,7 +10,6 @@ use serde_json::{Value, json};
 
 use crate::harness::proto::*;
 use crate::harness::{Volume, *};
-pub use crate::hcloud::cloud::{ready, repository, topology};
 
 pub const PREFIX: &str = "linstor.csi.linbit.com/";
 pub const HOSTNAME: &str = "linbit.com/hostname";
@@ -47,19 +45,20 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn start_with(sandbox: &'a Sandbox, flags: &[&OsStr]) -> Result<Self> {
+        Self::of_nodes(sandbox, NODES.map(|node| format!("{node},gib=10")), flags)
+    }
+
+    /// Each node is written as the stand-in's `--node` takes it.
+    pub fn of_nodes(sandbox: &'a Sandbox, nodes: impl IntoIterator<Item = String>, flags: &[&OsStr]) -> Result<Self> {
         let printed = sandbox.path("linstor-urls");
-        let mut command = Command::new("/usr/bin/python3");
-        command.arg(repository("tests/standins/linstor")).arg("--state").arg(sandbox.path("linstor")).args(flags);
-        command.args(NODES.map(|node| format!("--node={node},gib=10")));
+        let mut command = stand_in("linstor", &sandbox.path("linstor"));
+        command.args(flags).args(nodes.into_iter().map(|node| format!("--node={node}")));
         let process = Process::spawn(command.stdout(File::create(&printed)?))?;
         let wanted = 1 + flags.iter().filter(|flag| **flag == "--tls").count();
         wait_until("the stand-in listens", || Ok(fs::read_to_string(&printed)?.matches('\n').count() == wanted))?;
         let printed = fs::read_to_string(printed)?;
         let url = |line| printed.lines().nth(line).unwrap_or_default().to_owned();
-        #[expect(deprecated, reason = "it is the provider that stowage is built with")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-        Ok(Self { sandbox, url: url(0), secure_url: url(1), process, http })
+        Ok(Self { sandbox, url: url(0), secure_url: url(1), process, http: http_client()? })
     }
 
     /// The shell reads `command`, in which `$0` is stowage.

@@ -61,7 +61,7 @@ impl Stage {
         let variables =
             [("STOWAGE_KUBERNETES", "true"), ("STOWAGE_MODE", "controller"), ("STOWAGE_NAMESPACE", "default")];
         let driver = variables.into_iter().fold(driver, |driver, (name, value)| driver.env(name, value));
-        let chart = crate::hcloud::cloud::repository("deploy/helm/stowage");
+        let chart = repository("deploy/helm/stowage");
         let values = "--set=linstor.enabled=true,linstor.controllers={http://localhost}";
         let roles = "--show-only=templates/*rbac.yaml";
         self.api.apply(cmd!("helm", "template", "stowage", chart, "--namespace=default", values, roles)?)?;
