@@ -1,9 +1,11 @@
 //! What the backends that talk to a REST API have in common.
 
 use std::error::Error;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use reqwest::ClientBuilder;
+use secrecy::{ExposeSecret, SecretString};
 
 /// Follows no redirect, so that credentials go only where they were meant to.
 pub fn client() -> ClientBuilder {
@@ -18,6 +20,38 @@ pub fn explain(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// A token, a certificate or a key.
+pub enum Secret {
+    Given(SecretString),
+    /// Read at each request, so that it can be replaced.
+    File(PathBuf),
+}
+
+/// Each backend words this in its own way.
+pub(super) struct Unreadable {
+    pub path: PathBuf,
+    pub cause: std::io::Error,
+}
+
+impl Secret {
+    /// Without the byte order mark and the white space that editors put around it.
+    pub(super) fn read(&self) -> Result<SecretString, Unreadable> {
+        let text = match self {
+            Self::Given(text) => text.clone(),
+            Self::File(path) => {
+                std::fs::read_to_string(path).map_err(|cause| Unreadable { path: path.clone(), cause })?.into()
+            }
+        };
+        Ok(text.expose_secret().trim_start_matches('\u{feff}').trim().into())
+    }
+}
+
+/// Whether it can go into an `Authorization` header as one word.
+pub fn is_token(text: &SecretString) -> bool {
+    let text = text.expose_secret();
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic())
 }
 
 /// Pauses that double, each lengthened by up to a quarter so that callers who failed together do not retry together.

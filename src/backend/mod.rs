@@ -8,3 +8,5 @@ pub mod local;
 pub mod peers;
 pub mod pool;
 pub mod shared;
+
+pub use http::Secret;

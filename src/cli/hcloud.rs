@@ -10,7 +10,8 @@ use super::Result;
 use super::assembly::{Assembly, Surroundings};
 use super::environment::{parsed, switch, variable};
 use super::settings::{self, Mode, Serve};
-use crate::backend::hcloud::{Api, Cloud, Disks, Identity, Labels, PowerFence, Settings, Token, Topologies};
+use crate::backend::Secret;
+use crate::backend::hcloud::{Api, Cloud, Disks, Identity, Labels, PowerFence, Settings, Topologies};
 
 pub const UPSTREAM_NAME: &str = "csi.hetzner.cloud";
 const API: &str = "https://api.hetzner.cloud/v1";
@@ -27,8 +28,8 @@ fn metrics_address(is_drop_in: bool) -> Result<Option<SocketAddr>> {
 }
 
 fn api(metrics: &mut Registry) -> Result<Arc<Api>> {
-    let given = variable("HCLOUD_TOKEN").map(|token| Token::Given(token.into()));
-    let token = given.or(variable("HCLOUD_TOKEN_FILE").map(|path| Token::File(path.into())));
+    let given = variable("HCLOUD_TOKEN").map(|token| Secret::Given(token.into()));
+    let token = given.or(variable("HCLOUD_TOKEN_FILE").map(|path| Secret::File(path.into())));
     let token = token.ok_or("the controller needs a token; set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE")?;
     let endpoint = parsed("HCLOUD_ENDPOINT", "an http or https URL", |text| settings::url(text).ok())?;
     Ok(Api::new(endpoint.as_deref().unwrap_or(API), token, metrics)?.into())

@@ -10,8 +10,9 @@ use super::Result;
 use super::assembly::{Assembly, Surroundings};
 use super::environment::variable;
 use super::settings::{Mode, Serve, path, switch};
+use crate::backend::Secret;
 use crate::backend::linstor::{
-    Api, Connection, Controllers, Labelling, Linstor, Pace, Quorum, RemoteAccess, Satellite, Settings, Text,
+    Api, Connection, Controllers, Labelling, Linstor, Pace, Quorum, RemoteAccess, Satellite, Settings,
 };
 
 #[derive(Args)]
@@ -63,8 +64,8 @@ pub struct Access {
 impl Access {
     pub fn api(&self) -> Result<Arc<Api>> {
         let pem = |name: &str| {
-            let file = variable(&format!("{name}_FILE")).map(|path| Text::File(path.into()));
-            file.or_else(|| variable(name).map(|text| Text::Given(text.into())))
+            let file = variable(&format!("{name}_FILE")).map(|path| Secret::File(path.into()));
+            file.or_else(|| variable(name).map(|text| Secret::Given(text.into())))
         };
         let identity = match (pem("LS_USER_CERTIFICATE"), pem("LS_USER_KEY")) {
             (None, None) => None,
@@ -82,7 +83,7 @@ impl Access {
         let connection = Connection {
             controllers: Controllers::parse(&list, root_ca.is_some() || identity.is_some())?,
             user: variable("LS_USERNAME").map(|name| (name, variable("LS_PASSWORD").unwrap_or_default().into())),
-            token: token_file.map(Text::File),
+            token: token_file.map(Secret::File),
             root_ca,
             identity,
             skips_verification: self.linstor_skip_tls_verification,

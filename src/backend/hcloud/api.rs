@@ -1,6 +1,5 @@
 //! HTTP requests to the Hetzner API: the token, the rate limit, and the retries that are safe.
 
-use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -9,13 +8,14 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use reqwest::{Client, Method, Response, StatusCode};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::error::{Error, Result};
 use super::model::{Action, Problem, Reply, Server, Volume};
-use crate::backend::http::{self, Backoff};
+use super::token;
+use crate::backend::http::{self, Backoff, Secret};
 use crate::metrics::requests::{self, Outcome, Sent};
 
 const REQUEST_TIME: Duration = Duration::from_secs(15);
@@ -26,28 +26,6 @@ const TOKEN_CHECK_TIME: Duration = Duration::from_secs(2);
 const REFILL: Duration = Duration::from_secs(1);
 /// With fewer requests left than this, they go out no faster than they are refilled.
 const LOW_ALLOWANCE: i64 = 20;
-
-pub enum Token {
-    Given(SecretString),
-    /// Read at each request, so that it can be replaced.
-    File(PathBuf),
-}
-
-impl Token {
-    pub fn read(&self) -> Result<SecretString> {
-        let text = match self {
-            Self::Given(token) => token.clone(),
-            Self::File(path) => {
-                let unreadable = |cause| Error::NoToken(format!("cannot be read from {path:?} ({cause})"));
-                std::fs::read_to_string(path).map_err(unreadable)?.into()
-            }
-        };
-        match text.expose_secret().trim_start_matches('\u{feff}').trim() {
-            token if !token.is_empty() && token.chars().all(|c| c.is_ascii_graphic()) => Ok(token.into()),
-            _ => Err(Error::NoToken("is empty, or has a space or a control character in it".into())),
-        }
-    }
-}
 
 struct State {
     /// No request goes out before this. It is shared, since the limit is the project's.
@@ -61,15 +39,15 @@ struct State {
 pub struct Api {
     client: Client,
     endpoint: String,
-    token: Token,
+    token: Secret,
     state: Mutex<State>,
     requests: Family<[(&'static str, String); 3], Counter>,
     remaining: Gauge,
 }
 
 impl Api {
-    pub fn new(endpoint: &str, token: Token, metrics: &mut Registry) -> Result<Self> {
-        token.read()?;
+    pub fn new(endpoint: &str, token: Secret, metrics: &mut Registry) -> Result<Self> {
+        token::read(&token)?;
         let client =
             http::client().timeout(REQUEST_TIME).build().map_err(|error| Error::NoAnswer(http::explain(error)))?;
         let now = Instant::now();
@@ -88,7 +66,7 @@ impl Api {
     /// Spends a request only while the token is unproven, and seldom however often it is called. An outage is no fault
     /// of the driver's, and passes.
     pub async fn check_token(&self) -> Result<()> {
-        self.token.read()?;
+        token::read(&self.token)?;
         if self.claim_token_check() {
             let query = [("per_page", "1".into())];
             let _ = tokio::time::timeout(TOKEN_CHECK_TIME, self.send(Method::GET, "volumes", &query, None)).await;
@@ -164,7 +142,7 @@ impl Api {
     }
 
     async fn send(&self, method: Method, path: &str, query: &[(&str, String)], body: Option<&Value>) -> Result<Reply> {
-        let token = self.token.read()?;
+        let token = token::read(&self.token)?;
         let request = self.client.request(method.clone(), format!("{}/{path}", self.endpoint)).query(query);
         let request = body.into_iter().fold(request, |request, body| request.json(body));
         self.wait_for_slot().await;

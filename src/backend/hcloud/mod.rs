@@ -10,11 +10,12 @@ mod model;
 mod operations;
 mod scsi;
 mod sources;
+mod token;
 mod topology;
 mod volumes;
 mod wish;
 
-pub use api::{Api, Token};
+pub use api::Api;
 pub use error::Error;
 pub use fence::PowerFence;
 pub use identity::Identity;

@@ -1,13 +1,12 @@
 //! Where the controllers are, and how to prove ourselves to them.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use reqwest::{Certificate, Client, Identity, RequestBuilder, Url};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::error::{Error, Result};
-use crate::backend::http;
+use crate::backend::http::{self, Secret, Unreadable};
 
 /// A controller that died with its node sends no reset, and the next one should be tried soon.
 const CONNECT_TIME: Duration = Duration::from_secs(2);
@@ -16,10 +15,10 @@ const SILENCE: Duration = Duration::from_secs(5);
 pub struct Connection {
     pub controllers: Controllers,
     pub user: Option<(String, SecretString)>,
-    pub token: Option<Text>,
-    pub root_ca: Option<Text>,
+    pub token: Option<Secret>,
+    pub root_ca: Option<Secret>,
     /// A certificate and its key.
-    pub identity: Option<(Text, Text)>,
+    pub identity: Option<(Secret, Secret)>,
     pub skips_verification: bool,
     pub pace: Option<Pace>,
 }
@@ -31,23 +30,9 @@ pub struct Pace {
     pub burst: u32,
 }
 
-pub enum Text {
-    Given(SecretString),
-    /// Read at each request, so that it can be replaced.
-    File(PathBuf),
-}
-
-impl Text {
-    fn read(&self) -> Result<SecretString> {
-        let text = match self {
-            Self::Given(text) => text.clone(),
-            Self::File(path) => {
-                let unreadable = |cause| Error::BadSetting(format!("cannot read {path:?}: {cause}; correct the path"));
-                std::fs::read_to_string(path).map_err(unreadable)?.into()
-            }
-        };
-        Ok(text.expose_secret().trim_start_matches('\u{feff}').trim().into())
-    }
+fn read(secret: &Secret) -> Result<SecretString> {
+    let unreadable = |Unreadable { path, cause }| format!("cannot read {path:?}: {cause}; correct the path");
+    secret.read().map_err(unreadable).map_err(Error::BadSetting)
 }
 
 /// Never empty.
@@ -103,10 +88,10 @@ impl PartialEq for Certificates {
 
 impl Connection {
     pub(super) fn certificates(&self) -> Result<Certificates> {
-        let join = |(certificate, key): &(Text, Text)| {
-            Ok(format!("{}\n{}\n", certificate.read()?.expose_secret(), key.read()?.expose_secret()).into())
+        let join = |(certificate, key): &(Secret, Secret)| {
+            Ok(format!("{}\n{}\n", read(certificate)?.expose_secret(), read(key)?.expose_secret()).into())
         };
-        let root_ca = self.root_ca.as_ref().map(Text::read).transpose()?;
+        let root_ca = self.root_ca.as_ref().map(read).transpose()?;
         Ok(Certificates { root_ca, identity: self.identity.as_ref().map(join).transpose()? })
     }
 
@@ -145,12 +130,12 @@ impl Connection {
         struct Wrapped {
             token: String,
         }
-        let Some(text) = self.token.as_ref().map(Text::read).transpose()? else { return Ok(None) };
+        let Some(text) = self.token.as_ref().map(read).transpose()? else { return Ok(None) };
         let token = serde_json::from_str(text.expose_secret()).map_or(text, |Wrapped { token }| token.into());
-        match token.expose_secret() {
-            plain if !plain.is_empty() && plain.chars().all(|c| c.is_ascii_graphic()) => Ok(Some(token)),
-            _ => Err(Error::BadSetting("the LINSTOR token is empty, or has a space in it; correct its file".into())),
+        if !http::is_token(&token) {
+            return Err(Error::BadSetting("the LINSTOR token is empty, or has a space in it; correct its file".into()));
         }
+        Ok(Some(token))
     }
 }
 

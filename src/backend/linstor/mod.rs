@@ -27,7 +27,7 @@ mod wish;
 
 pub use api::Api;
 pub use cluster::Settings;
-pub use connection::{Connection, Controllers, Pace, Text};
+pub use connection::{Connection, Controllers, Pace};
 pub use error::Error;
 pub use fence::Quorum;
 pub use sources::Satellite;
