@@ -14,5 +14,5 @@ pub fn parsed<T>(name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<
 }
 
 pub fn switch(name: &str) -> Result<Option<bool>> {
-    parsed(name, "true or false", crate::volume::parse_go_switch)
+    parsed(name, "true or false", crate::volume::parse_switch)
 }

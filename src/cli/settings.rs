@@ -198,7 +198,7 @@ fn nodes(text: &str) -> crate::volume::Result<BTreeSet<NodeLabel>> {
 }
 
 pub fn switch(text: &str) -> Result<bool, &'static str> {
-    crate::volume::parse_go_switch(text).ok_or("use true or false")
+    crate::volume::parse_switch(text).ok_or("use true or false")
 }
 
 fn object_name(text: &str) -> Result<String, &'static str> {

@@ -22,7 +22,7 @@ pub use fence::{Fence, Standing};
 pub use names::{Name, NodeId, NodeLabel, SnapshotId, VolumeId, digest};
 pub use owner::Owner;
 pub use page::{Listing, Page};
-pub use parameters::{Parameters, parse_go_switch, parse_switch};
+pub use parameters::{Parameters, parse_switch};
 pub use profile::{Form, Profile};
 pub use queue::{PATIENCE, Queues, Turn, uninterrupted};
 pub use size::{Size, SizeRange};

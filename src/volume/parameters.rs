@@ -119,18 +119,10 @@ fn spells(key: &str, optional_prefix: &str, name: &str) -> bool {
 }
 
 /// In any letter case, and with the short forms that the drivers written in Go accept.
-pub fn parse_go_switch(text: &str) -> Option<bool> {
+pub fn parse_switch(text: &str) -> Option<bool> {
     match text.trim().to_lowercase().as_str() {
-        "t" => Some(true),
-        "f" => Some(false),
-        other => parse_switch(other),
-    }
-}
-
-pub fn parse_switch(lower_case: &str) -> Option<bool> {
-    match lower_case {
-        "true" | "yes" | "on" | "1" => Some(true),
-        "false" | "no" | "off" | "0" => Some(false),
+        "true" | "t" | "yes" | "on" | "1" => Some(true),
+        "false" | "f" | "no" | "off" | "0" => Some(false),
         _ => None,
     }
 }

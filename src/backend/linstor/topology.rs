@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::model::{Node, StoragePool};
 
-use crate::volume::{Topology, parse_go_switch};
+use crate::volume::{Topology, parse_switch};
 
 const HOSTNAME: &str = "linbit.com/hostname";
 const POOL_PREFIX: &str = "linbit.com/sp-";
@@ -75,7 +75,7 @@ impl RemoteAccess {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        match parse_go_switch(text) {
+        match parse_switch(text) {
             Some(true) => Some(Self::anywhere()),
             Some(false) => Some(Self::local_only()),
             None => serde_saphyr::from_str(text).ok().filter(|rules: &Vec<_>| !rules.is_empty()).map(Self),

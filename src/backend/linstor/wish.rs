@@ -9,9 +9,7 @@ use super::model::{KIB, Properties, property};
 use super::{RemoteAccess, Settings, context};
 use crate::host::filesystem::{FormatOptions, FsType};
 use crate::host::mount::MountFlags;
-use crate::volume::{
-    AccessMode, Capability, Context, Error, Name, Owner, Parameters, Result, Size, SizeRange, Usage, parse_go_switch,
-};
+use crate::volume::{AccessMode, Capability, Context, Error, Name, Owner, Parameters, Result, Size, SizeRange, Usage};
 
 pub const PREFIX: &str = "linstor.csi.linbit.com/";
 const DEFAULT_SIZE: Size = Size(1 << 30);
@@ -78,7 +76,7 @@ impl Wish {
         let mut context = given.context_of(&["uid", "gid", "mode"]);
         Owner::take_from(&mut given)?;
         context.extend(context::for_volume(&mount_options, &access));
-        let is_named_after_claim = take_switch(&mut given, "usePvcName")?.unwrap_or(false);
+        let is_named_after_claim = given.take_switch("usePvcName")?.unwrap_or(false);
         given.without_foreign().finish()?;
 
         let filesystem = filesystem_for(&capabilities, &layers)?;
@@ -146,7 +144,7 @@ fn refuse_what_is_lacking(given: &mut Parameters) -> Result<()> {
     if let Some(limit) = given.take_under("qos.linbit.com/").into_keys().next() {
         return lacking(&format!("qos.linbit.com/{limit}"), "limit the workload's I/O another way");
     }
-    match take_switch(given, "encryption")? {
+    match given.take_switch("encryption")? {
         Some(true) => lacking("encryption", "put luks in layerList, which is what encrypts upstream too"),
         _ => Ok(()),
     }
@@ -184,7 +182,7 @@ fn take_group(given: &mut Parameters, settings: &Settings) -> Result<GroupWish> 
         replicas_on_different,
         x_replicas_on_different_map: spread.into_iter().map(|(key, count)| (property(&key), count)).collect(),
         layer_stack: given.take("layerList", known_layers, layers)?.unwrap_or_default(),
-        diskless_on_remaining: take_switch(given, "disklessOnRemaining")?.unwrap_or(false),
+        diskless_on_remaining: given.take_switch("disklessOnRemaining")?.unwrap_or(false),
     };
     let drbd = given.take_under("DrbdOptions/").into_iter().map(|(key, value)| (format!("DrbdOptions/{key}"), value));
     let properties = drbd.chain(given.take_under(&format!("property.{PREFIX}"))).collect();
@@ -218,8 +216,4 @@ fn any_text(text: &str) -> Option<String> {
 fn take_words(given: &mut Parameters, name: &'static str) -> Result<Vec<String>> {
     let words = |text: &str| Some(text.split_whitespace().map(str::to_owned).collect());
     Ok(given.take_exact(name, "", words)?.unwrap_or_default())
-}
-
-fn take_switch(given: &mut Parameters, name: &'static str) -> Result<Option<bool>> {
-    given.take(name, "true or false", parse_go_switch)
 }

@@ -32,8 +32,5 @@ fn is_monolith_job() -> bool {
 fn role(word: &OsStr) -> Option<(&'static str, bool)> {
     let flag = word.to_str()?.strip_prefix('-')?.trim_start_matches('-');
     let (name, value) = flag.split_once('=').unwrap_or((flag, "true"));
-    Some((
-        ["controller", "node"].into_iter().find(|role| *role == name)?,
-        crate::volume::parse_switch(&value.to_lowercase())?,
-    ))
+    Some((["controller", "node"].into_iter().find(|role| *role == name)?, crate::volume::parse_switch(value)?))
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::{Result, called, mode_by_privileges, serve};
 use crate::backend::linstor::UPSTREAM_NAME;
-use crate::volume::parse_go_switch;
+use crate::volume::parse_switch;
 
 const ENDPOINT: &str = "--endpoint=unix:///var/lib/kubelet/plugins/linstor.csi.linbit.com/csi.sock";
 
@@ -70,7 +70,7 @@ pub fn rewrite(arguments: &[OsString]) -> Result<Option<Vec<OsString>>> {
         };
         let value = value.or_else(|| if *is_switch { Some("true") } else { words.next()?.to_str() });
         let value = value.ok_or_else(|| format!("--{name} needs a value"))?.trim();
-        let is_on = parse_go_switch(value) != Some(false);
+        let is_on = parse_switch(value) != Some(false);
         match meaning {
             Meaning::Own(_) if value.is_empty() => {}
             Meaning::Own(own_name) => own.push(format!("--{own_name}={}", own_value(name, value)).into()),

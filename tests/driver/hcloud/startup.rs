@@ -47,6 +47,7 @@ fn each_upstream_command_line_gives_its_roles() -> Result<()> {
             ("BIN/hcloud-csi-driver -controller -node", both),
             ("BIN/hcloud-csi-driver -controller", controller),
             ("BIN/hcloud-csi-driver --node=true -controller=false", node),
+            ("BIN/hcloud-csi-driver -node=F -controller=t", controller),
             ("BIN/hcloud-csi-driver-controller", controller),
             ("../bin/hcloud-csi-driver-node", node),
             ("$0 -controller", controller),
