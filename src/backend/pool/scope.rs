@@ -1,12 +1,16 @@
 //! What differs between a pool of one node and a pool of all.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 
 use super::Key;
 use super::root::LOCKS;
 use crate::host::lock::{ByteLock, Sharing};
 use crate::host::{Context, files};
 use crate::volume::{NodeLabel, Result};
+
+/// Whoever can read the lock file can take a shared lock in it, and so stall every change.
+const OWNER_ONLY: u32 = 0o600;
 
 /// Held until it is dropped.
 pub type Lock = Box<dyn Send>;
@@ -36,7 +40,12 @@ pub trait Scope: Send + Sync {
 
 pub fn try_kernel_lock(pool: &File, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
     let path = files::path_through(pool).join(LOCKS);
-    let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
-    let lock = ByteLock::try_take(file.doing(|| format!("open {path:?}"))?, key.lock_offset(), sharing)?;
+    let file = File::options().read(true).write(true).create(true).truncate(false).mode(OWNER_ONLY).open(&path);
+    let file = file.doing(|| format!("open {path:?}"))?;
+    // As the pool is opened, for a file that is already there. Not every filesystem keeps modes.
+    if *key == Key::of_marker() {
+        let _ = file.set_permissions(Permissions::from_mode(OWNER_ONLY));
+    }
+    let lock = ByteLock::try_take(file, key.lock_offset(), sharing)?;
     Ok(lock.map(|lock| Box::new(lock) as Lock))
 }

@@ -1,4 +1,4 @@
-//! Pools that are full, unmounted, too new or another node's.
+//! Pools that are full, unmounted, too new, another node's or open to other users.
 
 use std::fs;
 use std::path::Path;
@@ -134,5 +134,22 @@ fn the_pool_of_another_node_is_left_alone() -> Result<()> {
 
         let volume = Volume::with_id(&format!("{key}@node-b"), Kind::Directory);
         expect_unusable_pool(&renamed, &volume, renamed.pool(), "node-a")
+    })
+}
+
+#[test]
+fn the_lock_file_is_for_its_owner_alone_even_if_it_was_found_open_to_all() -> Result<()> {
+    sandbox(|sandbox| {
+        let mut driver = sandbox.driver().start()?;
+        let locks = driver.pool().join("locks");
+        driver.probe()?;
+        assert_eq!(cmd!("stat", "--format=%a", locks)?, "600");
+
+        cmd!("chmod", "644", locks)?;
+        driver.restart()?;
+        driver.probe()?;
+
+        assert_eq!(cmd!("stat", "--format=%a", locks)?, "600");
+        Ok(())
     })
 }
