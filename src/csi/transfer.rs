@@ -17,7 +17,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::call::{Answer, Call};
 use super::transport::{MAX_MESSAGE_BYTES, Slot};
 use crate::admin::Admin;
-use crate::admin::transfer::{Error as TransferError, Transfers};
+use crate::admin::transfer::{Error as TransferError, ExportRequest, ImportRequest, Transfers};
 use crate::volume::{Error, Result};
 
 mod proto {
@@ -57,9 +57,11 @@ impl Transfer for Service {
     async fn export(&self, request: Request<Frame>) -> Answer<Self::ExportStream> {
         let (transfers, (watch, present)) = (self.0.clone(), Watch::over(&request));
         let (sender, data) = mpsc::channel(1);
-        let task = tokio::spawn(Call::new("AdminExport").run(async move {
+        let request = request.get_ref().request::<ExportRequest>();
+        let call = Call::on("AdminExport", request.as_ref().map_or("", |request| request.subject.named()));
+        let task = tokio::spawn(call.run(async move {
             let Watch { slot, caller } = watch;
-            let report = transfers.export(request.get_ref().request()?, sender, interruption(&slot, caller)).await?;
+            let report = transfers.export(request?, sender, interruption(&slot, caller)).await?;
             Ok(Frame::of_json(&report)?)
         }));
         let data = ReceiverStream::new(data).map(Frame::of_data).map(Ok);
@@ -70,12 +72,13 @@ impl Transfer for Service {
     async fn import(&self, request: Request<Streaming<Frame>>) -> Answer<Frame> {
         let (transfers, (watch, present)) = (self.0.clone(), Watch::over(&request));
         let mut frames = request.into_inner();
-        let first = frames.message().await?.unwrap_or_default();
-        let task = tokio::spawn(Call::new("AdminImport").run(async move {
+        let request = frames.message().await?.unwrap_or_default().request::<ImportRequest>();
+        let call = Call::on("AdminImport", request.as_ref().map_or("", |request| &request.name));
+        let task = tokio::spawn(call.run(async move {
             // A stream that breaks off has merely ended, and the archive shows whether it is whole.
             let data = stream::unfold(frames, async |mut frames| Some((frames.message().await.ok()??.data, frames)));
             let Watch { slot, caller } = watch;
-            let report = transfers.import(first.request()?, data, interruption(&slot, caller)).await?;
+            let report = transfers.import(request?, data, interruption(&slot, caller)).await?;
             Ok(Frame::of_json(&report)?)
         }));
         outcome(task, present).await

@@ -60,8 +60,7 @@ impl Transfers {
             _ => Ok(()),
         };
         // A node that knows no peers could not look up another's id.
-        let (Subject::Volume(named) | Subject::Snapshot(named)) = &subject;
-        check_here(named)?;
+        check_here(subject.named())?;
         let (id, form, origin) = match &subject {
             Subject::Volume(named) => {
                 let volume = self.admin.find_volume(named, false).await?;

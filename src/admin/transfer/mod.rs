@@ -40,6 +40,13 @@ pub enum Subject {
     Snapshot(String),
 }
 
+impl Subject {
+    pub fn named(&self) -> &str {
+        let (Self::Volume(named) | Self::Snapshot(named)) = self;
+        named
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Exported {
     pub id: String,

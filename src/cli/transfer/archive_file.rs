@@ -8,7 +8,7 @@ use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 
 use crate::cli::Result;
-use crate::cli::volume::driver::refuse;
+use crate::cli::volume::driver::{bad_arguments, refuse};
 use crate::host::{self, files};
 
 pub struct ArchiveFile {
@@ -20,6 +20,9 @@ pub struct ArchiveFile {
 impl ArchiveFile {
     pub fn start(path: &Path) -> Result<Self> {
         let path = std::path::absolute(path)?;
+        if path.as_os_str().as_encoded_bytes().ends_with(b"/") || path.is_dir() {
+            return bad_arguments(format!("{path:?} names a folder; name a new file in it"));
+        }
         check_free(&path)?;
         let draft = path.with_file_name(format!("stowage-{}.partial", host::random_name()?));
         let file = File::options().write(true).create_new(true).mode(0o600).open(&draft);

@@ -11,6 +11,7 @@ mod entry;
 mod extents;
 mod fingerprint;
 mod flush;
+mod holes;
 mod mirror;
 mod pack;
 mod remove;

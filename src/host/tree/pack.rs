@@ -4,24 +4,20 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
-use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use rustix::fs::{self, FileType, Mode};
 
 use super::attributes::{Attributes, Inode};
-use super::contents::{BUFFER, Pieces, nonzero_runs, steps};
+use super::contents::{BUFFER, steps};
 use super::entry::{self, Entry, Identity, unless_gone};
 use super::fingerprint::{Fingerprint, expose_mapped_writes, settle};
+use super::holes::{read_padded, survey};
 use super::walk::{Step, Walk};
-use crate::host::archive::{BLOCK, Content, Layout, Member, Writer};
+use crate::host::archive::{Content, Layout, Member, Writer};
 use crate::host::{Context, Result};
-
-/// Bounds the memory that the map of one file takes.
-const MAP_EXTENTS: u64 = 1 << 17;
 
 /// Appends `source` and all below it, but for sockets, which tar cannot hold. Mount points go in empty.
 ///
@@ -104,53 +100,19 @@ impl<'a, W: Write> TreePack<'a, W> {
     }
 }
 
-/// `sectors` is the space that the file takes up, as `stat` counts it.
+/// `size` is the file's length, and the sectors that it takes up.
 fn append_file(
     file: &File,
-    (length, sectors): (u64, u64),
+    size: (u64, u64),
     path: PathBuf,
     attributes: Attributes,
     archive: &mut Writer<impl Write>,
     buffer: &mut [u8],
 ) -> io::Result<()> {
-    let mut layout = Layout { length, extents: Vec::new() };
-    let mut pieces = Pieces::new(file, length);
-    while let Some((offset, size)) = pieces.advance()? {
-        include(&mut layout, offset..offset + size as u64);
-    }
-    // Block devices and some filesystems cannot say where their holes are, and a map must precede its data.
-    if layout == Layout::dense(length) && length > BUFFER as u64 && sectors < length / 512 {
-        layout.extents.clear();
-        for (offset, size) in steps(0..length) {
-            // This fails once nobody is reading any more.
-            archive.flush()?;
-            for run in nonzero_runs(read(file, offset, &mut buffer[..size])?) {
-                include(&mut layout, offset + run.start as u64..offset + run.end as u64);
-            }
-        }
-    }
+    // Flushing fails once nobody is reading any more.
+    let layout = survey(file, size, buffer, || archive.flush())?;
     let extents = layout.extents.clone();
     archive.append(&Member { path, content: Content::File(layout), attributes })?;
     let mut pieces = extents.into_iter().flat_map(steps);
-    pieces.try_for_each(|(offset, size)| archive.write_all(read(file, offset, &mut buffer[..size])?))
-}
-
-/// Adds data that lies beyond all so far, in whole blocks. Holes so small that the map could overflow count as data.
-fn include(layout: &mut Layout, data: Range<u64>) {
-    let (block, smallest_hole) = (BLOCK as u64, layout.length / MAP_EXTENTS);
-    let data = data.start / block * block..data.end.next_multiple_of(block).min(layout.length);
-    match layout.extents.last_mut() {
-        _ if data.is_empty() => {}
-        Some(last) if data.start <= last.end + smallest_hole => last.end = data.end,
-        _ => layout.extents.push(data),
-    }
-}
-
-/// A member's size is fixed by its header, so a file that has shrunk since is made up with zeros.
-fn read<'a>(file: &File, offset: u64, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
-    match file.read_exact_at(buffer, offset) {
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && file.metadata()?.is_file() => buffer.fill(0),
-        outcome => outcome?,
-    }
-    Ok(buffer)
+    pieces.try_for_each(|(offset, size)| archive.write_all(read_padded(file, offset, &mut buffer[..size])?))
 }

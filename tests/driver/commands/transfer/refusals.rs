@@ -128,12 +128,14 @@ fn nothing_that_exists_is_overwritten_and_no_archive_goes_to_a_terminal() -> Res
         write_payload(&target, "later")?;
 
         export(&driver, "data", &archive).assert_exits(4, "exists already");
+        export(&driver, "data", sandbox.path("backups/")).assert_exits(2, "names a folder");
         import(&driver, "data", &archive).assert_exits(4, "exists already");
         let terminal = || fs::File::options().read(true).write(true).open("/dev/ptmx");
         export(&driver, "data", "-").stdout(terminal()?).assert_exits(2, "terminal");
         import(&driver, "copy", "-").stdin(terminal()?).assert_exits(2, "terminal");
 
         assert!(fs::read(&archive)? == first);
+        assert!(driver.log()?.contains(r#"method=AdminExport subject="data" code=Ok"#));
         expect_payload(&target, "later")
     })
 }
