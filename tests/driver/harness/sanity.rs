@@ -30,10 +30,7 @@ pub fn csi_sanity_with(controller: &Driver, node: &Driver, kind: Kind, class: &s
         ("testvolumeexpandsize", (64 * MIB).to_string()),
     ];
     let flags = flags.map(|(name, value)| format!("--csi.{name}={value}"));
-    let attempt = || run(Command::new("csi-sanity").args(["--ginkgo.no-color", "--ginkgo.seed=1"]).args(&flags));
-    // The suite waits for its connection's state to change, and so in vain for one that was ready before it looked.
-    let report = attempt()
-        .or_else(|error| if error.to_string().contains("Connection timed out") { attempt() } else { Err(error) })?;
+    let report = run(Command::new("csi-sanity").args(["--ginkgo.no-color", "--ginkgo.seed=1"]).args(flags))?;
 
     let summary = report.lines().find_map(|line| line.strip_prefix("SUCCESS! -- ")).context(report.clone())?;
     println!("{summary}");
