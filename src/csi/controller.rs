@@ -8,7 +8,8 @@ use super::call::{Answer, Call};
 use super::proto::controller_service_capability::{Rpc, Type, rpc};
 use super::proto::*;
 use super::request::{self, given};
-use crate::volume::{self, Error, Features, Listing, Usage, VolumeId, Volumes};
+use crate::node::Node;
+use crate::volume::{self, Capability, Context, Error, Features, Listing, NodeId, Usage, VolumeId, Volumes};
 
 /// GetSnapshot is served but not advertised: its capability is alpha, and clients that do not know it refuse it.
 fn capabilities(Features { attach, copies, capacity }: Features) -> impl Iterator<Item = rpc::Type> {
@@ -30,6 +31,8 @@ fn capabilities(Features { attach, copies, capacity }: Features) -> impl Iterato
 
 pub struct Service {
     pub volumes: Arc<dyn Volumes>,
+    /// The node that this process is as well.
+    pub here: Option<(NodeId, Arc<Node>)>,
 }
 
 impl Service {
@@ -37,6 +40,14 @@ impl Service {
         let Some(capability) = request::optional_capability(capability)? else { return Ok(()) };
         let usage = Usage { capabilities: vec![capability], parameters: Default::default() };
         self.volumes.objection(id.clone(), usage).await?.map_or(Ok(()), |reason| Err(Error::Unsupported(reason)))
+    }
+
+    /// A transfer on that node is told twice, since it may begin while the volume is being attached.
+    async fn attach(&self, id: VolumeId, to: NodeId, capability: Capability) -> volume::Result<Context> {
+        let announce =
+            || self.here.iter().filter(|(here, _)| *here == to).for_each(|(_, node)| node.announce_demand(&id));
+        announce();
+        self.volumes.attach(id.clone(), to.clone(), capability).await.inspect(|_| announce())
     }
 
     /// A filter that matches nothing gives an empty list, not an error.
@@ -91,7 +102,7 @@ impl controller_server::Controller for Service {
         let work = async {
             let (id, node, capability) =
                 (volume_id.parse()?, node_id.parse()?, request::capability(volume_capability)?);
-            Ok(ControllerPublishVolumeResponse { publish_context: self.volumes.attach(id, node, capability).await? })
+            Ok(ControllerPublishVolumeResponse { publish_context: self.attach(id, node, capability).await? })
         };
         Call::on("ControllerPublishVolume", &volume_id).run(work).await
     }

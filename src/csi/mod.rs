@@ -28,11 +28,12 @@ pub fn routes(name: DriverName, has_topology: bool, driver: Arc<Admin>) -> Route
     // Probe asks the backend, whether or not the controller service runs.
     let identity = identity::Service { name, volumes: driver.volumes.clone(), has_topology };
     let mut routes = Routes::new(IdentityServer::new(identity).max_decoding_message_size(MAX_MESSAGE_BYTES));
+    let here = driver.info.node.clone().zip(driver.node.clone());
     if let Some(volumes) = driver.volumes.clone().filter(|_| driver.info.serves_controller) {
-        let server = ControllerServer::new(controller::Service { volumes });
+        let server = ControllerServer::new(controller::Service { volumes, here: here.clone() });
         routes = routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES));
     }
-    if let Some((id, node)) = driver.info.node.clone().zip(driver.node.clone()) {
+    if let Some((id, node)) = here {
         let server = NodeServer::new(node::Service { id, node });
         routes = routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES));
     }

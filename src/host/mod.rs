@@ -15,6 +15,7 @@ pub mod memory;
 pub mod mount;
 mod namespace;
 pub mod privileges;
+pub mod signals;
 pub mod space;
 mod tool;
 pub mod tree;

@@ -29,8 +29,10 @@ impl Node {
                 let outcome = work(&source);
                 self.check_unused(&id, &source).and(outcome)
             });
-            let released = self.sources.release(&id);
-            outcome.and_then(|value| released.map(|()| value))
+            if let Err(error) = self.sources.release(&id) {
+                tracing::error!(volume = %id, %error, "left a volume's device set up");
+            }
+            outcome
         })
         .await
     }
@@ -49,9 +51,13 @@ impl Node {
         }
     }
 
-    pub(super) async fn turn_for_workload(&self, id: &VolumeId) -> Result<Turn> {
+    pub fn announce_demand(&self, id: &VolumeId) {
         // This fails while nobody listens.
         let _ = self.demand.send(id.clone());
+    }
+
+    pub(super) async fn turn_for_workload(&self, id: &VolumeId) -> Result<Turn> {
+        self.announce_demand(id);
         self.volumes.turn(id).await
     }
 

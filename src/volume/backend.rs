@@ -36,6 +36,11 @@ pub trait Volumes: Send + Sync {
 
     async fn list(&self, page: Page) -> Result<Listing<Volume>>;
 
+    /// Whether `create` might answer with a volume that exists already, though `list` does not show it.
+    async fn hides_namesake(&self, _spec: &VolumeSpec) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The space that the volume's data takes up, where the backend can tell. It may have to read the whole volume.
     async fn used(&self, _id: VolumeId) -> Result<Option<Size>> {
         Ok(None)
@@ -54,6 +59,11 @@ pub trait Volumes: Send + Sync {
     /// Makes the volume appear on a node, and returns what the node needs to find it.
     async fn attach(&self, _id: VolumeId, _node: NodeId, _capability: Capability) -> Result<Context> {
         Err(Error::NotOffered("attaching"))
+    }
+
+    /// Whether the node has an attachment, used or not, that `detach` would take away.
+    async fn is_attached(&self, id: VolumeId, node: &NodeId) -> Result<bool> {
+        Ok(self.get(id).await?.attached_to.contains(node))
     }
 
     /// From every node if none is named. Needs nothing of the node, which may be gone.

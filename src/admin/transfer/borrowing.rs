@@ -18,15 +18,16 @@ pub fn as_filesystem(filesystem: Option<FsType>) -> Capability {
 
 impl Transfers {
     /// Attaches the volume if need be. An orchestrator may attach it meanwhile, and would not know of a detach. So it
-    /// stays attached at any sign of a workload.
+    /// stays attached at any sign of a workload. A detach that fails is logged, and takes nothing from the work.
     pub(super) async fn borrow<T: Send + 'static>(
         &self,
-        Volume { id, context: volume_context, attached_to, .. }: Volume,
+        Volume { id, context: volume_context, .. }: Volume,
         capability: Capability,
         work: impl FnOnce(&Source) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let ((here, node), volumes) = (self.node()?, self.admin.volumes()?);
         let (attaches, demand) = (volumes.features().attach, node.demand_for(id.clone()));
+        let was_attached = attaches && volumes.is_attached(id.clone(), here).await?;
         let outcome = async {
             let publish_context = match attaches {
                 true => volumes.attach(id.clone(), here.clone(), capability.clone()).await?,
@@ -37,12 +38,13 @@ impl Transfers {
         };
         let outcome = outcome.await;
         let is_in_use = matches!(outcome, Err(Error::InUse { .. } | Error::Busy(_)));
-        let is_wanted = is_in_use || attached_to.contains(here) || demand.now_or_never().is_some();
-        if !attaches || is_wanted {
-            return outcome;
+        let is_wanted = is_in_use || was_attached || demand.now_or_never().is_some();
+        if attaches
+            && !is_wanted
+            && let Err(error) = volumes.detach(id.clone(), Some(here.clone())).await
+        {
+            tracing::error!(volume = %id, %error, "left a volume attached; run `stowage volume unmount --detach`");
         }
-        let detached = volumes.detach(id.clone(), Some(here.clone())).await;
-        let detached = detached.inspect_err(|error| tracing::error!(volume = %id, %error, "left a volume attached"));
-        outcome.and_then(|value| detached.map(|()| value))
+        outcome
     }
 }

@@ -53,6 +53,8 @@ pub enum Error {
     FilesAsBlock,
     #[error("{cause}. Volume {id} is incomplete and could not be removed ({removal}); delete it")]
     LeftBehind { id: VolumeId, cause: Box<volume::Error>, removal: Box<volume::Error> },
+    #[error("{cause}. Volume {id} may be someone else's by now, and is kept; delete it if it is not")]
+    Spared { id: VolumeId, cause: Box<volume::Error> },
 
     #[error("nothing has read the archive for {} s; give it to a reader that keeps going", .0.as_secs())]
     Stalled(Duration),
@@ -68,6 +70,7 @@ impl Error {
         let volume::Error::Backend { cause, .. } = outcome else { return self.into() };
         match cause.downcast().map(|boxed| *boxed) {
             Ok(Self::LeftBehind { id, removal, .. }) => Self::LeftBehind { id, cause: Box::new(self.into()), removal },
+            Ok(spared @ Self::Spared { .. }) => spared,
             _ => self,
         }
         .into()
@@ -88,6 +91,7 @@ impl From<Error> for volume::Error {
             | Error::Elsewhere { .. }
             | Error::ClosedSnapshot
             | Error::Newer(_)
+            | Error::Spared { .. }
             | Error::Mounted { .. } => ErrorKind::Blocked,
             Error::Torn(_) => ErrorKind::Restless,
             Error::Recalled(_) | Error::Stalled(_) | Error::HungUp => ErrorKind::Retry,

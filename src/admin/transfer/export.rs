@@ -20,6 +20,9 @@ use crate::volume::{Form, NodeLabel, Origin, Result, Size, Source, Volume, Volum
 /// A reader that takes nothing for this long loses the export, which may be keeping a disk from other nodes.
 const PATIENCE: Duration = Duration::from_secs(600);
 
+/// An archive that has all its members, and whether their source stood still.
+type Unsealed = (Writer<Outlet>, bool);
+
 /// One export, once it is known what is to be read.
 struct Job {
     id: String,
@@ -94,7 +97,12 @@ impl Transfers {
             }
         };
         let capability = if job.format == Format::Image { as_block() } else { as_filesystem(None) };
-        let work = |outlet| self.borrow(volume, capability, move |source| job.read_source(&id, source, size, outlet));
+        let work = |outlet| async move {
+            let read = move |source: &Source| Ok((job.read_source(&id, source, size, outlet)?, job));
+            // Only a loan that has ended well shows that nobody else had the volume.
+            let ((archive, stood_still), job) = self.borrow(volume, capability, read).await?;
+            uninterrupted((), move || job.seal(archive, stood_still)).await
+        };
         pipe::produce(out, PATIENCE, interruption, work).await
     }
 }
@@ -121,8 +129,8 @@ impl Job {
         self.seal(archive, stood_still)
     }
 
-    fn read_source(&self, id: &VolumeId, source: &Source, size: Size, outlet: Outlet) -> Result<Exported> {
-        let (archive, stood_still) = match (source, self.format) {
+    fn read_source(&self, id: &VolumeId, source: &Source, size: Size, outlet: Outlet) -> Result<Unsealed> {
+        Ok(match (source, self.format) {
             (Source::Directory(directory), _) => self.read_files(&directory.folder, size, None, outlet)?,
             (Source::Disk(disk), Format::Files) => {
                 read_filesystem(id, &**disk, |root, kind| self.read_files(root, size, Some(kind), outlet))?
@@ -133,18 +141,10 @@ impl Job {
                 device.flush()?;
                 (archive, device.changes()? == before)
             }
-        };
-        self.seal(archive, stood_still)
+        })
     }
 
-    /// Also says whether the tree stood still.
-    fn read_files(
-        &self,
-        root: &File,
-        size: Size,
-        filesystem: Option<FsType>,
-        outlet: Outlet,
-    ) -> Result<(Writer<Outlet>, bool)> {
+    fn read_files(&self, root: &File, size: Size, filesystem: Option<FsType>, outlet: Outlet) -> Result<Unsealed> {
         let mut archive = Manifest::new(Format::Files, self.form, size, filesystem).start_archive(outlet)?;
         let packed = tree::pack(root.as_fd(), &mut archive)?;
         self.outwait_caches();

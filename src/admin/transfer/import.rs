@@ -56,7 +56,7 @@ impl Transfers {
     }
 
     async fn import_into_pool(&self, pool: &Pool, spec: VolumeSpec, mut job: Job) -> Result<(Volume, Tally)> {
-        let (name, runtime) = (spec.name.clone(), Handle::current());
+        let (name, runtime, lifeline) = (spec.name.clone(), Handle::current(), job.lifeline.clone());
         let peers = self.admin.cluster.clone().filter(|_| self.admin.info.backend == "local");
         if pool.survey(Key::new(Shelf::Volumes, &name)).await?.0 {
             return Err(Error::Exists(name).into());
@@ -69,11 +69,12 @@ impl Transfers {
                 Draft::Disk(id, disk) => job.fill_with_files(&id, &*disk)?,
                 Draft::Image(image) => job.fill_with_bytes(&image, Neighbours::Some)?,
             }
-            // Hours may have passed.
-            runtime.block_on(check_free_among(peers.as_ref(), &name))?;
             Ok(job.archive.tally())
         };
-        pool.import(spec, filling, fill).await
+        // Hours may have passed.
+        let confirm =
+            move || runtime.block_on(check_free_among(peers.as_ref(), &name)).and_then(|()| lifeline.check_last());
+        pool.import(spec, filling, fill, confirm).await
     }
 
     /// A disk cannot be built out of sight, so it is deleted if that fails.
@@ -81,14 +82,10 @@ impl Transfers {
         let (volumes, _turn) = (self.admin.volumes()?, self.names.turn(format!("{:?}", spec.name)).await?);
         let (name, capability) = (spec.name.clone(), spec.usage.capabilities.first().cloned().unwrap_or_else(as_block));
         spec.placement.preferred.extend(self.node()?.1.topology().await?);
-        // A backend answers with the volume that has the name already, or that has what it makes of the name. LINSTOR
-        // lists only what a driver made, but gives the rest by id.
-        let mut earlier = volumes.list(Page::default()).await?.items;
-        match volumes.get(VolumeId::made(name.as_str().into())).await {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) => {}
-            found => earlier.push(found?),
-        }
-        if earlier.iter().any(|one| one.profile.name.as_deref() == Some(name.as_str())) {
+        // A backend answers with the volume that has the name already, or that has what it makes of the name.
+        let earlier = volumes.list(Page::default()).await?.items;
+        let is_listed = earlier.iter().any(|one| one.profile.name.as_deref() == Some(name.as_str()));
+        if is_listed || volumes.hides_namesake(&spec).await? {
             return Err(Error::Exists(name).into());
         }
         let volume = volumes.create(spec).await?;
@@ -99,12 +96,17 @@ impl Transfers {
         let id = volume.id.clone();
         let fill = move |source: &Source| {
             let Source::Disk(disk) = source else { return Err(volume::Error::NotOffered("disks")) };
-            job.fill_disk(&id, &**disk).map(|()| job.archive.tally())
+            job.fill_disk(&id, &**disk)?;
+            job.lifeline.check_last()?;
+            Ok(job.archive.tally())
         };
         match self.borrow(volume.clone(), capability, fill).await {
             Ok(tally) => Ok((volume, tally)),
             // Someone else made it in the same moment, and has the use of it.
             Err(error) if error.kind() == ErrorKind::Conflict => Err(error),
+            Err(cause @ (volume::Error::Unsuitable { .. } | volume::Error::InUse { .. } | volume::Error::Busy(_))) => {
+                Err(Error::Spared { id: volume.id, cause: cause.into() }.into())
+            }
             Err(cause) => Err(match volumes.delete(volume.id.clone()).await {
                 Ok(()) => cause,
                 Err(removal) => {

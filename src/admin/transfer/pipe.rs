@@ -69,6 +69,11 @@ impl Lifeline {
     pub fn check(&self) -> io::Result<()> {
         self.0.get().map_or(Ok(()), |()| Err(io::ErrorKind::BrokenPipe.into()))
     }
+
+    /// For just before the work becomes final. Syncing it may have taken long.
+    pub fn check_last(&self) -> Result<()> {
+        Ok(self.check().map_err(|_| Error::HungUp)?)
+    }
 }
 
 impl Inlet {

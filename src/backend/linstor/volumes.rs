@@ -89,6 +89,13 @@ impl Volumes for Linstor {
         paged(&page, volumes, |volume| volume.id.as_str())
     }
 
+    /// `create` starts afresh only where stowage itself began, and resumes anything else.
+    async fn hides_namesake(&self, spec: &VolumeSpec) -> Result<bool> {
+        let resource = Wish::parse(spec.usage.clone(), &self.cluster).await?.resource_name(&spec.name);
+        let is_scrap = |found: &Definition| found.progress() == Progress::Unborn && found.begun_from().is_some();
+        Ok(self.cluster.api.definition(&resource).await?.is_some_and(|found| found.has_volumes() && !is_scrap(&found)))
+    }
+
     /// A volume that is marked for many writers stays usable, one node at a time.
     async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>> {
         self.cluster.api.volume(&Address::of(&id)?).await?;
@@ -119,6 +126,13 @@ impl Volumes for Linstor {
         let address = Address::of(&id)?;
         let resource = address.resource.clone();
         self.change(resource, |cluster| async move { cluster.attach(&address, &node, &capability).await }).await
+    }
+
+    /// `attached_to` has only the nodes that use the volume now.
+    async fn is_attached(&self, id: VolumeId, node: &NodeId) -> Result<bool> {
+        let replicas = self.cluster.api.replicas(&Address::of(&id)?.resource).await?;
+        let mut own = replicas.iter().filter(|one| one.is_on(node.as_str()) && !one.flags.is_deleted());
+        Ok(own.any(|one| one.is_in_use() || one.is_diskless() && !one.is_tiebreaker()))
     }
 
     async fn detach(&self, id: VolumeId, node: Option<NodeId>) -> Result<()> {

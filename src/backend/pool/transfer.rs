@@ -69,12 +69,14 @@ impl Pool {
         }
     }
 
-    /// Makes a volume that appears whole or not at all. `fill` must make what it writes durable.
+    /// Makes a volume that appears whole or not at all. `fill` must make what it writes durable, and `confirm` has the
+    /// last word.
     pub async fn import<T: Send + 'static>(
         &self,
         spec: VolumeSpec,
         filling: Filling,
         fill: impl FnOnce(Draft) -> Result<T> + Send + 'static,
+        confirm: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<(Volume, T)> {
         let wish = Wish::parse(spec.usage.clone(), self)?;
         self.change(Key::new(Shelf::Volumes, &spec.name), move |root, key| {
@@ -86,11 +88,12 @@ impl Pool {
             root.admit(&record, &spec)?;
             let mut outcome = None;
             let fill = |draft: &Entry| fill(root.open_draft(draft, filling)?).map(|filled| outcome = Some(filled));
-            let entry = root.add(key, record, fill, |draft| match (draft.record.kind, filling) {
+            let finish = |draft: &Entry| match (draft.record.kind, filling) {
                 (Kind::Image, Filling::Files) => draft.extend(&draft.open_image()?),
                 (Kind::Image, Filling::Bytes) => finish_volume(draft, tree::is_blank(&draft.open_image()?)?, &wish),
                 (Kind::Directory, _) => finish_volume(draft, false, &wish),
-            })?;
+            };
+            let entry = root.add(key, record, fill, |draft| finish(draft).and_then(|()| confirm()))?;
             Ok((root.describe(&entry)?, outcome.ok_or(Error::Missing("content"))?))
         })
         .await

@@ -5,10 +5,12 @@ mod archive_file;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use archive_file::ArchiveFile;
 use clap::{Args, ValueEnum};
+use futures_util::future::OptionFuture;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -26,6 +28,7 @@ use crate::admin::transfer::{ExportRequest, Exported, Format, ImportRequest, Imp
 use crate::admin::{Request, VolumeInfo};
 use crate::csi::transfer::{Frame, TransferClient};
 use crate::host::filesystem::FsType;
+use crate::host::signals;
 use crate::volume::{Name, Size};
 
 #[derive(Args)]
@@ -105,6 +108,7 @@ impl Export {
         let Some(path) = named_file(&self.file) else {
             let mut out = standard_stream(io::stdout(), "name a file to write, or redirect standard output")?;
             let report = download(&options.connect().await?, &request, &mut out).await?;
+            sync_if_stored(&out).map_err(|cause| format!("cannot write the archive: {cause}"))?;
             let json = (options.output == output::Format::Json).then(|| serde_json::to_string_pretty(&report));
             eprintln!("{}", json.transpose()?.unwrap_or_else(|| describe_export(&report)));
             return Ok(());
@@ -131,6 +135,11 @@ async fn download(client: &Client, request: &ExportRequest, out: &mut File) -> R
         bar.inc(data.len() as u64);
     }
     Err(Failure::new(Exit::Unreachable, "the driver broke off; see its log, then run this again").into())
+}
+
+fn sync_if_stored(out: &File) -> io::Result<()> {
+    let kind = out.metadata()?.file_type();
+    if kind.is_file() || kind.is_block_device() { out.sync_all() } else { Ok(()) }
 }
 
 /// Measuring reads a whole directory, which is worth it only for a bar that someone sees.
@@ -213,10 +222,12 @@ fn progress_bar(expected_bytes: Option<u64>) -> Result<ProgressBar> {
 /// Keeps these signals from ending the process before it has removed its unfinished file.
 fn interruption() -> io::Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut hangup = (!signals::is_ignored(libc::SIGHUP)).then(|| signal(SignalKind::hangup())).transpose()?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
+            Some(_) = OptionFuture::from(hangup.as_mut().map(|hangup| hangup.recv())) => {}
         }
     })
 }

@@ -38,10 +38,13 @@ pub async fn serve(listener: Listener, routes: Routes, shutdown: impl Future<Out
         admission.drain().await;
         tokio::time::sleep(LINGER).await;
     };
-    tokio::select! {
-        outcome = server => Ok(outcome?),
+    let outcome = tokio::select! {
+        outcome = server => outcome,
         () = drained => Ok(()),
-    }
+    };
+    // The server ends with its last connection, and work whose caller has hung up may still be tidying.
+    admission.drain().await;
+    Ok(outcome?)
 }
 
 async fn accepted(socket: io::Result<UnixStream>) -> io::Result<ClientStream> {

@@ -6,6 +6,8 @@ use std::io;
 pub enum Fault {
     #[error("the input is not a tar archive; give what `stowage volume export` or `tar -c` wrote")]
     NotTar,
+    #[error("the input starts with zeros, or is an archive with no member; check what wrote it, or use another backup")]
+    Empty,
     #[error("the input is compressed; pipe it through `{0} -dc`")]
     Compressed(&'static str),
     #[error("the archive is cut short; check that the command that wrote it succeeded, and copy it again")]
@@ -14,6 +16,8 @@ pub enum Fault {
     Corrupt(&'static str),
     #[error("the archive has {0}, which stowage does not read; make it with `tar --format=posix --xattrs -S -c`")]
     Unsupported(&'static str),
+    #[error("{0}, which no import takes; remove some")]
+    Excess(&'static str),
     #[error("{0}, and could lead out of the volume; make the archive with `tar -C FOLDER -c .`")]
     Escape(&'static str),
 }

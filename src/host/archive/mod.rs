@@ -25,10 +25,19 @@ use super::tree::Attributes;
 
 pub const BLOCK: usize = 512;
 
+/// Room for sixteen extended attributes of the largest size.
+const MAX_EXTENSION_BYTES: u64 = 2 << 20;
+
 /// Starts the comment that opens a stream of ours. GNU tar warns of any keyword that it does not know.
 const LABEL: &str = "stowage ";
 /// Starts the last block. It comes after tar's end mark, where no other reader looks.
 const SEAL: &str = "stowage-sha256 ";
+
+/// The writer keeps to the reader's limit, or it would seal an archive that cannot be imported.
+fn check_extension_size(bytes: u64) -> Result<(), Fault> {
+    let excess = Fault::Excess("a file has over 2 MiB of extended attributes and names");
+    if bytes > MAX_EXTENSION_BYTES { Err(excess) } else { Ok(()) }
+}
 
 #[derive(Debug, PartialEq)]
 pub struct Member {

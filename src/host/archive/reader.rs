@@ -6,10 +6,7 @@ use tar::{EntryType, Header};
 
 use super::decode::{self, Extensions};
 use super::pax::Records;
-use super::{BLOCK, Fault, LABEL, Member, SEAL, Tally};
-
-/// Room for sixteen extended attributes of the largest size.
-const MAX_EXTENSION_BYTES: u64 = 2 << 20;
+use super::{BLOCK, Fault, LABEL, Member, SEAL, Tally, check_extension_size};
 
 type Block = [u8; BLOCK];
 
@@ -19,6 +16,7 @@ pub struct Reader<R> {
     label: Option<Vec<u8>>,
     /// The first block, if it held no label.
     unread: Option<Block>,
+    has_member: bool,
 }
 
 impl<R: Read> Reader<R> {
@@ -28,7 +26,7 @@ impl<R: Read> Reader<R> {
         let first = Block::try_from(&start[..]).ok().filter(|block| is_zero(block) || header(block).is_ok());
         let unrecognised = if start.is_empty() { Fault::Cut } else { Fault::NotTar };
         let first = first.ok_or_else(|| Fault::of_start(&start).unwrap_or(unrecognised))?;
-        let mut reader = Self { input, tally: Tally::new(), label: None, unread: Some(first) };
+        let mut reader = Self { input, tally: Tally::new(), label: None, unread: Some(first), has_member: false };
         reader.tally.add(&first);
         if let Some(global) = header(&first).ok().filter(|header| header.entry_type() == EntryType::XGlobalHeader) {
             reader.label = reader.comment(global)?.strip_prefix(LABEL.as_bytes()).map(<[u8]>::to_vec);
@@ -52,7 +50,8 @@ impl<R: Read> Reader<R> {
         loop {
             let block = self.unread.take().map_or_else(|| self.block(), Ok)?;
             if is_zero(&block) {
-                return self.check_end().map(|()| None);
+                // A file that a crash has left as zeros would pass for an empty tar.
+                return if self.has_member { self.check_end().map(|()| None) } else { Err(Fault::Empty.into()) };
             }
             let header = header(&block)?;
             match header.entry_type() {
@@ -60,7 +59,10 @@ impl<R: Read> Reader<R> {
                 EntryType::XHeader => extensions.records = Records::parse(&self.extension(header)?)?,
                 EntryType::GNULongName => extensions.long_name = Some(self.extension(header)?),
                 EntryType::GNULongLink => extensions.long_link = Some(self.extension(header)?),
-                _ => return decode::member(header, &extensions, || self.block()).map(Some),
+                _ => {
+                    self.has_member = true;
+                    return decode::member(header, &extensions, || self.block()).map(Some);
+                }
             }
         }
     }
@@ -80,9 +82,7 @@ impl<R: Read> Reader<R> {
 
     fn extension(&mut self, header: &Header) -> io::Result<Vec<u8>> {
         let size = header.entry_size().map_err(|_| decode::BAD_NUMBER)?;
-        if size > MAX_EXTENSION_BYTES {
-            return Err(Fault::Unsupported("a name or attributes of over 2 MiB").into());
-        }
+        check_extension_size(size)?;
         let mut bytes = vec![0; size as usize];
         self.fill(&mut bytes).map(|()| bytes)
     }

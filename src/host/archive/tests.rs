@@ -74,12 +74,12 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 64, ..seeded() })]
 
     #[test]
-    fn members_read_back_as_they_were_written(members in vec(member(), 0..4)) {
+    fn members_read_back_as_they_were_written(members in vec(member(), 1..4)) {
         prop_assert_eq!(read(&write(&members)).unwrap(), members);
     }
 
     #[test]
-    fn a_stream_that_is_cut_at_any_block_or_within_one_is_refused(members in vec(member(), 0..3), within in 1..BLOCK) {
+    fn a_stream_that_is_cut_at_any_block_or_within_one_is_refused(members in vec(member(), 1..3), within in 1..BLOCK) {
         let bytes = write(&members);
         for end in (0..bytes.len()).step_by(BLOCK) {
             prop_assert!(is_refused(&bytes[..end]) && is_refused(&bytes[..end + within]), "cut at {end}");
@@ -98,5 +98,18 @@ proptest! {
             prop_assert!(is_refused(&bytes), "byte {index}");
             bytes[index] ^= change;
         }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1, ..seeded() })]
+
+    #[test]
+    fn a_member_that_the_reader_would_refuse_is_not_written(mut member in member()) {
+        member.attributes.extended = vec![(c"user.large".into(), vec![7; 2 << 20])];
+
+        let outcome = Writer::new(io::sink(), "label").unwrap().append(&member);
+
+        prop_assert!(matches!(Fault::behind(&outcome.unwrap_err()), Some(Fault::Excess(_))));
     }
 }

@@ -7,7 +7,7 @@ use rustix::fs::{self, FileType};
 use tar::{EntryType, Header};
 
 use super::pax::Records;
-use super::{BLOCK, Content, LABEL, Member, Tally, sparse};
+use super::{BLOCK, Content, LABEL, Member, Tally, check_extension_size, sparse};
 
 pub struct Writer<W> {
     out: W,
@@ -87,6 +87,7 @@ impl<W: Write> Writer<W> {
         if bytes.is_empty() {
             return Ok(());
         }
+        check_extension_size(bytes.len() as u64)?;
         header.set_path("PaxHeader")?;
         header.set_size(bytes.len() as u64);
         self.header(kind, header)?;

@@ -11,6 +11,9 @@ use crate::host::files::path_through;
 /// The kernel's limit on one value, and on the list of names.
 const XATTR_MAX: usize = 64 << 10;
 
+/// Attributes that only their own kind of filesystem takes. NFSv4 shows one on every file.
+const OF_ONE_FILESYSTEM: [&[u8]; 2] = [b"system.nfs4_", b"btrfs."];
+
 /// A descriptor, and which calls it takes.
 #[derive(Clone, Copy)]
 pub enum Inode<'fd> {
@@ -55,6 +58,11 @@ impl Attributes {
         Ok(attributes)
     }
 
+    /// About what they take up, in memory or on disk, along with a name.
+    pub(super) fn weight(&self) -> usize {
+        512 + self.extended.iter().map(|(name, value)| 64 + name.count_bytes() + value.len()).sum::<usize>()
+    }
+
     /// Call this once the contents are written. The order matters: a write or a change of owner clears the setuid bit
     /// and `security.capability`.
     pub(super) fn apply(&self, inode: Inode) -> Result<()> {
@@ -66,6 +74,7 @@ impl Attributes {
             match inode.set_xattr(name, value) {
                 // Symlinks take few attributes, and a mount can dictate the SELinux label.
                 Err(Errno::NOTSUP | Errno::PERM) if is_symlink || **name == *c"security.selinux" => {}
+                Err(Errno::NOTSUP) if OF_ONE_FILESYSTEM.iter().any(|start| name.to_bytes().starts_with(start)) => {}
                 result => result?,
             }
         }
@@ -97,6 +106,7 @@ fn fetch(fill: impl Fn(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>> {
         let mut buffer = vec![0; size];
         let length = fill(&mut buffer)?;
         buffer.truncate(length);
+        buffer.shrink_to_fit();
         Ok(buffer)
     };
     attempt(256).or_else(|errno| if errno == Errno::RANGE { attempt(XATTR_MAX) } else { Err(errno) })

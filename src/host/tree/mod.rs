@@ -13,6 +13,7 @@ mod fingerprint;
 mod flush;
 mod holes;
 mod mirror;
+mod nesting;
 mod pack;
 mod remove;
 #[cfg(test)]

@@ -15,6 +15,7 @@ use super::contents::{BUFFER, steps};
 use super::entry::{self, Entry, Identity, unless_gone};
 use super::fingerprint::{Fingerprint, expose_mapped_writes, settle};
 use super::holes::{read_padded, survey};
+use super::nesting::Nesting;
 use super::walk::{Step, Walk};
 use crate::host::archive::{Content, Layout, Member, Writer};
 use crate::host::{Context, Result};
@@ -50,6 +51,7 @@ struct TreePack<'a, W> {
     /// The first path of each inode that has several.
     linked: HashMap<Identity, PathBuf>,
     fingerprint: Fingerprint,
+    nesting: Nesting,
     buffer: Vec<u8>,
 }
 
@@ -59,8 +61,17 @@ impl<'a, W: Write> TreePack<'a, W> {
         settle(&mut top)?;
         fingerprint.add(&top.stat);
         let attributes = Attributes::read(Inode::Open(source), top.stat)?;
+        let mut nesting = Nesting::default();
+        nesting.enter(0, &attributes)?;
         archive.append(&Member { path: ".".into(), content: Content::Directory, attributes })?;
-        Ok(Self { walk: Walk::new(top)?, archive, linked: HashMap::new(), fingerprint, buffer: vec![0; BUFFER] })
+        Ok(Self {
+            walk: Walk::new(top)?,
+            archive,
+            linked: HashMap::new(),
+            fingerprint,
+            nesting,
+            buffer: vec![0; BUFFER],
+        })
     }
 
     fn entry(&mut self, name: &OsStr) -> io::Result<()> {
@@ -89,7 +100,10 @@ impl<'a, W: Write> TreePack<'a, W> {
                 let size = (entry.stat.stx_size, entry.stat.stx_blocks);
                 return append_file(&file, size, path, attributes, self.archive, &mut self.buffer);
             }
-            FileType::Directory => self.walk.enter(name, entry).map(|()| Content::Directory)?,
+            FileType::Directory => {
+                self.nesting.enter(self.walk.trail().count() + 1, &attributes)?;
+                self.walk.enter(name, entry).map(|()| Content::Directory)?
+            }
             FileType::Symlink => {
                 Content::Symlink(OsStr::from_bytes(fs::readlinkat(&entry.handle, "", Vec::new())?.as_bytes()).into())
             }

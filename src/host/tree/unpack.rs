@@ -17,6 +17,7 @@ use super::attributes::{Attributes, Inode, disinherit};
 use super::contents::{BUFFER, Room, nonzero_runs, steps};
 use super::entry::{self, Entry, create_file, open_directory, unless_gone};
 use super::flush::{Flush, while_writing_back};
+use super::nesting::Nesting;
 use crate::host::archive::{Content, Fault, Layout, Member, Reader};
 use crate::host::{Context, Result};
 
@@ -90,6 +91,7 @@ struct TreeBuild<'fd> {
     directory: OwnedFd,
     /// The directories that are open, from the root down.
     levels: Vec<Level>,
+    nesting: Nesting,
     filler: Filler,
     flush: Flush,
 }
@@ -112,15 +114,18 @@ impl Level {
 impl<'fd> TreeBuild<'fd> {
     fn start(root: BorrowedFd<'fd>, neighbours: Neighbours) -> io::Result<Self> {
         let (flush, levels) = (Flush::new(root)?, vec![Level::open(".".as_ref(), root)?]);
-        Ok(Self { root, directory: root.try_clone_to_owned()?, levels, filler: Filler::new(neighbours), flush })
+        let (directory, mut nesting) = (root.try_clone_to_owned()?, Nesting::default());
+        nesting.enter(0, &levels[0].attributes)?;
+        Ok(Self { root, directory, levels, nesting, filler: Filler::new(neighbours), flush })
     }
 
     fn add(&mut self, Member { path, content, attributes }: Member, archive: &mut Reader<impl Read>) -> io::Result<()> {
-        self.filler.leave_room(self.root, 0)?;
+        self.filler.leave_room(self.root, attributes.weight())?;
         let names = plain_names(&path)?;
         let name = match &content {
             Content::Directory => {
                 self.go_to(&names)?;
+                self.nesting.enter(names.len(), &attributes)?;
                 self.levels[names.len()].attributes = attributes;
                 return Ok(());
             }
@@ -168,11 +173,14 @@ impl<'fd> TreeBuild<'fd> {
             self.flush.add(mem::replace(&mut self.directory, parent))?;
         }
         for name in &names[shared..] {
+            self.filler.leave_room(self.root, 0)?;
             match fs::mkdirat(&self.directory, *name, Mode::from_raw_mode(0o755)) {
                 Ok(()) | Err(Errno::EXIST) => self.directory = descend(&self.directory, name)?,
                 Err(errno) => return Err(errno.into()),
             }
-            self.levels.push(Level::open(name, self.directory.as_fd())?);
+            let level = Level::open(name, self.directory.as_fd())?;
+            self.nesting.enter(self.levels.len(), &level.attributes)?;
+            self.levels.push(level);
         }
         Ok(())
     }

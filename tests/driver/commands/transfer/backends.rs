@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::hcloud::cloud::{DELETE, FIRST, Orchestrate, SECOND, in_cloud};
+use crate::hcloud::cloud::{DELETE, DETACH, FIRST, Orchestrate, SECOND, in_cloud};
 use crate::linstor::cluster::in_cluster;
 use crate::peers::cluster::{controller, on, three};
 use crate::shared::site::{Site, test_on};
@@ -100,6 +100,39 @@ fn an_import_deletes_the_hetzner_volume_that_it_could_not_fill_and_no_other() ->
 }
 
 #[test]
+fn a_shutdown_waits_for_an_import_that_is_tidying_up_after_its_command() -> Result<()> {
+    in_cloud(|cloud| {
+        let (mut driver, archive) = (cloud.driver(FIRST)?, bulky_tar(cloud.sandbox)?);
+        cloud.inject(DETACH, json!({ "delay": 1 }))?;
+        Paused::import(import(&driver, "data", "-").arg("--size=1G"), &archive)?.kill()?;
+        cloud.wait_for(DETACH, 1)?;
+
+        assert!(driver.terminate()?.success());
+
+        assert_eq!(cloud.volumes()?.len(), 0);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_transfer_succeeds_though_its_detach_fails() -> Result<()> {
+    in_cloud(|cloud| {
+        let (driver, archive) = (cloud.driver(FIRST)?, cloud.sandbox.path("data.tar"));
+        let refuse_a_detach = || cloud.inject(DETACH, json!({ "status": 423, "code": "protected" }));
+        refuse_a_detach()?;
+        let report = import(&driver, "data", bulky_tar(cloud.sandbox)?).arg("--size=1G").json()?;
+        driver.detach(&volume_of(&report, Kind::Ext4)?, FIRST)?;
+        refuse_a_detach()?;
+
+        export(&driver, "data", &archive).arg("--format=files").text()?;
+
+        shell(cloud.sandbox.root(), "tar -xOf data.tar ./bulk | cmp - source/bulk")?;
+        assert_eq!(driver.log()?.matches("left a volume attached").count(), 2);
+        Ok(())
+    })
+}
+
+#[test]
 fn a_hetzner_volume_that_an_import_has_to_leave_is_named_and_can_be_deleted() -> Result<()> {
     in_cloud(|cloud| {
         let (mut driver, archive) = (cloud.driver(FIRST)?, bulky_tar(cloud.sandbox)?);
@@ -125,11 +158,11 @@ fn a_hetzner_volume_stays_attached_for_the_workload_that_ends_its_export() -> Re
         let volume = volume_of(&import(&driver, "data", archive).arg("--size=1G").json()?, Kind::Ext4)?;
         let paused = Paused::export(export(&driver, "data", "-").arg("--format=files"))?;
 
-        let target = driver.bring_up(&volume)?;
+        driver.attach(&volume, FIRST)?;
 
         paused.expect_exit(4, "a workload has asked")?;
         assert_eq!(cloud.holder(&volume)?, Some(FIRST));
-        write_payload(&target, "writable")
+        write_payload(&driver.bring_up(&volume)?, "writable")
     })
 }
 
@@ -150,5 +183,43 @@ fn an_image_and_files_move_through_linstor() -> Result<()> {
 
         assert!(back["archive_bytes"].as_i64().is_some_and(|bytes| bytes < 8 * MIB), "{back}");
         expect_payload(&local.mount(&volume_of(&back, Kind::Ext4)?)?, "data")
+    })
+}
+
+#[test]
+fn an_import_never_adopts_a_linstor_volume_that_is_not_listed() -> Result<()> {
+    use crate::linstor::cluster::{Attaching, class};
+    in_cluster(|cluster| {
+        let (driver, archive) = (cluster.driver("n1")?, bulky_tar(cluster.sandbox)?);
+        // LINSTOR knows the second by a hash.
+        for name in ["data", &"long".repeat(20)] {
+            let volume = driver.filled(class(name, Kind::Ext4, &[]))?;
+            let leftover = json!({ "override_props": { "Aux/stowage-unfinished": "empty" } });
+            cluster.call(reqwest::Method::PUT, &format!("v1/resource-definitions/{}", volume.id), leftover)?;
+            let changes = cluster.changes()?.len();
+
+            import(&driver, name, &archive).arg("--size=32MiB").assert_exits(4, "exists already");
+
+            assert_eq!(cluster.changes()?.len(), changes);
+            driver.expect_content(&volume, name)?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn an_export_takes_away_only_the_linstor_attachment_that_it_made() -> Result<()> {
+    use crate::linstor::cluster::{Attaching, wish};
+    in_cluster(|cluster| {
+        let driver = cluster.driver("bare")?;
+        let volume = driver.filled(wish("data", Kind::Ext4))?;
+        export(&driver, "data", cluster.sandbox.path("first.tar")).text()?;
+        assert_eq!(cluster.layout(&volume)?, "n1 n2 n3");
+        driver.attach_to(&volume, "bare")?;
+
+        export(&driver, "data", cluster.sandbox.path("second.tar")).text()?;
+
+        assert_eq!(cluster.layout(&volume)?, "n1 n2 n3 bare:diskless");
+        Ok(())
     })
 }

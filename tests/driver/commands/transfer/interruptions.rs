@@ -109,3 +109,29 @@ fn an_export_to_a_file_leaves_none_when_it_is_interrupted_or_finds_no_room() -> 
         Ok(())
     })
 }
+
+#[test]
+fn a_hang_up_ends_an_export_and_leaves_no_file_unless_it_is_ignored() -> Result<()> {
+    use rustix::process::Signal;
+    sandbox(|sandbox| {
+        let (driver, folder) = (sandbox.driver().start()?, sandbox.folder("backups")?);
+        driver.create("data", Kind::Directory)?;
+        let files = || Result::<_>::Ok(fs::read_dir(&folder)?.count());
+        let hang_up = |disposition: &str| -> Result<Process> {
+            let plain = export(&driver, "data", folder.join("data.tar"));
+            let mut command = Command::new("env");
+            command.arg(disposition).arg(plain.get_program()).args(plain.get_args());
+            let waiting = Process::spawn(command.env("STOWAGE_ENDPOINT", driver.socket()))?;
+            wait_until("the command has begun its file", || Ok(files()? == 1))?;
+            waiting.signal(Signal::HUP).map(|()| waiting)
+        };
+        driver.signal(Signal::STOP)?;
+
+        assert_eq!((hang_up("--default-signal=HUP")?.wait()?.code(), files()?), (Some(1), 0));
+        let mut deaf = hang_up("--ignore-signal=HUP")?;
+        driver.signal(Signal::CONT)?;
+
+        assert!(deaf.wait()?.success() && folder.join("data.tar").exists());
+        Ok(())
+    })
+}

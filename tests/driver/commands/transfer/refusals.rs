@@ -88,6 +88,8 @@ fn other_input_that_cannot_be_imported_whole_is_refused_with_its_fix() -> Result
         for (make, fragment) in [
             ("head -c 1024 ../all", "cut short"),
             ("true", "cut short"),
+            ("head -c 1M /dev/zero", "starts with zeros"),
+            ("tar --format=posix --pax-option=comment=none -cT /dev/null", "no member"),
             ("gzip <../all", "`gzip -dc`"),
             ("seq 1000", "not a tar archive"),
             ("tar --acls -c one", "--xattrs"),
@@ -99,6 +101,23 @@ fn other_input_that_cannot_be_imported_whole_is_refused_with_its_fix() -> Result
         }
         import(&driver, "copy", &source).assert_exits(1, "cannot read the archive");
         import(&driver, "copy", sandbox.path("none")).assert_exits(1, "cannot open");
+        expect_volumes(sandbox, &driver, 0)
+    })
+}
+
+#[test]
+fn folders_whose_attributes_would_pile_up_in_memory_are_refused() -> Result<()> {
+    sandbox(|sandbox| {
+        let (driver, path) = (sandbox.driver().start()?, sandbox.path("deep.tar"));
+        let mut archive = Builder::new(fs::File::create(&path)?);
+        for depth in 1..=17 {
+            archive.append_pax_extensions([("SCHILY.xattr.user.large", &vec![7; 1 << 20][..])])?;
+            archive.append_dir("d/".repeat(depth), sandbox.root())?;
+        }
+        archive.finish()?;
+
+        import(&driver, "deep", &path).assert_exits(1, "over 16 MiB of attributes");
+
         expect_volumes(sandbox, &driver, 0)
     })
 }

@@ -95,6 +95,27 @@ fn an_archive_of_gnu_tar_becomes_what_gnu_tar_makes_of_it() -> Result<()> {
 }
 
 #[test]
+fn attributes_of_nfs_and_btrfs_are_left_out_on_ext4_and_no_others() -> Result<()> {
+    sandbox(|sandbox| {
+        let (driver, source) = (sandbox.driver().start()?, sandbox.folder("source")?);
+        let importing = |names: [&str; 3]| -> Result<Command> {
+            let records = names.map(|name| format!("SCHILY.xattr.{name}:=zstd")).join(",");
+            shell(&source, &format!("echo 1 >file; tar --format=posix --pax-option={records} -cf ../a.tar file"))?;
+            let mut command = import(&driver, "copy", sandbox.path("a.tar"));
+            command.args(["--filesystem=ext4", "--size=32MiB"]);
+            Ok(command)
+        };
+
+        importing(["system.nfs4_acl", "other.kind", "user.kept"])?.assert_exits(1, "not supported");
+        let report = importing(["system.nfs4_acl", "btrfs.compression", "user.kept"])?.json()?;
+
+        let copy = driver.mount(&volume_of(&report, Kind::Ext4)?)?;
+        assert_eq!(shell(&copy, "getfattr -d -m - file | grep =")?, r#"user.kept="zstd""#);
+        Ok(())
+    })
+}
+
+#[test]
 fn members_may_come_in_any_order_or_twice_or_without_their_folders() -> Result<()> {
     sandbox(|sandbox| {
         let (driver, source) = (sandbox.driver().start()?, sandbox.folder("source")?);
