@@ -14,6 +14,8 @@ mod linstor;
 mod node;
 mod output;
 mod pools;
+#[cfg(test)]
+mod reference;
 mod serve;
 mod settings;
 mod size;
@@ -51,6 +53,7 @@ enum Command {
     /// Print the completions for a shell.
     #[command(after_help = "Example:\n  stowage completions bash >/etc/bash_completion.d/stowage")]
     Completions {
+        /// bash, elvish, fish, powershell or zsh.
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
