@@ -1,7 +1,8 @@
 //! The connection from a command to a running driver.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use hyper_util::rt::TokioIo;
@@ -18,6 +19,7 @@ use crate::csi::transport::Endpoint;
 
 /// A list of 100,000 volumes fits.
 const MAX_ANSWER_BYTES: usize = 128 << 20;
+const START_TIME: Duration = Duration::from_millis(300);
 
 /// The flags of every command that is a client of the socket.
 #[derive(Args)]
@@ -41,7 +43,7 @@ impl Options {
     pub async fn connect(&self) -> Result<Client> {
         let endpoint = self.endpoint.clone().map_or_else(super::serve::endpoint_from_orchestrator, Ok)?;
         let socket = std::path::absolute(endpoint.path())?;
-        let stream = UnixStream::connect(endpoint.path()).await.map_err(|cause| no_driver(&endpoint, &cause))?;
+        let stream = reach(endpoint.path()).await.map_err(|cause| no_driver(&endpoint, &cause))?;
         // One connection only: a command must not go on with a driver that has restarted under it.
         let mut stream = Some(TokioIo::new(stream));
         let once = tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the driver has stopped")));
@@ -55,6 +57,17 @@ impl Client {
         let mut admin = AdminClient::new(self.channel.clone()).max_decoding_message_size(MAX_ANSWER_BYTES);
         let answer = admin.ask(Json { text: serde_json::to_vec(&request)? }).await.map_err(Failure::from)?;
         Ok(serde_json::from_slice(&answer.into_inner().text)?)
+    }
+}
+
+/// Waits a moment for a driver that was started just before, as by `stowage serve &`.
+async fn reach(socket: &Path) -> io::Result<UnixStream> {
+    let deadline = Instant::now() + START_TIME;
+    loop {
+        match UnixStream::connect(socket).await {
+            Err(_) if Instant::now() < deadline => tokio::time::sleep(START_TIME / 20).await,
+            outcome => return outcome,
+        }
     }
 }
 

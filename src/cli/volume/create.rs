@@ -79,11 +79,16 @@ impl Create {
             ..Default::default()
         };
         // CSI answers with the old volume, whose data would then pass for empty or for freshly restored.
-        let name = Some(self.name.as_str());
-        if driver.volumes(Measure::No).await?.items.iter().any(|other| other.name.as_deref() == name) {
-            return refuse(format!("a volume named {:?} exists already; choose another name", self.name));
+        let earlier = driver.volumes(Measure::No).await?.items;
+        let taken = || refuse(format!("a volume named {:?} exists already; choose another name", self.name));
+        if earlier.iter().any(|other| other.name.as_deref() == Some(self.name.as_str())) {
+            return taken();
         }
         let created = controller.create_volume(request).await?.into_inner().volume.unwrap_or_default();
+        // LINSTOR keeps only a digest of a name that it could not take.
+        if earlier.iter().any(|other| other.id.as_str() == created.volume_id) {
+            return taken();
+        }
         let volume = driver.volume(&created.volume_id, Measure::No).await?;
         driver.output.print(&volume, |volume| format!("created volume {}: {}", label(volume), summary(volume)))
     }

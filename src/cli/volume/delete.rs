@@ -60,7 +60,7 @@ fn check_deletable(volume: &VolumeInfo) -> Result<()> {
 fn loss(volume: &VolumeInfo) -> String {
     let line = format!("volume {}: {}", label(volume), summary(volume));
     let warning = "It was made for a Kubernetes claim. If that claim still exists, its pods will no longer start.";
-    if volume.claim.is_some() { format!("{line}\n    {warning}") } else { line }
+    if volume.claim.is_some() || volume.has_unrecorded_claim() { format!("{line}\n    {warning}") } else { line }
 }
 
 pub fn question(losses: impl Iterator<Item = String>) -> String {

@@ -19,7 +19,7 @@ pub struct Note {
     pub path: PathBuf,
     /// What was at the path before.
     pub folder: Option<Folder>,
-    /// Kubernetes had attached the disk to this node, and counts on it.
+    /// Something else had attached the disk to this node, and may count on it.
     pub stays_attached: bool,
 }
 

@@ -63,7 +63,7 @@ impl Mount {
                 if let Some(stale) = stale.filter(|stale| stale.volume != volume.id) {
                     teardown.release(&stale).await?;
                 }
-                let stays_attached = is_attached_for_kubernetes(driver, &ledger, &volume)?;
+                let stays_attached = is_attached_by_another(driver, &ledger, &volume)?;
                 let note =
                     Note { volume: volume.id.clone(), folder: Folder::at(&path), path: path.clone(), stays_attached };
                 self.mount_anew(&teardown, &note).await?;
@@ -145,8 +145,8 @@ fn check_free(path: &Path, driver: &Driver, ledger: &Ledger) -> Result<()> {
     place::check_not_inside(path)
 }
 
-fn is_attached_for_kubernetes(driver: &Driver, ledger: &Ledger, volume: &VolumeInfo) -> Result<bool> {
+fn is_attached_by_another(driver: &Driver, ledger: &Ledger, volume: &VolumeInfo) -> Result<bool> {
     let is_attached = driver.attaches() && volume.nodes.contains(&driver.node_id());
     let is_by_us = ledger.of(&volume.id)?.iter().any(|note| !note.stays_attached);
-    Ok(volume.claim.is_some() && is_attached && !is_by_us)
+    Ok(is_attached && !is_by_us)
 }

@@ -26,6 +26,10 @@ pub struct Unmount {
     /// A volume's name, claim or id, for all its mounts; or the path of one mount, starting with / or ./
     #[arg(value_name = "VOLUME|PATH")]
     subject: String,
+
+    /// Also detach a disk that was attached to this node by something else, or before a reboot.
+    #[arg(long)]
+    detach: bool,
 }
 
 impl Unmount {
@@ -34,8 +38,9 @@ impl Unmount {
         let teardown = Teardown { driver, ledger: &Ledger::open(driver.socket())? };
         let (volume, notes) = self.select(&teardown).await?;
         let mut unmounted = Vec::new();
-        for note in notes {
+        for mut note in notes {
             place::check_not_inside(&note.path)?;
+            note.stays_attached &= !self.detach;
             if teardown.take_down(&note).await? {
                 unmounted.push(note.path);
             }
@@ -50,15 +55,17 @@ impl Unmount {
             return noted_at(ledger, &place::resolve(subject)?);
         }
         let volume = match driver.volume(subject, Measure::No).await {
-            Ok(volume) => volume,
-            Err(error) => return place::resolve(subject).and_then(|path| noted_at(ledger, &path)).map_err(|_| error),
+            Err(error) if is_not_found(&*error) => {
+                return place::resolve(subject).and_then(|path| noted_at(ledger, &path)).map_err(|_| error);
+            }
+            found => found?,
         };
         let notes = ledger.of(&volume.id)?;
         match volume.mounts.iter().flatten().last() {
             _ if !notes.is_empty() => {}
             Some(path) => return refuse(format!("volume {}: {}", label(&volume), not_ours(path))),
-            // A disk stays attached across a reboot, which takes the mount and may take its note.
-            None if volume.claim.is_none() => teardown.detach_if_unused(&volume.id).await?,
+            // The driver sees only its own mounts, so having none does not show that a disk is unused.
+            None if self.detach => teardown.detach_if_unused(&volume.id).await?,
             None => {}
         }
         Ok((volume.id, notes))
@@ -71,6 +78,10 @@ fn noted_at(ledger: &Ledger, path: &Path) -> Result<(VolumeId, Vec<Note>)> {
         None if place::is_mounted(path)? => refuse(not_ours(path)),
         None => Err(Failure::new(Exit::NotFound, format!("nothing is mounted at {path:?}")).into()),
     }
+}
+
+fn is_not_found(error: &(dyn std::error::Error + 'static)) -> bool {
+    error.downcast_ref().is_some_and(|failure: &Failure| failure.exit == Exit::NotFound)
 }
 
 fn not_ours(path: &Path) -> String {
@@ -127,7 +138,7 @@ impl Teardown<'_> {
             return Ok(());
         }
         let is_unused = match self.driver.volume(id.as_str(), Measure::No).await {
-            Err(error) if error.downcast_ref().is_some_and(|failure: &Failure| failure.exit == Exit::NotFound) => false,
+            Err(error) if is_not_found(&*error) => false,
             found => found?.mounts.is_some_and(|mounts| mounts.is_empty()),
         };
         if is_unused {

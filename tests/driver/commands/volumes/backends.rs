@@ -38,7 +38,10 @@ fn a_hetzner_volume_is_attached_for_its_mounts_and_detached_after_the_last() -> 
 
         // As after a reboot.
         driver.attach(&volume, FIRST)?;
+        run("volume mount data unreached").assert_exits(4, "did not reach");
         run("volume unmount data").text()?;
+        assert_eq!(cloud.holder(&volume)?, Some(FIRST));
+        run("volume unmount data --detach").text()?;
         run("volume delete data --yes").text()?;
         assert_eq!(json!(cloud.volumes()?), json!([]));
         driver.expect_nothing_attached(cloud.sandbox)
@@ -84,6 +87,9 @@ fn a_linstor_volume_is_mounted_on_a_node_without_a_replica_and_restored() -> Res
         run("volume unmount data").text()?;
         assert_eq!(cluster.layout(&volume)?, "n1 n2 n3");
 
+        let odd = run("volume create my.db --size 32MiB").json()?;
+        run("volume create my.db --size 32MiB").assert_exits(4, "exists already");
+        run("volume delete --yes").arg(odd["id"].as_str().context("no id")?).text()?;
         run("snapshot create data 'not a LINSTOR name'").text()?;
         run("snapshot create data 'not a LINSTOR name'").assert_exits(4, "exists already");
         run("snapshot create data monday").text()?;

@@ -76,3 +76,20 @@ fn one_bad_name_among_several_keeps_them_all() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_claims_name_alone_is_not_trusted_beside_a_volume_whose_claim_is_not_on_record() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let run = |line: &str| typed(sandbox, &driver, line);
+        driver.create("pvc-old", Kind::Directory)?;
+        driver.create_with(super::for_claim(NewVolume::new("pvc-new", Kind::Directory), "staging", "uploads"))?;
+
+        run("volume delete uploads --yes").assert_exits(3, "stowage volume list");
+        run("volume delete pvc-old").assert_exits(4, "Kubernetes claim");
+
+        run("volume delete staging/uploads --yes").text()?;
+        assert_eq!(driver.list()?.len(), 1);
+        Ok(())
+    })
+}
