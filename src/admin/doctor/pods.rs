@@ -51,6 +51,10 @@ struct Case {
 }
 
 pub async fn check(home: Home) -> Vec<Finding> {
+    let unseen = match home.process {
+        Some(_) => "",
+        None => "; the containers are out of sight, so one that started before its mount would not show",
+    };
     let cases = match READING.run(move || survey(&home)).await {
         Ok(cases) => cases,
         Err(error) => return vec![MOUNTS.cannot_tell(error)],
@@ -69,7 +73,7 @@ pub async fn check(home: Home) -> Vec<Finding> {
             Err(error) => findings.push(MOUNTS.cannot_tell(error)),
         }
     }
-    MOUNTS.ok_unless(findings, summary)
+    MOUNTS.ok_unless(findings, summary + unseen)
 }
 
 /// The containers are looked at first. A pod that runs by then has had its mounts made.

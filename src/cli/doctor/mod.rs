@@ -44,7 +44,7 @@ pub struct Command {
     #[command(flatten)]
     options: Options,
 
-    /// A pool to check even if no driver serves it [default: /var/lib/stowage, if no driver answers]
+    /// A pool to check even if no driver serves it [default: /var/lib/stowage, if no driver is found]
     #[arg(long, env = "STOWAGE_POOL", value_name = "DIR", value_parser = path)]
     pool: Option<PathBuf>,
 
@@ -98,7 +98,7 @@ impl Command {
         if home.is_err() && self.kubelet_dir.is_none() && of_driver.is_some() {
             home = kubelet::find(of_driver).await;
         }
-        findings.extend(self.examine_unserved(&drivers, home.as_ref().ok()).await?);
+        findings.extend(self.examine_unserved(&drivers, !sockets.is_empty(), home.as_ref().ok()).await?);
         let of_kubelet = match home {
             Ok(home) => kubelet::examine(home, &findings).await,
             Err(findings) => findings,
@@ -106,16 +106,21 @@ impl Command {
         Ok([findings, of_kubelet].concat())
     }
 
-    /// What a driver would have checked.
-    async fn examine_unserved(&self, drivers: &[DriverInfo], home: Option<&Home>) -> Result<Vec<Finding>> {
+    /// What a driver would have checked. One that has a socket and gave no answer may be at work all the same.
+    async fn examine_unserved(
+        &self,
+        drivers: &[DriverInfo],
+        has_socket: bool,
+        home: Option<&Home>,
+    ) -> Result<Vec<Finding>> {
         let (needs, mut pool, mut findings) = (Needs::of(self.backend.name()), self.pool.clone(), Vec::new());
         if drivers.is_empty() {
             findings = doctor::examine_machine(needs, Container::around(false).as_ref());
-            pool = pool.or(needs.pool.then(|| DEFAULT_POOL.into()));
+            pool = pool.or((needs.pool && !has_socket).then(|| DEFAULT_POOL.into()));
         }
         if let Some(pool) = pool.filter(|pool| drivers.iter().all(|driver| driver.pool.as_ref() != Some(pool))) {
             let (node, namespace) = (super::serve::host_name()?.label(), home.map(Home::namespace).unwrap_or_default());
-            findings.extend(doctor::pool::at(pool, node, namespace, !drivers.is_empty()).await);
+            findings.extend(doctor::pool::at(pool, node, namespace, has_socket).await);
         }
         Ok(findings)
     }

@@ -9,15 +9,18 @@ use crate::harness::*;
 #[test]
 fn a_machine_with_no_driver_passes_and_gets_no_pool() -> Result<()> {
     sandbox(|sandbox| {
-        let report = Report::of(&mut doctor(sandbox)?)?;
+        let disk = sandbox.disk("disk", "ext4", GIB)?;
+        let pool = disk.path().join("pool");
+
+        let report = Report::of(doctor(sandbox)?.env("STOWAGE_POOL", &pool))?;
 
         assert_eq!(report.failures(), [""; 0], "{report:#?}");
         report.expect_ok(&["kernel.syscalls", "kernel.loop", "process.tools", "pool.lasts"]);
         report.expect("driver.answers", "warning", &["no driver answers", "stowage serve"]);
         report.expect("pool.mounted", "warning", &["holds no pool"]);
         report.expect("pods.mounts", "skipped", &["no kubelet"]);
-        assert!(!sandbox.path("node-a").exists());
-        let table = doctor(sandbox)?.text()?;
+        assert!(!pool.exists());
+        let table = doctor(sandbox)?.env("STOWAGE_POOL", &pool).text()?;
         assert!(table.contains("\nwarning  driver.answers ") && table.contains("  fix: start one"), "{table}");
         Ok(())
     })
