@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Admin;
 use crate::backend::peers::{Answers, Request};
+use crate::backend::pool::{Key, Shelf};
 use crate::volume::{
     Condition, Error, ErrorKind, Form, Listing, Origin, Page, Result, Size, Snapshot, SnapshotId, Volume, VolumeId,
     uninterrupted,
@@ -59,6 +60,13 @@ pub struct SnapshotInfo {
     pub size_bytes: Size,
     pub location: Option<String>,
     pub created: Timestamp,
+}
+
+impl VolumeInfo {
+    /// Kubernetes named it, before records had a place for the claim.
+    pub fn has_unrecorded_claim(&self) -> bool {
+        self.claim.is_none() && self.name.as_ref().is_some_and(|name| name.starts_with("pvc-"))
+    }
 }
 
 impl From<Volume> for VolumeInfo {
@@ -121,12 +129,15 @@ impl Admin {
     /// `named` is an id, a name, a claim as `namespace/name`, or a claim's name alone.
     pub async fn find_volume(&self, named: &str, measure: bool) -> Result<VolumeInfo> {
         let (volumes, named) = (self.volumes()?, named.trim());
-        let volume = match found(async { volumes.get(named.parse()?).await }).await? {
+        let volume = match self.found(named, async { volumes.get(named.parse()?).await }).await? {
             Some(volume) => volume,
             None => {
-                let claim_name = |one: &VolumeInfo| Some(one.claim.as_ref()?.split_once('/')?.1.to_owned());
-                let names = |one: &VolumeInfo| vec![one.name.clone(), one.claim.clone(), claim_name(one)];
                 let all = self.list_volumes(false).await?;
+                // A claim's name alone could also be that of one which is not on record.
+                let knows_all = !all.items.iter().any(VolumeInfo::has_unrecorded_claim);
+                let claim_name =
+                    |one: &VolumeInfo| Some(one.claim.as_ref().filter(|_| knows_all)?.split_once('/')?.1.to_owned());
+                let names = |one: &VolumeInfo| vec![one.name.clone(), one.claim.clone(), claim_name(one)];
                 volumes.get(all.pick("volume", named, names, |one| one.id.to_string())?.id).await?
             }
         };
@@ -141,12 +152,26 @@ impl Admin {
     /// `named` is an id or a name.
     pub async fn find_snapshot(&self, named: &str) -> Result<SnapshotInfo> {
         let (volumes, named) = (self.volumes()?, named.trim());
-        match found(async { volumes.get_snapshot(named.parse()?).await }).await? {
+        match self.found(named, async { volumes.get_snapshot(named.parse()?).await }).await? {
             Some(snapshot) => Ok(snapshot.into()),
             None => {
                 let all = self.list_snapshots().await?;
                 all.pick("snapshot", named, |one| vec![one.name.clone()], |one| one.id.to_string())
             }
+        }
+    }
+
+    /// `None` for text that is no id of anything.
+    async fn found<T>(&self, id: &str, lookup: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        let error = match lookup.await {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) => return Ok(None),
+            Err(error) => error,
+            Ok(found) => return Ok(Some(found)),
+        };
+        let owner = [Shelf::Volumes, Shelf::Snapshots].into_iter().find_map(|shelf| Key::from_id(shelf, id)?.1);
+        match self.cluster.as_ref().zip(owner) {
+            Some((cluster, node)) if cluster.forgotten().await.contains(&node) => Err(Error::WentWithNode(node)),
+            _ => Err(error),
         }
     }
 
@@ -171,14 +196,6 @@ impl Admin {
         let Answers { given, failures } = cluster.ask_everyone::<Listing<T>>(&request).await;
         let items = given.into_values().flat_map(|listing| listing.items).collect();
         Ok(Inventory { items, gaps: failures.iter().map(Error::to_string).collect() })
-    }
-}
-
-/// `None` for text that is no id of anything.
-async fn found<T>(lookup: impl Future<Output = Result<T>>) -> Result<Option<T>> {
-    match lookup.await {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) => Ok(None),
-        other => other.map(Some),
     }
 }
 

@@ -48,7 +48,7 @@ impl Admin {
         if !self.info.serves_controller {
             return Err(Error::NoController);
         }
-        if !undo && self.list_nodes().await?.iter().any(|one| one.answers && one.name.as_ref() == Some(&node)) {
+        if !undo && self.shows_life(&node).await {
             return Err(Error::NotGone(node));
         }
         let Some(cluster) = &self.cluster else {
@@ -67,6 +67,15 @@ impl Admin {
             _ if undo && cluster.forgotten().await.contains(&node) => Err(Error::Forgotten(node)),
             _ => Ok(given.into_keys().collect()),
         }
+    }
+
+    /// A slow answer is waited for, and a refusal counts as one.
+    async fn shows_life(&self, node: &NodeLabel) -> bool {
+        let Some(cluster) = &self.cluster else { return self.pool.as_ref().is_some_and(|pool| pool.node() == node) };
+        let Answers::<()> { given, failures } = cluster.ask_everyone(&Request::Hello).await;
+        let is_its =
+            |error: &Error| matches!(error, Error::Remote { node: it, .. } | Error::Namesakes(it) if it == node);
+        given.contains_key(node) || failures.iter().any(is_its)
     }
 
     fn has_no_nodes(&self) -> Error {

@@ -61,7 +61,9 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
             }
             let keepers: Vec<NodeLabel> = client.ask(Request::Forget { node: node.clone(), undo }).await?;
             let outcome = json!({ "node": node, "forgotten": !undo, "recorded_on": keepers });
-            options.output.print(&outcome, |_| format!("node {node} is {}forgotten", if undo { "not " } else { "" }))
+            let (not, reached) =
+                (if undo { "not " } else { "" }, keepers.iter().map(NodeLabel::as_str).collect::<Vec<_>>());
+            options.output.print(&outcome, |_| format!("node {node} is {not}forgotten on {}", reached.join(", ")))
         }
     }
 }

@@ -43,6 +43,8 @@ pub enum Error {
     NoSnapshot(SnapshotId),
     #[error("no {what} has the id or name {named:?}; see `stowage {what} list`")]
     NoneNamed { what: &'static str, named: String },
+    #[error("it lay on node {0}, which is forgotten, so it counts as deleted already")]
+    WentWithNode(NodeLabel),
     #[error("more than one {what} goes by {named:?}; give one of the ids: {ids}")]
     Ambiguous { what: &'static str, named: String, ids: String },
     #[error("cannot tell what goes by {named:?}, so give an id: {gap}")]
@@ -192,9 +194,11 @@ impl Error {
             | Self::Ambiguous { .. }
             | Self::Unsupported(_) => ErrorKind::Invalid,
             Self::OverLimit { .. } | Self::NotExpanded { .. } => ErrorKind::OutOfRange,
-            Self::NoVolume(_) | Self::NoSnapshot(_) | Self::NoneNamed { .. } | Self::NotMountedAt { .. } => {
-                ErrorKind::NotFound
-            }
+            Self::NoVolume(_)
+            | Self::NoSnapshot(_)
+            | Self::NoneNamed { .. }
+            | Self::WentWithNode(_)
+            | Self::NotMountedAt { .. } => ErrorKind::NotFound,
             Self::NameTaken { .. } | Self::PathTaken { .. } => ErrorKind::Conflict,
             Self::BadToken | Self::Busy(_) => ErrorKind::Retry,
             Self::PoolFull { .. } | Self::NoSuchPlace(_) | Self::SourceElsewhere(_) => ErrorKind::Exhausted,

@@ -125,8 +125,11 @@ impl Cluster {
         if let Some(own) = &self.own {
             nodes.extend(own.pool.forgotten().await.unwrap_or_default());
         }
-        let links = self.links();
-        let heard = links.values().filter(|link| link.health() != Health::Down).filter_map(|link| link.identity());
+        // A link that leads back to this node is not asked again, so what it last heard is out of date.
+        let heard = self.as_members(self.links().values()).into_iter().filter_map(|member| match member {
+            Member::Peer(link) if link.health() != Health::Down => link.identity(),
+            _ => None,
+        });
         nodes.into_iter().chain(heard.flat_map(|identity| identity.forgotten)).collect()
     }
 

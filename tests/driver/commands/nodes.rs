@@ -23,6 +23,7 @@ fn a_node_stays_forgotten_for_every_controller_until_that_is_taken_back() -> Res
         a.restart()?;
         b.kill()?;
         controller(sandbox)?.start()?.delete(&first)?;
+        stowage(&a, ["volume", "delete", &second.id, "--yes"]).assert_exits(3, "counts as deleted");
         c.restart()?;
         stowage(&a, ["node", "forget", "node-c", "--undo"]).assert_exits(5, "cannot be reached");
         b.restart()?;
