@@ -141,7 +141,7 @@ fn a_hetzner_volume_that_an_import_has_to_leave_is_named_and_can_be_deleted() ->
         driver.restart()?;
         paused.expect_exit(5, "stopped answering")?;
 
-        stowage(&driver, ["volume", "unmount", "data"]).text()?;
+        stowage(&driver, ["volume", "unmount", "data", "--detach"]).text()?;
         stowage(&driver, ["volume", "delete", "data", "--yes"]).text()?;
 
         let paused = start(&driver)?;
