@@ -3,6 +3,7 @@
 mod cluster;
 mod keyring;
 mod link;
+mod member;
 mod protocol;
 mod responder;
 mod roster;
@@ -11,8 +12,9 @@ mod server;
 mod tests;
 mod tls;
 
-pub use cluster::{Answers, Cluster, Member};
+pub use cluster::{Answers, Cluster};
 pub use keyring::Keyring;
+pub use member::Member;
 pub use protocol::{Request, Standing};
 pub use responder::Responder;
 pub use roster::{DEFAULT_PORT, Listed, PeerName, Roster};
