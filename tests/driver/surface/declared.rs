@@ -23,7 +23,8 @@ pub fn command_line() -> Result<(Names, Names)> {
                 spellings.map(|word| word.trim_end_matches(',')).filter(|word| !["-h", "--help"].contains(word));
             flags.extend(spellings.map(|flag| format!("{command} {flag}")));
         }
-        variables.extend(help.split("[env: ").skip(1).filter_map(|rest| Some(rest.split_once('=')?.0.to_owned())));
+        variables
+            .extend(help.split("[env: ").skip(1).filter_map(|rest| rest.split(['=', ']']).next().map(str::to_owned)));
         flags.insert(command);
     }
     Ok((flags, variables))
