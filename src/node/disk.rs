@@ -1,4 +1,4 @@
-//! Formatting, growing and mounting the filesystem on a backend's block device.
+//! Repairing, growing and mounting the filesystem on a backend's block device.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -7,11 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use rustix::fs::{AtFlags, Dir, DirEntry};
 use rustix::io::Errno;
 
+use super::formatting::ensure_filesystem;
 use crate::host::filesystem::{self, Allocation, Check, FsType};
 use crate::host::loop_device::LoopDevice;
 use crate::host::mount::{Detached, FsOption, MountFlags, MountTable};
 use crate::host::{self, BlockDevice};
-use crate::volume::{Chore, Disk, Error, Result, Size, VolumeId};
+use crate::volume::{Chore, Disk, Error, Result, VolumeId};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Readiness {
@@ -107,38 +108,6 @@ pub fn grow_mounted(id: &VolumeId, disk: &dyn Disk, kind: FsType, table: &MountT
     }
 }
 
-/// The disk's filesystem, and whether this call made it.
-fn ensure_filesystem(id: &VolumeId, disk: &dyn Disk, wanted: Option<FsType>) -> Result<(FsType, bool)> {
-    let device = disk.device();
-    let unsuitable = |reason| Err(Error::Unsuitable { id: id.clone(), reason });
-    let interrupted = disk.is_due(Chore::Format)?;
-    if !interrupted {
-        match (FsType::detect(device.file())?, wanted) {
-            (Some(found), Some(wanted)) if found != wanted => {
-                return unsuitable(format!("it holds {found} and not {wanted}; ask for {found}"));
-            }
-            (Some(found), _) => return Ok((found, false)),
-            (None, _) if disk.is_blank()? => {}
-            (None, _) => {
-                return unsuitable(
-                    "it holds data but no ext4, xfs or btrfs filesystem, and formatting would destroy that; use it \
-                     with block access, or repair its filesystem"
-                        .into(),
-                );
-            }
-        }
-    }
-    let kind = wanted.or(disk.filesystem()).unwrap_or_default();
-    if device.size()? < kind.minimum_bytes() {
-        return unsuitable(format!("{kind} needs at least {}; expand the volume", Size(kind.minimum_bytes())));
-    }
-    wait_for_earlier_tool(device)?;
-    disk.set_due(Chore::Format, true)?;
-    kind.format(device, disk.allocation(), &disk.format_options())?;
-    disk.set_due(Chore::Format, false)?;
-    Ok((kind, true))
-}
-
 /// Mends an interrupted resize or recorded damage, and grows the filesystem if that cannot be done mounted. Says
 /// whether fsck ran for a resize.
 fn prepare_unmounted_ext4(disk: &dyn Disk) -> Result<bool> {
@@ -164,7 +133,7 @@ fn prepare_unmounted_ext4(disk: &dyn Disk) -> Result<bool> {
 
 /// A killed tool takes a moment to let go of the device. Says whether the device is now free; if it is not, the
 /// tools refuse it.
-fn wait_for_earlier_tool(device: &BlockDevice) -> Result<bool> {
+pub(super) fn wait_for_earlier_tool(device: &BlockDevice) -> Result<bool> {
     Ok(host::wait_briefly(|| Ok(!device.is_claimed()?))?)
 }
 

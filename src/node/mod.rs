@@ -4,6 +4,7 @@
 //! nothing from the backend, so it ends even when the storage has gone.
 
 mod disk;
+mod formatting;
 mod lending;
 mod mount_point;
 mod mounting;
