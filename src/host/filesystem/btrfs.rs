@@ -1,6 +1,7 @@
 //! Btrfs, on a single device.
 
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::ioctl::opcode;
@@ -14,6 +15,10 @@ const MKFS: Tool = Tool { name: "mkfs.btrfs", package: "btrfs-progs" };
 const TUNE: Tool = Tool { name: "btrfstune", package: "btrfs-progs" };
 pub(super) const TOOLS: &[Tool] = &[MKFS, TUNE];
 const RESIZE: u32 = opcode::write::<ResizeArguments>(0x94, 3);
+const SET_SUBVOLUME_FLAGS: u32 = opcode::write::<u64>(0x94, 26);
+
+/// The inode number of the root of every subvolume.
+pub const SUBVOLUME_INODE: u64 = 256;
 
 const SUPERBLOCK: u64 = 0x10000;
 const MAGIC: u64 = SUPERBLOCK + 0x40;
@@ -38,6 +43,15 @@ pub(super) fn grow(root: &File, device: &BlockDevice) -> Result<()> {
     arguments.size[..3].copy_from_slice(b"max");
     // SAFETY: the request reads one `ResizeArguments`.
     unsafe { ioctl::with(root, RESIZE, &mut arguments) }.map(drop).doing(|| format!("grow btrfs on {device}"))
+}
+
+/// Any user can make a read-only subvolume, from which not even root can remove a file. Other folders are left alone.
+pub fn make_subvolume_writable(root: OwnedFd) -> Result<()> {
+    if !rustix::fs::fstatfs(&root).is_ok_and(|found| found.f_type as u32 == linux_raw_sys::general::BTRFS_SUPER_MAGIC) {
+        return Ok(());
+    }
+    // SAFETY: the request reads one u64.
+    unsafe { ioctl::with(root, SET_SUBVOLUME_FLAGS, &mut 0u64) }.map(drop).doing(|| "make a subvolume writable".into())
 }
 
 /// Gives the copy of a btrfs image a UUID of its own: before Linux 6.7, two with one UUID cannot both be mounted.

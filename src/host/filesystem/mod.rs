@@ -9,7 +9,7 @@ use std::fmt;
 use std::fs::File;
 use std::str::FromStr;
 
-pub use btrfs::renew_identity;
+pub use btrfs::{SUBVOLUME_INODE, make_subvolume_writable, renew_identity};
 pub use ext4::{
     Check, check as check_ext4, grow_unmounted as grow_unmounted_ext4, has_errors as ext4_has_errors,
     has_room as ext4_has_room,

@@ -4,20 +4,22 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
+use std::thread;
 
-use rustix::fs::{self, AtFlags, FileType, IFlags};
+use rustix::fs::{self, Access, AtFlags, FileType, IFlags, Mode, Uid};
 use rustix::io::Errno;
 
 use super::entry::{Entry, unless_gone};
 use super::walk::{Step, Walk};
-use crate::host::{Context, Result};
+use crate::host::files::path_through;
+use crate::host::{Context, Result, filesystem};
 
 /// One pass is enough unless something is still adding or moving entries.
 const PASSES: usize = 8;
 
 /// Removes `name` and everything below it. It is no error if it is missing, or if another thread is removing it too.
 ///
-/// Immutable and append-only flags are cleared, but not those of `parent`. A mount point is an error.
+/// Modes and flags that forbid the removal are changed, but not those of `parent`. A mount point is an error.
 pub fn remove(parent: BorrowedFd, name: &OsStr) -> Result<()> {
     let removing = || format!("remove {name:?}");
     if Path::new(name).file_name() != Some(name) {
@@ -33,6 +35,8 @@ pub fn remove(parent: BorrowedFd, name: &OsStr) -> Result<()> {
             empty(Walk::new(top).doing(removing)?, name.as_ref())?;
             AtFlags::REMOVEDIR
         } else {
+            // NFS only renames a file that is held.
+            drop(top);
             AtFlags::empty()
         };
         match fs::unlinkat(parent, name, flags) {
@@ -66,6 +70,7 @@ fn unlink_or_enter(walk: &mut Walk, name: &OsStr) -> io::Result<()> {
     if entry.kind() == FileType::Directory {
         Ok(walk.enter(name, entry)?)
     } else {
+        drop(entry);
         unlink(walk, name, AtFlags::empty())
     }
 }
@@ -78,14 +83,41 @@ fn unlink(walk: &Walk, name: &OsStr, flags: AtFlags) -> io::Result<()> {
     }
 }
 
-/// Clears the flags that forbid removal. If that fails, the removal that follows reports it.
+/// Clears whatever forbids removal. If that fails, the removal that follows reports it.
 fn unprotect(entry: &Entry) {
+    let is_directory = entry.kind() == FileType::Directory;
+    if is_directory && entry.stat.stx_ino == filesystem::SUBVOLUME_INODE {
+        let _ = entry.read().map(filesystem::make_subvolume_writable);
+    }
     if entry.stat.stx_attributes.intersects(fs::StatxAttributes::IMMUTABLE | fs::StatxAttributes::APPEND) {
         let _ = entry.read().and_then(|inode| {
             let flags = fs::ioctl_getflags(&inode)?;
             fs::ioctl_setflags(&inode, flags.difference(IFlags::IMMUTABLE | IFlags::APPEND))
         });
     }
+    if is_directory {
+        open_up(entry);
+    }
+}
+
+/// A file server may give root no more rights than anyone else, or fewer: NFS with `root_squash` takes it for nobody.
+/// The owner of a folder can always change its mode.
+fn open_up(directory: &Entry) {
+    let path = path_through(&directory.handle);
+    let everything = Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK;
+    let is_open = || fs::accessat(fs::CWD, &path, everything, AtFlags::empty()) != Err(Errno::ACCESS);
+    // An SMB client answers `is_open` by itself, so the mode counts too.
+    let mode = Mode::from_raw_mode(directory.stat.stx_mode.into());
+    let is_plain = mode.contains(Mode::RWXU) && !mode.contains(Mode::SVTX);
+    if (is_plain || fs::chmod(&path, mode.union(Mode::RWXU).difference(Mode::SVTX)).is_ok()) && is_open() {
+        return;
+    }
+    // Only this thread becomes the owner, and it ends here.
+    let as_owner = || {
+        rustix::thread::set_thread_res_uid(None, Uid::from_raw(directory.stat.stx_uid), None)?;
+        fs::chmod(&path, Mode::RWXU | Mode::RWXG | Mode::RWXO)
+    };
+    thread::scope(|scope| drop(thread::Builder::new().spawn_scoped(scope, as_owner)));
 }
 
 fn mount_point() -> io::Error {

@@ -11,7 +11,7 @@ use std::thread;
 use rustix::fs::{Mode, OFlags, RenameFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::thread::UnshareFlags;
+use rustix::thread::{CapabilitySet, UnshareFlags};
 
 use super::fingerprint::Fingerprint;
 use super::*;
@@ -263,6 +263,28 @@ fn immutable_and_append_only_entries_are_removed() {
         scratch.remove("from").unwrap();
         assert!(!scratch.path("from").exists());
     }
+}
+
+/// That is how a file server may treat root.
+#[test]
+fn closed_folders_are_removed_by_a_root_with_no_extra_rights() {
+    let scratch = Scratch::new();
+    scratch.sh("cd from; for owner in 0 999; do for mode in 0555 0000 0300 0600 0700 0755 1777; do
+            mkdir -p $owner-$mode/inner; touch $owner-$mode/file $owner-$mode/inner/file
+            chown -R $owner $owner-$mode; chown 1000 $owner-$mode/file; chmod -R $mode $owner-$mode
+        done; done; chown 999 .; chmod 0500 .");
+    let parent = File::open(scratch.0.path()).unwrap();
+    let without_rights = || {
+        let mut sets = rustix::thread::capabilities(None).unwrap();
+        sets.effective = CapabilitySet::SETUID;
+        sets.permitted = CapabilitySet::SETUID;
+        rustix::thread::set_capabilities(None, sets).unwrap();
+        remove(parent.as_fd(), "from".as_ref())
+    };
+
+    thread::scope(|scope| scope.spawn(without_rights).join()).unwrap().unwrap();
+
+    assert!(!scratch.0.path().join("from").exists());
 }
 
 #[test]
