@@ -1,6 +1,11 @@
-//! How full a filesystem is.
+//! How full a filesystem is, and setting space in it aside.
 
+use std::fs::File;
+use std::ops::Range;
 use std::path::Path;
+
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
 
 use super::{Context, Result};
 
@@ -29,4 +34,17 @@ impl Space {
             inodes: usage(stats.f_files, stats.f_ffree, stats.f_favail, 1),
         })
     }
+}
+
+/// Gives a range of a file blocks wherever it has none. False if the filesystem cannot. The file may or may not grow to
+/// the end of the range.
+pub fn allocate(file: &File, range: Range<u64>) -> rustix::io::Result<bool> {
+    // A failure should leave the length alone, but NFS takes no flag for that.
+    for flags in [FallocateFlags::KEEP_SIZE, FallocateFlags::empty()] {
+        match rustix::fs::fallocate(file, flags, range.start, range.end - range.start) {
+            Err(Errno::OPNOTSUPP) => {}
+            other => return other.map(|()| true),
+        }
+    }
+    Ok(false)
 }

@@ -19,6 +19,7 @@ mod manual;
 mod monitoring;
 mod node;
 mod peers;
+mod pools;
 mod propagation;
 mod sanity;
 mod serving;

@@ -5,13 +5,14 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use rustix::fs::FallocateFlags;
-
 use super::Key;
 use super::record::{Kind, Record};
 use crate::host::filesystem::FsType;
-use crate::host::{self, Context, files, tree};
+use crate::host::{self, Context, files, space, tree};
 use crate::volume::{Chore, Error, Result, Size, VolumeId};
+
+const CANNOT_PREALLOCATE: &str = "the pool's filesystem cannot reserve space, as it has no fallocate (NFS has it from \
+                                  version 4.2); mount the pool with vers=4.2, or leave out preallocate";
 
 #[derive(Clone)]
 pub struct Entry {
@@ -88,16 +89,17 @@ impl Entry {
     /// Brings the image up to the record's size, durably. It never shrinks.
     pub fn extend(&self, image: &File) -> Result<()> {
         let Size(bytes) = self.record.size;
+        let action = || format!("make the image of {} {} large", self.id, self.record.size);
+        if self.record.preallocate && !space::allocate(image, 0..bytes).doing(action)? {
+            return Err(Error::Unsupported(CANNOT_PREALLOCATE.into()));
+        }
         let extend = || {
-            if self.record.preallocate {
-                rustix::fs::fallocate(image, FallocateFlags::KEEP_SIZE, 0, bytes)?;
-            }
             if image.metadata()?.len() < bytes {
                 image.set_len(bytes)?;
             }
             image.sync_all()
         };
-        Ok(extend().doing(|| format!("make the image of {} {} large", self.id, self.record.size))?)
+        Ok(extend().doing(action)?)
     }
 
     pub fn is_due(&self, chore: Chore) -> Result<bool> {

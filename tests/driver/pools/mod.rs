@@ -1,0 +1,4 @@
+//! Pools that are full, or whose filesystem lacks something.
+
+mod deleting;
+mod preallocation;

@@ -1,0 +1,17 @@
+//! Reserving an image's space.
+
+use crate::harness::*;
+
+/// Like NFS 3, ext3 has no `fallocate`.
+#[test]
+fn a_pool_that_cannot_reserve_space_says_so() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().pool(sandbox.disk("disk", "ext3", 64 * MIB)?.path()).start()?;
+
+        let reply = driver.create_with(NewVolume::new("data", Kind::Ext4).parameter("preallocate", "true"));
+
+        reply.assert_fails(Code::InvalidArgument, "no fallocate");
+        assert!(driver.list()?.is_empty() && driver.pool_entries("tmp")?.is_empty());
+        driver.use_once("data", Kind::Ext4)
+    })
+}
