@@ -11,6 +11,7 @@ mod image;
 mod key;
 mod marker;
 mod record;
+pub mod reserve;
 mod root;
 mod scope;
 mod sources;

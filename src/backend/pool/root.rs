@@ -8,19 +8,22 @@ use rustix::io::Errno;
 
 use super::entry::Entry;
 use super::record::{self, FORMAT, Record, Unreadable};
-use super::{Key, Lock, Pool, Shelf};
+use super::{Key, Lock, Pool, Shelf, reserve};
 use crate::host::lock::Sharing;
 use crate::host::space::Space;
 use crate::host::{self, files};
 use crate::volume::{Error, PATIENCE, Result, Size};
 
 /// Entries that are being built or deleted. Whatever is here while its lock is free is rubbish.
-const SCRATCH: &str = "tmp";
+pub const SCRATCH: &str = "tmp";
 pub const FROZEN: &str = "frozen";
 pub const RESCUED: &str = "rescued";
 pub const LOCKS: &str = "locks";
 pub const FOLDERS: [&str; 5] = ["volumes", "snapshots", SCRATCH, FROZEN, RESCUED];
 pub const RECORD: &str = "record.json";
+
+/// With less than this free, a pool counts as full.
+pub const NEARLY_FULL: Size = Size(1 << 20);
 
 /// The pool, checked and held open for one operation.
 pub struct Root<'a> {
@@ -103,6 +106,7 @@ impl Root<'_> {
         fill: impl FnOnce(&Entry) -> Result<()>,
         finish: impl FnOnce(&Entry) -> Result<()>,
     ) -> Result<Entry> {
+        reserve::refill(&self.folder);
         let draft = Entry { key: key.clone(), id: self.pool.id(key), folder: self.new_scratch(key)?, record };
         let folder = self.join(key.path());
         let build = || -> Result<()> {
@@ -124,11 +128,16 @@ impl Root<'_> {
         let (folder, scratch) = (self.join(key.path()), self.new_scratch(key)?);
         self.clear_scratch(key)?;
         if !self.was_removed_elsewhere(&folder) && files::exists(&folder)? {
-            files::rename(&folder, &scratch)?;
+            match files::rename(&folder, &scratch).map_err(Error::from) {
+                Err(error) if reserve::is_lack_of_space(&error) => remove_in_place(&folder)?,
+                other => other?,
+            }
         }
         // Also on a retry: the process that renamed may have died before it synced.
         files::sync_parent(&folder)?;
-        Ok(files::remove(&scratch)?)
+        files::remove(&scratch)?;
+        reserve::refill(&self.folder);
+        Ok(())
     }
 
     /// Removes what killed processes left half built or half deleted.
@@ -138,6 +147,9 @@ impl Root<'_> {
                 files::sync_parent(&self.join(key.path()))?;
                 warn_if_left(self.clear_scratch(&key));
             }
+        }
+        if self.pool.gate.has_content()? {
+            reserve::refill(&self.folder);
         }
         Ok(())
     }
@@ -160,7 +172,15 @@ impl Root<'_> {
     }
 }
 
-fn key_of_scratch(name: &str) -> Option<Key> {
+/// A rename can need space where a removal does not. Without its record the entry is damaged, so what a kill leaves of
+/// it can be deleted and cannot be mounted.
+fn remove_in_place(folder: &Path) -> host::Result<()> {
+    files::remove(&folder.join(RECORD))?;
+    files::sync(folder)?;
+    files::remove(folder)
+}
+
+pub fn key_of_scratch(name: &str) -> Option<Key> {
     Key::parse_any(name.split('.').next()?)
 }
 

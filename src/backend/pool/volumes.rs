@@ -5,16 +5,18 @@ use async_trait::async_trait;
 use super::copy::Tearing;
 use super::entry::Entry;
 use super::record::Kind;
-use super::root::{RECORD, Root};
+use super::root::{NEARLY_FULL, RECORD, Root};
 use super::wish::Wish;
-use super::{Key, Pool, Shelf};
+use super::{Key, Pool, Shelf, reserve};
 use crate::host::files;
+use crate::host::space::Space;
 use crate::volume::{
     Capacity, Condition, Error, Expansion, Form, Listing, Origin, Page, Profile, Result, Size, SizeRange, Snapshot,
     SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted,
 };
 
-const NEARLY_FULL: Size = Size(1 << 20);
+/// More than stowage frees for a moment when it draws on the reserve.
+const FEW_INODES: u64 = 64;
 
 impl Pool {
     /// Whether the pool has this entry, and its free space.
@@ -131,11 +133,25 @@ impl Root<'_> {
     pub fn inspect(&self, id: &VolumeId) -> Result<Volume> {
         let found = self.pool.key(Shelf::Volumes, id.as_str())?.map(|key| self.inspect_key(&key));
         let mut volume = found.transpose()?.flatten().ok_or_else(|| Error::NoVolume(id.clone()))?;
-        if volume.condition == Condition::Healthy && self.free()? < NEARLY_FULL {
-            volume.condition =
-                Condition::Abnormal("the pool is full, so writes may fail; free some space in it".into());
+        if volume.condition == Condition::Healthy {
+            volume.condition = self.condition_for(volume.profile.form)?;
         }
+        // This is the one call that comes again and again while a workload clears out its volume.
+        reserve::refill(&self.folder);
         Ok(volume)
+    }
+
+    /// What the state of the pool's filesystem means for a volume of this form.
+    fn condition_for(&self, form: Option<Form>) -> Result<Condition> {
+        let Space { bytes, inodes } = Space::at(self.pool.path())?;
+        let problem = if bytes.available < NEARLY_FULL.0 {
+            "the pool is full, so writes may fail; free some space in it"
+        } else if form == Some(Form::Directory) && inodes.total > 0 && inodes.available < FEW_INODES {
+            "the pool is out of inodes, so new files may fail; delete some files in it"
+        } else {
+            return Ok(Condition::Healthy);
+        };
+        Ok(Condition::Abnormal(problem.into()))
     }
 
     fn inspect_key(&self, key: &Key) -> Result<Option<Volume>> {

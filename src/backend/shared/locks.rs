@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Settings;
 use super::claims::names_if_any;
-use crate::backend::pool::{self, Key, Lock, forgotten};
+use crate::backend::pool::{self, Key, Lock, forgotten, reserve};
 use crate::host::lock::{self, Sharing};
 use crate::host::{self, Context, files, mount};
 use crate::volume::{Error, NodeLabel, Result};
@@ -51,10 +51,7 @@ impl Locks {
         if let Some((_, work)) = verdict.filter(|(tested, _)| *tested == mount) {
             return Ok(work);
         }
-        let probe = files::path_through(pool).join(format!("locks-test-{}", host::random_name()?));
-        let work = lock::reach_other_machines(&probe);
-        let _ = fs::remove_file(&probe);
-        Ok(verdict.insert((mount, work?)).1)
+        Ok(verdict.insert((mount, test_kernel_locks(pool)?)).1)
     }
 
     /// Once one node has had to use `held/`, all do, for they may have mounted the filesystem with different options.
@@ -85,6 +82,10 @@ impl Locks {
         if *key != Key::of_marker() && forgotten::is_declared(&self.settings.path, &self.settings.node)? {
             return Err(Error::Forgotten(self.settings.node.clone()));
         }
+        reserve::spend_if_full(pool, || self.try_move_in(pool, key))
+    }
+
+    fn try_move_in(&self, pool: &File, key: &Key) -> Result<Option<Lock>> {
         let pool = pool.try_clone().doing(|| "keep the pool open".into())?;
         let held = files::path_through(&pool).join(HELD);
         let folder = held.join(key.to_string());
@@ -129,6 +130,21 @@ impl Locks {
     fn role(&self) -> String {
         format!("{}@{}@", self.settings.node, if self.settings.serves_node { "node" } else { "controller" })
     }
+}
+
+/// A full pool has no room for a file to test on, so there the marker serves. Another node may be testing on it too.
+fn test_kernel_locks(pool: &File) -> Result<bool> {
+    let probe = files::path_through(pool).join(format!("locks-test-{}", host::random_name()?));
+    let mut outcome = lock::reach_other_machines(&probe).map_err(Error::from);
+    let _ = fs::remove_file(&probe);
+    let marker = files::path_through(pool).join("pool.json");
+    if outcome.as_ref().is_err_and(reserve::is_lack_of_space) && files::exists(&marker)? {
+        host::wait_briefly(|| {
+            outcome = lock::reach_other_machines(&marker).map_err(Error::from);
+            Ok(outcome.is_ok())
+        })?;
+    }
+    outcome
 }
 
 struct Held {

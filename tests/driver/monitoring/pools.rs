@@ -58,9 +58,10 @@ fn a_pool_reports_its_space_its_promises_and_each_volume() -> Result<()> {
 
         let pool = |name: &str| scrape.value(&format!("stowage_pool_{name}"), &[("node", "node-a")]).unwrap_or(-1);
         assert_eq!([pool("size_bytes"), pool("promised_bytes")], [256 * MIB, 300 * MIB]);
-        assert_eq!(pool("used_bytes") / MIB, 8);
+        // The reserve takes a hundredth of the bytes, and 33 inodes.
+        assert_eq!(pool("used_bytes") / MIB, 8 + 2);
         assert_eq!(pool("available_bytes"), pool("size_bytes") - pool("used_bytes"));
-        assert!((10..50).contains(&(pool("inodes") - pool("available_inodes"))), "{}", scrape.text);
+        assert!((43..83).contains(&(pool("inodes") - pool("available_inodes"))), "{}", scrape.text);
         assert_eq!([pool("volumes"), pool("damaged_volumes")], [2, 1]);
         let bytes =
             |labels: &[_]| ["size", "used"].map(|of| scrape.value(&format!("stowage_volume_{of}_bytes"), labels));
