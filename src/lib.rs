@@ -8,6 +8,7 @@ mod host;
 mod kubernetes;
 mod metrics;
 mod node;
+mod nomad;
 mod volume;
 
 pub use cli::run;

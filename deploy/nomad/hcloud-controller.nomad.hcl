@@ -74,6 +74,11 @@ job "stowage-hcloud" {
         args  = ["serve", "--backend=hcloud", "--driver-name=csi.hetzner.cloud", "--mode=controller"]
       }
 
+      # With plugin.policy.hcl, this lets stowage see which namespace has which volume.
+      identity {
+        file = true
+      }
+
       csi_plugin {
         id   = "csi.hetzner.cloud"
         type = "controller"

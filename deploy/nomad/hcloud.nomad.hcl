@@ -78,6 +78,14 @@ job "stowage-hcloud" {
         privileged = true
         ports      = local.ports
         args       = ["serve", "--backend=hcloud", "--driver-name=csi.hetzner.cloud"]
+
+        # mkfs and fsck of a large filesystem need far more than the memory that is reserved below.
+        memory_hard_limit = 4096
+      }
+
+      # With plugin.policy.hcl, this lets stowage see which namespace has which volume.
+      identity {
+        file = true
       }
 
       csi_plugin {

@@ -95,6 +95,14 @@ job "stowage-linstor" {
           # Nomad wants a volume's topology to equal a client's, so a client's must have nothing but its name.
           "--linstor-label-by-storage-pool=false",
         ]
+
+        # mkfs and fsck of a large filesystem need far more than the memory that is reserved below.
+        memory_hard_limit = 4096
+      }
+
+      # With plugin.policy.hcl, this lets stowage see which namespace has which volume.
+      identity {
+        file = true
       }
 
       csi_plugin {

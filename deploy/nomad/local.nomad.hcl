@@ -110,6 +110,14 @@ job "stowage-local" {
           "--forget-nodes=${var.forget_nodes}",
           "--health-listen=${NOMAD_ADDR_health}",
         ]
+
+        # mkfs and fsck of a large filesystem need far more than the memory that is reserved below.
+        memory_hard_limit = 4096
+      }
+
+      # With plugin.policy.hcl, this lets stowage see which namespace has which volume.
+      identity {
+        file = true
       }
 
       csi_plugin {

@@ -18,6 +18,7 @@ use crate::backend::peers::Cluster;
 use crate::backend::pool::Pool;
 use crate::host::Namespace;
 use crate::node::Node;
+use crate::nomad;
 use crate::volume::{Error, NodeId, Result, Volumes};
 
 /// A command may be of another release than the driver, so a field may be added, with a default, and none renamed.
@@ -80,6 +81,7 @@ pub struct Admin {
     pub namespace: Namespace,
     /// Why the kubelet has not registered the driver, while it has not.
     pub registration: Option<watch::Receiver<Option<String>>>,
+    pub nomad: Option<Arc<nomad::Task>>,
 }
 
 impl Admin {
@@ -94,6 +96,11 @@ impl Admin {
             Request::Forget { node, undo } => json(self.forget(node.label(), undo).await?),
             Request::Checkup => json(doctor::examine(self).await),
         }
+    }
+
+    pub async fn existing_volumes(&self) -> Result<nomad::Existing> {
+        let Inventory { items, gaps } = self.list_volumes(false).await?;
+        Ok(nomad::Existing { ids: items.into_iter().map(|volume| volume.id).collect(), gaps: gaps.len() })
     }
 
     pub fn volumes(&self) -> Result<&Arc<dyn Volumes>> {

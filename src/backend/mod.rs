@@ -2,7 +2,7 @@
 
 mod attached;
 pub mod hcloud;
-mod http;
+pub mod http;
 pub mod linstor;
 pub mod local;
 pub mod peers;

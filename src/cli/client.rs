@@ -14,6 +14,7 @@ use super::Result;
 use super::failure::{Exit, Failure};
 use super::output::Format;
 use crate::admin::Request;
+use crate::csi::COMMAND_AGENT;
 use crate::csi::admin::{AdminClient, Json};
 use crate::csi::transport::Endpoint;
 
@@ -47,7 +48,8 @@ impl Options {
         // One connection only: a command must not go on with a driver that has restarted under it.
         let mut stream = Some(TokioIo::new(stream));
         let once = tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the driver has stopped")));
-        let channel = tonic::transport::Endpoint::from_static("http://stowage").connect_with_connector(once).await?;
+        let driver = tonic::transport::Endpoint::from_static("http://stowage").user_agent(COMMAND_AGENT)?;
+        let channel = driver.connect_with_connector(once).await?;
         Ok(Client { channel, socket })
     }
 }

@@ -8,7 +8,9 @@ use super::call::{Answer, Call};
 use super::proto::controller_service_capability::{Rpc, Type, rpc};
 use super::proto::*;
 use super::request::{self, given};
+use crate::admin::Admin;
 use crate::node::Node;
+use crate::nomad::ControllerGuard;
 use crate::volume::{self, Capability, Context, Error, Features, Listing, NodeId, Usage, VolumeId, Volumes};
 
 /// GetSnapshot is served but not advertised: its capability is alpha, and clients that do not know it refuse it.
@@ -33,9 +35,18 @@ pub struct Service {
     pub volumes: Arc<dyn Volumes>,
     /// The node that this process is as well.
     pub here: Option<(NodeId, Arc<Node>)>,
+    pub nomad: Option<ControllerGuard>,
+    pub admin: Arc<Admin>,
 }
 
 impl Service {
+    /// `None` unless the request is Nomad's.
+    fn guard_for<T>(&self, request: &Request<T>) -> Option<&ControllerGuard> {
+        let agent = request.metadata().get("user-agent");
+        let is_command = agent.is_some_and(|agent| agent.as_bytes().starts_with(super::COMMAND_AGENT.as_bytes()));
+        self.nomad.as_ref().filter(|_| !is_command)
+    }
+
     async fn check_capability(&self, id: &VolumeId, capability: Option<VolumeCapability>) -> volume::Result<()> {
         let Some(capability) = request::optional_capability(capability)? else { return Ok(()) };
         let usage = Usage { capabilities: vec![capability], parameters: Default::default() };
@@ -82,15 +93,25 @@ impl controller_server::Controller for Service {
     async fn create_volume(&self, request: Request<CreateVolumeRequest>) -> Answer<CreateVolumeResponse> {
         let call = Call::on("CreateVolume", &request.get_ref().name);
         call.run(async {
-            let volume = self.volumes.create(request.into_inner().try_into()?).await?;
+            let (guard, spec) = (self.guard_for(&request), request.into_inner().try_into()?);
+            let volume = match guard {
+                Some(guard) => guard.create(spec, || self.admin.existing_volumes()).await?,
+                None => self.volumes.create(spec).await?,
+            };
             Ok(CreateVolumeResponse { volume: Some(volume.into()) })
         })
         .await
     }
 
     async fn delete_volume(&self, request: Request<DeleteVolumeRequest>) -> Answer<DeleteVolumeResponse> {
-        let id = request.into_inner().volume_id;
-        let work = async { self.volumes.delete(id.parse()?).await.map(|()| DeleteVolumeResponse {}) };
+        let (guard, id) = (self.guard_for(&request), request.into_inner().volume_id);
+        let work = async {
+            match guard {
+                Some(guard) => guard.delete(id.parse()?).await?,
+                None => self.volumes.delete(id.parse()?).await?,
+            }
+            Ok(DeleteVolumeResponse {})
+        };
         Call::on("DeleteVolume", &id).run(work).await
     }
 
@@ -111,10 +132,15 @@ impl controller_server::Controller for Service {
         &self,
         request: Request<ControllerUnpublishVolumeRequest>,
     ) -> Answer<ControllerUnpublishVolumeResponse> {
+        let guard = self.guard_for(&request);
         let ControllerUnpublishVolumeRequest { volume_id, node_id, .. } = request.into_inner();
         let work = async {
             let (id, node) = (volume_id.parse()?, given(&node_id).map(str::parse).transpose()?);
-            self.volumes.detach(id, node).await.map(|()| ControllerUnpublishVolumeResponse {})
+            match guard {
+                Some(guard) => guard.detach(id, node).await?,
+                None => self.volumes.detach(id, node).await?,
+            }
+            Ok(ControllerUnpublishVolumeResponse {})
         };
         Call::on("ControllerUnpublishVolume", &volume_id).run(work).await
     }

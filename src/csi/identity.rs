@@ -8,6 +8,7 @@ use tonic::Request;
 use super::call::{Answer, Call};
 use super::proto::plugin_capability::{self, Type, service, volume_expansion};
 use super::proto::*;
+use crate::nomad::Probes;
 use crate::volume::{Volumes, check_health};
 
 #[derive(Clone, Debug)]
@@ -46,6 +47,7 @@ pub struct Service {
     pub name: DriverName,
     pub volumes: Option<Arc<dyn Volumes>>,
     pub has_topology: bool,
+    pub nomad: Option<Probes>,
 }
 
 #[tonic::async_trait]
@@ -73,7 +75,14 @@ impl identity_server::Identity for Service {
     }
 
     async fn probe(&self, _: Request<ProbeRequest>) -> Answer<ProbeResponse> {
-        let work = async { check_health(self.volumes.as_deref()).await.map(|()| ProbeResponse { ready: Some(true) }) };
+        let work = async {
+            let health = check_health(self.volumes.as_deref());
+            let ready = match &self.nomad {
+                Some(probes) => probes.answer(health).await?,
+                None => health.await.map(|()| true)?,
+            };
+            Ok(ProbeResponse { ready: Some(ready) })
+        };
         Call::new("Probe").run(work).await
     }
 }

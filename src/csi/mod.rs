@@ -11,6 +11,7 @@ mod request;
 pub mod transfer;
 pub mod transport;
 
+use std::path::Path;
 use std::sync::Arc;
 
 pub use call::NOTHING_MADE;
@@ -22,19 +23,27 @@ use tonic::service::Routes;
 use transport::MAX_MESSAGE_BYTES;
 
 use crate::admin::Admin;
+use crate::nomad::{ControllerGuard, MountGuard, Probes};
+
+/// What stowage's own commands call themselves. They are the operator's, and belong to no Nomad namespace.
+pub const COMMAND_AGENT: &str = "stowage-command";
 
 /// A service that is left out answers `UNIMPLEMENTED`.
-pub fn routes(name: DriverName, has_topology: bool, driver: Arc<Admin>) -> Routes {
+pub fn routes(name: DriverName, has_topology: bool, driver: Arc<Admin>, lasting_folder: &Path) -> Routes {
     // Probe asks the backend, whether or not the controller service runs.
-    let identity = identity::Service { name, volumes: driver.volumes.clone(), has_topology };
+    let nomad = driver.nomad.clone().map(Probes::new);
+    let identity = identity::Service { name, volumes: driver.volumes.clone(), has_topology, nomad };
     let mut routes = Routes::new(IdentityServer::new(identity).max_decoding_message_size(MAX_MESSAGE_BYTES));
     let here = driver.info.node.clone().zip(driver.node.clone());
     if let Some(volumes) = driver.volumes.clone().filter(|_| driver.info.serves_controller) {
-        let server = ControllerServer::new(controller::Service { volumes, here: here.clone() });
+        let nomad = driver.nomad.clone().map(|task| ControllerGuard::new(task, volumes.clone(), lasting_folder));
+        let server =
+            ControllerServer::new(controller::Service { volumes, here: here.clone(), nomad, admin: driver.clone() });
         routes = routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES));
     }
     if let Some((id, node)) = here {
-        let server = NodeServer::new(node::Service { id, node });
+        let guard = MountGuard { node: node.clone(), pool: driver.pool.clone(), task: driver.nomad.clone() };
+        let server = NodeServer::new(node::Service { id, node, guard });
         routes = routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES));
     }
     let server = admin::AdminServer::new(admin::Service(driver.clone()));

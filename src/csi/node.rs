@@ -1,5 +1,6 @@
 //! The Node service.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tonic::Request;
@@ -10,6 +11,7 @@ use super::proto::*;
 use super::request;
 use super::transport::Connection;
 use crate::node::{MountPoint, Mounting, Node, Publish};
+use crate::nomad::MountGuard;
 use crate::volume::{Error, NodeId, Result, VolumeId};
 
 const CAPABILITIES: [rpc::Type; 4] =
@@ -18,6 +20,7 @@ const CAPABILITIES: [rpc::Type; 4] =
 pub struct Service {
     pub id: NodeId,
     pub node: Arc<Node>,
+    pub guard: MountGuard,
 }
 
 #[tonic::async_trait]
@@ -26,7 +29,7 @@ impl node_server::Node for Service {
         &self,
         _: Request<NodeGetCapabilitiesRequest>,
     ) -> Answer<NodeGetCapabilitiesResponse> {
-        let staging = self.node.traits().stages.then_some(rpc::Type::StageUnstageVolume);
+        let staging = self.guard.stages().then_some(rpc::Type::StageUnstageVolume);
         let offer = |kind: rpc::Type| NodeServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type: kind.into() })) };
         let response =
             NodeGetCapabilitiesResponse { capabilities: staging.into_iter().chain(CAPABILITIES).map(offer).collect() };
@@ -55,7 +58,7 @@ impl node_server::Node for Service {
         let work = async {
             let (id, capability) = (volume_id.parse()?, request::capability(volume_capability)?);
             let staging = self.node.mount_point("staging_target_path", &staging_target_path)?;
-            self.node.stage(Mounting { id, capability, details }, staging).await.map(|()| NodeStageVolumeResponse {})
+            self.guard.stage(Mounting { id, capability, details }, staging).await.map(|()| NodeStageVolumeResponse {})
         };
         Call::on("NodeStageVolume", &volume_id).run(work).await
     }
@@ -79,7 +82,8 @@ impl node_server::Node for Service {
     ) -> Answer<NodePublishVolumeResponse> {
         let call = Call::on("NodePublishVolume", &request.get_ref().volume_id);
         call.run(async {
-            self.node.publish(publish(&self.node, request)?).await.map(|()| NodePublishVolumeResponse {})
+            let staging = PathBuf::from(&request.get_ref().staging_target_path);
+            self.guard.publish(publish(&self.node, request)?, &staging).await.map(|()| NodePublishVolumeResponse {})
         })
         .await
     }

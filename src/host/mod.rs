@@ -20,6 +20,7 @@ pub mod space;
 mod tool;
 pub mod tree;
 mod watchdog;
+pub mod xattr;
 
 use std::time::{Duration, Instant};
 

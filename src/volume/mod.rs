@@ -44,6 +44,9 @@ pub struct Volume {
     pub attached_to: Vec<NodeId>,
     #[serde(default, skip_serializing_if = "Profile::is_empty")]
     pub profile: Profile,
+    /// Two of Nomad's namespaces have asked for it. Only a pool's `get` can tell.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_contested: bool,
 }
 
 impl Volume {
@@ -59,6 +62,7 @@ impl Volume {
             context: [].into(),
             attached_to,
             profile: Profile::default(),
+            is_contested: false,
         }
     }
 }

@@ -18,6 +18,7 @@ mod linstor;
 mod manual;
 mod monitoring;
 mod node;
+mod nomad;
 mod peers;
 mod pools;
 mod propagation;

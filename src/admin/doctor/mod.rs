@@ -8,6 +8,7 @@ mod finding;
 mod kernel;
 pub mod kubelet;
 mod leaks;
+mod nomad;
 mod patience;
 mod peers;
 mod pods;
@@ -50,14 +51,15 @@ pub async fn examine(admin: &Admin) -> Vec<Finding> {
         Some(_) => examine_machine(Needs::of(&admin.info.backend), container.as_ref()),
         None => finding::skip_all(&[kernel::SYSCALLS, process::PRIVILEGES, process::TOOLS], MOUNTS_NOTHING),
     };
-    let (pool, rescued, orchestrator, peers, backend) = tokio::join!(
+    let (pool, rescued, orchestrator, peers, backend, nomad) = tokio::join!(
         pool::of_driver(admin, container.clone()),
         rescued::without_pool(admin, container.as_ref()),
         propagation::check(admin, container.as_ref()),
         peers::check(admin),
         backend::check(admin),
+        nomad::check(admin),
     );
-    let findings = [machine, pool, rescued, orchestrator, peers, backend].into_iter().flatten();
+    let findings = [machine, pool, rescued, orchestrator, peers, backend, nomad].into_iter().flatten();
     findings.map(|finding| Finding { driver: Some(admin.info.driver.clone()), ..finding }).collect()
 }
 

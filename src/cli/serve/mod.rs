@@ -22,6 +22,7 @@ use crate::csi::{self, DriverName};
 use crate::host::{Namespace, memory};
 use crate::kubernetes::kubelet::Kubelet;
 use crate::node::Node;
+use crate::nomad;
 use crate::volume::NodeId;
 
 pub fn run(settings: Serve) -> Result<()> {
@@ -65,8 +66,14 @@ async fn serve(settings: Serve, container: Option<Container>) -> Result<()> {
     let socket_folder = std::path::absolute(endpoint.path())?.with_file_name("");
     let lasting_folder = kubelet.map(Kubelet::lasting_folder).or_else(|| container.as_ref()?.lasting_folder());
     let lasting_folder = lasting_folder.unwrap_or(socket_folder);
-    let around =
-        Surroundings { driver: &name, namespace: namespace.clone(), lasting_folder, container, kubelet, peering };
+    let around = Surroundings {
+        driver: &name,
+        namespace: namespace.clone(),
+        lasting_folder: lasting_folder.clone(),
+        container,
+        kubelet,
+        peering,
+    };
     let Assembly { volumes, node, fence, has_topology, pool, cluster, peer_server, metrics, metrics_listen } =
         Assembly::new(&settings, around).await?;
     let (node_id, sources) = node.unzip();
@@ -81,7 +88,8 @@ async fn serve(settings: Serve, container: Option<Container>) -> Result<()> {
     };
     let node = sources.map(|sources| Node::new(sources, namespace.clone()).into());
     let registration = kubelet.map(Kubelet::obstacle);
-    let admin = Arc::new(Admin { info, volumes, node, pool, cluster, namespace, registration });
+    let nomad = nomad::Task::around(name.as_str())?.map(Arc::new);
+    let admin = Arc::new(Admin { info, volumes, node, pool, cluster, namespace, registration, nomad });
     let metrics = Arc::new(metrics);
     if let Some(listener) = health {
         tokio::spawn(health::serve(listener, admin.clone(), metrics.clone()));
@@ -92,7 +100,7 @@ async fn serve(settings: Serve, container: Option<Container>) -> Result<()> {
     }
     let DriverInfo { version, driver, node, .. } = &admin.info;
     tracing::info!(version, driver, node = node.as_ref().map(NodeId::as_str), %endpoint, "serving");
-    let routes = csi::routes(name, has_topology, admin);
+    let routes = csi::routes(name, has_topology, admin, &lasting_folder);
     let serving = async { Ok(transport::serve(listener, routes.clone(), stop.clone()).await?) };
     tokio::try_join!(serving, duties.run(routes.clone(), &endpoint, stop.clone()))?;
     if let Some(server) = peer_server {

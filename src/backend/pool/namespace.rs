@@ -1,0 +1,34 @@
+//! The place beside a volume's record where the Nomad namespace that it belongs to is noted.
+
+use std::path::Path;
+
+use super::{Key, Pool, Shelf};
+use crate::host::files;
+use crate::volume::{Result, VolumeId};
+
+pub const NAMESPACE_FOLDER: &str = "nomad-namespace";
+/// A file in that folder, which says that a second namespace has asked for the volume.
+pub const CONTESTED_MARK: &str = "contested";
+
+impl Pool {
+    /// Gives `work` the folder of the volume's record. `None` if this pool has no such volume.
+    pub async fn in_entry<T: Send + 'static>(
+        &self,
+        id: &VolumeId,
+        work: impl FnOnce(&Path) -> Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        let Some(key) = self.key_if_own(id) else { return Ok(None) };
+        self.read(move |root| {
+            files::revalidate(&root.join(Shelf::Volumes.folder()));
+            let entry = root.join(key.path());
+            files::exists(&entry)?.then(|| work(&entry)).transpose()
+        })
+        .await
+    }
+
+    fn key_if_own(&self, id: &VolumeId) -> Option<Key> {
+        Key::from_id(Shelf::Volumes, id.as_str())
+            .filter(|(_, owner)| owner.as_ref() == self.owner())
+            .map(|(key, _)| key)
+    }
+}

@@ -1,0 +1,24 @@
+//! One small extended attribute of a folder.
+
+use std::path::Path;
+
+use rustix::fs::XattrFlags;
+use rustix::io::Errno;
+
+use super::{Context, Result, files};
+
+/// `None` also on a filesystem that has no such attributes.
+pub fn get(folder: &Path, name: &str) -> Result<Option<Vec<u8>>> {
+    let mut value = [0; 1024];
+    match rustix::fs::fgetxattr(files::open_folder(folder)?, name, &mut value[..]) {
+        Err(Errno::NODATA | Errno::NOTSUP) => Ok(None),
+        length => Ok(Some(value[..length.doing(|| format!("read {name} of {folder:?}"))?].to_vec())),
+    }
+}
+
+/// Durable on return.
+pub fn set(folder: &Path, name: &str, value: &[u8]) -> Result<()> {
+    let open = files::open_folder(folder)?;
+    let written = rustix::fs::fsetxattr(&open, name, value, XattrFlags::empty());
+    written.and_then(|()| rustix::fs::fsync(&open)).doing(|| format!("set {name} of {folder:?}"))
+}

@@ -1,0 +1,99 @@
+//! Creating, deleting and detaching, none of which Nomad does in a namespace's name.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::attempts::Attempt;
+use super::error::Error;
+use super::{Registration, Registrations, Task};
+use crate::volume::{ErrorKind, NodeId, Queues, Result, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted};
+
+/// The backend's volumes, as far as they can be listed.
+pub struct Existing {
+    pub ids: BTreeSet<VolumeId>,
+    /// How many nodes gave no list.
+    pub gaps: usize,
+}
+
+pub struct ControllerGuard {
+    task: Arc<Task>,
+    volumes: Arc<dyn Volumes>,
+    attempts: PathBuf,
+    names: Queues,
+}
+
+impl ControllerGuard {
+    pub fn new(task: Arc<Task>, volumes: Arc<dyn Volumes>, lasting_folder: &Path) -> Self {
+        Self { task, volumes, attempts: lasting_folder.join("unanswered-creates"), names: Queues::default() }
+    }
+
+    /// Never answers with a volume that an earlier, answered call made. Nomad does not repeat a create for a volume
+    /// that it has registered, so such a call is for another one.
+    pub async fn create<F>(&self, spec: VolumeSpec, list: impl Fn() -> F) -> Result<Volume>
+    where
+        F: Future<Output = Result<Existing>>,
+    {
+        let name = spec.name.clone();
+        let turn = Arc::new(self.names.turn(format!("{name:?}")).await?);
+        let registered = match self.task.registrations().await? {
+            Registrations::Visible(all) => all,
+            Registrations::Hidden(_) => Vec::new(),
+        };
+        let taken_by = |holder: &Registration| Error::NameRegistered { name: name.clone(), holder: holder.to_string() };
+        if let Some(holder) = registered.iter().find(|one| one.name == name.as_str()) {
+            return Err(taken_by(holder).into());
+        }
+
+        let (attempt, Existing { ids, gaps }) = (Arc::new(Attempt::new(&self.attempts, &spec)?), list().await?);
+        let begun = attempt.clone();
+        let earlier = uninterrupted(turn.clone(), move || begun.begin(ids, gaps == 0)).await?;
+        let outcome = self.volumes.create(spec).await;
+        let was_refused = |kind| matches!(kind, ErrorKind::Invalid | ErrorKind::OutOfRange | ErrorKind::Conflict);
+        if outcome.as_ref().err().is_none_or(|error| error.proves_absence() || was_refused(error.kind())) {
+            uninterrupted(turn.clone(), move || Ok(attempt.end()?)).await?;
+        }
+
+        let volume = outcome?;
+        if let Some(holder) = registered.iter().find(|one| one.is_of(&volume.id)) {
+            Err(taken_by(holder).into())
+        } else if earlier.contains(&volume.id) {
+            Err(Error::NameExists { name, id: volume.id }.into())
+        } else if gaps > 0 && list().await?.gaps < gaps {
+            Err(Error::NameUncertain(name).into())
+        } else {
+            Ok(volume)
+        }
+    }
+
+    /// Nomad deletes before it deregisters, so the caller's own registration is among those listed.
+    pub async fn delete(&self, id: VolumeId) -> Result<()> {
+        match self.task.registrations().await?.of(&id) {
+            // A folder that stowage did not make is never deleted, and so may be registered any number of times.
+            Some(holders) if holders.len() > 1 && self.may_have_data(&id).await => {
+                Err(Error::RegisteredTwice { id, holders: Registration::list(&holders) }.into())
+            }
+            // What keeps the volume from being read keeps it from being deleted too, and is reported from there.
+            None if self.volumes.get(id.clone()).await.is_ok_and(|volume| volume.is_contested) => {
+                Err(Error::Contested(id).into())
+            }
+            _ => self.volumes.delete(id).await,
+        }
+    }
+
+    async fn may_have_data(&self, id: &VolumeId) -> bool {
+        !super::is_users_folder(id)
+            && self.volumes.get(id.clone()).await.err().is_none_or(|error| error.kind() != ErrorKind::NotFound)
+    }
+
+    /// When a refused allocation ends, Nomad detaches its volume, though the owner may have that mounted. The last
+    /// registration to let go detaches it instead.
+    pub async fn detach(&self, id: VolumeId, node: Option<NodeId>) -> Result<()> {
+        let holders = self.task.registrations().await?.of(&id).unwrap_or_default();
+        if holders.iter().filter(|one| one.is_in_use()).count() > 1 {
+            tracing::warn!(volume = %id, holders = Registration::list(&holders), "left attached for the other holder");
+            return Ok(());
+        }
+        self.volumes.detach(id, node).await
+    }
+}

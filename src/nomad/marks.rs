@@ -1,0 +1,95 @@
+//! The mark that says which namespace a volume belongs to, and the rule by which it is set.
+
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+
+use super::Registration;
+use crate::backend::pool::{CONTESTED_MARK, NAMESPACE_FOLDER};
+use crate::host::{self, files, xattr};
+use crate::volume::{Result, VolumeId};
+
+const OWNER_FILE: &str = "owner";
+const ATTRIBUTE: &str = "trusted.stowage.nomad-namespace";
+
+pub enum Mark<'a> {
+    /// A folder beside the record of a pool's volume. NFS 3 has no extended attributes, and no copy takes this along.
+    Folder(PathBuf),
+    /// An attribute of a disk's root folder, since a node may have no right to tell the backend anything. It has the
+    /// volume's id in it, so that it says nothing in a copy.
+    Attribute { root: &'a Path, id: &'a VolumeId },
+}
+
+impl Mark<'_> {
+    pub fn beside_record(entry: &Path) -> Self {
+        files::revalidate(entry);
+        Self::Folder(entry.join(NAMESPACE_FOLDER))
+    }
+
+    /// Whether the volume is `namespace`'s. It stays with the namespace that it is marked for until that is seen to
+    /// have no registration of it. It then goes to the oldest of `holders`, or, if none is known, to the first to ask.
+    pub fn admits(&self, namespace: &str, holders: &[Registration]) -> Result<bool> {
+        let next = holders.first().map_or(namespace, |oldest| &oldest.namespace);
+        let written = match self.read()? {
+            Some(owner) if holders.is_empty() || holders.iter().any(|one| one.namespace == owner) => Ok(owner),
+            Some(_) => self.replace(next).map(|()| next.to_owned()),
+            None => self.create(next),
+        };
+        let is_owner = unless_unwritable(written)?.as_deref().unwrap_or(next) == namespace;
+        if let (Self::Folder(folder), false) = (self, is_owner) {
+            files::write(&folder.join(CONTESTED_MARK), b"")
+                .unwrap_or_else(|error| tracing::warn!(%error, "cannot note that two namespaces have the volume"));
+        }
+        Ok(is_owner)
+    }
+
+    fn read(&self) -> host::Result<Option<String>> {
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim().to_owned();
+        Ok(match self {
+            Self::Folder(folder) => files::read(&folder.join(OWNER_FILE))?.map(text),
+            Self::Attribute { root, id } => xattr::get(root, ATTRIBUTE)?.map(text).and_then(|value| {
+                let (namespace, of) = value.split_once(' ')?;
+                of.eq_ignore_ascii_case(id.as_str()).then(|| namespace.to_owned())
+            }),
+        })
+    }
+
+    /// Returns the namespace that came first. No rename replaces a folder that has a file in it, so of two nodes only
+    /// one succeeds, with no lock.
+    fn create(&self, namespace: &str) -> host::Result<String> {
+        let Self::Folder(folder) = self else { return self.replace(namespace).map(|()| namespace.to_owned()) };
+        let draft = folder.with_added_extension(host::random_name()?);
+        let made = files::make_private_folder(&draft)
+            .and_then(|()| files::write(&draft.join(OWNER_FILE), namespace.as_bytes()))
+            .and_then(|()| files::sync(&draft))
+            .and_then(|()| files::rename(&draft, folder));
+        match made {
+            Ok(()) => files::sync_parent(folder).map(|()| namespace.to_owned()),
+            Err(error) => {
+                let _ = files::remove(&draft);
+                self.read()?.ok_or(error)
+            }
+        }
+    }
+
+    fn replace(&self, namespace: &str) -> host::Result<()> {
+        match self {
+            Self::Folder(folder) => {
+                files::replace(&folder.join(OWNER_FILE), namespace.as_bytes())?;
+                files::remove(&folder.join(CONTESTED_MARK))
+            }
+            Self::Attribute { root, id } => xattr::set(root, ATTRIBUTE, format!("{namespace} {id}").as_bytes()),
+        }
+    }
+}
+
+/// A full or read-only volume must still mount. It is marked at a later mount.
+fn unless_unwritable<T>(outcome: host::Result<T>) -> host::Result<Option<T>> {
+    match outcome {
+        Err(error) if matches!(error.errno(), Some(Errno::NOSPC | Errno::DQUOT | Errno::ROFS | Errno::NOTSUP)) => {
+            tracing::warn!(%error, "cannot mark the volume with its namespace");
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}

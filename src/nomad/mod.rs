@@ -1,0 +1,68 @@
+//! Keeps Nomad's namespaces apart.
+//!
+//! Nomad names the namespace in no call but through the staging path, so one name in two namespaces would be one
+//! volume. Its Task API shows all registrations, but only to a job with an identity and a policy. Each guard here
+//! therefore does what it can without that API.
+
+mod api;
+mod attempts;
+mod controller;
+mod error;
+mod marks;
+mod mounts;
+mod probe;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+pub use api::{Registration, Registrations};
+pub use controller::{ControllerGuard, Existing};
+pub use error::APPLY_POLICY;
+pub use mounts::MountGuard;
+pub use probe::Probes;
+
+use crate::host::mount::MountTable;
+use crate::volume::{Result, VolumeId};
+
+/// The Nomad task that this process runs as.
+pub struct Task {
+    secrets: PathBuf,
+    driver: String,
+    /// `None` under a task driver with no filesystem of its own.
+    plugin: Option<Plugin>,
+}
+
+struct Plugin {
+    id: String,
+    /// Where Nomad has volumes mounted.
+    folder: PathBuf,
+}
+
+impl Task {
+    /// `driver` is the name that the plugin reports.
+    pub fn around(driver: &str) -> Result<Option<Self>> {
+        if env::var_os("NOMAD_ALLOC_ID").is_none() {
+            return Ok(None);
+        }
+        let secrets = env::var_os("NOMAD_SECRETS_DIR").map_or_else(|| "/secrets".into(), PathBuf::from);
+        Ok(Some(Self { secrets, driver: driver.into(), plugin: Plugin::find()? }))
+    }
+}
+
+impl Plugin {
+    /// Nomad mounts `<data_dir>/client/csi/<type>/<plugin id>` into the task, and gives the id in no other way.
+    fn find() -> Result<Option<Self>> {
+        let holds_plugins =
+            |above: &Path| ["csi/node", "csi/controller", "csi/monolith"].iter().any(|end| above.ends_with(end));
+        Ok(MountTable::own()?.iter().find_map(|mount| {
+            let root = mount.root.path();
+            let id = root.file_name().filter(|_| root.parent().is_some_and(holds_plugins))?;
+            Some(Self { id: id.to_str()?.into(), folder: mount.point.clone() })
+        }))
+    }
+}
+
+/// Whether the id names a folder that stowage did not make, which belongs to no namespace.
+pub fn is_users_folder(id: &VolumeId) -> bool {
+    id.as_str().to_ascii_lowercase().starts_with("folder:")
+}

@@ -1,0 +1,86 @@
+//! Staging and publishing, the only calls that show a namespace.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::error::Error;
+use super::marks::Mark;
+use super::{Registration, Task};
+use crate::backend::pool::Pool;
+use crate::node::{MountPoint, Mounting, Node, Publish};
+use crate::volume::{Result, VolumeId, uninterrupted};
+
+/// Passes on unchanged every call whose staging path is not Nomad's.
+pub struct MountGuard {
+    pub node: Arc<Node>,
+    pub pool: Option<Pool>,
+    pub task: Option<Arc<Task>>,
+}
+
+impl MountGuard {
+    /// Nomad is asked to stage even a backend that has no need of it, for the sake of the path.
+    pub fn stages(&self) -> bool {
+        self.node.traits().stages || self.task.is_some()
+    }
+
+    pub async fn stage(&self, request: Mounting, staging: MountPoint) -> Result<()> {
+        if self.task.is_some() && !self.node.traits().stages {
+            return Ok(());
+        }
+        if let (Some(pool), Some(namespace)) = (&self.pool, namespace_in(staging.path())) {
+            self.check_in_pool(pool, &request.id, namespace).await?;
+        }
+        self.node.stage(request, staging).await
+    }
+
+    pub async fn publish(&self, request: Publish, staging: &Path) -> Result<()> {
+        let Some(namespace) = namespace_in(staging) else { return self.node.publish(request).await };
+        let Some(pool) = &self.pool else { return self.publish_disk(request, namespace).await };
+        self.check_in_pool(pool, &request.mounting.id, namespace).await?;
+        self.node.publish(request).await
+    }
+
+    async fn check_in_pool(&self, pool: &Pool, id: &VolumeId, namespace: &str) -> Result<()> {
+        let (holders, asking) = (self.holders(id).await, namespace.to_owned());
+        let admits = pool.in_entry(id, move |entry| Mark::beside_record(entry).admits(&asking, &holders)).await?;
+        refuse_unless(admits.unwrap_or(true), id, namespace)
+    }
+
+    /// The mark can be read only once the disk is mounted. No task starts before the call has succeeded.
+    async fn publish_disk(&self, request: Publish, namespace: &str) -> Result<()> {
+        let (id, target) = (request.mounting.id.clone(), request.target.clone());
+        let holders = self.holders(&id).await;
+        if request.mounting.capability.is_block() {
+            refuse_unless(holders.first().is_none_or(|oldest| oldest.namespace == namespace), &id, namespace)?;
+            return self.node.publish(request).await;
+        }
+        self.node.publish(request).await?;
+        let (volume, root, asking) = (id.clone(), target.path().to_owned(), namespace.to_owned());
+        let admits = uninterrupted((), move || Mark::Attribute { root: &root, id: &volume }.admits(&asking, &holders));
+        let verdict = admits.await.and_then(|admits| refuse_unless(admits, &id, namespace));
+        if verdict.is_err() {
+            self.node.unpublish(id, target).await?;
+        }
+        verdict
+    }
+
+    /// Empty if they cannot be seen. Nomad never repeats a mount, so the mark alone decides while its servers are down.
+    async fn holders(&self, id: &VolumeId) -> Vec<Registration> {
+        let Some(task) = &self.task else { return Vec::new() };
+        let all = task.registrations().await.inspect_err(|error| tracing::warn!(%error, "going by the volume's mark"));
+        all.ok().and_then(|all| all.of(id)).unwrap_or_default()
+    }
+}
+
+fn refuse_unless(admits: bool, id: &VolumeId, namespace: &str) -> Result<()> {
+    if admits { Ok(()) } else { Err(Error::OtherNamespace { id: id.clone(), namespace: namespace.into() }.into()) }
+}
+
+/// Nomad stages at `staging/<namespace>/<volume id>/<usage>`, with a usage such as `rw-file-system-single-node-writer`.
+fn namespace_in(staging: &Path) -> Option<&str> {
+    let mut parts = staging.iter().rev().map(|part| part.to_str());
+    let (usage, _id, namespace, top) = (parts.next()??, parts.next()?, parts.next()??, parts.next()??);
+    let attachment = usage.strip_prefix("rw-").or(usage.strip_prefix("ro-"))?;
+    let is_usage = attachment.starts_with("file-system-") || attachment.starts_with("block-device-");
+    (is_usage && top == "staging").then_some(namespace)
+}
