@@ -6,6 +6,7 @@ mod compat;
 mod container;
 mod doctor;
 mod environment;
+mod exec;
 mod failure;
 mod hcloud;
 mod health;
@@ -65,7 +66,9 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
     let result = compat::rewrite(std::env::args_os().collect()).and_then(|words| Arguments::parse_from(words).run());
-    result.map_or_else(failure::report, |()| ExitCode::SUCCESS)
+    let code = result.map_or_else(failure::report, |()| ExitCode::SUCCESS);
+    exec::wait_for_reader();
+    code
 }
 
 impl Arguments {

@@ -18,6 +18,7 @@ use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::client::{Client, Options};
+use super::exec::TimedOutput;
 use super::failure::{Exit, Failure};
 use super::output::{self, printable};
 use super::settings::choice;
@@ -106,8 +107,10 @@ impl Export {
         let format = self.format.map(|format| if format == Contents::Files { Format::Files } else { Format::Image });
         let request = ExportRequest { subject: subject(self.named), format, allow_torn: self.allow_torn };
         let Some(path) = named_file(&self.file) else {
-            let mut out = standard_stream(io::stdout(), "name a file to write, or redirect standard output")?;
-            let report = download(&options.connect().await?, &request, &mut out).await?;
+            let out = standard_stream(io::stdout(), "name a file to write, or redirect standard output")?;
+            let mut timed = TimedOutput::new(&out);
+            let report = download(&options.connect().await?, &request, &mut timed).await?;
+            timed.wait_for_reader().await;
             sync_if_stored(&out).map_err(|cause| format!("cannot write the archive: {cause}"))?;
             let json = (options.output == output::Format::Json).then(|| serde_json::to_string_pretty(&report));
             eprintln!("{}", json.transpose()?.unwrap_or_else(|| describe_export(&report)));
@@ -124,7 +127,7 @@ impl Export {
     }
 }
 
-async fn download(client: &Client, request: &ExportRequest, out: &mut File) -> Result<Exported> {
+async fn download(client: &Client, request: &ExportRequest, out: &mut impl Write) -> Result<Exported> {
     let bar = progress_bar(expected_bytes(client, &request.subject).await)?;
     let mut frames = TransferClient::new(client.channel.clone()).export(Frame::of_json(request)?).await?.into_inner();
     while let Some(Frame { json, data }) = frames.message().await? {
