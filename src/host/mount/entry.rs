@@ -1,6 +1,8 @@
 //! One mount, and a place within a filesystem.
 
+use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -21,6 +23,17 @@ impl std::fmt::Display for Location {
 }
 
 impl Location {
+    /// What a mount shows, from the fields that the kernel gives for it.
+    pub(super) fn of_mount(device: String, root: &Path, filesystem: &str, source: &Path) -> Self {
+        let root = root.as_os_str().as_bytes();
+        let path = match filesystem {
+            // NFS gives every mount the root `/`, and puts the folder in the source.
+            "nfs" | "nfs4" => Path::new("/").join(path_on_server(source)).components().collect(),
+            _ => OsStr::from_bytes(root.strip_suffix(b"//deleted").unwrap_or(root)).into(),
+        };
+        Self { device, path }
+    }
+
     pub fn of(folder: BorrowedFd<'_>) -> Result<Self> {
         let action = || "find where a folder lies".to_owned();
         let path = fs::read_link(files::path_through(folder)).doing(action)?;
@@ -52,6 +65,14 @@ impl Location {
         let tail = names[names.len().saturating_sub(2)..].join("/");
         move |mount| mount.root.device == self.device && mount.root.path.to_string_lossy().contains(&tail)
     }
+}
+
+/// The path in `server:/path` or `[address]:/path`.
+fn path_on_server(source: &Path) -> &OsStr {
+    let source = source.as_os_str().as_bytes();
+    let bracket = source.iter().position(|&byte| byte == b']').filter(|_| source.starts_with(b"["));
+    let rest = &source[bracket.unwrap_or(0)..];
+    OsStr::from_bytes(rest.splitn(2, |&byte| byte == b':').nth(1).unwrap_or_default())
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -92,6 +113,10 @@ impl Mount {
     /// Whether a process answers for the filesystem, and not the kernel.
     pub fn is_fuse(&self) -> bool {
         matches!(self.filesystem.split('.').next(), Some("fuse" | "virtiofs"))
+    }
+
+    pub fn is_smb(&self) -> bool {
+        matches!(self.filesystem.as_str(), "cifs" | "smb3")
     }
 
     /// Whether this is a kind of filesystem that several machines can mount.

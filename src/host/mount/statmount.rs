@@ -120,10 +120,11 @@ impl Reply {
     /// In the words of the mount table.
     fn mount(&self) -> Mount {
         let fields = &self.fields;
-        let root = self.string(fields.mnt_root).as_bytes();
-        let root = OsStr::from_bytes(root.strip_suffix(b"//deleted").unwrap_or(root));
+        let [root, source] = [fields.mnt_root, fields.sb_source].map(|offset| Path::new(self.string(offset)));
+        let device = format!("{}:{}", fields.sb_dev_major, fields.sb_dev_minor);
         let kind = [(linux::STATMOUNT_FS_TYPE, fields.fs_type), (linux::STATMOUNT_FS_SUBTYPE, fields.fs_subtype)];
         let kind: Vec<_> = kind.into_iter().filter_map(|(field, offset)| self.text(field, offset)).collect();
+        let filesystem = kind.join(".");
         let general =
             [(linux::MS_SYNCHRONOUS, "sync"), (linux::MS_DIRSYNC, "dirsync"), (linux::MS_LAZYTIME, "lazytime")];
         let general = words(fields.sb_flags.into(), linux::MS_RDONLY, &general);
@@ -131,13 +132,13 @@ impl Reply {
         Mount {
             id: fields.mnt_id_old.into(),
             parent: fields.mnt_parent_id_old.into(),
-            root: Location { device: format!("{}:{}", fields.sb_dev_major, fields.sb_dev_minor), path: root.into() },
+            root: Location::of_mount(device, root, &filesystem, source),
             point: self.string(fields.mnt_point).into(),
             options: options(fields.mnt_attr),
             peers: Some(fields.mnt_peer_group).filter(|&group| group != 0),
             master: Some(fields.mnt_master).filter(|&group| group != 0),
-            filesystem: kind.join("."),
-            source: self.string(fields.sb_source).into(),
+            filesystem,
+            source: source.into(),
             filesystem_options: own.map_or(general.clone(), |own| format!("{general},{own}")),
         }
     }

@@ -16,13 +16,12 @@ impl Mount {
         let number = |field: &[u8]| str::from_utf8(field).ok()?.parse().ok();
         let mut fields = line.split(|&byte| byte == b' ');
         let (id, parent, device) = (number(fields.next()?)?, number(fields.next()?)?, text(fields.next()?));
-        let root = fields.next()?;
-        let root = Location { device, path: unescape(root.strip_suffix(b"//deleted").unwrap_or(root)) };
-        let (point, options) = (unescape(fields.next()?), text(fields.next()?));
+        let (root, point, options) = (unescape(fields.next()?), unescape(fields.next()?), text(fields.next()?));
         let tags: Vec<_> = fields.by_ref().take_while(|field| *field != b"-").collect();
         let group = |prefix: &[u8]| tags.iter().find_map(|tag| number(tag.strip_prefix(prefix)?));
         let (peers, master) = (group(b"shared:"), group(b"master:"));
         let (filesystem, source) = (text(fields.next()?), unescape(fields.next()?));
+        let root = Location::of_mount(device, &root, &filesystem, &source);
         let filesystem_options = text(fields.next()?);
         Some(Self { id, parent, root, point, options, peers, master, filesystem, source, filesystem_options })
     }
@@ -140,5 +139,19 @@ mod tests {
         let covered = |id| table.covered_by(table.get(id).unwrap()).unwrap();
         assert_eq!(covered(3), covered(4));
         assert_eq!(table.get(3).unwrap().device_name(), Some("loop2"));
+    }
+
+    #[test]
+    fn an_nfs_mount_shows_the_folder_in_its_source() {
+        for (source, folder) in [
+            ("nas:/", "/"),
+            ("nas:srv//pool/", "/srv/pool"),
+            ("10.0.0.1:/srv/a:b/[c]:d\\040e", "/srv/a:b/[c]:d e"),
+            ("[fd00::1]:/srv/pool", "/srv/pool"),
+            ("[fe80::1%eth0]:/a]:b", "/a]:b"),
+        ] {
+            let mount = Mount::parse(format!("40 1 0:50 / /mnt rw - nfs4 {source} rw").as_bytes()).unwrap();
+            assert_eq!(mount.root.path.to_str(), Some(folder));
+        }
     }
 }
