@@ -39,6 +39,8 @@ pub enum Request {
     Nodes,
     /// Declares a node gone for good, or takes that back. Answered with the nodes that now keep the record.
     Forget { node: NodeId, undo: bool },
+    /// Frees the shared volumes that a stopped node had mounted. Answered with their ids.
+    Release { node: NodeId },
     /// Answered with what [`doctor::examine`] finds.
     Checkup,
 }
@@ -52,6 +54,7 @@ impl Request {
             Self::Snapshots | Self::Snapshot { .. } => "AdminSnapshots",
             Self::Nodes => "AdminNodes",
             Self::Forget { .. } => "AdminForget",
+            Self::Release { .. } => "AdminRelease",
             Self::Checkup => "AdminCheckup",
         }
     }
@@ -94,6 +97,7 @@ impl Admin {
             Request::Snapshot { named } => json(self.find_snapshot(&named).await?),
             Request::Nodes => json(self.list_nodes().await?),
             Request::Forget { node, undo } => json(self.forget(node.label(), undo).await?),
+            Request::Release { node } => json(self.volumes()?.release_node(node.label()).await?),
             Request::Checkup => json(doctor::examine(self).await),
         }
     }

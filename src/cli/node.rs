@@ -7,7 +7,7 @@ use super::Result;
 use super::client::Options;
 use super::output::{Confirmation, or_dash, table};
 use crate::admin::{DriverInfo, NodeInfo, Request};
-use crate::volume::{NodeId, NodeLabel};
+use crate::volume::{NodeId, NodeLabel, VolumeId};
 
 #[derive(Args)]
 pub struct Command {
@@ -23,6 +23,15 @@ enum Action {
     /// Show which nodes answer, and which are forgotten.
     #[command(after_help = "Example:\n  stowage node list")]
     List,
+    /// Free the shared volumes that a stopped node had mounted, so that their workloads can run elsewhere.
+    #[command(after_help = "Example:\n  stowage node release worker-3")]
+    Release {
+        /// The node's id.
+        node: NodeId,
+
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
     /// Declare a node gone for good: its local volumes count as deleted, and its shared ones as unmounted.
     #[command(after_help = "Examples:\n  stowage node forget worker-3\n  stowage node forget worker-3 --undo")]
     Forget {
@@ -47,6 +56,16 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
             options
                 .output
                 .print(&json!({ "items": nodes }), |_| table([header].into_iter().chain(nodes.iter().map(row))))
+        }
+        Action::Release { node, confirmation } => {
+            confirmation.ask(&format!(
+                "Free the volumes of node {node}? Other nodes may then write or delete them, so make sure that it is off."
+            ))?;
+            let volumes: Vec<VolumeId> = client.ask(Request::Release { node: node.clone() }).await?;
+            options.output.print(&json!({ "node": node, "released": volumes }), |_| match volumes.as_slice() {
+                [] => format!("no volume is held by a node named {node}"),
+                _ => volumes.iter().map(|id| format!("released volume {id}")).collect::<Vec<_>>().join("\n"),
+            })
         }
         Action::Forget { node, undo, confirmation } => {
             if !undo {

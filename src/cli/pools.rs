@@ -15,6 +15,7 @@ use crate::backend::peers::{self, Cluster, DEFAULT_PORT, Keyring, Listed, Respon
 use crate::backend::pool::Pool;
 use crate::backend::{local, shared};
 use crate::csi::DriverName;
+use crate::csi::transport::Endpoint;
 use crate::volume::{Sources, Volumes};
 
 /// How long peers get to read their last answers. The work itself is waited for in any case.
@@ -47,7 +48,13 @@ pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Asse
         (pool.clone(), Arc::new(pool.clone()), Arc::new(pool))
     } else {
         let (node, forgotten) = (node.clone(), forgotten.clone());
-        let shared = shared::Shared::new(shared::Settings { path, node, serves_node, forgotten }, namespace);
+        let card = serves_node.then(|| {
+            shared::Card::of_this_machine(&format!(
+                "{lasting_folder:?} {:?}",
+                settings.endpoint.as_ref().map(Endpoint::path)
+            ))
+        });
+        let shared = shared::Shared::new(shared::Settings { path, node, card, forgotten }, namespace);
         recover(&shared.pool);
         if serves_node {
             shared.settle_in_background();
@@ -64,12 +71,15 @@ pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Asse
         return Ok(Assembly { volumes: Some(volumes), ..assembly });
     };
 
-    let own = has_pool.then(|| Arc::new(Responder::new(node, pool, volumes)));
+    let own = has_pool.then(|| Arc::new(Responder::new(node, pool, volumes.clone())));
     let start = |(listener, own)| PeerServer::start(listener, keyring.clone(), driver.clone(), own);
     let peer_server = listener.zip(own.clone()).map(start);
     let cluster = Arc::new(Cluster::new(own, roster, driver, keyring, forgotten));
-    let volumes: Arc<dyn Volumes> =
-        if is_local { Arc::new(local::Router(cluster.clone())) } else { Arc::new(shared::Relay(cluster.clone())) };
+    let volumes: Arc<dyn Volumes> = if is_local {
+        Arc::new(local::Router(cluster.clone()))
+    } else {
+        Arc::new(shared::Relay { cluster: cluster.clone(), own: has_pool.then_some(volumes) })
+    };
     Ok(Assembly { volumes: Some(volumes), cluster: Some(cluster), peer_server, ..assembly })
 }
 

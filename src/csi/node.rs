@@ -30,9 +30,11 @@ impl node_server::Node for Service {
         _: Request<NodeGetCapabilitiesRequest>,
     ) -> Answer<NodeGetCapabilitiesResponse> {
         let staging = self.guard.stages().then_some(rpc::Type::StageUnstageVolume);
+        let group = self.node.applies_mount_group().then_some(rpc::Type::VolumeMountGroup);
         let offer = |kind: rpc::Type| NodeServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type: kind.into() })) };
-        let response =
-            NodeGetCapabilitiesResponse { capabilities: staging.into_iter().chain(CAPABILITIES).map(offer).collect() };
+        let response = NodeGetCapabilitiesResponse {
+            capabilities: staging.into_iter().chain(CAPABILITIES).chain(group).map(offer).collect(),
+        };
         Call::new("NodeGetCapabilities").run(async { Ok(response) }).await
     }
 
@@ -129,11 +131,19 @@ impl node_server::Node for Service {
 fn publish(node: &Node, request: Request<NodePublishVolumeRequest>) -> Result<Publish> {
     let caller = request.extensions().get::<Connection>().and_then(|connection| connection.pid);
     let request = request.into_inner();
+    let group = request::mount_group(request.volume_capability.as_ref())?;
     let (id, capability) = (request.volume_id.parse()?, request::capability(request.volume_capability)?);
     let target = node.mount_point("target_path", &request.target_path)?;
     let staging = node.traits().stages.then(|| staging_for(node, &target, &request.staging_target_path)).transpose()?;
     let details = request::details(request.volume_context, request.publish_context, request.secrets);
-    Ok(Publish { mounting: Mounting { id, capability, details }, staging, target, read_only: request.readonly, caller })
+    Ok(Publish {
+        mounting: Mounting { id, capability, details },
+        staging,
+        target,
+        read_only: request.readonly,
+        group,
+        caller,
+    })
 }
 
 fn staging_for(node: &Node, target: &MountPoint, path: &str) -> Result<MountPoint> {

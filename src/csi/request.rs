@@ -89,6 +89,21 @@ pub fn capability(capability: Option<proto::VolumeCapability>) -> Result<Capabil
     Ok(Capability { access, mode })
 }
 
+/// Kubernetes sends a pod's `fsGroup` here.
+pub fn mount_group(capability: Option<&proto::VolumeCapability>) -> Result<Option<u32>> {
+    let Some(AccessType::Mount(mount)) = capability.and_then(|given| given.access_type.as_ref()) else {
+        return Ok(None);
+    };
+    let bad = || Error::BadField {
+        field: "volume_mount_group",
+        problem: "is no group's number; give one such as 999".into(),
+    };
+    // chown reads the largest number as "leave unchanged".
+    given(&mount.volume_mount_group)
+        .map(|text| text.parse().ok().filter(|&id| id != u32::MAX).ok_or_else(bad))
+        .transpose()
+}
+
 pub fn usage(capabilities: Vec<proto::VolumeCapability>, parameters: BTreeMap<String, String>) -> Result<Usage> {
     if capabilities.is_empty() {
         return Err(Error::Missing("volume_capabilities"));

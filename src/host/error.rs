@@ -5,6 +5,7 @@ use std::io;
 use rustix::io::Errno;
 
 use super::files::DESCRIPTORS;
+use super::privileges;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -41,7 +42,13 @@ impl Error {
 
 fn remedy(cause: &io::Error) -> &'static str {
     match Errno::from_io_error(cause) {
-        Some(Errno::PERM | Errno::ACCESS) => "; run stowage as root, or in a privileged container",
+        Some(Errno::PERM | Errno::ACCESS) if !privileges::missing().is_empty() => {
+            "; run stowage as root, or in a privileged container"
+        }
+        Some(Errno::PERM | Errno::ACCESS) => {
+            "; root was refused, so if the pool is on NFS its export squashes root (root_squash or all_squash): export \
+             it with no_root_squash, and otherwise look at the server's permissions or the node's security policy"
+        }
         Some(Errno::NOSPC | Errno::DQUOT) => "; free some space or grow the disk",
         Some(Errno::FBIG) => "; ask for a smaller volume",
         Some(Errno::ROFS) => "; mount the filesystem read-write, and look for disk errors in the kernel log",

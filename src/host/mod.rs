@@ -11,6 +11,7 @@ mod ioctl;
 pub mod lock;
 pub mod loop_device;
 pub mod luks;
+pub mod machine;
 pub mod memory;
 pub mod mount;
 mod namespace;

@@ -43,6 +43,8 @@ pub struct Publish {
     pub staging: Option<MountPoint>,
     pub target: MountPoint,
     pub read_only: bool,
+    /// The group that the workload must be able to write as.
+    pub group: Option<u32>,
     /// `None` when the caller runs outside our PID namespace.
     pub caller: Option<Pid>,
 }
@@ -82,6 +84,10 @@ impl Node {
 
     pub fn traits(&self) -> NodeTraits {
         self.sources.traits()
+    }
+
+    pub fn applies_mount_group(&self) -> bool {
+        self.sources.applies_mount_group()
     }
 
     /// Where the volume is staged or published on this node. This blocks.

@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use super::mount_point::{MountPoint, Scaffold};
 use super::{Mounting, Publish, disk};
 use crate::host::mount::{self, Detached, Location, Mount, MountFlags, MountTable};
+use crate::host::{files, tree};
 use crate::volume::{AccessMode, Capability, Directory, Disk, Error, Result, Source, Sources, VolumeId};
 
 /// An open volume, and the way that a request wants it mounted.
@@ -82,7 +83,8 @@ impl<'a> Mounter<'a> {
             false => Err(Error::MountNotVisible(target.path().to_owned())),
         };
         if let Some(mount) = target.mount()? {
-            return self.check_same(target, &mount, &flags).and_then(|()| prove());
+            self.check_same(target, &mount, &flags)?;
+            return prove().and_then(|()| self.apply_group(request, &flags));
         }
 
         let mut made = Vec::new();
@@ -93,14 +95,26 @@ impl<'a> Mounter<'a> {
                 made.push(self.stage_anew(staging)?);
             }
             let readiness = if staging.is_some() { disk::Readiness::Staged } else { disk::Readiness::Unknown };
-            made.push(self.mount(target, &flags, readiness)?);
-            prove()
+            made.push(self.mount(target, &flags, readiness, !flags.is_read_only())?);
+            prove().and_then(|()| self.apply_group(request, &flags))
         };
         let result = publish();
         for made in made.into_iter().rev() {
             if result.is_ok() { made.scaffold.keep() } else { made.undo() }
         }
         result
+    }
+
+    fn apply_group(&self, request: &Publish, flags: &MountFlags) -> Result<()> {
+        let is_foreign = matches!(&self.data, Data::Directory(directory, _) if directory.is_foreign);
+        let applies = self.sources.applies_mount_group() && !is_foreign && !flags.is_read_only();
+        let Some(group) = request.group.filter(|_| applies) else { return Ok(()) };
+        let refused = tree::share_with_group(request.target.visit(files::open_folder)?.as_fd(), group)?;
+        // The kubelet goes on too, and the workload may well be able to write.
+        if refused > 0 {
+            tracing::warn!(volume = %self.id, group, refused, "cannot give all files to the group; is root squashed?");
+        }
+        Ok(())
     }
 
     /// The volume's mount at the staging path. Anything else there is an error.
@@ -120,14 +134,20 @@ impl<'a> Mounter<'a> {
     fn stage_anew(&self, staging: &MountPoint) -> Result<Made> {
         let capability = &self.capability;
         let point = if capability.is_block() { staging.device_file() } else { staging.clone() };
-        self.mount(&point, &capability.flags(), disk::Readiness::Unknown)
+        self.mount(&point, &capability.flags(), disk::Readiness::Unknown, false)
     }
 
     /// Every mount is made from the source and none from the staging path, which therefore cannot stand in for it.
-    fn mount(&self, point: &MountPoint, flags: &MountFlags, readiness: disk::Readiness) -> Result<Made> {
+    fn mount(
+        &self,
+        point: &MountPoint,
+        flags: &MountFlags,
+        readiness: disk::Readiness,
+        for_writer: bool,
+    ) -> Result<Made> {
         let Self { id, capability, .. } = self;
         let scaffold = point.prepare(capability.is_block())?;
-        self.sources.announce_mount(id, point.path())?;
+        self.sources.announce_mount(id, point.path(), capability.mode, for_writer)?;
         let detached = match &self.data {
             Data::Directory(directory, _) => Detached::bind(directory.folder.as_fd())?,
             Data::Disk(disk) => {

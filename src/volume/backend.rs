@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 
 use super::{
-    Capability, Capacity, Condition, Context, Error, Expansion, Listing, NodeId, Owner, Page, Result, Size, SizeRange,
-    Snapshot, SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec,
+    AccessMode, Capability, Capacity, Condition, Context, Error, Expansion, Listing, NodeId, NodeLabel, Owner, Page,
+    Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec,
 };
 use crate::host::BlockDevice;
 use crate::host::filesystem::{Allocation, FormatOptions, FsType};
@@ -71,6 +71,12 @@ pub trait Volumes: Send + Sync {
         Err(Error::NotOffered("attaching"))
     }
 
+    /// Frees the volumes that a stopped node had mounted, and returns them. Fails while the node reaches the storage.
+    /// The node may return afterwards.
+    async fn release_node(&self, _node: NodeLabel) -> Result<Vec<VolumeId>> {
+        Err(Error::Unsupported("only the shared backend holds volumes for a stopped node; run this there".into()))
+    }
+
     async fn create_snapshot(&self, _spec: SnapshotSpec) -> Result<Snapshot> {
         Err(Error::NotOffered("snapshots"))
     }
@@ -124,6 +130,11 @@ pub trait Sources: Send + Sync {
 
     fn topology(&self) -> Result<Option<Topology>>;
 
+    /// Whether stowage gives volumes to a workload's group. If not, the kubelet does, and it spares no volume.
+    fn applies_mount_group(&self) -> bool {
+        false
+    }
+
     /// Adds what the backend knows about how the volume must be mounted.
     fn complete(&self, _id: &VolumeId, capability: &Capability, _details: &Details) -> Result<Capability> {
         Ok(capability.clone())
@@ -133,8 +144,9 @@ pub trait Sources: Send + Sync {
     /// the volume while the source is held.
     fn open(&self, id: &VolumeId, capability: Option<&Capability>, details: &Details) -> Result<Source>;
 
-    /// Called, while the source is held, before the volume is mounted at `point`.
-    fn announce_mount(&self, _id: &VolumeId, _point: &Path) -> Result<()> {
+    /// Called, while the source is held, before the volume is mounted at `point`. Fails if another node has it and
+    /// `mode` does not allow that. `for_writer` is false for a staging path and for a read-only mount.
+    fn announce_mount(&self, _id: &VolumeId, _point: &Path, _mode: AccessMode, _for_writer: bool) -> Result<()> {
         Ok(())
     }
 
@@ -164,6 +176,8 @@ pub enum Source {
 pub struct Directory {
     pub folder: File,
     pub size: Size,
+    /// Whether the folder was there before stowage. Its files then keep their owners.
+    pub is_foreign: bool,
     pub _lock: Box<dyn Send>,
 }
 

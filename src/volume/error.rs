@@ -80,10 +80,22 @@ pub enum Error {
     )]
     NoLocks(PathBuf),
     #[error(
+        "the pool {0:?} is on SMB, whose locks would also shut out the image's own loop device; use type=directory, or \
+         put the pool on NFS"
+    )]
+    NoImagesOnSmb(PathBuf),
+    #[error(
         "node {0} has been declared gone for good; take it out of any --forget-nodes, then run `stowage node forget \
          {0} --undo`"
     )]
     Forgotten(NodeLabel),
+    #[error("another machine is running as node {0} on this pool; give each machine a --node-id of its own")]
+    NodeIdInUse(NodeLabel),
+    #[error(
+        "another machine has volumes of this pool mounted as node {0}; give each machine a --node-id of its own, or, \
+         if this one replaces that one, run `stowage node release {0}`"
+    )]
+    NodeIdHasMounts(NodeLabel),
     #[error("node {0} still answers, so it is not gone; stop it first")]
     NotGone(NodeLabel),
     #[error("this process only mounts volumes; run the command where the controller runs")]
@@ -204,7 +216,10 @@ impl Error {
             Self::PoolFull { .. } | Self::NoSuchPlace(_) | Self::SourceElsewhere(_) => ErrorKind::Exhausted,
             Self::PoolUnusable { .. }
             | Self::NoLocks(_)
+            | Self::NoImagesOnSmb(_)
             | Self::Forgotten(_)
+            | Self::NodeIdInUse(_)
+            | Self::NodeIdHasMounts(_)
             | Self::NotGone(_)
             | Self::NoController
             | Self::Namesakes(_)

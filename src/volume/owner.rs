@@ -1,9 +1,9 @@
 //! Who owns a volume's root folder.
 
 use std::fs::{File, Permissions};
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 
-use super::{Parameters, Result};
+use super::{Error, Parameters, Result};
 use crate::host::Context;
 
 /// What is not given stays as it is: root's, with mode 0755, in a new volume.
@@ -42,8 +42,19 @@ impl Owner {
             if let Some(mode) = self.mode {
                 root.set_permissions(Permissions::from_mode(mode))?;
             }
-            root.sync_all()
+            root.sync_all()?;
+            root.metadata()
         };
-        Ok(apply().doing(|| "set the owner of the volume's root".into())?)
+        let found = apply().doing(|| "set the owner of the volume's root".into())?;
+        // SMB, among others, accepts these changes and drops them.
+        let (uid, gid, mode) = (found.uid(), found.gid(), found.mode() & 0o7777);
+        let holds = |(wanted, found): (Option<u32>, u32)| wanted.is_none_or(|wanted| wanted == found);
+        if [(self.uid, uid), (self.gid, gid), (self.mode, mode)].into_iter().all(holds) {
+            return Ok(());
+        }
+        Err(Error::Unsupported(format!(
+            "the pool's filesystem ignores the parameters uid, gid and mode, and gave the volume uid {uid}, gid {gid} \
+             and mode {mode:04o}; remove them, and on SMB mount the share with uid, gid, file_mode and dir_mode instead"
+        )))
     }
 }

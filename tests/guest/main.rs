@@ -1,4 +1,5 @@
-//! Black-box tests that need SCSI, device-mapper, DRBD or online ext4 growth. They run inside `tests/lab/guest`.
+//! Black-box tests that need SCSI, device-mapper, DRBD, NFS, SMB or online ext4 growth. They run inside
+//! `tests/lab/guest`.
 
 #[path = "../driver/harness/mod.rs"]
 mod harness;
@@ -8,4 +9,5 @@ mod encryption;
 mod hotplug;
 mod local;
 mod machine;
+mod network;
 mod server;

@@ -12,13 +12,13 @@ use super::patience::{self, Patience};
 use super::{Check, Finding, MOUNTS_NOTHING, leaks, rescued};
 use crate::admin::Admin;
 use crate::backend::pool::Pool;
-use crate::backend::pool::checkup::{Contents, Ownership};
+use crate::backend::pool::checkup::{Chown, Contents, Ownership};
 use crate::backend::{local, shared};
 use crate::host::container::Container;
 use crate::host::mount::Mount;
 use crate::host::space::{Space, Usage};
 use crate::host::tree::Method;
-use crate::host::{Context, Namespace};
+use crate::host::{self, Context, Namespace, privileges};
 use crate::volume::{Error, NodeLabel, Result};
 
 const MOUNTED: Check = Check("pool.mounted");
@@ -26,6 +26,7 @@ const LASTS: Check = Check("pool.lasts");
 const SPACE: Check = Check("pool.space");
 const INODES: Check = Check("pool.inodes");
 const WRITABLE: Check = Check("pool.writable");
+const OWNERS: Check = Check("pool.owners");
 const REFLINKS: Check = Check("pool.reflinks");
 const OVERCOMMIT: Check = Check("pool.overcommit");
 const DAMAGE: Check = Check("pool.damage");
@@ -67,8 +68,7 @@ pub async fn at(path: PathBuf, node: NodeLabel, namespace: Namespace, may_be_ser
         Ok(of_node(node.clone()).ownership()?.map(|ownership| match ownership {
             Ownership::Node(owner) => of_node(owner),
             Ownership::Shared => {
-                let settings =
-                    shared::Settings { path: path.clone(), node, serves_node: false, forgotten: BTreeSet::new() };
+                let settings = shared::Settings { path: path.clone(), node, card: None, forgotten: BTreeSet::new() };
                 shared::Shared::new(settings, namespace.clone()).pool
             }
         }))
@@ -113,9 +113,7 @@ async fn check(
 fn unusable(path: &Path, error: patience::Error) -> Finding {
     match error {
         patience::Error::Late(_) => MOUNTED.failure(format!("the pool {path:?} does not answer"), CHECK_THE_DISK),
-        patience::Error::Failed(Error::Host(cause)) if cause.errno() == Some(Errno::ACCESS) => {
-            MOUNTED.cannot_tell(cause)
-        }
+        patience::Error::Failed(Error::Host(cause)) if lacks_rights(&cause) => MOUNTED.cannot_tell(cause),
         patience::Error::Failed(error) => MOUNTED.failed_with(error, CHECK_THE_DISK),
     }
 }
@@ -160,20 +158,47 @@ fn judge(check: Check, Usage { total, available, .. }: Usage, plenty: u64, messa
 }
 
 async fn write(pool: Pool) -> Vec<Finding> {
-    let reflinks = match WRITING.run(move || pool.try_copy()).await {
-        Ok(Method::Reflink) => REFLINKS.ok("snapshots and clones share their source's blocks"),
-        Ok(Method::Bytes) => REFLINKS.warning(
+    let (method, chown) = match WRITING.run(move || Ok((pool.try_copy()?, pool.try_chown()))).await {
+        Ok(found) => found,
+        Err(error) => {
+            let writable = match error {
+                patience::Error::Failed(Error::Host(cause)) if lacks_rights(&cause) => WRITABLE.cannot_tell(cause),
+                error => WRITABLE.failed_with(error, CHECK_THE_DISK),
+            };
+            return [vec![writable], skip_all(&[OWNERS, REFLINKS], "no file can be written")].concat();
+        }
+    };
+    let reflinks = match method {
+        Method::Reflink => REFLINKS.ok("snapshots and clones share their source's blocks"),
+        Method::Bytes => REFLINKS.warning(
             "the pool's filesystem has no reflinks, so a snapshot or clone takes the time and space of a full copy",
             "if you take snapshots, put the pool on XFS or btrfs",
         ),
-        Err(patience::Error::Failed(Error::Host(cause))) if cause.errno() == Some(Errno::ACCESS) => {
-            return vec![WRITABLE.cannot_tell(cause), REFLINKS.skipped("no file can be written")];
-        }
-        Err(error) => {
-            return vec![WRITABLE.failed_with(error, CHECK_THE_DISK), REFLINKS.skipped("no file can be written")];
-        }
     };
-    vec![WRITABLE.ok("a file can be written"), reflinks]
+    vec![WRITABLE.ok("a file can be written"), chown.map_or_else(|error| OWNERS.cannot_tell(error), owners), reflinks]
+}
+
+/// Whether the refusal is doctor's own, and says nothing of the pool.
+fn lacks_rights(cause: &host::Error) -> bool {
+    cause.errno() == Some(Errno::ACCESS) && !privileges::missing().is_empty()
+}
+
+fn owners(chown: Chown) -> Finding {
+    match chown {
+        Chown::Works => OWNERS.ok("files can be given to any user"),
+        Chown::Refused { .. } if !privileges::missing().is_empty() => OWNERS.skipped("only root can change an owner"),
+        Chown::Refused { root_becomes } => OWNERS.warning(
+            format!(
+                "the pool's server squashes root to user {root_becomes}, so uid, gid and fsGroup cannot be applied, and \
+                 a directory with other users' files cannot be copied"
+            ),
+            "export it with no_root_squash, and without all_squash",
+        ),
+        Chown::Ignored { owner } => OWNERS.warning(
+            format!("the pool's filesystem gives every file to user {owner}, so uid, gid and fsGroup cannot be applied"),
+            "on SMB, mount the share with the uid, gid, file_mode and dir_mode that workloads need",
+        ),
+    }
 }
 
 async fn read(pool: Pool, free: u64, usage: Use) -> Vec<Finding> {

@@ -42,6 +42,7 @@ pub enum Request {
         node: NodeLabel,
         undo: bool,
     },
+    ReleaseNode(NodeLabel),
     Create(VolumeSpec),
     Delete(VolumeId),
     Get(VolumeId),

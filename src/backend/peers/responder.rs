@@ -42,6 +42,7 @@ impl Responder {
                 json(())
             }
             Request::Forget { node, undo } => json(self.pool.set_forgotten(node, !undo).await?),
+            Request::ReleaseNode(node) => json(volumes.release_node(node).await?),
             Request::Create(spec) => json(volumes.create(spec).await?),
             Request::Delete(id) => json(volumes.delete(id).await?),
             Request::Get(id) => json(volumes.get(id).await?),

@@ -66,7 +66,7 @@ impl Root<'_> {
     /// Fails if the pool cannot take this new volume.
     pub fn admit(&self, record: &Record, spec: &VolumeSpec) -> Result<()> {
         if record.kind == Kind::Image {
-            self.pool.scope().check_images_are_safe()?;
+            self.check_images_work()?;
         }
         // A directory's size is only a label, so the default one is no reason to refuse it.
         let unsized_directory = record.kind == Kind::Directory && spec.size.required().is_none();

@@ -2,8 +2,9 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -20,6 +21,13 @@ use crate::volume::{Error, ErrorKind, NodeLabel, Result, Size};
 pub enum Ownership {
     Node(NodeLabel),
     Shared,
+}
+
+/// What the pool's filesystem does when root changes a file's owner.
+pub enum Chown {
+    Works,
+    Refused { root_becomes: u32 },
+    Ignored { owner: u32 },
 }
 
 #[derive(Default)]
@@ -50,6 +58,21 @@ impl Pool {
         let (source, copy) = (nameless_file(&pool)?, nameless_file(&pool)?);
         source.write_all_at(&[1; 4096], 0).doing(|| "write to a file in the pool".into())?;
         Ok(tree::copy_file(&source, &copy)?)
+    }
+
+    /// Makes a file and gives it to another user.
+    pub fn try_chown(&self) -> Result<Chown> {
+        const USER: u32 = 1;
+        let file = nameless_file(&self.as_it_is()?.folder)?;
+        let owner = || file.metadata().map(|found| found.uid()).doing(|| "look at a file in the pool".into());
+        let first = owner()?;
+        Ok(match fchown(&file, Some(if first == USER { 0 } else { USER }), None) {
+            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Chown::Refused { root_becomes: first },
+            other => {
+                other.doing(|| "change the owner of a file in the pool".into())?;
+                if owner()? == first { Chown::Ignored { owner: first } } else { Chown::Works }
+            }
+        })
     }
 
     pub fn contents(&self) -> Result<Contents> {

@@ -4,6 +4,7 @@
 //! for as long as the device lives, whether or not stowage does.
 
 use std::fs::{File, TryLockError};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
@@ -73,9 +74,16 @@ impl Root<'_> {
         copy()
     }
 
+    pub fn check_images_work(&self) -> Result<()> {
+        if Mount::holding(self.folder.as_fd())?.is_smb() {
+            return Err(Error::NoImagesOnSmb(self.pool.path().to_owned()));
+        }
+        self.pool.scope().check_images_are_safe()
+    }
+
     /// A lock that is free does not show that another node has stopped writing: a partition may have taken it away.
     fn sole_user(&self, volume: &Entry) -> Result<File> {
-        self.pool.scope().check_images_are_safe()?;
+        self.check_images_work()?;
         self.check_unclaimed(volume)?;
         let image = volume.open_image()?;
         if try_flock(&image)? {

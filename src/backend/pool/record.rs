@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::host::filesystem::FsType;
-use crate::volume::{Name, Origin, Owner, Size};
+use crate::volume::{AccessMode, Name, Origin, Owner, Size};
 
 /// The layout of the pool and of its records. A later one is refused.
 pub const FORMAT: u32 = 1;
@@ -44,6 +44,10 @@ pub struct Record {
     /// The Kubernetes claim that it was made for, as `namespace/name`. Older records have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<String>,
+    /// The widest of the access modes for many nodes that it was made with. The kubelet passes on only a volume's
+    /// first mode, which may be one for a single node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub many_nodes: Option<AccessMode>,
 }
 
 pub enum Unreadable {

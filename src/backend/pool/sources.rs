@@ -10,7 +10,8 @@ use super::{Key, Pool, Shelf, wish};
 use crate::host::mount::{Location, Mount};
 use crate::host::{self, files, loop_device};
 use crate::volume::{
-    Capability, Condition, Details, Directory, Error, NodeTraits, Origin, Result, Source, Sources, Topology, VolumeId,
+    AccessMode, Capability, Condition, Details, Directory, Error, NodeTraits, Origin, Result, Source, Sources,
+    Topology, VolumeId,
 };
 
 impl Pool {
@@ -22,6 +23,11 @@ impl Pool {
             }
             _ => Err(Error::NoVolume(id.clone())),
         }
+    }
+
+    /// The widest access mode for many nodes that the volume was made with.
+    pub fn mode_for_many_nodes(&self, id: &VolumeId) -> Result<Option<AccessMode>> {
+        Ok(self.root()?.volume(id)?.record.many_nodes)
     }
 
     /// See [`Sources::shelter`]. The new path starts with `name`.
@@ -61,7 +67,12 @@ impl Sources for Pool {
             Kind::Image => Source::Disk(Box::new(root.attach(volume, lock)?)),
             Kind::Directory => {
                 let folder = files::open_folder(&volume.content())?;
-                Source::Directory(Directory { folder, size: volume.record.size, _lock: Box::new(lock) })
+                Source::Directory(Directory {
+                    folder,
+                    size: volume.record.size,
+                    is_foreign: false,
+                    _lock: Box::new(lock),
+                })
             }
         })
     }

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use super::Pool;
 use super::record::{FORMAT, Kind, Record};
 use crate::host::filesystem::FsType;
-use crate::volume::{Access, Capability, Error, Owner, Result, Size, SizeRange, Usage, VolumeSpec};
+use crate::volume::{Access, AccessMode, Capability, Error, Owner, Result, Size, SizeRange, Usage, VolumeSpec};
 
 const DEFAULT_SIZE: Size = Size(1 << 30);
 const IMAGE_STEP_BYTES: u64 = 4096;
@@ -91,6 +91,9 @@ impl Wish {
             origin: spec.origin.clone(),
             created: SystemTime::now(),
             claim: spec.usage.parameters.claim(),
+            many_nodes: [AccessMode::ClusterWriters, AccessMode::ClusterReaders]
+                .into_iter()
+                .find(|mode| self.capabilities.iter().any(|capability| capability.mode == *mode)),
         })
     }
 

@@ -1,8 +1,8 @@
 //! Which nodes have a volume mounted, since no node sees another's mount table.
 //!
-//! `claims/<key>/<node>@<digest>` holds the path of one mount. It is written before the mount and removed after it,
-//! under the volume's lock, and by its own node unless that is forgotten. So a claim may outlive its mount, and never
-//! the reverse.
+//! `claims/<key>/<node>@<digest>[@<tenure>]` holds the path of one mount. It is written before the mount and removed
+//! after it, under the volume's lock, and by its own node unless that is released or forgotten. So a claim may outlive
+//! its mount, and never the reverse.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -13,14 +13,37 @@ use std::sync::Arc;
 use super::Settings;
 use crate::backend::pool::{Key, Shelf, forgotten};
 use crate::host::files;
-use crate::volume::{Error, FORGET, NodeLabel, Result, digest};
+use crate::volume::{Error, FORGET, NodeLabel, Result, VolumeId, digest};
 
 pub const CLAIMS: &str = "claims";
 
 pub struct Claims(pub Arc<Settings>);
 
+/// Whether a mount leaves room for other nodes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tenure {
+    /// Its access mode allows one node.
+    Sole,
+    Many,
+    /// The mount was found and its access mode was not. It keeps new nodes out, and not those that have such a mount too.
+    Unknown,
+}
+
+impl Tenure {
+    const ALL: [Self; 3] = [Self::Sole, Self::Many, Self::Unknown];
+
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Sole => "@sole",
+            Self::Many => "@many",
+            Self::Unknown => "",
+        }
+    }
+}
+
 struct Claim {
     node: NodeLabel,
+    tenure: Tenure,
     file: PathBuf,
 }
 
@@ -28,22 +51,83 @@ impl Claim {
     fn mount_point(&self) -> Result<PathBuf> {
         Ok(OsString::from_vec(files::read(&self.file)?.unwrap_or_default()).into())
     }
+
+    fn describe(&self) -> Result<String> {
+        let (node, path) = (&self.node, self.mount_point()?);
+        let release = format!("if {node} has stopped, run `stowage node release {node}`");
+        Ok(format!("on node {node} at {path:?} ({release}, and if it is gone for good, {FORGET})"))
+    }
 }
 
 impl Claims {
     /// Goes through the open `pool`, so that the claim cannot land beneath a filesystem that was unmounted meanwhile.
-    pub fn add(&self, pool: &File, key: &Key, mount_point: &Path) -> Result<()> {
-        if files::exists(&self.notice(&self.0.node))? {
+    pub fn add(&self, pool: &File, key: &Key, mount_point: &Path, tenure: Tenure) -> Result<()> {
+        if self.is_barred()? {
             return Err(Error::Forgotten(self.0.node.clone()));
         }
         let claims = files::path_through(pool).join(CLAIMS);
         let folder = claims.join(key.to_string());
         files::make_private_folder(&claims)?;
         files::make_private_folder(&folder)?;
-        let name = format!("{}@{}", self.0.node, digest(&mount_point.to_string_lossy()));
-        files::write(&folder.join(name), mount_point.as_os_str().as_bytes())?;
+        let stem = format!("{}@{}", self.0.node, digest(&mount_point.to_string_lossy()));
+        let name = format!("{stem}{}", tenure.suffix());
+        files::write(&folder.join(&name), mount_point.as_os_str().as_bytes())?;
+        for earlier in files::names_in(&folder)?.iter().filter(|other| other.starts_with(&stem) && **other != name) {
+            files::remove(&folder.join(earlier))?;
+        }
         files::sync(&folder)?;
         Ok(files::sync_parent(&folder)?)
+    }
+
+    /// Whether this node has been declared gone for good, and so may claim nothing.
+    pub fn is_barred(&self) -> Result<bool> {
+        Ok(files::exists(&self.notice(&self.0.node))?)
+    }
+
+    /// Whether a claim guards the mount at `point`.
+    pub fn covers(&self, key: &Key, point: &Path) -> Result<bool> {
+        for claim in self.on(key)? {
+            if claim.node == self.0.node || claim.mount_point()? == point {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The tenure of a new mount whose access mode allows one node. Fails if another node has the volume.
+    pub fn sole_tenure(&self, id: &VolumeId, key: &Key, is_mounted: impl Fn(&Path) -> Result<bool>) -> Result<Tenure> {
+        let holders = self.in_force(key)?.into_iter().filter(|claim| claim.tenure != Tenure::Many);
+        let (own, others): (Vec<_>, Vec<_>) = holders.partition(|claim| claim.node == self.0.node);
+        let Some(rival) = others.iter().max_by_key(|claim| claim.tenure == Tenure::Sole) else {
+            return Ok(Tenure::Sole);
+        };
+        for claim in own.iter().filter(|claim| claim.tenure == Tenure::Sole || rival.tenure == Tenure::Unknown) {
+            if is_mounted(&claim.mount_point()?)? {
+                return Ok(claim.tenure);
+            }
+        }
+        let place = format!("{}, and its access mode allows one node at a time", rival.describe()?);
+        Err(Error::InUse { id: id.clone(), place })
+    }
+
+    /// The node that has taken the volume over while this one, which still has it mounted, was away.
+    pub fn sole_holder_elsewhere(&self, key: &Key) -> Result<Option<NodeLabel>> {
+        let (own, others): (Vec<_>, Vec<_>) = self.on(key)?.into_iter().partition(|claim| claim.node == self.0.node);
+        let has_room = own.iter().any(|claim| claim.tenure != Tenure::Unknown);
+        Ok(others.into_iter().find(|claim| claim.tenure == Tenure::Sole && !has_room).map(|claim| claim.node))
+    }
+
+    /// Returns the volumes that the node had claims on.
+    pub fn remove_all_of(&self, node: &NodeLabel) -> Result<Vec<Key>> {
+        let keys = self.keys_of(node)?;
+        for key in &keys {
+            // The folder stays: without the volume's lock, another node may be about to write in it.
+            self.on(key)?
+                .iter()
+                .filter(|claim| claim.node == *node)
+                .try_for_each(|claim| files::remove(&claim.file))?;
+        }
+        Ok(keys)
     }
 
     /// Removes this node's claims whose mounts are gone. The last ones stay while one of the volume's `mounts` here is
@@ -91,23 +175,24 @@ impl Claims {
         Ok(())
     }
 
-    /// Where the volume is mounted, as far as this process cannot see for itself. The claims of forgotten nodes go,
-    /// or they would count again once the nodes were off the list.
-    pub fn of_others(&self, key: &Key) -> Result<Option<String>> {
-        let Settings { node: own, serves_node, .. } = &*self.0;
+    /// The claims of forgotten nodes go, or they would count again once the nodes were off the list.
+    fn in_force(&self, key: &Key) -> Result<Vec<Claim>> {
         self.post_notices()?;
         self.remove_if(key, |claim| self.0.is_forgotten(&claim.node))?;
-        let counts = |node: &NodeLabel| !(*serves_node && node == own);
-        let Some(claim) = self.on(key)?.into_iter().find(|claim| counts(&claim.node)) else { return Ok(None) };
-        let (path, node) = (claim.mount_point()?, claim.node);
-        Ok(Some(format!("on node {node} at {path:?} (if {node} is gone for good, {FORGET})")))
+        self.on(key)
     }
 
-    /// The volumes that this node has claims on.
-    pub fn own_keys(&self) -> Result<Vec<Key>> {
+    /// Where the volume is mounted, as far as this process cannot see for itself.
+    pub fn of_others(&self, key: &Key) -> Result<Option<String>> {
+        let is_in_sight = |claim: &Claim| self.0.serves_node() && claim.node == self.0.node;
+        self.in_force(key)?.iter().find(|claim| !is_in_sight(claim)).map(Claim::describe).transpose()
+    }
+
+    /// The volumes that the node has claims on.
+    pub fn keys_of(&self, node: &NodeLabel) -> Result<Vec<Key>> {
         let mut keys = Vec::new();
         for key in names_if_any(&self.0.path.join(CLAIMS))?.iter().filter_map(|name| Key::parse(Shelf::Volumes, name)) {
-            if self.on(&key)?.iter().any(|claim| claim.node == self.0.node) {
+            if self.on(&key)?.iter().any(|claim| claim.node == *node) {
                 keys.push(key);
             }
         }
@@ -118,8 +203,10 @@ impl Claims {
         let folder = self.folder(key);
         files::revalidate(&self.0.path);
         files::revalidate(&self.0.path.join(CLAIMS));
-        let claim =
-            |name: &String| Some(Claim { node: NodeLabel::parse(name.split_once('@')?.0)?, file: folder.join(name) });
+        let claim = |name: &String| {
+            let tenure = Tenure::ALL.into_iter().find(|tenure| name.ends_with(tenure.suffix()))?;
+            Some(Claim { node: NodeLabel::parse(name.split_once('@')?.0)?, tenure, file: folder.join(name) })
+        };
         Ok(names_if_any(&folder)?.iter().filter_map(claim).collect())
     }
 

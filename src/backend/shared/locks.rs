@@ -75,6 +75,17 @@ impl Locks {
         Ok(())
     }
 
+    /// Ends the locks of a node that has stopped.
+    pub fn end_all_of(&self, node: &NodeLabel) -> Result<()> {
+        let held = self.settings.path.join(HELD);
+        for folder in names_if_any(&held)?.iter().map(|name| held.join(name)) {
+            for holder in names_if_any(&folder)?.iter().filter(|holder| holder.starts_with(&format!("{node}@node@"))) {
+                files::absent_as_none(end(&folder, holder)).doing(|| format!("clear {folder:?}"))?;
+            }
+        }
+        Ok(())
+    }
+
     /// The lock is `held/<key>/`, with one file in it that is named for the holder. A rename puts both there at once,
     /// and fails if a holder's file is there already.
     fn try_lock_folder(&self, pool: &File, key: &Key) -> Result<Option<Lock>> {
@@ -128,7 +139,7 @@ impl Locks {
     }
 
     fn role(&self) -> String {
-        format!("{}@{}@", self.settings.node, if self.settings.serves_node { "node" } else { "controller" })
+        format!("{}@{}@", self.settings.node, if self.settings.serves_node() { "node" } else { "controller" })
     }
 }
 

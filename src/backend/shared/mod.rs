@@ -3,8 +3,11 @@
 mod claims;
 mod folder;
 mod locks;
+mod presence;
 mod relay;
+mod release;
 mod scope;
+mod settle;
 mod sources;
 mod volumes;
 
@@ -15,6 +18,8 @@ use std::sync::atomic::AtomicBool;
 
 use claims::Claims;
 use locks::Locks;
+pub use presence::Card;
+use presence::Presence;
 pub use relay::Relay;
 use scope::AllNodes;
 
@@ -28,20 +33,24 @@ pub struct Shared {
     pub pool: Pool,
     scope: Arc<AllNodes>,
     watchdog: Arc<Watchdog>,
-    /// Whether this node may have claims that no mount backs.
+    /// Whether this node may have claims that no mount backs, or mounts with no claim.
     is_unsettled: Arc<AtomicBool>,
 }
 
 pub struct Settings {
     pub path: PathBuf,
     pub node: NodeLabel,
-    /// Whether this process is the one that mounts volumes on this node.
-    pub serves_node: bool,
+    /// `None` unless this process is the one that mounts volumes on this node.
+    pub card: Option<Card>,
     /// `--forget-nodes`.
     pub forgotten: BTreeSet<NodeLabel>,
 }
 
 impl Settings {
+    fn serves_node(&self) -> bool {
+        self.card.is_some()
+    }
+
     /// Whether the node is gone for good, so that its claims and locks no longer count.
     fn is_forgotten(&self, node: &NodeLabel) -> Result<bool> {
         Ok(self.forgotten.contains(node) || forgotten::is_declared(&self.path, node)?)
@@ -52,7 +61,8 @@ impl Shared {
     pub fn new(settings: Settings, namespace: Namespace) -> Self {
         let settings = Arc::new(settings);
         let (claims, locks) = (Claims(settings.clone()), Locks::new(settings.clone()));
-        let scope = Arc::new(AllNodes { path: settings.path.clone(), claims, locks });
+        let presence = settings.card.clone().map(|card| Presence::new(settings.node.clone(), card));
+        let scope = Arc::new(AllNodes { path: settings.path.clone(), claims, locks, presence });
         let pool = Pool::new(settings.path.clone(), settings.node.clone(), scope.clone(), namespace);
         Self { pool, scope, watchdog: Arc::default(), is_unsettled: Arc::new(true.into()) }
     }

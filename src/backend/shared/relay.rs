@@ -10,33 +10,41 @@ use serde::de::DeserializeOwned;
 
 use crate::backend::peers::{Cluster, Member, Request};
 use crate::volume::{
-    Capacity, Error, ErrorKind, Expansion, Listing, Page, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec,
-    Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes,
+    Capacity, Error, ErrorKind, Expansion, Listing, NodeLabel, Page, Result, Size, SizeRange, Snapshot, SnapshotId,
+    SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, check_health,
 };
 
-pub struct Relay(pub Arc<Cluster>);
+pub struct Relay {
+    pub cluster: Arc<Cluster>,
+    /// `None` in a process that has no pool.
+    pub own: Option<Arc<dyn Volumes>>,
+}
 
 impl Relay {
     /// Any node's answer is the pool's, except a refusal that may be that node's alone.
     async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        let (mut members, mut refusals) = self.0.members().await;
+        self.ask_past(&[], request).await
+    }
+
+    async fn ask_past<T: DeserializeOwned>(&self, also_passed: &[ErrorKind], request: Request) -> Result<T> {
+        let passed = [&[ErrorKind::Unreachable, ErrorKind::Blocked], also_passed].concat();
+        let (mut members, mut refusals) = self.cluster.members().await;
         members.sort_by_key(Member::is_down);
         for member in members {
             match member.ask(None, &request).await {
-                Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Blocked) => {
-                    refusals.push(error)
-                }
+                Err(error) if passed.contains(&error.kind()) => refusals.push(error),
                 answer => return answer,
             }
         }
-        Err(refusals.into_iter().min_by_key(|error| error.kind() == ErrorKind::Unreachable).unwrap_or(Error::NoPeers))
+        let vagueness = |error: &Error| (error.kind() == ErrorKind::Unreachable, error.kind() != ErrorKind::Blocked);
+        Err(refusals.into_iter().min_by_key(vagueness).unwrap_or(Error::NoPeers))
     }
 }
 
 #[async_trait]
 impl Volumes for Relay {
     async fn check_health(&self) -> Result<()> {
-        self.0.check_own_health().await
+        check_health(self.own.as_deref()).await
     }
 
     async fn create(&self, spec: VolumeSpec) -> Result<Volume> {
@@ -69,6 +77,11 @@ impl Volumes for Relay {
 
     async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion> {
         self.ask(Request::Expand(id, size)).await
+    }
+
+    async fn release_node(&self, node: NodeLabel) -> Result<Vec<VolumeId>> {
+        // A node of an earlier release fails on this request as on any that it cannot read.
+        self.ask_past(&[ErrorKind::Internal], Request::ReleaseNode(node)).await
     }
 
     async fn create_snapshot(&self, spec: SnapshotSpec) -> Result<Snapshot> {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use super::{Claims, Locks};
+use super::{Claims, Locks, Presence};
 use crate::backend::pool::{Key, Lock, Scope};
 use crate::host::lock::Sharing;
 use crate::host::mount::{self, Mount, MountTable};
@@ -15,9 +15,22 @@ pub struct AllNodes {
     pub path: PathBuf,
     pub claims: Claims,
     pub locks: Locks,
+    /// `None` in a process that mounts nothing. That one takes no claim for its own, so its node id matters little.
+    pub presence: Option<Presence>,
 }
 
 impl AllNodes {
+    /// Fails while another machine has this node's id. Each would take the other's claims for stale ones of its own.
+    pub fn check_node_id(&self, pool: &File) -> Result<()> {
+        let has_claims = || Ok(!self.claims.keys_of(&self.claims.0.node)?.is_empty());
+        self.presence.as_ref().map_or(Ok(()), |presence| presence.ensure(pool, has_claims))
+    }
+
+    /// Shows that this node is alive, and says whether the pool still knows it.
+    pub fn answer(&self) -> bool {
+        self.presence.as_ref().is_some_and(|presence| presence.answer(&self.path).unwrap_or(false))
+    }
+
     /// A pool made in a bare mount point would be this node's alone, and nobody would notice. So one is made unasked
     /// only where something has plainly been mounted for it.
     fn is_plainly_mounted(&self) -> Result<bool> {
@@ -41,20 +54,26 @@ impl Scope for AllNodes {
     }
 
     fn serves_node(&self) -> bool {
-        self.claims.0.serves_node
+        self.claims.0.serves_node()
     }
 
     fn expects_another_pool(&self, found: Option<&str>) -> Result<bool> {
         Ok(found.is_none() && !self.is_plainly_mounted()?)
     }
 
+    /// A node clears its locks later, once it knows that they are not another machine's.
     fn note_pool(&self, _: &str) {
-        if let Err(error) = self.locks.clear_abandoned() {
+        if !self.serves_node()
+            && let Err(error) = self.locks.clear_abandoned()
+        {
             tracing::warn!(%error, "cannot clear the locks that an earlier process left");
         }
     }
 
     fn try_lock(&self, pool: &File, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
+        if *key != Key::of_marker() {
+            self.check_node_id(pool)?;
+        }
         self.locks.try_take(pool, key, sharing)
     }
 

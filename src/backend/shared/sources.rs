@@ -5,55 +5,27 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Shared;
+use super::claims::Tenure;
 use super::folder::Folder;
 use crate::backend::pool::{Key, Shelf};
-use crate::host::mount::{self, Location, Mount};
+use crate::host::mount::{Location, Mount};
 use crate::volume::{
-    Capability, Condition, Details, Directory, NodeTraits, Result, Size, Source, Sources, Topology, VolumeId,
+    AccessMode, Capability, Condition, Details, Directory, NodeTraits, Result, Size, Source, Sources, Topology,
+    VolumeId,
 };
 
 /// How long an unmount waits for the shared filesystem before it leaves its claim for later.
 const SETTLE_TIME: Duration = Duration::from_secs(6);
-const SETTLE_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Shared {
-    /// Clears the claims that a reboot, or an unmount while the filesystem was away, has left.
-    pub fn settle_in_background(&self) {
-        let shared = self.clone();
-        std::thread::spawn(move || {
-            loop {
-                let is_due = shared.is_unsettled.swap(false, Relaxed) | shared.scope.locks.has_leaked();
-                if is_due && shared.settle_all().is_err() {
-                    shared.is_unsettled.store(true, Relaxed);
-                }
-                std::thread::sleep(SETTLE_INTERVAL);
-            }
-        });
-    }
-
-    fn settle_all(&self) -> Result<()> {
-        let _open = self.pool.open_folder()?;
-        self.scope.claims.post_notices()?;
-        self.scope.locks.clear_abandoned()?;
-        // One volume's failure does not keep the others waiting.
-        self.scope.claims.own_keys()?.iter().map(|key| self.settle(key)).fold(Ok(()), Result::and)
-    }
-
-    fn settle(&self, key: &Key) -> Result<()> {
-        let id = key.to_string().parse()?;
-        self.pool.while_locked(key, || {
-            self.pool.release(&id)?;
-            let table = self.pool.namespace.mounts()?;
-            let is_inside = |mount: &&Mount| mount.root.path().ancestors().any(|above| above.ends_with(key.path()));
-            let mounts: Vec<_> = table.iter().filter(is_inside).map(|mount| mount.point.clone()).collect();
-            let is_mounted = |path: &Path| {
-                let Some(top) = self.pool.namespace.enter(|| mount::at(path))? else { return Ok(false) };
-                Ok(table.iter().any(|stacked| stacked.point == top.point && self.is_mount_of(&id, stacked)))
-            };
-            let is_settled = self.scope.claims.prune(key, &mounts, is_mounted)?;
-            self.is_unsettled.fetch_or(!is_settled, Relaxed);
-            Ok(())
-        })
+    /// How a new mount holds its volume. Fails if it must be the only node's, and another node has the volume.
+    fn tenure(&self, id: &VolumeId, key: &Key, mode: AccessMode, for_writer: bool) -> Result<Tenure> {
+        let is_for_many = mode.spans_nodes()
+            || self.pool.mode_for_many_nodes(id)?.is_some_and(|many| many == AccessMode::ClusterWriters || !for_writer);
+        if is_for_many {
+            return Ok(Tenure::Many);
+        }
+        self.scope.claims.sole_tenure(id, key, |path| self.is_mounted(id, &self.pool.namespace.mounts()?, path))
     }
 }
 
@@ -66,16 +38,20 @@ impl Sources for Shared {
         Ok(None)
     }
 
+    fn applies_mount_group(&self) -> bool {
+        true
+    }
+
     fn open(&self, id: &VolumeId, capability: Option<&Capability>, details: &Details) -> Result<Source> {
         let Some(existing) = Folder::from_id(id) else { return self.pool.open(id, capability, details) };
         let folder = existing.open(&self.pool)?;
         capability.map_or(Ok(()), |capability| existing.check(capability))?;
-        Ok(Source::Directory(Directory { folder, size: Size::default(), _lock: Box::new(()) }))
+        Ok(Source::Directory(Directory { folder, size: Size::default(), is_foreign: true, _lock: Box::new(()) }))
     }
 
-    fn announce_mount(&self, id: &VolumeId, point: &Path) -> Result<()> {
+    fn announce_mount(&self, id: &VolumeId, point: &Path, mode: AccessMode, for_writer: bool) -> Result<()> {
         let Some(key) = Key::parse(Shelf::Volumes, id.as_str()) else { return Ok(()) };
-        self.scope.claims.add(&self.pool.open_folder()?, &key, point)
+        self.scope.claims.add(&self.pool.open_folder()?, &key, point, self.tenure(id, &key, mode, for_writer)?)
     }
 
     fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {
@@ -101,7 +77,17 @@ impl Sources for Shared {
     }
 
     fn condition(&self, id: &VolumeId) -> Result<Condition> {
-        Folder::from_id(id).map_or_else(|| self.pool.condition(id), |folder| Ok(folder.describe(&self.pool)?.condition))
+        if let Some(folder) = Folder::from_id(id) {
+            return Ok(folder.describe(&self.pool)?.condition);
+        }
+        let condition = self.pool.condition(id)?;
+        let key = Key::parse(Shelf::Volumes, id.as_str()).filter(|_| condition == Condition::Healthy);
+        Ok(match key.map(|key| self.scope.claims.sole_holder_elsewhere(&key)).transpose()?.flatten() {
+            Some(node) => Condition::Abnormal(format!(
+                "node {node} holds the volume for itself, so two nodes may be writing; stop the workload on this one"
+            )),
+            None => condition,
+        })
     }
 
     fn shelter(&self, id: &VolumeId, stray: &Location) -> Result<PathBuf> {

@@ -5,8 +5,8 @@ use async_trait::async_trait;
 use super::Shared;
 use super::folder::Folder;
 use crate::volume::{
-    Capacity, Error, Expansion, Listing, Origin, Page, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec,
-    Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted,
+    Capacity, Error, Expansion, Listing, NodeLabel, Origin, Page, Result, Size, SizeRange, Snapshot, SnapshotId,
+    SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted,
 };
 
 fn refuse_folder(id: &VolumeId) -> Result<()> {
@@ -21,7 +21,9 @@ fn refuse_folder(id: &VolumeId) -> Result<()> {
 #[async_trait]
 impl Volumes for Shared {
     async fn check_health(&self) -> Result<()> {
-        self.pool.check_health().await
+        self.pool.check_health().await?;
+        let shared = self.clone();
+        uninterrupted((), move || shared.scope.check_node_id(&shared.pool.open_folder()?)).await
     }
 
     async fn create(&self, spec: VolumeSpec) -> Result<Volume> {
@@ -63,6 +65,11 @@ impl Volumes for Shared {
     async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion> {
         refuse_folder(&id)?;
         self.pool.expand(id, size).await
+    }
+
+    async fn release_node(&self, node: NodeLabel) -> Result<Vec<VolumeId>> {
+        let shared = self.clone();
+        uninterrupted((), move || shared.release_stopped_node(&node)).await
     }
 
     async fn create_snapshot(&self, spec: SnapshotSpec) -> Result<Snapshot> {

@@ -16,6 +16,7 @@ use crate::cli::Result;
 use crate::host::filesystem::FsType;
 use crate::proto::volume_capability::access_mode::Mode;
 use crate::proto::{ControllerPublishVolumeRequest, NodePublishVolumeRequest};
+use crate::volume::Form;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -52,9 +53,12 @@ impl Mount {
         let (path, ledger) = (place::resolve(&self.path)?, Ledger::open(driver.socket())?);
         let volume = driver.volume(&self.volume, Measure::No).await?;
         let teardown = Teardown { driver, ledger: &ledger };
+        // A directory that lies on no one node is in a shared pool, and may be mounted on all of them.
+        let is_for_all_nodes = volume.form == Some(Form::Directory) && volume.nodes.is_empty();
+        let mode = if is_for_all_nodes { Mode::MultiNodeMultiWriter } else { Mode::SingleNodeWriter };
         match (ledger.at(&path)?, place::is_mounted(&path)?) {
             // The driver checks that it is mounted in the same way.
-            (Some(note), true) if note.volume == volume.id => self.publish(&teardown, &note).await?,
+            (Some(note), true) if note.volume == volume.id => self.publish(&teardown, &note, mode).await?,
             (_, true) => {
                 return refuse(format!("{path:?} has something mounted on it; unmount that, or use another path"));
             }
@@ -66,16 +70,16 @@ impl Mount {
                 let stays_attached = is_attached_by_another(driver, &ledger, &volume)?;
                 let note =
                     Note { volume: volume.id.clone(), folder: Folder::at(&path), path: path.clone(), stays_attached };
-                self.mount_anew(&teardown, &note).await?;
+                self.mount_anew(&teardown, &note, mode).await?;
             }
         }
         let outcome = json!({ "id": volume.id, "path": path });
         driver.output.print(&outcome, |_| format!("mounted volume {} at {path:?}", label(&volume)))
     }
 
-    async fn mount_anew(&self, teardown: &Teardown<'_>, note: &Note) -> Result<()> {
+    async fn mount_anew(&self, teardown: &Teardown<'_>, note: &Note, mode: Mode) -> Result<()> {
         teardown.ledger.add(note)?;
-        if let Err(error) = self.publish(teardown, note).await {
+        if let Err(error) = self.publish(teardown, note, mode).await {
             if let Err(left) = teardown.release(note).await {
                 eprintln!("stowage: cannot clear up: {left}; run `stowage volume unmount` on {:?} later", note.path);
             }
@@ -92,11 +96,9 @@ impl Mount {
         Ok(())
     }
 
-    async fn publish(&self, teardown: &Teardown<'_>, note: &Note) -> Result<()> {
+    async fn publish(&self, teardown: &Teardown<'_>, note: &Note, mode: Mode) -> Result<()> {
         let Teardown { driver, ledger } = teardown;
-        // A directory in a shared pool takes writers on any number of nodes in this mode too.
-        let volume_capability =
-            Some(capability(self.block, self.filesystem, self.flags.clone(), Mode::SingleNodeWriter));
+        let volume_capability = Some(capability(self.block, self.filesystem, self.flags.clone(), mode));
         let mut request = NodePublishVolumeRequest {
             volume_id: note.volume.to_string(),
             target_path: note.path.display().to_string(),

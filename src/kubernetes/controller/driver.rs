@@ -7,6 +7,8 @@ use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
 use super::error::Result;
+use crate::admin;
+use crate::csi::admin::{AdminClient, Json};
 use crate::csi::proto::controller_client::ControllerClient;
 pub use crate::csi::proto::controller_service_capability::rpc::Type as Ability;
 use crate::csi::proto::identity_client::IdentityClient;
@@ -14,6 +16,7 @@ use crate::csi::proto::plugin_capability::{self, service};
 use crate::csi::proto::{
     ControllerGetCapabilitiesRequest, GetPluginCapabilitiesRequest, controller_service_capability,
 };
+use crate::volume::NodeId;
 
 /// A copy that takes longer goes on in the driver, and a retry collects it.
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -58,6 +61,13 @@ impl Driver {
 
     pub fn controller(&self) -> ControllerClient<WithDeadline> {
         ControllerClient::new(self.channel.clone())
+    }
+
+    /// CSI has no call for this, so it goes to the service behind stowage's own commands.
+    pub async fn release_node(&self, node: NodeId) -> Result<()> {
+        let text = serde_json::json!(admin::Request::Release { node }).to_string().into();
+        AdminClient::new(self.channel.clone()).ask(Json { text }).await?;
+        Ok(())
     }
 
     pub fn can(&self, ability: Ability) -> bool {

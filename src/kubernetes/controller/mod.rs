@@ -31,6 +31,7 @@ mod capability;
 mod capacity;
 mod class;
 mod context;
+mod departures;
 mod driver;
 mod error;
 mod events;
@@ -131,6 +132,7 @@ async fn work(context: &Context, fence: Option<&dyn Fence>, pulses: Pulses) {
         attach::run(context).boxed(),
         expand::run(context).boxed(),
         snapshots::run(context).boxed(),
+        departures::run(context).boxed(),
     ];
     join_all(jobs.into_iter().chain(fence.map(|fence| failover::run(context, fence, pulses).boxed()))).await;
 }

@@ -2,6 +2,7 @@
 
 mod attachment;
 mod cluster;
+mod departures;
 mod election;
 mod expansion;
 mod failover;

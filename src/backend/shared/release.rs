@@ -1,0 +1,26 @@
+//! Freeing what a stopped node had mounted.
+
+use super::Shared;
+use super::presence::Cards;
+use crate::host::files;
+use crate::volume::{Error, NodeLabel, Result, VolumeId};
+
+impl Shared {
+    /// See [`Volumes::release_node`](crate::volume::Volumes::release_node).
+    pub(super) fn release_stopped_node(&self, node: &NodeLabel) -> Result<Vec<VolumeId>> {
+        let pool = self.pool.open_folder()?;
+        let cards = Cards::of(&files::path_through(&pool), node);
+        if cards.is_answered()? {
+            return Err(Error::NotGone(node.clone()));
+        }
+        // The volumes' locks are not taken, as the node may have died with one. Should it return at this instant, the
+        // loss of its card makes it claim its mounts again.
+        let released = self.scope.claims.remove_all_of(node)?;
+        self.scope.locks.end_all_of(node)?;
+        cards.clear()?;
+        if !released.is_empty() {
+            tracing::info!(%node, volumes = released.len(), "released the volumes of a stopped node");
+        }
+        released.iter().map(|key| key.to_string().parse()).collect()
+    }
+}

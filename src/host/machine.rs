@@ -1,0 +1,22 @@
+//! What tells this machine from others.
+
+use std::fs;
+
+/// The id in the firmware, which a clone of a virtual machine does not inherit. Containers see it too.
+pub fn hardware_id() -> Option<String> {
+    read("/sys/class/dmi/id/product_uuid").or_else(|| read("/sys/firmware/devicetree/base/serial-number"))
+}
+
+/// The id of the installed system. Most containers have none.
+pub fn system_id() -> Option<String> {
+    read("/etc/machine-id")
+}
+
+/// Changes with every boot.
+pub fn boot_id() -> Option<String> {
+    read("/proc/sys/kernel/random/boot_id")
+}
+
+fn read(path: &str) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned()).filter(|id| !id.is_empty())
+}

@@ -1,0 +1,124 @@
+//! Frees the shared volumes of a node that is deleted or has the `out-of-service` taint.
+//!
+//! A pool may also serve machines that were never in this cluster, so a node that the cluster does not know proves
+//! nothing. Each node that has run the driver therefore gets a ConfigMap in the controller's namespace, by which a
+//! controller that starts after the deletion learns of it.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use super::cache::Cache;
+use super::context::Context;
+use super::driver::Ability;
+use super::error::{Error, Result};
+use super::metadata::short_hash;
+use super::queue;
+
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+const DRIVER_LABEL: &str = "stowage.csi/node-of";
+const NAME: &str = "node";
+const ID: &str = "id";
+const LIST_INTERVAL: Duration = Duration::from_secs(5);
+
+struct Member {
+    name: String,
+    is_out_of_service: bool,
+}
+
+impl Member {
+    fn of(node: Node) -> Self {
+        let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        Self { name: node.name_any(), is_out_of_service: taints.any(|taint| taint.key == OUT_OF_SERVICE) }
+    }
+}
+
+struct Departures<'a> {
+    context: &'a Context,
+    nodes: Cache<Node, Member>,
+    records: Api<ConfigMap>,
+}
+
+pub async fn run(context: &Context) {
+    // Kubernetes itself detaches what is attached, and a volume with a topology has nowhere else to go.
+    if context.driver.can(Ability::PublishUnpublishVolume) || context.driver.has_topology() {
+        return;
+    }
+    let job = Departures {
+        context,
+        nodes: Cache::keeping(Api::all(context.client.clone()), Member::of),
+        records: Api::namespaced(context.client.clone(), &context.settings.namespace),
+    };
+    tokio::join!(job.nodes.watch(), job.follow());
+}
+
+impl Departures<'_> {
+    async fn follow(&self) {
+        self.nodes.ready().await;
+        let names = stream::select_all([
+            self.nodes.changes_to(|node| node.is_out_of_service).map(|node| node.name.clone()).boxed(),
+            self.context.csi_nodes.changes().map(|node| node.name_any()).boxed(),
+            stream::once(self.recorded_nodes()).flat_map(stream::iter).boxed(),
+        ]);
+        queue::work("departures", names, |name| self.reconcile(name)).await;
+    }
+
+    async fn recorded_nodes(&self) -> Vec<String> {
+        let own = ListParams::default().labels(&format!("{DRIVER_LABEL}={}", self.context.settings.driver));
+        loop {
+            match self.records.list(&own).await {
+                Ok(records) => return records.iter().filter_map(|record| entry(record, NAME)).collect(),
+                Err(error) => tracing::warn!(%error, "cannot list the nodes that have run the driver; retrying"),
+            }
+            tokio::time::sleep(LIST_INTERVAL).await;
+        }
+    }
+
+    async fn reconcile(&self, name: String) -> Result<()> {
+        let recorded = self.records.get_opt(&self.record_name(&name)).await?.and_then(|record| entry(&record, ID));
+        let Some(id) = self.context.node_id(&name).or(recorded.clone()) else { return Ok(()) };
+        let Some(node) = self.nodes.named(&name) else {
+            self.release(&id).await?;
+            return self.remove_record(&name).await;
+        };
+        if recorded.as_ref() != Some(&id) {
+            self.remove_record(&name).await?;
+            self.add_record(&name, &id).await?;
+        }
+        if node.is_out_of_service { self.release(&id).await } else { Ok(()) }
+    }
+
+    /// Fails while the node still reaches the pool.
+    async fn release(&self, id: &str) -> Result<()> {
+        let node = id.parse().map_err(|error| Error::unusable(format!("the node's id is unusable: {error}")))?;
+        self.context.driver.release_node(node).await
+    }
+
+    fn record_name(&self, node: &str) -> String {
+        format!("stowage-node-{}", short_hash(&json!([self.context.settings.driver, node])))
+    }
+
+    async fn add_record(&self, node: &str, id: &str) -> Result<()> {
+        let labels = Some([(DRIVER_LABEL.into(), self.context.settings.driver.clone())].into());
+        let record = ConfigMap {
+            metadata: ObjectMeta { name: Some(self.record_name(node)), labels, ..Default::default() },
+            data: Some([(NAME.into(), node.into()), (ID.into(), id.into())].into()),
+            ..Default::default()
+        };
+        self.records.create(&PostParams::default(), &record).await?;
+        Ok(())
+    }
+
+    async fn remove_record(&self, node: &str) -> Result<()> {
+        self.records.delete_opt(&self.record_name(node), &DeleteParams::default()).await?;
+        Ok(())
+    }
+}
+
+fn entry(record: &ConfigMap, key: &str) -> Option<String> {
+    record.data.as_ref()?.get(key).cloned()
+}
