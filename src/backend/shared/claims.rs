@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Settings;
-use crate::backend::pool::{Key, Shelf, forgotten};
+use crate::backend::pool::{Key, Shelf, forgotten, reserve};
 use crate::host::files;
 use crate::volume::{Error, FORGET, NodeLabel, Result, VolumeId, digest};
 
@@ -67,11 +67,13 @@ impl Claims {
         }
         let claims = files::path_through(pool).join(CLAIMS);
         let folder = claims.join(key.to_string());
-        files::make_private_folder(&claims)?;
-        files::make_private_folder(&folder)?;
         let stem = format!("{}@{}", self.0.node, digest(&mount_point.to_string_lossy()));
         let name = format!("{stem}{}", tenure.suffix());
-        files::write(&folder.join(&name), mount_point.as_os_str().as_bytes())?;
+        reserve::spend_if_full(pool, || {
+            files::make_private_folder(&claims)?;
+            files::make_private_folder(&folder)?;
+            Ok(files::write(&folder.join(&name), mount_point.as_os_str().as_bytes())?)
+        })?;
         for earlier in files::names_in(&folder)?.iter().filter(|other| other.starts_with(&stem) && **other != name) {
             files::remove(&folder.join(earlier))?;
         }

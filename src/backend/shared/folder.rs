@@ -9,6 +9,7 @@ use rustix::io::Errno;
 use super::claims::CLAIMS;
 use super::locks::HELD;
 use super::presence;
+use crate::backend::pool::reserve::RESERVE;
 use crate::backend::pool::{FOLDERS, Pool};
 use crate::host::Context;
 use crate::volume::{Access, Capability, Error, Form, Profile, Result, Volume, VolumeId};
@@ -35,7 +36,7 @@ impl Folder {
         }
         // Some shared filesystems ignore letter case.
         let lower = self.path.to_string_lossy().to_lowercase();
-        if FOLDERS.iter().chain(&[CLAIMS, HELD]).any(|own| Path::new(&lower).starts_with(own))
+        if FOLDERS.iter().chain(&[CLAIMS, HELD, RESERVE]).any(|own| Path::new(&lower).starts_with(own))
             || lower.starts_with(presence::PREFIX)
         {
             return bad("names one of stowage's own folders; move the data to a folder with another name");

@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use super::claims::names_if_any;
+use crate::backend::pool::reserve;
 use crate::host::{self, Context, files, machine};
-use crate::volume::{Error, ErrorKind, NodeLabel, Result, digest};
+use crate::volume::{Error, NodeLabel, Result, digest};
 
 pub const PREFIX: &str = "present@";
 /// How often a node looks for a question.
@@ -168,13 +169,12 @@ impl Presence {
 
     /// Fails while another machine has this node's id. `has_claims` tells whether the id has volumes mounted.
     pub fn ensure(&self, pool: &File, has_claims: impl Fn() -> Result<bool>) -> Result<()> {
-        let pool = files::path_through(pool);
-        if self.answer(&pool)? {
+        if self.answer(&files::path_through(pool))? {
             return Ok(());
         }
         let mut refusal = self.refusal.lock().unwrap_or_else(PoisonError::into_inner);
         if refusal.is_none_or(|(since, _)| since.elapsed() > REFUSAL_TIME) {
-            *refusal = self.join(&pool, has_claims)?.map(|rival| (Instant::now(), rival));
+            *refusal = self.join(pool, has_claims)?.map(|rival| (Instant::now(), rival));
         }
         match *refusal {
             None => Ok(()),
@@ -183,17 +183,18 @@ impl Presence {
         }
     }
 
-    fn join(&self, pool: &Path, has_claims: impl Fn() -> Result<bool>) -> Result<Option<Rival>> {
-        let cards = Cards::of(pool, &self.node);
+    fn join(&self, pool: &File, has_claims: impl Fn() -> Result<bool>) -> Result<Option<Rival>> {
+        let path = files::path_through(pool);
+        let cards = Cards::of(&path, &self.node);
         for _ in 0..TRIES {
-            if self.answer(pool)? {
+            if self.answer(&path)? {
                 return Ok(None);
             }
             let all = cards.all()?;
             match all.first() {
-                None => match cards.add(&self.own) {
+                None => match reserve::spend_if_full(pool, || cards.add(&self.own)) {
                     // No other driver has the id, and a full pool must still let volumes be cleaned and deleted.
-                    Err(error) if error.kind() == ErrorKind::Exhausted => return Ok(None),
+                    Err(error) if reserve::is_lack_of_space(&error) => return Ok(None),
                     other => other?,
                 },
                 // Two drivers have started at the same instant.

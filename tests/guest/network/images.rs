@@ -29,7 +29,7 @@ fn a_preallocated_image_is_reserved_or_refused_with_the_cause(site: &Site) -> Re
     let [a, b] = site.start()?;
     let created = a.create_with(NewVolume::new("data", Kind::Ext4).parameter("preallocate", "true"));
     if site.share.is_nfs3() {
-        created.assert_fails(Code::InvalidArgument, "NFS");
+        created.assert_fails(Code::InvalidArgument, "fallocate");
         assert_eq!(a.pool_entries("tmp")?, [""; 0]);
         return Ok(());
     }
