@@ -27,9 +27,9 @@ impl Mark<'_> {
     }
 
     /// Whether the volume is `namespace`'s. It stays with the namespace that it is marked for until that is seen to
-    /// have no registration of it. It then goes to the oldest of `holders`, or, if none is known, to the first to ask.
-    pub fn admits(&self, namespace: &str, holders: &[Registration]) -> Result<bool> {
-        let next = holders.first().map_or(namespace, |oldest| &oldest.namespace);
+    /// have no registration of it. It then goes to the oldest of `holders`, or, if none is known, to `first_user`.
+    pub fn admits(&self, namespace: &str, holders: &[Registration], first_user: &str) -> Result<bool> {
+        let next = holders.first().map_or(first_user, |oldest| &oldest.namespace);
         let written = match self.read()? {
             Some(owner) if holders.is_empty() || holders.iter().any(|one| one.namespace == owner) => Ok(owner),
             Some(_) => self.replace(next).map(|()| next.to_owned()),

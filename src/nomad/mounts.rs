@@ -42,7 +42,15 @@ impl MountGuard {
 
     async fn check_in_pool(&self, pool: &Pool, id: &VolumeId, namespace: &str) -> Result<()> {
         let (holders, asking) = (self.holders(id).await, namespace.to_owned());
-        let admits = pool.in_entry(id, move |entry| Mark::beside_record(entry).admits(&asking, &holders)).await?;
+        let (node, volume) = (self.node.clone(), id.clone());
+        let check = move |entry: &Path| {
+            // A volume has no mark if it has stayed mounted since a release that wrote none.
+            let points = node.mount_points(&volume)?;
+            let users: Vec<_> = points.iter().filter_map(|point| point.ancestors().find_map(namespace_in)).collect();
+            let first_user = users.first().filter(|_| !users.contains(&&*asking)).copied().unwrap_or(&asking);
+            Mark::beside_record(entry).admits(&asking, &holders, first_user)
+        };
+        let admits = pool.in_entry(id, check).await?;
         refuse_unless(admits.unwrap_or(true), id, namespace)
     }
 
@@ -56,7 +64,8 @@ impl MountGuard {
         }
         self.node.publish(request).await?;
         let (volume, root, asking) = (id.clone(), target.path().to_owned(), namespace.to_owned());
-        let admits = uninterrupted((), move || Mark::Attribute { root: &root, id: &volume }.admits(&asking, &holders));
+        let admits =
+            uninterrupted((), move || Mark::Attribute { root: &root, id: &volume }.admits(&asking, &holders, &asking));
         let verdict = admits.await.and_then(|admits| refuse_unless(admits, &id, namespace));
         if verdict.is_err() {
             self.node.unpublish(id, target).await?;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::root::Root;
 use super::{Key, Pool, Shelf};
 use crate::host::files;
 use crate::volume::{Result, VolumeId};
@@ -30,5 +31,15 @@ impl Pool {
         Key::from_id(Shelf::Volumes, id.as_str())
             .filter(|(_, owner)| owner.as_ref() == self.owner())
             .map(|(key, _)| key)
+    }
+}
+
+impl Root<'_> {
+    pub fn is_contested(&self, id: &VolumeId) -> bool {
+        self.pool.key_if_own(id).is_some_and(|key| {
+            let folder = self.join(key.path()).join(NAMESPACE_FOLDER);
+            files::revalidate(&folder);
+            folder.join(CONTESTED_MARK).exists()
+        })
     }
 }

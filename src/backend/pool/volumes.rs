@@ -136,6 +136,7 @@ impl Root<'_> {
         if volume.condition == Condition::Healthy {
             volume.condition = self.condition_for(volume.profile.form)?;
         }
+        volume.is_contested = self.is_contested(id);
         // This is the one call that comes again and again while a workload clears out its volume.
         reserve::refill(&self.folder);
         Ok(volume)

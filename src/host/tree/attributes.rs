@@ -14,6 +14,9 @@ const XATTR_MAX: usize = 64 << 10;
 /// Attributes that only their own kind of filesystem takes. NFSv4 shows one on every file.
 const OF_ONE_FILESYSTEM: [&[u8]; 2] = [b"system.nfs4_", b"btrfs."];
 
+/// Stowage's own notes about a volume, which are no part of its content.
+const OWN_PREFIX: &[u8] = b"trusted.stowage.";
+
 /// A descriptor, and which calls it takes.
 #[derive(Clone, Copy)]
 pub enum Inode<'fd> {
@@ -49,7 +52,8 @@ impl Attributes {
     pub(super) fn read(inode: Inode, stat: Statx) -> Result<Self> {
         let mut attributes = Self::basic(stat);
         let names = inode.xattr_names()?;
-        for name in names.split_inclusive(|byte| *byte == 0).flat_map(CStr::from_bytes_with_nul) {
+        let names = names.split_inclusive(|byte| *byte == 0).filter(|name| !name.starts_with(OWN_PREFIX));
+        for name in names.flat_map(CStr::from_bytes_with_nul) {
             match inode.xattr(name) {
                 Err(Errno::NODATA) => {}
                 value => attributes.extended.push((name.to_owned(), value?)),

@@ -86,6 +86,48 @@ fn without_an_identity_a_second_namespace_does_not_get_a_volume(plugin: &mut Plu
 }
 
 #[test]
+fn without_the_policy_a_volume_that_two_have_asked_for_is_deleted_only_by_hand() -> Result<()> {
+    with_plugin(Backend::Local, Job::WithoutPolicy, |plugin| {
+        let volume = plugin.used_volume()?;
+        expect_refused_mount(plugin, "blog", &volume)?;
+
+        plugin.driver.delete(&volume).assert_fails(Code::FailedPrecondition, "two namespaces have asked");
+
+        plugin.expect_orders("shop", &volume)?;
+        run(&mut stowage(plugin, "volume delete data --yes"))?;
+        // The mark went with the volume.
+        plugin.mount("blog", &plugin.create("blog", "data")?)?;
+        Ok(())
+    })
+}
+
+#[test]
+fn a_mounted_volume_with_no_mark_belongs_to_the_namespace_that_has_it_mounted() -> Result<()> {
+    with_plugin(Backend::Local, Job::WithoutIdentity, |plugin| {
+        let volume = plugin.create("shop", "data")?;
+        write_payload(&plugin.mount("shop", &volume)?, "orders")?;
+        std::fs::remove_dir_all(plugin.driver.volume_folder(&volume).join("nomad-namespace"))?;
+
+        plugin.mount("blog", &volume).assert_fails(Code::FailedPrecondition, "belongs to another namespace");
+
+        plugin.unmount("shop", &volume)?;
+        plugin.expect_orders("shop", &volume)
+    })
+}
+
+#[test]
+fn an_export_of_a_disk_leaves_its_mark_out() -> Result<()> {
+    with_plugin(Backend::Linstor, Job::WithoutIdentity, |plugin| {
+        plugin.used_volume()?;
+
+        let archive = run(&mut stowage(plugin, "volume export data --format files"))?;
+
+        assert!(archive.contains("orders") && !archive.contains("nomad-namespace"));
+        Ok(())
+    })
+}
+
+#[test]
 fn a_name_that_is_kept_as_a_digest_is_not_given_twice() -> Result<()> {
     with_plugin(Backend::Linstor, Job::WithoutPolicy, |plugin| {
         plugin.create("shop", "data[0]")?;
