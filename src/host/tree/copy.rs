@@ -4,12 +4,15 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, mem, thread};
 
 use rustix::fs::{self, AtFlags, FileType, Mode};
 
 use super::attributes::{Attributes, Inode, disinherit};
 use super::crew::{Crew, Job};
+use super::digest::times_show_mapped_writes;
 use super::entry::{Entry, Identity, create_file, open_directory, unless_gone};
 use super::fingerprint::{Fingerprint, settle};
 use super::flush::Flush;
@@ -52,6 +55,8 @@ struct TreeCopy<'fd> {
     linked: HashMap<Identity, PathBuf>,
     flush: &'fd Flush,
     fingerprint: Fingerprint,
+    /// See [`Job::digests`].
+    digests: Option<Arc<AtomicU64>>,
 }
 
 impl<'fd> TreeCopy<'fd> {
@@ -69,6 +74,7 @@ impl<'fd> TreeCopy<'fd> {
             linked: HashMap::new(),
             flush,
             fingerprint,
+            digests: (!times_show_mapped_writes(source)?).then(Arc::default),
         })
     }
 
@@ -89,7 +95,8 @@ impl<'fd> TreeCopy<'fd> {
                 // A network filesystem cannot reopen a file that was deleted after it was pinned.
                 let Some(file) = unless_gone(entry.read())? else { return Ok(None) };
                 let copy = create_file(&self.directory, name)?.into();
-                Some(Job { source: file.into(), copy, stat: entry.stat, path: self.source.describe(name) })
+                let (path, digests) = (self.source.describe(name), self.digests.clone());
+                Some(Job { source: file.into(), copy, stat: entry.stat, path, digests })
             }
             _ => self.special(name, &entry).map(|()| None)?,
         };
@@ -150,6 +157,7 @@ impl<'fd> TreeCopy<'fd> {
     fn finish(mut self) -> io::Result<Fingerprint> {
         self.apply_postponed()?;
         self.flush.finish(self.root)?;
+        self.fingerprint.add_contents(self.digests.map_or(0, |sum| sum.load(Ordering::Relaxed)));
         Ok(self.fingerprint)
     }
 }

@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, SyncSender, TrySendError};
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::{io, mem, panic};
@@ -12,8 +13,10 @@ use rustix::fs::Statx;
 
 use super::attributes::{Attributes, Inode};
 use super::contents::Copier;
+use super::digest::Digest;
 use super::fingerprint::expose_mapped_writes;
 use super::flush::Flush;
+use crate::host::files::path_through;
 use crate::host::{Context, Result};
 
 /// Waking a thread costs as much as filling a small file, so they are handed over this many at a time.
@@ -123,15 +126,21 @@ pub struct Job {
     pub stat: Statx,
     /// For an error message.
     pub path: PathBuf,
+    /// The sum of the digests of what was copied, if one is kept.
+    pub digests: Option<Arc<AtomicU64>>,
 }
 
 impl Job {
     fn run(self, copier: &mut Copier, flush: &Flush) -> Result<()> {
-        let Self { source, copy, stat, path } = self;
+        let Self { source, copy, stat, path, digests } = self;
         let fill = || -> io::Result<()> {
             if stat.stx_size > 0 {
                 expose_mapped_writes(&source)?;
                 copier.fill(&source, &copy, stat.stx_size)?;
+                if let Some(sum) = digests {
+                    let copied = File::open(path_through(&copy))?;
+                    sum.fetch_add(Digest::of(&copied, stat.stx_ino, stat.stx_size)?, Ordering::Relaxed);
+                }
             }
             Attributes::read(Inode::Open(source.as_fd()), stat)?.apply(Inode::Open(copy.as_fd()))?;
             Ok(flush.add(copy.into())?)

@@ -7,7 +7,7 @@ use linux_raw_sys::ioctl::{
     FIEMAP_EXTENT_LAST, FIEMAP_EXTENT_SHARED, FIEMAP_EXTENT_UNWRITTEN, FIEMAP_FLAG_SYNC, FS_IOC_FIEMAP,
 };
 
-use crate::host::ioctl;
+use crate::host::{Context, Result, ioctl};
 
 const BATCH: usize = 256;
 
@@ -42,6 +42,17 @@ struct Request {
     room: u32,
     _reserved: u32,
     extents: [Extent; BATCH],
+}
+
+/// How much of a file lies in blocks that it shares with another.
+pub fn shared_bytes(file: &File) -> Result<u64> {
+    let (mut extents, mut offset, mut shared) = (Extents::of(file), 0, 0);
+    while offset < u64::MAX {
+        let (blocks, end) = extents.at(offset).doing(|| "read the file's map".to_owned())?;
+        shared += if matches!(blocks, Blocks::Shared { .. }) { end - offset } else { 0 };
+        offset = end;
+    }
+    Ok(shared)
 }
 
 /// Reads a file's map from start to end, a batch at a time.

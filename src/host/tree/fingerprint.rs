@@ -1,5 +1,6 @@
 //! Telling whether a tree changed while it was copied.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -8,14 +9,16 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{FileType, Statx};
 
-use super::entry::{self, Entry};
+use super::digest::{Digest, times_show_mapped_writes};
+use super::entry::{self, Entry, unless_gone};
 use super::walk::{Step, Walk};
 use crate::host::{Context, Result};
 
 /// Twice the longest tick of the clock that the kernel stamps files with.
 const TIMESTAMP_GRAIN: Duration = Duration::from_millis(20);
 
-/// A digest of every entry's inode, change time and size, in any order. Comparable within one process.
+/// A digest of every entry's inode, change time and size, in any order, and of its contents where the times do not
+/// show every write. Comparable within one process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Fingerprint(u64);
 
@@ -23,7 +26,11 @@ impl Fingerprint {
     pub(super) fn add(&mut self, stat: &Statx) {
         let mut hasher = DefaultHasher::new();
         (stat.stx_ino, changed_at(stat), stat.stx_size).hash(&mut hasher);
-        self.0 = self.0.wrapping_add(hasher.finish());
+        self.add_contents(hasher.finish());
+    }
+
+    pub(super) fn add_contents(&mut self, digest: u64) {
+        self.0 = self.0.wrapping_add(digest);
     }
 }
 
@@ -34,6 +41,7 @@ pub fn fingerprint(source: BorrowedFd) -> Result<Fingerprint> {
     let mut fingerprint = Fingerprint::default();
     fingerprint.add(&root.stat);
     let mut walk = Walk::new(root).doing(examining)?;
+    let (reads_contents, mut linked) = (!times_show_mapped_writes(source).doing(examining)?, HashSet::new());
     while let Some(step) = walk.step().doing(examining)? {
         let Step::Found(name) = step else { continue };
         let found = walk.open(&name).doing(|| format!("examine {:?}", walk.describe(&name)))?;
@@ -41,9 +49,19 @@ pub fn fingerprint(source: BorrowedFd) -> Result<Fingerprint> {
         fingerprint.add(&entry.stat);
         if entry.kind() == FileType::Directory {
             walk.enter(&name, entry).doing(|| format!("list {:?}", walk.describe(&name)))?;
+        } else if reads_contents && (entry.stat.stx_nlink == 1 || linked.insert(entry.identity())) {
+            fingerprint.add_contents(digest_of(&entry).doing(|| format!("read {:?}", walk.describe(&name)))?);
         }
     }
     Ok(fingerprint)
+}
+
+/// Zero for an entry with no contents.
+fn digest_of(entry: &Entry) -> io::Result<u64> {
+    if entry.kind() != FileType::RegularFile || entry.stat.stx_size == 0 {
+        return Ok(0);
+    }
+    unless_gone(entry.read())?.map_or(Ok(0), |file| Digest::of(&file.into(), entry.stat.stx_ino, entry.stat.stx_size))
 }
 
 /// Differs from an earlier one if the file has been written to since.

@@ -12,6 +12,7 @@ use rustix::fs::{self, FileType, Mode};
 
 use super::attributes::{Attributes, Inode};
 use super::contents::{BUFFER, steps};
+use super::digest::{Digest, times_show_mapped_writes};
 use super::entry::{self, Entry, Identity, unless_gone};
 use super::fingerprint::{Fingerprint, expose_mapped_writes, settle};
 use super::holes::{read_padded, survey};
@@ -40,7 +41,7 @@ pub fn pack_image(image: &File, length: u64, archive: &mut Writer<impl Write>) -
         let stat = entry::stat(image.as_fd())?;
         let (kind, mode) = (FileType::RegularFile, Mode::RUSR | Mode::WUSR);
         let attributes = Attributes { kind, mode, owner: 0, group: 0, ..Attributes::basic(stat) };
-        append_file(image, (length, stat.stx_blocks), "image".into(), attributes, archive, &mut vec![0; BUFFER])
+        append_file(image, (length, stat.stx_blocks), "image".into(), attributes, archive, &mut vec![0; BUFFER], None)
     };
     pack().doing(|| "export the image".to_owned())
 }
@@ -51,6 +52,7 @@ struct TreePack<'a, W> {
     /// The first path of each inode that has several.
     linked: HashMap<Identity, PathBuf>,
     fingerprint: Fingerprint,
+    takes_digests: bool,
     nesting: Nesting,
     buffer: Vec<u8>,
 }
@@ -69,6 +71,7 @@ impl<'a, W: Write> TreePack<'a, W> {
             archive,
             linked: HashMap::new(),
             fingerprint,
+            takes_digests: !times_show_mapped_writes(source)?,
             nesting,
             buffer: vec![0; BUFFER],
         })
@@ -98,7 +101,10 @@ impl<'a, W: Write> TreePack<'a, W> {
                 self.linked.extend(first_of_several);
                 expose_mapped_writes(&file)?;
                 let size = (entry.stat.stx_size, entry.stat.stx_blocks);
-                return append_file(&file, size, path, attributes, self.archive, &mut self.buffer);
+                let mut digest = (self.takes_digests && size.0 > 0).then(|| Digest::new(entry.stat.stx_ino));
+                append_file(&file, size, path, attributes, self.archive, &mut self.buffer, digest.as_mut())?;
+                self.fingerprint.add_contents(digest.map_or(0, Digest::finish));
+                return Ok(());
             }
             FileType::Directory => {
                 self.nesting.enter(self.walk.trail().count() + 1, &attributes)?;
@@ -122,11 +128,15 @@ fn append_file(
     attributes: Attributes,
     archive: &mut Writer<impl Write>,
     buffer: &mut [u8],
+    mut digest: Option<&mut Digest>,
 ) -> io::Result<()> {
     // Flushing fails once nobody is reading any more.
     let layout = survey(file, size, buffer, || archive.flush())?;
     let extents = layout.extents.clone();
     archive.append(&Member { path, content: Content::File(layout), attributes })?;
-    let mut pieces = extents.into_iter().flat_map(steps);
-    pieces.try_for_each(|(offset, size)| archive.write_all(read_padded(file, offset, &mut buffer[..size])?))
+    extents.into_iter().flat_map(steps).try_for_each(|(offset, size)| {
+        let piece = read_padded(file, offset, &mut buffer[..size])?;
+        digest.iter_mut().for_each(|digest| digest.add(offset, piece));
+        archive.write_all(piece)
+    })
 }

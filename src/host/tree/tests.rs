@@ -144,7 +144,15 @@ fn every_kind_of_change_alters_the_fingerprint() {
 
 #[test]
 fn a_store_into_a_mapped_file_alters_the_fingerprint() {
-    let scratch = Scratch::on("xfs");
+    let overlay = "mkdir lower upper work; mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none from";
+    for cover in ["true", "mount -t tmpfs none from", "mount -t ramfs none from", overlay] {
+        let scratch = Scratch::on("xfs");
+        scratch.sh(cover);
+        expect_a_mapped_store_to_show(&scratch, cover);
+    }
+}
+
+fn expect_a_mapped_store_to_show(scratch: &Scratch, case: &str) {
     let file = File::create_new(scratch.path("from/mapped")).unwrap();
     file.set_len(4096).unwrap();
     scratch.sh("mount -t tmpfs none to");
@@ -154,11 +162,12 @@ fn a_store_into_a_mapped_file_alters_the_fingerprint() {
         assert_ne!(page, libc::MAP_FAILED);
         page.cast::<u8>().write_volatile(1);
         let copied = scratch.copy();
+        assert_eq!(copied, scratch.fingerprint(), "{case}");
         page.cast::<u8>().write_volatile(2);
         libc::munmap(page, 4096);
         copied
     };
-    assert_ne!(copied, scratch.fingerprint());
+    assert_ne!(copied, scratch.fingerprint(), "{case}");
 }
 
 #[test]
