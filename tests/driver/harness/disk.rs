@@ -46,7 +46,10 @@ impl Disk {
 
     /// Brings the disk back after [`Self::unmount`].
     pub fn mount(&self) -> Result<()> {
-        let image = self.image.as_ref().context("an unmounted tmpfs is gone; use ext4")?;
-        cmd!("mount", "-o", "loop", image, self.path).map(drop)
+        cmd!("mount", "-o", "loop", self.image()?, self.path).map(drop)
+    }
+
+    pub fn image(&self) -> Result<&Path> {
+        self.image.as_deref().context("a tmpfs has no image, and is gone once unmounted; use ext4")
     }
 }

@@ -1,12 +1,14 @@
-//! Kills a driver at random instants while one tenant for each kind of volume keeps it busy.
+//! Kills a driver, or cuts its power, at random instants while one tenant for each kind of volume keeps it busy.
 
+mod power;
 mod tenant;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::RwLock;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
+use power::PowerSupply;
 use rustix::process::Signal;
 use tenant::Tenant;
 
@@ -37,6 +39,53 @@ pub fn run(sandbox: &Sandbox, kills: usize, seed: u64) -> Result<Counts> {
     Ok(workload.counts())
 }
 
+/// Marks an error that came up once the power was back.
+#[derive(Debug, thiserror::Error)]
+#[error("after the power came back")]
+pub struct AfterCut;
+
+/// Like [`run`], with power cuts for kills and the pool on a disk with this filesystem.
+#[allow(dead_code, reason = "the soak cuts no power")]
+pub fn run_with_power_cuts(
+    sandbox: &Sandbox,
+    settings: DriverBuilder,
+    filesystem: &str,
+    cuts: usize,
+    seed: u64,
+) -> Result<Counts> {
+    let (power, mut random) = (PowerSupply::new(sandbox, filesystem)?, fastrand::Rng::with_seed(seed));
+    let mut workload = Workload::new(settings.pool(power.pool()).start()?, random.u64(..));
+    workload.move_in()?;
+    // Otherwise a driver that never syncs would fail on the pool's marker alone.
+    cmd!("sync", "--file-system", power.pool())?;
+    for cut in 1..=cuts {
+        let life = LONGEST_LIFE.mul_f64(random.f64());
+        workload.cut_power(life, &power).with_context(|| format!("cut {cut} of seed {seed} on {filesystem}"))?;
+    }
+    workload.move_out()?;
+    workload.expect_nothing_left(sandbox)?;
+    Ok(workload.counts())
+}
+
+/// Whether the driver has been ended. A tenant holds it for reading while it writes to a volume.
+#[derive(Default)]
+struct Ended(RwLock<bool>);
+
+impl Ended {
+    fn is_set(&self) -> bool {
+        *self.0.read().expect("tenants do not panic")
+    }
+
+    fn set(&self) {
+        *self.0.write().expect("tenants do not panic") = true;
+    }
+
+    fn unless_set(&self, write: impl FnOnce() -> Result<()>) -> Result<()> {
+        let ended = self.0.read().expect("tenants do not panic");
+        if *ended { Ok(()) } else { write() }
+    }
+}
+
 pub struct Workload {
     pub driver: Driver,
     tenants: [Tenant; Kind::ALL.len()],
@@ -59,24 +108,40 @@ impl Workload {
     /// Works for a while, in which every call must succeed, and reads everything back.
     #[allow(dead_code, reason = "only the soak leaves the driver alive")]
     pub fn work(&mut self, time: Duration) -> Result<()> {
-        let (start, killed) = (Instant::now(), AtomicBool::new(false));
+        let (start, killed) = (Instant::now(), Ended::default());
         all_at_once(&mut self.tenants, |tenant| tenant.work_until(|| start.elapsed() > time, &killed), || Ok(()))?;
         self.check()
     }
 
     /// Works for `life`, ends the driver with `signal` in the midst of it, starts another, and reads everything back.
     pub fn interrupt(&mut self, life: Duration, signal: Signal) -> Result<()> {
-        let killed = AtomicBool::new(false);
-        let kill = || {
-            thread::sleep(life);
-            killed.store(true, Ordering::SeqCst);
-            self.driver.signal(signal)?;
-            let status = self.driver.wait()?;
+        self.work_then(life, |driver| {
+            driver.signal(signal)?;
+            let status = driver.wait()?;
             ensure!(signal == Signal::KILL || status.success(), "the driver ended with {status}");
             Ok(())
-        };
-        all_at_once(&mut self.tenants, |tenant| tenant.work_until(|| killed.load(Ordering::SeqCst), &killed), kill)?;
+        })?;
+        self.start_again()
+    }
 
+    fn cut_power(&mut self, life: Duration, power: &PowerSupply) -> Result<()> {
+        self.work_then(life, |driver| power.cut(driver))?;
+        power.reboot(&self.driver)?;
+        self.tenants.iter_mut().for_each(Tenant::forget_mounts);
+        self.start_again().context(AfterCut)
+    }
+
+    fn work_then(&mut self, life: Duration, end: impl FnOnce(&mut Driver) -> Result<()>) -> Result<()> {
+        let killed = Ended::default();
+        let kill = || {
+            thread::sleep(life);
+            killed.set();
+            end(&mut self.driver)
+        };
+        all_at_once(&mut self.tenants, |tenant| tenant.work_until(|| killed.is_set(), &killed), kill)
+    }
+
+    fn start_again(&mut self) -> Result<()> {
         self.driver.restart()?;
         self.driver.probe()?;
         self.check()

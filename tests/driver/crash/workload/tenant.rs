@@ -1,9 +1,8 @@
 //! One orchestrator-like caller, which remembers what the driver has promised it.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::Counts;
+use super::{Counts, Ended};
 use crate::harness::proto::Snapshot;
 use crate::harness::*;
 
@@ -69,20 +68,20 @@ impl Tenant {
     }
 
     /// A call may fail only once the driver is `killed`.
-    pub fn work_until(&mut self, is_over: impl Fn() -> bool, killed: &AtomicBool) -> Result<()> {
+    pub(super) fn work_until(&mut self, is_over: impl Fn() -> bool, killed: &Ended) -> Result<()> {
         while !is_over() {
             for index in 0..self.volumes.len() {
                 if self.volumes[index].state == State::Published {
-                    self.write(index)?;
+                    killed.unless_set(|| self.write(index))?;
                 }
             }
             let call = self.choose();
-            if killed.load(Ordering::SeqCst) {
+            if killed.is_set() {
                 break;
             }
             match self.send(&call) {
                 Ok(()) => *self.counts.acknowledged.entry(call.name()).or_default() += 1,
-                Err(_) if killed.load(Ordering::SeqCst) => {
+                Err(_) if killed.is_set() => {
                     *self.counts.interrupted.entry(call.name()).or_default() += 1;
                     self.unanswered = Some(call);
                 }
@@ -90,6 +89,17 @@ impl Tenant {
             }
         }
         Ok(())
+    }
+
+    /// No mount outlasts a reboot.
+    pub fn forget_mounts(&mut self) {
+        self.volumes.iter_mut().for_each(|held| held.state = State::Created);
+        self.unanswered.take_if(|call| {
+            matches!(
+                call,
+                Call::Stage(_) | Call::Publish(_) | Call::Unpublish(_) | Call::Unstage(_) | Call::NodeExpand(_)
+            )
+        });
     }
 
     /// Settles the unanswered call at the first try, and reads everything back.
