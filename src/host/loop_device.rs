@@ -37,7 +37,8 @@ impl LoopDevice {
     /// A device that shows `base` and refuses writes. A read-only mount of a device file would not refuse them.
     pub fn read_only_view(base: &BlockDevice) -> Result<Self> {
         match Self::refresh_view(base)? {
-            Some(view) => Ok(view),
+            // It has a page cache of its own, which a new reader must not inherit.
+            Some(view) => view.0.forget_cache().map(|()| view),
             None => Self::configure(base.file(), VIEW_TAG, LO_FLAGS_READ_ONLY as u32),
         }
     }

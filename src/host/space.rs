@@ -4,7 +4,8 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use rustix::fs::FallocateFlags;
+use linux_raw_sys::general::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC};
+use rustix::fs::{FallocateFlags, SeekFrom};
 use rustix::io::Errno;
 
 use super::{Context, Result};
@@ -47,4 +48,47 @@ pub fn allocate(file: &File, range: Range<u64>) -> rustix::io::Result<bool> {
         }
     }
     Ok(false)
+}
+
+/// Frees the blocks that [`allocate`] gave and nothing has written to. The file must have no writer.
+pub fn release_unwritten(file: &File) -> rustix::io::Result<()> {
+    let (mut offset, length) = (0, rustix::fs::seek(file, SeekFrom::End(0))?);
+    while offset < length {
+        let start = rustix::fs::seek(file, SeekFrom::Hole(offset))?;
+        offset = match rustix::fs::seek(file, SeekFrom::Data(start)) {
+            Err(Errno::NXIO) => length,
+            other => other?,
+        };
+        if start < offset {
+            rustix::fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start, offset - start)?;
+        }
+    }
+    Ok(())
+}
+
+/// Where a filesystem puts a write to a block that a file has already.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Overwrite {
+    InPlace,
+    InPlaceUnlessShared,
+    /// In a new block, so every write needs room.
+    Elsewhere,
+    /// As on a file server.
+    Unknown,
+}
+
+impl Overwrite {
+    pub fn of(file: &File) -> Result<Self> {
+        const ZFS_SUPER_MAGIC: u32 = 0x2FC1_2FC1;
+        Ok(match rustix::fs::fstatfs(file).doing(|| "identify a file's filesystem".into())?.f_type as u32 {
+            EXT4_SUPER_MAGIC | TMPFS_MAGIC => Self::InPlace,
+            XFS_SUPER_MAGIC => Self::InPlaceUnlessShared,
+            BTRFS_SUPER_MAGIC | ZFS_SUPER_MAGIC => Self::Elsewhere,
+            _ => Self::Unknown,
+        })
+    }
+
+    pub fn is_in_place(self) -> bool {
+        matches!(self, Self::InPlace | Self::InPlaceUnlessShared)
+    }
 }

@@ -1,4 +1,4 @@
-//! Repairing, growing and mounting the filesystem on a backend's block device.
+//! Mounting and growing the filesystem on a backend's block device.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -8,11 +8,12 @@ use rustix::fs::{AtFlags, Dir, DirEntry};
 use rustix::io::Errno;
 
 use super::formatting::ensure_filesystem;
-use crate::host::filesystem::{self, Allocation, Check, FsType};
+use super::repair;
+use crate::host::filesystem::{self, Allocation, FsType};
 use crate::host::loop_device::LoopDevice;
 use crate::host::mount::{Detached, FsOption, MountFlags, MountTable};
 use crate::host::{self, BlockDevice};
-use crate::volume::{Chore, Disk, Error, Result, VolumeId};
+use crate::volume::{Chore, Disk, Error, ErrorKind, Result, VolumeId};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Readiness {
@@ -21,7 +22,27 @@ pub enum Readiness {
     Unknown,
 }
 
+/// What mkfs or a mount writes at the least.
+const WORKING_BYTES: u64 = 1 << 20;
+
 pub fn mount(
+    id: &VolumeId,
+    disk: &dyn Disk,
+    wanted: Option<FsType>,
+    flags: &MountFlags,
+    readiness: Readiness,
+) -> Result<Detached> {
+    let lack_of_room = || disk.thin()?.ensure_room(WORKING_BYTES, "mount it").err();
+    // A failed write does a sound filesystem no harm, so it is tried even so. Asking makes what room can be made.
+    lack_of_room();
+    try_mount(id, disk, wanted, flags, readiness).map_err(|error| match error {
+        // The kernel and the tools see only a disk that fails.
+        Error::Host(_) if error.kind() == ErrorKind::Internal => lack_of_room().unwrap_or(error),
+        other => other,
+    })
+}
+
+fn try_mount(
     id: &VolumeId,
     disk: &dyn Disk,
     wanted: Option<FsType>,
@@ -42,7 +63,7 @@ pub fn mount(
         return Ok(Detached::filesystem(device, kind, &options)?);
     }
 
-    let was_checked = kind == FsType::Ext4 && prepare_unmounted_ext4(disk)?;
+    let was_checked = repair::prepare(disk, kind)?;
     let mount = match Detached::filesystem(device, kind, &options) {
         // Another driver has mounted it with a read-only superblock, which only a reader can join.
         Err(error) if error.errno() == Some(Errno::BUSY) && flags.is_read_only() => {
@@ -51,14 +72,22 @@ pub fn mount(
         }
         other => other?,
     };
+    if kind == FsType::Xfs && disk.thin().is_some() {
+        filesystem::limit_xfs_retries(device);
+    }
     let root = mount.open_root()?;
     if kind.can_grow_mounted()
-        && let Err(error) = kind.grow(&root, device)
+        && let Err(error) = repair::ensure_room_to_grow(disk).and_then(|()| Ok(kind.grow(&root, device)?))
     {
         // The data is better served at its old size than not at all. An expansion reports the error to its caller.
         tracing::warn!(volume = %id, %error, "the filesystem does not fill its device");
     }
-    disk.restore_allocation()?;
+    match disk.restore_allocation() {
+        Err(error) if error.kind() == ErrorKind::Exhausted => {
+            tracing::warn!(volume = %id, %error, "a part of the image is not reserved");
+        }
+        other => other?,
+    }
     let is_new = was_formatted || disk.is_due(Chore::Owner)? || disk.owner().is_given() && is_untouched(&root);
     if is_new || was_checked {
         remove_empty_lost_and_found(&root);
@@ -98,6 +127,7 @@ fn mount_untouched(id: &VolumeId, device: &BlockDevice, flags: &MountFlags) -> R
 pub fn grow_mounted(id: &VolumeId, disk: &dyn Disk, kind: FsType, table: &MountTable) -> Result<()> {
     let device = disk.device();
     if kind.can_grow_mounted() {
+        repair::ensure_room_to_grow(disk)?;
         // A mount of our own, as the workload's may be read-only.
         kind.grow(&Detached::once_more(device, kind, table)?.open_root()?, device)?;
         disk.restore_allocation()
@@ -106,29 +136,6 @@ pub fn grow_mounted(id: &VolumeId, disk: &dyn Disk, kind: FsType, table: &MountT
     } else {
         Ok(())
     }
-}
-
-/// Mends an interrupted resize or recorded damage, and grows the filesystem if that cannot be done mounted. Says
-/// whether fsck ran for a resize.
-fn prepare_unmounted_ext4(disk: &dyn Disk) -> Result<bool> {
-    let device = disk.device();
-    let interrupted = disk.is_due(Chore::Repair)?;
-    if interrupted {
-        wait_for_earlier_tool(device)?;
-        filesystem::check_ext4(device, Check::RepairAll)?;
-        disk.set_due(Chore::Repair, false)?;
-    }
-    if filesystem::ext4_has_errors(device)? && !device.is_claimed()? {
-        filesystem::check_ext4(device, Check::RepairSafely)?;
-    }
-    if FsType::Ext4.can_grow_mounted() || !filesystem::ext4_has_room(device)? || !wait_for_earlier_tool(device)? {
-        return Ok(interrupted);
-    }
-    filesystem::check_ext4(device, Check::RepairSafely)?;
-    disk.set_due(Chore::Repair, true)?;
-    filesystem::grow_unmounted_ext4(device)?;
-    disk.set_due(Chore::Repair, false)?;
-    Ok(true)
 }
 
 /// A killed tool takes a moment to let go of the device. Says whether the device is now free; if it is not, the

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::disk::{self, Readiness};
-use super::{Mounting, Node};
+use super::{Mounting, Node, repair};
 use crate::host::filesystem::FsType;
 use crate::host::mount::{Detached, FsOption, MountFlags};
 use crate::host::{self, BlockDevice, Context};
@@ -78,6 +78,7 @@ pub fn read_filesystem<T>(id: &VolumeId, disk: &dyn Disk, read: impl FnOnce(&Fil
     let reason = "it holds no finished ext4, xfs or btrfs filesystem; mount it once, or export it with --format image";
     let kind = FsType::detect(disk.device().file())?.filter(|_| !is_unfinished);
     let kind = kind.ok_or_else(|| Error::Unsuitable { id: id.clone(), reason: reason.into() })?;
+    repair::ensure_room_to_replay(disk, kind)?;
     let mount = Detached::filesystem(disk.device(), kind, &[FsOption { name: "ro".into(), value: None }])?;
     read(&mount.open_root()?, kind)
 }

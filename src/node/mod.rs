@@ -8,6 +8,7 @@ mod formatting;
 mod lending;
 mod mount_point;
 mod mounting;
+mod repair;
 mod rescue;
 mod unmounting;
 
@@ -24,7 +25,7 @@ use tokio::sync::broadcast;
 use crate::host::loop_device::LoopDevice;
 use crate::host::mount::Mount;
 use crate::host::space::Space;
-use crate::host::{Namespace, block_device};
+use crate::host::{Namespace, block_device, filesystem};
 use crate::volume::{
     Capability, Condition, Details, Error, NodeTraits, Queues, Result, Size, SizeRange, Source, Sources, Topology,
     VolumeId, uninterrupted,
@@ -196,6 +197,7 @@ impl Node {
             let mount = path.mount_of(&*sources, &id)?;
             let condition = match sources.condition(&id) {
                 Ok(Condition::Healthy) => path.visit(|_| Result::Ok(condition_of(&mount)))?,
+                Ok(condition) if sources.is_responsive() => condition,
                 Ok(condition) => return Ok(Stats { content: None, condition }),
                 Err(error) => return Ok(Stats { content: None, condition: Condition::Abnormal(error.to_string()) }),
             };
@@ -227,6 +229,10 @@ fn condition_of(mount: &Mount) -> Condition {
         Condition::Abnormal("the filesystem has turned read-only; look for disk errors in the kernel log".into())
     } else if let Err(error) = mount.point.metadata() {
         Condition::Abnormal(format!("the filesystem has failed: {error}; look for disk errors in the kernel log"))
+    } else if !mount.is_device_file() && filesystem::recorded_errors(&mount.point) > 0 {
+        let problem =
+            "the filesystem has met errors; look for their cause in the kernel log, then restart the workload";
+        Condition::Abnormal(problem.into())
     } else {
         Condition::Healthy
     }

@@ -9,7 +9,8 @@ use secrecy::SecretString;
 
 use super::{
     AccessMode, Capability, Capacity, Condition, Context, Error, Expansion, Listing, NodeId, NodeLabel, Owner, Page,
-    Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec,
+    Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, ThinDisk, Topology, Usage, Volume, VolumeId,
+    VolumeSpec,
 };
 use crate::host::BlockDevice;
 use crate::host::filesystem::{Allocation, FormatOptions, FsType};
@@ -164,6 +165,11 @@ pub trait Sources: Send + Sync {
 
     fn condition(&self, id: &VolumeId) -> Result<Condition>;
 
+    /// Whether the storage is known to answer, so that a volume that is abnormal can still be measured.
+    fn is_responsive(&self) -> bool {
+        false
+    }
+
     /// A new path, on lasting storage, for the files that were found at `stray` instead of in the volume.
     fn shelter(&self, id: &VolumeId, stray: &Location) -> Result<PathBuf>;
 }
@@ -195,6 +201,11 @@ pub trait Disk: Send {
     fn owner(&self) -> Owner;
 
     fn allocation(&self) -> Allocation;
+
+    /// `None` for a disk whose room, if it can lack any, this node cannot ask about.
+    fn thin(&self) -> Option<&dyn ThinDisk> {
+        None
+    }
 
     /// Reserves again any space that formatting or growing gave back.
     fn restore_allocation(&self) -> Result<()> {

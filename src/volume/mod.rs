@@ -11,6 +11,7 @@ mod parameters;
 mod profile;
 mod queue;
 mod size;
+mod thin;
 mod topology;
 
 use std::time::SystemTime;
@@ -26,6 +27,7 @@ pub use parameters::{Parameters, parse_switch};
 pub use profile::{Form, Profile};
 pub use queue::{PATIENCE, Queues, Turn, uninterrupted};
 pub use size::{Size, SizeRange};
+pub use thin::ThinDisk;
 pub use topology::{Placement, Topology};
 
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]

@@ -1,5 +1,9 @@
 //! The `local` backend on Debian's kernel, which is older than most and lets a mounted ext4 grow.
 
+use std::fs::{self, File};
+use std::io;
+use std::process::Command;
+
 use crate::harness::*;
 
 fn a_mounted_image_grows(sandbox: &Sandbox, kind: Kind) -> Result<()> {
@@ -49,5 +53,55 @@ fn a_mounted_directory_is_neither_deleted_nor_mounted_twice() -> Result<()> {
         assert_eq!(mounts_at(&target)?.len(), 1);
         driver.unmount(&volume)?;
         Ok(driver.delete(&volume)?)
+    })
+}
+
+/// This kernel leaves the filesystem mounted `rw`.
+#[test]
+fn an_ext4_whose_journal_was_aborted_is_abnormal_until_its_next_stage() -> Result<()> {
+    sandbox(|sandbox| {
+        let disk = sandbox.disk("disk", "tmpfs", 40 * MIB)?;
+        let driver = sandbox.driver().pool(disk.path().join("pool")).start()?;
+        let (volume, target) = driver.mounted("data", Kind::Ext4)?;
+        let condition = || driver.stats(&volume, &target)?.volume_condition.context("no condition");
+        let filler = disk.path().join("filler");
+        fs::write(&filler, vec![1; 40 << 20]).expect_err("the disk is too small");
+
+        let is_refused = |error: io::Error| error.kind() == io::ErrorKind::ReadOnlyFilesystem;
+        let create = |index: u32| File::create(target.join(index.to_string()))?.sync_all();
+        ensure!((0..1000).any(|index| create(index).is_err_and(is_refused)), "the journal was not aborted");
+        fs::remove_file(filler)?;
+
+        wait_until("the volume is abnormal", || Ok(condition()?.abnormal))?;
+        let report = Command::new(STOWAGE).args(["doctor", "--endpoint"]).arg(driver.socket()).output()?;
+        let text = String::from_utf8_lossy(&report.stdout);
+        assert!(!report.status.success() && text.contains("has met errors"), "{text}");
+        driver.unmount(&volume)?;
+        expect_payload(&driver.mount(&volume)?, "data")?;
+        assert!(!condition()?.abnormal);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_copy_of_a_crashed_btrfs_mounts_beside_its_source() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let (live, target) = driver.mounted("live", Kind::Btrfs)?;
+        cmd!("sync", "--file-system", target)?;
+        write_payload(&target, "logged")?;
+        // A copy of the mounted image is what a crash would leave.
+        let crashed = driver.create("crashed", Kind::Btrfs)?;
+        cmd!("cp", "--sparse=always", driver.image(&live), driver.image(&crashed))?;
+        let superblock = cmd!("btrfs", "inspect-internal", "dump-super", driver.image(&crashed))?;
+        ensure!(!superblock.lines().any(|line| line.split_whitespace().eq(["log_root", "0"])), "it has no log");
+
+        let copy = driver.create_with(NewVolume::new("copy", Kind::Btrfs).cloning(&crashed))?;
+
+        expect_payload(&driver.mount(&copy)?, "logged")?;
+        write_payload(&driver.target(&copy, "pod"), "changed")?;
+        expect_payload(&target, "logged")?;
+        driver.unmount(&copy)?;
+        check_filesystem(&driver.image(&copy), Kind::Btrfs)
     })
 }

@@ -4,6 +4,7 @@
 //! kubelet's pods, which belong to no one driver, and does what it can of the rest when no driver answers.
 
 mod backend;
+mod filesystems;
 mod finding;
 mod kernel;
 pub mod kubelet;

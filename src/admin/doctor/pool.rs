@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::finding::{bytes, skip_all};
 use super::patience::{self, Patience};
-use super::{Check, Finding, MOUNTS_NOTHING, leaks, rescued};
+use super::{Check, Finding, MOUNTS_NOTHING, filesystems, leaks, rescued};
 use crate::admin::Admin;
 use crate::backend::pool::Pool;
 use crate::backend::pool::checkup::{Chown, Contents, Ownership};
@@ -208,14 +208,16 @@ async fn read(pool: Pool, free: u64, usage: Use) -> Vec<Finding> {
             Err(error) => [OVERCOMMIT, DAMAGE].map(|check| check.cannot_tell(&error)).into(),
         };
         let frozen = FROZEN.or_cannot_tell(frozen(&pool, usage.may_be_served));
+        let errors = filesystems::ERRORS.or_cannot_tell(filesystems::of_pool(&pool));
         let leaks = match usage.mounts_in_sight {
             true => leaks::of_pool(&pool),
             false => skip_all(&[leaks::POOL_MOUNTS, leaks::LOOP_DEVICES], MOUNTS_NOTHING),
         };
-        Ok([contents, frozen, vec![rescued::check(&pool.rescued_folder())], leaks].concat())
+        Ok([contents, errors, frozen, vec![rescued::check(&pool.rescued_folder())], leaks].concat())
     });
     reading.await.unwrap_or_else(|error| {
-        let others = [OVERCOMMIT, FROZEN, rescued::RESCUED, leaks::POOL_MOUNTS, leaks::LOOP_DEVICES];
+        let others =
+            [OVERCOMMIT, filesystems::ERRORS, FROZEN, rescued::RESCUED, leaks::POOL_MOUNTS, leaks::LOOP_DEVICES];
         [vec![DAMAGE.cannot_tell(error)], skip_all(&others, "the pool's volumes cannot be read")].concat()
     })
 }

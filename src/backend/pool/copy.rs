@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::entry::Entry;
 use super::freeze::Freeze;
 use super::record::Kind;
-use super::root::Root;
+use super::root::{NEARLY_FULL, Root};
 use crate::host::tree::{self, Method, Mirror};
 use crate::host::{BlockDevice, Context, files};
 use crate::volume::{Chore, Error, Result};
@@ -37,6 +37,8 @@ impl Root<'_> {
     }
 
     fn copy_image(&self, source: &Entry, draft: &Entry, tearing: Tearing) -> Result<()> {
+        // A freeze writes to the image, and a failed write would shut its filesystem down.
+        self.ensure_room(NEARLY_FULL)?;
         let (from, to) = (source.open_image()?, draft.create_image()?);
         tree::while_writing_back(&to, || self.fill_image(source, &from, &to, tearing))?;
         to.sync_all().doing(|| format!("sync the copy of {}", source.id))?;

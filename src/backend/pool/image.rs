@@ -16,7 +16,7 @@ use crate::host::filesystem::{Allocation, FsType};
 use crate::host::loop_device::{self, LoopDevice};
 use crate::host::mount::Mount;
 use crate::host::{self, BlockDevice, Context, files, tree};
-use crate::volume::{Chore, Disk, Error, Owner, Result, digest};
+use crate::volume::{Chore, Disk, Error, Owner, Result, ThinDisk, digest};
 
 const UNSEEN_USER: &str = "through a loop device that this node has not mounted";
 
@@ -150,6 +150,10 @@ impl Disk for Image {
 
     fn allocation(&self) -> Allocation {
         self.allocation
+    }
+
+    fn thin(&self) -> Option<&dyn ThinDisk> {
+        Some(&self.volume)
     }
 
     fn restore_allocation(&self) -> Result<()> {

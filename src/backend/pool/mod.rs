@@ -13,6 +13,7 @@ mod marker;
 mod namespace;
 mod record;
 pub mod reserve;
+mod room;
 mod root;
 mod scope;
 mod sources;
@@ -104,8 +105,10 @@ impl Pool {
     pub fn while_locked(&self, key: &Key, work: impl FnOnce() -> Result<()>) -> Result<()> {
         let root = self.root()?;
         let lock = root.lock_within(Duration::from_secs(2), key, Sharing::Exclusive)?;
-        let _lock = lock.ok_or_else(|| Error::Busy(self.id(key)))?;
-        work()
+        let outcome = lock.ok_or_else(|| Error::Busy(self.id(key))).and_then(|_lock| work());
+        // Such work frees what a mount had taken.
+        reserve::refill(&root.folder);
+        outcome
     }
 
     fn root(&self) -> Result<Root<'_>> {

@@ -6,6 +6,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
@@ -24,23 +25,43 @@ const MAX_BYTES: u64 = 16 << 20;
 /// The size of a piece where it has to be written out, for want of `fallocate`.
 const MAX_WRITTEN_BYTES: u64 = 64 << 10;
 
+/// Xfs frees a removed file in the background.
+const FREEING_TIME: Duration = Duration::from_millis(100);
+
 /// Runs `write`, and repeats it with one more piece of the reserve given up for as long as it fails for lack of space.
 pub fn spend_if_full<T>(pool: &File, mut write: impl FnMut() -> Result<T>) -> Result<T> {
     let folder = files::path_through(pool).join(RESERVE);
+    let is_full = |outcome: &Result<T>| outcome.as_ref().is_err_and(is_lack_of_space);
+    let mut outcome = write();
     for _ in 0..PIECES {
-        match write() {
-            Err(error) if is_lack_of_space(&error) && pieces(&folder).iter().any(|name| give_up(&folder, name)) => {}
-            outcome => return outcome,
+        if !is_full(&outcome) || !pieces(&folder).iter().any(|name| give_up(&folder, name)) {
+            break;
         }
+        host::wait_until(FREEING_TIME, || {
+            outcome = write();
+            Ok(!is_full(&outcome))
+        })?;
     }
-    write()
+    outcome
 }
 
 pub fn is_lack_of_space(error: &Error) -> bool {
     matches!(error, Error::Host(cause) if matches!(cause.errno(), Some(Errno::NOSPC | Errno::DQUOT)))
 }
 
-/// Makes the pieces that are missing, if the pool has plenty of room. A pool works without them, so this cannot fail.
+/// Makes room for writes that cannot be repeated, such as those of a filesystem in an image. The other half stays for
+/// [`spend_if_full`].
+pub(super) fn spend_half(pool: &Path) {
+    let folder = pool.join(RESERVE);
+    let spent = pieces(&folder).iter().skip(PIECES as usize / 2).filter(|name| give_up(&folder, name)).count();
+    if spent > 0 {
+        // Xfs and btrfs free a file's blocks in the background.
+        let _ = File::open(pool).map(rustix::fs::syncfs);
+    }
+}
+
+/// Makes the pieces that are missing: up to half of them with any room that there is, before a workload takes it, and
+/// the rest once there is plenty. A pool works without them, so this cannot fail.
 pub(super) fn refill(pool: &File) {
     let pool = files::path_through(pool);
     let folder = pool.join(RESERVE);
@@ -49,11 +70,10 @@ pub(super) fn refill(pool: &File) {
     let fill = || -> host::Result<()> {
         let Space { bytes, inodes } = Space::at(&pool)?;
         let size = (bytes.total / 100).min(MAX_BYTES);
-        if bytes.available < 4 * size || inodes.total > 0 && inodes.available < 4 * PIECES {
-            return Ok(());
-        }
+        let is_tight = bytes.available < 4 * size || inodes.total > 0 && inodes.available < 4 * PIECES;
+        let wanted = if is_tight { PIECES / 2 } else { PIECES } as usize;
         files::make_private_folder(&folder)?;
-        for piece in missing.iter().map(|name| folder.join(name)) {
+        for piece in missing.iter().take(wanted.saturating_sub(present.len())).map(|name| folder.join(name)) {
             make(&piece, size / PIECES / 4096 * 4096).doing(|| format!("create {piece:?}"))?;
         }
         Ok(())

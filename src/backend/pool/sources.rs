@@ -96,6 +96,10 @@ impl Sources for Pool {
         }
     }
 
+    fn is_responsive(&self) -> bool {
+        self.open_folder().is_ok()
+    }
+
     fn shelter(&self, id: &VolumeId, stray: &Location) -> Result<PathBuf> {
         let (key, _) = Key::from_id(Shelf::Volumes, id.as_str()).ok_or_else(|| Error::NoVolume(id.clone()))?;
         self.shelter_named(&key.to_string(), stray)

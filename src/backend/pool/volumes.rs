@@ -8,8 +8,8 @@ use super::record::Kind;
 use super::root::{NEARLY_FULL, RECORD, Root};
 use super::wish::Wish;
 use super::{Key, Pool, Shelf, reserve};
-use crate::host::files;
 use crate::host::space::Space;
+use crate::host::{files, filesystem};
 use crate::volume::{
     Capacity, Condition, Error, Expansion, Form, Listing, Origin, Page, Profile, Result, Size, SizeRange, Snapshot,
     SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted,
@@ -145,7 +145,9 @@ impl Root<'_> {
     /// What the state of the pool's filesystem means for a volume of this form.
     fn condition_for(&self, form: Option<Form>) -> Result<Condition> {
         let Space { bytes, inodes } = Space::at(self.pool.path())?;
-        let problem = if bytes.available < NEARLY_FULL.0 {
+        let problem = if filesystem::recorded_errors(self.pool.path()) > 0 {
+            "the pool's filesystem has met errors; look for their cause in the kernel log, then check it with e2fsck"
+        } else if bytes.available < NEARLY_FULL.0 {
             "the pool is full, so writes may fail; free some space in it"
         } else if form == Some(Form::Directory) && inodes.total > 0 && inodes.available < FEW_INODES {
             "the pool is out of inodes, so new files may fail; delete some files in it"

@@ -90,6 +90,10 @@ impl Sources for Shared {
         })
     }
 
+    fn is_responsive(&self) -> bool {
+        self.pool.is_responsive()
+    }
+
     fn shelter(&self, id: &VolumeId, stray: &Location) -> Result<PathBuf> {
         match Folder::from_id(id) {
             Some(_) => self.pool.shelter_named("folder", stray),

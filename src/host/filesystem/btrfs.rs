@@ -1,7 +1,9 @@
 //! Btrfs, on a single device.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rustix::ioctl::opcode;
@@ -54,8 +56,51 @@ pub fn make_subvolume_writable(root: OwnedFd) -> Result<()> {
     unsafe { ioctl::with(root, SET_SUBVOLUME_FLAGS, &mut 0u64) }.map(drop).doing(|| "make a subvolume writable".into())
 }
 
+pub(super) fn has_log(content: &File) -> Result<bool> {
+    Ok(read_at(content, LOG_ROOT)? != [0; 8])
+}
+
 /// Gives the copy of a btrfs image a UUID of its own: before Linux 6.7, two with one UUID cannot both be mounted.
-/// Other images are left alone, and so is one with a log to replay, which the change would invalidate.
+/// Other images are left alone.
 pub fn renew_identity(image: &File, path: &Path) -> Result<()> {
-    if is_on(image)? && read_at(image, LOG_ROOT)? == [0; 8] { TUNE.run(&["-m"], path) } else { Ok(()) }
+    if !is_on(image)? {
+        Ok(())
+    } else if has_log(image)? {
+        renew_identity_keeping_log(image)
+    } else {
+        TUNE.run(&["-m"], path)
+    }
+}
+
+/// `btrfstune -m` commits a transaction, which would invalidate the log. Its change is to the superblock alone: the
+/// old UUID stays on as the one in the metadata. The first mount brings the spare superblocks up to date.
+/// See <https://btrfs.readthedocs.io/en/latest/dev/On-disk-format.html#superblock>.
+fn renew_identity_keeping_log(image: &File) -> Result<()> {
+    const CHECKSUM: Range<usize> = 0..0x20;
+    const UUID: Range<usize> = 0x20..0x30;
+    const CHECKSUM_TYPE: Range<usize> = 0xC4..0xC6;
+    const METADATA_UUID: usize = 0x23B;
+    /// Bit 10 of the incompatible features, as a byte and a mask.
+    const HAS_METADATA_UUID: (usize, u8) = (0xBC + 1, 1 << 2);
+
+    let mut superblock: [u8; 4096] = read_at(image, SUPERBLOCK)?;
+    let checksum = |superblock: &[u8]| crc32c(&superblock[CHECKSUM.end..]).to_le_bytes();
+    // Stowage formats with CRC-32C. A new checksum must not vouch for a damaged superblock.
+    if superblock[CHECKSUM_TYPE] != [0, 0] || superblock[..4] != checksum(&superblock) {
+        return Ok(());
+    }
+    if superblock[HAS_METADATA_UUID.0] & HAS_METADATA_UUID.1 == 0 {
+        superblock[HAS_METADATA_UUID.0] |= HAS_METADATA_UUID.1;
+        superblock.copy_within(UUID, METADATA_UUID);
+    }
+    let action = || "give the copy a UUID of its own".to_owned();
+    rustix::rand::getrandom(&mut superblock[UUID], rustix::rand::GetRandomFlags::empty()).doing(action)?;
+    let renewed = checksum(&superblock);
+    superblock[..4].copy_from_slice(&renewed);
+    image.write_all_at(&superblock, SUPERBLOCK).doing(action)
+}
+
+fn crc32c(bytes: &[u8]) -> u32 {
+    let shift = |crc: u32, _| (crc >> 1) ^ if crc & 1 == 1 { 0x82F6_3B78 } else { 0 };
+    !bytes.iter().fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), shift))
 }

@@ -2,11 +2,13 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 
 use rustix::ioctl::opcode;
 
 use super::{Allocation, FormatOptions};
-use crate::host::block_device::read_at;
+use crate::host::block_device::{name_of_number, read_at};
 use crate::host::tool::Tool;
 use crate::host::{BlockDevice, Context, Result, ioctl};
 
@@ -18,7 +20,12 @@ const RESIZE_FS: u32 = opcode::write::<u64>(b'f', 16);
 
 const SIGNATURE: u64 = 0xEF53;
 const STATE_ERRORS: u64 = 2;
+const FEATURE_NEEDS_RECOVERY: u64 = 0x4;
+const FEATURE_META_GROUPS: u64 = 0x10;
 const FEATURE_64_BIT: u64 = 0x80;
+
+/// How much of the first free space `e2fsck -p` may take, for `lost+found` and for indexes that it builds anew.
+const REPAIR_BYTES: u64 = 1 << 20;
 
 /// Where a little-endian number lies in the superblock.
 type Field = Range<usize>;
@@ -32,7 +39,12 @@ const STATE: Field = 0x3A..0x3C;
 const INODE_BYTES: Field = 0x58..0x5A;
 const INCOMPATIBLE_FEATURES: Field = 0x60..0x64;
 const RESERVED_DESCRIPTOR_BLOCKS: Field = 0xCE..0xD0;
+const DESCRIPTOR_BYTES: Field = 0xFE..0x100;
+const FIRST_META_GROUP: Field = 0x104..0x108;
+const JOURNAL_BYTES_HIGH: Field = 0x148..0x14C;
+const JOURNAL_BYTES_LOW: Field = 0x14C..0x150;
 const BLOCKS_HIGH: Field = 0x150..0x154;
+const ERROR_COUNT: Field = 0x194..0x198;
 
 struct Superblock([u8; 1024]);
 
@@ -42,16 +54,32 @@ impl Superblock {
     }
 
     fn number(&self, field: Field) -> u64 {
-        self.0[field].iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+        little_endian(&self.0[field])
     }
 
     fn block_bytes(&self) -> u64 {
         1024 << self.number(LOG_BLOCK_SIZE).min(6)
     }
 
+    fn has_feature(&self, feature: u64) -> bool {
+        self.number(INCOMPATIBLE_FEATURES) & feature != 0
+    }
+
     fn blocks(&self) -> u64 {
-        let is_64_bit = self.number(INCOMPATIBLE_FEATURES) & FEATURE_64_BIT != 0;
-        self.number(BLOCKS_LOW) | if is_64_bit { self.number(BLOCKS_HIGH) << 32 } else { 0 }
+        self.number(BLOCKS_LOW) | if self.has_feature(FEATURE_64_BIT) { self.number(BLOCKS_HIGH) << 32 } else { 0 }
+    }
+
+    /// The blocks that hold a group's block bitmap and inode bitmap.
+    fn bitmaps(&self, content: &File, group: u64) -> Result<[u64; 2]> {
+        let is_64_bit = self.has_feature(FEATURE_64_BIT);
+        let size = if is_64_bit { self.number(DESCRIPTOR_BYTES).clamp(64, 1024) } else { 32 };
+        let per_block = self.block_bytes() / size;
+        let (index, first) = (group / per_block, self.number(FIRST_DATA_BLOCK));
+        let is_moved = self.has_feature(FEATURE_META_GROUPS) && index >= self.number(FIRST_META_GROUP).max(1);
+        let block = first + if is_moved { index * per_block * self.number(BLOCKS_PER_GROUP) } else { 1 + index };
+        let descriptor: [u8; 40] = read_at(content, block * self.block_bytes() + group % per_block * size)?;
+        let half = |at: usize| little_endian(&descriptor[at..at + 4]);
+        Ok([0, 4].map(|low| half(low) | if is_64_bit { half(low + 0x20) << 32 } else { 0 }))
     }
 
     /// The tools leave out a last block group that is too small for its own tables. This is an upper bound on that
@@ -68,6 +96,10 @@ impl Superblock {
     }
 }
 
+fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
 pub(super) fn is_on(content: &File) -> Result<bool> {
     let superblock = Superblock::read(content)?;
     // A blank disk decrypts to noise, which has the two bytes of the signature once in 65,536.
@@ -76,7 +108,56 @@ pub(super) fn is_on(content: &File) -> Result<bool> {
 
 /// Whether the kernel has met damage that no check has repaired since.
 pub fn has_errors(device: &BlockDevice) -> Result<bool> {
-    Ok(Superblock::read(device.file())?.number(STATE) & STATE_ERRORS != 0)
+    let superblock = Superblock::read(device.file())?;
+    Ok(superblock.number(STATE) & STATE_ERRORS != 0 || superblock.number(ERROR_COUNT) > 0)
+}
+
+/// How many errors the mounted ext4 that holds `path`, or that lies on the device `path`, has met since its last check.
+/// Zero for any other filesystem. On some kernels nothing else shows that a journal has been aborted.
+pub fn recorded_errors(path: &Path) -> u64 {
+    let count = || {
+        let status = path.metadata().ok()?;
+        let number = if status.is_dir() { status.dev() } else { status.rdev() };
+        let name = name_of_number(&format!("{}:{}", rustix::fs::major(number), rustix::fs::minor(number)))?;
+        std::fs::read_to_string(format!("/sys/fs/ext4/{name}/errors_count")).ok()?.trim().parse().ok()
+    };
+    count().unwrap_or(0)
+}
+
+pub(super) fn needs_replay(device: &BlockDevice) -> Result<bool> {
+    Ok(Superblock::read(device.file())?.has_feature(FEATURE_NEEDS_RECOVERY))
+}
+
+pub(super) fn journal_bytes(device: &BlockDevice) -> Result<u64> {
+    let superblock = Superblock::read(device.file())?;
+    Ok(superblock.number(JOURNAL_BYTES_HIGH) << 32 | superblock.number(JOURNAL_BYTES_LOW))
+}
+
+/// The bytes that [`Check::RepairSafely`] may be the first to write: the bitmaps, and the first free blocks. All else
+/// that it changes has been written before.
+pub fn repair_ranges(device: &BlockDevice) -> Result<Vec<Range<u64>>> {
+    let superblock = Superblock::read(device.file())?;
+    let (block_bytes, first) = (superblock.block_bytes(), superblock.number(FIRST_DATA_BLOCK));
+    // The numbers may be damaged, so none is trusted to lie within the device.
+    let end = superblock.blocks().min(device.size()? / block_bytes);
+    let per_group = superblock.number(BLOCKS_PER_GROUP).max(256);
+    let (mut blocks, mut wanted) = (Vec::new(), (REPAIR_BYTES / block_bytes) as usize);
+    let mut bitmap = vec![0; block_bytes as usize];
+    for (group, start) in (0..).zip((first..end).step_by(per_group as usize)) {
+        let bitmaps = superblock.bitmaps(device.file(), group)?;
+        blocks.extend(bitmaps);
+        if wanted > 0 && bitmaps[0] < end {
+            device.file().read_exact_at(&mut bitmap, bitmaps[0] * block_bytes).doing(|| format!("read {device}"))?;
+            let is_free = |bit: &u64| bitmap.get(*bit as usize / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 0);
+            let free: Vec<_> = (0..per_group).filter(is_free).take(wanted).map(|bit| start + bit).collect();
+            wanted -= free.len();
+            blocks.extend(free);
+        }
+    }
+    blocks.retain(|block| *block < end);
+    blocks.sort_unstable();
+    let runs = blocks.chunk_by(|block, next| *next <= block + 1);
+    Ok(runs.map(|run| run[0] * block_bytes..(run[run.len() - 1] + 1) * block_bytes).collect())
 }
 
 pub(super) fn format(device: &BlockDevice, allocation: Allocation, options: &FormatOptions) -> Result<()> {
@@ -122,11 +203,13 @@ pub enum Check {
     RepairAll,
 }
 
+/// The journal must need no replay: if a write of that fails, `e2fsck` empties the journal all the same.
 pub fn check(device: &BlockDevice, check: Check) -> Result<()> {
     let answer = match check {
         Check::RepairSafely => "-p",
         Check::RepairAll => "-y",
     };
     // 1 and 2 both mean that it repaired something and succeeded.
-    FSCK.run_accepting(&[0, 1, 2], &["-f", answer], device.path())
+    FSCK.run_accepting(&[0, 1, 2], &["-f", answer], device.path())?;
+    device.flush()
 }

@@ -12,12 +12,13 @@ use std::str::FromStr;
 pub use btrfs::{SUBVOLUME_INODE, make_subvolume_writable, renew_identity};
 pub use ext4::{
     Check, check as check_ext4, grow_unmounted as grow_unmounted_ext4, has_errors as ext4_has_errors,
-    has_room as ext4_has_room,
+    has_room as ext4_has_room, recorded_errors, repair_ranges as ext4_repair_ranges,
 };
 pub use format_options::FormatOptions;
 use linux_raw_sys::ioctl::{FIFREEZE, FITHAW};
 use rustix::io::Errno;
 use rustix::thread::CapabilitySet;
+pub use xfs::limit_retries as limit_xfs_retries;
 
 use super::{BlockDevice, Context, Result, ioctl, privileges};
 
@@ -111,6 +112,25 @@ impl FsType {
             Self::Btrfs => btrfs::format(device, options),
         }?;
         device.flush()
+    }
+
+    /// Whether the next mount replays a journal. `None` for xfs, whose superblock does not say.
+    pub fn needs_replay(self, device: &BlockDevice) -> Result<Option<bool>> {
+        match self {
+            Self::Ext4 => ext4::needs_replay(device).map(Some),
+            Self::Xfs => Ok(None),
+            Self::Btrfs => btrfs::has_log(device.file()).map(Some),
+        }
+    }
+
+    /// How much a replay may write, which is taken to be the size of the journal.
+    pub fn replay_bytes(self, device: &BlockDevice) -> Result<u64> {
+        match self {
+            Self::Ext4 => ext4::journal_bytes(device),
+            Self::Xfs => xfs::log_bytes(device),
+            // Its log has no fixed size, and its replay takes effect whole or not at all.
+            Self::Btrfs => Ok(16 << 20),
+        }
     }
 
     /// The mount option that stops the filesystem from giving space back to its device unasked.

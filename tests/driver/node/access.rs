@@ -111,7 +111,13 @@ fn a_reader_cannot_write_while_a_writer_can(sandbox: &Sandbox, kind: Kind) -> Re
     driver.publish_read_only(&volume, "reader")?;
 
     write_payload(&reader, "from the reader").expect_err("read-only");
+    let held_open = fs::File::open(&reader)?;
     expect_payload(&reader, "data")?;
+    write_payload(&writer, "for a later reader")?;
+    let later = driver.publish_read_only(&volume, "later")?;
+    expect_payload(&later, "for a later reader")?;
+    driver.unpublish(&volume, &later)?;
+    drop(held_open);
     write_payload(&writer, "from the writer")?;
     expect_payload(&reader, "from the writer")?;
     driver.publish(&volume, "reader").assert_fails(Code::AlreadyExists, "already has");

@@ -92,6 +92,22 @@ fn a_filesystem_that_shut_down_is_abnormal_until_it_is_mounted_again(sandbox: &S
     Ok(())
 }
 
+#[test]
+fn an_ext4_that_has_met_an_error_is_abnormal_until_it_is_checked() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let (volume, target) = driver.mounted("data", Kind::Ext4)?;
+
+        fs::write(mounts_at(&target)?[0].source.replace("/dev", "/sys/fs/ext4") + "/trigger_fs_error", "a test")?;
+
+        wait_until("the volume is abnormal", || Ok(condition(&driver, &volume, &target)?.abnormal))?;
+        driver.unmount(&volume)?;
+        expect_payload(&driver.mount(&volume)?, "data")?;
+        assert!(!condition(&driver, &volume, &target)?.abnormal);
+        Ok(())
+    })
+}
+
 test_each_kind!(a_full_pool_shows_in_the_condition: Directory, Ext4, Block);
 fn a_full_pool_shows_in_the_condition(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let disk = sandbox.disk("disk", "tmpfs", 48 * MIB)?;

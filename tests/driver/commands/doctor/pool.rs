@@ -8,7 +8,7 @@ use super::{Report, checkup, doctor};
 use crate::harness::*;
 use crate::shared::site::{Filesystem, Site};
 
-const ALL_WELL: [&str; 12] = [
+const ALL_WELL: [&str; 13] = [
     "pool.mounted",
     "pool.lasts",
     "pool.space",
@@ -17,6 +17,7 @@ const ALL_WELL: [&str; 12] = [
     "pool.reflinks",
     "pool.overcommit",
     "pool.damage",
+    "pool.errors",
     "pool.frozen",
     "volumes.rescued",
     "leaks.pool_mounts",
