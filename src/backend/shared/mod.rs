@@ -18,7 +18,7 @@ use std::sync::atomic::AtomicBool;
 
 use claims::Claims;
 use locks::Locks;
-pub use presence::Card;
+pub use presence::Identity;
 use presence::Presence;
 pub use relay::Relay;
 use scope::AllNodes;
@@ -41,14 +41,14 @@ pub struct Settings {
     pub path: PathBuf,
     pub node: NodeLabel,
     /// `None` unless this process is the one that mounts volumes on this node.
-    pub card: Option<Card>,
+    pub identity: Option<Identity>,
     /// `--forget-nodes`.
     pub forgotten: BTreeSet<NodeLabel>,
 }
 
 impl Settings {
     fn serves_node(&self) -> bool {
-        self.card.is_some()
+        self.identity.is_some()
     }
 
     /// Whether the node is gone for good, so that its claims and locks no longer count.
@@ -61,7 +61,7 @@ impl Shared {
     pub fn new(settings: Settings, namespace: Namespace) -> Self {
         let settings = Arc::new(settings);
         let (claims, locks) = (Claims(settings.clone()), Locks::new(settings.clone()));
-        let presence = settings.card.clone().map(|card| Presence::new(settings.node.clone(), card));
+        let presence = settings.identity.clone().map(|own| Presence::new(settings.node.clone(), own));
         let scope = Arc::new(AllNodes { path: settings.path.clone(), claims, locks, presence });
         let pool = Pool::new(settings.path.clone(), settings.node.clone(), scope.clone(), namespace);
         Self { pool, scope, watchdog: Arc::default(), is_unsettled: Arc::new(true.into()) }

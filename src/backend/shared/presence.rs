@@ -1,9 +1,9 @@
 //! Which driver runs as each node, and whether it still reaches the pool.
 //!
 //! `present@<node>/` holds one empty file, the node's card, and all that it says is in its name. To ask whether its
-//! owner is alive, another process adds a question to the name, and the owner answers by taking it off. Renaming or
-//! removing the questioned name succeeds only while there has been no answer, so none of this needs a lock. Only the
-//! first card needs space.
+//! driver is alive, another process renames it as asked, and the driver answers by renaming it back. Taking over an
+//! asked card succeeds only while there has been no answer, so none of this needs a lock. Only the first card needs
+//! space.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -25,48 +25,65 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
 const REFUSAL_TIME: Duration = Duration::from_secs(5);
 const TRIES: usize = 8;
 
-/// Named `<hardware>.<system>.<driver>`, with `.<question>` after it while it has one. An unknown part is empty.
+/// Tells one driver from any other. A part that the machine lacks is empty.
 #[derive(Clone, PartialEq)]
-pub struct Card {
+pub struct Identity {
     hardware: String,
     system: String,
     driver: String,
-    question: Option<String>,
 }
 
-impl Card {
+impl Identity {
     /// `driver` tells the drivers of one machine apart, and stays the same when one restarts.
-    pub fn of_this_machine(driver: &str) -> Self {
+    pub fn on_this_machine(driver: &str) -> Self {
         let short = |text: Option<String>| text.map(|text| digest(&text)[..12].to_owned()).unwrap_or_default();
         Self {
             hardware: short(machine::hardware_id()),
             system: short(machine::system_id()),
             driver: short(Some(format!("{:?} {driver}", machine::boot_id()))),
-            question: None,
         }
     }
 
-    fn parse(name: &str) -> Option<Self> {
-        let mut parts = name.strip_prefix("card.")?.split('.').map(str::to_owned);
-        Some(Self { hardware: parts.next()?, system: parts.next()?, driver: parts.next()?, question: parts.next() })
-    }
-
-    fn unquestioned(&self) -> Self {
-        Self { question: None, ..self.clone() }
-    }
-
     /// False proves nothing, for a machine may lack both ids.
-    fn is_of_another_machine(&self, other: &Self) -> bool {
+    fn is_on_another_machine(&self, other: &Self) -> bool {
         let differ = |one: &str, other: &str| !one.is_empty() && !other.is_empty() && one != other;
         differ(&self.hardware, &other.hardware) || differ(&self.system, &other.system)
     }
 }
 
+#[derive(Clone, PartialEq)]
+struct Card {
+    owner: Identity,
+    is_asked: bool,
+    /// No name is used twice. A rename does nothing if the node's cache shows both names for one file.
+    serial: String,
+}
+
+impl Card {
+    fn new(owner: &Identity, is_asked: bool) -> Result<Self> {
+        Ok(Self { owner: owner.clone(), is_asked, serial: host::random_name()? })
+    }
+
+    fn parse(name: &str) -> Option<Self> {
+        let parts: Vec<_> = name.split('.').map(str::to_owned).collect();
+        let [state, hardware, system, driver, serial] = parts.try_into().ok()?;
+        let card = Self { owner: Identity { hardware, system, driver }, is_asked: state == "asked", serial };
+        (card.to_string() == name).then_some(card)
+    }
+}
+
 impl fmt::Display for Card {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "card.{}.{}.{}", self.hardware, self.system, self.driver)?;
-        self.question.iter().try_for_each(|question| write!(f, ".{question}"))
+        let Identity { hardware, system, driver } = &self.owner;
+        write!(f, "{}.{hardware}.{system}.{driver}.{}", if self.is_asked { "asked" } else { "here" }, self.serial)
     }
+}
+
+enum Reply {
+    /// The node has no card.
+    Nobody,
+    Answered,
+    Silence(Card),
 }
 
 /// The folder of one node.
@@ -96,21 +113,26 @@ impl Cards {
         Ok(renamed.doing(|| format!("rename a file in {:?}", self.0))?.is_some())
     }
 
-    /// Returns the card with its question if its owner stays silent. All who ask at once share one question.
-    fn question(&self, card: &Card) -> Result<Option<Card>> {
-        let question = Some(card.question.clone().map_or_else(host::random_name, Ok)?);
-        let questioned = Card { question, ..card.clone() };
-        if questioned != *card && !self.replace(card, &questioned)? {
-            return Ok(None);
-        }
-        let deadline = Instant::now() + ANSWER_TIMEOUT;
-        while Instant::now() < deadline {
-            thread::sleep(ANSWER_INTERVAL / 4);
-            if !self.all()?.contains(&questioned) {
-                return Ok(None);
+    /// All who ask at once share one question.
+    fn ask(&self) -> Result<Reply> {
+        for _ in 0..TRIES {
+            let Some(card) = self.all()?.pop() else { return Ok(Reply::Nobody) };
+            let asked = if card.is_asked { card.clone() } else { Card::new(&card.owner, true)? };
+            if asked != card && !self.replace(&card, &asked)? {
+                continue;
+            }
+            let deadline = Instant::now() + ANSWER_TIMEOUT;
+            loop {
+                thread::sleep(ANSWER_INTERVAL / 4);
+                match self.all()? {
+                    all if all.is_empty() => return Ok(Reply::Nobody),
+                    all if !all.contains(&asked) && !all.contains(&card) => return Ok(Reply::Answered),
+                    _ if Instant::now() > deadline => return Ok(Reply::Silence(asked)),
+                    _ => {}
+                }
             }
         }
-        Ok(Some(questioned))
+        Ok(Reply::Answered)
     }
 
     /// Takes a node's card away, so that its driver knows what happened if it ever returns.
@@ -120,20 +142,7 @@ impl Cards {
 
     /// Whether a driver answers for the node. It takes a few seconds to find that none does.
     pub fn is_answered(&self) -> Result<bool> {
-        for card in self.all()? {
-            // A card also changes when another process asks first, or takes it away.
-            if self.question(&card)?.is_none() && self.is_answered_again(&card)? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    fn is_answered_again(&self, asked: &Card) -> Result<bool> {
-        match self.all()?.first() {
-            Some(card) if card.question.is_some() && card != asked => Ok(self.question(card)?.is_none()),
-            other => Ok(other.is_some()),
-        }
+        Ok(matches!(self.ask()?, Reply::Answered))
     }
 }
 
@@ -147,13 +156,13 @@ enum Rival {
 /// This driver's hold on its node id.
 pub struct Presence {
     node: NodeLabel,
-    own: Card,
+    own: Identity,
     /// Also keeps two threads from asking at once.
     refusal: Mutex<Option<(Instant, Rival)>>,
 }
 
 impl Presence {
-    pub fn new(node: NodeLabel, own: Card) -> Self {
+    pub fn new(node: NodeLabel, own: Identity) -> Self {
         Self { node, own, refusal: Mutex::default() }
     }
 
@@ -161,9 +170,11 @@ impl Presence {
     pub fn answer(&self, pool: &Path) -> Result<bool> {
         let cards = Cards::of(pool, &self.node);
         let all = cards.all()?;
-        let Some(own) = all.iter().find(|card| card.unquestioned() == self.own) else { return Ok(false) };
+        let Some(own) = all.iter().find(|card| card.owner == self.own) else { return Ok(false) };
         // Another thread may have answered first, but so may a rival have taken the card.
-        let is_own = *own == self.own || cards.replace(own, &self.own)? || cards.all()?.contains(&self.own);
+        let is_own = !own.is_asked
+            || cards.replace(own, &Card::new(&self.own, false)?)?
+            || cards.all()?.iter().any(|card| card.owner == self.own);
         Ok(is_own && all.len() == 1)
     }
 
@@ -190,26 +201,23 @@ impl Presence {
             if self.answer(&path)? {
                 return Ok(None);
             }
-            let all = cards.all()?;
-            match all.first() {
-                None => match reserve::spend_if_full(pool, || cards.add(&self.own)) {
+            // Two drivers have made their first cards at the same instant.
+            if let Some(own) = cards.all()?.iter().find(|card| card.owner == self.own) {
+                files::remove(&cards.path(own))?;
+                thread::sleep(ANSWER_INTERVAL.mul_f32(fastrand::f32()));
+            }
+            let own = Card::new(&self.own, false)?;
+            match cards.ask()? {
+                Reply::Nobody => match reserve::spend_if_full(pool, || cards.add(&own)) {
                     // No other driver has the id, and a full pool must still let volumes be cleaned and deleted.
                     Err(error) if reserve::is_lack_of_space(&error) => return Ok(None),
                     other => other?,
                 },
-                // Two drivers have started at the same instant.
-                Some(_) if all.contains(&self.own) => {
-                    files::remove(&cards.path(&self.own))?;
-                    thread::sleep(ANSWER_INTERVAL.mul_f32(fastrand::f32()));
+                Reply::Answered => break,
+                Reply::Silence(card) if card.owner.is_on_another_machine(&self.own) && has_claims()? => {
+                    return Ok(Some(Rival::Silent));
                 }
-                Some(card) => match cards.question(card)? {
-                    None if cards.all()?.contains(&card.unquestioned()) => return Ok(Some(Rival::Running)),
-                    None => {}
-                    Some(card) if card.is_of_another_machine(&self.own) && has_claims()? => {
-                        return Ok(Some(Rival::Silent));
-                    }
-                    Some(card) => drop(cards.replace(&card, &self.own)?),
-                },
+                Reply::Silence(card) => drop(cards.replace(&card, &own)?),
             }
         }
         Ok(Some(Rival::Running))

@@ -8,6 +8,7 @@ use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::Signal;
 
 use super::site::{Site, test_on};
+use crate::commands::{Outcome, stowage};
 use crate::harness::*;
 
 /// Probe, a change and the volume's condition all give the cause.
@@ -41,6 +42,7 @@ fn a_node_that_starts_without_the_filesystem_waits_for_it(site: &mut Site) -> Re
     assert!(is_bare(a.pool())?);
 
     site.mount("node-a")?;
+    b.unmount(&volume)?;
     expect_payload(&a.mount(&volume)?, "data")
 }
 
@@ -132,6 +134,9 @@ fn a_hung_filesystem_is_reported_and_its_volumes_are_unmounted(site: &mut Site) 
     expect_reported(&a, &volume, &target, "does not answer")?;
     a.unmount(&volume)?;
     assert_eq!(a.mounts()?, []);
+    // Its claim stands, as it may have writes that it has yet to send.
+    c.stage(&volume).assert_fails(Code::FailedPrecondition, "on node node-a");
+    stowage(&c, ["node", "release", "node-a", "--yes"]).text()?;
     expect_payload(&c.mount(&volume)?, "data")?;
     c.unmount(&volume)?;
     site.signal_client("node-a", Signal::CONT)?;
