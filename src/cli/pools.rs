@@ -48,13 +48,13 @@ pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Asse
         (pool.clone(), Arc::new(pool.clone()), Arc::new(pool))
     } else {
         let (node, forgotten) = (node.clone(), forgotten.clone());
-        let card = serves_node.then(|| {
-            shared::Card::of_this_machine(&format!(
+        let identity = serves_node.then(|| {
+            shared::Identity::on_this_machine(&format!(
                 "{lasting_folder:?} {:?}",
                 settings.endpoint.as_ref().map(Endpoint::path)
             ))
         });
-        let shared = shared::Shared::new(shared::Settings { path, node, card, forgotten }, namespace);
+        let shared = shared::Shared::new(shared::Settings { path, node, identity, forgotten }, namespace);
         recover(&shared.pool);
         if serves_node {
             shared.settle_in_background();

@@ -68,7 +68,8 @@ pub async fn at(path: PathBuf, node: NodeLabel, namespace: Namespace, may_be_ser
         Ok(of_node(node.clone()).ownership()?.map(|ownership| match ownership {
             Ownership::Node(owner) => of_node(owner),
             Ownership::Shared => {
-                let settings = shared::Settings { path: path.clone(), node, card: None, forgotten: BTreeSet::new() };
+                let settings =
+                    shared::Settings { path: path.clone(), node, identity: None, forgotten: BTreeSet::new() };
                 shared::Shared::new(settings, namespace.clone()).pool
             }
         }))
