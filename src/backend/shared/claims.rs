@@ -62,7 +62,7 @@ impl Claim {
 impl Claims {
     /// Goes through the open `pool`, so that the claim cannot land beneath a filesystem that was unmounted meanwhile.
     pub fn add(&self, pool: &File, key: &Key, mount_point: &Path, tenure: Tenure) -> Result<()> {
-        if self.is_barred()? {
+        if files::exists(&self.notice(&self.0.node))? {
             return Err(Error::Forgotten(self.0.node.clone()));
         }
         let claims = files::path_through(pool).join(CLAIMS);
@@ -79,11 +79,6 @@ impl Claims {
         }
         files::sync(&folder)?;
         Ok(files::sync_parent(&folder)?)
-    }
-
-    /// Whether this node has been declared gone for good, and so may claim nothing.
-    pub fn is_barred(&self) -> Result<bool> {
-        Ok(files::exists(&self.notice(&self.0.node))?)
     }
 
     /// Whether a claim guards the mount at `point`.

@@ -54,10 +54,10 @@ impl Shared {
     }
 
     /// Guards a directory that is mounted here without a claim. One claim is enough, since the last one stays for as
-    /// long as any mount does.
+    /// long as any mount does. On a forgotten node this fails, and is retried until that is undone.
     fn claim_again(&self, key: &Key, point: &Path) -> Result<()> {
         let claims = &self.scope.claims;
-        if claims.is_barred()? || claims.covers(key, point)? {
+        if claims.covers(key, point)? {
             return Ok(());
         }
         self.pool.while_locked(key, || claims.add(&self.pool.open_folder()?, key, point, Tenure::Unknown))

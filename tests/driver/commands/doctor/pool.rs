@@ -8,12 +8,13 @@ use super::{Report, checkup, doctor};
 use crate::harness::*;
 use crate::shared::site::{Filesystem, Site};
 
-const ALL_WELL: [&str; 13] = [
+const ALL_WELL: [&str; 14] = [
     "pool.mounted",
     "pool.lasts",
     "pool.space",
     "pool.inodes",
     "pool.writable",
+    "pool.owners",
     "pool.reflinks",
     "pool.overcommit",
     "pool.damage",
