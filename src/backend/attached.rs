@@ -1,17 +1,19 @@
 //! A disk that something else attached to this node, and that comes with no place for a record but itself.
 
+use std::cell::Cell;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::host::filesystem::{Allocation, FormatOptions, FsType};
 use crate::host::mount::Mount;
-use crate::host::{self, BlockDevice, Context, files, luks};
+use crate::host::{self, BlockDevice, Context, files, luks, zeros};
 use crate::volume::{Chore, Disk, Owner, Result, Size, VolumeId};
 
 const MIB: u64 = 1 << 20;
 
-/// Reading a disk of terabytes would take hours. Its two ends hold the signature of every known format. Ext4 and btrfs
-/// keep spare superblocks at the next three places, and a sample from each part in between finds data of no format.
+/// The places where data is most likely, which are read first, and even on a new volume. The two ends hold the
+/// signature of every known format, and ext4 and btrfs keep spare superblocks.
+const START_BYTES: u64 = 64 * MIB;
 const END_BYTES: u64 = 8 * MIB;
 const SPARE_SUPERBLOCKS: [u64; 3] = [64 * MIB, 128 * MIB, 384 * MIB];
 const SAMPLES: u64 = 256;
@@ -25,6 +27,8 @@ pub struct AttachedDisk {
     pub raw: BlockDevice,
     /// The decrypted view of `raw`.
     pub mapping: Option<BlockDevice>,
+    /// There is proof that the volume held nothing when it was opened, so it need not be read whole.
+    pub is_new: Cell<bool>,
     note: Vec<u8>,
     owner: Owner,
     format_options: FormatOptions,
@@ -36,7 +40,7 @@ impl AttachedDisk {
         raw.forget_cache()?;
         let mut note = format!("stowage found volume {id} blank, and is formatting it\n").into_bytes();
         note.resize(NOTE_BYTES, 0);
-        Ok(Self { raw, mapping: None, note, owner, format_options })
+        Ok(Self { raw, mapping: None, is_new: Cell::new(false), note, owner, format_options })
     }
 
     fn read(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
@@ -96,16 +100,18 @@ impl Disk for AttachedDisk {
         self.raw.forget_cache()?;
         let start = self.mapping.as_ref().map_or(Ok(0), |mapping| luks::data_offset(&self.raw, mapping))?;
         let size = self.device().size()?;
-        let pieces = |from: u64| (0..END_BYTES / MIB).map(move |piece| (from + piece * MIB, MIB));
-        let ends = pieces(0).chain(pieces(size.saturating_sub(END_BYTES)));
+        let part = |offset: u64, length: u64| start + offset.min(size)..start + (offset + length).min(size);
+        let ends = [part(0, START_BYTES), part(size.saturating_sub(END_BYTES), END_BYTES)];
         let spread = (0..SAMPLES).map(|sample| size / SAMPLES / 4096 * 4096 * sample).chain(SPARE_SUPERBLOCKS);
-        for (offset, length) in ends.chain(spread.map(|offset| (offset, SAMPLE_BYTES))) {
-            let bytes = self.read(start + offset, length)?;
-            if bytes != vec![0; bytes.len()] {
-                return Ok(false);
-            }
+        let likely = ends.into_iter().chain(spread.map(|offset| part(offset, SAMPLE_BYTES)));
+        if size == 0 || !zeros::fill(&self.raw, likely)? {
+            return Ok(false);
         }
-        Ok(size > 0)
+        if !self.is_new.get() {
+            tracing::info!(device = %self.raw, size = %Size(size), "reading a whole disk to prove it blank");
+            self.is_new.set(zeros::fill(&self.raw, [part(START_BYTES, size)])?);
+        }
+        Ok(self.is_new.get())
     }
 
     /// Another driver may have used the disk since the note was left. Each mkfs writes its signature last, so a disk

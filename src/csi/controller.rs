@@ -11,7 +11,12 @@ use super::request::{self, given};
 use crate::admin::Admin;
 use crate::node::Node;
 use crate::nomad::ControllerGuard;
-use crate::volume::{self, Capability, Context, Error, Features, Listing, NodeId, Usage, VolumeId, Volumes};
+use crate::volume::{
+    self, Capability, Context, Error, Features, HeldDisks, Holder, Listing, NodeId, Release, Usage, VolumeId, Volumes,
+};
+
+/// The gRPC metadata by which `stowage volume mount` tells its attach and its detach from an orchestrator's.
+pub const BY_HAND: &str = "stowage-by-hand";
 
 /// GetSnapshot is served but not advertised: its capability is alpha, and clients that do not know it refuse it.
 fn capabilities(Features { attach, copies, capacity }: Features) -> impl Iterator<Item = rpc::Type> {
@@ -53,12 +58,27 @@ impl Service {
         self.volumes.objection(id.clone(), usage).await?.map_or(Ok(()), |reason| Err(Error::Unsupported(reason)))
     }
 
+    /// `None` for an orchestrator's request.
+    fn by_hand<T>(&self, request: &Request<T>) -> Option<&dyn HeldDisks> {
+        self.volumes.held_disks().filter(|_| request.metadata().contains_key(BY_HAND))
+    }
+
     /// A transfer on that node is told twice, since it may begin while the volume is being attached.
-    async fn attach(&self, id: VolumeId, to: NodeId, capability: Capability) -> volume::Result<Context> {
+    async fn attach(
+        &self,
+        id: VolumeId,
+        to: NodeId,
+        capability: Capability,
+        by_hand: Option<&dyn HeldDisks>,
+    ) -> volume::Result<Context> {
         let announce =
             || self.here.iter().filter(|(here, _)| *here == to).for_each(|(_, node)| node.announce_demand(&id));
         announce();
-        self.volumes.attach(id.clone(), to.clone(), capability).await.inspect(|_| announce())
+        let attached = match by_hand {
+            Some(disks) => disks.attach_for(Holder::Mount, id.clone(), to.clone(), capability).await,
+            None => self.volumes.attach(id.clone(), to.clone(), capability).await,
+        };
+        attached.inspect(|_| announce())
     }
 
     /// A filter that matches nothing gives an empty list, not an error.
@@ -119,11 +139,12 @@ impl controller_server::Controller for Service {
         &self,
         request: Request<ControllerPublishVolumeRequest>,
     ) -> Answer<ControllerPublishVolumeResponse> {
+        let by_hand = self.by_hand(&request);
         let ControllerPublishVolumeRequest { volume_id, node_id, volume_capability, .. } = request.into_inner();
         let work = async {
             let (id, node, capability) =
                 (volume_id.parse()?, node_id.parse()?, request::capability(volume_capability)?);
-            Ok(ControllerPublishVolumeResponse { publish_context: self.attach(id, node, capability).await? })
+            Ok(ControllerPublishVolumeResponse { publish_context: self.attach(id, node, capability, by_hand).await? })
         };
         Call::on("ControllerPublishVolume", &volume_id).run(work).await
     }
@@ -133,12 +154,14 @@ impl controller_server::Controller for Service {
         request: Request<ControllerUnpublishVolumeRequest>,
     ) -> Answer<ControllerUnpublishVolumeResponse> {
         let guard = self.guard_for(&request);
+        let by_hand = self.by_hand(&request);
         let ControllerUnpublishVolumeRequest { volume_id, node_id, .. } = request.into_inner();
         let work = async {
             let (id, node) = (volume_id.parse()?, given(&node_id).map(str::parse).transpose()?);
-            match guard {
-                Some(guard) => guard.detach(id, node).await?,
-                None => self.volumes.detach(id, node).await?,
+            match (guard, by_hand, node) {
+                (_, Some(disks), Some(node)) => drop(disks.release(Holder::Mount, id, node, Release::Detach).await?),
+                (Some(guard), _, node) => guard.detach(id, node).await?,
+                (None, _, node) => self.volumes.detach(id, node).await?,
             }
             Ok(ControllerUnpublishVolumeResponse {})
         };

@@ -15,6 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use call::NOTHING_MADE;
+pub use controller::BY_HAND;
 pub use identity::DriverName;
 use proto::controller_server::ControllerServer;
 use proto::identity_server::IdentityServer;
@@ -47,5 +48,5 @@ pub fn routes(name: DriverName, has_topology: bool, driver: Arc<Admin>, lasting_
         routes = routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES));
     }
     let server = admin::AdminServer::new(admin::Service(driver.clone()));
-    transfer::add_to(routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES)), driver)
+    transfer::add_to(routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES)), driver, lasting_folder)
 }

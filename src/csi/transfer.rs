@@ -2,6 +2,7 @@
 //!
 //! A transfer runs in a task of its own, which a hang-up or a shutdown asks to end and does not cancel.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
@@ -28,8 +29,8 @@ pub use proto::Frame;
 pub use proto::transfer_client::TransferClient;
 use proto::transfer_server::{Transfer, TransferServer};
 
-pub(super) fn add_to(routes: Routes, admin: Arc<Admin>) -> Routes {
-    let server = TransferServer::new(Service(Transfers::new(admin).into()));
+pub(super) fn add_to(routes: Routes, admin: Arc<Admin>, lasting_folder: &Path) -> Routes {
+    let server = TransferServer::new(Service(Transfers::new(admin, lasting_folder).into()));
     routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES))
 }
 

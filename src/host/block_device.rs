@@ -133,6 +133,12 @@ pub(super) fn name_of_number(number: &str) -> Option<String> {
     Some(fs::read_link(format!("/sys/dev/block/{number}")).ok()?.file_name()?.to_str()?.to_owned())
 }
 
+/// The disk that a partition lies on. Any other device is its own.
+pub fn whole_disk(device: &str) -> String {
+    let parent = || Some(sysfs(device).canonicalize().ok()?.parent()?.file_name()?.to_str()?.to_owned());
+    attribute(device, "partition").ok().and_then(|_| parent()).unwrap_or_else(|| device.to_owned())
+}
+
 /// Without opening the device, which for some has effects.
 pub fn size_of(device: &str) -> Result<u64> {
     let sectors = attribute(device, "size").and_then(|text| text.parse::<u64>().map_err(io::Error::other));

@@ -66,6 +66,14 @@ pub fn open(device: &BlockDevice, name: &str, passphrase: &SecretString) -> Resu
     BlockDevice::open(&find(name)?.unwrap_or_else(|| name.to_owned())).map(Some)
 }
 
+/// Whether the passphrase opens one of the device's key slots. The device may be open already.
+pub fn accepts(device: &BlockDevice, passphrase: &SecretString) -> Result<bool> {
+    match run_with(passphrase, &["luksOpen", "--test-passphrase"], device.path()) {
+        Err(Error::Tool { status, .. }) if status.code() == Some(WRONG_PASSPHRASE) => Ok(false),
+        other => other.map(|()| true),
+    }
+}
+
 /// Without `--key-file`, cryptsetup reads up to the first newline. Disks that others encrypted depend on that.
 fn run_with(passphrase: &SecretString, options: &[&str], subject: impl AsRef<std::ffi::OsStr>) -> Result<()> {
     CRYPTSETUP.run_with(passphrase.expose_secret().as_bytes(), &[0], options, subject)

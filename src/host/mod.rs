@@ -4,6 +4,7 @@
 pub mod archive;
 pub mod block_device;
 pub mod container;
+pub mod drbd;
 mod error;
 pub mod files;
 pub mod filesystem;
@@ -22,6 +23,7 @@ mod tool;
 pub mod tree;
 mod watchdog;
 pub mod xattr;
+pub mod zeros;
 
 use std::time::{Duration, Instant};
 

@@ -169,7 +169,7 @@ impl Node {
         let sources = self.sources.clone();
         uninterrupted(turn, move || {
             let mount = path.mount_of(&*sources, &id)?;
-            let source = sources.open(&id, capability.as_ref(), &details).map_err(|error| match error {
+            let source = sources.open_mounted(&id, capability.as_ref(), &details).map_err(|error| match error {
                 // The specification has another code for this here than at stage.
                 Error::Unsuitable { .. } => Error::Unsupported(error.to_string()),
                 other => other,

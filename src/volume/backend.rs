@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 
 use super::{
-    AccessMode, Capability, Capacity, Condition, Context, Error, Expansion, Listing, NodeId, NodeLabel, Owner, Page,
-    Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, ThinDisk, Topology, Usage, Volume, VolumeId,
-    VolumeSpec,
+    AccessMode, Capability, Capacity, Condition, Context, Error, Expansion, HeldDisks, Listing, NodeId, NodeLabel,
+    Owner, Page, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, ThinDisk, Topology, Usage, Volume,
+    VolumeId, VolumeSpec,
 };
 use crate::host::BlockDevice;
 use crate::host::filesystem::{Allocation, FormatOptions, FsType};
@@ -37,11 +37,6 @@ pub trait Volumes: Send + Sync {
 
     async fn list(&self, page: Page) -> Result<Listing<Volume>>;
 
-    /// Whether `create` might answer with a volume that exists already, though `list` does not show it.
-    async fn hides_namesake(&self, _spec: &VolumeSpec) -> Result<bool> {
-        Ok(false)
-    }
-
     /// The space that the volume's data takes up, where the backend can tell. It may have to read the whole volume.
     async fn used(&self, _id: VolumeId) -> Result<Option<Size>> {
         Ok(None)
@@ -62,9 +57,9 @@ pub trait Volumes: Send + Sync {
         Err(Error::NotOffered("attaching"))
     }
 
-    /// Whether the node has an attachment, used or not, that `detach` would take away.
-    async fn is_attached(&self, id: VolumeId, node: &NodeId) -> Result<bool> {
-        Ok(self.get(id).await?.attached_to.contains(node))
+    /// `None` unless the backend attaches.
+    fn held_disks(&self) -> Option<&dyn HeldDisks> {
+        None
     }
 
     /// From every node if none is named. Needs nothing of the node, which may be gone.
@@ -144,6 +139,11 @@ pub trait Sources: Send + Sync {
     /// Makes the volume's data available on this node, if it can be used with `capability`. Nothing else changes
     /// the volume while the source is held.
     fn open(&self, id: &VolumeId, capability: Option<&Capability>, details: &Details) -> Result<Source>;
+
+    /// Like [`Self::open`], for growing a volume that is mounted here.
+    fn open_mounted(&self, id: &VolumeId, capability: Option<&Capability>, details: &Details) -> Result<Source> {
+        self.open(id, capability, details)
+    }
 
     /// Called, while the source is held, before the volume is mounted at `point`. Fails if another node has it and
     /// `mode` does not allow that. `for_writer` is false for a staging path and for a read-only mount.

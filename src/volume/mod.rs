@@ -4,6 +4,7 @@ mod backend;
 mod capability;
 mod error;
 mod fence;
+mod holder;
 mod names;
 mod owner;
 mod page;
@@ -20,6 +21,7 @@ pub use backend::{Chore, Details, Directory, Disk, Features, NodeTraits, Source,
 pub use capability::{Access, AccessMode, Capability};
 pub use error::{Error, ErrorKind, FORGET, Result};
 pub use fence::{Fence, Standing};
+pub use holder::{HeldDisks, Holder, Release, UNFINISHED_IMPORT};
 pub use names::{Name, NodeId, NodeLabel, SnapshotId, VolumeId, digest};
 pub use owner::Owner;
 pub use page::{Listing, Page};

@@ -56,6 +56,11 @@ impl Side {
         format!("/dev/drbd{}", self.minor)
     }
 
+    /// One kernel cannot give two sides the same resource name, so each has an id of its own.
+    fn volume(&self, kind: Kind) -> Volume {
+        Volume::with_id(&format!("side{}", self.minor), kind)
+    }
+
     fn publish(&self, driver: &Driver, volume: &Volume) -> Reply<PathBuf> {
         let prefixed = |key: &str, value: &str| (format!("linstor.csi.linbit.com/{key}"), value.to_owned());
         let target = driver.target(volume, &self.minor.to_string());
@@ -86,13 +91,13 @@ fn on_satellite(body: impl FnOnce(&Driver, &Side, &Side) -> Result<()>) -> Resul
 #[test]
 fn a_node_that_cannot_become_primary_fails_with_the_reason_and_mounts_nothing() -> Result<()> {
     on_satellite(|driver, first, second| {
-        let volume = Volume::with_id("pvc-data", Kind::Ext4);
+        let volume = first.volume(Kind::Ext4);
         first.ask("primary")?;
         let target = first.publish(driver, &volume)?;
         write_payload(&target, "replicated")?;
 
         assert!(second.ask("primary").is_err(), "DRBD allowed two primaries");
-        for refused in [volume.clone(), Volume::with_id("pvc-data", Kind::Block)] {
+        for refused in [Kind::Ext4, Kind::Block].map(|kind| second.volume(kind)) {
             second.publish(driver, &refused).assert_fails(Code::FailedPrecondition, "cannot make this node primary");
         }
         assert_eq!(driver.mounts()?.len(), 1);
@@ -100,6 +105,7 @@ fn a_node_that_cannot_become_primary_fails_with_the_reason_and_mounts_nothing() 
         driver.unpublish(&volume, &target)?;
         first.ask("secondary").context("the driver still holds the device open")?;
         second.ask("primary")?;
+        let volume = second.volume(Kind::Ext4);
         let target = second.publish(driver, &volume)?;
         assert_eq!(mounts_at(&target)?[0].source, second.device());
         expect_payload(&target, "replicated")?;
@@ -110,7 +116,7 @@ fn a_node_that_cannot_become_primary_fails_with_the_reason_and_mounts_nothing() 
 #[test]
 fn a_device_that_upstream_left_marked_read_only_mounts_writable() -> Result<()> {
     on_satellite(|driver, own, _| {
-        let volume = Volume::with_id("pvc-data", Kind::Ext4);
+        let volume = own.volume(Kind::Ext4);
         own.ask("primary")?;
         run(Command::new("blockdev").args(["--setro", &own.device()]))?;
 
@@ -118,5 +124,17 @@ fn a_device_that_upstream_left_marked_read_only_mounts_writable() -> Result<()> 
 
         write_payload(&target, "written")?;
         Ok(driver.unpublish(&volume, &target)?)
+    })
+}
+
+#[test]
+fn a_device_of_another_resource_is_refused() -> Result<()> {
+    on_satellite(|driver, own, other| {
+        own.ask("primary")?;
+
+        own.publish(driver, &other.volume(Kind::Block)).assert_fails(Code::Unavailable, "is still volume");
+
+        assert_eq!(driver.mounts()?, []);
+        Ok(())
     })
 }

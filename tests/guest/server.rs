@@ -75,7 +75,11 @@ impl CloudVolume {
         let secrets = self.passphrase.iter().map(|passphrase| ("encryption-passphrase".into(), passphrase.clone()));
         NodePublishVolumeRequest {
             staging_target_path: String::new(),
-            publish_context: [("devicePath".into(), self.link().display().to_string())].into(),
+            publish_context: [
+                ("devicePath".into(), self.link().display().to_string()),
+                ("stowage.csi/never-attached".into(), "true".into()),
+            ]
+            .into(),
             secrets: secrets.collect(),
             ..driver.publish_request(&self.volume, &driver.target(&self.volume, pod))
         }

@@ -2,11 +2,12 @@
 
 use futures_util::FutureExt;
 
-use super::Transfers;
+use super::pending::{self, Pending};
+use super::{Error as TransferError, Transfers};
 use crate::host::filesystem::FsType;
 use crate::host::mount::MountFlags;
 use crate::node::Mounting;
-use crate::volume::{Access, AccessMode, Capability, Context, Details, Error, Result, Source, Volume};
+use crate::volume::{Access, AccessMode, Capability, Context, Details, Error, Release, Result, Source, Volume};
 
 pub fn as_block() -> Capability {
     Capability { access: Access::Block, mode: AccessMode::NodeWriters }
@@ -17,34 +18,49 @@ pub fn as_filesystem(filesystem: Option<FsType>) -> Capability {
 }
 
 impl Transfers {
-    /// Attaches the volume if need be. An orchestrator may attach it meanwhile, and would not know of a detach. So it
-    /// stays attached at any sign of a workload. A detach that fails is logged, and takes nothing from the work.
-    pub(super) async fn borrow<T: Send + 'static>(
+    /// Runs `work` on a volume that exists. A detach that fails takes nothing from the work, and is tried again.
+    pub(super) async fn with_volume<T: Send + 'static>(
         &self,
-        Volume { id, context: volume_context, .. }: Volume,
+        volume: Volume,
         capability: Capability,
         work: impl FnOnce(&Source) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let ((here, node), volumes) = (self.node()?, self.admin.volumes()?);
-        let (attaches, demand) = (volumes.features().attach, node.demand_for(id.clone()));
-        let was_attached = attaches && volumes.is_attached(id.clone(), here).await?;
-        let outcome = async {
-            let publish_context = match attaches {
-                true => volumes.attach(id.clone(), here.clone(), capability.clone()).await?,
-                false => Context::new(),
-            };
-            let details = Details { volume_context, publish_context, ..Details::default() };
-            node.clone().lend(Mounting { id: id.clone(), capability, details }, work).await
-        };
-        let outcome = outcome.await;
-        let is_in_use = matches!(outcome, Err(Error::InUse { .. } | Error::Busy(_)));
-        let is_wanted = is_in_use || was_attached || demand.now_or_never().is_some();
-        if attaches
-            && !is_wanted
-            && let Err(error) = volumes.detach(id.clone(), Some(here.clone())).await
-        {
-            tracing::error!(volume = %id, %error, "left a volume attached; run `stowage volume unmount --detach`");
+        let (node, id) = (self.node()?.1, volume.id.clone());
+        if !self.admin.volumes()?.features().attach {
+            return self.open(volume, capability, Context::new(), work).await;
         }
-        outcome
+        let (_turn, demand) = (self.names.turn(&id).await?, node.demand_for(id.clone()));
+        let pending = Pending::record(self, pending::new_holder()?, id.clone())?;
+        let outcome = self.with_attached(&pending, volume, capability, work).await;
+        let is_wanted =
+            matches!(outcome, Ok(Err(Error::InUse { .. } | Error::Busy(_)))) || demand.now_or_never().is_some();
+        let was_here = pending.settle(if is_wanted { Release::Keep } else { Release::Detach }).await;
+        let outcome = outcome?;
+        // Whatever was read, a workload on another node may have been writing.
+        if matches!(was_here, Ok(false)) { Err(TransferError::Recalled(id).into()) } else { outcome }
+    }
+
+    /// The outer error is that of attaching.
+    pub(super) async fn with_attached<T: Send + 'static>(
+        &self,
+        Pending { holder, id, .. }: &Pending,
+        volume: Volume,
+        capability: Capability,
+        work: impl FnOnce(&Source) -> Result<T> + Send + 'static,
+    ) -> Result<Result<T>> {
+        let (disks, here) = pending::disks(&self.admin)?;
+        let publish_context = disks.attach_for(holder.clone(), id.clone(), here, capability.clone()).await?;
+        Ok(self.open(volume, capability, publish_context, work).await)
+    }
+
+    async fn open<T: Send + 'static>(
+        &self,
+        Volume { id, context: volume_context, .. }: Volume,
+        capability: Capability,
+        publish_context: Context,
+        work: impl FnOnce(&Source) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let details = Details { volume_context, publish_context, ..Details::default() };
+        self.node()?.1.clone().lend(Mounting { id, capability, details }, work).await
     }
 }

@@ -37,8 +37,10 @@ pub enum Error {
     Exists(Name),
     #[error("cannot tell whether the name {name:?} is free: {cause}")]
     NameUncertain { name: Name, cause: Box<volume::Error> },
-    #[error("volume {0} turned out to hold data, and is left as it is; choose another name")]
+    #[error("volume {0} turned out to hold files already; run one import of a name at a time")]
     NotEmpty(VolumeId),
+    #[error("the new volume {0:?} was deleted or detached meanwhile; run one import of a name at a time")]
+    Superseded(Name),
     #[error("a plain tar does not say how large its volume is; give --size")]
     NoSize,
     #[error("the image has {0}; leave out --size, or give at least that")]
@@ -51,10 +53,10 @@ pub enum Error {
     ImageAsDirectory,
     #[error("files need a filesystem; leave out --block")]
     FilesAsBlock,
-    #[error("{cause}. Volume {id} is incomplete and could not be removed ({removal}); delete it")]
+    #[error(
+        "{cause}. Volume {id} is incomplete and could not be removed ({removal}); nothing can use it, so import it again or delete it"
+    )]
     LeftBehind { id: VolumeId, cause: Box<volume::Error>, removal: Box<volume::Error> },
-    #[error("{cause}. Volume {id} may be someone else's by now, and is kept; delete it if it is not")]
-    Spared { id: VolumeId, cause: Box<volume::Error> },
 
     #[error("nothing has read the archive for {} s; give it to a reader that keeps going", .0.as_secs())]
     Stalled(Duration),
@@ -70,7 +72,6 @@ impl Error {
         let volume::Error::Backend { cause, .. } = outcome else { return self.into() };
         match cause.downcast().map(|boxed| *boxed) {
             Ok(Self::LeftBehind { id, removal, .. }) => Self::LeftBehind { id, cause: Box::new(self.into()), removal },
-            Ok(spared @ Self::Spared { .. }) => spared,
             _ => self,
         }
         .into()
@@ -84,14 +85,13 @@ impl From<Error> for volume::Error {
                 ErrorKind::Invalid
             }
             Error::SmallerThanImage(_) => ErrorKind::OutOfRange,
-            Error::Exists(_) | Error::NotEmpty(_) => ErrorKind::Conflict,
+            Error::Exists(_) | Error::NotEmpty(_) | Error::Superseded(_) => ErrorKind::Conflict,
             Error::Overflow(_) => ErrorKind::Exhausted,
             Error::NoNode
             | Error::HalfADriver(_)
             | Error::Elsewhere { .. }
             | Error::ClosedSnapshot
             | Error::Newer(_)
-            | Error::Spared { .. }
             | Error::Mounted { .. } => ErrorKind::Blocked,
             Error::Torn(_) => ErrorKind::Restless,
             Error::Recalled(_) | Error::Stalled(_) | Error::HungUp => ErrorKind::Retry,

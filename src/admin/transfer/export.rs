@@ -100,7 +100,7 @@ impl Transfers {
         let work = |outlet| async move {
             let read = move |source: &Source| Ok((job.read_source(&id, source, size, outlet)?, job));
             // Only a loan that has ended well shows that nobody else had the volume.
-            let ((archive, stood_still), job) = self.borrow(volume, capability, read).await?;
+            let ((archive, stood_still), job) = self.with_volume(volume, capability, read).await?;
             uninterrupted((), move || job.seal(archive, stood_still)).await
         };
         pipe::produce(out, PATIENCE, interruption, work).await

@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 use super::borrowing::as_block;
 use super::error::blame_archive;
 use super::manifest::Manifest;
+use super::pending::{self, Pending};
 use super::pipe::{self, Inlet, Lifeline};
 use super::{Error, Format, ImportRequest, Imported, Transfers};
 use crate::backend::peers::{Answers, Cluster, Request, Standing};
@@ -20,7 +21,7 @@ use crate::host::filesystem::FsType;
 use crate::host::tree::{self, Neighbours};
 use crate::host::{Context, files};
 use crate::node::fill_filesystem;
-use crate::volume::{self, Disk, ErrorKind, Form, Name, Page, Result, Size, Source, Volume, VolumeId, VolumeSpec};
+use crate::volume::{self, Disk, Form, Name, Release, Result, Size, Source, Volume, VolumeId, VolumeSpec};
 
 /// An archive that is open, and how it is to be unpacked.
 struct Job {
@@ -77,21 +78,17 @@ impl Transfers {
         pool.import(spec, filling, fill, confirm).await
     }
 
-    /// A disk cannot be built out of sight, so it is deleted if that fails.
+    /// A disk cannot be built out of sight, so until it is whole the backend lets nobody else attach it.
     async fn import_into_disk(&self, mut spec: VolumeSpec, mut job: Job) -> Result<(Volume, Tally)> {
-        let (volumes, _turn) = (self.admin.volumes()?, self.names.turn(format!("{:?}", spec.name)).await?);
+        let ((disks, here), _turn) = (pending::disks(&self.admin)?, self.names.turn(format!("{:?}", spec.name)).await?);
         let (name, capability) = (spec.name.clone(), spec.usage.capabilities.first().cloned().unwrap_or_else(as_block));
         spec.placement.preferred.extend(self.node()?.1.topology().await?);
-        // A backend answers with the volume that has the name already, or that has what it makes of the name.
-        let earlier = volumes.list(Page::default()).await?.items;
-        let is_listed = earlier.iter().any(|one| one.profile.name.as_deref() == Some(name.as_str()));
-        if is_listed || volumes.hides_namesake(&spec).await? {
-            return Err(Error::Exists(name).into());
-        }
-        let volume = volumes.create(spec).await?;
-        if earlier.iter().any(|one| one.id == volume.id) {
-            return Err(Error::Exists(name).into());
-        }
+        let importer = pending::new_holder()?;
+        let volume = disks.begin_import(importer.clone(), spec).await?.ok_or(Error::Exists(name.clone()))?;
+        let pending = match Pending::record(self, importer.clone(), volume.id.clone()) {
+            Ok(pending) => pending,
+            Err(error) => return disks.discard_import(importer, volume.id).await.and(Err(error)),
+        };
 
         let id = volume.id.clone();
         let fill = move |source: &Source| {
@@ -100,20 +97,19 @@ impl Transfers {
             job.lifeline.check_last()?;
             Ok(job.archive.tally())
         };
-        match self.borrow(volume.clone(), capability, fill).await {
-            Ok(tally) => Ok((volume, tally)),
-            // Someone else made it in the same moment, and has the use of it.
-            Err(error) if error.kind() == ErrorKind::Conflict => Err(error),
-            Err(cause @ (volume::Error::Unsuitable { .. } | volume::Error::InUse { .. } | volume::Error::Busy(_))) => {
-                Err(Error::Spared { id: volume.id, cause: cause.into() }.into())
+        let outcome = async {
+            let tally = self.with_attached(&pending, volume.clone(), capability, fill).await??;
+            match disks.finish_import(importer, volume.id.clone(), here).await? {
+                true => Ok(tally),
+                false => Err(volume::Error::from(Error::Superseded(name))),
             }
-            Err(cause) => Err(match volumes.delete(volume.id.clone()).await {
-                Ok(()) => cause,
-                Err(removal) => {
-                    tracing::error!(volume = %volume.id, %removal, "left an incomplete import; delete the volume");
-                    Error::LeftBehind { id: volume.id, cause: cause.into(), removal: removal.into() }.into()
-                }
-            }),
+        };
+        match (outcome.await, pending.settle(Release::Detach).await) {
+            (Ok(tally), _) => Ok((volume, tally)),
+            (Err(cause), Ok(_)) => Err(cause),
+            (Err(cause), Err(removal)) => {
+                Err(Error::LeftBehind { id: volume.id, cause: cause.into(), removal: removal.into() }.into())
+            }
         }
     }
 }
@@ -135,7 +131,6 @@ impl Job {
         let (device, size) = (disk.device(), self.manifest.size_bytes);
         match self.manifest.format {
             Format::Files => self.fill_with_files(id, disk),
-            Format::Image if FsType::detect(device.file())?.is_some() => Err(Error::NotEmpty(id.clone()).into()),
             Format::Image if device.size()? < size.0 => Err(Error::SmallerThanImage(size).into()),
             Format::Image => {
                 // A thick pool hands out whatever its last user left, where the image expects zeros.

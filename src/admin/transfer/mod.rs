@@ -8,10 +8,12 @@ mod error;
 mod export;
 mod import;
 mod manifest;
+mod pending;
 mod pipe;
 mod wish;
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use error::Error;
@@ -80,13 +82,18 @@ pub struct Imported {
 
 pub struct Transfers {
     admin: Arc<Admin>,
-    /// Imports into disks of one name take turns.
+    /// Has a file for each [`pending::Pending`].
+    folder: PathBuf,
+    /// Transfers of one disk take turns.
     names: Queues,
 }
 
 impl Transfers {
-    pub fn new(admin: Arc<Admin>) -> Self {
-        Self { admin, names: Queues::default() }
+    /// Also clears up after the transfers of an earlier process that was killed.
+    pub fn new(admin: Arc<Admin>, lasting_folder: &Path) -> Self {
+        let folder = lasting_folder.join("transfers");
+        pending::settle_abandoned(&admin, &folder);
+        Self { admin, folder, names: Queues::default() }
     }
 
     /// Fails unless this process can both find a volume and open it.

@@ -1,5 +1,6 @@
 //! HTTP requests to the Hetzner API: the token, the rate limit, and the retries that are safe.
 
+use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use crate::backend::http::{self, Backoff, Secret};
 use crate::metrics::requests::{self, Outcome, Sent};
 
 const REQUEST_TIME: Duration = Duration::from_secs(15);
+const PAGE_SIZE: &str = "50";
 const TRIES: usize = 5;
 const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const TOKEN_CHECK_TIME: Duration = Duration::from_secs(2);
@@ -99,6 +101,30 @@ impl Api {
         }
     }
 
+    /// All that has been done to the volume. `None` if that is too much for one page.
+    pub async fn history(&self, volume: u64) -> Result<Option<Vec<Action>>> {
+        let reply = self.get(&format!("volumes/{volume}/actions"), &[("per_page", PAGE_SIZE.into())]).await?;
+        reply.next_page().is_none().then(|| required(reply.actions)).transpose()
+    }
+
+    /// In the order of their ids. A deletion moves later volumes to earlier pages, so those are read last.
+    pub async fn volumes(&self) -> Result<impl Iterator<Item = Volume> + use<>> {
+        let page = async |number: u64| {
+            let query = [("sort", "id:asc".into()), ("per_page", PAGE_SIZE.into()), ("page", number.to_string())];
+            self.get("volumes", &query).await
+        };
+        let first = page(1).await?;
+        let mut found = Vec::new();
+        if first.next_page().is_none() {
+            found = required(first.volumes)?;
+        } else {
+            for number in (1..=required(first.last_page())?).rev() {
+                found.extend(required(page(number).await?.volumes)?);
+            }
+        }
+        Ok(found.into_iter().map(|one| (one.id, one)).collect::<BTreeMap<_, _>>().into_values())
+    }
+
     pub async fn server(&self, id: u64) -> Result<Option<Server>> {
         self.find(&format!("servers/{id}")).await?.map(|reply| required(reply.server)).transpose()
     }
@@ -122,6 +148,10 @@ impl Api {
     /// Never retried here: the caller must look again first, since a detach does not name the server that it means.
     pub async fn post(&self, path: &str, body: Value) -> Result<Reply> {
         self.send(Method::POST, path, &[], Some(&body)).await
+    }
+
+    pub async fn put(&self, path: &str, body: Value) -> Result<Reply> {
+        self.send(Method::PUT, path, &[], Some(&body)).await
     }
 
     pub async fn delete(&self, path: &str) -> Result<()> {

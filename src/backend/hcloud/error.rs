@@ -10,6 +10,11 @@ pub enum Error {
     BadToken(String),
     #[error("the Hetzner API token {0}; put a Read & Write token of the project in HCLOUD_TOKEN or HCLOUD_TOKEN_FILE")]
     NoToken(String),
+    #[error(
+        "the token seems to be for another project, as {0}; give a token of the cluster's project, or if the \
+         controller runs outside that, set HCLOUD_SERVER_ID to one of its servers"
+    )]
+    OtherProject(String),
     /// The API did nothing, and says why.
     #[error("the Hetzner API refused: {message} ({code}){}", remedy(code))]
     Refused { code: String, message: String },
@@ -39,7 +44,9 @@ impl Error {
 
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::BadToken(_) | Self::NoToken(_) | Self::Unidentified { .. } => ErrorKind::Blocked,
+            Self::BadToken(_) | Self::NoToken(_) | Self::OtherProject(_) | Self::Unidentified { .. } => {
+                ErrorKind::Blocked
+            }
             Self::NoAnswer(_) | Self::StillRunning(_) | Self::NoDisk { .. } => ErrorKind::Unreachable,
             Self::NoServer(_) => ErrorKind::NotFound,
             Self::ServerFull(_) => ErrorKind::Exhausted,

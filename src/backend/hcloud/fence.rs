@@ -28,6 +28,7 @@ impl PowerFence {
 
     async fn look_at(&self, server: u64) -> error::Result<Standing> {
         let Some(found) = self.api.server(server).await? else {
+            self.cloud.confirm_project().await?;
             return Ok(Standing::Lost(format!("Hetzner no longer has server {server}")));
         };
         let evidence = format!("Hetzner shows server {server} as {}", found.status);
@@ -61,7 +62,6 @@ impl Fence for PowerFence {
             return Err(in_use());
         }
         self.cloud.detach(id.clone(), Some(node.clone())).await?;
-        // To another project's token every server looks deleted, but then the volume is not found either.
         if self.cloud.get(id.clone()).await?.attached_to.contains(node) { Err(in_use()) } else { Ok(()) }
     }
 }

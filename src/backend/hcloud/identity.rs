@@ -52,6 +52,14 @@ impl Identity {
         self.location_without_api().await
     }
 
+    /// The server that stands for the controller. `None` if it runs elsewhere, and the operator has named none.
+    pub async fn own_server(&self) -> Option<u64> {
+        match self.server_id {
+            Some(id) => Some(id),
+            None => self.metadata("instance-id").await.ok()?.parse().ok(),
+        }
+    }
+
     async fn location_without_api(&self) -> Result<String> {
         if let Some(location) = &self.location {
             return Ok(location.clone());

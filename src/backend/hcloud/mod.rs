@@ -2,12 +2,17 @@
 
 mod actions;
 mod api;
+mod attachments;
 mod error;
 mod fence;
+mod first_use;
 mod identity;
+mod imports;
 mod labels;
+mod marks;
 mod model;
 mod operations;
+mod project;
 mod scsi;
 mod sources;
 mod token;

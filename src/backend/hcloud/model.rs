@@ -86,6 +86,10 @@ impl Reply {
     pub fn next_page(&self) -> Option<u64> {
         self.meta.as_ref()?.pagination.as_ref()?.next_page
     }
+
+    pub fn last_page(&self) -> Option<u64> {
+        self.meta.as_ref()?.pagination.as_ref()?.last_page
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -96,4 +100,5 @@ struct Meta {
 #[derive(Debug, Deserialize)]
 struct Pagination {
     next_page: Option<u64>,
+    last_page: Option<u64>,
 }

@@ -1,6 +1,7 @@
 //! Changes to volumes. Each looks at the volume, does what is missing, and looks again if the outcome is unclear.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -8,7 +9,8 @@ use serde_json::{Value, json};
 use super::actions::{Actions, PATIENCE};
 use super::api::required;
 use super::model::{GIB, Volume};
-use super::{Api, Error, Labels, VOLUMES_PER_SERVER};
+use super::project::Project;
+use super::{Api, Error, Identity, Labels};
 use crate::backend::http::Backoff;
 use crate::volume::{self, Queues, Result, Size, Turn, VolumeId};
 
@@ -17,6 +19,9 @@ const ROUNDS: usize = 5;
 
 pub struct Operations {
     pub api: Arc<Api>,
+    pub project: Project,
+    /// The volumes whose first attachment this process has made, so that a repeated call gives the same answer.
+    pub first_attached: Mutex<HashSet<u64>>,
     actions: Actions,
     /// An attach or a detach locks its server, so a second one sent meanwhile is a wasted request.
     servers: Queues,
@@ -30,20 +35,20 @@ pub struct NewVolume {
 }
 
 /// An outcome after which looking again is the right thing: a lost reply, or another action in the way.
-fn is_passing(error: &Error) -> bool {
+pub fn is_passing(error: &Error) -> bool {
     matches!(error, Error::NoAnswer(_))
         || ["locked", "conflict", "rate_limit_exceeded", "uniqueness_error", "volume_already_attached"]
             .iter()
             .any(|code| error.has_code(code))
 }
 
-struct Rounds {
+pub struct Rounds {
     left: usize,
     backoff: Backoff,
 }
 
 impl Rounds {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self { left: ROUNDS, backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(8)) }
     }
 
@@ -51,8 +56,14 @@ impl Rounds {
         self.left == ROUNDS
     }
 
+    /// For a look after a change that went well.
+    pub fn next(&mut self, id: &VolumeId) -> Result<()> {
+        self.left -= 1;
+        if self.left == 0 { Err(volume::Error::Busy(id.to_string())) } else { Ok(()) }
+    }
+
     /// Returns when it is time to look again, or fails with `error`.
-    async fn survive(&mut self, error: Error) -> Result<()> {
+    pub async fn survive(&mut self, error: Error) -> Result<()> {
         self.left -= 1;
         if self.left == 0 || !is_passing(&error) {
             return Err(error.into());
@@ -63,8 +74,9 @@ impl Rounds {
 }
 
 impl Operations {
-    pub fn new(api: Arc<Api>, polling_interval: Duration) -> Self {
-        Self { actions: Actions::new(api.clone(), polling_interval), api, servers: Queues::default() }
+    pub fn new(api: Arc<Api>, identity: Identity, polling_interval: Duration) -> Self {
+        let (actions, project) = (Actions::new(api.clone(), polling_interval), Project { api: api.clone(), identity });
+        Self { api, project, first_attached: Mutex::default(), actions, servers: Queues::default() }
     }
 
     pub async fn get(&self, id: &VolumeId) -> Result<Volume> {
@@ -109,12 +121,19 @@ impl Operations {
         Ok(volume)
     }
 
-    /// An attached volume may be mounted, so it is refused and not detached.
-    pub async fn delete(&self, id: &VolumeId) -> Result<()> {
+    /// An attached volume may be mounted, so it is refused and not detached, unless its import never finished.
+    pub async fn delete_if(&self, id: &VolumeId, is_meant: impl Fn(&Volume) -> bool) -> Result<()> {
         let mut rounds = Rounds::new();
-        while let Some(volume) = self.find(id).await? {
-            if let Some(server) = volume.server {
-                return Err(attached(id, server));
+        while let Some(volume) = self.find(id).await?.filter(&is_meant) {
+            match volume.server {
+                Some(server) if volume.importer().is_some() => {
+                    // The import may end well until it has lost its disk, so it takes another look.
+                    self.detach(id, Some(server)).await?;
+                    rounds.next(id)?;
+                    continue;
+                }
+                Some(server) => return Err(attached(id, server)),
+                None => {}
             }
             match self.api.delete(&format!("volumes/{}", volume.id)).await {
                 Err(error) if !error.has_code("not_found") => rounds.survive(error).await?,
@@ -124,62 +143,11 @@ impl Operations {
         Ok(())
     }
 
-    pub async fn attach(&self, id: &VolumeId, server: u64, _turn: Turn) -> Result<Volume> {
-        let mut rounds = Rounds::new();
-        loop {
-            let volume = self.look(id, &rounds, |volume| volume.server.is_none()).await?.ok_or_else(|| absent(id))?;
-            match volume.server {
-                Some(holder) if holder == server => return Ok(volume),
-                Some(holder) => {
-                    self.api.server(server).await?.ok_or(Error::NoServer(server.to_string()))?;
-                    return Err(attached(id, holder));
-                }
-                None => {}
-            }
-            match self.act(&volume, "attach", json!({"server": server, "automount": false})).await {
-                Ok(()) => return Ok(volume),
-                Err(error) if is_passing(&error) => rounds.survive(error).await?,
-                Err(error) => return Err(self.explain_refused_attach(id, &volume, server, error).await),
-            }
-        }
-    }
-
-    /// The API's codes for these cases are not documented, so the server is looked at instead.
-    async fn explain_refused_attach(&self, id: &VolumeId, volume: &Volume, server: u64, error: Error) -> volume::Error {
-        if !matches!(error, Error::Refused { .. } | Error::ActionFailed { .. }) || error.has_code("rate_limit_exceeded")
-        {
-            return error.into();
-        }
-        match self.api.server(server).await {
-            Ok(None) => Error::NoServer(server.to_string()).into(),
-            Ok(Some(found)) if found.volumes.len() >= VOLUMES_PER_SERVER as usize => Error::ServerFull(server).into(),
-            Ok(Some(found)) if found.location.name != volume.location.name => {
-                let (here, there) = (&volume.location.name, found.location.name);
-                let reason = format!("it is in {here} and server {server} in {there}; run the workload in {here}");
-                volume::Error::Unsuitable { id: id.clone(), reason }
-            }
-            _ => error.into(),
-        }
-    }
-
-    /// Leaves alone a volume that another server than `from` has.
-    pub async fn detach(&self, id: &VolumeId, from: Option<u64>, _turn: Option<Turn>) -> Result<()> {
-        let mut rounds = Rounds::new();
-        let is_held = |volume: &Volume| volume.server.is_some_and(|holder| from.is_none_or(|from| from == holder));
-        while let Some(volume) = self.look(id, &rounds, is_held).await?.filter(is_held) {
-            match self.act(&volume, "detach", json!({})).await {
-                Ok(()) => break,
-                Err(error) => rounds.survive(error).await?,
-            }
-        }
-        Ok(())
-    }
-
     /// Returns the size that the volume has then.
     pub async fn grow(&self, id: &VolumeId, size_for: impl Fn(Size) -> Result<Size>) -> Result<Size> {
         let mut rounds = Rounds::new();
         loop {
-            let volume = self.look(id, &rounds, |_| true).await?.ok_or_else(|| absent(id))?;
+            let volume = self.look(id, None, &rounds, |_| true).await?.ok_or_else(|| absent(id))?;
             let size = size_for(volume.bytes())?;
             if size == volume.bytes() {
                 return Ok(size);
@@ -191,18 +159,33 @@ impl Operations {
         }
     }
 
-    async fn find(&self, id: &VolumeId) -> Result<Option<Volume>> {
+    pub async fn find(&self, id: &VolumeId) -> Result<Option<Volume>> {
         let Ok(number) = super::number(id) else { return Ok(None) };
-        Ok(self.api.volume(number).await?)
+        self.fetch(number, None).await
+    }
+
+    /// `None` only if the token is for the right project, as far as can be told. `server` is one that the caller named.
+    async fn fetch(&self, number: u64, server: Option<u64>) -> Result<Option<Volume>> {
+        let found = self.api.volume(number).await?;
+        if found.is_none() {
+            self.project.confirm(server).await?;
+        }
+        Ok(found)
     }
 
     /// The volume as it will stay. An action whose reply was lost, or that an earlier process started, may be about
     /// to change it, and "nothing to do" would then be a lie. A first look that finds work to do needs no such care,
     /// since Hetzner refuses that work while an action runs.
-    async fn look(&self, id: &VolumeId, rounds: &Rounds, has_work: impl Fn(&Volume) -> bool) -> Result<Option<Volume>> {
+    pub async fn look(
+        &self,
+        id: &VolumeId,
+        server: Option<u64>,
+        rounds: &Rounds,
+        has_work: impl Fn(&Volume) -> bool,
+    ) -> Result<Option<Volume>> {
         let Ok(number) = super::number(id) else { return Ok(None) };
         if rounds.is_first() {
-            let found = self.api.volume(number).await?;
+            let found = self.fetch(number, server).await?;
             if found.as_ref().is_none_or(has_work) {
                 return Ok(found);
             }
@@ -213,7 +196,7 @@ impl Operations {
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(self.api.volume(number).await?)
+        self.fetch(number, server).await
     }
 
     /// Waits longer than a queue does by itself, since up to sixteen volumes may be in line. The caller itself waits,
@@ -228,16 +211,16 @@ impl Operations {
         }
     }
 
-    async fn act(&self, volume: &Volume, verb: &str, body: Value) -> std::result::Result<(), Error> {
+    pub async fn act(&self, volume: &Volume, verb: &str, body: Value) -> std::result::Result<(), Error> {
         let reply = self.api.post(&format!("volumes/{}/actions/{verb}", volume.id), body).await?;
         self.actions.finish(required(reply.action)?).await
     }
 }
 
-fn absent(id: &VolumeId) -> volume::Error {
+pub fn absent(id: &VolumeId) -> volume::Error {
     volume::Error::NoVolume(id.clone())
 }
 
-fn attached(id: &VolumeId, server: u64) -> volume::Error {
+pub fn attached(id: &VolumeId, server: u64) -> volume::Error {
     volume::Error::InUse { id: id.clone(), place: format!("on server {server}, which it is attached to") }
 }

@@ -5,18 +5,20 @@ use std::path::{Path, PathBuf};
 
 use secrecy::{ExposeSecret, SecretString};
 
+use super::first_use::{self, NEVER_ATTACHED};
 use super::wish::{self, FirstUse};
 use super::{Topologies, VOLUMES_PER_SERVER, number, scsi};
 use crate::backend::attached::{self, AttachedDisk};
-use crate::host::filesystem::FsType;
+use crate::host::filesystem::{FormatOptions, FsType};
 use crate::host::mount::{self, Location, Mount, MountTable};
 use crate::host::{BlockDevice, Namespace, block_device, loop_device, luks};
 use crate::volume::{
-    Capability, Chore, Condition, Details, Disk, Error, NodeTraits, Parameters, Result, Source, Sources, Topology,
-    VolumeId,
+    Capability, Chore, Condition, Details, Disk, Error, NodeTraits, Owner, Parameters, Result, Source, Sources,
+    Topology, VolumeId,
 };
 
 const PASSPHRASE: &str = "encryption-passphrase";
+const WRONG_PASSPHRASE: &str = "the passphrase does not unlock it; give the one that it was encrypted with";
 
 pub struct Disks {
     pub location: String,
@@ -75,10 +77,10 @@ impl Sources for Disks {
         capability.into_iter().try_for_each(wish::check_capability).map_err(|error| unsuitable(error.to_string()))?;
         let first_use = FirstUse::take_from(&mut Parameters::from(details.volume_context.clone()));
         let FirstUse { format_options, owner } = first_use.as_ref().cloned().unwrap_or_default();
-        // Upstream 1.6 gave no path.
-        let link = details.publish_context.get(scsi::DEVICE_PATH).filter(|path| !path.is_empty());
-        let raw = scsi::open(number, &link.map_or_else(|| scsi::usual_link(number), PathBuf::from))?;
-        let mut disk = AttachedDisk::new(raw, id, owner, format_options)?;
+        let mut disk = AttachedDisk::new(open_disk(number, details)?, id, owner, format_options)?;
+        let is_first = first_use::record_opening(&self.lasting_folder, number)
+            .inspect_err(|error| tracing::warn!(volume = %id, %error, "cannot record the first use of a disk"));
+        disk.is_new.set(is_first.unwrap_or(false) && details.publish_context.contains_key(NEVER_ATTACHED));
         disk.mapping = unlock(id, &disk, details.secrets.get(PASSPHRASE))?;
         let wants_filesystem = capability.is_some_and(|capability| !capability.is_block());
         if disk.mapping.is_none() && wants_filesystem && luks::is_on(&disk.raw)? {
@@ -93,6 +95,15 @@ impl Sources for Disks {
             self.release(id)?;
             return Err(error);
         }
+        Ok(Source::Disk(Box::new(disk)))
+    }
+
+    /// An expansion comes with no passphrase, and shows nobody the data.
+    fn open_mounted(&self, id: &VolumeId, capability: Option<&Capability>, details: &Details) -> Result<Source> {
+        let number = number(id)?;
+        let Some(mapping) = luks::find(&scsi::name(number))? else { return self.open(id, capability, details) };
+        let mut disk = AttachedDisk::new(open_disk(number, details)?, id, Owner::default(), FormatOptions::default())?;
+        disk.mapping = Some(BlockDevice::open(&mapping)?);
         Ok(Source::Disk(Box::new(disk)))
     }
 
@@ -146,18 +157,34 @@ fn is_staging_path(path: &Path) -> bool {
         || has("staging") && is_usage && !["per-alloc", "pods", "publish"].into_iter().any(has)
 }
 
-/// The open LUKS mapping, if the volume has or is to have one. An expansion comes with no passphrase.
+fn open_disk(number: u64, details: &Details) -> Result<BlockDevice> {
+    // Upstream 1.6 gave no path.
+    let link = details.publish_context.get(scsi::DEVICE_PATH).filter(|path| !path.is_empty());
+    scsi::open(number, &link.map_or_else(|| scsi::usual_link(number), PathBuf::from))
+}
+
+/// The open LUKS mapping, if the volume has or is to have one. Each caller needs the passphrase, even if another has
+/// opened the mapping.
 fn unlock(id: &VolumeId, disk: &AttachedDisk, passphrase: Option<&SecretString>) -> Result<Option<BlockDevice>> {
     let name = scsi::name(number(id)?);
     let unsuitable = |reason: &str| Err(Error::Unsuitable { id: id.clone(), reason: reason.into() });
     match luks::find(&name)? {
-        Some(mapping) if luks::lies_on(&mapping, &disk.raw) => return Ok(Some(BlockDevice::open(&mapping)?)),
+        Some(mapping) if luks::lies_on(&mapping, &disk.raw) => {
+            return match passphrase {
+                Some(given) if luks::accepts(&disk.raw, given)? => Ok(Some(BlockDevice::open(&mapping)?)),
+                Some(_) => unsuitable(WRONG_PASSPHRASE),
+                None => unsuitable(&format!("it is encrypted and in use; stop its workload, or give its {PASSPHRASE}")),
+            };
+        }
         // It is left from before the disk was last detached.
         Some(_) => luks::close(&name)?,
         None => {}
     }
     let Some(passphrase) = passphrase else { return Ok(None) };
     if !luks::is_finished(&disk.raw)? {
+        if passphrase.expose_secret().starts_with('\n') {
+            return unsuitable("only a passphrase's first line counts, and that is empty; remove the empty line");
+        }
         if !disk.is_due(Chore::Format)? && !disk.is_blank()? {
             return unsuitable(if luks::is_on(&disk.raw)? {
                 "its LUKS header holds no key; restore the header from a backup, or use another volume"
@@ -165,15 +192,12 @@ fn unlock(id: &VolumeId, disk: &AttachedDisk, passphrase: Option<&SecretString>)
                 "it holds unencrypted data, which encrypting would destroy; remove the passphrase"
             });
         }
-        if passphrase.expose_secret().starts_with('\n') {
-            return unsuitable("only a passphrase's first line counts, and that is empty; remove the empty line");
-        }
         disk.set_due(Chore::Format, true)?;
         luks::format(&disk.raw, passphrase)?;
         disk.set_due(Chore::Format, false)?;
     }
     match luks::open(&disk.raw, &name, passphrase)? {
         Some(mapping) => Ok(Some(mapping)),
-        None => unsuitable("the passphrase does not unlock it; give the one that it was encrypted with"),
+        None => unsuitable(WRONG_PASSPHRASE),
     }
 }

@@ -7,17 +7,16 @@ use async_trait::async_trait;
 use futures_util::future::OptionFuture;
 use tokio::sync::OnceCell;
 
-use super::api::required;
+use super::attachments::Attached;
+use super::first_use::NEVER_ATTACHED;
 use super::model::{self, GIB};
 use super::operations::{NewVolume, Operations};
 use super::wish::{self, Wish};
 use super::{Api, Identity, Labels, Topologies, scsi, server_number, topology};
 use crate::volume::{
-    Capability, Condition, Context, Error, Expansion, Features, Form, Listing, NodeId, Page, Profile, Queues, Result,
-    Size, SizeRange, Usage, Volume, VolumeId, VolumeSpec, Volumes,
+    Capability, Condition, Context, Error, Expansion, Features, Form, HeldDisks, Holder, Listing, NodeId, Page,
+    Profile, Queues, Release, Result, Size, SizeRange, UNFINISHED_IMPORT, Usage, Volume, VolumeId, VolumeSpec, Volumes,
 };
-
-const PAGE_SIZE: &str = "50";
 
 pub struct Settings {
     pub identity: Identity,
@@ -37,7 +36,7 @@ pub struct Cloud {
 
 impl Cloud {
     pub fn new(api: Arc<Api>, settings: Settings) -> Self {
-        let operations = Operations::new(api, settings.polling_interval).into();
+        let operations = Operations::new(api, settings.identity.clone(), settings.polling_interval).into();
         Self { operations, settings, own_location: OnceCell::new(), queues: Queues::default() }
     }
 
@@ -54,8 +53,29 @@ impl Cloud {
         Wish::parse(usage, &self.settings.labels, self.settings.ignore_unknown_parameters)
     }
 
+    pub(super) async fn confirm_project(&self) -> super::error::Result<()> {
+        self.operations.project.confirm(None).await
+    }
+
+    /// The volume to ask Hetzner for, and its context.
+    async fn plan(&self, spec: &VolumeSpec) -> Result<(NewVolume, Context)> {
+        if spec.origin.is_some() {
+            return Err(Error::Unsupported("Hetzner volumes have no snapshots or clones; ask for an empty one".into()));
+        }
+        let (Wish { labels, context }, size) = (self.wish(spec.usage.clone())?, wish::new_size(spec.size)?);
+        let allowed = topology::locations(&spec.placement)?;
+        let location = match allowed.first() {
+            Some(best) => best,
+            None => self.own_location.get_or_try_init(|| self.settings.identity.controller_location()).await?,
+        };
+        Ok((NewVolume { name: wish::cloud_name(&spec.name), size, location: location.clone(), labels }, context))
+    }
+
     fn describe(&self, volume: model::Volume) -> Result<Volume> {
-        let is_ready = !volume.is_being_created();
+        let problem = match volume.importer() {
+            Some(_) => Some(UNFINISHED_IMPORT),
+            None => volume.is_being_created().then_some("Hetzner is still creating it"),
+        };
         let label = |key| volume.labels.get(key).map(String::as_str);
         Ok(Volume {
             size: volume.bytes(),
@@ -67,11 +87,7 @@ impl Cloud {
                 location: Some(volume.location.name.clone()),
             },
             topology: vec![self.settings.topologies.of_volume(&volume.location.name)],
-            condition: if is_ready {
-                Condition::Healthy
-            } else {
-                Condition::Abnormal("Hetzner is still creating it".into())
-            },
+            condition: problem.map_or(Condition::Healthy, |problem| Condition::Abnormal(problem.into())),
             attached_to: volume.server.map(|server| server.to_string().parse()).into_iter().collect::<Result<_>>()?,
             ..Volume::new(volume.id.to_string().parse()?)
         })
@@ -84,22 +100,18 @@ impl Volumes for Cloud {
         Features { attach: true, copies: false, capacity: false }
     }
 
+    fn held_disks(&self) -> Option<&dyn HeldDisks> {
+        Some(self)
+    }
+
     async fn check_health(&self) -> Result<()> {
         Ok(self.operations.api.check_token().await?)
     }
 
     async fn create(&self, spec: VolumeSpec) -> Result<Volume> {
-        if spec.origin.is_some() {
-            return Err(Error::Unsupported("Hetzner volumes have no snapshots or clones; ask for an empty one".into()));
-        }
-        let (Wish { labels, context }, size) = (self.wish(spec.usage)?, wish::new_size(spec.size)?);
-        let allowed = topology::locations(&spec.placement)?;
-        let location = match allowed.first() {
-            Some(best) => best,
-            None => self.own_location.get_or_try_init(|| self.settings.identity.controller_location()).await?,
-        };
-        let new = NewVolume { name: wish::cloud_name(&spec.name), size, location: location.clone(), labels };
+        let ((new, context), allowed) = (self.plan(&spec).await?, topology::locations(&spec.placement)?);
         let volume = self.change(format!("{:?}", spec.name), |cloud| async move { cloud.ensure(&new).await }).await?;
+        Holder::Workload.check_may_use(&volume.id.to_string().parse()?, volume.importer())?;
 
         let is_elsewhere = !spec.placement.requisite.is_empty() && !allowed.contains(&volume.location.name);
         let difference = (!spec.size.admits(volume.bytes())).then_some("size").or(is_elsewhere.then_some("location"));
@@ -110,7 +122,7 @@ impl Volumes for Cloud {
     }
 
     async fn delete(&self, id: VolumeId) -> Result<()> {
-        self.change(id.clone(), |cloud| async move { cloud.delete(&id).await }).await
+        self.change(id.clone(), |cloud| async move { cloud.delete_if(&id, |_| true).await }).await
     }
 
     async fn get(&self, id: VolumeId) -> Result<Volume> {
@@ -120,14 +132,8 @@ impl Volumes for Cloud {
     /// A token is the last id of the page before, since the API's own page numbers shift when volumes come and go.
     async fn list(&self, page: Page) -> Result<Listing<Volume>> {
         let last: u64 = page.token.as_ref().map_or(Ok(0), |token| token.parse()).map_err(|_| Error::BadToken)?;
-        let (mut found, mut next) = (std::collections::BTreeMap::new(), Some(1));
-        while let Some(number) = next.filter(|_| page.limit.is_none_or(|limit| found.len() <= limit.get())) {
-            let query = [("sort", "id:asc".into()), ("per_page", PAGE_SIZE.into()), ("page", number.to_string())];
-            let reply = self.operations.api.get("volumes", &query).await?;
-            next = reply.next_page().filter(|next| *next > number);
-            found.extend(required(reply.volumes)?.into_iter().filter(|one| one.id > last).map(|one| (one.id, one)));
-        }
-        page.fill(found.into_values().map(|volume| self.describe(volume)), |volume| volume.id.to_string())
+        let found = self.operations.api.volumes().await?.filter(|one| one.id > last);
+        page.fill(found.map(|volume| self.describe(volume)), |volume| volume.id.to_string())
     }
 
     async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>> {
@@ -142,18 +148,61 @@ impl Volumes for Cloud {
     }
 
     async fn attach(&self, id: VolumeId, node: NodeId, capability: Capability) -> Result<Context> {
-        wish::check_capability(&capability)?;
-        let server = server_number(&node)?;
-        let turn = self.operations.turn_at(server).await?;
-        let volume = self.change(id.clone(), |cloud| async move { cloud.attach(&id, server, turn).await }).await?;
-        let path = volume.linux_device.unwrap_or_else(|| scsi::usual_link(volume.id).display().to_string());
-        Ok([(scsi::DEVICE_PATH.to_owned(), path)].into())
+        self.attach_for(Holder::Workload, id, node, capability).await
     }
 
     async fn detach(&self, id: VolumeId, node: Option<NodeId>) -> Result<()> {
         // A node whose id is no number is no server, and so has nothing attached.
         let Ok(server) = node.as_ref().map(server_number).transpose() else { return Ok(()) };
         let turn = OptionFuture::from(server.map(|server| self.operations.turn_at(server))).await.transpose()?;
-        self.change(id.clone(), |cloud| async move { cloud.detach(&id, server, turn).await }).await
+        self.change(id.clone(), |cloud| async move {
+            let _turn = turn;
+            cloud.detach(&id, server).await
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl HeldDisks for Cloud {
+    async fn attach_for(&self, holder: Holder, id: VolumeId, node: NodeId, capability: Capability) -> Result<Context> {
+        wish::check_capability(&capability)?;
+        let server = server_number(&node)?;
+        let turn = self.operations.turn_at(server).await?;
+        let attached = self.change(id.clone(), |cloud| async move {
+            let _turn = turn;
+            cloud.attach(&id, server, &holder).await
+        });
+        let Attached { volume, is_first } = attached.await?;
+        let path = volume.linux_device.unwrap_or_else(|| scsi::usual_link(volume.id).display().to_string());
+        let mut context = Context::from([(scsi::DEVICE_PATH.to_owned(), path)]);
+        context.extend(is_first.then(|| (NEVER_ATTACHED.to_owned(), "true".to_owned())));
+        Ok(context)
+    }
+
+    async fn release(&self, holder: Holder, id: VolumeId, node: NodeId, how: Release) -> Result<bool> {
+        let server = server_number(&node)?;
+        let turn = self.operations.turn_at(server).await?;
+        self.change(id.clone(), |cloud| async move {
+            let _turn = turn;
+            cloud.release(&id, server, &holder, how).await
+        })
+        .await
+    }
+
+    async fn begin_import(&self, importer: Holder, spec: VolumeSpec) -> Result<Option<Volume>> {
+        let (new, context) = self.plan(&spec).await?;
+        let made =
+            self.change(format!("{:?}", spec.name), |cloud| async move { cloud.begin_import(new, &importer).await });
+        made.await?.map(|volume| Ok(Volume { context, ..self.describe(volume)? })).transpose()
+    }
+
+    async fn finish_import(&self, importer: Holder, id: VolumeId, node: NodeId) -> Result<bool> {
+        let server = server_number(&node)?;
+        self.change(id.clone(), |cloud| async move { cloud.finish_import(&id, server, &importer).await }).await
+    }
+
+    async fn discard_import(&self, importer: Holder, id: VolumeId) -> Result<()> {
+        self.change(id.clone(), |cloud| async move { cloud.discard_import(&id, &importer).await }).await
     }
 }

@@ -3,26 +3,38 @@
 use serde_json::json;
 
 use super::cluster::{Cluster, STATE_LAG, poll};
+use super::drbd_options::allows_two_primaries;
 use super::error::{Error as LinstorError, Tolerate, code};
 use super::ids::Address;
 use super::model::{Definition, Replica, property};
 use super::queries::DEFINITIONS;
-use super::{context, fence, wish};
-use crate::volume::{AccessMode, Capability, Context, Error, NodeId, Result, Standing};
+use super::{context, fence};
+use crate::volume::{Capability, Context, Error, Holder, NodeId, Result, Standing};
 
 impl Cluster {
-    pub async fn attach(&self, address: &Address, node: &NodeId, capability: &Capability) -> Result<Context> {
-        let (definition, volume) = self.api.volume(address).await?;
-        if definition.begun_from().is_some() {
+    pub async fn attach(
+        &self,
+        address: &Address,
+        node: &NodeId,
+        capability: &Capability,
+        holder: &Holder,
+    ) -> Result<Context> {
+        let (definition, volume) = self.api.volume_or_import(address).await?;
+        holder.check_may_use(&address.id(), definition.importer())?;
+        if definition.begun_from().is_some() && definition.importer().is_none() {
             // Upstream has finished it, or nobody would know its id.
             self.api.set_properties(&address.resource, [].into(), &[property::UNFINISHED]).await?;
         }
         let node = &self.api.online_node(node.as_str()).await?;
         let replicas = self.make_way(address, &definition, node, capability).await?;
         // Asking LINSTOR for no change would still make it wait for a satellite that has just died.
-        let is_ready = |one: &Replica| one.is_on(node) && one.holds_data() && !one.flags.has_any(&["INACTIVE"]);
-        if !replicas.iter().any(is_ready) {
-            self.add_client(address, node, &replicas).await?;
+        match replicas.iter().find(|one| one.is_on(node) && one.holds_data()) {
+            Some(own) if own.flags.has_any(&["INACTIVE"]) => self.add_client(address, node, &replicas).await?,
+            Some(_) => {}
+            None => self.add_client_for(address, node, holder, &replicas).await?,
+        }
+        if !holder.is_transfer() {
+            self.release_killed_transfers(address, &definition, &replicas, node).await;
         }
         let path = poll(STATE_LAG, || self.api.device_path(address, node), Option::is_some).await?;
         let problem = "its satellite has not reported one".into();
@@ -43,26 +55,16 @@ impl Cluster {
             let users = replicas.iter().filter(|one| !one.is_on(node) && is_busy(definition, one, &replicas));
             Ok((users.map(|one| one.node_name.clone()).collect::<Vec<_>>(), replicas))
         };
-        let allowed = usize::from(capability.is_block() && capability.mode == AccessMode::ClusterWriters);
+        let allowed = usize::from(allows_two_primaries(capability));
         let (rivals, replicas) = poll(STATE_LAG, look, |(rivals, _)| rivals.len() <= allowed).await?;
         if rivals.len() > allowed {
             return Err(Error::InUse { id: address.id(), place: format!("on node {}", rivals.join(" and ")) });
         }
-        let two_primaries = match rivals.is_empty() {
-            false => Some("yes"),
-            // Its class may allow two, and two attachments can both come before either mount.
-            true => wish::writes_filesystem_from_many_nodes(capability).then_some("no"),
-        };
-        if let Some(value) = two_primaries.filter(|&value| definition.property(property::TWO_PRIMARIES) != Some(value))
-        {
-            self.api
-                .set_properties(&address.resource, [(property::TWO_PRIMARIES.into(), value.into())].into(), &[])
-                .await?;
-        }
+        self.set_drbd_options((&address.resource, definition), &replicas, capability, !rivals.is_empty()).await?;
         Ok(replicas)
     }
 
-    async fn add_client(&self, address: &Address, node: &str, replicas: &[Replica]) -> Result<()> {
+    pub async fn add_client(&self, address: &Address, node: &str, replicas: &[Replica]) -> Result<()> {
         let Address { resource, number } = address;
         let holders: Vec<_> = replicas.iter().filter(|replica| replica.holds_data()).collect();
         // LINSTOR would oblige with a new and empty disk.
@@ -85,13 +87,10 @@ impl Cluster {
     }
 
     /// A replica with a disk stays as it is: DRBD demotes it when the last user lets go.
-    pub async fn detach(&self, address: &Address, node: Option<&NodeId>) -> Result<()> {
+    pub async fn remove_clients(&self, address: &Address, node: Option<&str>) -> Result<Option<Definition>> {
         let resource = &address.resource;
-        let Some(definition) = self.api.definition(resource).await? else { return Ok(()) };
-        let is_client = |replica: &&Replica| {
-            let is_meant = node.is_none_or(|node| replica.is_on(node.as_str()));
-            is_meant && replica.is_diskless() && !replica.is_tiebreaker() && !replica.flags.is_deleted()
-        };
+        let Some(definition) = self.api.definition(resource).await? else { return Ok(None) };
+        let is_client = |replica: &&Replica| node.is_none_or(|node| replica.is_on(node)) && replica.is_client();
         let is_idle =
             |all: &Vec<Replica>| !all.iter().filter(is_client).any(|client| is_busy(&definition, client, all));
         let replicas = poll(STATE_LAG, || self.api.replicas(resource), is_idle).await?;
@@ -110,7 +109,7 @@ impl Cluster {
         if users <= 1 && definition.property(property::TWO_PRIMARIES) == Some("yes") {
             self.api.set_properties(resource, [].into(), &[property::TWO_PRIMARIES]).await?;
         }
-        Ok(())
+        Ok(Some(definition))
     }
 }
 

@@ -9,10 +9,10 @@ use super::ids::{Address, ObjectName};
 use super::model::{
     CloneStatus, Cloning, Definition, KIB, Progress, Properties, Replica, Snapshot, VolumeDefinition, property,
 };
-use super::order::Order;
+use super::order::{EMPTY, Order};
 use super::queries::DEFINITIONS;
 use super::wish::Wish;
-use crate::volume::{Error, ErrorKind, Origin, Result, Size, Volume};
+use crate::volume::{Error, ErrorKind, Holder, Origin, Result, Size, Volume};
 
 const COMPLETED_BY_US: &str = concat!("linstor-csi/stowage-", env!("CARGO_PKG_VERSION"));
 
@@ -32,12 +32,26 @@ struct Plan<'a> {
 
 impl Cluster {
     pub async fn create(&self, order: &Order) -> Result<Volume> {
-        let mut existing = self.api.definition(&order.resource).await?;
+        let existing = self.api.definition(&order.resource).await?;
+        let id = Address { resource: order.resource.clone(), number: 0 }.id();
+        Holder::Workload
+            .check_may_use(&id, existing.as_ref().filter(|one| one.has_volumes()).and_then(Definition::importer))?;
+        self.create_over(order, existing).await
+    }
+
+    /// `existing` is what has the order's name.
+    pub async fn create_over(&self, order: &Order, mut existing: Option<Definition>) -> Result<Volume> {
         if let Some(definition) = &existing {
             if definition.name != *order.resource {
                 return Err(order.taken("letter case, which LINSTOR ignores"));
             }
             let progress = definition.progress();
+            // Until a copy is finished, it shows the claim of its source.
+            let shows_own_claim = progress == Progress::Finished
+                || progress == Progress::InDoubt && definition.begun_from() == Some(EMPTY);
+            if shows_own_claim && definition.has_volumes() && order.is_anothers(definition) {
+                return Err(order.taken("claim, after which usePvcName calls the resource"));
+            }
             if let (Progress::Finished, Some(volume)) = (progress, definition.volumes().next()) {
                 let address = Address { resource: order.resource.clone(), number: volume.volume_number };
                 return match order.difference(definition, volume) {
@@ -201,13 +215,17 @@ impl Cluster {
         self.resize(address, volume, size).await.map(|()| size)
     }
 
-    /// One request makes it a volume, and drops what a copy inherited that was true only of its source.
+    /// One request makes it a volume, unless it is to be imported into, and drops what a copy inherited that was true only of its source.
     async fn finish(&self, order: &Order) -> Result<()> {
         let mut set: Properties = order.wish.claim_properties();
-        set.insert(property::COMPLETED_BY.into(), COMPLETED_BY_US.into());
+        set.extend([match order.importer {
+            Some(_) => (property::UNFINISHED.into(), order.origin_text()),
+            None => completion(),
+        }]);
+        set.extend(order.is_named_after_claim().then(|| (property::REQUESTED_NAME.into(), order.name.as_str().into())));
         set.extend(order.origin.as_ref().map(|_| (property::ORIGIN.into(), order.origin_text())));
-        use property::{CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, ORIGIN, TWO_PRIMARIES, UNFINISHED};
-        let mut stale = vec![UNFINISHED, ORIGIN, CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, TWO_PRIMARIES];
+        use property::{CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, ORIGIN, REQUESTED_NAME, TWO_PRIMARIES, UNFINISHED};
+        let mut stale = vec![UNFINISHED, ORIGIN, CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, REQUESTED_NAME, TWO_PRIMARIES];
         stale.retain(|key| !set.contains_key(*key));
         Ok(self.api.set_properties(&order.resource, set, &stale).await?)
     }
@@ -223,6 +241,11 @@ impl Cluster {
         let (origin, context) = (order.origin.clone(), order.wish.context.clone());
         Ok(Volume { size, origin, context, topology: self.reach(order).await?, ..Volume::new(address.id()) })
     }
+}
+
+/// The property that marks a volume as finished.
+pub fn completion() -> (String, String) {
+    (property::COMPLETED_BY.into(), COMPLETED_BY_US.into())
 }
 
 fn still_filling(how: &str, target: &ObjectName) -> Error {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use rustix::io::Errno;
 
 use super::Error;
-use crate::host::{self, BlockDevice, block_device};
+use super::ids::Address;
+use crate::host::{self, BlockDevice, block_device, drbd, loop_device};
 use crate::volume::{Result, VolumeId};
 
 /// A satellite answers before udev has made the device file.
@@ -17,6 +18,23 @@ pub fn name_at(path: &str) -> Option<String> {
     let is_known = |name: &&str| !name.contains('/') && block_device::size_of(name).is_ok();
     block_device::name_behind(Path::new(path))
         .or_else(|| path.strip_prefix("/dev/").filter(is_known).map(str::to_owned))
+}
+
+/// Whether this node can tell, without LINSTOR, that the device is the volume's. `path` is what led to it.
+pub fn is_known_to_be(address: &Address, name: &str, path: &str) -> bool {
+    let Address { resource, number } = address;
+    if name.starts_with("drbd") {
+        let link = format!("/dev/drbd/by-res/{resource}/{number}");
+        return match drbd::volume_of(name) {
+            Some((its_resource, its_number)) => resource.is(&its_resource) && its_number == *number,
+            None => block_device::name_behind(Path::new(&link)).as_deref() == Some(name),
+        };
+    }
+    // LINSTOR calls a logical volume, a zvol, a LUKS mapping and a loop device's file after the volume.
+    let own = format!("{resource}_{number:05}");
+    let file = loop_device::backing_file(&block_device::whole_disk(name));
+    let label = file.as_deref().map_or(Path::new(path).file_name(), Path::file_stem).and_then(|label| label.to_str());
+    label.is_some_and(|label| label.strip_prefix("Linstor-Crypt-").unwrap_or(label).eq_ignore_ascii_case(&own))
 }
 
 pub fn open_as_primary(id: &VolumeId, name: &str) -> Result<BlockDevice> {

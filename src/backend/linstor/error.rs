@@ -51,6 +51,8 @@ pub enum Error {
     LeftAlone(String),
     #[error("volume {id} has no device on {node}: {problem}; retry once it is attached there")]
     NoDevice { id: VolumeId, node: String, problem: String },
+    #[error("nothing on this node shows that {path:?} is still volume {id}, and {cause}")]
+    UnprovenDevice { id: VolumeId, path: String, cause: Box<Self> },
     #[error(
         "DRBD cannot make this node primary for volume {id} ({cause}): another node has it open, or this one lacks \
          quorum or an up-to-date replica; `drbdadm status` shows which"
@@ -78,6 +80,7 @@ impl Error {
             | Self::NotPrimary { .. }
             | Self::NotFenced { .. } => ErrorKind::Blocked,
             Self::NoAnswer(_) | Self::Offline { .. } | Self::NoDevice { .. } => ErrorKind::Unreachable,
+            Self::UnprovenDevice { cause, .. } => cause.kind(),
             Self::StillRunning(_) => ErrorKind::Retry,
             Self::Failed(_) => ErrorKind::Internal,
             Self::NoNode(_) => ErrorKind::NotFound,

@@ -86,9 +86,8 @@ fn has_quorum(replica: &Replica) -> bool {
 }
 
 pub fn standing(definition: &Definition, replicas: &[Replica], node: &str) -> Standing {
-    let link = |replica: &Replica| Some(replica.drbd()?.peers().find(|(peer, _)| peer.eq_ignore_ascii_case(node))?.1);
     let others = || replicas.iter().filter(|replica| !replica.is_on(node));
-    if let Some(peer) = others().find(|replica| link(replica) == Some(true)) {
+    if let Some(peer) = others().find(|replica| link(replica, node) == Some(true)) {
         return Standing::Present(format!("DRBD on {} is still connected to it", peer.node_name));
     }
     // Under any smaller number, both sides of a partition could have quorum.
@@ -106,17 +105,32 @@ pub fn standing(definition: &Definition, replicas: &[Replica], node: &str) -> St
     if !is_member {
         return Standing::Lost("LINSTOR has no resource for it there".into());
     }
-    // Whoever does not deny it may still be connected to the node. Those with no disk vote only in a tie.
-    let share = |is_diskless: bool| {
-        let voters = || replicas.iter().filter(|one| !one.flags.is_deleted() && one.is_diskless() == is_diskless);
-        (voters().filter(|voter| link(voter).is_none()).count() * 2).cmp(&voters().count())
-    };
-    match (share(false), share(true)) {
-        (Ordering::Greater, _) | (Ordering::Equal, Ordering::Greater) => {
-            Standing::Unprovable("it may have quorum with the nodes whose satellites do not report".into())
-        }
-        _ => Standing::Lost(format!("DRBD on {} has quorum and has lost its connection to it", heir.node_name)),
+    if may_have_quorum(replicas, node) {
+        return Standing::Unprovable("it may have quorum with the nodes whose satellites do not report".into());
     }
+    Standing::Lost(format!("DRBD on {} has quorum and has lost its connection to it", heir.node_name))
+}
+
+/// Whether `replica` says that it is connected to `node`. `None` if it does not say.
+fn link(replica: &Replica, node: &str) -> Option<bool> {
+    Some(replica.drbd()?.peers().find(|(peer, _)| peer.eq_ignore_ascii_case(node))?.1)
+}
+
+/// By the rules of `calc_quorum` in DRBD 9's `drbd_state.c`. Whoever does not deny it may be connected to the node.
+fn may_have_quorum(replicas: &[Replica], node: &str) -> bool {
+    let members = || replicas.iter().filter(|one| !one.flags.is_deleted());
+    let may_reach = |one: &&Replica| link(one, node) != Some(false);
+    let share = |is_diskless: bool| {
+        let voters = || members().filter(|one| one.is_diskless() == is_diskless);
+        (voters().filter(may_reach).count() * 2).cmp(&voters().count())
+    };
+    // Those with no disk vote only in a tie.
+    let has_votes =
+        matches!((share(false), share(true)), (Ordering::Greater, _) | (Ordering::Equal, Ordering::Greater));
+    // A node with no disk needs no votes while it reaches one up-to-date peer that has quorum.
+    let is_diskless = members().any(|one| one.is_on(node) && one.is_diskless());
+    let mut disks_in_reach = members().filter(|one| one.holds_data()).filter(may_reach);
+    has_votes || is_diskless && disks_in_reach.any(|peer| may_have_quorum(replicas, &peer.node_name))
 }
 
 #[cfg(test)]
@@ -148,5 +162,23 @@ mod tests {
         }
         let two_of_five_dead = [a, b, ("c", &[], Some(false)), ("d", &[], Some(false)), ("e", &[], None)];
         assert!(matches!(standing_of_a(&two_of_five_dead), Standing::Lost(_)));
+    }
+
+    #[test]
+    fn a_diskless_node_is_not_lost_while_it_may_reach_one_peer_that_has_quorum() {
+        // The satellites on `a` and `d` are offline. The other two have lost `a`.
+        let standing_of_a = |d_is_connected: bool| {
+            let links = json!({ "a": { "connected": false }, "d": { "connected": d_is_connected } });
+            let layer = json!({ "type": "DRBD", "drbd": { "may_promote": true, "connections": links } });
+            let survivor = |node| json!({ "name": "data", "node_name": node, "state": {}, "layer_object": layer });
+            let silent = |node, flags: &[&str]| json!({ "name": "data", "node_name": node, "flags": flags });
+            let replicas = json!([silent("a", &["DISKLESS"]), survivor("b"), survivor("c"), silent("d", &[])]);
+            let definition = json!({ "name": "data", "props": { property::QUORUM: "majority" } });
+            let replicas: Vec<_> = serde_json::from_value(replicas).unwrap();
+            standing(&serde_json::from_value(definition).unwrap(), &replicas, "a")
+        };
+
+        assert!(matches!(standing_of_a(true), Standing::Unprovable(_)));
+        assert!(matches!(standing_of_a(false), Standing::Lost(_)));
     }
 }

@@ -140,6 +140,10 @@ impl GroupWish {
     }
 }
 
+pub async fn properties(api: &Api, name: &str) -> Result<Properties> {
+    Ok(api.find::<Group>(&[GROUPS, name]).await?.map(|group| group.props).unwrap_or_default())
+}
+
 pub fn is_hashed(name: &str) -> bool {
     let uuid = name.strip_prefix(HASHED_PREFIX).and_then(|rest| rest.strip_prefix('-'));
     uuid.is_some_and(|uuid| uuid.len() == 36 && uuid.chars().all(|c| c.is_ascii_hexdigit() || c == '-'))

@@ -3,7 +3,9 @@
 use super::ids::ObjectName;
 use super::model::{Definition, VolumeDefinition, property};
 use super::wish::Wish;
-use crate::volume::{Error, Name, Origin, Placement, SizeRange};
+use crate::volume::{Error, Holder, Name, Origin, Placement, SizeRange};
+
+pub const EMPTY: &str = "empty";
 
 pub struct Order {
     pub name: Name,
@@ -12,14 +14,31 @@ pub struct Order {
     pub wish: Wish,
     pub origin: Option<Origin>,
     pub placement: Placement,
+    /// Who is to fill the volume before it counts as finished.
+    pub importer: Option<Holder>,
 }
 
 impl Order {
     pub fn origin_text(&self) -> String {
-        match &self.origin {
-            None => "empty".into(),
-            Some(Origin::Snapshot(id)) => format!("snapshot {id}"),
-            Some(Origin::Volume(id)) => format!("volume {id}"),
+        match (&self.origin, &self.importer) {
+            (_, Some(importer)) => format!("{}{importer}", property::IMPORT_BY),
+            (None, _) => EMPTY.into(),
+            (Some(Origin::Snapshot(id)), _) => format!("snapshot {id}"),
+            (Some(Origin::Volume(id)), _) => format!("volume {id}"),
+        }
+    }
+
+    pub fn is_named_after_claim(&self) -> bool {
+        self.resource != ObjectName::for_request("vol", &self.name)
+    }
+
+    /// Under `usePvcName` the claims `a-b/c` and `a/b-c` ask for one resource, and so do a claim and its successor.
+    pub fn is_anothers(&self, definition: &Definition) -> bool {
+        let its_claim = definition.claim();
+        let is_after_its_claim = its_claim.is_some_and(|(space, name)| self.resource.is(&format!("{space}-{name}")));
+        match definition.property(property::REQUESTED_NAME).filter(|_| is_after_its_claim) {
+            Some(requested) => requested != self.name.as_str(),
+            None => (is_after_its_claim || self.is_named_after_claim()) && its_claim != self.wish.claim(),
         }
     }
 
@@ -30,7 +49,7 @@ impl Order {
     /// How a finished volume of this name differs from the order.
     pub fn difference(&self, definition: &Definition, volume: &VolumeDefinition) -> Option<&'static str> {
         let is_ours = definition.property(property::COMPLETED_BY).is_some_and(|maker| maker.contains("stowage"));
-        let origin = definition.property(property::ORIGIN).unwrap_or("empty");
+        let origin = definition.property(property::ORIGIN).unwrap_or(EMPTY);
         let filesystem = definition.filesystem(volume).filter(|_| self.origin.is_none());
         let differences = [
             (!self.size.admits(volume.size()), "size"),

@@ -8,7 +8,7 @@ use super::ids::{Address, ObjectName};
 use super::model::{
     Definition, Node, Progress, Properties, Replica, ReplicaVolume, Snapshot, StoragePool, VolumeDefinition,
 };
-use crate::volume;
+use crate::volume::{self, Holder};
 
 pub const DEFINITIONS: &str = "resource-definitions";
 
@@ -39,7 +39,14 @@ impl Api {
 
     /// A volume whose id a caller can have.
     pub(super) async fn volume(&self, address: &Address) -> volume::Result<(Definition, VolumeDefinition)> {
-        let definition = self.definition(&address.resource).await?.filter(|found| found.progress() != Progress::Unborn);
+        let (definition, volume) = self.volume_or_import(address).await?;
+        Holder::Workload.check_may_use(&address.id(), definition.importer()).map(|()| (definition, volume))
+    }
+
+    /// Also one whose import has not finished.
+    pub(super) async fn volume_or_import(&self, address: &Address) -> volume::Result<(Definition, VolumeDefinition)> {
+        let has_id = |found: &Definition| found.progress() != Progress::Unborn || found.importer().is_some();
+        let definition = self.definition(&address.resource).await?.filter(has_id);
         let volume = definition.as_ref().and_then(|found| found.volume(address.number).cloned());
         definition.zip(volume).ok_or_else(|| volume::Error::NoVolume(address.id()))
     }

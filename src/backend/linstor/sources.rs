@@ -60,22 +60,40 @@ impl Satellite {
         self.ask(self.api.device_path(address, self.node.as_str()))
     }
 
-    /// LINSTOR's word comes first: an attachment can outlive its definition, whose device number is then given to
-    /// another volume.
+    /// An attachment can outlive its definition, whose device number is then given to another volume. So the
+    /// attachment's path counts only while LINSTOR is silent, and only if the device itself bears it out.
     fn find_device(&self, id: &VolumeId, details: &Details) -> Result<String> {
         let address = Address::of(id)?;
         let missing = |problem| LinstorError::NoDevice { id: id.clone(), node: self.node.to_string(), problem };
-        let path = match (self.reported_path(&address), context::get(&details.publish_context, context::DEVICE_PATH)) {
-            (Ok(Some(path)), _) => path,
+        let remembered = context::get(&details.publish_context, context::DEVICE_PATH);
+        let (path, silence) = match (self.reported_path(&address), remembered) {
+            (Ok(Some(path)), _) => (path, None),
             (Ok(None), _) => {
                 self.runtime.block_on(self.api.volume(&address))?;
                 return Err(missing("LINSTOR shows none".into()).into());
             }
-            (Err(_), Some(path)) => path.to_owned(),
-            (Err(error), None) => return self.devices().get(id).cloned().ok_or_else(|| error.into()),
+            (Err(error), Some(path)) => (path.to_owned(), Some(error)),
+            (Err(error), None) => return self.mounted_device(id)?.ok_or_else(|| error.into()),
         };
         host::wait_until(device::ARRIVAL, || Ok(device::name_at(&path).is_some()))?;
-        device::name_at(&path).ok_or_else(|| missing(format!("{path:?} is not a block device")).into())
+        let name = device::name_at(&path).ok_or_else(|| missing(format!("{path:?} is not a block device")))?;
+        match silence {
+            Some(cause) if !device::is_known_to_be(&address, &name, &path) => {
+                Err(LinstorError::UnprovenDevice { id: id.clone(), path, cause: cause.into() }.into())
+            }
+            _ => Ok(name),
+        }
+    }
+
+    /// A device keeps its number while it is mounted.
+    fn mounted_device(&self, id: &VolumeId) -> Result<Option<String>> {
+        let Some(disk) = self.devices().get(id).cloned() else { return Ok(None) };
+        Ok(self.is_mounted(&disk)?.then_some(disk))
+    }
+
+    fn is_mounted(&self, disk: &str) -> Result<bool> {
+        let shows_it = |mount: &Mount| disk_under(mount).as_deref() == Some(disk);
+        Ok(self.namespace.mounts_covering(shows_it)?.iter().any(shows_it))
     }
 
     fn device_of(&self, id: &VolumeId) -> Option<String> {
@@ -153,8 +171,7 @@ impl Sources for Satellite {
     fn release(&self, id: &VolumeId) -> Result<()> {
         let Some(disk) = self.device_of(id) else { return Ok(()) };
         loop_device::release_unused_views(&disk, &self.namespace)?;
-        let shows_it = |mount: &Mount| disk_under(mount).as_ref() == Some(&disk);
-        if !self.namespace.mounts_covering(shows_it)?.iter().any(shows_it) {
+        if !self.is_mounted(&disk)? {
             self.devices().remove(id);
         }
         Ok(())

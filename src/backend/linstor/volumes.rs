@@ -12,9 +12,9 @@ use super::order::Order;
 use super::wish::{self, Wish};
 use super::{Api, Error as LinstorError, Settings, snapshots};
 use crate::volume::{
-    Capability, Capacity, Condition, Context, Error, ErrorKind, Expansion, Features, Form, Listing, NodeId, Page,
-    Profile, Queues, Result, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId,
-    VolumeSpec, Volumes,
+    Capability, Capacity, Condition, Context, Error, ErrorKind, Expansion, Features, Form, HeldDisks, Holder, Listing,
+    NodeId, Page, Profile, Queues, Release, Result, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology,
+    UNFINISHED_IMPORT, Usage, Volume, VolumeId, VolumeSpec, Volumes,
 };
 
 const HEALTH_TIME: Duration = Duration::from_secs(2);
@@ -28,6 +28,13 @@ pub struct Linstor {
 impl Linstor {
     pub fn new(api: Arc<Api>, settings: Settings) -> Self {
         Self { cluster: Cluster { api, settings, groups: Default::default() }.into(), queues: Queues::default() }
+    }
+
+    async fn order(&self, spec: VolumeSpec, importer: Option<Holder>) -> Result<Order> {
+        let VolumeSpec { name, size, usage, origin, placement } = spec;
+        wish::check_new(&usage.capabilities)?;
+        let wish = Wish::parse(usage, &self.cluster).await?;
+        Ok(Order { resource: wish.resource_name(&name), name, size, wish, origin, placement, importer })
     }
 
     async fn change<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
@@ -45,6 +52,10 @@ impl Volumes for Linstor {
         Features { attach: true, copies: true, capacity: true }
     }
 
+    fn held_disks(&self) -> Option<&dyn HeldDisks> {
+        Some(self)
+    }
+
     /// An outage of LINSTOR is no fault of the driver's, and passes.
     async fn check_health(&self) -> Result<()> {
         match tokio::time::timeout(HEALTH_TIME, self.cluster.api.greet()).await {
@@ -53,10 +64,8 @@ impl Volumes for Linstor {
         }
     }
 
-    async fn create(&self, VolumeSpec { name, size, usage, origin, placement }: VolumeSpec) -> Result<Volume> {
-        wish::check_new(&usage.capabilities)?;
-        let wish = Wish::parse(usage, &self.cluster).await?;
-        let order = Order { resource: wish.resource_name(&name), name, size, wish, origin, placement };
+    async fn create(&self, spec: VolumeSpec) -> Result<Volume> {
+        let order = self.order(spec, None).await?;
         self.change(order.resource.clone(), |cluster| async move { cluster.create(&order).await }).await
     }
 
@@ -67,8 +76,8 @@ impl Volumes for Linstor {
 
     async fn get(&self, id: VolumeId) -> Result<Volume> {
         let (api, address) = (&self.cluster.api, Address::of(&id)?);
-        let (definition, volume) = api.volume(&address).await?;
-        if definition.progress().is_under_way() {
+        let (definition, volume) = api.volume_or_import(&address).await?;
+        if definition.progress().is_under_way() && definition.importer().is_none() {
             return Err(Error::NoVolume(id));
         }
         describe(&address, &definition, &volume, &api.replicas_with_volumes(Some(&address.resource)).await?)
@@ -79,7 +88,9 @@ impl Volumes for Linstor {
             (self.cluster.api.definitions().await?, self.cluster.api.replicas_with_volumes(None).await?);
         replicas.sort_by(|one, other| one.name.cmp(&other.name));
         let mut volumes = Vec::new();
-        for definition in definitions.iter().filter(|one| one.progress() == Progress::Finished) {
+        for definition in
+            definitions.iter().filter(|one| one.progress() == Progress::Finished || one.importer().is_some())
+        {
             let Some(resource) = ObjectName::parse(&definition.name) else { continue };
             for volume in definition.volumes().filter(|volume| volume.is_csi_volume()) {
                 let address = Address { resource: resource.clone(), number: volume.volume_number };
@@ -87,13 +98,6 @@ impl Volumes for Linstor {
             }
         }
         paged(&page, volumes, |volume| volume.id.as_str())
-    }
-
-    /// `create` starts afresh only where stowage itself began, and resumes anything else.
-    async fn hides_namesake(&self, spec: &VolumeSpec) -> Result<bool> {
-        let resource = Wish::parse(spec.usage.clone(), &self.cluster).await?.resource_name(&spec.name);
-        let is_scrap = |found: &Definition| found.progress() == Progress::Unborn && found.begun_from().is_some();
-        Ok(self.cluster.api.definition(&resource).await?.is_some_and(|found| found.has_volumes() && !is_scrap(&found)))
     }
 
     /// A volume that is marked for many writers stays usable, one node at a time.
@@ -123,16 +127,7 @@ impl Volumes for Linstor {
     }
 
     async fn attach(&self, id: VolumeId, node: NodeId, capability: Capability) -> Result<Context> {
-        let address = Address::of(&id)?;
-        let resource = address.resource.clone();
-        self.change(resource, |cluster| async move { cluster.attach(&address, &node, &capability).await }).await
-    }
-
-    /// `attached_to` has only the nodes that use the volume now.
-    async fn is_attached(&self, id: VolumeId, node: &NodeId) -> Result<bool> {
-        let replicas = self.cluster.api.replicas(&Address::of(&id)?.resource).await?;
-        let mut own = replicas.iter().filter(|one| one.is_on(node.as_str()) && !one.flags.is_deleted());
-        Ok(own.any(|one| one.is_in_use() || one.is_diskless() && !one.is_tiebreaker()))
+        self.attach_for(Holder::Workload, id, node, capability).await
     }
 
     async fn detach(&self, id: VolumeId, node: Option<NodeId>) -> Result<()> {
@@ -180,6 +175,40 @@ impl Volumes for Linstor {
     }
 }
 
+#[async_trait]
+impl HeldDisks for Linstor {
+    async fn attach_for(&self, holder: Holder, id: VolumeId, node: NodeId, capability: Capability) -> Result<Context> {
+        let address = Address::of(&id)?;
+        let resource = address.resource.clone();
+        self.change(resource, |cluster| async move { cluster.attach(&address, &node, &capability, &holder).await })
+            .await
+    }
+
+    async fn release(&self, holder: Holder, id: VolumeId, node: NodeId, how: Release) -> Result<bool> {
+        let address = Address::of(&id)?;
+        let resource = address.resource.clone();
+        self.change(resource, |cluster| async move { cluster.release(&address, node.as_str(), &holder, how).await })
+            .await
+    }
+
+    async fn begin_import(&self, importer: Holder, spec: VolumeSpec) -> Result<Option<Volume>> {
+        let order = self.order(spec, Some(importer)).await?;
+        self.change(order.resource.clone(), |cluster| async move { cluster.begin_import(&order).await }).await
+    }
+
+    async fn finish_import(&self, importer: Holder, id: VolumeId, _: NodeId) -> Result<bool> {
+        let address = Address::of(&id)?;
+        let resource = address.resource.clone();
+        self.change(resource, |cluster| async move { cluster.finish_import(&address, &importer).await }).await
+    }
+
+    async fn discard_import(&self, importer: Holder, id: VolumeId) -> Result<()> {
+        let address = Address::of(&id)?;
+        let resource = address.resource.clone();
+        self.change(resource, |cluster| async move { cluster.discard_import(&address, &importer).await }).await
+    }
+}
+
 fn paged<T>(page: &Page, mut items: Vec<T>, id: impl Fn(&T) -> &str) -> Result<Listing<T>> {
     let last = page.token.as_ref().map_or(Some(""), |token| token.strip_prefix(TOKEN_PREFIX)).ok_or(Error::BadToken)?;
     items.retain(|item| id(item) > last);
@@ -201,6 +230,7 @@ fn describe(
     let live = || replicas.iter().filter(|replica| !replica.flags.is_deleted());
     let mut troubles: Vec<_> = live().filter_map(|replica| trouble(replica, address.number)).collect();
     troubles.extend((!live().any(Replica::holds_data)).then(|| "it has no replica".to_owned()));
+    troubles.extend(definition.importer().map(|_| UNFINISHED_IMPORT.to_owned()));
     let condition = if troubles.is_empty() { Condition::Healthy } else { Condition::Abnormal(troubles.join("; ")) };
     let attached_to = live().filter(|one| one.is_in_use()).map(|one| one.node_name.parse()).collect::<Result<_>>()?;
     let holders: Vec<_> = live().filter(|one| one.holds_data()).map(|one| one.node_name.as_str()).collect();

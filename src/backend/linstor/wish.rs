@@ -89,6 +89,10 @@ impl Wish {
         after_claim.unwrap_or_else(|| ObjectName::for_request("vol", name))
     }
 
+    pub fn claim(&self) -> Option<(&str, &str)> {
+        self.claim.as_ref().map(|(namespace, name)| (namespace.as_str(), name.as_str()))
+    }
+
     pub fn claim_properties(&self) -> Properties {
         let pairs =
             |(namespace, name)| [(property::CLAIM_NAMESPACE.into(), namespace), (property::CLAIM_NAME.into(), name)];
@@ -104,7 +108,7 @@ impl Wish {
     }
 }
 
-pub fn writes_filesystem_from_many_nodes(capability: &Capability) -> bool {
+fn writes_filesystem_from_many_nodes(capability: &Capability) -> bool {
     capability.mode == AccessMode::ClusterWriters && !capability.is_block()
 }
 

@@ -21,6 +21,9 @@ pub struct Note {
     pub folder: Option<Folder>,
     /// Something else had attached the disk to this node, and may count on it.
     pub stays_attached: bool,
+    /// The driver was told that the attachment is by hand, and so knows if an orchestrator has taken it over.
+    #[serde(default)]
+    pub is_held: bool,
 }
 
 /// One command has it at a time, so that no disk is detached between another command's attach and its mount.

@@ -10,7 +10,7 @@ use super::driver::{Driver, Measure, refuse};
 use super::ledger::{Ledger, Note};
 use super::place::{self, Folder};
 use super::report::label;
-use super::unmount::Teardown;
+use super::unmount::{Teardown, by_hand};
 use crate::admin::VolumeInfo;
 use crate::cli::Result;
 use crate::host::filesystem::FsType;
@@ -68,8 +68,13 @@ impl Mount {
                     teardown.release(&stale).await?;
                 }
                 let stays_attached = is_attached_by_another(driver, &ledger, &volume)?;
-                let note =
-                    Note { volume: volume.id.clone(), folder: Folder::at(&path), path: path.clone(), stays_attached };
+                let note = Note {
+                    volume: volume.id.clone(),
+                    folder: Folder::at(&path),
+                    path: path.clone(),
+                    stays_attached,
+                    is_held: true,
+                };
                 self.mount_anew(&teardown, &note, mode).await?;
             }
         }
@@ -109,8 +114,12 @@ impl Mount {
         if driver.attaches() {
             let (volume_id, node_id) = (note.volume.to_string(), driver.node_id());
             let attach = ControllerPublishVolumeRequest { volume_id, node_id, volume_capability, ..Default::default() };
-            request.publish_context =
-                driver.controller()?.controller_publish_volume(attach).await?.into_inner().publish_context;
+            request.publish_context = driver
+                .controller()?
+                .controller_publish_volume(by_hand(attach, note.is_held))
+                .await?
+                .into_inner()
+                .publish_context;
         } else {
             request.staging_target_path = ledger.staging(note).display().to_string();
         }

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
+use tonic::Request;
+use tonic::metadata::MetadataValue;
 
 use super::driver::{Driver, Measure, refuse};
 use super::ledger::{Ledger, Note};
@@ -13,6 +15,7 @@ use super::place;
 use super::report::label;
 use crate::cli::Result;
 use crate::cli::failure::{Exit, Failure};
+use crate::csi::BY_HAND;
 use crate::host::{Context, files};
 use crate::proto::{ControllerUnpublishVolumeRequest, NodeUnpublishVolumeRequest, NodeUnstageVolumeRequest};
 use crate::volume::VolumeId;
@@ -41,6 +44,7 @@ impl Unmount {
         for mut note in notes {
             place::check_not_inside(&note.path)?;
             note.stays_attached &= !self.detach;
+            note.is_held &= !self.detach;
             if teardown.take_down(&note).await? {
                 unmounted.push(note.path);
             }
@@ -65,7 +69,7 @@ impl Unmount {
             _ if !notes.is_empty() => {}
             Some(path) => return refuse(format!("volume {}: {}", label(&volume), not_ours(path))),
             // The driver sees only its own mounts, so having none does not show that a disk is unused.
-            None if self.detach => teardown.detach_if_unused(&volume.id).await?,
+            None if self.detach => teardown.detach_if_unused(&volume.id, false).await?,
             None => {}
         }
         Ok((volume.id, notes))
@@ -93,6 +97,14 @@ fn report(unmounted: &[PathBuf]) -> String {
     if lines.is_empty() { "it was not mounted here".into() } else { lines.join("\n") }
 }
 
+pub fn by_hand<T>(message: T, is_held: bool) -> Request<T> {
+    let mut request = Request::new(message);
+    if is_held {
+        request.metadata_mut().insert(BY_HAND, MetadataValue::from_static("true"));
+    }
+    request
+}
+
 /// The steps that undo a mount. Each is safe to repeat.
 pub struct Teardown<'a> {
     pub driver: &'a Driver,
@@ -117,7 +129,7 @@ impl Teardown<'_> {
     pub async fn release(&self, note: &Note) -> Result<()> {
         self.unstage(note).await?;
         if !note.stays_attached {
-            self.detach_if_unused(&note.volume).await?;
+            self.detach_if_unused(&note.volume, note.is_held).await?;
         }
         self.ledger.remove(note)
     }
@@ -133,7 +145,8 @@ impl Teardown<'_> {
         Ok(())
     }
 
-    async fn detach_if_unused(&self, id: &VolumeId) -> Result<()> {
+    /// With `is_held`, only while the attachment is that of a mount by hand.
+    async fn detach_if_unused(&self, id: &VolumeId, is_held: bool) -> Result<()> {
         if !self.driver.attaches() {
             return Ok(());
         }
@@ -144,7 +157,7 @@ impl Teardown<'_> {
         if is_unused {
             let (volume_id, node_id) = (id.to_string(), self.driver.node_id());
             let request = ControllerUnpublishVolumeRequest { volume_id, node_id, ..Default::default() };
-            self.driver.controller()?.controller_unpublish_volume(request).await?;
+            self.driver.controller()?.controller_unpublish_volume(by_hand(request, is_held)).await?;
         }
         Ok(())
     }

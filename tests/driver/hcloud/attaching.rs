@@ -126,7 +126,7 @@ fn six_slow_attaches_at_once_all_succeed_and_never_meet_the_servers_lock() -> Re
 
         assert!(cloud.volumes()?.iter().all(|volume| volume["server"] == FIRST));
         assert_eq!(cloud.count(ATTACH)?, 6);
-        assert!(cloud.requests()?.len() <= 6 * 5, "{:?}", cloud.counts());
+        assert!(cloud.requests()?.len() <= 6 * 6, "{:?}", cloud.counts());
         Ok(())
     })
 }

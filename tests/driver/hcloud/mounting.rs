@@ -169,10 +169,11 @@ fn a_format_that_was_killed_is_done_again_even_on_another_server() -> Result<()>
     in_cloud(|cloud| {
         let (mut first, second) = (cloud.driver(FIRST)?, cloud.driver(SECOND)?);
         let volume = first.provision("data")?;
-        first.attach(&volume, FIRST)?;
+        let publish_context = first.attach(&volume, FIRST)?.publish_context;
         let half_done = r#"for disk; do :; done; yes | head -c 1M | dd of="$disk" bs=1M seek=1 conv=fsync; hold"#;
         let mkfs = first.script_tool("mkfs.ext4", half_done)?;
-        let _cut_short = first.spawn(first.mount_request(&volume, "pod"));
+        let _cut_short =
+            first.spawn(NodePublishVolumeRequest { publish_context, ..first.mount_request(&volume, "pod") });
         mkfs.wait_until_held()?;
         first.kill()?;
         second.detach(&volume, FIRST)?;
@@ -190,9 +191,10 @@ fn a_format_that_ended_just_before_a_kill_is_not_done_again() -> Result<()> {
     in_cloud(|cloud| {
         let mut driver = cloud.driver(FIRST)?;
         let volume = driver.provision("data")?;
-        driver.attach(&volume, FIRST)?;
+        let publish_context = driver.attach(&volume, FIRST)?.publish_context;
         let mkfs = driver.script_tool("mkfs.ext4", r#""$real" "$@"; hold"#)?;
-        let _cut_short = driver.spawn(driver.mount_request(&volume, "pod"));
+        let _cut_short =
+            driver.spawn(NodePublishVolumeRequest { publish_context, ..driver.mount_request(&volume, "pod") });
         mkfs.wait_until_held()?;
         driver.restart()?;
         mkfs.release()?;
@@ -200,6 +202,63 @@ fn a_format_that_ended_just_before_a_kill_is_not_done_again() -> Result<()> {
         write_payload(&driver.bring_up(&volume)?, "new")?;
 
         assert_eq!(mkfs.calls()?, 1);
+        Ok(())
+    })
+}
+
+/// Between the places that are read first.
+const OUT_OF_SIGHT: u64 = 90 << 20;
+
+#[test]
+fn data_at_any_offset_is_never_formatted_over() -> Result<()> {
+    in_cloud(|cloud| {
+        let mut driver = cloud.driver(FIRST)?;
+        let mkfs = driver.fail_tool("mkfs.ext4")?;
+        let raw = driver.create_with(wish("data", Kind::Block))?;
+        let volume = Volume::with_id(&raw.id, Kind::Ext4);
+        let publish_context = driver.attach(&raw, FIRST)?.publish_context;
+        let target = driver.bring_up(&raw)?;
+        let device = File::options().write(true).open(&target)?;
+        device.write_all_at(b"precious", OUT_OF_SIGHT).and_then(|()| device.sync_all())?;
+        drop(device);
+        driver.unpublish(&raw, &target)?;
+        driver.restart()?;
+
+        let same_attachment = NodePublishVolumeRequest { publish_context, ..driver.mount_request(&volume, "pod") };
+        driver.mount_with(same_attachment).assert_fails(Code::FailedPrecondition, "formatting would destroy");
+        driver.detach(&volume, FIRST)?;
+        cloud.driver(SECOND)?.bring_up(&volume).assert_fails(Code::FailedPrecondition, "formatting would destroy");
+
+        let (by_hand, _) = cloud.seed(Kind::Ext4, json!({"name": "by-hand", "server": FIRST}))?;
+        File::options().write(true).open(cloud.image(&by_hand))?.write_all_at(b"precious", OUT_OF_SIGHT)?;
+        driver.bring_up(&by_hand).assert_fails(Code::FailedPrecondition, "formatting would destroy");
+        assert_eq!(mkfs.calls()?, 0);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_volume_that_was_never_attached_is_formatted_without_being_read_whole_whoever_made_it() -> Result<()> {
+    in_cloud(|cloud| {
+        let driver = cloud.driver(FIRST)?;
+        let own = driver.create_with(wish("own", Kind::Ext4).size(100 * GIB))?;
+        let (upstreams, _) = cloud.seed(Kind::Ext4, json!({"name": "upstreams", "size": 100}))?;
+
+        for volume in [own, upstreams] {
+            let device = || Ok::<_, anyhow::Error>(cloud.record(&volume)?["device"].as_str().unwrap_or("").to_owned());
+            // The orchestrator does not hear the first answer, and asks again.
+            driver.attach(&volume, FIRST)?;
+            let counters = device()?.replace("/dev", "/sys/block") + "/stat";
+            let bytes_read = || {
+                let sectors = fs::read_to_string(&counters)?.split_whitespace().nth(2).map(str::parse::<i64>);
+                Ok::<_, anyhow::Error>(sectors.context("no counter")?? * 512)
+            };
+            let before = bytes_read()?;
+
+            write_payload(&driver.bring_up(&volume)?, "new")?;
+
+            assert!(bytes_read()? - before < 256 * MIB);
+        }
         Ok(())
     })
 }

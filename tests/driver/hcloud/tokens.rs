@@ -92,3 +92,31 @@ fn no_log_or_error_holds_the_token_at_any_level() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_token_of_another_project_does_not_make_a_volume_count_as_gone() -> Result<()> {
+    in_cloud(|cloud| {
+        // The stand-in is the other project. It has neither this volume, nor the servers 98 and 99.
+        let volume = Volume::with_id("7", Kind::Ext4);
+        let controller = |server| ready(cloud.settings(server)?.env("STOWAGE_MODE", "controller"));
+        let expect_refusals = |driver: &Driver, cause| {
+            driver.delete(&volume).assert_fails(Code::FailedPrecondition, cause);
+            driver.detach(&volume, 98).assert_fails(Code::FailedPrecondition, cause);
+            driver.get(&volume).assert_fails(Code::FailedPrecondition, "another project");
+        };
+        let stranger = ready(cloud.settings(SECOND)?.env("STOWAGE_MODE", "controller").env("HCLOUD_SERVER_ID", "99"))?;
+        expect_refusals(&stranger, "does not have server 99");
+        stranger.detach(&volume, FIRST)?;
+
+        let at_home = controller(FIRST)?;
+        at_home.delete(&volume)?;
+        at_home.detach(&volume, 98)?;
+        cloud.inject("GET /servers/{id}", json!({"status": 404, "code": "not_found"}))?;
+        at_home.delete(&volume).assert_fails(Code::FailedPrecondition, "does not have server 41");
+
+        // With its server gone, the metadata service no longer says where it runs.
+        [FIRST, SECOND, FAR].into_iter().try_for_each(|server| cloud.destroy(server))?;
+        at_home.delete(&volume).assert_fails(Code::FailedPrecondition, "has no server");
+        Ok(())
+    })
+}

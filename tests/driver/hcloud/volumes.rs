@@ -165,7 +165,7 @@ fn a_list_spans_the_apis_pages_and_skips_nothing_when_volumes_go() -> Result<()>
         let ids: Vec<_> = volumes.iter().map(|volume| volume.id.clone()).collect();
         cloud.forget_requests()?;
         assert_eq!(driver.list()?, ids);
-        assert_eq!(cloud.requests()?.len(), 3);
+        assert_eq!(cloud.requests()?.len(), 4);
 
         let first = driver.call(ListVolumesRequest { max_entries: 70, ..Default::default() })?;
         driver.delete(&volumes[0])?;
@@ -174,6 +174,27 @@ fn a_list_spans_the_apis_pages_and_skips_nothing_when_volumes_go() -> Result<()>
 
         let listed = first.entries.into_iter().chain(rest.entries).filter_map(|entry| Some(entry.volume?.volume_id));
         assert_eq!((listed.collect::<Vec<_>>(), rest.next_token), (ids, String::new()));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_list_misses_nothing_when_a_volume_goes_between_two_of_its_requests() -> Result<()> {
+    in_cloud(|cloud| {
+        let driver = cloud.driver(FIRST)?;
+        let volumes = (0..55).map(|number| driver.provision(&format!("data-{number}"))).collect::<Reply<Vec<_>>>()?;
+        for request in 0..2 {
+            cloud.forget_requests()?;
+            cloud.inject("GET /volumes", json!({"skip": request, "delay": 1}))?;
+            let list = driver.spawn(ListVolumesRequest::default());
+            cloud.wait_for("GET /volumes", request + 1)?;
+
+            driver.delete(&volumes[request])?;
+
+            let listed: Vec<_> =
+                list.wait()?.entries.into_iter().filter_map(|one| Some(one.volume?.volume_id)).collect();
+            assert!(volumes[request + 1..].iter().all(|volume| listed.contains(&volume.id)), "{listed:?}");
+        }
         Ok(())
     })
 }

@@ -149,3 +149,67 @@ fn a_block_volume_for_many_writers_allows_two_primaries_only_while_it_has_two() 
         Ok(())
     })
 }
+
+#[test]
+fn one_writer_stays_one_whatever_the_class_or_the_controller_allows() -> Result<()> {
+    const TWO_PRIMARIES: &str = "DrbdOptions/Net/allow-two-primaries";
+    in_cluster(|cluster| {
+        let (first, second) = (cluster.driver("n1")?, cluster.driver("n2")?);
+        let by_class = first.filled(wish("by-class", Kind::Ext4).parameter(TWO_PRIMARIES, "yes"))?;
+        let by_controller = first.filled(wish("by-controller", Kind::Ext4))?;
+        let everywhere = json!({"override_props": {TWO_PRIMARIES: "yes"}});
+        cluster.call(reqwest::Method::POST, "v1/controller/properties", everywhere)?;
+
+        for volume in [by_class, by_controller] {
+            let target = first.bring_up(&volume)?;
+            cluster.node("n1", "satellite-down")?;
+            second.detach_from(&volume, "n1")?;
+
+            second.bring_up(&volume).assert_fails(Code::FailedPrecondition, "primary");
+
+            write_payload(&target, "the only writer")?;
+            cluster.node("n1", "up")?;
+        }
+        assert_eq!(cluster.state()?["two_writers"], json!([]));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_node_that_was_cut_off_is_set_to_rejoin_by_itself_unless_the_class_says_otherwise() -> Result<()> {
+    const CONFLICT: &str = "DrbdOptions/Net/rr-conflict";
+    const OUTDATED: &str = "DrbdOptions/Resource/on-suspended-primary-outdated";
+    in_cluster(|cluster| {
+        let driver = cluster.driver("n1")?;
+        let (old, _) = cluster.seed(Kind::Block, json!({"name": "old", "nodes": ["n1", "n2", "n3"]}))?;
+        let own_way = driver.create_with(wish("own-way", Kind::Block).parameter(CONFLICT, "disconnect"))?;
+
+        for (volume, conflict) in [(old, json!("retry-connect")), (own_way, json!(null))] {
+            driver.attach_to(&volume, "n1")?;
+
+            let props = cluster.resource(&volume)?["props"].take();
+            assert_eq!((&props[CONFLICT], &props[OUTDATED]), (&conflict, &json!("force-secondary")));
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_diskless_writer_that_reaches_one_peer_with_quorum_keeps_its_volume() -> Result<()> {
+    in_cluster(|cluster| {
+        let (writer, controller) = (cluster.driver("bare")?, cluster.driver("n1")?);
+        let volume = controller.create_with(wish("data", Kind::Ext4))?;
+        let target = writer.bring_up(&volume)?;
+
+        cluster.control("nodes/bare/partition", json!({"from": ["n1", "n2"]}))?;
+        cluster.node("n3", "satellite-down")?;
+
+        write_payload(&target, "still has quorum")?;
+        controller.detach_from(&volume, "bare").assert_fails(Code::FailedPrecondition, "bare");
+        controller.attach_to(&volume, "n1").assert_fails(Code::FailedPrecondition, "bare");
+        cluster.node("n3", "partition")?;
+        assert!(write_payload(&target, "has lost it").is_err());
+        controller.detach_from(&volume, "bare")?;
+        expect_payload(&controller.bring_up(&volume)?, "still has quorum")
+    })
+}

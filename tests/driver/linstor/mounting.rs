@@ -133,3 +133,42 @@ fn the_owner_and_mode_of_the_class_reach_a_filesystem_that_linstor_made() -> Res
         Ok(())
     })
 }
+
+#[test]
+fn a_raw_volume_is_formatted_only_if_all_of_it_is_zeros() -> Result<()> {
+    in_cluster(|cluster| {
+        let driver = cluster.driver("n1")?;
+        let raw = driver.create_with(wish("data", Kind::Block).size(256 * MIB))?;
+        let as_filesystem = Volume { capability: Volume::with_id("data", Kind::Ext4).capability, ..raw.clone() };
+        let write = |bytes: &[u8]| {
+            let device = fs::File::options().write(true).open(driver.bring_up(&raw)?)?;
+            device.write_all_at(bytes, (200 << 20) + 500_000).and_then(|()| device.sync_all())?;
+            drop(device);
+            Ok::<_, anyhow::Error>(driver.take_down(&raw)?)
+        };
+
+        write(b"precious")?;
+        driver.bring_up(&as_filesystem).assert_fails(Code::FailedPrecondition, "formatting would destroy");
+
+        write(&[0; 8])?;
+        write_payload(&driver.bring_up(&as_filesystem)?, "formatted")
+    })
+}
+
+#[test]
+fn a_stale_device_path_never_mounts_another_volume_while_linstor_is_away() -> Result<()> {
+    in_cluster(|cluster| {
+        let driver = cluster.driver("n1")?;
+        let (own, other) = (driver.filled(wish("data", Kind::Ext4))?, driver.filled(wish("data-2", Kind::Ext4))?);
+        let mut stale = driver.prepare(&own, "pod")?;
+        stale.publish_context = driver.prepare(&other, "pod")?.publish_context;
+        cluster.inject(".*", json!({"status": 503, "times": -1}))?;
+
+        driver.call(stale.clone()).assert_fails(Code::Unavailable, "is still volume data");
+
+        assert_eq!(driver.mounts()?, []);
+        cluster.heal()?;
+        driver.call(stale)?;
+        expect_payload(&driver.target(&own, "pod"), "data")
+    })
+}

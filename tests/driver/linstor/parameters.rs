@@ -27,6 +27,8 @@ fn stored_properties_and_context_keys_are_upstreams() -> Result<()> {
         let expected = json!({
             "Aux/csi.storage.k8s.io/pvc/name": "db",
             "Aux/csi.storage.k8s.io/pvc/namespace": "shop",
+            "DrbdOptions/Net/rr-conflict": "retry-connect",
+            "DrbdOptions/Resource/on-suspended-primary-outdated": "force-secondary",
             "DrbdOptions/Resource/quorum": "majority",
         });
         assert_eq!(resource["props"], expected);
@@ -159,5 +161,30 @@ fn resources_are_named_as_upstream_names_them() -> Result<()> {
             "vol-80255a05-426e-5d79-9929-01dd5bdf2bad"
         );
         Ok(())
+    })
+}
+
+#[test]
+fn two_claims_that_ask_for_one_resource_name_never_share_it() -> Result<()> {
+    in_cluster(|cluster| {
+        let driver = cluster.driver("n1")?;
+        let create = |name, namespace, claim| {
+            let wish = class(name, Kind::Block, &[("usePvcName", "true"), ("csi.storage.k8s.io/pvc/name", claim)]);
+            driver.create_with(wish.parameter("csi.storage.k8s.io/pvc/namespace", namespace))
+        };
+        let volume = create("pvc-1", "shop-prod", "db")?;
+        let expect_refusals = || {
+            create("pvc-2", "shop", "prod-db").assert_fails(Code::AlreadyExists, "usePvcName");
+            driver.create_with(class("shop-prod-db", Kind::Block, &[])).assert_fails(Code::AlreadyExists, "claim");
+            create("pvc-1", "shop-prod", "db").map(|again| assert_eq!(again, volume))
+        };
+
+        expect_refusals()?;
+        // The claim was deleted and made again, while its PersistentVolume was retained.
+        create("pvc-3", "shop-prod", "db").assert_fails(Code::AlreadyExists, "usePvcName");
+
+        let as_upstream_leaves_it = json!({"delete_props": ["Aux/stowage-name"]});
+        cluster.call(Method::PUT, "v1/resource-definitions/shop-prod-db", as_upstream_leaves_it)?;
+        Ok(expect_refusals()?)
     })
 }

@@ -77,6 +77,24 @@ fn without_quorum_a_partition_gives_two_writers_and_that_is_recorded() -> Result
 }
 
 #[test]
+fn a_tiebreaker_lets_a_node_keep_quorum_and_never_gain_it() -> Result<()> {
+    in_cluster(|cluster| {
+        let (volume, _) = cluster.seed(Kind::Block, json!({"name": "data", "nodes": ["n1", "n2"]}))?;
+        let has_quorum = || Ok::<_, anyhow::Error>(cluster.resource(&volume)?["replicas"]["n2"]["quorum"] == true);
+        cluster.node("n1", "down")?;
+        assert!(has_quorum()?);
+
+        cluster.node("n2", "partition")?;
+        cluster.node("n2", "up")?;
+
+        assert!(!has_quorum()?);
+        cluster.node("n1", "up")?;
+        assert!(has_quorum()?);
+        Ok(())
+    })
+}
+
+#[test]
 fn a_stand_in_that_is_stopped_leaves_no_loop_device() -> Result<()> {
     in_cluster(|cluster| {
         cluster.seed(Kind::Block, json!({"name": "data", "nodes": ["n1", "n2", "n3"]}))?;

@@ -29,6 +29,27 @@ fn only_its_passphrase_reopens_a_volume() -> Result<()> {
 }
 
 #[test]
+fn a_volume_that_is_open_already_still_takes_its_passphrase() -> Result<()> {
+    on_server(|driver, _| {
+        for kind in [Kind::Ext4, Kind::Block] {
+            let mut secret = encrypted(kind)?;
+            let first = secret.publish(driver, "first")?;
+            write_payload(&first, "private")?;
+
+            for (passphrase, advice) in [(Some("wrong"), "does not unlock"), (None, "is encrypted")] {
+                secret.passphrase = passphrase.map(Into::into);
+                secret.publish(driver, "second").assert_fails(Code::FailedPrecondition, advice);
+            }
+
+            assert!(!driver.target(&secret.volume, "second").exists());
+            expect_payload(&first, "private")?;
+            expect_payload(&secret.with_passphrase(PASSPHRASE).publish(driver, "second")?, "private")?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn a_passphrase_ends_at_its_first_newline() -> Result<()> {
     on_server(|driver, _| {
         let secret = CloudVolume::attached(Kind::Block)?.with_passphrase("\nsecond line");

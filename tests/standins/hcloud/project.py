@@ -115,9 +115,7 @@ class Project:
         require(isinstance(name, str) and 0 < len(name) <= 64, "name")
         require(type(size) is int and size in SIZES, "size")
         require(location, "location")
-        require(isinstance(labels, dict), "labels")
-        for key, value in labels.items():
-            require(re.fullmatch(LABEL_KEY, key) and re.fullmatch(f"({LABEL_WORD})?", value), "labels")
+        check_labels(labels)
         if len(self.volumes) >= self.settings.volume_quota:
             raise Refusal(403, "resource_limit_exceeded", "volume limit exceeded")
         if any(volume.name == name for volume in self.volumes.values()):
@@ -145,6 +143,14 @@ class Project:
 
         action = self.start("create_volume", request.fault, volume, None, work)
         return 201, {"volume": volume.describe(), "action": action, "next_actions": []}
+
+    def update_volume(self, request: Request) -> Answer:
+        volume = self.find("volume", request.number)
+        require("name" not in request.body, "name")
+        labels = request.body.get("labels", volume.labels)
+        check_labels(labels)
+        volume.labels = labels
+        return 200, {"volume": volume.describe()}
 
     def delete_volume(self, request: Request) -> Answer:
         volume = self.find("volume", request.number)
@@ -227,6 +233,7 @@ class Project:
             "GET /volumes": lambda r: listing("volumes", [one.describe() for one in self.volumes.values()], r),
             "POST /volumes": self.create_volume,
             "GET /volumes/{id}": lambda r: (200, {"volume": self.find("volume", r.number).describe()}),
+            "PUT /volumes/{id}": self.update_volume,
             "DELETE /volumes/{id}": self.delete_volume,
             "GET /volumes/{id}/actions": self.list_volume_actions,
             "POST /volumes/{id}/actions/attach": self.attach,
@@ -241,6 +248,12 @@ class Project:
 
     def reveal(self, volume: Volume) -> Json:
         return volume.describe() | {"image": str(volume.image), "device": self.disks.device(volume)}
+
+
+def check_labels(labels: Json) -> None:
+    require(isinstance(labels, dict), "labels")
+    for key, value in labels.items():
+        require(re.fullmatch(LABEL_KEY, key) and re.fullmatch(f"({LABEL_WORD})?", value), "labels")
 
 
 def listing(kind: str, objects: list[Json], request: Request) -> Answer:

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from model import Json, require
+from model import Fault, Json, require
 from project import Project
 
 
@@ -17,6 +17,9 @@ def seed(project: Project, wish: Json) -> Json:
     usual = {"size": 10, "location": server.location if server else "fsn1", "labels": labels}
     volume = project.add_volume(usual | wish)
     volume.status = "available"
+    past = ["create_volume"] + ["attach_volume", "detach_volume"] * bool(wish.get("filesystem"))
+    for command in past + ["attach_volume"] * bool(server):
+        project.start(command, Fault(action_seconds=0), volume, None, lambda: None)
     if wish.get("filesystem"):
         make_filesystem(volume.image, wish["filesystem"], wish.get("files", {}))
     if server:

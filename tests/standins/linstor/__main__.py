@@ -16,7 +16,7 @@ The control endpoint takes and gives JSON, and needs no credentials:
   POST /control/nodes         {"name", "pools": {"pool_k8s": {"gib": 100, "kind": "LVM_THIN"}}, "props"}
   POST /control/nodes/N/down            the machine stops
   POST /control/nodes/N/satellite-down  only its satellite does; DRBD carries on
-  POST /control/nodes/N/partition       only DRBD loses its peers
+  POST /control/nodes/N/partition       only DRBD loses its peers, or at once those in {"from": [nodes]}
   POST /control/nodes/N/up              all is well again
                               The peers notice a loss after "drbd_seconds" and the controller after
                               "satellite_seconds", from the body or else from the settings.

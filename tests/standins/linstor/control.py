@@ -54,6 +54,9 @@ def state(gateway: Gateway) -> Json:
 
 
 def disturb(cluster: Cluster, node: Node, event: str, delays: Json) -> None:
+    if event == "partition" and "from" in delays:
+        node.cut_from.update(cluster.nodes[name].name for name in delays["from"])
+        return
     settings = replace(cluster.settings, **delays)
     if event in ("down", "satellite-down") and node.satellite.works:
         for definition in cluster.definitions:
@@ -66,6 +69,7 @@ def disturb(cluster: Cluster, node: Node, event: str, delays: Json) -> None:
         node.is_running = False
     if event == "up":
         node.is_running, node.satellite, node.replication = True, Link(), Link()
+        node.cut_from.clear()
         for definition in cluster.definitions:
             satellite.deploy(cluster, definition)
 

@@ -25,19 +25,29 @@ class Drbd:
         """The node and those that it believes it is connected to."""
         if not (self.definition.has_drbd and self.is_linked(replica)):
             return [replica]
-        return [peer for peer in self.definition.members if self.is_linked(peer)]
+        peers = (peer for peer in self.definition.members if self.is_linked(peer))
+        return [one for one in peers if one.name not in replica.node.cut_from and replica.name not in one.node.cut_from]
+
+    def reach_of(self, replica: Replica) -> list[Replica]:
+        """A promotion needs the consent of these, since peers pass the request on."""
+        found = [replica]
+        for known in found:
+            found.extend(peer for peer in self.side_of(known) if peer not in found)
+        return found
 
     def has_quorum(self, replica: Replica) -> bool:
+        """After calc_quorum in DRBD 9's drbd_state.c. No node leaves in good order here, so all remain voters."""
         rule = self.cluster.setting(self.definition, QUORUM)
         if rule in ("", "off") or not self.definition.has_drbd:
             return True
         side, voters = self.side_of(replica), len(self.definition.diskful)
-        votes = sum(not peer.is_diskless for peer in side)
-        if rule != "majority":
-            return votes >= (voters if rule == "all" else int(rule))
-        # Nodes without a disk only break a tie.
-        wins_tie = 2 * (len(side) - votes) > len(self.definition.members) - voters
-        return 2 * votes > voters or (2 * votes == voters and wins_tie)
+        disks = [peer for peer in side if not peer.is_diskless]
+        if replica.is_diskless and any(self.has_quorum(peer) for peer in disks):
+            return True
+        needed = voters // 2 + 1 if rule == "majority" else voters if rule == "all" else int(rule)
+        is_tie = voters > 0 and voters % 2 == 0 and len(disks) == needed - 1
+        has_most_diskless = 2 * (len(side) - len(disks)) > len(self.definition.members) - voters
+        return len(disks) >= needed or (is_tie and has_most_diskless and replica.had_quorum)
 
     def has_data(self, replica: Replica) -> bool:
         return self.has_quorum(replica) and any(not peer.is_diskless for peer in self.side_of(replica))
@@ -52,7 +62,7 @@ class Drbd:
         return self.cluster.setting(self.definition, "DrbdOptions/Net/allow-two-primaries") == "yes"
 
     def may_write(self, replica: Replica) -> bool:
-        rivals = sum(peer.is_primary for peer in self.side_of(replica) if peer is not replica)
+        rivals = sum(peer.is_primary for peer in self.reach_of(replica) if peer is not replica)
         return self.can_do_io(replica) and (replica.is_primary or rivals <= self.allows_two_primaries())
 
     def may_promote(self, replica: Replica) -> bool:
@@ -73,6 +83,7 @@ class Drbd:
         """Promotes and demotes as auto-promote would have, then makes each device behave as its node's would."""
         replicas, wrote = list(self.definition.replicas), set()
         for replica in replicas:
+            replica.had_quorum = self.has_quorum(replica)
             own = replica.devices.values()
             if any([device.has_written() and not device.is_cut for device in own]):
                 wrote.add(replica)

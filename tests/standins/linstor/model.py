@@ -144,6 +144,8 @@ class Node:
     is_running: bool = True
     satellite: Link = field(default_factory=Link)
     replication: Link = field(default_factory=Link)
+    # The names of single nodes that its DRBD cannot reach.
+    cut_from: set[str] = field(default_factory=set)
     uuid: str = field(default_factory=new_uuid)
 
     @classmethod
@@ -195,6 +197,8 @@ class Replica:
     is_deleting: bool = False
     is_primary: bool = False
     is_open: bool = False
+    # At the last look. A tiebreaker only lets a node keep quorum.
+    had_quorum: bool = True
     # Another node has been primary since this one was cut off, so what this one has cached is out of date.
     is_superseded: bool = False
     # What a satellite said last, which the controller repeats until it notices that the satellite is gone.
@@ -303,9 +307,10 @@ class Cluster:
         return (self.props | definition.group.props | definition.props).get(key, "").lower()
 
     def image(self, definition: Definition, replica: Replica, number: int) -> Path:
-        """Without DRBD, nothing keeps the nodes' disks alike."""
-        owner = "" if definition.has_drbd else f"@{replica.name}"
-        return self.folder / f"{definition.name}.{number}{owner}.img"
+        """Named as in LINSTOR's file pools. Without DRBD, nothing keeps the nodes' disks alike."""
+        folder = self.folder if definition.has_drbd else self.folder / f"on-{replica.name}"
+        folder.mkdir(exist_ok=True)
+        return folder / f"{definition.name}_{number:05}.img"
 
     def snapshot_image(self, snapshot: Snapshot, number: int) -> Path:
         return self.folder / f"snapshot.{snapshot.uuid}.{number}.img"

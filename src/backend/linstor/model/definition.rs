@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{Flags, KIB, Properties, property};
-use crate::volume::Size;
+use crate::volume::{Holder, Size};
 
 #[derive(Deserialize)]
 pub struct Definition {
@@ -87,6 +87,27 @@ impl Definition {
     /// What stowage began to make it from, until that is done.
     pub fn begun_from(&self) -> Option<&str> {
         self.property(property::UNFINISHED)
+    }
+
+    /// Whose import of it has not finished.
+    pub fn importer(&self) -> Option<Holder> {
+        self.begun_from()?.strip_prefix(property::IMPORT_BY).map(Holder::parse)
+    }
+
+    /// Each node that has a holder on record, in lower case.
+    pub fn holders(&self) -> impl Iterator<Item = (&str, Holder)> {
+        self.props
+            .iter()
+            .filter_map(|(key, value)| Some((key.strip_prefix(property::HOLDER_ON)?, Holder::parse(value))))
+    }
+
+    pub fn holder_on(&self, node: &str) -> Option<Holder> {
+        self.holders().find(|(its, _)| its.eq_ignore_ascii_case(node)).map(|(_, holder)| holder)
+    }
+
+    /// The namespace and the name of the claim that it was made for.
+    pub fn claim(&self) -> Option<(&str, &str)> {
+        self.property(property::CLAIM_NAMESPACE).zip(self.property(property::CLAIM_NAME))
     }
 
     pub fn progress(&self) -> Progress {

@@ -5,6 +5,12 @@ pub const COMPLETED_BY: &str = "Aux/csi-provisioning-completed-by";
 /// Written first and removed last. A restore copies `COMPLETED_BY` from its source, so that alone proves nothing.
 pub const UNFINISHED: &str = "Aux/stowage-unfinished";
 pub const ORIGIN: &str = "Aux/stowage-origin";
+/// The start of the value of `UNFINISHED` during an import. The importer follows.
+pub const IMPORT_BY: &str = "import by ";
+/// Followed by a node's name: who the node's diskless resource was made for, unless that is a workload.
+pub const HOLDER_ON: &str = "Aux/stowage-holder/";
+/// The name that was asked for, on a resource that is called after its claim instead.
+pub const REQUESTED_NAME: &str = "Aux/stowage-name";
 /// JSON, from upstream's first releases.
 pub const LEGACY: &str = "Aux/csi-volume-annotations";
 pub const CLAIM_NAME: &str = "Aux/csi.storage.k8s.io/pvc/name";
@@ -16,3 +22,5 @@ pub const FILESYSTEM: &str = "FileSystem/Type";
 pub const FORMAT_OPTIONS: &str = "FileSystem/MkfsParams";
 pub const QUORUM: &str = "DrbdOptions/Resource/quorum";
 pub const TWO_PRIMARIES: &str = "DrbdOptions/Net/allow-two-primaries";
+pub const ROLE_CONFLICT: &str = "DrbdOptions/Net/rr-conflict";
+pub const OUTDATED_PRIMARY: &str = "DrbdOptions/Resource/on-suspended-primary-outdated";

@@ -90,6 +90,11 @@ impl Replica {
         self.flags.has_any(&["TIE_BREAKER"])
     }
 
+    /// A resource with no disk that is there for a user, and that a detach takes away.
+    pub fn is_client(&self) -> bool {
+        self.is_diskless() && !self.is_tiebreaker() && !self.flags.is_deleted()
+    }
+
     pub fn holds_data(&self) -> bool {
         !self.is_diskless() && !self.flags.is_deleted()
     }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::hcloud::cloud::{DELETE, DETACH, FIRST, Orchestrate, SECOND, in_cloud};
+use crate::hcloud::cloud::{DETACH, FIRST, Orchestrate, SECOND, in_cloud};
 use crate::linstor::cluster::in_cluster;
 use crate::peers::cluster::{controller, on, three};
 use crate::shared::site::{Site, test_on};
@@ -111,43 +111,6 @@ fn a_shutdown_waits_for_an_import_that_is_tidying_up_after_its_command() -> Resu
 
         assert_eq!(cloud.volumes()?.len(), 0);
         Ok(())
-    })
-}
-
-#[test]
-fn a_transfer_succeeds_though_its_detach_fails() -> Result<()> {
-    in_cloud(|cloud| {
-        let (driver, archive) = (cloud.driver(FIRST)?, cloud.sandbox.path("data.tar"));
-        let refuse_a_detach = || cloud.inject(DETACH, json!({ "status": 423, "code": "protected" }));
-        refuse_a_detach()?;
-        let report = import(&driver, "data", bulky_tar(cloud.sandbox)?).arg("--size=1G").json()?;
-        driver.detach(&volume_of(&report, Kind::Ext4)?, FIRST)?;
-        refuse_a_detach()?;
-
-        export(&driver, "data", &archive).arg("--format=files").text()?;
-
-        shell(cloud.sandbox.root(), "tar -xOf data.tar ./bulk | cmp - source/bulk")?;
-        assert_eq!(driver.log()?.matches("left a volume attached").count(), 2);
-        Ok(())
-    })
-}
-
-#[test]
-fn a_hetzner_volume_that_an_import_has_to_leave_is_named_and_can_be_deleted() -> Result<()> {
-    in_cloud(|cloud| {
-        let (mut driver, archive) = (cloud.driver(FIRST)?, bulky_tar(cloud.sandbox)?);
-        let start = |driver: &Driver| Paused::import(import(driver, "data", "-").arg("--size=1G"), &archive);
-        let paused = start(&driver)?;
-        driver.restart()?;
-        paused.expect_exit(5, "stopped answering")?;
-
-        stowage(&driver, ["volume", "unmount", "data", "--detach"]).text()?;
-        stowage(&driver, ["volume", "delete", "data", "--yes"]).text()?;
-
-        let paused = start(&driver)?;
-        cloud.inject(DELETE, json!({ "status": 423, "code": "protected" }))?;
-        driver.terminate()?;
-        paused.expect_exit(1, "is incomplete and could not be removed").map(drop)
     })
 }
 

@@ -1,6 +1,7 @@
 //! `stowage volume export` and `import`, and `stowage snapshot export`.
 
 mod backends;
+mod disks;
 mod interruptions;
 mod refusals;
 mod round_trips;

@@ -1,0 +1,49 @@
+//! The labels by which stowage remembers who a volume is attached for, and that its import has not finished.
+
+use serde_json::json;
+
+use super::api::required;
+use super::model::Volume;
+use super::operations::{Operations, Rounds};
+use crate::volume::{Holder, Result};
+
+/// Its value is the importer.
+pub const IMPORTING: &str = "stowage.csi/importing";
+/// Its value is `<server>.<holder>`.
+const HOLDER: &str = "stowage.csi/holder";
+
+impl Volume {
+    pub fn importer(&self) -> Option<Holder> {
+        self.labels.get(IMPORTING).map(|text| Holder::parse(text))
+    }
+
+    /// The label comes before the attachment and goes after it, so the server need not have the volume.
+    pub fn holder_on(&self, server: u64) -> Option<Holder> {
+        let (named, holder) = self.labels.get(HOLDER)?.split_once('.')?;
+        (named.parse() == Ok(server)).then(|| Holder::parse(holder))
+    }
+
+    pub fn names_a_holder(&self) -> bool {
+        self.labels.contains_key(HOLDER)
+    }
+}
+
+impl Operations {
+    pub async fn set_holder(&self, volume: &Volume, holder: Option<(u64, &Holder)>) -> Result<()> {
+        self.set_label(volume, HOLDER, holder.map(|(server, holder)| format!("{server}.{holder}"))).await.map(drop)
+    }
+
+    /// The API replaces all labels at once, so `volume` must be fresh. Gives the volume as it is then.
+    pub async fn set_label(&self, volume: &Volume, key: &str, value: Option<String>) -> Result<Volume> {
+        let mut labels = volume.labels.clone();
+        labels.remove(key);
+        labels.extend(value.map(|value| (key.to_owned(), value)));
+        let mut rounds = Rounds::new();
+        loop {
+            match self.api.put(&format!("volumes/{}", volume.id), json!({ "labels": labels })).await {
+                Ok(reply) => return Ok(required(reply.volume)?),
+                Err(error) => rounds.survive(error).await?,
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Who a disk is attached for. The backend records it with the volume, so it outlasts a kill and every process sees it.
+
+use std::fmt;
+
+use async_trait::async_trait;
+
+use super::{Capability, Context, Error, NodeId, Result, Volume, VolumeId, VolumeSpec};
+
+pub const UNFINISHED_IMPORT: &str = "its import has not finished; wait for it, or import it again, or delete it";
+
+/// An attachment with no record is a workload's.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Holder {
+    /// One export or import, with a random name.
+    Transfer(String),
+    /// `stowage volume mount`.
+    Mount,
+    /// An orchestrator. It is recorded only when it takes over from another holder.
+    Workload,
+}
+
+impl Holder {
+    /// A holder that only a later release knows counts as a workload, and so keeps its attachment.
+    pub fn parse(text: &str) -> Self {
+        match text.split_once('-') {
+            Some(("transfer", name)) => Self::Transfer(name.to_owned()),
+            None if text == "mount" => Self::Mount,
+            _ => Self::Workload,
+        }
+    }
+
+    pub fn is_transfer(&self) -> bool {
+        matches!(self, Self::Transfer(_))
+    }
+
+    /// Whether this holder takes over an attachment that `present` has on the same node.
+    pub fn replaces(&self, present: &Self) -> bool {
+        self != present && (present.is_transfer() || *self == Self::Workload)
+    }
+
+    /// `importer` is the holder whose import of the volume has not finished.
+    pub fn check_may_use(&self, id: &VolumeId, importer: Option<Self>) -> Result<()> {
+        match importer {
+            Some(other) if other != *self => {
+                Err(Error::Unsuitable { id: id.clone(), reason: UNFINISHED_IMPORT.into() })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Transfer(name) => write!(f, "transfer-{name}"),
+            Self::Mount => f.write_str("mount"),
+            Self::Workload => f.write_str("workload"),
+        }
+    }
+}
+
+/// What becomes of an attachment when its holder is done.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Release {
+    Detach,
+    /// A workload uses it by now.
+    Keep,
+}
+
+/// What stowage's own commands need of a backend that attaches disks. Every call is safe to repeat.
+#[async_trait]
+pub trait HeldDisks: Send + Sync {
+    /// Records the holder before it attaches. An attachment that is there already stays with its holder, unless this
+    /// one [replaces](Holder::replaces) that.
+    async fn attach_for(&self, holder: Holder, id: VolumeId, node: NodeId, capability: Capability) -> Result<Context>;
+
+    /// Changes nothing unless the attachment is still this holder's. Says whether the node still had the disk.
+    async fn release(&self, holder: Holder, id: VolumeId, node: NodeId, how: Release) -> Result<bool>;
+
+    /// Makes a volume that only `importer` can attach, in place of any unfinished import of that name. `None` if any
+    /// other volume has the name.
+    async fn begin_import(&self, importer: Holder, spec: VolumeSpec) -> Result<Option<Volume>>;
+
+    /// Makes it an ordinary volume. False if another import has taken its place.
+    async fn finish_import(&self, importer: Holder, id: VolumeId, node: NodeId) -> Result<bool>;
+
+    /// Deletes the volume if it is an unfinished import of this importer's.
+    async fn discard_import(&self, importer: Holder, id: VolumeId) -> Result<()>;
+}
