@@ -72,9 +72,6 @@ fn try_mount(
         }
         other => other?,
     };
-    if kind == FsType::Xfs && disk.thin().is_some() {
-        filesystem::limit_xfs_retries(device);
-    }
     let root = mount.open_root()?;
     if kind.can_grow_mounted()
         && let Err(error) = repair::ensure_room_to_grow(disk).and_then(|()| Ok(kind.grow(&root, device)?))

@@ -8,9 +8,10 @@ use super::entry::Entry;
 use super::freeze::Freeze;
 use super::record::Kind;
 use super::root::{NEARLY_FULL, Root};
+use crate::host::filesystem::FsType;
 use crate::host::tree::{self, Method, Mirror};
 use crate::host::{BlockDevice, Context, files};
-use crate::volume::{Chore, Error, Result};
+use crate::volume::{Chore, Error, Result, ThinDisk};
 
 const TRIES: usize = 3;
 
@@ -37,7 +38,6 @@ impl Root<'_> {
     }
 
     fn copy_image(&self, source: &Entry, draft: &Entry, tearing: Tearing) -> Result<()> {
-        // A freeze writes to the image, and a failed write would shut its filesystem down.
         self.ensure_room(NEARLY_FULL)?;
         let (from, to) = (source.open_image()?, draft.create_image()?);
         tree::while_writing_back(&to, || self.fill_image(source, &from, &to, tearing))?;
@@ -57,9 +57,16 @@ impl Root<'_> {
             None => self.while_unattached(source, copy),
             Some(raw) if raw.is_pinned()? => copy_watching(raw.device()),
             Some(mounted) => {
+                // A freeze empties the journal into the image. Without room, ext4 fails and xfs waits for it.
+                let kind = FsType::detect(mounted.device().file())?;
+                let journal = kind.map_or(Ok(0), |kind| kind.replay_bytes(mounted.device()))?;
+                let ensure_room = || source.ensure_room(journal, "be frozen for a copy");
+                ensure_room()?;
                 let mirror = Mirror::new(from, to);
                 let catch_up = || Ok(mirror.iter().try_for_each(Mirror::catch_up)?);
-                self.while_frozen(&source.key, mounted.device(), catch_up, |freeze| match freeze {
+                // The flush ahead of the freeze takes room too.
+                let prepare = || catch_up().and_then(|()| ensure_room());
+                self.while_frozen(&source.key, mounted.device(), prepare, |freeze| match freeze {
                     Freeze::Certain if mirror.is_some() => {
                         let before = mounted.device().changes()?;
                         catch_up()?;

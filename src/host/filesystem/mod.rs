@@ -18,7 +18,6 @@ pub use format_options::FormatOptions;
 use linux_raw_sys::ioctl::{FIFREEZE, FITHAW};
 use rustix::io::Errno;
 use rustix::thread::CapabilitySet;
-pub use xfs::limit_retries as limit_xfs_retries;
 
 use super::{BlockDevice, Context, Result, ioctl, privileges};
 

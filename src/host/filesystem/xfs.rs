@@ -14,8 +14,6 @@ pub(super) const TOOLS: &[Tool] = &[MKFS];
 const GET_GEOMETRY: u32 = opcode::read::<Geometry>(b'X', 100);
 const GROW_DATA: u32 = opcode::write::<Growth>(b'X', 110);
 
-const RETRY_SECONDS: &str = "15";
-
 /// XFS adds no allocation group smaller than this.
 const SMALLEST_GROUP_BLOCKS: u64 = 64;
 
@@ -45,17 +43,6 @@ pub(super) fn log_bytes(device: &BlockDevice) -> Result<u64> {
     const LOG_BLOCKS: u64 = 96;
     let number = |offset| read_at(device.file(), offset).map(|bytes| u64::from(u32::from_be_bytes(bytes)));
     Ok(number(BLOCK_BYTES)? * number(LOG_BLOCKS)?)
-}
-
-/// By default a mounted XFS repeats a failed write of metadata for ever, and a freeze or a full log waits for it. With
-/// a limit it shuts down, and the log keeps what was not written.
-pub fn limit_retries(device: &BlockDevice) {
-    for error in ["ENOSPC", "EIO"] {
-        let setting = format!("/sys/fs/xfs/{}/error/metadata/{error}/retry_timeout_seconds", device.name());
-        if let Err(error) = std::fs::write(&setting, RETRY_SECONDS) {
-            tracing::debug!(%error, setting, "cannot limit the retries of xfs");
-        }
-    }
 }
 
 pub(super) fn format(device: &BlockDevice, options: &FormatOptions) -> Result<()> {

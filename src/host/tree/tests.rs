@@ -155,14 +155,18 @@ fn a_store_into_a_mapped_file_alters_the_fingerprint() {
 fn expect_a_mapped_store_to_show(scratch: &Scratch, case: &str) {
     let file = File::create_new(scratch.path("from/mapped")).unwrap();
     file.set_len(4096).unwrap();
-    scratch.sh("mount -t tmpfs none to");
+    scratch
+        .sh("mount -t tmpfs none to; cd from; echo a >sparse; truncate -s 2M sparse; echo b >>sparse; ln sparse link");
     // SAFETY: the mapping is new and checked, and only its first byte is written before it is unmapped.
     let copied = unsafe {
         let page = libc::mmap(std::ptr::null_mut(), 4096, libc::PROT_WRITE, libc::MAP_SHARED, file.as_raw_fd(), 0);
         assert_ne!(page, libc::MAP_FAILED);
         page.cast::<u8>().write_volatile(1);
         let copied = scratch.copy();
-        assert_eq!(copied, scratch.fingerprint(), "{case}");
+        let packed =
+            pack(scratch.open("from").as_fd(), &mut crate::host::archive::Writer::new(Vec::new(), "test").unwrap())
+                .unwrap();
+        assert_eq!([copied, packed], [scratch.fingerprint(); 2], "{case}");
         page.cast::<u8>().write_volatile(2);
         libc::munmap(page, 4096);
         copied

@@ -105,3 +105,18 @@ fn a_preallocated_image_is_replayed_on_a_full_pool(sandbox: &Sandbox, kind: Kind
 
     expect_payload(&driver.mount(&volume)?, "data")
 }
+
+test_each_kind!(a_snapshot_does_not_freeze_what_the_pool_has_no_room_to_flush: Ext4, Xfs);
+fn a_snapshot_does_not_freeze_what_the_pool_has_no_room_to_flush(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let disk = sandbox.disk("disk", "xfs", 512 * MIB)?;
+    let driver = sandbox.driver().pool(disk.path()).start()?;
+    let (volume, target) = driver.mounted("data", kind)?;
+    cmd!("fallocate", "--length", "2M", disk.path().join("little"))?;
+    take_all_bytes(&disk.path().join("filler"))?;
+    fs::remove_file(disk.path().join("little"))?;
+    wait_until("the room is back", || Ok(rustix::fs::statvfs(disk.path())?.f_bavail >= 400))?;
+
+    driver.snapshot("copy", &volume).assert_fails(Code::ResourceExhausted, "frozen for a copy");
+
+    write_payload(&target, "still writable")
+}
