@@ -1,13 +1,15 @@
 //! Notes outside the pool that it exists, so that a start without its disk is not taken for a first start.
 //!
-//! They are extended attributes, and advisory: where none can be kept, only a running stowage notices the loss.
+//! They are extended attributes. Where none can be kept, it is left to the node's peers to notice the loss.
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use rustix::fs::{Mode, OFlags, XattrFlags};
 
+use crate::backend::pool::Shelf;
 use crate::host::mount::{self, Detached, Location};
 use crate::volume::digest;
 
@@ -15,12 +17,18 @@ use crate::volume::digest;
 const COVERED: &str = "trusted.stowage.covered-by-pool";
 
 pub struct Witnesses {
-    pub pool: PathBuf,
+    pool: PathBuf,
     /// A container cannot reach the covered folder, but the one that holds its socket outlasts it.
-    pub lasting_folder: Option<PathBuf>,
+    lasting_folder: Option<PathBuf>,
+    /// Keeps an earlier look at the pool from being noted after a later one.
+    noting: Mutex<()>,
 }
 
 impl Witnesses {
+    pub fn new(pool: PathBuf, lasting_folder: Option<PathBuf>) -> Self {
+        Self { pool, lasting_folder, noting: Mutex::default() }
+    }
+
     pub fn record(&self, pool_id: &str) {
         // The operator has chosen the bare folder.
         for folder in self.uncovered_folders() {
@@ -33,16 +41,35 @@ impl Witnesses {
             let note = format!("{pool_id} {place}");
             let _ = rustix::fs::setxattr(folder, self.note_name(), note.as_bytes(), XattrFlags::empty());
         }
+        self.note_data();
     }
 
-    /// Whether a pool other than `found` was last seen here, on a disk that is not mounted now.
+    /// Notes whether the pool holds anything. Only then is it a loss to find its folder wiped.
+    pub fn note_data(&self) {
+        let Some(folder) = &self.lasting_folder else { return };
+        let (_turn, name) = (self.noting.lock(), self.data_note_name());
+        let _ = match (self.holds_data(), read(folder, &name).is_some()) {
+            (Some(true), false) => rustix::fs::setxattr(folder, name, b"yes", XattrFlags::empty()),
+            (Some(false), true) => rustix::fs::removexattr(folder, name),
+            _ => Ok(()),
+        };
+    }
+
+    /// Whether a pool other than `found` was last seen here, and held data or lay on a disk that is not mounted now.
     pub fn expect_another(&self, found: Option<&str>) -> bool {
-        let uncovered = self.uncovered_folders().next().is_some();
-        let note = self.lasting_folder.as_ref().and_then(|folder| read(folder, &self.note_name()));
-        let moved = note.as_ref().and_then(|note| note.split_once(' ')).is_some_and(|(pool_id, place)| {
-            Some(pool_id) != found && self.place().is_some_and(|present| present != place)
-        });
-        uncovered || moved
+        let noted = |name: String| read(self.lasting_folder.as_ref()?, &name);
+        let is_missed = |(pool_id, place): (&str, &str)| {
+            // An empty pool, made while the right disk was missing, gives way to the one that has the volumes.
+            let has_moved = self.place().is_some_and(|present| present != place) && self.holds_data() != Some(true);
+            Some(pool_id) != found && (has_moved || noted(self.data_note_name()).is_some())
+        };
+        self.uncovered_folders().next().is_some()
+            || noted(self.note_name()).is_some_and(|note| note.split_once(' ').is_some_and(is_missed))
+    }
+
+    fn holds_data(&self) -> Option<bool> {
+        let has_entries = |shelf: Shelf| Some(fs::read_dir(self.pool.join(shelf.folder())).ok()?.next().is_some());
+        Some(has_entries(Shelf::Volumes)? || has_entries(Shelf::Snapshots)?)
     }
 
     fn uncovered_folders(&self) -> impl Iterator<Item = &Path> {
@@ -55,6 +82,10 @@ impl Witnesses {
 
     fn note_name(&self) -> String {
         format!("trusted.stowage.pool.{}", self.path_digest())
+    }
+
+    fn data_note_name(&self) -> String {
+        format!("trusted.stowage.data.{}", self.path_digest())
     }
 
     /// Where the pool lies, or would lie, within its filesystem. That changes when its disk is unmounted, and unlike

@@ -34,6 +34,14 @@ pub trait Scope: Send + Sync {
     /// Fails if nothing would stop a second writer of an image.
     fn check_images_are_safe(&self) -> Result<()>;
 
+    /// Called, under the volume's lock, before each mount of it.
+    fn note_mount(&self, _key: &Key) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called after a mount of the volume has ended or failed. Others may remain.
+    fn note_unmount(&self, _key: &Key) {}
+
     /// Where the volume is mounted out of this process's sight.
     fn use_elsewhere(&self, key: &Key) -> Result<Option<String>>;
 }

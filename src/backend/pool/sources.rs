@@ -1,7 +1,7 @@
 //! The pool as the node sees it.
 
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::image::image_path;
 use super::record::Kind;
@@ -77,6 +77,10 @@ impl Sources for Pool {
         })
     }
 
+    fn announce_mount(&self, id: &VolumeId, _: &Path, _: AccessMode, _: bool) -> Result<()> {
+        self.scope().note_mount(&self.own_key(id)?)
+    }
+
     fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {
         // Whichever node the id names: this one may have had that name when it mounted.
         let Some((key, _)) = Key::from_id(Shelf::Volumes, id.as_str()) else { return false };
@@ -86,7 +90,9 @@ impl Sources for Pool {
     }
 
     fn release(&self, id: &VolumeId) -> Result<()> {
-        self.own_key(id).map_or(Ok(()), |key| self.release_image(&key))
+        let Ok(key) = self.own_key(id) else { return Ok(()) };
+        self.scope().note_unmount(&key);
+        self.release_image(&key)
     }
 
     fn condition(&self, id: &VolumeId) -> Result<Condition> {

@@ -2,6 +2,7 @@
 
 pub mod cluster;
 mod membership;
+mod one_pool;
 mod outages;
 mod placement;
 mod routing;
