@@ -15,10 +15,8 @@ fn main() -> Result<()> {
         let secret = sandbox.path("secret");
         fs::write(&secret, "the secret of the benchmark")?;
         let addresses: Vec<_> = (0..NODES).map(|_| sandbox.free_address().to_string()).collect();
-        let member = |name: &str| {
-            let flags = ["--log-level", "debug", "--peers", &addresses.join(",")];
-            sandbox.node(name).env("STOWAGE_PEER_SECRET_FILE", &secret).flags(flags)
-        };
+        let member =
+            |name: &str| sandbox.node(name).env("STOWAGE_PEER_SECRET_FILE", &secret).flags(["--log-level", "debug"]);
         let start = |(number, address)| member(&format!("node-{number}")).flags(["--peer-listen", address]).start();
         let nodes = addresses.iter().map(String::as_str).enumerate().map(start).collect::<Result<Vec<_>>>()?;
         let answered =
@@ -26,7 +24,7 @@ fn main() -> Result<()> {
 
         println!("requests answered by {NODES} nodes for one create");
         for label in ["placed", "unplaced"] {
-            let controller = member(label).flags(["--mode", "controller"]).start()?;
+            let controller = member(label).flags(["--mode", "controller", "--peers", &addresses.join(",")]).start()?;
             let cost = |number: usize| {
                 let wish = NewVolume::new(&format!("{label}-{number}"), Kind::Directory);
                 let wish = if label == "placed" { wish.requisite(&[nodes[number].node_id()]) } else { wish };
@@ -34,10 +32,11 @@ fn main() -> Result<()> {
                 controller.create_with(wish)?;
                 Ok(answered()? - before)
             };
-            let cold = cost(0)?;
+            // This one fills the catalogs. Their upkeep goes on in the background, and the median leaves it out.
+            cost(0)?;
             let mut warm = (1..=WARM_CALLS).map(cost).collect::<Result<Vec<_>>>()?;
             warm.sort_unstable();
-            println!("{label}: cold {cold}; warm {} to {} over {WARM_CALLS} calls", warm[0], warm[WARM_CALLS - 1]);
+            println!("{label}: median {} over {WARM_CALLS} calls", warm[WARM_CALLS / 2]);
         }
         Ok(())
     })

@@ -164,6 +164,7 @@ impl Admin {
     /// `None` for text that is no id of anything.
     async fn found<T>(&self, id: &str, lookup: impl Future<Output = Result<T>>) -> Result<Option<T>> {
         let error = match lookup.await {
+            Err(error @ Error::WentWithNode(_)) => return Err(error),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) => return Ok(None),
             Err(error) => error,
             Ok(found) => return Ok(Some(found)),

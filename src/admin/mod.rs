@@ -41,6 +41,8 @@ pub enum Request {
     Forget { node: NodeId, undo: bool },
     /// Frees the shared volumes that a stopped node had mounted. Answered with their ids.
     Release { node: NodeId },
+    /// Gives up the pool that a node has lost. Answered like `Forget`.
+    ForgetLostPool { node: NodeId },
     /// Answered with what [`doctor::examine`] finds.
     Checkup,
 }
@@ -53,8 +55,8 @@ impl Request {
             Self::Volumes { .. } | Self::Volume { .. } => "AdminVolumes",
             Self::Snapshots | Self::Snapshot { .. } => "AdminSnapshots",
             Self::Nodes => "AdminNodes",
-            Self::Forget { .. } => "AdminForget",
             Self::Release { .. } => "AdminRelease",
+            Self::Forget { .. } | Self::ForgetLostPool { .. } => "AdminForget",
             Self::Checkup => "AdminCheckup",
         }
     }
@@ -98,6 +100,7 @@ impl Admin {
             Request::Nodes => json(self.list_nodes().await?),
             Request::Forget { node, undo } => json(self.forget(node.label(), undo).await?),
             Request::Release { node } => json(self.volumes()?.release_node(node.label()).await?),
+            Request::ForgetLostPool { node } => json(self.forget_lost_pool(node.label()).await?),
             Request::Checkup => json(doctor::examine(self).await),
         }
     }

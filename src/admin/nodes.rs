@@ -1,12 +1,12 @@
 //! The nodes that keep a pool, and declaring one of them gone for good.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
-use crate::backend::peers::{Answers, Request};
-use crate::volume::{Error, NodeLabel, Result};
+use crate::backend::peers::{Answers, Attendance, Request};
+use crate::volume::{Error, ErrorKind, NodeLabel, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeInfo {
@@ -14,24 +14,28 @@ pub struct NodeInfo {
     pub name: Option<NodeLabel>,
     pub answers: bool,
     pub forgotten: bool,
+    /// Why it does not answer, or if it does, what is wrong with its pool.
     pub problem: Option<String>,
 }
 
 impl Admin {
     pub async fn list_nodes(&self) -> Result<Vec<NodeInfo>> {
-        let (up, failures, forgotten) = match (&self.cluster, &self.pool) {
-            (Some(cluster), _) => {
-                let Answers { given, failures } = cluster.greet_everyone().await;
-                (given.into_keys().collect(), failures, cluster.forgotten().await)
+        let (Attendance { answering: up, failures, pool_problems }, forgotten) = match (&self.cluster, &self.pool) {
+            (Some(cluster), _) => (cluster.greet_everyone().await, cluster.forgotten().await),
+            (None, Some(pool)) => {
+                let answering = BTreeSet::from([pool.node().clone()]);
+                (
+                    Attendance { answering, failures: Vec::new(), pool_problems: BTreeMap::new() },
+                    pool.forgotten().await?,
+                )
             }
-            (None, Some(pool)) => (BTreeSet::from([pool.node().clone()]), Vec::new(), pool.forgotten().await?),
             (None, None) => return Err(self.has_no_nodes()),
         };
         let known = |name: &NodeLabel| NodeInfo {
             name: Some(name.clone()),
             answers: up.contains(name),
             forgotten: forgotten.contains(name),
-            problem: None,
+            problem: pool_problems.get(name).map(Error::to_string),
         };
         let silent = |error: &Error| NodeInfo {
             name: error.silent_node(),
@@ -51,6 +55,14 @@ impl Admin {
         if !undo && self.shows_life(&node).await {
             return Err(Error::NotGone(node));
         }
+        // This asks the node through the pool, which takes no peers. Peers of an earlier release cannot do it.
+        if !undo
+            && self.info.backend == "shared"
+            && let Err(error) = self.volumes()?.release_node(node.clone()).await
+            && error.kind() == ErrorKind::Blocked
+        {
+            return Err(error);
+        }
         let Some(cluster) = &self.cluster else {
             let pool = self.pool.as_ref().ok_or_else(|| self.has_no_nodes())?;
             if self.info.backend == "local" && !undo {
@@ -58,15 +70,38 @@ impl Admin {
             }
             return pool.set_forgotten(node, !undo).await.map(|()| vec![pool.node().clone()]);
         };
+        // Where no later ruling is within reach, one record is enough to count. So none may be left by an undo.
+        let must_reach_all = undo && cluster.keeps_catalogs();
+        let is_anothers = |error: &Error| error.silent_node().as_ref() != Some(&node);
+        if must_reach_all && let Some(error) = cluster.greet_everyone().await.failures.into_iter().find(is_anothers) {
+            return Err(error);
+        }
+        // A node that was away for the forgetting still has a catalog of this one, which an undo must not revive.
+        let mut number = None;
+        if cluster.keeps_catalogs() {
+            let last = cluster.sync_catalogs().await.rulings().get(&node).map_or(0, |ruling| ruling.number);
+            number = Some(last.saturating_add(1));
+        }
         let Answers::<()> { given, failures } =
-            cluster.ask_everyone(&Request::Forget { node: node.clone(), undo }).await;
-        // One record is enough to count, so none may be left when it is taken back. A shared pool has only one.
-        let must_reach_all = undo && self.info.backend == "local";
-        match failures.into_iter().find(|error| given.is_empty() || error.silent_node().as_ref() != Some(&node)) {
+            cluster.ask_everyone(&Request::Forget { node: node.clone(), undo, number }).await;
+        if cluster.keeps_catalogs() {
+            cluster.sync_catalogs().await;
+        }
+        match failures.into_iter().find(|error| given.is_empty() || is_anothers(error)) {
             Some(error) if given.is_empty() || must_reach_all => Err(error),
             _ if undo && cluster.forgotten().await.contains(&node) => Err(Error::Forgotten(node)),
             _ => Ok(given.into_keys().collect()),
         }
+    }
+
+    pub(super) async fn forget_lost_pool(&self, node: NodeLabel) -> Result<Vec<NodeLabel>> {
+        if !self.info.serves_controller {
+            return Err(Error::NoController);
+        }
+        let Some(cluster) = self.cluster.as_ref().filter(|cluster| cluster.keeps_catalogs()) else {
+            return Err(Error::Unsupported("only the local backend with peers remembers each node's pool".into()));
+        };
+        cluster.forget_lost_pool(&node).await.map(|()| vec![node])
     }
 
     /// A slow answer is waited for, and a refusal counts as one.

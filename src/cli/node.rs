@@ -33,7 +33,8 @@ enum Action {
         confirmation: Confirmation,
     },
     /// Declare a node gone for good: its local volumes count as deleted, and its shared ones as unmounted.
-    #[command(after_help = "Examples:\n  stowage node forget worker-3\n  stowage node forget worker-3 --undo")]
+    #[command(after_help = "Examples:\n  stowage node forget worker-3\n  stowage node forget worker-3 --undo\n  \
+                      stowage node forget worker-3 --lost-pool")]
     Forget {
         /// The node's id.
         node: NodeId,
@@ -41,6 +42,10 @@ enum Action {
         /// Take it back, before a node with this id joins again.
         #[arg(long)]
         undo: bool,
+
+        /// Keep the node, and give up only the pool that it has lost, with the volumes and snapshots in it.
+        #[arg(long, conflicts_with = "undo")]
+        lost_pool: bool,
 
         #[command(flatten)]
         confirmation: Confirmation,
@@ -67,7 +72,14 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
                 _ => volumes.iter().map(|id| format!("released volume {id}")).collect::<Vec<_>>().join("\n"),
             })
         }
-        Action::Forget { node, undo, confirmation } => {
+        Action::Forget { node, lost_pool: true, confirmation, .. } => {
+            confirmation
+                .ask(&format!("Give up the pool that node {node} has lost? What it held counts as deleted."))?;
+            let keepers: Vec<NodeLabel> = client.ask(Request::ForgetLostPool { node: node.clone() }).await?;
+            let outcome = json!({ "node": node, "forgotten": false, "recorded_on": keepers });
+            options.output.print(&outcome, |_| format!("node {node} goes on with its new pool"))
+        }
+        Action::Forget { node, undo, confirmation, .. } => {
             if !undo {
                 let DriverInfo { backend, .. } = client.ask(Request::Describe).await?;
                 let effect = match backend.as_str() {
@@ -89,6 +101,7 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
 
 fn row(node: &NodeInfo) -> [String; 3] {
     let state = match (node.answers, node.forgotten) {
+        (true, false) if node.problem.is_some() => "up, without its pool",
         (true, false) => "up",
         (false, false) => "down",
         (false, true) => "forgotten",

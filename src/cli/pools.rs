@@ -74,7 +74,11 @@ pub async fn assemble(settings: &Serve, around: Surroundings<'_>) -> Result<Asse
     let own = has_pool.then(|| Arc::new(Responder::new(node, pool, volumes.clone())));
     let start = |(listener, own)| PeerServer::start(listener, keyring.clone(), driver.clone(), own);
     let peer_server = listener.zip(own.clone()).map(start);
-    let cluster = Arc::new(Cluster::new(own, roster, driver, keyring, forgotten));
+    let cluster = Cluster::new(own, roster, driver, keyring, forgotten);
+    let cluster = Arc::new(if is_local { cluster.with_catalogs() } else { cluster });
+    if is_local {
+        cluster.clone().sync_catalogs_in_background();
+    }
     let volumes: Arc<dyn Volumes> = if is_local {
         Arc::new(local::Router(cluster.clone()))
     } else {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use prometheus_client::registry::Registry;
 
 use super::text::add_gauges;
-use crate::backend::peers::{Answers, Cluster};
+use crate::backend::peers::{Attendance, Cluster};
 use crate::volume::{Error, NodeLabel};
 
 /// Whether each answers, by its name. Forgotten nodes that are down are left out.
@@ -14,8 +14,8 @@ pub struct Peers(BTreeMap<String, bool>);
 
 impl Peers {
     pub async fn greet(cluster: Arc<Cluster>, own: Option<NodeLabel>) -> Self {
-        let Answers { given, failures } = cluster.greet_everyone().await;
-        let up = given.into_keys().filter(|node| Some(node) != own.as_ref()).map(|node| (node.to_string(), true));
+        let Attendance { answering, failures, .. } = cluster.greet_everyone().await;
+        let up = answering.into_iter().filter(|node| Some(node) != own.as_ref()).map(|node| (node.to_string(), true));
         Self(failures.iter().map(|error| (culprit(error), false)).chain(up).collect())
     }
 

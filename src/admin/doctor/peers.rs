@@ -1,4 +1,4 @@
-//! Whether the other nodes answer.
+//! Whether the other nodes answer, and have the pools that they are known by.
 
 use std::time::Duration;
 
@@ -7,13 +7,18 @@ use super::{Check, Finding};
 use crate::admin::{Admin, NodeInfo};
 
 const PEERS: Check = Check("peers.answer");
+const POOLS: Check = Check("peers.pools");
 const FORGOTTEN: Check = Check("peers.forgotten");
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub async fn check(admin: &Admin) -> Vec<Finding> {
-    let alone =
-        || skip_all(&[PEERS, FORGOTTEN], "this process has no peers; in a cluster, run this where the controller runs");
+    let alone = || {
+        skip_all(
+            &[PEERS, POOLS, FORGOTTEN],
+            "this process has no peers; in a cluster, run this where the controller runs",
+        )
+    };
     // Asking for the nodes would make a pool that is not there yet.
     let is_open = admin.pool.as_ref().is_some_and(|pool| pool.known_id().is_some());
     if admin.cluster.is_none() && !is_open {
@@ -25,7 +30,12 @@ pub async fn check(admin: &Admin) -> Vec<Finding> {
     };
     match tokio::time::timeout(PATIENCE, admin.list_nodes()).await {
         Ok(Ok(nodes)) if has_roster(&nodes) => {
-            [answers(&nodes), FORGOTTEN.ok_unless(forgotten(&nodes), "no node that was forgotten answers")].concat()
+            let pools = match admin.cluster.as_ref().is_some_and(|cluster| cluster.keeps_catalogs()) {
+                true => POOLS.ok_unless(problems(POOLS, &nodes, true), "each node that answers has its pool"),
+                false => vec![POOLS.skipped("all nodes use one pool")],
+            };
+            [answers(&nodes), pools, FORGOTTEN.ok_unless(forgotten(&nodes), "no node that was forgotten answers")]
+                .concat()
         }
         // It may be this very node that was forgotten.
         Ok(Ok(nodes)) => Some(forgotten(&nodes)).filter(|found| !found.is_empty()).unwrap_or_else(alone),
@@ -35,11 +45,17 @@ pub async fn check(admin: &Admin) -> Vec<Finding> {
     }
 }
 
+fn problems(check: Check, nodes: &[NodeInfo], of_answering: bool) -> impl Iterator<Item = Finding> {
+    nodes.iter().filter(move |node| node.answers == of_answering).filter_map(
+        move |NodeInfo { name, problem, .. }| {
+            let finding = check.failed_with(problem.as_ref()?, "check the list of peers, and that each node runs");
+            Some(Finding { subject: name.as_ref().map(ToString::to_string), ..finding })
+        },
+    )
+}
+
 fn answers(nodes: &[NodeInfo]) -> Vec<Finding> {
-    let findings = nodes.iter().filter_map(|NodeInfo { name, problem, .. }| {
-        let finding = PEERS.failed_with(problem.as_ref()?, "check the list of peers, and that each node runs");
-        Some(Finding { subject: name.as_ref().map(ToString::to_string), ..finding })
-    });
+    let findings = problems(PEERS, nodes, false);
     PEERS.ok_unless(findings, format!("nodes, all answering: {}", nodes.iter().filter(|node| node.answers).count()))
 }
 

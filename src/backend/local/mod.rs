@@ -1,6 +1,7 @@
 //! The `local` backend: a pool on each node, and controllers that send each call to the node that it concerns.
 
 mod mount_marks;
+mod naming;
 mod placement;
 mod router;
 mod witness;

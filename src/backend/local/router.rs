@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 
-use super::placement;
+use super::{naming, placement};
 use crate::backend::peers::{Answers, Cluster, Member, Request};
 use crate::backend::pool::{Key, Shelf};
 use crate::volume::{
@@ -24,20 +24,40 @@ pub(super) fn snapshot_owner(id: &SnapshotId) -> Result<NodeLabel> {
     owner.ok_or_else(|| Error::NoSnapshot(id.clone()))
 }
 
+/// What lay on a forgotten node no longer exists, and retrying for it would never end.
+pub(super) async fn is_gone(cluster: &Cluster, node: &NodeLabel, error: &Error) -> bool {
+    error.kind() == ErrorKind::Unreachable && cluster.forgotten().await.contains(node)
+}
+
 impl Router {
-    /// Only the owner can say that something is gone, unless the operator has said so of the owner.
+    /// Only the pool that had something can say that it is gone, unless the operator has said so of that pool.
     async fn delete_on(&self, id: Option<(Key, Option<NodeLabel>)>, request: Request) -> Result<()> {
         let Some((key, Some(owner))) = id else { return Ok(()) };
-        // Meeting everyone first shows up a namesake of the owner, which would answer that there is nothing to delete.
-        let nodes_up = self.0.nodes_up().await;
-        match self.0.ask(&owner, &request).await {
-            Err(error) if error.kind() == ErrorKind::Unreachable && self.0.forgotten().await.contains(&owner) => {
+        let delete = async {
+            let survey = self.0.survey_with(&owner, &key).await?;
+            self.0.ask::<()>(&owner, &request).await?;
+            naming::withdraw(&survey, &key, &owner).await;
+            Ok(())
+        };
+        match delete.await {
+            Err(error) if is_gone(&self.0, &owner, &error).await => {
                 tracing::warn!(node = %owner, ?request, "counted as deleted, since its node is forgotten");
+                Ok(())
             }
-            outcome => outcome?,
+            outcome => outcome,
         }
-        placement::release(&self.0, &key, owner, nodes_up).await;
-        Ok(())
+    }
+
+    /// A node that has lost its pool would say that the entry never existed.
+    async fn ask_owner<T: DeserializeOwned>(&self, owner: NodeLabel, request: Request) -> Result<T> {
+        match self.0.ask(&owner, &request).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.check_pool(&owner).await.and(Err(error)),
+            answer => answer,
+        }
+    }
+
+    async fn check_pool(&self, node: &NodeLabel) -> Result<()> {
+        self.0.survey_with(node, &Key::of_marker()).await.map(drop)
     }
 
     /// Each node gives its own first page after the token, and the first page of them all is among those.
@@ -76,7 +96,7 @@ impl Volumes for Router {
     }
 
     async fn get(&self, id: VolumeId) -> Result<Volume> {
-        self.0.ask(&volume_owner(&id)?, &Request::Get(id)).await
+        self.ask_owner(volume_owner(&id)?, Request::Get(id)).await
     }
 
     async fn list(&self, page: Page) -> Result<Listing<Volume>> {
@@ -84,25 +104,28 @@ impl Volumes for Router {
     }
 
     async fn used(&self, id: VolumeId) -> Result<Option<Size>> {
-        self.0.ask(&volume_owner(&id)?, &Request::Used(id)).await
+        self.ask_owner(volume_owner(&id)?, Request::Used(id)).await
     }
 
     async fn objection(&self, id: VolumeId, usage: Usage) -> Result<Option<String>> {
-        self.0.ask(&volume_owner(&id)?, &Request::Objection(id, usage)).await
+        self.ask_owner(volume_owner(&id)?, Request::Objection(id, usage)).await
     }
 
     /// What can be had now, so a node that is down adds nothing.
     async fn capacity(&self, usage: Usage, at: Option<Topology>) -> Result<Capacity> {
         let request = &Request::Capacity(usage, None);
         if let Some(place) = at {
-            let Some(node) = place.node() else { return Ok(Capacity::default()) };
+            let Some(node) = place.node().filter(|node| !self.0.has_lost_its_pool(node)) else {
+                return Ok(Capacity::default());
+            };
             return match self.0.ask(&node, request).await {
                 Err(Error::NotAPeer(_)) => Ok(Capacity::default()),
                 answer => answer,
             };
         }
         let ask = |member: Member| async move { member.ask_briefly::<Capacity>(request).await };
-        let Answers { given, failures } = self.0.gather(self.0.members().await, ask).await;
+        let Answers { mut given, failures } = self.0.gather(self.0.members().await, ask).await;
+        given.retain(|node, _| !self.0.has_lost_its_pool(node));
         if let Some(error) =
             failures.into_iter().min_by_key(|error| error.kind() != ErrorKind::Invalid).filter(|_| given.is_empty())
         {
@@ -115,7 +138,7 @@ impl Volumes for Router {
     }
 
     async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion> {
-        self.0.ask(&volume_owner(&id)?, &Request::Expand(id, size)).await
+        self.ask_owner(volume_owner(&id)?, Request::Expand(id, size)).await
     }
 
     async fn create_snapshot(&self, spec: SnapshotSpec) -> Result<Snapshot> {
@@ -127,14 +150,21 @@ impl Volumes for Router {
     }
 
     async fn get_snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
-        self.0.ask(&snapshot_owner(&id)?, &Request::GetSnapshot(id)).await
+        let owner = snapshot_owner(&id)?;
+        match self.ask_owner(owner.clone(), Request::GetSnapshot(id)).await {
+            Err(error) if is_gone(&self.0, &owner, &error).await => Err(Error::WentWithNode(owner)),
+            answer => answer,
+        }
     }
 
     async fn list_snapshots(&self, of: Option<VolumeId>, page: Page) -> Result<Listing<Snapshot>> {
         let request = Request::ListSnapshots(of.clone(), page.clone());
         match of.as_ref().map(volume_owner) {
             None => self.merge(request, &page, |snapshot: &Snapshot| snapshot.id.to_string()).await,
-            Some(Ok(owner)) => self.0.ask(&owner, &request).await,
+            Some(Ok(owner)) => {
+                self.check_pool(&owner).await?;
+                self.0.ask(&owner, &request).await
+            }
             Some(Err(_)) => Ok(Listing::default()),
         }
     }

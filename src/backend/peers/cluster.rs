@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::StreamExt;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use serde::de::DeserializeOwned;
 
 use super::link::{Health, Link};
-use super::{Keyring, Member, Request, Responder, Roster};
+use super::{Attendance, Keyring, Member, Request, Responder, Roster};
 use crate::volume::{Error, ErrorKind, NodeLabel, Result, Volumes};
 
 /// One answer from each node that gave one, and why the others did not.
@@ -26,6 +26,17 @@ pub struct Cluster {
     keyring: Arc<Keyring>,
     forgotten: BTreeSet<NodeLabel>,
     links: Mutex<BTreeMap<SocketAddr, Arc<Link>>>,
+    /// Whether each node has a pool of its own, of which the others keep a catalog.
+    keeps_catalogs: bool,
+    last_survey: Mutex<LastSurvey>,
+}
+
+#[derive(Default)]
+pub(super) struct LastSurvey {
+    /// The nodes that have lost their pools.
+    pub lost: BTreeSet<NodeLabel>,
+    /// The nodes that were last ruled not to be forgotten, whatever a pool that missed it says.
+    pub recalled: BTreeSet<NodeLabel>,
 }
 
 impl Cluster {
@@ -37,7 +48,29 @@ impl Cluster {
         keyring: Arc<Keyring>,
         forgotten: BTreeSet<NodeLabel>,
     ) -> Self {
-        Self { own, roster, driver, keyring, forgotten, links: Mutex::default() }
+        Self {
+            own,
+            roster,
+            driver,
+            keyring,
+            forgotten,
+            links: Mutex::default(),
+            keeps_catalogs: false,
+            last_survey: Mutex::default(),
+        }
+    }
+
+    /// For nodes that each have a pool of their own.
+    pub fn with_catalogs(self) -> Self {
+        Self { keeps_catalogs: true, ..self }
+    }
+
+    pub fn keeps_catalogs(&self) -> bool {
+        self.keeps_catalogs
+    }
+
+    pub(super) fn has_pool(&self) -> bool {
+        self.own.is_some()
     }
 
     /// Another node's trouble is no reason to restart this one.
@@ -51,26 +84,42 @@ impl Cluster {
     /// The nodes that the operator has declared gone for good: by the flag, in this node's pool, or in the pool of a
     /// peer as of its last answer.
     pub async fn forgotten(&self) -> BTreeSet<NodeLabel> {
-        let mut nodes = self.forgotten.clone();
+        let mut nodes = BTreeSet::new();
         if let Some(own) = &self.own {
             nodes.extend(own.pool.forgotten().await.unwrap_or_default());
         }
         // A link that leads back to this node is not asked again, so what it last heard is out of date.
         let heard = self.as_members(self.links().values()).into_iter().filter_map(|member| match member {
-            Member::Peer(link) if link.health() != Health::Down => link.identity(),
+            Member::Peer(link) if !link.health().is_down() => link.identity(),
             _ => None,
         });
-        nodes.into_iter().chain(heard.flat_map(|identity| identity.forgotten)).collect()
+        nodes.extend(heard.flat_map(|identity| identity.forgotten));
+        nodes.difference(&self.last_survey().recalled).chain(&self.forgotten).cloned().collect()
     }
 
+    /// It also counts as a failure that a node with data is on no list, or has lost its pool.
     pub async fn ask_everyone<T: DeserializeOwned>(&self, request: &Request) -> Answers<T> {
+        let survey = OptionFuture::from(self.keeps_catalogs.then(|| self.survey_pools())).await;
         let members = self.members_past_and_present().await;
-        self.gather(members, |member| async move { member.ask(None, request).await }).await
+        let mut answers = self.gather(members, |member| async move { member.ask(None, request).await }).await;
+        if let Some(mut survey) = survey {
+            // A node that was too slow for the survey has not had its pool checked.
+            if answers.given.keys().any(|node| !survey.has_heard(node)) {
+                survey = self.survey_pools().await;
+            }
+            answers.failures.extend(survey.into_gaps(|node| answers.given.contains_key(node)));
+        }
+        answers
     }
 
-    pub async fn greet_everyone(&self) -> Answers<()> {
+    pub async fn greet_everyone(&self) -> Attendance {
+        if self.keeps_catalogs {
+            return self.survey_pools().await.into_attendance();
+        }
         let members = self.members_past_and_present().await;
-        self.gather(members, |member| async move { member.ask_briefly(&Request::Hello).await }).await
+        let greet = |member: Member| async move { member.ask_briefly::<()>(&Request::Hello).await };
+        let Answers { given, failures } = self.gather(members, greet).await;
+        Attendance { answering: given.into_keys().collect(), failures, pool_problems: BTreeMap::new() }
     }
 
     /// The nodes on the roster now, and why it may be incomplete.
@@ -101,19 +150,17 @@ impl Cluster {
         let node_of = |link: &Link| link.identity().map(|identity| identity.node);
         let present: BTreeSet<_> = listed.iter().filter_map(|address| node_of(links.get(address)?)).collect();
         let is_missed = |link: &Link| {
-            link.identity()
-                .is_some_and(|it| (it.holds_data || link.health() != Health::Down) && !present.contains(&it.node))
+            link.identity().is_some_and(|it| (it.holds_data || !link.health().is_down()) && !present.contains(&it.node))
         };
         links.retain(|address, link| listed.contains(address) || is_missed(link));
         (self.as_members(links.iter().filter(|(address, _)| listed.contains(address)).map(|(_, link)| link)), failures)
     }
 
-    /// The members that answer. Only those that have never been tried are asked, and not waited for long.
-    pub async fn nodes_up(&self) -> Vec<NodeLabel> {
-        let (members, _) = self.members().await;
-        let strangers = members.iter().filter(|member| member.node().is_none() && !member.is_down());
-        join_all(strangers.map(|member| member.ask_in_passing::<()>(&Request::Hello))).await;
-        members.iter().filter(|member| !member.is_down()).filter_map(Member::node).collect()
+    /// Where the node answers. That of this process's own node is known only if the roster has it.
+    pub(super) fn address_of(&self, node: &NodeLabel) -> Option<SocketAddr> {
+        let leads_there =
+            |link: &Link| link.health() == Health::Up && link.identity().is_some_and(|it| it.node == *node);
+        self.links().values().find(|link| leads_there(link)).map(|link| link.address)
     }
 
     /// The members, and the nodes that have left the roster with volumes on them.
@@ -170,7 +217,7 @@ impl Cluster {
         }
     }
 
-    pub fn known(&self, node: &NodeLabel) -> Option<Member> {
+    fn known(&self, node: &NodeLabel) -> Option<Member> {
         let members = self.as_members(self.links().values());
         members.into_iter().filter(|member| member.node().as_ref() == Some(node)).min_by_key(Member::health)
     }
@@ -202,7 +249,7 @@ impl Cluster {
     }
 
     /// With two pools under one name, a delete could go to the wrong one and report the volume gone.
-    async fn check_unique(&self, node: &NodeLabel) -> Result<()> {
+    pub(super) async fn check_unique(&self, node: &NodeLabel) -> Result<()> {
         if !self.has_two_pools(node) {
             return Ok(());
         }
@@ -216,9 +263,13 @@ impl Cluster {
     fn has_two_pools(&self, node: &NodeLabel) -> bool {
         let own = self.own.as_ref().filter(|own| own.node == *node).and_then(|own| own.pool.known_id());
         let links = self.links();
-        let namesakes = links.values().filter(|link| link.health() != Health::Down).filter_map(|link| link.identity());
+        let namesakes = links.values().filter(|link| !link.health().is_down()).filter_map(|link| link.identity());
         let pools = namesakes.filter(|it| it.node == *node && !it.pool.is_empty()).map(|it| it.pool).chain(own);
         pools.collect::<BTreeSet<_>>().len() > 1
+    }
+
+    pub(super) fn last_survey(&self) -> MutexGuard<'_, LastSurvey> {
+        self.last_survey.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn links(&self) -> MutexGuard<'_, BTreeMap<SocketAddr, Arc<Link>>> {

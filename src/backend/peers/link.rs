@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
@@ -24,6 +24,8 @@ const CONNECT_TIME: Duration = Duration::from_secs(3);
 /// A request may take hours, as a copy does. Pings tell that from a node that has stopped.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIME: Duration = Duration::from_secs(4);
+/// An attempt that fails sooner than this was refused, and trying again costs little.
+const PROMPT: Duration = Duration::from_millis(400);
 
 #[derive(Clone)]
 pub struct Identity {
@@ -40,7 +42,16 @@ pub enum Health {
     Up,
     /// It missed a deadline so short that a busy node might.
     Slow,
+    /// It failed at once, as where nothing listens.
     Down,
+    /// It failed after keeping the caller waiting.
+    Hung,
+}
+
+impl Health {
+    pub fn is_down(self) -> bool {
+        self >= Self::Down
+    }
 }
 
 #[derive(Default)]
@@ -69,6 +80,12 @@ impl Link {
         self.state().identity.clone()
     }
 
+    /// Names an address that has not answered since this process started, by where the catalogs last saw a node.
+    pub fn presume(&self, node: NodeLabel) {
+        let presumed = Identity { node, pool: String::new(), holds_data: false, forgotten: Vec::new() };
+        self.state().identity.get_or_insert(presumed);
+    }
+
     pub fn health(&self) -> Health {
         self.state().health
     }
@@ -87,8 +104,10 @@ impl Link {
         let node = meant.map(NodeLabel::to_string).unwrap_or_default();
         let question =
             Question { version: VERSION, driver: self.driver.clone(), node, request: serde_json::to_vec(request)? };
-        let Answer { node, pool, holds_data, outcome, forgotten } =
-            self.exchange(question).await.map_err(|cause| self.fail(Health::Down, &cause))?;
+        let started = Instant::now();
+        let fail =
+            |cause: String| self.fail(if started.elapsed() < PROMPT { Health::Down } else { Health::Hung }, &cause);
+        let Answer { node, pool, holds_data, outcome, forgotten } = self.exchange(question).await.map_err(fail)?;
         let node = NodeLabel::parse(&node).ok_or_else(|| self.fail(Health::Down, "its answer names no node"))?;
         {
             let mut state = self.state();
@@ -103,7 +122,7 @@ impl Link {
     /// Notes that the address did not answer.
     pub fn fail(&self, health: Health, cause: &str) -> Error {
         let mut state = self.state();
-        state.health = state.health.max(health);
+        state.health = if health.is_down() { health } else { state.health.max(health) };
         let name = state.identity.as_ref().map_or(String::new(), |identity| format!("{} ", identity.node));
         Error::Unreachable { node: format!("{name}at {}", self.address), cause: cause.to_owned() }
     }

@@ -7,12 +7,12 @@ use serde::de::DeserializeOwned;
 
 use super::link::{Health, Link};
 use super::{Request, Responder};
-use crate::volume::{NodeLabel, Result};
+use crate::volume::{NodeLabel, PATIENCE, Result};
 
 /// How long to wait for a request that takes no real work.
 const BRIEF: Duration = Duration::from_secs(3);
-/// A node that was down is still asked, for it may be back, but it delays the caller less.
-const BRIEF_IF_DOWN: Duration = Duration::from_millis(500);
+/// A node that hung is still asked, for it may be back, but it delays the caller less.
+const BRIEF_IF_HUNG: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub enum Member {
@@ -53,25 +53,34 @@ impl Member {
     }
 
     pub async fn ask_briefly<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        let patience = if self.health() == Health::Down { BRIEF_IF_DOWN } else { BRIEF };
-        self.ask_within(patience, Health::Down, request).await
+        let patience = if self.health() == Health::Hung { BRIEF_IF_HUNG } else { BRIEF };
+        self.ask_within(patience, Health::Hung, None, request).await
     }
 
-    /// For an answer that the caller can do without.
-    pub async fn ask_in_passing<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        self.ask_within(BRIEF_IF_DOWN, Health::Slow, request).await
+    /// For work on the disk of a node that has just answered, and may be busy.
+    pub async fn ask_patiently<T: DeserializeOwned>(&self, node: &NodeLabel, request: &Request) -> Result<T> {
+        self.ask_within(PATIENCE, Health::Slow, Some(node), request).await
+    }
+
+    /// The id of its pool, as of its last answer.
+    pub(super) fn pool_id(&self) -> Option<String> {
+        match self {
+            Self::Own(responder) => responder.pool.known_id(),
+            Self::Peer(link) => link.identity().map(|identity| identity.pool),
+        }
     }
 
     async fn ask_within<T: DeserializeOwned>(
         &self,
         patience: Duration,
         if_late: Health,
+        meant: Option<&NodeLabel>,
         request: &Request,
     ) -> Result<T> {
         match self {
             Self::Own(_) => self.ask(None, request).await,
             Self::Peer(link) => {
-                let answer = tokio::time::timeout(patience, link.ask(None, request)).await;
+                let answer = tokio::time::timeout(patience, link.ask(meant, request)).await;
                 answer.unwrap_or_else(|_| Err(link.fail(if_late, "it does not answer")))
             }
         }

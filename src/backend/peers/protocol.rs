@@ -4,8 +4,12 @@
 //! at a time: a field may be added, with a default, and none may be renamed. `tests/fixtures/peer-protocol-1.jsonl`
 //! holds a sample of each.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
+use crate::backend::pool::Key;
+use crate::backend::pool::catalog::{Catalog, Overview, PoolRef};
 use crate::volume::{
     Error, ErrorKind, NodeLabel, Page, Size, SizeRange, SnapshotId, SnapshotSpec, Topology, Usage, VolumeId, VolumeSpec,
 };
@@ -32,7 +36,7 @@ pub enum Request {
         node: NodeLabel,
         replacing: Option<NodeLabel>,
     },
-    /// Asks to drop the record that `key` is on `node`.
+    /// Asks to drop that record, and to take `key` out of the catalog of `node`.
     Withdraw {
         key: String,
         node: NodeLabel,
@@ -41,8 +45,26 @@ pub enum Request {
     Forget {
         node: NodeLabel,
         undo: bool,
+        /// Its place among the rulings on that node.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        number: Option<u64>,
     },
     ReleaseNode(NodeLabel),
+    /// Asks to add `key` to the catalog of `pool`, before it is made there. Answered with the other nodes' pools whose
+    /// catalogs have it, each as a [`Rival`](crate::backend::pool::catalog::Rival).
+    Announce {
+        pool: PoolRef,
+        key: Key,
+    },
+    /// Answered with the node's [`Holdings`](crate::backend::pool::catalog::Holdings).
+    Holdings,
+    SetCatalog(Catalog),
+    DropCatalog {
+        pool: PoolRef,
+        only_if_empty: bool,
+    },
+    /// Asks to record that the operator has given up these earlier pools of the node.
+    ReplacePools(BTreeSet<PoolRef>),
     Create(VolumeSpec),
     Delete(VolumeId),
     Get(VolumeId),
@@ -57,10 +79,13 @@ pub enum Request {
     ListSnapshots(Option<VolumeId>, Page),
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Standing {
     pub has_it: bool,
     pub free: Size,
+    /// `None` from a node that keeps no catalogs, and so knows none of the requests about them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overview: Option<Overview>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -81,6 +106,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+    use crate::backend::pool::catalog::{Holdings, Rival};
     use crate::volume::{Capacity, Expansion, Listing, Snapshot, Volume};
 
     fn rewritten<T: Serialize + DeserializeOwned>(sample: &Value) -> Value {
@@ -94,6 +120,8 @@ mod tests {
             let rewrite = match kind.as_str() {
                 "request" => rewritten::<Request>,
                 "standing" => rewritten::<Standing>,
+                "holdings" => rewritten::<Holdings>,
+                "rivals" => rewritten::<Vec<Rival>>,
                 "refusals" => rewritten::<Vec<Refusal>>,
                 "volumes" => rewritten::<Listing<Volume>>,
                 "snapshots" => rewritten::<Listing<Snapshot>>,

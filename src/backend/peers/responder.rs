@@ -10,8 +10,8 @@ use super::{Request, Standing};
 use crate::backend::pool::{Key, Pool};
 use crate::volume::{Error, NodeLabel, Result, Volumes};
 
-/// How long a placement is remembered. It only has to outlast the creation: after that a survey finds the volume.
-const MEMORY: Duration = Duration::from_secs(600);
+/// How long a placement is remembered. It only has to bring concurrent calls together: after that the catalogs tell.
+const MEMORY: Duration = Duration::from_secs(60);
 const MAX_PLACEMENTS: usize = 4096;
 
 pub struct Responder {
@@ -33,16 +33,23 @@ impl Responder {
         match request {
             Request::Hello => json(()),
             Request::Survey { key } => {
-                let (has_it, free) = self.pool.survey(Key::parse_any(&key).ok_or(Error::Missing("valid key"))?).await?;
-                json(Standing { has_it, free })
+                // In this order, an entry that is finished meanwhile shows in one answer or the other.
+                let overview = Some(self.pool.overview(parse(&key)?).await?);
+                let (has_it, free) = self.pool.survey(parse(&key)?).await?;
+                json(Standing { has_it, free, overview })
             }
             Request::Propose { key, node, replacing } => json(self.propose(key, node, replacing)),
             Request::Withdraw { key, node } => {
                 self.placements().retain(|recorded, (place, _)| (recorded, &*place) != (&key, &node));
-                json(())
+                json(self.pool.withdraw(node, parse(&key)?).await?)
             }
-            Request::Forget { node, undo } => json(self.pool.set_forgotten(node, !undo).await?),
             Request::ReleaseNode(node) => json(volumes.release_node(node).await?),
+            Request::Announce { pool, key } => json(self.pool.announce(pool, key).await?),
+            Request::Holdings => json(self.pool.holdings().await?),
+            Request::SetCatalog(catalog) => json(self.pool.set_catalog(catalog).await?),
+            Request::DropCatalog { pool, only_if_empty } => json(self.pool.drop_catalog(pool, only_if_empty).await?),
+            Request::ReplacePools(pools) => json(self.pool.replace_pools(pools).await?),
+            Request::Forget { node, undo, number } => json(self.pool.rule(node, !undo, number).await?),
             Request::Create(spec) => json(volumes.create(spec).await?),
             Request::Delete(id) => json(volumes.delete(id).await?),
             Request::Get(id) => json(volumes.get(id).await?),
@@ -75,6 +82,10 @@ impl Responder {
     fn placements(&self) -> MutexGuard<'_, HashMap<String, (NodeLabel, Instant)>> {
         self.placements.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn parse(key: &str) -> Result<Key> {
+    Key::parse_any(key).ok_or(Error::Missing("valid key"))
 }
 
 fn json(value: impl Serialize) -> Result<Box<serde_json::value::RawValue>> {

@@ -1,5 +1,6 @@
 //! `pool.json`, which tells a pool from the bare folder that an unmounted disk leaves.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -7,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
+use super::catalog::PoolRef;
 use super::record::{self, FORMAT, Unreadable};
 use super::root::FOLDERS;
 use super::{Key, Scope};
@@ -27,6 +29,26 @@ pub struct Marker {
     id: String,
     /// The node that the ids of the pool's volumes name. A shared pool has none.
     pub node: Option<NodeLabel>,
+    #[serde(default, skip_serializing_if = "History::is_empty")]
+    history: History,
+}
+
+/// What a local pool's peers need to know of its past.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct History {
+    /// Whether it has kept catalogs since it was made. If so, a node that it has no catalog of got no volume meanwhile.
+    pub has_always_kept_catalogs: bool,
+    /// The node's earlier pools, which the operator has given up.
+    pub replaces: BTreeSet<PoolRef>,
+    /// The operator has started afresh, and the peers have yet to say which pools that gives up.
+    pub replaces_any: bool,
+}
+
+impl History {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Checks before each use that the folder still holds the pool.
@@ -107,8 +129,9 @@ impl Gate {
         let found = self.read()?;
         if !overridden && self.is_displaced(found.as_ref())? {
             return Err(self.unusable(format!(
-                "its {MARKER} is missing or another pool's, so its disk is probably not mounted; mount the disk, or, \
-                 to start a new pool in the folder as it is, create an empty file named {OVERRIDE} there"
+                "its {MARKER} is missing or another pool's, so its disk is probably not mounted, or was wiped; mount \
+                 the disk, or, to start a new pool in the folder as it is, create an empty file named {OVERRIDE} \
+                 there"
             )));
         }
         Ok(found)
@@ -134,14 +157,31 @@ impl Gate {
         Ok(false)
     }
 
+    pub fn history(&self) -> Result<History> {
+        Ok(self.read()?.map(|marker| marker.history).unwrap_or_default())
+    }
+
+    /// The caller holds the marker's lock.
+    pub fn replace_pools(&self, folder: &File, pools: BTreeSet<PoolRef>) -> Result<()> {
+        let mut marker = self.admit()?.ok_or_else(|| self.unusable(format!("its {MARKER} is missing")))?;
+        marker.history.replaces.extend(pools);
+        marker.history.replaces_any = false;
+        Ok(files::replace(&files::path_through(folder).join(MARKER), &record::encode(&marker)?)?)
+    }
+
     /// Lays out whatever is missing. The marker comes last, so a pool that has one is complete.
     fn claim(&self, folder: &Path, found: Option<Marker>) -> Result<Marker> {
         for name in FOLDERS {
             files::make_private_folder(&folder.join(name))?;
         }
-        let id = match found {
-            Some(marker) if marker.node.as_ref() == self.scope.owner() => return Ok(marker),
-            Some(Marker { id, node: Some(node), .. }) if self.scope.owner().is_some() => {
+        let is_local = self.scope.owner().is_some();
+        let is_afresh = is_local && files::exists(&folder.join(OVERRIDE))?;
+        let (id, mut history) = match found {
+            Some(marker) if marker.node.as_ref() == self.scope.owner() => match is_afresh {
+                true => (marker.id, marker.history),
+                false => return Ok(marker),
+            },
+            Some(Marker { id, node: Some(node), history, .. }) if self.scope.owner().is_some() => {
                 if self.has_content()? {
                     let own = &self.node;
                     let problem = format!(
@@ -149,7 +189,7 @@ impl Gate {
                     );
                     return Err(self.unusable(problem));
                 }
-                id
+                (id, history)
             }
             Some(Marker { node, .. }) => {
                 let backend = if node.is_some() { "local" } else { "shared" };
@@ -157,9 +197,13 @@ impl Gate {
                     self.unusable(format!("it is a {backend} pool; use --backend {backend}, or another --pool"))
                 );
             }
-            None => host::random_name()?,
+            None => {
+                let has_always_kept_catalogs = is_local && !is_afresh;
+                (host::random_name()?, History { has_always_kept_catalogs, ..History::default() })
+            }
         };
-        let marker = Marker { format: FORMAT, id, node: self.scope.owner().cloned() };
+        history.replaces_any |= is_afresh;
+        let marker = Marker { format: FORMAT, id, node: self.scope.owner().cloned(), history };
         files::replace(&folder.join(MARKER), &record::encode(&marker)?)?;
         files::sync_parent(&self.path)?;
         Ok(marker)

@@ -1,5 +1,6 @@
 //! Directory and image volumes, and their snapshots, in one folder. `docs/architecture.md` shows the layout.
 
+pub mod catalog;
 mod census;
 mod changes;
 pub mod checkup;
@@ -15,6 +16,7 @@ mod record;
 pub mod reserve;
 mod room;
 mod root;
+mod rulings;
 mod scope;
 mod sources;
 mod transfer;

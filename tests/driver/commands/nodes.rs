@@ -45,6 +45,7 @@ test_on!(a_forgotten_node_frees_its_shared_volumes_and_mounts_none_when_it_retur
 fn a_forgotten_node_frees_its_shared_volumes_and_mounts_none_when_it_returns(site: &mut Site) -> Result<()> {
     let [mut a, b, c] = site.start()?;
     let (volume, _) = a.mounted("data", Kind::Directory)?;
+    stowage(&b, ["node", "forget", "node-a", "--yes"]).assert_exits(4, "still answers");
     cut_power(&mut a)?;
     c.delete(&volume).assert_fails(Code::FailedPrecondition, "stowage node forget");
 

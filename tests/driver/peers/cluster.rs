@@ -56,6 +56,19 @@ pub fn owner(volume: &Volume) -> &str {
     &volume.created.accessible_topology[0].segments["stowage.csi/node"]
 }
 
+/// A node whose peers are the addresses in `file`, as on Nomad.
+pub fn node_with_peers_in(sandbox: &Sandbox, index: usize, file: &Path) -> Result<DriverBuilder> {
+    Ok(member(sandbox, NODES[index])?.flags(["--peer-listen", ADDRESSES[index]]).env("STOWAGE_PEERS_FILE", file))
+}
+
+/// Nodes that know no peers and a controller that knows them all, as on Kubernetes.
+pub fn three_and_a_controller(sandbox: &Sandbox) -> Result<([Driver; 3], Driver)> {
+    let start = |index: usize| {
+        member(sandbox, NODES[index])?.flags(["--mode", "node", "--peer-listen", ADDRESSES[index]]).start()
+    };
+    Ok(([start(0)?, start(1)?, start(2)?], controller(sandbox)?.start()?))
+}
+
 /// How many volumes are on the nodes' disks.
 pub fn stored(nodes: &[Driver]) -> Result<usize> {
     nodes.iter().map(|node| Ok(node.pool_entries("volumes")?.len())).sum()

@@ -3,6 +3,7 @@
 use std::fs;
 
 use super::cluster::*;
+use crate::commands::{Outcome, stowage};
 use crate::harness::*;
 
 /// `publish` makes these addresses the controller's peers.
@@ -97,12 +98,7 @@ fn a_broken_peers_file_gives_no_twin_and_no_partial_list() -> Result<()> {
     sandbox(|sandbox| {
         let file = sandbox.path("peers");
         replace(&file, &ADDRESSES[..2].join("\n"))?;
-        let start = |index: usize| {
-            member(sandbox, NODES[index])?
-                .flags(["--peer-listen", ADDRESSES[index]])
-                .env("STOWAGE_PEERS_FILE", &file)
-                .start()
-        };
+        let start = |index| node_with_peers_in(sandbox, index, &file)?.start();
         let (a, b) = (start(0)?, start(1)?);
         assert_eq!(b.list()?, [""; 0]);
         let volume = a.create_with(on(NODES[0], "data"))?;
@@ -131,5 +127,90 @@ fn a_node_that_listens_on_any_address_is_reached_in_both_families() -> Result<()
             controller.get(&volume)?;
         }
         Ok(())
+    })
+}
+
+#[test]
+fn a_node_that_leaves_with_data_is_missed_across_restarts_until_it_is_forgotten() -> Result<()> {
+    sandbox(|sandbox| {
+        let file = sandbox.path("peers");
+        replace(&file, &ADDRESSES.join("\n"))?;
+        let start = |index| node_with_peers_in(sandbox, index, &file)?.start();
+        let [mut a, mut b, mut c] = [start(0)?, start(1)?, start(2)?];
+        let volume = a.create_with(on("node-c", "data"))?;
+
+        c.kill()?;
+        replace(&file, &ADDRESSES[..2].join("\n"))?;
+        a.restart()?;
+        b.restart()?;
+
+        for asked in [&a, &b] {
+            asked.list().assert_fails(Code::Unavailable, "node-c");
+            asked.list_snapshots().assert_fails(Code::Unavailable, "node-c");
+            asked.delete(&volume).assert_fails(Code::Unavailable, "node-c");
+            asked.create_with(anywhere("data")).assert_fails(Code::Unavailable, "node-c");
+            asked.create_with(on("node-a", "data")).assert_fails(Code::Unavailable, "node-c");
+            stowage(asked, ["volume", "list"]).assert_exits(5, "node-c");
+        }
+        assert!(stowage(&b, ["node", "list"]).text()?.contains("node-c  down"));
+        let other = a.create_with(anywhere("other"))?;
+
+        stowage(&b, ["node", "forget", "node-c", "--yes"]).text()?;
+
+        assert_eq!(a.list()?, [other.id]);
+        a.delete(&volume)?;
+        assert_ne!(owner(&a.create_with(anywhere("data"))?), "node-c");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_node_that_leaves_empty_is_not_missed() -> Result<()> {
+    sandbox(|sandbox| {
+        let ([_a, _b, mut c], mut first) = three_and_a_controller(sandbox)?;
+        first.delete(&first.create_with(on("node-c", "deleted"))?)?;
+        first.create_with(on("node-c", "refused").size(1 << 60)).assert_fails(Code::ResourceExhausted, "free");
+        c.kill()?;
+        first.kill()?;
+
+        let second = bare_controller(sandbox)?.flags(["--peers", &ADDRESSES[..2].join(",")]).start()?;
+
+        wait_until("the list is whole", || Ok(second.list().is_ok()))
+    })
+}
+
+#[test]
+fn a_forgotten_node_that_is_still_listed_stops_no_list() -> Result<()> {
+    sandbox(|sandbox| {
+        let ([_a, _b, mut c], mut controller) = three_and_a_controller(sandbox)?;
+        controller.create_with(on("node-c", "data"))?;
+        c.kill()?;
+        stowage(&controller, ["node", "forget", "node-c", "--yes"]).text()?;
+
+        controller.restart()?;
+
+        assert_eq!(controller.list()?, [""; 0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_node_that_missed_an_undo_does_not_bring_the_forgetting_back() -> Result<()> {
+    sandbox(|sandbox| {
+        let ([_a, mut b, mut c], mut controller) = three_and_a_controller(sandbox)?;
+        let volume = controller.create_with(on("node-c", "data"))?;
+        c.kill()?;
+        stowage(&controller, ["node", "forget", "node-c", "--yes"]).text()?;
+        b.kill()?;
+        stowage(&controller, ["node", "forget", "node-b", "--yes"]).text()?;
+        c.restart()?;
+        stowage(&controller, ["node", "forget", "node-c", "--undo"]).text()?;
+
+        c.kill()?;
+        b.restart()?;
+        controller.restart()?;
+
+        controller.delete(&volume).assert_fails(Code::Unavailable, "node-c");
+        wait_until("the old record is gone", || Ok(!b.pool().join("forgotten@node-c").exists()))
     })
 }

@@ -1,7 +1,9 @@
 //! The `local` backend with peers: three nodes, each a process with its own pool.
 
 pub mod cluster;
+mod lost_pools;
 mod membership;
+mod names;
 mod one_pool;
 mod outages;
 mod placement;

@@ -57,27 +57,6 @@ fn calls_to_a_stopped_node_end_and_hold_up_no_other() -> Result<()> {
 }
 
 #[test]
-fn a_retry_waits_for_the_first_node_while_the_arbiter_remembers_it() -> Result<()> {
-    sandbox(|sandbox| {
-        let [a, b, mut c] = three(sandbox)?;
-        let wishes: Vec<_> = (0..12).map(|number| anywhere(&format!("v{number}")).preferred(&["node-c"])).collect();
-        for wish in &wishes {
-            a.create_with(wish.clone())?;
-        }
-        c.kill()?;
-
-        // The names that the dead node was the arbiter of get a twin, which is the documented limit.
-        let fresh = controller(sandbox)?.start()?;
-        let retries = wishes.into_iter().map(|wish| fresh.create_with(wish));
-        let waiting =
-            retries.filter(|retry| matches!(retry, Err(status) if status.code() == Code::Unavailable)).count();
-        assert!(waiting >= 6, "{waiting} of 12");
-        assert_eq!(stored(&[a, b])?, 12 - waiting);
-        Ok(())
-    })
-}
-
-#[test]
 fn the_volumes_of_a_forgotten_node_count_as_deleted_only_while_it_is_away() -> Result<()> {
     sandbox(|sandbox| {
         let [a, b, mut c] = three(sandbox)?;
