@@ -1,7 +1,7 @@
 //! VolumeSnapshots, with the upstream definitions and snapshot-controller.
 
-use std::env;
 use std::path::PathBuf;
+use std::{env, fs};
 
 use serde_json::{Value, json};
 
@@ -194,5 +194,44 @@ fn a_snapshot_deleted_while_its_outcome_is_unknown_is_not_leaked() -> Result<()>
         api.wait_until_gone(&content)?;
         assert_eq!(node.list_snapshots()?, []);
         Ok(())
+    })
+}
+
+#[test]
+fn a_snapshot_is_not_ready_while_its_pool_is_lost_and_is_never_taken_again() -> Result<()> {
+    sandbox(|sandbox| {
+        let Cluster { mut api, mut node, mut controller } = Cluster::start(sandbox)?;
+        bind(&api, "data", &node.create("data", Kind::Directory)?)?;
+        install_snapshot_support(&mut api)?;
+        add_class(&api, "nightly", "Delete", json!({}))?;
+        take(&api, "nightly")?;
+        let content = wait_until_ready(&api, "vs/nightly")?;
+        api.wait_for(&content, "is settled", |found| found["metadata"]["annotations"][BEING_CREATED].is_null())?;
+        // The controller looks when it starts, and then once a minute.
+        let mut look = |node: &mut Driver| -> Result<()> {
+            node.restart()?;
+            controller.terminate()?;
+            controller.restart()
+        };
+
+        node.kill()?;
+        fs::rename(node.pool(), sandbox.path("disk"))?;
+        look(&mut node)?;
+        assert_eq!(wait_for_error(&api, "vs/nightly", "start-afresh")?["status"]["readyToUse"], false);
+
+        fs::rename(sandbox.path("disk"), node.pool())?;
+        wait_until_ready(&api, "vs/nightly")?;
+
+        node.kill()?;
+        fs::remove_dir_all(node.pool())?;
+        fs::write(sandbox.folder("node-a/pool")?.join("start-afresh"), "")?;
+        node.restart()?;
+        node.create("data", Kind::Directory)?;
+        look(&mut node)?;
+        api.wait_for_event(content.trim_start_matches("vsc/"), "SnapshotContentCheckandUpdateFailed")?;
+        assert_eq!(wait_for_error(&api, "vs/nightly", "there is no snapshot")?["status"]["readyToUse"], false);
+        assert_eq!(node.list_snapshots()?, []);
+        api.delete("vs/nightly")?;
+        api.wait_until_gone(&content)
     })
 }

@@ -63,7 +63,7 @@ rules:
     resources: [volumesnapshotcontents]
     verbs: [get, list, watch, patch]
   - apiGroups: [snapshot.storage.k8s.io]
-    resources: [volumesnapshotcontents/status]
+    resources: [volumesnapshotcontents/status, volumesnapshots/status]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -2,6 +2,7 @@
 //!
 //! The cluster's snapshot-controller makes those objects from VolumeSnapshots, and copies their status back.
 
+mod recheck;
 mod resources;
 
 use std::time::{Duration, SystemTime};
@@ -40,9 +41,11 @@ pub async fn run(context: &Context) {
     let api = Api::all(context.client.clone());
     wait_for_definitions(&api).await;
     let snapshotter = Snapshotter { context, contents: Cache::new(api.clone()), api };
-    let contents = snapshotter.contents.changes_to(|content| (content.metadata.generation, may_go(content)));
+    let aspect = |content: &Content| (content.metadata.generation, may_go(content), content.status.ready_to_use);
+    let contents = snapshotter.contents.changes_to(aspect);
     tokio::join!(
         snapshotter.contents.watch(),
+        snapshotter.recheck(),
         queue::work("snapshot", contents.map(|content| content.name_any()), |name| snapshotter.reconcile(name)),
     );
 }
@@ -73,6 +76,12 @@ fn bound_uid(content: &Content) -> Option<&str> {
 
 fn is_being_created(content: &Content) -> bool {
     annotation(content, BEING_CREATED).is_some()
+}
+
+fn missing(handle: &str) -> Error {
+    Error::unusable(format!(
+        "there is no snapshot {handle:?}; check snapshotHandle, or if it was lost, delete this object"
+    ))
 }
 
 struct Snapshotter<'a> {
@@ -112,7 +121,9 @@ impl Snapshotter<'_> {
     /// Asks the driver, and writes the answer in the status whether good or bad.
     async fn make_ready(&self, mut content: Content) -> Result<Content> {
         let was_in_doubt = is_being_created(&content);
-        let (answer, reason) = match content.spec.source.snapshot_handle.clone() {
+        // One that was taken and then lost is waited for. Taken again, it would hold other data under its old time.
+        let taken = content.status.snapshot_handle.clone().filter(|_| !was_in_doubt);
+        let (answer, reason) = match content.spec.source.snapshot_handle.clone().or(taken) {
             _ if content.status.ready_to_use => return self.end_doubt(content).await,
             Some(handle) => (self.look_up(&content, handle).await, "SnapshotContentCheckandUpdateFailed"),
             None => (self.take(&mut content).await, "SnapshotCreationFailed"),
@@ -124,6 +135,9 @@ impl Snapshotter<'_> {
         };
         let failed = json!({ "readyToUse": false, "error": status::stamped(&error) });
         let content = status::update(&self.api, &content, failed).await?;
+        if content.status.snapshot_handle.is_some() {
+            self.withdraw_readiness(&content, &error).await?;
+        }
         // A failed copy leaves nothing, so a first call's own failure settles it too.
         let is_first_failure = !was_in_doubt && status::refusal(&error).is_some();
         if is_first_failure || matches!(&error, Error::Driver(answer) if status::settles(answer, was_in_doubt)) {
@@ -166,7 +180,7 @@ impl Snapshotter<'_> {
         let listed = driver.controller().list_snapshots(request).await?.into_inner().entries;
         // An empty id is no filter, and would list someone else's snapshot first.
         let found = listed.into_iter().filter_map(|entry| entry.snapshot).find(|one| one.snapshot_id == snapshot_id);
-        found.ok_or_else(|| Error::unusable(format!("there is no snapshot {snapshot_id:?}; check snapshotHandle")))
+        found.ok_or_else(|| missing(&snapshot_id))
     }
 
     async fn record(&self, content: &Content, snapshot: Snapshot) -> Result<Content> {
