@@ -46,6 +46,14 @@ job "stowage-hcloud" {
   }
 
   group "plugin" {
+    # While it has no controller, as when a drain moves the only one, Nomad frees a volume without detaching it.
+    count = 2
+
+    spread {
+      attribute = "${node.unique.id}"
+      weight    = 100
+    }
+
     dynamic "network" {
       for_each = local.ports
       content {
