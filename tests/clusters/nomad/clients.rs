@@ -158,3 +158,59 @@ fn a_client_joins_and_dies_with_no_restart_of_the_others_and_its_shared_volume_m
         })
     })
 }
+
+#[test]
+fn a_plugin_that_restarts_without_its_pool_still_unmounts() -> Result<()> {
+    alone(|scene| {
+        let volume = scene.volume("data").with(&on_client("two")).create()?;
+        let job = Job::using(&volume);
+        job.start()?.append("before", &["before"])?;
+        let (pool, plugin) = (plugins::LOCAL_POOL, plugins::allocation_on("stowage-local", "two")?);
+        let restart = || shell(&format!("nomad alloc restart {plugin}"));
+
+        LAB.shell("two", &format!("mv {pool}/pool.json {pool}.json"))?;
+        let outcome = restart().and_then(|_| {
+            await_text("but for unmounting", || shell(&format!("nomad alloc logs -stderr {plugin}")))?;
+            job.stop()?;
+            eventually(|| {
+                let left: Vec<_> = LAB.mounts("two")?.into_iter().filter(|line| line.contains("/data/rw-")).collect();
+                ensure!(left.is_empty(), "still mounted: {left:?}");
+                Ok(())
+            })
+        });
+        LAB.shell("two", &format!("mv {pool}.json {pool}/pool.json"))?;
+        eventually(restart)?;
+        outcome?;
+
+        plugins::await_healthy(CLIENTS.len())?;
+        job.start()?.append("after", &["before", "after"])
+    })
+}
+
+#[test]
+fn a_client_that_is_drained_with_its_plugin_keeps_its_volumes_and_their_names() -> Result<()> {
+    alone(|scene| {
+        let volume = scene.volume("data").with(&on_client("three")).create()?;
+        let (id, external_id) = (client_id("three")?, volume.external_id()?);
+        scene.shell("nomad volume deregister data")?;
+
+        shell(&format!("timeout 3m nomad node drain -enable -yes {id}"))?;
+        let while_away = || {
+            plugins::await_healthy(CLIENTS.len() - 1)?;
+            for client in ["one", "two"] {
+                shell(&format!("nomad alloc restart {}", plugins::allocation_on("stowage-local", client)?))?;
+            }
+            let exec = eventually(|| plugins::exec("stowage-local", "one"))?;
+            await_text("three", || shell(&format!("! {exec} volume list 2>&1")))?;
+            eventually(|| scene.volume("other").create())?;
+            let second = scene.volume("data").create();
+            ensure!(second.is_err(), "the name was given again");
+            Ok(())
+        };
+        let outcome = while_away();
+        shell(&format!("nomad node drain -disable -yes {id}"))?;
+        plugins::await_healthy(CLIENTS.len())?;
+        eventually(|| volume.clone().with(&format!(r#"external_id = "{external_id}""#)).submit("register"))?;
+        outcome
+    })
+}

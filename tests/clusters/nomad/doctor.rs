@@ -8,7 +8,8 @@ const DOCTOR_ON_HOST: &str = "/proc/$(pgrep --oldest --exact stowage)/exe doctor
 fn expect_healthy(report: &str) -> Result<()> {
     let report: Value = serde_json::from_str(report)?;
     let findings = report["items"].as_array().context("no findings")?;
-    for check in ["driver.answers", "pool.mounted", "pool.lasts", "mounts.propagation", "peers.answer"] {
+    for check in ["driver.answers", "pool.mounted", "pool.lasts", "mounts.propagation", "peers.answer", "nomad.volumes"]
+    {
         ensure!(findings.iter().any(|one| one["id"] == check && one["status"] == "ok"), "{check}: {report:#}");
     }
     Ok(())
@@ -18,12 +19,8 @@ fn expect_healthy(report: &str) -> Result<()> {
 fn doctor_passes_a_client_that_has_a_volume_in_use() -> Result<()> {
     alone(|scene| {
         let client = Job::using(&scene.volume("data").of_kind("ext4").create()?).start()?.client;
-        let plugins = plugins::allocations("stowage-local")?;
-        let plugin = plugins.iter().find(|one| one.client == client && one.is_running()).context("no plugin")?;
 
-        // On a busy machine `nomad alloc exec` can lose the output of a short command.
-        let exec = format!("nomad alloc exec -i=false -t=false {} stowage doctor --output json", plugin.id);
-        eventually(|| expect_healthy(&shell(&exec)?))?;
+        expect_healthy(&shell(&format!("{} doctor --output json", plugins::exec("stowage-local", &client)?))?)?;
         expect_healthy(&LAB.shell(&client, DOCTOR_ON_HOST)?)
     })
 }

@@ -1,6 +1,7 @@
 //! The hcloud backend against the stand-in: in jobs written for Hetzner's own driver, and in stowage's.
 
 use super::harness::*;
+use super::namespaces::expect_kept_from_others;
 
 const PLUGIN: &str = "csi.hetzner.cloud";
 
@@ -19,9 +20,13 @@ impl Cloud {
         let (kind, privileged) = if role == "controller" { ("service", false) } else { ("system", true) };
         let command = command.map(|command| format!(r#"command = "{command}""#)).unwrap_or_default();
         let token = if role == "node" { String::new() } else { format!(r#"HCLOUD_TOKEN = "{}""#, token()) };
+        // Nomad skips a detach while its only controller is being moved off the drained client.
+        let stay = "constraint {\nattribute = node.unique.name\nvalue = \"one\"\n}";
+        let placement = if role == "controller" { stay } else { "" };
         let specification = format!(
             r#"job "stowage-hcloud-{role}" {{
                  type = "{kind}"
+                 {placement}
                  group "plugin" {{
                    task "hcloud" {{
                      driver = "docker"
@@ -46,6 +51,9 @@ impl Cloud {
     fn run_own_jobs(&self, names: &[&str]) -> Result<()> {
         feed("nomad var put -force -out=none nomad/jobs/stowage-hcloud token=-", &format!("{}\n", token()))?;
         let variables = format!("-var image={} -var 'env={{ {} }}'", plugins::IMAGE, self.overrides());
+        names
+            .iter()
+            .try_for_each(|name| plugins::apply_policy(&format!("stowage-{}", name.trim_end_matches("-controller"))))?;
         let run = |name| shell(&format!("nomad job run -detach {variables} deploy/nomad/{name}.nomad.hcl")).map(drop);
         names.iter().try_for_each(run)
     }
@@ -75,7 +83,8 @@ fn stop_plugins() -> Result<()> {
 }
 
 fn data_follows_its_task(scene: &Scene, cloud: &Cloud) -> Result<()> {
-    let job = Job::using(&scene.volume("data").of_kind("ext4").in_hcloud().create()?).preferring("three");
+    let volume = scene.volume("data").of_kind("ext4").in_hcloud().create()?;
+    let job = Job::using(&volume).preferring("three");
     let first = job.start()?;
     ensure!(first.client == "three", "{first:?}");
     let mount = first.shell("grep ' /data ' /proc/mounts")?;
@@ -86,6 +95,12 @@ fn data_follows_its_task(scene: &Scene, cloud: &Cloud) -> Result<()> {
 
     while_drained("three", || job.running_elsewhere("three")?.append("after", &["before", "after"]))?;
 
+    job.stop()?;
+    eventually(|| {
+        ensure!(cloud.volumes()?.iter().all(|one| one["server"].is_null()), "it is still attached");
+        Ok(())
+    })?;
+    expect_kept_from_others(&volume, |_| Ok(()))?;
     plugins::print_peak_memory()
 }
 
@@ -125,5 +140,5 @@ fn stowages_monolith_job_serves_a_volume_that_moves() -> Result<()> {
 
 #[test]
 fn stowages_split_jobs_serve_a_volume_that_moves() -> Result<()> {
-    serves_a_volume_that_moves(1, |cloud| cloud.run_own_jobs(&["hcloud-controller", "hcloud-node"]))
+    serves_a_volume_that_moves(2, |cloud| cloud.run_own_jobs(&["hcloud-controller", "hcloud-node"]))
 }

@@ -16,6 +16,12 @@ fn data_follows_its_task(scene: &Scene) -> Result<()> {
     ensure!(CLIENTS.iter().all(|client| resource["replicas"][client]["diskless"] == false), "{resource}");
     ensure!(resource["primaries"] == serde_json::json!(["three"]), "{resource}");
 
+    Scene::play(|other| {
+        let refusal = other.shell("nomad volume create deploy/nomad/examples/replicated.volume.hcl").err();
+        ensure!(refusal.as_ref().is_some_and(|error| error.to_string().contains("in namespace")), "{refusal:?}");
+        Ok(())
+    })?;
+
     while_drained("three", || job.running_elsewhere("three")?.append("after", &["before", "after"]))
 }
 
@@ -29,6 +35,7 @@ fn the_job_serves_a_replicated_volume_that_moves() -> Result<()> {
                  nomad var put -force -out=none nomad/jobs/stowage-linstor \
                      ca=@ca.crt certificate=@tls.crt key=@tls.key token=@token",
             )?;
+            plugins::apply_policy("stowage-linstor")?;
             let variables = format!("-var image={} -var controllers={url}", plugins::IMAGE);
             shell(&format!("nomad job run -detach {variables} deploy/nomad/linstor.nomad.hcl"))?;
             plugins::await_plugin(PLUGIN, CLIENTS.len(), CLIENTS.len())?;

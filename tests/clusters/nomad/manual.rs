@@ -32,6 +32,7 @@ fn the_manual_works_as_written_with_the_rights_that_it_lists() -> Result<()> {
         for client in CLIENTS {
             LAB.shell(client, "docker tag lab.test/workload:1 busybox:1.37")?;
         }
+        shell(&commands("The plugins' policy")?)?;
         shell(&commands("Access control")?)?;
         let reader = Reader { token: shell("nomad acl token create -policy stowage-operator -t '{{.SecretID}}'")? };
 
@@ -51,6 +52,14 @@ fn the_manual_works_as_written_with_the_rights_that_it_lists() -> Result<()> {
             let greetings = LAB.shell(client, &format!("cat {}/volumes/{key}/data/greetings", plugins::LOCAL_POOL))?;
             ensure!(greetings == format!("hello from {client}"), "{copy} holds {greetings:?}");
         }
+
+        let folder = tempfile::tempdir()?;
+        let backup = fs::read_to_string("docs/backup.md")?;
+        let function = backup.split("```sh\n").find_map(|block| block.strip_prefix("save_export()")?.split_once("```"));
+        let (function, transfer) = (function.context("no save_export")?.0, commands("Export and import")?);
+        let output = reader.shell(&format!("cd {}\nsave_export(){function}{transfer}", folder.path().display()))?;
+        ensure!(output.contains("imported volume database-2"), "{output}");
+        reader.shell(&format!("{} volume delete database-2 --yes", plugins::exec("stowage-local", "three")?))?;
 
         reader.follow("Volumes that move: the shared backend")?;
         let output = LAB.shell("one", &format!("ls {}/volumes/*/data", plugins::SHARED_POOL))?;

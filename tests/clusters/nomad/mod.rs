@@ -2,9 +2,11 @@
 
 mod clients;
 mod doctor;
+mod exec;
 mod harness;
 mod hcloud;
 mod installs;
 mod linstor;
 mod manual;
+mod namespaces;
 mod volumes;

@@ -68,6 +68,18 @@ fn every_kind_takes_an_owner_and_the_usual_flags_and_outlasts_its_job() -> Resul
 }
 
 #[test]
+fn a_raw_volume_is_a_device_that_keeps_its_bytes() -> Result<()> {
+    alongside(|scene| {
+        let job = Job::using(&scene.volume("raw").of_kind("ext4").raw().with(r#"capacity_min = "16MiB""#).create()?);
+        job.start()?.shell_as_root("test -b /data; echo kept | dd of=/data conv=fsync")?;
+        job.stop()?;
+
+        ensure!(job.start()?.shell_as_root("head -c 4 /data")? == "kept");
+        Ok(())
+    })
+}
+
+#[test]
 fn each_allocation_gets_the_volume_with_its_index_in_brackets() -> Result<()> {
     alongside(|scene| {
         let first = scene.volume("data[0]").with(&on_client("three")).create()?;

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Context, LAB, Result, Volume, api, ensure, eventually, feed, shell};
+use super::{Context, LAB, Result, Value, Volume, api, ensure, eventually, feed, shell};
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -30,6 +30,10 @@ impl Allocation {
         LAB.call(&["on", &self.client, "docker", "exec", &format!("main-{}", self.id), "sh", "-ec", script])
     }
 
+    pub fn shell_as_root(&self, script: &str) -> Result<String> {
+        LAB.call(&["on", &self.client, "docker", "exec", "--user=0", &format!("main-{}", self.id), "sh", "-ec", script])
+    }
+
     /// Adds a line to the volume's file, and checks all that the file then holds.
     pub fn append(&self, line: &str, expected: &[&str]) -> Result<()> {
         let found = self.shell(&format!("echo '{line}' >>/data/file; sync /data/file; cat /data/file"))?;
@@ -43,6 +47,7 @@ pub struct Job {
     name: String,
     source: String,
     access_mode: &'static str,
+    attachment_mode: &'static str,
     /// More than one means a volume for each.
     count: usize,
     placement: String,
@@ -51,8 +56,16 @@ pub struct Job {
 impl Job {
     pub fn using(volume: &Volume) -> Self {
         let source = volume.id.split('[').next().unwrap_or_default().to_owned();
-        let (namespace, access_mode) = (volume.namespace.clone(), volume.access_mode);
-        Self { namespace, name: source.clone(), source, access_mode, count: 1, placement: String::new() }
+        let Volume { namespace, access_mode, attachment_mode, .. } = volume.clone();
+        Self {
+            namespace,
+            name: source.clone(),
+            source,
+            access_mode,
+            attachment_mode,
+            count: 1,
+            placement: String::new(),
+        }
     }
 
     pub fn named(self, name: &str) -> Self {
@@ -70,7 +83,7 @@ impl Job {
     }
 
     pub fn submit(&self) -> Result<()> {
-        let Self { namespace, name, source, access_mode, count, placement } = self;
+        let Self { namespace, name, source, access_mode, attachment_mode, count, placement } = self;
         let per_alloc = *count > 1;
         let specification = format!(
             r#"job "{name}" {{
@@ -86,7 +99,7 @@ impl Job {
                      type            = "csi"
                      source          = "{source}"
                      access_mode     = "{access_mode}"
-                     attachment_mode = "file-system"
+                     attachment_mode = "{attachment_mode}"
                      per_alloc       = {per_alloc}
                    }}
                    task "main" {{
@@ -136,6 +149,11 @@ impl Job {
             let mut all = Allocation::all(&self.namespace, &self.name)?.into_iter();
             all.find(|one| one.is_running() && one.client != client).with_context(|| format!("still on {client}"))
         })
+    }
+
+    /// What Nomad says of all its allocations.
+    pub fn events(&self) -> Result<String> {
+        Ok(api::<Value>(&format!("job/{}/allocations?namespace={}", self.name, self.namespace))?.to_string())
     }
 
     pub fn stop(&self) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Allocation, CLIENTS, LAB, Result, Value, api, ensure, eventually, shell};
+use super::{Allocation, CLIENTS, Context, LAB, Result, Value, api, ensure, eventually, shell};
 
 pub const IMAGE: &str = concat!("stowage:", env!("CARGO_PKG_VERSION"));
 pub const LOCAL_POOL: &str = "/var/lib/stowage";
@@ -24,7 +24,9 @@ pub fn install() -> Result<()> {
             &format!("mkdir -p {SHARED_POOL}; cd {SHARED_POOL}; test -e pool.json || touch start-afresh"),
         )?;
         for backend in BACKENDS {
-            ensure_secret(&format!("stowage-{backend}"))?;
+            let job = format!("stowage-{backend}");
+            ensure_secret(&job)?;
+            apply_policy(&job)?;
         }
         run(IMAGE)?;
         *installed = true;
@@ -45,6 +47,11 @@ pub fn ensure_secret(job: &str) -> Result<()> {
     .map(drop)
 }
 
+pub fn apply_policy(job: &str) -> Result<()> {
+    shell(&format!("nomad acl policy apply -namespace default -job {job} {job} deploy/nomad/plugin.policy.hcl"))
+        .map(drop)
+}
+
 /// Installs or upgrades both, and waits until that is done.
 pub fn run(image: &str) -> Result<()> {
     run_with(&format!("-var image={image}"))
@@ -63,7 +70,9 @@ pub fn uninstall() -> Result<()> {
     doubt();
     for backend in BACKENDS {
         shell(&format!(
-            "nomad job stop -purge -detach stowage-{backend}; nomad var purge nomad/jobs/stowage-{backend}"
+            "nomad job stop -purge -detach stowage-{backend}
+             nomad var purge nomad/jobs/stowage-{backend}
+             nomad acl policy delete stowage-{backend}"
         ))?;
     }
     eventually(|| {
@@ -100,6 +109,16 @@ pub fn print_peak_memory() -> Result<()> {
 
 pub fn allocations(job: &str) -> Result<Vec<Allocation>> {
     Allocation::all("default", job)
+}
+
+pub fn allocation_on(job: &str, client: &str) -> Result<String> {
+    let found = allocations(job)?.into_iter().find(|one| one.client == client && one.is_running());
+    Ok(found.with_context(|| format!("{job} does not run on {client}"))?.id)
+}
+
+/// The words that run `stowage` in the job's task on that client.
+pub fn exec(job: &str, client: &str) -> Result<String> {
+    Ok(format!("nomad alloc exec -t=false {} stowage", allocation_on(job, client)?))
 }
 
 /// The containers of the plugins on the three lasting clients. A restart changes them.

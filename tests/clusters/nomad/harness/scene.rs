@@ -9,7 +9,9 @@ use super::{CLIENTS, Context, LAB, Result, Value, api, ensure, eventually, feed,
 pub struct Volume {
     pub namespace: String,
     pub id: String,
+    name: String,
     pub access_mode: &'static str,
+    pub attachment_mode: &'static str,
     plugin: &'static str,
     kind: &'static str,
     settings: String,
@@ -34,6 +36,15 @@ impl Volume {
         Self { kind, ..self }
     }
 
+    pub fn raw(self) -> Self {
+        Self { attachment_mode: "block-device", ..self }
+    }
+
+    /// The same specification, with the same name, in another namespace.
+    pub fn copied_to(&self, scene: &Scene) -> Self {
+        Self { namespace: scene.namespace.clone(), ..self.clone() }
+    }
+
     /// Adds a line to the specification.
     pub fn with(self, setting: &str) -> Self {
         Self { settings: format!("{}\n{setting}", self.settings), ..self }
@@ -44,7 +55,7 @@ impl Volume {
     }
 
     pub fn submit(self, verb: &str) -> Result<Self> {
-        let Self { namespace, id, access_mode, plugin, kind, settings } = &self;
+        let Self { namespace, id, name, access_mode, attachment_mode, plugin, kind, settings } = &self;
         let (kind, filesystem) = if *kind == "directory" { (*kind, "") } else { ("image", *kind) };
         let kind = if plugin.ends_with(".stowage.csi") { format!(r#"type = "{kind}""#) } else { String::new() };
         let specification = format!(
@@ -52,10 +63,10 @@ impl Volume {
                plugin_id = "{plugin}"
                namespace = "{namespace}"
                id        = "{id}"
-               name      = "{namespace}-{id}"
+               name      = "{name}"
                capability {{
                  access_mode     = "{access_mode}"
-                 attachment_mode = "file-system"
+                 attachment_mode = "{attachment_mode}"
                }}
                parameters {{
                  {kind}
@@ -114,9 +125,11 @@ impl Scene {
     pub fn volume(&self, id: &str) -> Volume {
         let (namespace, access_mode) = (self.namespace.clone(), "single-node-writer");
         Volume {
+            name: format!("{namespace}-{id}"),
             namespace,
             id: id.into(),
             access_mode,
+            attachment_mode: "file-system",
             plugin: "local.stowage.csi",
             kind: "directory",
             settings: String::new(),
