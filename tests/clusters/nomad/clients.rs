@@ -145,11 +145,14 @@ fn a_client_joins_and_dies_with_no_restart_of_the_others_and_its_shared_volume_m
             await_text("down", || shell(&format!("nomad node status -t '{{{{.Status}}}}' {id}")))?;
             shell("nomad system gc")?;
 
+            await_text("stowage node release", || job.events())?;
+            shell(&format!("{} node release {client} --yes", plugins::exec("stowage-shared", "one")?))?;
+
             job.running_elsewhere(client)?.append("after", &["before", "after"])?;
             scene.volume("later").create()?;
             ensure!(plugins::containers()? == others, "a plugin on another client was restarted");
 
-            // The dead client's volume, and its claim on the shared one, stand until the operator says that it is gone.
+            // The dead client's volume stands until the operator says that it is gone.
             let refusal = scene.shell("nomad volume delete local").err().context("it was deleted")?;
             ensure!(refusal.to_string().contains("--forget-nodes"), "{refusal}");
             plugins::doubt();
@@ -200,11 +203,11 @@ fn a_client_that_is_drained_with_its_plugin_keeps_its_volumes_and_their_names() 
             for client in ["one", "two"] {
                 shell(&format!("nomad alloc restart {}", plugins::allocation_on("stowage-local", client)?))?;
             }
-            let exec = eventually(|| plugins::exec("stowage-local", "one"))?;
-            await_text("three", || shell(&format!("! {exec} volume list 2>&1")))?;
             eventually(|| scene.volume("other").create())?;
-            let second = scene.volume("data").create();
-            ensure!(second.is_err(), "the name was given again");
+            let list = shell("nomad volume status -verbose");
+            for refusal in [list.err(), scene.volume("data").create().err()] {
+                ensure!(refusal.as_ref().is_some_and(|error| error.to_string().contains("node three")), "{refusal:?}");
+            }
             Ok(())
         };
         let outcome = while_away();

@@ -3,6 +3,7 @@
 mod conformance;
 mod images;
 mod mounts;
+mod nomad;
 mod outages;
 mod permissions;
 mod server;
