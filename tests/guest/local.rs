@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::process::Command;
 
 use crate::harness::*;
@@ -83,16 +85,28 @@ fn an_ext4_whose_journal_was_aborted_is_abnormal_until_its_next_stage() -> Resul
     })
 }
 
+fn copy_sparsely(from: &Path, to: &Path) -> Result<()> {
+    let (from, to) = (File::open(from)?, File::options().write(true).open(to)?);
+    let (mut piece, zeros) = (vec![0; 1 << 20], vec![0; 1 << 20]);
+    for offset in (0..from.metadata()?.len()).step_by(piece.len()) {
+        from.read_exact_at(&mut piece, offset)?;
+        if piece != zeros {
+            to.write_all_at(&piece, offset)?;
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn the_copy_of_a_crashed_btrfs_mounts_beside_its_source() -> Result<()> {
     sandbox(|sandbox| {
         let driver = sandbox.driver().start()?;
         let (live, target) = driver.mounted("live", Kind::Btrfs)?;
-        cmd!("sync", "--file-system", target)?;
+        cmd!("sync", "-f", target)?;
         write_payload(&target, "logged")?;
         // A copy of the mounted image is what a crash would leave.
         let crashed = driver.create("crashed", Kind::Btrfs)?;
-        cmd!("cp", "--sparse=always", driver.image(&live), driver.image(&crashed))?;
+        copy_sparsely(&driver.image(&live), &driver.image(&crashed))?;
         let superblock = cmd!("btrfs", "inspect-internal", "dump-super", driver.image(&crashed))?;
         ensure!(!superblock.lines().any(|line| line.split_whitespace().eq(["log_root", "0"])), "it has no log");
 
