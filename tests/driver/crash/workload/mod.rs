@@ -128,7 +128,8 @@ impl Workload {
         self.work_then(life, |driver| power.cut(driver))?;
         power.reboot(&self.driver)?;
         self.tenants.iter_mut().for_each(Tenant::forget_mounts);
-        self.start_again().context(AfterCut)
+        self.start_again().context(AfterCut)?;
+        all_at_once(&mut self.tenants, Tenant::move_in, || Ok(()))
     }
 
     fn work_then(&mut self, life: Duration, end: impl FnOnce(&mut Driver) -> Result<()>) -> Result<()> {

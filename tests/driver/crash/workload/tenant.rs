@@ -60,10 +60,13 @@ impl Tenant {
         self.volumes.iter().map(|held| held.volume.id.clone()).chain(snapshot)
     }
 
-    /// Gives the first kill some data to lose.
+    /// Gives the next kill a mounted volume with some data to lose.
     pub fn move_in(&mut self) -> Result<()> {
-        let create = Call::Create(self.new_volume().into(), None);
-        [create, Call::Stage(0), Call::Publish(0)].iter().try_for_each(|call| self.send(call))?;
+        if self.volumes.is_empty() {
+            let create = Call::Create(self.new_volume().into(), None);
+            self.send(&create)?;
+        }
+        [Call::Stage(0), Call::Publish(0)].iter().try_for_each(|call| self.send(call))?;
         self.write(0)
     }
 
