@@ -12,9 +12,10 @@ use crate::host::{self, files};
 /// The key of the controller's word in the publish context.
 pub const NEVER_ATTACHED: &str = "stowage.csi/never-attached";
 
-/// How often a volume has been attached. `None` if the history does not reach back to its creation, or holds an action
+/// How often a volume has been attached, failed tries aside. `None` if the history does not reach back to its creation, or holds an action
 /// that could have given it content.
 pub fn times_attached(history: &[Action]) -> Option<usize> {
+    let history: Vec<_> = history.iter().filter(|action| action.status != "error").collect();
     let count = |command: &str| history.iter().filter(|action| action.command == command).count();
     let (created, attached) = (count("create_volume"), count("attach_volume"));
     let harmless = count("resize_volume") + count("change_protection");

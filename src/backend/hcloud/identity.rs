@@ -56,7 +56,8 @@ impl Identity {
     pub async fn own_server(&self) -> Option<u64> {
         match self.server_id {
             Some(id) => Some(id),
-            None => self.metadata("instance-id").await.ok()?.parse().ok(),
+            // A controller outside Hetzner waits for this in each call.
+            None => tokio::time::timeout(METADATA_TIME, self.metadata("instance-id")).await.ok()?.ok()?.parse().ok(),
         }
     }
 

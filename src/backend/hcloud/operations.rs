@@ -75,7 +75,7 @@ impl Rounds {
 
 impl Operations {
     pub fn new(api: Arc<Api>, identity: Identity, polling_interval: Duration) -> Self {
-        let (actions, project) = (Actions::new(api.clone(), polling_interval), Project { api: api.clone(), identity });
+        let (actions, project) = (Actions::new(api.clone(), polling_interval), Project::new(api.clone(), identity));
         Self { api, project, first_attached: Mutex::default(), actions, servers: Queues::default() }
     }
 

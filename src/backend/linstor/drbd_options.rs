@@ -8,9 +8,16 @@ use super::model::{Definition, Drbd, Properties, Replica, property};
 use crate::volume::{AccessMode, Capability, Result};
 
 /// DRBD's own defaults leave a primary that was cut off disconnected, or its unmount hanging, until an operator steps
-/// in. The Piraeus operator sets the same two.
-const REJOINING: [(&str, &str); 2] =
-    [(property::ROLE_CONFLICT, "retry-connect"), (property::OUTDATED_PRIMARY, "force-secondary")];
+/// in. These are the options against that which have no value yet. The Piraeus operator sets the same two.
+fn missing_for_rejoining(options: &Properties) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let is = |key, wanted| options.get(key).is_some_and(|value| value.eq_ignore_ascii_case(wanted));
+    let suspends = !is(property::ON_NO_QUORUM, "io-error") || is(property::ON_NO_DATA, "suspend-io");
+    let demotion = suspends.then_some((property::OUTDATED_PRIMARY, "force-secondary"));
+    [(property::ROLE_CONFLICT, "retry-connect")]
+        .into_iter()
+        .chain(demotion)
+        .filter(|(key, _)| !options.contains_key(*key))
+}
 
 pub fn allows_two_primaries(capability: &Capability) -> bool {
     capability.is_block() && capability.mode == AccessMode::ClusterWriters
@@ -46,7 +53,7 @@ impl Cluster {
 
         let is_connected = |drbd: &Drbd| drbd.peers().all(|(_, is_connected)| is_connected);
         let is_whole = replicas.len() > 1 && replicas.iter().all(|one| one.drbd().is_some_and(is_connected));
-        for (key, value) in REJOINING.into_iter().filter(|(key, _)| is_whole && !options.contains_key(*key)) {
+        for (key, value) in missing_for_rejoining(&options).filter(|_| is_whole).collect::<Vec<_>>() {
             let is_unknown = |error: &LinstorError| matches!(error, LinstorError::Refused { code, .. } if code::INVALID.contains(code));
             // An older LINSTOR does not know it.
             self.api.set_properties(resource, [(key.into(), value.into())].into(), &[]).await.or_if(is_unknown)?;

@@ -246,6 +246,8 @@ fn a_volume_that_was_never_attached_is_formatted_without_being_read_whole_whoeve
 
         for volume in [own, upstreams] {
             let device = || Ok::<_, anyhow::Error>(cloud.record(&volume)?["device"].as_str().unwrap_or("").to_owned());
+            cloud.inject(ATTACH, json!({"action_error": "action_failed"}))?;
+            driver.attach(&volume, FIRST).assert_fails(Code::Internal, "attach_volume failed");
             // The orchestrator does not hear the first answer, and asks again.
             driver.attach(&volume, FIRST)?;
             let counters = device()?.replace("/dev", "/sys/block") + "/stat";

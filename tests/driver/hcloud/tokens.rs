@@ -114,9 +114,11 @@ fn a_token_of_another_project_does_not_make_a_volume_count_as_gone() -> Result<(
         cloud.inject("GET /servers/{id}", json!({"status": 404, "code": "not_found"}))?;
         at_home.delete(&volume).assert_fails(Code::FailedPrecondition, "does not have server 41");
 
-        // With its server gone, the metadata service no longer says where it runs.
+        cloud.inject("GET /metadata/.*", json!({"status": 404, "times": -1}))?;
+        let outside = controller(FAR)?;
+        outside.delete(&volume)?;
         [FIRST, SECOND, FAR].into_iter().try_for_each(|server| cloud.destroy(server))?;
-        at_home.delete(&volume).assert_fails(Code::FailedPrecondition, "has no server");
+        outside.delete(&volume).assert_fails(Code::FailedPrecondition, "has no server");
         Ok(())
     })
 }

@@ -182,13 +182,14 @@ fn a_node_that_was_cut_off_is_set_to_rejoin_by_itself_unless_the_class_says_othe
     in_cluster(|cluster| {
         let driver = cluster.driver("n1")?;
         let (old, _) = cluster.seed(Kind::Block, json!({"name": "old", "nodes": ["n1", "n2", "n3"]}))?;
-        let own_way = driver.create_with(wish("own-way", Kind::Block).parameter(CONFLICT, "disconnect"))?;
+        let own_way = wish("own-way", Kind::Block).parameter(CONFLICT, "disconnect");
+        let own_way = driver.create_with(own_way.parameter("DrbdOptions/Resource/on-no-quorum", "suspend-io"))?;
 
-        for (volume, conflict) in [(old, json!("retry-connect")), (own_way, json!(null))] {
+        for (volume, set) in [(old, json!(["retry-connect", null])), (own_way, json!([null, "force-secondary"]))] {
             driver.attach_to(&volume, "n1")?;
 
             let props = cluster.resource(&volume)?["props"].take();
-            assert_eq!((&props[CONFLICT], &props[OUTDATED]), (&conflict, &json!("force-secondary")));
+            assert_eq!(json!([props[CONFLICT], props[OUTDATED]]), set);
         }
         Ok(())
     })

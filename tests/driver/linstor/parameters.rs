@@ -28,7 +28,6 @@ fn stored_properties_and_context_keys_are_upstreams() -> Result<()> {
             "Aux/csi.storage.k8s.io/pvc/name": "db",
             "Aux/csi.storage.k8s.io/pvc/namespace": "shop",
             "DrbdOptions/Net/rr-conflict": "retry-connect",
-            "DrbdOptions/Resource/on-suspended-primary-outdated": "force-secondary",
             "DrbdOptions/Resource/quorum": "majority",
         });
         assert_eq!(resource["props"], expected);

@@ -24,3 +24,5 @@ pub const QUORUM: &str = "DrbdOptions/Resource/quorum";
 pub const TWO_PRIMARIES: &str = "DrbdOptions/Net/allow-two-primaries";
 pub const ROLE_CONFLICT: &str = "DrbdOptions/Net/rr-conflict";
 pub const OUTDATED_PRIMARY: &str = "DrbdOptions/Resource/on-suspended-primary-outdated";
+pub const ON_NO_QUORUM: &str = "DrbdOptions/Resource/on-no-quorum";
+pub const ON_NO_DATA: &str = "DrbdOptions/Resource/on-no-data-accessible";
