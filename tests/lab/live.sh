@@ -20,7 +20,8 @@ finish() {
         echo "The log is $work/driver.log. $advice_on_leftovers" >&2
     else
         # Nothing is removed recursively, in case a volume is still mounted here.
-        rm -f "$work/driver.log" "$work"/csi.sock*
+        rm -f "$work/driver.log" "$work"/csi.sock* "$work"/opened/*
+        [[ ! -d $work/opened ]] || rmdir "$work/opened"
         rmdir "$work"
     fi
 }

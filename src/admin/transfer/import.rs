@@ -73,9 +73,15 @@ impl Transfers {
             Ok(job.archive.tally())
         };
         // Hours may have passed.
+        let others = peers.clone();
         let confirm =
-            move || runtime.block_on(check_free_among(peers.as_ref(), &name)).and_then(|()| lifeline.check_last());
-        pool.import(spec, filling, fill, confirm).await
+            move || runtime.block_on(check_free_among(others.as_ref(), &name)).and_then(|()| lifeline.check_last());
+        let imported = pool.import(spec, filling, fill, confirm).await?;
+        if let Some(peers) = peers {
+            // The other nodes must know the name as taken, should this one go down.
+            peers.sync_catalogs().await;
+        }
+        Ok(imported)
     }
 
     /// A disk cannot be built out of sight, so until it is whole the backend lets nobody else attach it.
