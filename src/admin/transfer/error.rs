@@ -53,9 +53,7 @@ pub enum Error {
     ImageAsDirectory,
     #[error("files need a filesystem; leave out --block")]
     FilesAsBlock,
-    #[error(
-        "{cause}. Volume {id} is incomplete and could not be removed ({removal}); nothing can use it, so import it again or delete it"
-    )]
+    #[error("{cause}. Volume {id} is incomplete and could not be removed ({removal}); import it again, or delete it")]
     LeftBehind { id: VolumeId, cause: Box<volume::Error>, removal: Box<volume::Error> },
 
     #[error("nothing has read the archive for {} s; give it to a reader that keeps going", .0.as_secs())]

@@ -12,8 +12,8 @@ use crate::host::{self, files};
 /// The key of the controller's word in the publish context.
 pub const NEVER_ATTACHED: &str = "stowage.csi/never-attached";
 
-/// How often a volume has been attached, failed tries aside. `None` if the history does not reach back to its creation, or holds an action
-/// that could have given it content.
+/// How often a volume has been attached, failed tries aside. `None` if the history does not reach back to its creation,
+/// or holds an action that could have given it content.
 pub fn times_attached(history: &[Action]) -> Option<usize> {
     let history: Vec<_> = history.iter().filter(|action| action.status != "error").collect();
     let count = |command: &str| history.iter().filter(|action| action.command == command).count();

@@ -215,7 +215,8 @@ impl Cluster {
         self.resize(address, volume, size).await.map(|()| size)
     }
 
-    /// One request makes it a volume, unless it is to be imported into, and drops what a copy inherited that was true only of its source.
+    /// One request makes it a volume, unless it is to be imported into, and drops what a copy inherited that was true
+    /// only of its source.
     async fn finish(&self, order: &Order) -> Result<()> {
         let mut set: Properties = order.wish.claim_properties();
         set.extend([match order.importer {

@@ -54,7 +54,7 @@ impl Cluster {
         let is_connected = |drbd: &Drbd| drbd.peers().all(|(_, is_connected)| is_connected);
         let is_whole = replicas.len() > 1 && replicas.iter().all(|one| one.drbd().is_some_and(is_connected));
         for (key, value) in missing_for_rejoining(&options).filter(|_| is_whole).collect::<Vec<_>>() {
-            let is_unknown = |error: &LinstorError| matches!(error, LinstorError::Refused { code, .. } if code::INVALID.contains(code));
+            let is_unknown = |error: &LinstorError| code::INVALID.into_iter().any(|code| error.has_code(code));
             // An older LINSTOR does not know it.
             self.api.set_properties(resource, [(key.into(), value.into())].into(), &[]).await.or_if(is_unknown)?;
         }
