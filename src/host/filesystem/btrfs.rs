@@ -2,11 +2,14 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use linux_raw_sys::general::BTRFS_SUPER_MAGIC;
+use linux_raw_sys::ioctl::FITHAW;
 use rustix::ioctl::opcode;
+use rustix::process::{Pid, WaitOptions, waitpid};
 
 use super::FormatOptions;
 use crate::host::block_device::read_at;
@@ -47,9 +50,32 @@ pub(super) fn grow(root: &File, device: &BlockDevice) -> Result<()> {
     unsafe { ioctl::with(root, RESIZE, &mut arguments) }.map(drop).doing(|| format!("grow btrfs on {device}"))
 }
 
+pub(super) fn holds(file: impl AsFd) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|found| found.f_type as u32 == BTRFS_SUPER_MAGIC)
+}
+
+/// Btrfs reads its superblock as it thaws, and turns read-only if a kill interrupts that read. So a child thaws it,
+/// which a kill of this process does not reach. Says whether it did.
+pub(super) fn thaw_in_child(root: &File) -> bool {
+    // SAFETY: the child makes only raw syscalls, allocates nothing and never returns.
+    let child = unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            // It must not keep this process's locks and sockets.
+            let has_root = libc::dup2(root.as_raw_fd(), 0) == 0;
+            libc::syscall(libc::SYS_close_range, 1u32, u32::MAX, 0u32);
+            libc::_exit(i32::from(!has_root || libc::ioctl(0, FITHAW as _, 0usize) != 0));
+        }
+        child
+    };
+    let Some(child) = Pid::from_raw(child.max(0)) else { return false };
+    let ended = rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()));
+    matches!(ended, Ok(Some((_, status))) if status.exit_status() == Some(0))
+}
+
 /// Any user can make a read-only subvolume, from which not even root can remove a file. Other folders are left alone.
 pub fn make_subvolume_writable(root: OwnedFd) -> Result<()> {
-    if !rustix::fs::fstatfs(&root).is_ok_and(|found| found.f_type as u32 == linux_raw_sys::general::BTRFS_SUPER_MAGIC) {
+    if !holds(&root) {
         return Ok(());
     }
     // SAFETY: the request reads one u64.
@@ -103,4 +129,45 @@ fn renew_identity_keeping_log(image: &File) -> Result<()> {
 fn crc32c(bytes: &[u8]) -> u32 {
     let shift = |crc: u32, _| (crc >> 1) ^ if crc & 1 == 1 { 0x82F6_3B78 } else { 0 };
     !bytes.iter().fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), shift))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::time::Duration;
+
+    use rustix::process::{Signal, kill_process};
+
+    use super::*;
+    use crate::host::filesystem::{freeze, thaw};
+
+    #[test]
+    fn a_kill_during_a_thaw_leaves_the_filesystem_writable() {
+        let folder = tempfile::tempdir().unwrap();
+        let sh = |script| Command::new("sh").args(["-ec", script]).current_dir(&folder).status().unwrap().success();
+        // SAFETY: the descriptor table stays shared.
+        unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }.expect("run the tests as root");
+        assert!(sh("mount --make-rprivate /; mkdir m; truncate -s 128M i; mkfs.btrfs -q i; mount -o loop i m"));
+        let root = File::open(folder.path().join("m")).unwrap();
+        assert!(sh("umount --lazy m"));
+        let mut random = fastrand::Rng::with_seed(1);
+
+        for _ in 0..300 {
+            // SAFETY: the child keeps to syscalls until one fails, and never returns.
+            let child = unsafe {
+                let child = libc::fork();
+                if child == 0 {
+                    while freeze(&root).and_then(|()| thaw(&root)).is_ok() {}
+                    libc::_exit(0);
+                }
+                Pid::from_raw(child).unwrap()
+            };
+            std::thread::sleep(Duration::from_micros(random.u64(..5000)));
+            kill_process(child, Signal::KILL).unwrap();
+            waitpid(Some(child), WaitOptions::empty()).unwrap();
+            thaw(&root).unwrap();
+        }
+
+        std::fs::write(crate::host::files::path_through(&root).join("file"), "written").unwrap();
+    }
 }

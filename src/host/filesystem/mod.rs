@@ -163,6 +163,9 @@ pub fn freeze(root: &File) -> Result<()> {
 
 /// Does nothing to a filesystem that is not frozen.
 pub fn thaw(root: &File) -> Result<()> {
+    if btrfs::holds(root) && btrfs::thaw_in_child(root) {
+        return Ok(());
+    }
     match ioctl::plain(root, FITHAW) {
         Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => Ok(()),
         other => other.map(drop).doing(|| "thaw the volume's filesystem".into()),
