@@ -29,6 +29,8 @@ pub struct Cluster {
     /// Whether each node has a pool of its own, of which the others keep a catalog.
     keeps_catalogs: bool,
     last_survey: Mutex<LastSurvey>,
+    /// Keeps two rounds from sending the same catalogs.
+    pub(super) syncing: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -57,6 +59,7 @@ impl Cluster {
             links: Mutex::default(),
             keeps_catalogs: false,
             last_survey: Mutex::default(),
+            syncing: tokio::sync::Mutex::default(),
         }
     }
 

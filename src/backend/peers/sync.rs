@@ -51,6 +51,7 @@ impl Cluster {
     }
 
     async fn sync(&self, survey: &Survey) {
+        let _turn = self.syncing.lock().await;
         // The second pass takes back what was deleted while the first was under way.
         if self.copy_entries(survey, true).await {
             self.copy_entries(survey, false).await;
@@ -69,8 +70,10 @@ impl Cluster {
             let Some((_, kept)) = all.get(node) else { continue };
             let is_current = |owner: &Present, print: &String| {
                 let address = self.address_of(&owner.pool.node).filter(|_| with_addresses);
+                // A catalog that was completed after the survey got its address then.
+                let has_moved = |it: &Summary| it.is_complete && address.is_some() && it.address != address;
                 kept.catalogs.iter().any(|(pool, kept)| *pool == owner.pool && kept == print)
-                    && (address.is_none() || summary(keeper, owner).is_some_and(|it| it.address == address))
+                    && !summary(keeper, owner).is_some_and(has_moved)
             };
             let owners = keepers(survey).filter_map(|(name, owner)| Some((owner, all.get(name)?)));
             let stale: Vec<_> = owners.filter(|(owner, (print, _))| !is_current(owner, print)).collect();
@@ -100,7 +103,10 @@ fn summary<'a>(keeper: &'a Present, of: &Present) -> Option<&'a Summary> {
 /// The requests that tell one node of the rulings it missed, and rid it of what no longer counts.
 fn tidying(survey: &Survey, keeper: &Present) -> Vec<Request> {
     let Some(overview) = keeper.overview() else { return Vec::new() };
-    let tidy = |Summary { pool, holds_data, .. }: &Summary| {
+    // A node that knows no peers, as on Kubernetes, cannot tell who has left.
+    let has_company = keepers(survey).count() > 1;
+    let knows_all = has_company && !survey.has_unnamed() && survey.roster_failures.is_empty();
+    let tidy = |Summary { pool, holds_data, is_complete, .. }: &Summary| {
         let (pool, is_given_up) = (pool.clone(), survey.is_given_up(pool));
         match survey.present.get(&pool.node) {
             Some(owner) if owner.pool == pool => None,
@@ -109,12 +115,14 @@ fn tidying(survey: &Survey, keeper: &Present) -> Vec<Request> {
             None if is_given_up && *holds_data => {
                 Some(Request::SetCatalog(Catalog { pool, address: None, entries: [].into(), unfinished: None }))
             }
-            None if survey.knows(&pool.node) || survey.has_unnamed() || !survey.roster_failures.is_empty() => None,
-            None => Some(Request::DropCatalog { pool, only_if_empty: true }),
+            None if knows_all && !survey.knows(&pool.node) && (*is_complete || is_given_up) => {
+                Some(Request::DropCatalog { pool, only_if_empty: true })
+            }
+            None => None,
         }
     };
     // Naming the pools that starting afresh gave up keeps it from covering a later loss too.
-    let has_heard_all = survey.absent_count() == 0 && keepers(survey).count() > 1;
+    let has_heard_all = has_company && survey.absent_count() == 0;
     let replaced = (overview.history.replaces_any && has_heard_all).then(|| survey.other_pools_of(&keeper.pool));
     let missed = survey.rulings().into_iter().filter(|(node, latest)| overview.rulings.get(node) != Some(latest));
     let missed = missed.map(|(node, it)| Request::Forget { node, undo: !it.is_forgotten, number: Some(it.number) });

@@ -214,3 +214,19 @@ fn a_node_that_missed_an_undo_does_not_bring_the_forgetting_back() -> Result<()>
         wait_until("the old record is gone", || Ok(!b.pool().join("forgotten@node-c").exists()))
     })
 }
+
+#[test]
+fn a_node_that_knows_no_peers_keeps_the_catalogs_that_a_controller_gave_it() -> Result<()> {
+    sandbox(|sandbox| {
+        let start = |index: usize| member(sandbox, NODES[index])?.flags(["--peer-listen", ADDRESSES[index]]).start();
+        let nodes = [start(0)?, start(1)?, start(2)?];
+        controller(sandbox)?.start()?.create_with(on("node-a", "data"))?;
+
+        // This has it go through its catalogs at once, as it otherwise does in the background.
+        stowage(&nodes[0], ["node", "forget", "gone", "--undo"]).text()?;
+
+        let catalogs = nodes[0].pool_entries("peers")?;
+        assert_eq!(catalogs.iter().filter_map(|name| Some(name.split_once('@')?.0)).collect::<Vec<_>>(), NODES);
+        Ok(())
+    })
+}
