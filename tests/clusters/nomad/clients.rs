@@ -204,7 +204,8 @@ fn a_client_that_is_drained_with_its_plugin_keeps_its_volumes_and_their_names() 
                 shell(&format!("nomad alloc restart {}", plugins::allocation_on("stowage-local", client)?))?;
             }
             eventually(|| scene.volume("other").create())?;
-            let list = shell("nomad volume status -verbose");
+            // Nomad asks the plugins only in a namespace that has a volume.
+            let list = scene.shell("nomad volume status -verbose");
             for refusal in [list.err(), scene.volume("data").create().err()] {
                 ensure!(refusal.as_ref().is_some_and(|error| error.to_string().contains("node three")), "{refusal:?}");
             }
