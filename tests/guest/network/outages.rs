@@ -1,66 +1,74 @@
 //! The server restarts, or a node loses it.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::thread;
-use std::time::Duration;
 
 use super::server::GRACE;
-use super::site::{Site, stowage, test_on};
+use super::site::{Share, Site, stowage, test_on};
 use crate::harness::*;
 
-/// Appends the numbers from zero up, each with an fsync, and counts them.
-fn count_into(target: &Path, count: &AtomicUsize, done: &AtomicBool) -> Result<()> {
-    let mut file = File::create(target.join("numbers"))?;
-    while !done.load(Relaxed) {
-        file.write_all(format!("{}\n", count.load(Relaxed)).as_bytes())?;
-        file.sync_all()?;
-        count.fetch_add(1, Relaxed);
-        thread::sleep(Duration::from_millis(100));
+/// Writes the numbers from zero up, each with an fsync. It is a process, since the test could start no program while it
+/// had a file open on a stopped server.
+struct Writer {
+    process: Process,
+    /// It has a byte for each number that is synced.
+    tally: PathBuf,
+}
+
+impl Writer {
+    fn start(target: &Path, tally: PathBuf) -> Result<Self> {
+        let script = r#"n=0; until [ -e "$2.stop" ]; do
+            printf '%07d\n' $n | dd of="$1/numbers" bs=8 seek=$n conv=notrunc,fsync status=none
+            printf . >>"$2"; n=$((n + 1)); sleep 0.1
+        done"#;
+        fs::write(&tally, "")?;
+        Ok(Self {
+            process: Process::spawn(Command::new("sh").args(["-ec", script, "sh"]).args([target, &tally]))?,
+            tally,
+        })
     }
-    Ok(())
+
+    fn expect_progress(&self) -> Result<()> {
+        let before = self.tally.metadata()?.len();
+        wait_until("it writes", || Ok(self.tally.metadata()?.len() > before + 2))
+    }
+
+    /// Returns what the file must hold.
+    fn finish(mut self) -> Result<String> {
+        fs::write(self.tally.with_added_extension("stop"), "")?;
+        ensure!(self.process.wait()?.success(), "a write failed");
+        Ok((0..self.tally.metadata()?.len()).map(|number| format!("{number:07}\n")).collect())
+    }
 }
 
 test_on!(writers_ride_out_a_restart_of_the_server: Nfs42, Nfs3);
 fn writers_ride_out_a_restart_of_the_server(site: &Site) -> Result<()> {
     let [a, b] = site.start()?;
-    let volumes = [a.mounted("directory", Kind::Directory)?, a.mounted("image", Kind::Ext4)?];
-    let (counts, done) = (<[AtomicUsize; 2]>::default(), AtomicBool::new(false));
-    let expect_progress = || {
-        let before = counts.each_ref().map(|count| count.load(Relaxed));
-        wait_until("both write", || {
-            Ok(counts.iter().zip(before).all(|(count, before)| count.load(Relaxed) > before + 2))
-        })
-    };
-    let restart = || {
-        expect_progress()?;
-        site.server.stop()?;
-        b.probe().assert_fails(Code::FailedPrecondition, "does not answer");
-        site.server.start()?;
-        expect_progress()
-    };
+    let mut writers = Vec::new();
+    for (name, kind) in [("directory", Kind::Directory), ("image", Kind::Ext4)] {
+        let (volume, target) = a.mounted(name, kind)?;
+        let writer = Writer::start(&target, site.sandbox.path(name))?;
+        writer.expect_progress()?;
+        writers.push((volume, writer));
+    }
 
-    thread::scope(|scope| {
-        let writers = [0, 1].map(|index| {
-            let (target, count, done) = (&volumes[index].1, &counts[index], &done);
-            scope.spawn(move || count_into(target, count, done))
-        });
-        let restarted = restart();
-        done.store(true, Relaxed);
-        writers.into_iter().try_for_each(|writer| writer.join().expect("no panic")).and(restarted)
-    })?;
+    site.server.stop()?;
+    let probe = b.probe();
+    site.server.start()?;
 
-    wait_until("both nodes serve again", || {
-        Ok(a.create("a", Kind::Directory).is_ok() && b.create("b", Kind::Directory).is_ok())
-    })?;
-    for ((volume, _), count) in volumes.iter().zip(&counts) {
-        b.stage(volume).assert_fails(Code::FailedPrecondition, "on node node-a");
-        a.unmount(volume)?;
-        let numbers: String = (0..count.load(Relaxed)).map(|number| format!("{number}\n")).collect();
-        assert_eq!(fs::read_to_string(b.mount(volume)?.join("numbers"))?, numbers);
-        b.unmount(volume)?;
+    probe.assert_fails(Code::FailedPrecondition, "does not answer");
+    writers.iter().try_for_each(|(_, writer)| writer.expect_progress())?;
+    for node in [&a, &b] {
+        wait_until("the node serves again", || Ok(node.create(node.node_id(), Kind::Directory).is_ok()))?;
+    }
+    for (volume, writer) in writers {
+        let numbers = writer.finish()?;
+        b.stage(&volume).assert_fails(Code::FailedPrecondition, "on node node-a");
+        a.unmount(&volume)?;
+        assert_eq!(fs::read_to_string(b.mount(&volume)?.join("numbers"))?, numbers);
+        b.unmount(&volume)?;
     }
     Ok(())
 }
@@ -69,7 +77,7 @@ test_on!(a_node_that_is_cut_off_past_the_grace_period_keeps_its_volumes: Nfs42, 
 fn a_node_that_is_cut_off_past_the_grace_period_keeps_its_volumes(site: &Site) -> Result<()> {
     let [a, b] = site.start()?;
     let kinds = [Kind::Directory, Kind::Ext4];
-    let kinds = if site.share == super::site::Share::Smb { &kinds[..1] } else { &kinds };
+    let kinds = if site.share == Share::Smb { &kinds[..1] } else { &kinds };
     let volumes: Vec<_> = kinds.iter().map(|&kind| a.mounted(&format!("{kind:?}"), kind)).collect::<Result<_>>()?;
 
     site.set_link(&a, false)?;
