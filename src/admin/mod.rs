@@ -19,7 +19,7 @@ use crate::backend::pool::Pool;
 use crate::host::Namespace;
 use crate::node::Node;
 use crate::nomad;
-use crate::volume::{Error, NodeId, Result, Volumes};
+use crate::volume::{Absence, Error, NodeId, Result, Volumes};
 
 /// A command may be of another release than the driver, so a field may be added, with a default, and none renamed.
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub enum Request {
     /// Declares a node gone for good, or takes that back. Answered with the nodes that now keep the record.
     Forget { node: NodeId, undo: bool },
     /// Frees the shared volumes that a stopped node had mounted. Answered with their ids.
-    Release { node: NodeId },
+    Release { node: NodeId, absence: Absence },
     /// Gives up the pool that a node has lost. Answered like `Forget`.
     ForgetLostPool { node: NodeId },
     /// Answered with what [`doctor::examine`] finds.
@@ -99,7 +99,7 @@ impl Admin {
             Request::Snapshot { named } => json(self.find_snapshot(&named).await?),
             Request::Nodes => json(self.list_nodes().await?),
             Request::Forget { node, undo } => json(self.forget(node.label(), undo).await?),
-            Request::Release { node } => json(self.volumes()?.release_node(node.label()).await?),
+            Request::Release { node, absence } => json(self.volumes()?.release_node(node.label(), absence).await?),
             Request::ForgetLostPool { node } => json(self.forget_lost_pool(node.label()).await?),
             Request::Checkup => json(doctor::examine(self).await),
         }

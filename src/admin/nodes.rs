@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Admin;
 use crate::backend::peers::{Answers, Attendance, Request};
-use crate::volume::{Error, ErrorKind, NodeLabel, Result};
+use crate::volume::{Absence, Error, ErrorKind, NodeLabel, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeInfo {
@@ -58,7 +58,7 @@ impl Admin {
         // This asks the node through the pool, which takes no peers. Peers of an earlier release cannot do it.
         if !undo
             && self.info.backend == "shared"
-            && let Err(error) = self.volumes()?.release_node(node.clone()).await
+            && let Err(error) = self.volumes()?.release_node(node.clone(), Absence::Off).await
             && error.kind() == ErrorKind::Blocked
         {
             return Err(error);

@@ -7,7 +7,7 @@ use super::Result;
 use super::client::Options;
 use super::output::{Confirmation, or_dash, table};
 use crate::admin::{DriverInfo, NodeInfo, Request};
-use crate::volume::{NodeId, NodeLabel, VolumeId};
+use crate::volume::{Absence, NodeId, NodeLabel, VolumeId};
 
 #[derive(Args)]
 pub struct Command {
@@ -66,7 +66,8 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
             confirmation.ask(&format!(
                 "Free the volumes of node {node}? Other nodes may then write or delete them, so make sure that it is off."
             ))?;
-            let volumes: Vec<VolumeId> = client.ask(Request::Release { node: node.clone() }).await?;
+            let volumes: Vec<VolumeId> =
+                client.ask(Request::Release { node: node.clone(), absence: Absence::Off }).await?;
             options.output.print(&json!({ "node": node, "released": volumes }), |_| match volumes.as_slice() {
                 [] => format!("no volume is held by a node named {node}"),
                 _ => volumes.iter().map(|id| format!("released volume {id}")).collect::<Vec<_>>().join("\n"),

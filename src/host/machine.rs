@@ -17,6 +17,11 @@ pub fn boot_id() -> Option<String> {
     read("/proc/sys/kernel/random/boot_id")
 }
 
+/// The same for all processes that see the same mounts, and for no other on any machine.
+pub fn mount_view() -> String {
+    format!("{:?} {:?}", boot_id(), fs::read_link("/proc/self/ns/mnt").ok())
+}
+
 fn read(path: &str) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned()).filter(|id| !id.is_empty())
 }

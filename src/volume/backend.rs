@@ -69,7 +69,7 @@ pub trait Volumes: Send + Sync {
 
     /// Frees the volumes that a stopped node had mounted, and returns them. Fails while the node reaches the storage.
     /// The node may return afterwards.
-    async fn release_node(&self, _node: NodeLabel) -> Result<Vec<VolumeId>> {
+    async fn release_node(&self, _node: NodeLabel, _absence: Absence) -> Result<Vec<VolumeId>> {
         Err(Error::Unsupported("only the shared backend holds volumes for a stopped node; run this there".into()))
     }
 
@@ -96,6 +96,16 @@ pub async fn check_health(volumes: Option<&dyn Volumes>) -> Result<()> {
         Some(volumes) => volumes.check_health().await,
         None => Ok(()),
     }
+}
+
+/// What is known of a node that does not answer.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Absence {
+    /// An operator has said that it is off.
+    Off,
+    /// It may only be cut off. It keeps its images, which a second writer would destroy.
+    Unexplained,
 }
 
 #[derive(Clone, Copy)]

@@ -17,7 +17,9 @@ mod topology;
 
 use std::time::SystemTime;
 
-pub use backend::{Chore, Details, Directory, Disk, Features, NodeTraits, Source, Sources, Volumes, check_health};
+pub use backend::{
+    Absence, Chore, Details, Directory, Disk, Features, NodeTraits, Source, Sources, Volumes, check_health,
+};
 pub use capability::{Access, AccessMode, Capability};
 pub use error::{Error, ErrorKind, FORGET, Result};
 pub use fence::{Fence, Standing};

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::backend::pool::Key;
 use crate::backend::pool::catalog::{Catalog, Overview, PoolRef};
 use crate::volume::{
-    Error, ErrorKind, NodeLabel, Page, Size, SizeRange, SnapshotId, SnapshotSpec, Topology, Usage, VolumeId, VolumeSpec,
+    Absence, Error, ErrorKind, NodeLabel, Page, Size, SizeRange, SnapshotId, SnapshotSpec, Topology, Usage, VolumeId,
+    VolumeSpec,
 };
 
 pub const VERSION: u32 = 1;
@@ -49,7 +50,7 @@ pub enum Request {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         number: Option<u64>,
     },
-    ReleaseNode(NodeLabel),
+    ReleaseNode(NodeLabel, Absence),
     /// Asks to add `key` to the catalog of `pool`, before it is made there. Answered with the other nodes' pools whose
     /// catalogs have it, each as a [`Rival`](crate::backend::pool::catalog::Rival).
     Announce {

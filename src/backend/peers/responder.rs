@@ -43,7 +43,7 @@ impl Responder {
                 self.placements().retain(|recorded, (place, _)| (recorded, &*place) != (&key, &node));
                 json(self.pool.withdraw(node, parse(&key)?).await?)
             }
-            Request::ReleaseNode(node) => json(volumes.release_node(node).await?),
+            Request::ReleaseNode(node, absence) => json(volumes.release_node(node, absence).await?),
             Request::Announce { pool, key } => json(self.pool.announce(pool, key).await?),
             Request::Holdings => json(self.pool.holdings().await?),
             Request::SetCatalog(catalog) => json(self.pool.set_catalog(catalog).await?),

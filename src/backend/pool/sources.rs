@@ -30,6 +30,10 @@ impl Pool {
         Ok(self.root()?.volume(id)?.record.many_nodes)
     }
 
+    pub fn is_directory(&self, key: &Key) -> Result<bool> {
+        Ok(files::exists(&self.root()?.join(key.path()).join(Kind::Directory.content()))?)
+    }
+
     /// See [`Sources::shelter`]. The new path starts with `name`.
     pub fn shelter_named(&self, name: &str, stray: &Location) -> Result<PathBuf> {
         let root = self.root()?;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::Settings;
 use crate::backend::pool::{Key, Shelf, forgotten, reserve};
-use crate::host::files;
+use crate::host::{files, machine};
 use crate::volume::{Error, FORGET, NodeLabel, Result, VolumeId, digest};
 
 pub const CLAIMS: &str = "claims";
@@ -67,7 +67,7 @@ impl Claims {
         }
         let claims = files::path_through(pool).join(CLAIMS);
         let folder = claims.join(key.to_string());
-        let stem = format!("{}@{}", self.0.node, digest(&mount_point.to_string_lossy()));
+        let stem = format!("{}@{}", self.0.node, mount_digest(mount_point));
         let name = format!("{stem}{}", tenure.suffix());
         reserve::spend_if_full(pool, || {
             files::make_private_folder(&claims)?;
@@ -81,14 +81,10 @@ impl Claims {
         Ok(files::sync_parent(&folder)?)
     }
 
-    /// Whether a claim guards the mount at `point`.
+    /// Whether a claim guards the mount at `point`. It may be that of another driver on this machine.
     pub fn covers(&self, key: &Key, point: &Path) -> Result<bool> {
-        for claim in self.on(key)? {
-            if claim.node == self.0.node || claim.mount_point()? == point {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let mount = mount_digest(point);
+        Ok(self.on(key)?.iter().any(|claim| claim.node == self.0.node || claim.file.to_string_lossy().contains(&mount)))
     }
 
     /// The tenure of a new mount whose access mode allows one node. Fails if another node has the volume.
@@ -114,17 +110,9 @@ impl Claims {
         Ok(others.into_iter().find(|claim| claim.tenure == Tenure::Sole && !has_room).map(|claim| claim.node))
     }
 
-    /// Returns the volumes that the node had claims on.
-    pub fn remove_all_of(&self, node: &NodeLabel) -> Result<Vec<Key>> {
-        let keys = self.keys_of(node)?;
-        for key in &keys {
-            // The folder stays: without the volume's lock, another node may be about to write in it.
-            self.on(key)?
-                .iter()
-                .filter(|claim| claim.node == *node)
-                .try_for_each(|claim| files::remove(&claim.file))?;
-        }
-        Ok(keys)
+    pub fn remove_those_of(&self, node: &NodeLabel, key: &Key) -> Result<()> {
+        // The folder stays: without the volume's lock, another node may be about to write in it.
+        Ok(self.on(key)?.iter().filter(|claim| claim.node == *node).try_for_each(|claim| files::remove(&claim.file))?)
     }
 
     /// Removes this node's claims whose mounts are gone. The last ones stay while one of the volume's `mounts` here is
@@ -210,6 +198,11 @@ impl Claims {
     fn folder(&self, key: &Key) -> PathBuf {
         self.0.path.join(CLAIMS).join(key.to_string())
     }
+}
+
+/// The path alone would not do: an orchestrator stages a volume at the same path on every node.
+fn mount_digest(point: &Path) -> String {
+    digest(&format!("{} {}", machine::mount_view(), point.display()))
 }
 
 pub fn names_if_any(folder: &Path) -> Result<Vec<String>> {

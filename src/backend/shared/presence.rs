@@ -7,6 +7,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
@@ -159,18 +160,26 @@ pub struct Presence {
     own: Identity,
     /// Also keeps two threads from asking at once.
     refusal: Mutex<Option<(Instant, Rival)>>,
+    was_doubted: AtomicBool,
 }
 
 impl Presence {
     pub fn new(node: NodeLabel, own: Identity) -> Self {
-        Self { node, own, refusal: Mutex::default() }
+        Self { node, own, refusal: Mutex::default(), was_doubted: false.into() }
+    }
+
+    /// Whether the node was asked for, or had no card, since this was last called. It may then have lost its claims.
+    pub fn was_doubted(&self) -> bool {
+        self.was_doubted.swap(false, Relaxed)
     }
 
     /// Answers any question, and says whether this driver's card is the node's only one.
     pub fn answer(&self, pool: &Path) -> Result<bool> {
         let cards = Cards::of(pool, &self.node);
         let all = cards.all()?;
-        let Some(own) = all.iter().find(|card| card.owner == self.own) else { return Ok(false) };
+        let own = all.iter().find(|card| card.owner == self.own);
+        self.was_doubted.fetch_or(own.is_none_or(|card| card.is_asked), Relaxed);
+        let Some(own) = own else { return Ok(false) };
         // Another thread may have answered first, but so may a rival have taken the card.
         let is_own = !own.is_asked
             || cards.replace(own, &Card::new(&self.own, false)?)?

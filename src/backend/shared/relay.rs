@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 
 use crate::backend::peers::{Cluster, Member, Request};
 use crate::volume::{
-    Capacity, Error, ErrorKind, Expansion, Listing, NodeLabel, Page, Result, Size, SizeRange, Snapshot, SnapshotId,
-    SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, check_health,
+    Absence, Capacity, Error, ErrorKind, Expansion, Listing, NodeLabel, Page, Result, Size, SizeRange, Snapshot,
+    SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, check_health,
 };
 
 pub struct Relay {
@@ -79,9 +79,15 @@ impl Volumes for Relay {
         self.ask(Request::Expand(id, size)).await
     }
 
-    async fn release_node(&self, node: NodeLabel) -> Result<Vec<VolumeId>> {
-        // A node of an earlier release fails on this request as on any that it cannot read.
-        self.ask_past(&[ErrorKind::Internal], Request::ReleaseNode(node)).await
+    async fn release_node(&self, node: NodeLabel, absence: Absence) -> Result<Vec<VolumeId>> {
+        // A node of an earlier release does not answer through the pool, and fails on this request as on any that it
+        // cannot read. That shows it to be alive, and is no reason to stop asking others about another node.
+        let request = Request::ReleaseNode(node.clone(), absence);
+        match self.cluster.ask(&node, &request).await {
+            Ok(released) => Ok(released),
+            Err(Error::Remote { kind: ErrorKind::Internal, .. }) => Err(Error::NotGone(node)),
+            Err(_) => self.ask_past(&[ErrorKind::Internal], request).await,
+        }
     }
 
     async fn create_snapshot(&self, spec: SnapshotSpec) -> Result<Snapshot> {

@@ -26,11 +26,6 @@ impl AllNodes {
         self.presence.as_ref().map_or(Ok(()), |presence| presence.ensure(pool, has_claims))
     }
 
-    /// Shows that this node is alive, and says whether the pool still knows it.
-    pub fn answer(&self) -> bool {
-        self.presence.as_ref().is_some_and(|presence| presence.answer(&self.path).unwrap_or(false))
-    }
-
     /// A pool made in a bare mount point would be this node's alone, and nobody would notice. So one is made unasked
     /// only where something has plainly been mounted for it.
     fn is_plainly_mounted(&self) -> Result<bool> {

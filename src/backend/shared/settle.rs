@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::Shared;
 use super::claims::Tenure;
-use super::presence::ANSWER_INTERVAL;
+use super::presence::{ANSWER_INTERVAL, Presence};
 use crate::backend::pool::{Key, Shelf};
 use crate::host::mount::{self, Location, Mount, MountTable};
 use crate::volume::{Result, Sources, VolumeId};
@@ -19,24 +19,22 @@ const SETTLE_INTERVAL: Duration = Duration::from_secs(1);
 impl Shared {
     /// Answering has a thread of its own, so that a node that is busy settling is not taken for dead.
     pub fn settle_in_background(&self) {
-        let (settling, answering) = (self.clone(), self.clone());
+        let (shared, scope) = (self.clone(), self.scope.clone());
         thread::spawn(move || {
             loop {
-                let is_due = settling.is_unsettled.swap(false, Relaxed) | settling.scope.locks.has_leaked();
-                if is_due && settling.settle_all().is_err() {
-                    settling.is_unsettled.store(true, Relaxed);
+                let was_doubted = shared.scope.presence.as_ref().is_some_and(Presence::was_doubted);
+                let is_due = shared.is_unsettled.swap(false, Relaxed) | shared.scope.locks.has_leaked();
+                if (is_due || was_doubted) && shared.settle_all().is_err() {
+                    shared.is_unsettled.store(true, Relaxed);
                 }
                 thread::sleep(SETTLE_INTERVAL);
             }
         });
         thread::spawn(move || {
-            let mut had_card = true;
-            loop {
+            while let Some(presence) = &scope.presence {
+                // Probe reports a pool that cannot be read.
+                let _ = presence.answer(&scope.path);
                 thread::sleep(ANSWER_INTERVAL);
-                let has_card = answering.scope.answer();
-                // The card goes when the node is released, and its claims go with it.
-                answering.is_unsettled.fetch_or(had_card && !has_card, Relaxed);
-                had_card = has_card;
             }
         });
     }

@@ -5,8 +5,8 @@ use async_trait::async_trait;
 use super::Shared;
 use super::folder::Folder;
 use crate::volume::{
-    Capacity, Error, Expansion, Listing, NodeLabel, Origin, Page, Result, Size, SizeRange, Snapshot, SnapshotId,
-    SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted,
+    Absence, Capacity, Error, Expansion, Listing, NodeLabel, Origin, Page, Result, Size, SizeRange, Snapshot,
+    SnapshotId, SnapshotSpec, Topology, Usage, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted,
 };
 
 fn refuse_folder(id: &VolumeId) -> Result<()> {
@@ -67,9 +67,9 @@ impl Volumes for Shared {
         self.pool.expand(id, size).await
     }
 
-    async fn release_node(&self, node: NodeLabel) -> Result<Vec<VolumeId>> {
+    async fn release_node(&self, node: NodeLabel, absence: Absence) -> Result<Vec<VolumeId>> {
         let shared = self.clone();
-        uninterrupted((), move || shared.release_stopped_node(&node)).await
+        uninterrupted((), move || shared.release_stopped_node(&node, absence)).await
     }
 
     async fn create_snapshot(&self, spec: SnapshotSpec) -> Result<Snapshot> {

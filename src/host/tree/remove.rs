@@ -106,10 +106,11 @@ fn open_up(directory: &Entry) {
     let path = path_through(&directory.handle);
     let everything = Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK;
     let is_open = || fs::accessat(fs::CWD, &path, everything, AtFlags::empty()) != Err(Errno::ACCESS);
-    // An SMB client answers `is_open` by itself, so the mode counts too.
     let mode = Mode::from_raw_mode(directory.stat.stx_mode.into());
     let is_plain = mode.contains(Mode::RWXU) && !mode.contains(Mode::SVTX);
-    if (is_plain || fs::chmod(&path, mode.union(Mode::RWXU).difference(Mode::SVTX)).is_ok()) && is_open() {
+    // An SMB client shows neither in the mode nor to `is_open` that a folder is read-only, so this is always done.
+    let is_changed = fs::chmod(&path, mode.union(Mode::RWXU).difference(Mode::SVTX)).is_ok();
+    if (is_plain || is_changed) && is_open() {
         return;
     }
     // Only this thread becomes the owner, and it ends here.

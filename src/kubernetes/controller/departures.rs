@@ -18,6 +18,7 @@ use super::driver::Ability;
 use super::error::{Error, Result};
 use super::metadata::short_hash;
 use super::queue;
+use crate::volume::Absence;
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 const DRIVER_LABEL: &str = "stowage.csi/node-of";
@@ -82,20 +83,20 @@ impl Departures<'_> {
         let recorded = self.records.get_opt(&self.record_name(&name)).await?.and_then(|record| entry(&record, ID));
         let Some(id) = self.context.node_id(&name).or(recorded.clone()) else { return Ok(()) };
         let Some(node) = self.nodes.named(&name) else {
-            self.release(&id).await?;
+            self.release(&id, Absence::Unexplained).await?;
             return self.remove_record(&name).await;
         };
         if recorded.as_ref() != Some(&id) {
             self.remove_record(&name).await?;
             self.add_record(&name, &id).await?;
         }
-        if node.is_out_of_service { self.release(&id).await } else { Ok(()) }
+        if node.is_out_of_service { self.release(&id, Absence::Off).await } else { Ok(()) }
     }
 
     /// Fails while the node still reaches the pool.
-    async fn release(&self, id: &str) -> Result<()> {
+    async fn release(&self, id: &str, absence: Absence) -> Result<()> {
         let node = id.parse().map_err(|error| Error::unusable(format!("the node's id is unusable: {error}")))?;
-        self.context.driver.release_node(node).await
+        self.context.driver.release_node(node, absence).await
     }
 
     fn record_name(&self, node: &str) -> String {

@@ -16,7 +16,7 @@ use crate::csi::proto::plugin_capability::{self, service};
 use crate::csi::proto::{
     ControllerGetCapabilitiesRequest, GetPluginCapabilitiesRequest, controller_service_capability,
 };
-use crate::volume::NodeId;
+use crate::volume::{Absence, NodeId};
 
 /// A copy that takes longer goes on in the driver, and a retry collects it.
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -64,8 +64,8 @@ impl Driver {
     }
 
     /// CSI has no call for this, so it goes to the service behind stowage's own commands.
-    pub async fn release_node(&self, node: NodeId) -> Result<()> {
-        let text = serde_json::json!(admin::Request::Release { node }).to_string().into();
+    pub async fn release_node(&self, node: NodeId, absence: Absence) -> Result<()> {
+        let text = serde_json::json!(admin::Request::Release { node, absence }).to_string().into();
         AdminClient::new(self.channel.clone()).ask(Json { text }).await?;
         Ok(())
     }

@@ -45,11 +45,12 @@ fn the_taint_frees_a_node_once_it_has_stopped(site: &mut Site) -> Result<()> {
     a.use_once("afterwards", Kind::Directory)
 }
 
-test_on!(a_deletion_that_no_controller_saw_frees_that_node_and_no_stranger: Bindfs);
-fn a_deletion_that_no_controller_saw_frees_that_node_and_no_stranger(site: &mut Site) -> Result<()> {
+test_on!(a_deletion_that_no_controller_saw_frees_that_node_s_directories_and_nothing_else: Bind);
+fn a_deletion_that_no_controller_saw_frees_that_node_s_directories_and_nothing_else(site: &mut Site) -> Result<()> {
     let [mut a, b, mut c] = site.start()?;
     let (api, mut controller) = cluster(site)?;
     let ((volume, _), (strangers, _)) = (a.mounted("data", Kind::Directory)?, c.mounted("other", Kind::Directory)?);
+    let (image, _) = a.mounted("image", Kind::Ext4)?;
     controller.terminate()?;
     cut_power(&mut a)?;
     cut_power(&mut c)?;
@@ -59,6 +60,7 @@ fn a_deletion_that_no_controller_saw_frees_that_node_and_no_stranger(site: &mut 
 
     wait_until("the record is gone", || Ok(records(&api)?.is_empty()))?;
     expect_payload(&b.mount(&volume)?, "data")?;
+    b.stage(&image).assert_fails(Code::FailedPrecondition, "stowage node release node-a");
     b.stage(&strangers).assert_fails(Code::FailedPrecondition, "on node node-c");
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::site::{Site, cut_power, test_on};
@@ -132,16 +133,23 @@ fn one_command_frees_a_stopped_node_which_may_then_return(site: &mut Site) -> Re
     expect_payload(&a.mount(&volume)?, "data")
 }
 
-test_on!(a_node_that_was_released_while_its_driver_was_down_guards_its_mounts_again: Bindfs);
-fn a_node_that_was_released_while_its_driver_was_down_guards_its_mounts_again(site: &mut Site) -> Result<()> {
-    let [mut a, b, _c] = site.start()?;
+test_on!(a_released_node_that_returns_guards_its_mounts_again: Bindfs);
+fn a_released_node_that_returns_guards_its_mounts_again(site: &mut Site) -> Result<()> {
+    let [a, b, _c] = site.start()?;
     let (volume, _) = a.mounted("data", Kind::Directory)?;
-    a.kill()?;
+    let claims = format!("claims/{}", volume.key());
+    a.signal(Signal::STOP)?;
     stowage(&b, ["node", "release", "node-a", "--yes"]).text()?;
+    // Another machine stages a volume at the very same path.
+    let same_path = a.pool().join(&claims).join("node-z@digest@many");
+    fs::write(&same_path, a.staging(&volume).as_os_str().as_encoded_bytes())?;
+    let probe = a.spawn(proto::ProbeRequest {});
 
-    a.restart()?;
+    a.signal(Signal::CONT)?;
 
-    wait_until("the mount is claimed", || Ok(!a.pool_entries(&format!("claims/{}", volume.key()))?.is_empty()))?;
+    probe.wait()?;
+    wait_until("the mount is claimed", || Ok(a.pool_entries(&claims)?.len() == 2))?;
+    fs::remove_file(same_path)?;
     b.stage(&volume).assert_fails(Code::FailedPrecondition, "on node node-a");
     a.unmount(&volume)?;
     Ok(b.delete(&volume)?)

@@ -90,9 +90,19 @@ fn a_node_that_is_cut_off_past_the_grace_period_keeps_its_volumes(site: &Site) -
     site.set_link(&a, true)?;
     wait_until("the node is back", || Ok(a.probe().is_ok()))?;
     for (volume, target) in &volumes {
-        write_payload(target, "afterwards")?;
+        let later = fs::create_dir(target.join("later")).map_err(Into::into);
+        let written = later.and_then(|()| write_payload(&target.join("later"), "later"));
+        // NFS 4 refuses an image's writes once the node has lost its lock.
+        if written.is_err() {
+            assert!(volume.kind == Kind::Ext4 && site.share == Share::Nfs42, "{written:?}");
+            assert!(a.stats(volume, target)?.volume_condition.is_some_and(|condition| condition.abnormal));
+        }
         a.unmount(volume)?;
-        expect_payload(&b.mount(volume)?, "afterwards")?;
+        let target = b.mount(volume)?;
+        expect_payload(&target, &format!("{:?}", volume.kind))?;
+        if written.is_ok() {
+            expect_payload(&target.join("later"), "later")?;
+        }
         b.unmount(volume)?;
     }
     Ok(())
