@@ -84,6 +84,6 @@ pub trait HeldDisks: Send + Sync {
     /// Makes it an ordinary volume. False if another import has taken its place.
     async fn finish_import(&self, importer: Holder, id: VolumeId, node: NodeId) -> Result<bool>;
 
-    /// Deletes the volume if it is an unfinished import of this importer's.
+    /// Deletes the volume if it is an unfinished import of this importer's. Fails if something else may have used it.
     async fn discard_import(&self, importer: Holder, id: VolumeId) -> Result<()>;
 }

@@ -57,8 +57,9 @@ impl Pending {
         Ok(Some(Self { admin: admin.clone(), holder, id, path, _lock: lock }))
     }
 
-    /// Deletes the volume if this transfer's import of it has not finished, and lets go of its attachment. Says whether
-    /// the node still had the disk. After a failure it keeps trying in the background.
+    /// Deletes the volume if this transfer's import of it has not finished, and lets go of its attachment, unless a
+    /// workload has it mounted. Says whether the node still had the disk. After a failure it keeps trying in the
+    /// background.
     pub async fn settle(self, how: Release) -> Result<bool> {
         let outcome = self.try_to_settle(how).await;
         if let Err(error) = &outcome {
@@ -70,7 +71,14 @@ impl Pending {
 
     async fn try_to_settle(&self, how: Release) -> Result<bool> {
         let (disks, here) = disks(&self.admin)?;
-        disks.discard_import(self.holder.clone(), self.id.clone()).await?;
+        let how = if self.is_mounted().await? {
+            // The workload's data is on it by now. Without the mark of an import, nothing clears it later either.
+            disks.finish_import(self.holder.clone(), self.id.clone(), here.clone()).await?;
+            Release::Keep
+        } else {
+            disks.discard_import(self.holder.clone(), self.id.clone()).await?;
+            how
+        };
         let was_here = disks.release(self.holder.clone(), self.id.clone(), here, how).await?;
         files::remove(&self.path)?;
         Ok(was_here)
@@ -80,9 +88,7 @@ impl Pending {
         loop {
             tokio::time::sleep(pause).await;
             pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-            let attempt =
-                async { self.try_to_settle(if self.is_mounted().await? { Release::Keep } else { how }).await };
-            match attempt.await {
+            match self.try_to_settle(how).await {
                 Ok(_) => return tracing::info!(volume = %self.id, "cleared up after a transfer"),
                 Err(error) => {
                     tracing::warn!(volume = %self.id, %error, "cannot clear up after a transfer; will try again")

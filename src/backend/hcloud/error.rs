@@ -15,6 +15,12 @@ pub enum Error {
          controller runs outside that, set HCLOUD_SERVER_ID to one of its servers"
     )]
     OtherProject(String),
+    #[error(
+        "the import of volume {0} did not finish, but something else may have used it since; delete it, or to keep it, \
+         remove its label {label}",
+        label = super::marks::IMPORTING
+    )]
+    ImportInDoubt(u64),
     /// The API did nothing, and says why.
     #[error("the Hetzner API refused: {message} ({code}){}", remedy(code))]
     Refused { code: String, message: String },
@@ -44,9 +50,11 @@ impl Error {
 
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::BadToken(_) | Self::NoToken(_) | Self::OtherProject(_) | Self::Unidentified { .. } => {
-                ErrorKind::Blocked
-            }
+            Self::BadToken(_)
+            | Self::NoToken(_)
+            | Self::OtherProject(_)
+            | Self::ImportInDoubt(_)
+            | Self::Unidentified { .. } => ErrorKind::Blocked,
             Self::NoAnswer(_) | Self::StillRunning(_) | Self::NoDisk { .. } => ErrorKind::Unreachable,
             Self::NoServer(_) => ErrorKind::NotFound,
             Self::ServerFull(_) => ErrorKind::Exhausted,

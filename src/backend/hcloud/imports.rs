@@ -1,7 +1,11 @@
 //! A volume that is being imported. It is made with a label that names its importer, and loses that last.
+//!
+//! Another driver ignores the label, and may give the volume to a workload. So the label alone never gets it deleted.
 
+use super::Error;
+use super::first_use::times_attached;
 use super::marks::IMPORTING;
-use super::model::Volume;
+use super::model::{Action, Volume};
 use super::operations::{NewVolume, Operations};
 use crate::volume::{Holder, Result, VolumeId};
 
@@ -11,7 +15,7 @@ impl Operations {
         new.labels.set(IMPORTING, &importer.to_string());
         let mut volume = self.ensure(&new).await?;
         if let Some(earlier) = volume.importer().filter(|its| its != importer) {
-            self.discard_import(&volume.id.to_string().parse()?, &earlier).await?;
+            self.delete_import(&volume, &earlier).await?;
             volume = self.ensure(&new).await?;
         }
         Ok(Some(volume).filter(|volume| volume.importer().as_ref() == Some(importer)))
@@ -27,7 +31,26 @@ impl Operations {
         }
     }
 
+    /// Nobody has asked for this deletion, so it also spares a volume that something else has detached: a workload may
+    /// have used the importer's attachment.
     pub async fn discard_import(&self, id: &VolumeId, importer: &Holder) -> Result<()> {
-        self.delete_if(id, |volume| volume.importer().as_ref() == Some(importer)).await
+        let found = self.find(id).await?.filter(|volume| volume.importer().as_ref() == Some(importer));
+        let Some(volume) = found else { return Ok(()) };
+        if volume.server.is_none() && self.api.history(volume.id).await?.and_then(|all| times_attached(&all)) != Some(0)
+        {
+            return Err(Error::ImportInDoubt(volume.id).into());
+        }
+        self.delete_import(&volume, importer).await
+    }
+
+    /// Fails if the volume has had any attachment but its importer's one.
+    async fn delete_import(&self, volume: &Volume, importer: &Holder) -> Result<()> {
+        let is_attach = |action: &&Action| action.command == "attach_volume" && action.status != "error";
+        let history = self.api.history(volume.id).await?;
+        let was_attached_again = history.is_none_or(|all| all.iter().filter(is_attach).count() > 1);
+        if was_attached_again || volume.server.is_some() && !volume.is_attached_for_its_import() {
+            return Err(Error::ImportInDoubt(volume.id).into());
+        }
+        self.delete_if(&volume.id.to_string().parse()?, |volume| volume.importer().as_ref() == Some(importer)).await
     }
 }

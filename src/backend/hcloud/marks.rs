@@ -23,6 +23,10 @@ impl Volume {
         (named.parse() == Ok(server)).then(|| Holder::parse(holder))
     }
 
+    pub fn is_attached_for_its_import(&self) -> bool {
+        self.importer().is_some_and(|importer| self.server.and_then(|server| self.holder_on(server)) == Some(importer))
+    }
+
     pub fn names_a_holder(&self) -> bool {
         self.labels.contains_key(HOLDER)
     }

@@ -121,12 +121,12 @@ impl Operations {
         Ok(volume)
     }
 
-    /// An attached volume may be mounted, so it is refused and not detached, unless its import never finished.
+    /// An attached volume may be mounted, so it is refused and not detached, unless only its unfinished import has it.
     pub async fn delete_if(&self, id: &VolumeId, is_meant: impl Fn(&Volume) -> bool) -> Result<()> {
         let mut rounds = Rounds::new();
         while let Some(volume) = self.find(id).await?.filter(&is_meant) {
             match volume.server {
-                Some(server) if volume.importer().is_some() => {
+                Some(server) if volume.is_attached_for_its_import() => {
                     // The import may end well until it has lost its disk, so it takes another look.
                     self.detach(id, Some(server)).await?;
                     rounds.next(id)?;

@@ -66,3 +66,20 @@ pub fn open_as_reader(id: &VolumeId, name: &str) -> Result<BlockDevice> {
 fn is_refusal(error: &host::Error) -> bool {
     matches!(error.errno(), Some(Errno::ROFS | Errno::MEDIUMTYPE | Errno::NODATA | Errno::NOMEDIUM | Errno::AGAIN))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_device_without_drbd_is_known_by_the_name_that_linstor_gives_it() {
+        let is_data = |path| is_known_to_be(&Address::of(&"data".parse().unwrap()).unwrap(), "absent", path);
+
+        for path in ["/dev/vg/data_00000", "/dev/zvol/tank/data_00000", "/dev/mapper/Linstor-Crypt-data_00000"] {
+            assert!(is_data(path), "{path}");
+        }
+        for path in ["/dev/vg/data_00001", "/dev/vg/old-data_00000", "/dev/data_00000/other_00000", "/dev/nvme1n1"] {
+            assert!(!is_data(path), "{path}");
+        }
+    }
+}

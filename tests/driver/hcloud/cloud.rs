@@ -102,6 +102,14 @@ impl<'a> Cloud<'a> {
         })
     }
 
+    /// Attaches the volume to `server`, or detaches it, as a driver that knows nothing of stowage's labels does.
+    pub fn move_to(&self, volume: &Volume, server: Option<u64>) -> Result<()> {
+        let (verb, body) = server.map_or(("detach", json!({})), |server| ("attach", json!({"server": server})));
+        let request = self.http.post(format!("{}/v1/volumes/{}/actions/{verb}", self.url, volume.id));
+        block_on(async { request.bearer_auth(TOKEN).json(&body).send().await?.error_for_status() })?;
+        wait_until("the action has ended", || Ok(self.holder(volume)? == server))
+    }
+
     pub fn set(&self, settings: Value) -> Result<()> {
         self.control(Method::POST, "settings", settings).map(drop)
     }

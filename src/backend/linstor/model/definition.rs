@@ -89,9 +89,11 @@ impl Definition {
         self.property(property::UNFINISHED)
     }
 
-    /// Whose import of it has not finished.
+    /// Whose import of it has not finished. One that upstream has marked as completed since may hold a workload's data,
+    /// and is no longer an import.
     pub fn importer(&self) -> Option<Holder> {
-        self.begun_from()?.strip_prefix(property::IMPORT_BY).map(Holder::parse)
+        let begun_from = self.begun_from().filter(|_| self.progress() == Progress::Unborn)?;
+        begun_from.strip_prefix(property::IMPORT_BY).map(Holder::parse)
     }
 
     /// Each node that has a holder on record, in lower case.

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::hcloud::cloud::{CREATE, Cloud, DELETE, DETACH, FIRST, Orchestrate, SECOND, in_cloud, wish};
+use crate::hcloud::cloud::{CREATE, Cloud, DELETE, DETACH, FIRST, Orchestrate, SECOND, TOKEN, in_cloud, wish};
 use crate::linstor::cluster::{self, Attaching, in_cluster};
 
 fn start_import(driver: &Driver, archive: &Path) -> Result<Paused> {
@@ -105,6 +105,75 @@ fn a_killed_linstor_import_is_never_usable_and_the_retry_or_the_next_start_clear
         first.restart()?;
         wait_until("it has looked", || Ok(first.log()?.matches("cleared up after").count() == 2))?;
         expect_bulk(cluster.sandbox, &Attaching::bring_up(&second, &volume)?)
+    })
+}
+
+/// Leaves the driver stopped.
+fn kill_in_an_import(cloud: &Cloud, driver: &mut Driver, archive: &Path) -> Result<Volume> {
+    let paused = start_import(driver, archive)?;
+    driver.kill()?;
+    paused.expect_exit(5, "stopped answering")?;
+    Ok(Volume::with_id(&cloud.volumes()?[0]["id"].to_string(), Kind::Ext4))
+}
+
+#[test]
+fn a_killed_hetzner_import_that_another_driver_has_mounted_becomes_the_workloads() -> Result<()> {
+    in_cloud(|cloud| {
+        let mut driver = cloud.driver(FIRST)?;
+        let volume = kill_in_an_import(cloud, &mut driver, &bulky_tar(cloud.sandbox)?)?;
+        // Another driver's controller finds it attached, and changes nothing.
+        let other = cloud.process("other", FIRST, r#""$0" serve --backend hcloud"#)?;
+        let other = ready(other.env("HCLOUD_TOKEN", TOKEN))?;
+        write_payload(&other.mount_with(other.mount_request(&volume, "pod"))?, "the workload's")?;
+
+        driver.restart()?;
+
+        wait_until("it has looked", || Ok(driver.log()?.contains("cleared up after")))?;
+        assert_eq!(cloud.holder(&volume)?, Some(FIRST));
+        Orchestrate::take_down(&*other, &volume)?;
+        expect_payload(&Orchestrate::bring_up(&*driver, &volume)?, "the workload's")
+    })
+}
+
+#[test]
+fn a_killed_hetzner_import_that_another_driver_may_have_used_goes_only_when_it_is_deleted() -> Result<()> {
+    in_cloud(|cloud| {
+        let (mut first, second, archive) = (cloud.driver(FIRST)?, cloud.driver(SECOND)?, bulky_tar(cloud.sandbox)?);
+        let volume = kill_in_an_import(cloud, &mut first, &archive)?;
+        let expect_refusal = || import(&second, "data", &archive).arg("--size=64MiB").assert_exits(4, "may have used");
+
+        cloud.move_to(&volume, None)?;
+        first.restart()?;
+        wait_until("it has looked", || Ok(first.log()?.contains("up after a transfer")))?;
+        assert_eq!(cloud.volumes()?.len(), 1);
+
+        cloud.move_to(&volume, Some(SECOND))?;
+        expect_refusal();
+        second.delete(&volume).assert_fails(Code::FailedPrecondition, "server 42");
+        assert_eq!(cloud.holder(&volume)?, Some(SECOND));
+
+        cloud.move_to(&volume, None)?;
+        expect_refusal();
+        second.delete(&volume)?;
+        wait_until("it stops trying", || Ok(first.log()?.contains("cleared up after")))
+    })
+}
+
+#[test]
+fn a_killed_linstor_import_that_upstream_has_finished_is_an_ordinary_volume() -> Result<()> {
+    in_cluster(|cluster| {
+        let (mut driver, archive) = (cluster.driver("n1")?, bulky_tar(cluster.sandbox)?);
+        let paused = start_import(&driver, &archive)?;
+        driver.kill()?;
+        paused.expect_exit(5, "stopped answering")?;
+        let completed = json!({"override_props": {"Aux/csi-provisioning-completed-by": "linstor-csi/1.12.0"}});
+        cluster.call(reqwest::Method::PUT, "v1/resource-definitions/data", completed)?;
+
+        driver.restart()?;
+
+        wait_until("it has looked", || Ok(driver.log()?.contains("cleared up after")))?;
+        assert_eq!(cluster.names("resources")?, ["data"]);
+        write_payload(&Attaching::bring_up(&driver, &Volume::with_id("data", Kind::Ext4))?, "the workload's")
     })
 }
 
