@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use super::mount_point::{MountPoint, Scaffold};
 use super::{Mounting, Publish, disk};
 use crate::host::mount::{self, Detached, Location, Mount, MountFlags, MountTable};
-use crate::host::{files, tree};
+use crate::host::tree;
 use crate::volume::{AccessMode, Capability, Directory, Disk, Error, Result, Source, Sources, VolumeId};
 
 /// An open volume, and the way that a request wants it mounted.
@@ -83,8 +83,7 @@ impl<'a> Mounter<'a> {
             false => Err(Error::MountNotVisible(target.path().to_owned())),
         };
         if let Some(mount) = target.mount()? {
-            self.check_same(target, &mount, &flags)?;
-            return prove().and_then(|()| self.apply_group(request, &flags));
+            return self.check_same(target, &mount, &flags).and_then(|()| prove());
         }
 
         let mut made = Vec::new();
@@ -94,9 +93,8 @@ impl<'a> Mounter<'a> {
             if let (Some(staging), None) = (staging, staged) {
                 made.push(self.stage_anew(staging)?);
             }
-            let readiness = if staging.is_some() { disk::Readiness::Staged } else { disk::Readiness::Unknown };
-            made.push(self.mount(target, &flags, readiness, !flags.is_read_only())?);
-            prove().and_then(|()| self.apply_group(request, &flags))
+            made.push(self.mount(target, &flags, Some(request))?);
+            prove()
         };
         let result = publish();
         for made in made.into_iter().rev() {
@@ -105,11 +103,11 @@ impl<'a> Mounter<'a> {
         result
     }
 
-    fn apply_group(&self, request: &Publish, flags: &MountFlags) -> Result<()> {
+    fn apply_group(&self, mount: &Detached, group: Option<u32>) -> Result<()> {
         let is_foreign = matches!(&self.data, Data::Directory(directory, _) if directory.is_foreign);
-        let applies = self.sources.applies_mount_group() && !is_foreign && !flags.is_read_only();
-        let Some(group) = request.group.filter(|_| applies) else { return Ok(()) };
-        let refused = tree::share_with_group(request.target.visit(files::open_folder)?.as_fd(), group)?;
+        let applies = self.sources.applies_mount_group() && !is_foreign;
+        let Some(group) = group.filter(|_| applies) else { return Ok(()) };
+        let refused = tree::share_with_group(mount.open_root()?.as_fd(), group)?;
         // The kubelet goes on too, and the workload may well be able to write.
         if refused > 0 {
             tracing::warn!(volume = %self.id, group, refused, "cannot give all files to the group; is root squashed?");
@@ -134,20 +132,18 @@ impl<'a> Mounter<'a> {
     fn stage_anew(&self, staging: &MountPoint) -> Result<Made> {
         let capability = &self.capability;
         let point = if capability.is_block() { staging.device_file() } else { staging.clone() };
-        self.mount(&point, &capability.flags(), disk::Readiness::Unknown, false)
+        self.mount(&point, &capability.flags(), None)
     }
 
     /// Every mount is made from the source and none from the staging path, which therefore cannot stand in for it.
-    fn mount(
-        &self,
-        point: &MountPoint,
-        flags: &MountFlags,
-        readiness: disk::Readiness,
-        for_writer: bool,
-    ) -> Result<Made> {
+    /// `publish` is `None` for a stage.
+    fn mount(&self, point: &MountPoint, flags: &MountFlags, publish: Option<&Publish>) -> Result<Made> {
         let Self { id, capability, .. } = self;
+        let writer = publish.filter(|_| !flags.is_read_only());
+        let is_staged = publish.is_some_and(|request| request.staging.is_some());
+        let readiness = if is_staged { disk::Readiness::Staged } else { disk::Readiness::Unknown };
         let scaffold = point.prepare(capability.is_block())?;
-        self.sources.announce_mount(id, point.path(), capability.mode, for_writer)?;
+        self.sources.announce_mount(id, point.path(), capability.mode, writer.is_some())?;
         let detached = match &self.data {
             Data::Directory(directory, _) => Detached::bind(directory.folder.as_fd())?,
             Data::Disk(disk) => {
@@ -159,6 +155,8 @@ impl<'a> Mounter<'a> {
                 }
             }
         };
+        // This may outlast the caller's timeout. It comes first, so a retry that finds the mount need not repeat it.
+        self.apply_group(&detached, writer.and_then(|request| request.group))?;
         point.visit(|path| detached.attach(path, flags))?;
         Ok(Made { point: point.clone(), scaffold })
     }

@@ -28,6 +28,8 @@ pub fn share_with_group(folder: BorrowedFd, group: u32) -> Result<usize> {
             refused += 1;
             Ok(())
         }
+        // Another node has removed the entry meanwhile.
+        Err(Errno::NOENT | Errno::STALE) => Ok(()),
         other => other.doing(action),
     };
     while let Some(step) = walk.step().doing(action)? {

@@ -2,6 +2,7 @@
 
 mod deleting;
 mod full;
+mod groups;
 mod preallocation;
 mod repair;
 
