@@ -83,7 +83,12 @@ impl Departures<'_> {
         let recorded = self.records.get_opt(&self.record_name(&name)).await?.and_then(|record| entry(&record, ID));
         let Some(id) = self.context.node_id(&name).or(recorded.clone()) else { return Ok(()) };
         let Some(node) = self.nodes.named(&name) else {
-            self.release(&id, Absence::Unexplained).await?;
+            // The id may live on under another name. A retry would then succeed while that node's driver restarts.
+            if let Err(error) = self.release(&id, Absence::Unexplained).await
+                && !self.is_in_use(&id)
+            {
+                return Err(error);
+            }
             return self.remove_record(&name).await;
         };
         if recorded.as_ref() != Some(&id) {
@@ -91,6 +96,10 @@ impl Departures<'_> {
             self.add_record(&name, &id).await?;
         }
         if node.is_out_of_service { self.release(&id, Absence::Off).await } else { Ok(()) }
+    }
+
+    fn is_in_use(&self, id: &str) -> bool {
+        self.nodes.all().iter().any(|node| self.context.node_id(&node.name).as_deref() == Some(id))
     }
 
     /// Fails while the node still reaches the pool.

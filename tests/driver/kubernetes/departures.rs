@@ -11,15 +11,21 @@ const TAINT: &str = "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute";
 /// The cluster has the node `worker`, on which the driver's id is `node-a`. It has never heard of the other two.
 fn cluster(site: &Site) -> Result<(ApiServer, Driver)> {
     let api = ApiServer::start(site.sandbox)?;
-    api.apply(json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": "worker" } }))?;
-    api.apply(json!({
-        "apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": { "name": "worker" },
-        "spec": { "drivers": [{ "name": "shared.stowage.csi", "nodeID": "node-a" }] },
-    }))?;
+    join(&api, "worker")?;
     let controller = site.node("controller").pool(site.pool("node-b")).env("KUBECONFIG", charts_permissions(&api)?);
     let controller = controller.flags(["--mode=controller", "--kubernetes", "--namespace=default"]).start()?;
     wait_until("the node is on record", || Ok(!records(&api)?.is_empty()))?;
     Ok((api, controller))
+}
+
+/// Adds a node on which the driver's id is `node-a`.
+fn join(api: &ApiServer, name: &str) -> Result<()> {
+    api.apply(json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": name } }))?;
+    api.apply(json!({
+        "apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": { "name": name },
+        "spec": { "drivers": [{ "name": "shared.stowage.csi", "nodeID": "node-a" }] },
+    }))?;
+    Ok(())
 }
 
 fn records(api: &ApiServer) -> Result<String> {
@@ -63,4 +69,18 @@ fn a_deletion_that_no_controller_saw_frees_that_node_s_directories_and_nothing_e
     b.stage(&image).assert_fails(Code::FailedPrecondition, "stowage node release node-a");
     b.stage(&strangers).assert_fails(Code::FailedPrecondition, "on node node-c");
     Ok(())
+}
+
+test_on!(an_id_that_lives_on_under_another_name_is_not_released_later: Bindfs);
+fn an_id_that_lives_on_under_another_name_is_not_released_later(site: &mut Site) -> Result<()> {
+    let [_a, _b, _c] = site.start()?;
+    let (api, _controller) = cluster(site)?;
+    let first = records(&api)?;
+    join(&api, "renamed")?;
+    wait_until("both names are on record", || Ok(records(&api)?.lines().count() == 2))?;
+
+    api.kubectl(&["delete", "node/worker", "csinode/worker"])?;
+
+    // While the record stays the release is retried, and would succeed during any restart of the driver.
+    wait_until("the old name is dropped", || Ok(!records(&api)?.contains(first.trim())))
 }
