@@ -8,8 +8,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
-use crate::backend::peers::{Answers, Request};
+use crate::backend::peers::{Answers, Cluster, Request};
 use crate::backend::pool::{Key, Shelf};
+use crate::nomad::Existing;
 use crate::volume::{
     Condition, Error, ErrorKind, Form, Listing, Origin, Page, Result, Size, Snapshot, SnapshotId, Volume, VolumeId,
     uninterrupted,
@@ -117,6 +118,17 @@ impl Admin {
         Ok(Inventory { items, gaps })
     }
 
+    pub async fn existing_volumes(&self) -> Result<Existing> {
+        let ids_in = |listing: Listing<Volume>| listing.items.into_iter().map(|volume| volume.id);
+        let Some(cluster) = self.local_cluster() else {
+            return Ok(Existing { ids: ids_in(self.volumes()?.list(Page::default()).await?).collect(), nodes: None });
+        };
+        let mut lists = cluster.ask_everyone(&Request::List(Page::default())).await.given;
+        lists.retain(|node, _| !cluster.has_lost_its_pool(node));
+        let nodes = Some(lists.keys().cloned().collect());
+        Ok(Existing { ids: lists.into_values().flat_map(ids_in).collect(), nodes })
+    }
+
     pub(super) async fn list_snapshots(&self) -> Result<Inventory<SnapshotInfo>> {
         let listed = self.volumes()?.list_snapshots(None, Page::default());
         let Inventory { items, gaps } =
@@ -185,13 +197,18 @@ impl Admin {
         VolumeInfo { used_bytes, ..volume.into() }
     }
 
+    /// `None` unless the volumes are spread over the nodes.
+    fn local_cluster(&self) -> Option<&Cluster> {
+        self.cluster.as_deref().filter(|_| self.info.backend == "local")
+    }
+
     /// `whole` is for a backend whose volumes are not spread over the nodes.
     async fn on_each_node<T: DeserializeOwned>(
         &self,
         request: Request,
         whole: impl Future<Output = Result<Listing<T>>>,
     ) -> Result<Inventory<T>> {
-        let Some(cluster) = self.cluster.as_ref().filter(|_| self.info.backend == "local") else {
+        let Some(cluster) = self.local_cluster() else {
             return Ok(Inventory { items: whole.await?.items, gaps: Vec::new() });
         };
         let Answers { given, failures } = cluster.ask_everyone::<Listing<T>>(&request).await;

@@ -105,11 +105,6 @@ impl Admin {
         }
     }
 
-    pub async fn existing_volumes(&self) -> Result<nomad::Existing> {
-        let Inventory { items, gaps } = self.list_volumes(false).await?;
-        Ok(nomad::Existing { ids: items.into_iter().map(|volume| volume.id).collect(), gaps: gaps.len() })
-    }
-
     pub fn volumes(&self) -> Result<&Arc<dyn Volumes>> {
         self.volumes.as_ref().ok_or(Error::NoController)
     }

@@ -115,7 +115,7 @@ impl controller_server::Controller for Service {
         call.run(async {
             let (guard, spec) = (self.guard_for(&request), request.into_inner().try_into()?);
             let volume = match guard {
-                Some(guard) => guard.create(spec, || self.admin.existing_volumes()).await?,
+                Some(guard) => guard.create(spec, self.admin.existing_volumes()).await?,
                 None => self.volumes.create(spec).await?,
             };
             Ok(CreateVolumeResponse { volume: Some(volume.into()) })

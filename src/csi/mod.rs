@@ -43,7 +43,7 @@ pub fn routes(name: DriverName, has_topology: bool, driver: Arc<Admin>, lasting_
         routes = routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES));
     }
     if let Some((id, node)) = here {
-        let guard = MountGuard { node: node.clone(), pool: driver.pool.clone(), task: driver.nomad.clone() };
+        let guard = MountGuard::new(node.clone(), driver.pool.clone(), driver.nomad.clone());
         let server = NodeServer::new(node::Service { id, node, guard });
         routes = routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES));
     }

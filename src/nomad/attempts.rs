@@ -7,11 +7,37 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::backend::pool::{Key, Shelf};
 use crate::host::{self, files};
-use crate::volume::{Result, VolumeId, VolumeSpec, digest};
+use crate::volume::{NodeLabel, Result, VolumeId, VolumeSpec, digest};
 
 /// Since the last try. A later one may well be someone else's.
 const LIFETIME: Duration = Duration::from_secs(60 * 60);
+
+/// The backend's volumes, as far as they can be listed.
+#[derive(Serialize, Deserialize)]
+pub struct Existing {
+    pub ids: BTreeSet<VolumeId>,
+    /// The nodes that gave a list. `None` where one list has all volumes.
+    pub nodes: Option<BTreeSet<NodeLabel>>,
+}
+
+impl Existing {
+    /// Whether `ids` would have this volume, had it been there.
+    pub fn covers(&self, id: &VolumeId) -> bool {
+        let owner = Key::from_id(Shelf::Volumes, id.as_str()).and_then(|(_, owner)| owner);
+        self.nodes.as_ref().is_none_or(|nodes| owner.is_some_and(|owner| nodes.contains(&owner)))
+    }
+
+    /// Drops the volumes that are gone, and adds those of the nodes that are heard for the first time.
+    fn updated(mut self, present: Self) -> Self {
+        self.ids.retain(|id| present.ids.contains(id) || !present.covers(id));
+        let unseen: Vec<_> = present.ids.into_iter().filter(|id| !self.covers(id)).collect();
+        self.ids.extend(unseen);
+        self.nodes = self.nodes.zip(present.nodes).map(|(before, now)| &before | &now);
+        self
+    }
+}
 
 pub struct Attempt {
     file: PathBuf,
@@ -21,7 +47,7 @@ pub struct Attempt {
 #[derive(Serialize, Deserialize)]
 struct Record {
     request: String,
-    earlier: BTreeSet<VolumeId>,
+    earlier: Existing,
 }
 
 impl Attempt {
@@ -29,18 +55,16 @@ impl Attempt {
         Ok(Self { file: folder.join(digest(spec.name.as_str())), request: digest(&serde_json::to_string(spec)?) })
     }
 
-    /// Returns those of the `present` volumes that no try of this request can have made. A list that is not complete
-    /// is not kept, since the volumes that it lacks would later pass for this request's.
-    pub fn begin(&self, mut present: BTreeSet<VolumeId>, is_complete: bool) -> Result<BTreeSet<VolumeId>> {
+    /// Returns the volumes that no try of this request can have made.
+    pub fn begin(&self, present: Existing) -> Result<Existing> {
         let folder = self.file.with_file_name("");
         remove_expired(&folder);
         let last = files::read(&self.file)?.and_then(|json| serde_json::from_slice::<Record>(&json).ok());
-        match last.filter(|last| last.request == self.request) {
-            Some(last) => present.retain(|id| last.earlier.contains(id)),
-            None if is_complete => {}
-            None => return Ok(self.end().map(|()| present)?),
-        }
-        let record = Record { request: self.request.clone(), earlier: present };
+        let earlier = match last.filter(|last| last.request == self.request) {
+            Some(last) => last.earlier.updated(present),
+            None => present,
+        };
+        let record = Record { request: self.request.clone(), earlier };
         files::make_private_folder(&folder)?;
         files::replace(&self.file, &serde_json::to_vec(&record)?)?;
         Ok(record.earlier)
@@ -61,5 +85,27 @@ fn remove_expired(folder: &Path) {
         if age.is_some_and(|age| age > LIFETIME) {
             let _ = fs::remove_file(entry.path());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(digit: char, node: &str) -> VolumeId {
+        format!("vol-{}@{node}", digit.to_string().repeat(32)).parse().unwrap()
+    }
+
+    fn listed<const N: usize>(nodes: &[&str], ids: [VolumeId; N]) -> Existing {
+        Existing { ids: ids.into(), nodes: nodes.iter().map(|node| NodeLabel::parse(node)).collect() }
+    }
+
+    #[test]
+    fn a_volume_is_earlier_if_its_node_had_it_in_its_first_list_and_in_each_since() {
+        let first = listed(&["a", "b"], [id('1', "a"), id('2', "b")]);
+        let with_b_down = listed(&["a", "c"], [id('3', "a"), id('4', "c")]);
+        let last = listed(&["a", "b", "c"], [id('1', "a"), id('2', "b"), id('3', "a"), id('4', "c"), id('5', "c")]);
+
+        assert_eq!(first.updated(with_b_down).updated(last).ids, [id('2', "b"), id('4', "c")].into());
     }
 }

@@ -1,20 +1,12 @@
 //! Creating, deleting and detaching, none of which Nomad does in a namespace's name.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::attempts::Attempt;
+use super::attempts::{Attempt, Existing};
 use super::error::Error;
 use super::{Registration, Registrations, Task};
 use crate::volume::{ErrorKind, NodeId, Queues, Result, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted};
-
-/// The backend's volumes, as far as they can be listed.
-pub struct Existing {
-    pub ids: BTreeSet<VolumeId>,
-    /// How many nodes gave no list.
-    pub gaps: usize,
-}
 
 pub struct ControllerGuard {
     task: Arc<Task>,
@@ -30,10 +22,7 @@ impl ControllerGuard {
 
     /// Never answers with a volume that an earlier, answered call made. Nomad does not repeat a create for a volume
     /// that it has registered, so such a call is for another one.
-    pub async fn create<F>(&self, spec: VolumeSpec, list: impl Fn() -> F) -> Result<Volume>
-    where
-        F: Future<Output = Result<Existing>>,
-    {
+    pub async fn create(&self, spec: VolumeSpec, list: impl Future<Output = Result<Existing>>) -> Result<Volume> {
         let name = spec.name.clone();
         let turn = Arc::new(self.names.turn(format!("{name:?}")).await?);
         let registered = match self.task.registrations().await? {
@@ -45,9 +34,9 @@ impl ControllerGuard {
             return Err(taken_by(holder).into());
         }
 
-        let (attempt, Existing { ids, gaps }) = (Arc::new(Attempt::new(&self.attempts, &spec)?), list().await?);
+        let (attempt, present) = (Arc::new(Attempt::new(&self.attempts, &spec)?), list.await?);
         let begun = attempt.clone();
-        let earlier = uninterrupted(turn.clone(), move || begun.begin(ids, gaps == 0)).await?;
+        let earlier = uninterrupted(turn.clone(), move || begun.begin(present)).await?;
         let outcome = self.volumes.create(spec).await;
         let was_refused = |kind| matches!(kind, ErrorKind::Invalid | ErrorKind::OutOfRange | ErrorKind::Conflict);
         if outcome.as_ref().err().is_none_or(|error| error.proves_absence() || was_refused(error.kind())) {
@@ -57,9 +46,9 @@ impl ControllerGuard {
         let volume = outcome?;
         if let Some(holder) = registered.iter().find(|one| one.is_of(&volume.id)) {
             Err(taken_by(holder).into())
-        } else if earlier.contains(&volume.id) {
+        } else if earlier.ids.contains(&volume.id) {
             Err(Error::NameExists { name, id: volume.id }.into())
-        } else if gaps > 0 && list().await?.gaps < gaps {
+        } else if !earlier.covers(&volume.id) {
             Err(Error::NameUncertain(name).into())
         } else {
             Ok(volume)

@@ -25,6 +25,11 @@ pub enum Error {
     )]
     OtherNamespace { id: VolumeId, namespace: String },
     #[error(
+        "cannot tell which namespace volume {0} belongs to: it is raw, full, read-only or in use, and so gets no mark, \
+         and the plugin does not see its registration; unless Nomad's servers are down, {APPLY_POLICY}"
+    )]
+    UnknownNamespace(VolumeId),
+    #[error(
         "volume {id} is registered more than once, as {holders}, and all would lose their data; run `nomad volume \
          deregister` on all but one"
     )]
@@ -45,6 +50,7 @@ impl From<Error> for volume::Error {
             Error::NameRegistered { .. }
             | Error::NameExists { .. }
             | Error::OtherNamespace { .. }
+            | Error::UnknownNamespace(_)
             | Error::RegisteredTwice { .. }
             | Error::Contested(_) => ErrorKind::Blocked,
             Error::NameUncertain(_) => ErrorKind::Retry,

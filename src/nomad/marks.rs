@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use rustix::io::Errno;
-
 use super::Registration;
 use crate::backend::pool::{CONTESTED_MARK, NAMESPACE_FOLDER};
 use crate::host::{self, files, xattr};
@@ -26,21 +24,21 @@ impl Mark<'_> {
         Self::Folder(entry.join(NAMESPACE_FOLDER))
     }
 
-    /// Whether the volume is `namespace`'s. It stays with the namespace that it is marked for until that is seen to
+    /// The namespace that the volume is marked for once `asking` has asked. It stays with one until that is seen to
     /// have no registration of it. It then goes to the oldest of `holders`, or, if none is known, to `first_user`.
-    pub fn admits(&self, namespace: &str, holders: &[Registration], first_user: &str) -> Result<bool> {
-        let next = holders.first().map_or(first_user, |oldest| &oldest.namespace);
-        let written = match self.read()? {
-            Some(owner) if holders.is_empty() || holders.iter().any(|one| one.namespace == owner) => Ok(owner),
-            Some(_) => self.replace(next).map(|()| next.to_owned()),
-            None => self.create(next),
+    pub fn settle(&self, asking: &str, holders: &[Registration], first_user: Option<&str>) -> Result<Option<String>> {
+        let next = holders.first().map(|oldest| oldest.namespace.as_str()).or(first_user);
+        let owner = match (self.read()?, next) {
+            (Some(owner), _) if holders.is_empty() || holders.iter().any(|one| one.namespace == owner) => owner,
+            (Some(_), Some(next)) => self.replace(next).map(|()| next.to_owned())?,
+            (None, Some(next)) => self.create(next)?,
+            (_, None) => return Ok(None),
         };
-        let is_owner = unless_unwritable(written)?.as_deref().unwrap_or(next) == namespace;
-        if let (Self::Folder(folder), false) = (self, is_owner) {
+        if let (Self::Folder(folder), false) = (self, owner == asking) {
             files::write(&folder.join(CONTESTED_MARK), b"")
                 .unwrap_or_else(|error| tracing::warn!(%error, "cannot note that two namespaces have the volume"));
         }
-        Ok(is_owner)
+        Ok(Some(owner))
     }
 
     fn read(&self) -> host::Result<Option<String>> {
@@ -80,16 +78,5 @@ impl Mark<'_> {
             }
             Self::Attribute { root, id } => xattr::set(root, ATTRIBUTE, format!("{namespace} {id}").as_bytes()),
         }
-    }
-}
-
-/// A full or read-only volume must still mount. It is marked at a later mount.
-fn unless_unwritable<T>(outcome: host::Result<T>) -> host::Result<Option<T>> {
-    match outcome {
-        Err(error) if matches!(error.errno(), Some(Errno::NOSPC | Errno::DQUOT | Errno::ROFS | Errno::NOTSUP)) => {
-            tracing::warn!(%error, "cannot mark the volume with its namespace");
-            Ok(None)
-        }
-        other => other.map(Some),
     }
 }

@@ -16,7 +16,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 pub use api::{Registration, Registrations};
-pub use controller::{ControllerGuard, Existing};
+pub use attempts::Existing;
+pub use controller::ControllerGuard;
 pub use error::APPLY_POLICY;
 pub use mounts::MountGuard;
 pub use probe::Probes;

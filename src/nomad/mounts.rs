@@ -3,21 +3,29 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use rustix::io::Errno;
+
 use super::error::Error;
 use super::marks::Mark;
 use super::{Registration, Task};
 use crate::backend::pool::Pool;
 use crate::node::{MountPoint, Mounting, Node, Publish};
-use crate::volume::{Result, VolumeId, uninterrupted};
+use crate::volume::{self, Queues, Result, VolumeId, uninterrupted};
 
 /// Passes on unchanged every call whose staging path is not Nomad's.
 pub struct MountGuard {
-    pub node: Arc<Node>,
-    pub pool: Option<Pool>,
-    pub task: Option<Arc<Task>>,
+    node: Arc<Node>,
+    pool: Option<Pool>,
+    task: Option<Arc<Task>>,
+    /// Keeps two namespaces from both finding a disk unmarked.
+    disks: Queues,
 }
 
 impl MountGuard {
+    pub fn new(node: Arc<Node>, pool: Option<Pool>, task: Option<Arc<Task>>) -> Self {
+        Self { node, pool, task, disks: Queues::default() }
+    }
+
     /// Nomad is asked to stage even a backend that has no need of it, for the sake of the path.
     pub fn stages(&self) -> bool {
         self.node.traits().stages || self.task.is_some()
@@ -42,16 +50,16 @@ impl MountGuard {
 
     async fn check_in_pool(&self, pool: &Pool, id: &VolumeId, namespace: &str) -> Result<()> {
         let (holders, asking) = (self.holders(id).await, namespace.to_owned());
-        let (node, volume) = (self.node.clone(), id.clone());
+        let (node, volume, known) = (self.node.clone(), id.clone(), holders.clone());
         let check = move |entry: &Path| {
             // A volume has no mark if it has stayed mounted since a release that wrote none.
             let points = node.mount_points(&volume)?;
             let users: Vec<_> = points.iter().filter_map(|point| point.ancestors().find_map(namespace_in)).collect();
             let first_user = users.first().filter(|_| !users.contains(&&*asking)).copied().unwrap_or(&asking);
-            Mark::beside_record(entry).admits(&asking, &holders, first_user)
+            Mark::beside_record(entry).settle(&asking, &known, Some(first_user))
         };
-        let admits = pool.in_entry(id, check).await?;
-        refuse_unless(admits.unwrap_or(true), id, namespace)
+        // The mount itself refuses a volume that the pool lacks.
+        pool.in_entry(id, check).await.transpose().map_or(Ok(()), |marked| admit(namespace, id, marked, &holders))
     }
 
     /// The mark can be read only once the disk is mounted. No task starts before the call has succeeded.
@@ -59,18 +67,28 @@ impl MountGuard {
         let (id, target) = (request.mounting.id.clone(), request.target.clone());
         let holders = self.holders(&id).await;
         if request.mounting.capability.is_block() {
-            refuse_unless(holders.first().is_none_or(|oldest| oldest.namespace == namespace), &id, namespace)?;
+            admit(namespace, &id, Ok(None), &holders)?;
             return self.node.publish(request).await;
         }
+        let turn = self.disks.turn(&id).await?;
+        // A disk that has stayed mounted since a release that wrote no marks does not show for whom.
+        let is_first = holders.is_empty() && !self.is_mounted_beside(&id, &target).await?;
         self.node.publish(request).await?;
-        let (volume, root, asking) = (id.clone(), target.path().to_owned(), namespace.to_owned());
-        let admits =
-            uninterrupted((), move || Mark::Attribute { root: &root, id: &volume }.admits(&asking, &holders, &asking));
-        let verdict = admits.await.and_then(|admits| refuse_unless(admits, &id, namespace));
+        let (volume, root, asking, known) =
+            (id.clone(), target.path().to_owned(), namespace.to_owned(), holders.clone());
+        let marked = uninterrupted(turn, move || {
+            Mark::Attribute { root: &root, id: &volume }.settle(&asking, &known, is_first.then_some(&asking))
+        });
+        let verdict = admit(namespace, &id, marked.await, &holders);
         if verdict.is_err() {
             self.node.unpublish(id, target).await?;
         }
         verdict
+    }
+
+    async fn is_mounted_beside(&self, id: &VolumeId, target: &MountPoint) -> Result<bool> {
+        let (node, id, target) = (self.node.clone(), id.clone(), target.path().to_owned());
+        uninterrupted((), move || Ok(node.mount_points(&id)?.iter().any(|point| *point != target))).await
     }
 
     /// Empty if they cannot be seen. Nomad never repeats a mount, so the mark alone decides while its servers are down.
@@ -81,8 +99,21 @@ impl MountGuard {
     }
 }
 
-fn refuse_unless(admits: bool, id: &VolumeId, namespace: &str) -> Result<()> {
-    if admits { Ok(()) } else { Err(Error::OtherNamespace { id: id.clone(), namespace: namespace.into() }.into()) }
+/// A volume with no mark is its oldest registration's. Where that cannot be seen either, it could be anyone's.
+fn admit(namespace: &str, id: &VolumeId, marked: Result<Option<String>>, holders: &[Registration]) -> Result<()> {
+    let is_unwritable = |errno| matches!(errno, Errno::NOSPC | Errno::DQUOT | Errno::ROFS | Errno::NOTSUP);
+    let marked = match marked {
+        Err(volume::Error::Host(error)) if error.errno().is_some_and(is_unwritable) => {
+            tracing::warn!(volume = %id, %error, "cannot mark the volume with its namespace");
+            None
+        }
+        other => other?,
+    };
+    match marked.as_ref().or(holders.first().map(|oldest| &oldest.namespace)) {
+        Some(owner) if owner == namespace => Ok(()),
+        Some(_) => Err(Error::OtherNamespace { id: id.clone(), namespace: namespace.into() }.into()),
+        None => Err(Error::UnknownNamespace(id.clone()).into()),
+    }
 }
 
 /// Nomad stages at `staging/<namespace>/<volume id>/<usage>`, with a usage such as `rw-file-system-single-node-writer`.

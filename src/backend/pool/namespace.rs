@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::root::Root;
-use super::{Key, Pool, Shelf};
+use super::{Key, Pool, Shelf, reserve};
 use crate::host::files;
 use crate::volume::{Result, VolumeId};
 
@@ -12,17 +12,18 @@ pub const NAMESPACE_FOLDER: &str = "nomad-namespace";
 pub const CONTESTED_MARK: &str = "contested";
 
 impl Pool {
-    /// Gives `work` the folder of the volume's record. `None` if this pool has no such volume.
+    /// Gives `work` the folder of the volume's record, and again with more room if it finds the pool full. `None` if
+    /// this pool has no such volume.
     pub async fn in_entry<T: Send + 'static>(
         &self,
         id: &VolumeId,
-        work: impl FnOnce(&Path) -> Result<T> + Send + 'static,
+        work: impl Fn(&Path) -> Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
         let Some(key) = self.key_if_own(id) else { return Ok(None) };
         self.read(move |root| {
             files::revalidate(&root.join(Shelf::Volumes.folder()));
             let entry = root.join(key.path());
-            files::exists(&entry)?.then(|| work(&entry)).transpose()
+            files::exists(&entry)?.then(|| reserve::spend_if_full(&root.folder, || work(&entry))).transpose()
         })
         .await
     }

@@ -5,4 +5,6 @@ mod exec;
 mod namespaces;
 mod plugin;
 mod probes;
+mod retries;
 mod task_api;
+mod unmarked;

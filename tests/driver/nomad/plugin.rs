@@ -98,8 +98,16 @@ impl Plugin {
     }
 
     pub fn mount(&self, namespace: &str, volume: &Volume) -> Reply<PathBuf> {
+        self.publish(namespace, volume, false)
+    }
+
+    pub fn mount_read_only(&self, namespace: &str, volume: &Volume) -> Reply<PathBuf> {
+        self.publish(namespace, volume, true)
+    }
+
+    fn publish(&self, namespace: &str, volume: &Volume, readonly: bool) -> Reply<PathBuf> {
         let (driver, target) = (&self.driver, self.target(namespace));
-        let mut publish = driver.publish_request(volume, &target);
+        let mut publish = NodePublishVolumeRequest { readonly, ..driver.publish_request(volume, &target) };
         if self.attaches() {
             let request =
                 ControllerPublishVolumeRequest { node_id: self.node_id()?, ..cloud::attach_request(volume, 0) };
