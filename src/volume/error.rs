@@ -96,6 +96,13 @@ pub enum Error {
          if this one replaces that one, run `stowage node release {0}`"
     )]
     NodeIdHasMounts(NodeLabel),
+    #[error("node {holder} holds volume {id} for itself, so two nodes may be writing; stop the workload on this one")]
+    TakenOver { id: String, holder: NodeLabel },
+    #[error(
+        "cannot tell whether node {0} has stopped, since it runs a release that does not answer through the pool; \
+         upgrade it, or, only if it is off, {FORGET}"
+    )]
+    CannotAsk(NodeLabel),
     #[error("node {0} still answers, so it is not gone; stop it first")]
     NotGone(NodeLabel),
     #[error("this process only mounts volumes; run the command where the controller runs")]
@@ -220,6 +227,7 @@ impl Error {
             | Self::Forgotten(_)
             | Self::NodeIdInUse(_)
             | Self::NodeIdHasMounts(_)
+            | Self::TakenOver { .. }
             | Self::NotGone(_)
             | Self::NoController
             | Self::Namesakes(_)
@@ -233,6 +241,7 @@ impl Error {
             Self::NotAPeer(_)
             | Self::Unreachable { .. }
             | Self::NoPeers
+            | Self::CannotAsk(_)
             | Self::NameUncertain { .. }
             | Self::Incomplete(_)
             | Self::BadPeerFile { .. } => ErrorKind::Unreachable,

@@ -30,6 +30,7 @@ const OWNERS: Check = Check("pool.owners");
 const REFLINKS: Check = Check("pool.reflinks");
 const OVERCOMMIT: Check = Check("pool.overcommit");
 const DAMAGE: Check = Check("pool.damage");
+const CONFLICTS: Check = Check("pool.conflicts");
 const FROZEN: Check = Check("pool.frozen");
 
 static OPENING: Patience = Patience::of_seconds(5);
@@ -214,13 +215,27 @@ async fn read(pool: Pool, free: u64, usage: Use) -> Vec<Finding> {
             true => leaks::of_pool(&pool),
             false => skip_all(&[leaks::POOL_MOUNTS, leaks::LOOP_DEVICES], MOUNTS_NOTHING),
         };
-        Ok([contents, errors, frozen, vec![rescued::check(&pool.rescued_folder())], leaks].concat())
+        Ok([
+            contents,
+            errors,
+            frozen,
+            CONFLICTS.or_cannot_tell(conflicts(&pool)),
+            vec![rescued::check(&pool.rescued_folder())],
+            leaks,
+        ]
+        .concat())
     });
     reading.await.unwrap_or_else(|error| {
         let others =
             [OVERCOMMIT, filesystems::ERRORS, FROZEN, rescued::RESCUED, leaks::POOL_MOUNTS, leaks::LOOP_DEVICES];
         [vec![DAMAGE.cannot_tell(error)], skip_all(&others, "the pool's volumes cannot be read")].concat()
     })
+}
+
+fn conflicts(pool: &Pool) -> Result<Vec<Finding>> {
+    let Some(conflicts) = pool.conflicts()? else { return Ok(Vec::new()) };
+    let findings = conflicts.into_iter().map(|error| CONFLICTS.failed_with(error, CHECK_THE_DISK));
+    Ok(CONFLICTS.ok_unless(findings, "no other machine has this node's id, or a volume that this one must have alone"))
 }
 
 fn overcommit(contents: &Contents, free: u64) -> Finding {

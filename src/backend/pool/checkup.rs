@@ -75,6 +75,11 @@ impl Pool {
         })
     }
 
+    /// See [`Scope::conflicts`](super::Scope::conflicts).
+    pub fn conflicts(&self) -> Result<Option<Vec<Error>>> {
+        self.scope().conflicts(&self.as_it_is()?.folder)
+    }
+
     pub fn contents(&self) -> Result<Contents> {
         let (root, mut contents) = (self.as_it_is()?, Contents::default());
         for key in root.keys(Shelf::Volumes)?.into_iter().chain(root.keys(Shelf::Snapshots)?) {

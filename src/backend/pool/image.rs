@@ -3,6 +3,7 @@
 //! An image has one loop device at most. The open file behind that device holds an `flock`, which the kernel keeps
 //! for as long as the device lives, whether or not stowage does.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, TryLockError};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -11,10 +12,10 @@ use std::path::PathBuf;
 use super::entry::Entry;
 use super::record::Kind;
 use super::root::Root;
-use super::{Key, Pool};
+use super::{Key, Pool, Shelf};
 use crate::host::filesystem::{Allocation, FsType};
 use crate::host::loop_device::{self, LoopDevice};
-use crate::host::mount::Mount;
+use crate::host::mount::{Mount, MountTable};
 use crate::host::{self, BlockDevice, Context, files, tree};
 use crate::volume::{Chore, Disk, Error, Owner, Result, ThinDisk, digest};
 
@@ -32,6 +33,23 @@ impl Pool {
         // its marker is replaced.
         let pool = if self.owner().is_some() { self.gate.known_place()?.to_string() } else { self.known_id()? };
         Some(format!("stowage:{}", digest(&format!("{pool} {}", self.gate.node))))
+    }
+
+    /// The images that this node has mounted, each with all its mount points.
+    pub fn mounted_images(&self, table: &MountTable) -> Result<BTreeMap<Key, Vec<PathBuf>>> {
+        let key_behind = |mount: &Mount| {
+            let image = loop_device::backing_file(&mount.base_device()?)?;
+            Key::parse(Shelf::Volumes, image.parent()?.file_name()?.to_str()?)
+        };
+        let (root, mut mounted) = (self.root()?, BTreeMap::new());
+        for key in table.iter().filter_map(key_behind).collect::<BTreeSet<_>>() {
+            // Another pool may have a volume of the same name.
+            if let Some(own) = root.own_loop_device(&key)? {
+                let mounts = table.iter().filter(|mount| mount.shows_device(own.device().name()));
+                mounted.insert(key, mounts.map(|mount| mount.point.clone()).collect());
+            }
+        }
+        Ok(mounted)
     }
 
     /// Works without the pool's filesystem, which may be hung or gone.

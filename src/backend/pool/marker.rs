@@ -128,10 +128,12 @@ impl Gate {
         let overridden = files::exists(&self.path.join(OVERRIDE))?;
         let found = self.read()?;
         if !overridden && self.is_displaced(found.as_ref())? {
+            let caution =
+                if self.scope.owner().is_none() { ", but only if all nodes see that very folder" } else { "" };
             return Err(self.unusable(format!(
                 "its {MARKER} is missing or another pool's, so its disk is probably not mounted, or was wiped; mount \
                  the disk, or, to start a new pool in the folder as it is, create an empty file named {OVERRIDE} \
-                 there"
+                 there{caution}"
             )));
         }
         Ok(found)

@@ -7,7 +7,7 @@ use super::Key;
 use super::root::LOCKS;
 use crate::host::lock::{ByteLock, Sharing};
 use crate::host::{Context, files};
-use crate::volume::{NodeLabel, Result};
+use crate::volume::{Error, NodeLabel, Result};
 
 /// Whoever can read the lock file can take a shared lock in it, and so stall every change.
 const OWNER_ONLY: u32 = 0o600;
@@ -41,6 +41,11 @@ pub trait Scope: Send + Sync {
 
     /// Called after a mount of the volume has ended or failed. Others may remain.
     fn note_unmount(&self, _key: &Key) {}
+
+    /// Where this node and another both use a node id or a volume that is meant for one. `None` if that cannot happen.
+    fn conflicts(&self, _pool: &File) -> Result<Option<Vec<Error>>> {
+        Ok(None)
+    }
 
     /// Where the volume is mounted out of this process's sight.
     fn use_elsewhere(&self, key: &Key) -> Result<Option<String>>;

@@ -103,11 +103,12 @@ impl Claims {
         Err(Error::InUse { id: id.clone(), place })
     }
 
-    /// The node that has taken the volume over while this one, which still has it mounted, was away.
-    pub fn sole_holder_elsewhere(&self, key: &Key) -> Result<Option<NodeLabel>> {
+    /// The complaint, if another node took the volume while this one, which still has it mounted, was away.
+    pub fn takeover(&self, key: &Key) -> Result<Option<Error>> {
         let (own, others): (Vec<_>, Vec<_>) = self.on(key)?.into_iter().partition(|claim| claim.node == self.0.node);
         let has_room = own.iter().any(|claim| claim.tenure != Tenure::Unknown);
-        Ok(others.into_iter().find(|claim| claim.tenure == Tenure::Sole && !has_room).map(|claim| claim.node))
+        let holder = others.into_iter().find(|claim| claim.tenure == Tenure::Sole && !has_room);
+        Ok(holder.map(|claim| Error::TakenOver { id: key.to_string(), holder: claim.node }))
     }
 
     pub fn remove_those_of(&self, node: &NodeLabel, key: &Key) -> Result<()> {

@@ -53,7 +53,7 @@ impl Identity {
 }
 
 #[derive(Clone, PartialEq)]
-struct Card {
+pub struct Card {
     owner: Identity,
     is_asked: bool,
     /// No name is used twice. A rename does nothing if the node's cache shows both names for one file.
@@ -80,7 +80,7 @@ impl fmt::Display for Card {
     }
 }
 
-enum Reply {
+pub enum Reply {
     /// The node has no card.
     Nobody,
     Answered,
@@ -114,8 +114,8 @@ impl Cards {
         Ok(renamed.doing(|| format!("rename a file in {:?}", self.0))?.is_some())
     }
 
-    /// All who ask at once share one question.
-    fn ask(&self) -> Result<Reply> {
+    /// It takes a few seconds to find that no driver answers. All who ask at once share one question.
+    pub fn ask(&self) -> Result<Reply> {
         for _ in 0..TRIES {
             let Some(card) = self.all()?.pop() else { return Ok(Reply::Nobody) };
             let asked = if card.is_asked { card.clone() } else { Card::new(&card.owner, true)? };
@@ -139,11 +139,6 @@ impl Cards {
     /// Takes a node's card away, so that its driver knows what happened if it ever returns.
     pub fn clear(&self) -> Result<()> {
         self.all()?.iter().try_for_each(|card| Ok(files::remove(&self.path(card))?))
-    }
-
-    /// Whether a driver answers for the node. It takes a few seconds to find that none does.
-    pub fn is_answered(&self) -> Result<bool> {
-        Ok(matches!(self.ask()?, Reply::Answered))
     }
 }
 
@@ -194,7 +189,11 @@ impl Presence {
         }
         let mut refusal = self.refusal.lock().unwrap_or_else(PoisonError::into_inner);
         if refusal.is_none_or(|(since, _)| since.elapsed() > REFUSAL_TIME) {
-            *refusal = self.join(pool, has_claims)?.map(|rival| (Instant::now(), rival));
+            let earlier =
+                std::mem::replace(&mut *refusal, self.join(pool, has_claims)?.map(|rival| (Instant::now(), rival)));
+            if earlier.is_none() && refusal.is_some() {
+                tracing::error!(node = %self.node, "another machine has this node id; run `stowage doctor`");
+            }
         }
         match *refusal {
             None => Ok(()),

@@ -77,6 +77,17 @@ impl Scope for AllNodes {
         if self.locks.kernel_locks_work(&pool)? { Ok(()) } else { Err(Error::NoLocks(self.path.clone())) }
     }
 
+    fn conflicts(&self, pool: &File) -> Result<Option<Vec<Error>>> {
+        if !self.serves_node() {
+            return Ok(None);
+        }
+        if let Err(error) = self.check_node_id(pool) {
+            return Ok(Some(vec![error]));
+        }
+        let keys = self.claims.keys_of(&self.claims.0.node)?;
+        keys.iter().filter_map(|key| self.claims.takeover(key).transpose()).collect::<Result<_>>().map(Some)
+    }
+
     fn use_elsewhere(&self, key: &Key) -> Result<Option<String>> {
         self.claims.of_others(key)
     }

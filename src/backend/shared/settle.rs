@@ -45,20 +45,23 @@ impl Shared {
         self.scope.check_node_id(&pool)?;
         claims.post_notices()?;
         self.scope.locks.clear_abandoned()?;
-        let mounted = directories_in(&self.pool.namespace.mounts()?, &Location::of(pool.as_fd())?);
+        let table = self.pool.namespace.mounts()?;
+        let mut mounted = directories_in(&table, &Location::of(pool.as_fd())?);
+        mounted.extend(self.pool.mounted_images(&table)?);
         // One volume's failure does not keep the others waiting.
-        let claimed = mounted.iter().map(|(key, point)| self.claim_again(key, point)).fold(Ok(()), Result::and);
+        let claimed = mounted.iter().map(|(key, points)| self.claim_again(key, points)).fold(Ok(()), Result::and);
         claims.keys_of(&claims.0.node)?.iter().map(|key| self.settle(key)).fold(claimed, Result::and)
     }
 
-    /// Guards a directory that is mounted here without a claim. One claim is enough, since the last one stays for as
-    /// long as any mount does. On a forgotten node this fails, and is retried until that is undone.
-    fn claim_again(&self, key: &Key, point: &Path) -> Result<()> {
+    /// Guards a volume that is mounted here without a claim. On a forgotten node this fails, and is retried until that is
+    /// undone.
+    fn claim_again(&self, key: &Key, points: &[PathBuf]) -> Result<()> {
         let claims = &self.scope.claims;
-        if claims.covers(key, point)? {
+        if points.first().map_or(Ok(true), |point| claims.covers(key, point))? {
             return Ok(());
         }
-        self.pool.while_locked(key, || claims.add(&self.pool.open_folder()?, key, point, Tenure::Unknown))
+        let add = |point: &PathBuf| claims.add(&self.pool.open_folder()?, key, point, Tenure::Unknown);
+        self.pool.while_locked(key, || points.iter().try_for_each(add))
     }
 
     /// Withdraws this node's claims on the volume whose mounts are gone.
@@ -82,13 +85,14 @@ impl Shared {
     }
 }
 
-/// The directory volumes of the pool that are mounted, each with its first mount point.
-fn directories_in(table: &MountTable, pool: &Location) -> BTreeMap<Key, PathBuf> {
+/// The directory volumes of the pool that are mounted, each with its first mount point. One claim is enough for a
+/// directory, since the last one stays for as long as any mount does.
+fn directories_in(table: &MountTable, pool: &Location) -> BTreeMap<Key, Vec<PathBuf>> {
     let (shelf, mut mounted) = (pool.join(Shelf::Volumes.folder()), BTreeMap::new());
     for mount in table.iter() {
         let name = shelf.path_to(&mount.root).and_then(|path| path.iter().next()?.to_str());
         if let Some(key) = name.and_then(|name| Key::parse(Shelf::Volumes, name)) {
-            mounted.entry(key).or_insert_with(|| mount.point.clone());
+            mounted.entry(key).or_insert_with(|| vec![mount.point.clone()]);
         }
     }
     mounted

@@ -82,12 +82,8 @@ impl Sources for Shared {
         }
         let condition = self.pool.condition(id)?;
         let key = Key::parse(Shelf::Volumes, id.as_str()).filter(|_| condition == Condition::Healthy);
-        Ok(match key.map(|key| self.scope.claims.sole_holder_elsewhere(&key)).transpose()?.flatten() {
-            Some(node) => Condition::Abnormal(format!(
-                "node {node} holds the volume for itself, so two nodes may be writing; stop the workload on this one"
-            )),
-            None => condition,
-        })
+        let takeover = key.map(|key| self.scope.claims.takeover(&key)).transpose()?.flatten();
+        Ok(takeover.map_or(condition, |error| Condition::Abnormal(error.to_string())))
     }
 
     fn is_responsive(&self) -> bool {

@@ -110,7 +110,7 @@ fn renew_identity_keeping_log(image: &File) -> Result<()> {
     const HAS_METADATA_UUID: (usize, u8) = (0xBC + 1, 1 << 2);
 
     let mut superblock: [u8; 4096] = read_at(image, SUPERBLOCK)?;
-    let checksum = |superblock: &[u8]| crc32c(&superblock[CHECKSUM.end..]).to_le_bytes();
+    let checksum = |superblock: &[u8]| crc32c::crc32c(&superblock[CHECKSUM.end..]).to_le_bytes();
     // Stowage formats with CRC-32C. A new checksum must not vouch for a damaged superblock.
     if superblock[CHECKSUM_TYPE] != [0, 0] || superblock[..4] != checksum(&superblock) {
         return Ok(());
@@ -124,11 +124,6 @@ fn renew_identity_keeping_log(image: &File) -> Result<()> {
     let renewed = checksum(&superblock);
     superblock[..4].copy_from_slice(&renewed);
     image.write_all_at(&superblock, SUPERBLOCK).doing(action)
-}
-
-fn crc32c(bytes: &[u8]) -> u32 {
-    let shift = |crc: u32, _| (crc >> 1) ^ if crc & 1 == 1 { 0x82F6_3B78 } else { 0 };
-    !bytes.iter().fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), shift))
 }
 
 #[cfg(test)]

@@ -129,9 +129,10 @@ fn published_capacity_steers_the_scheduler_and_follows_volumes_nodes_and_classes
         let template = json!({ "spec": claim_spec("solid", sized("128Mi")) });
         fleet.add_pod("job", "small", json!({ "ephemeral": { "volumeClaimTemplate": template } }))?;
         assert_eq!(fleet.node_of_pod("job")?, "large");
-        has_free(384)?;
+        // With its first volume, a pool sets a hundredth of itself aside.
+        has_free(384 - 5)?;
         fleet.api.kubectl(&["delete", "pod/job", "--force"])?;
-        has_free(512)?;
+        has_free(512 - 5)?;
         assert_eq!(fleet.volume_counts()?, [0, 0]);
 
         fleet.api.delete("node/small")?;

@@ -25,6 +25,8 @@ fn the_second_machine_is_refused_while_the_first_runs(site: &mut Site) -> Result
 
     second.probe().assert_fails(Code::FailedPrecondition, "another machine is running as node node-a");
     second.delete(&volume).assert_fails(Code::FailedPrecondition, "--node-id");
+    let report = String::from_utf8(stowage(&second, ["doctor"]).output()?.stdout)?;
+    assert!(report.contains("another machine is running as node node-a"), "{report}");
     second.stage(&volume).assert_fails(Code::FailedPrecondition, "--node-id");
     other.delete(&volume).assert_fails(Code::FailedPrecondition, "on node node-a");
     expect_payload(&target, "data")?;

@@ -154,3 +154,39 @@ fn a_released_node_that_returns_guards_its_mounts_again(site: &mut Site) -> Resu
     a.unmount(&volume)?;
     Ok(b.delete(&volume)?)
 }
+
+test_on!(a_released_node_that_restarts_guards_its_images_and_doctor_names_a_second_writer: Bind);
+fn a_released_node_that_restarts_guards_its_images_and_doctor_names_a_second_writer(site: &mut Site) -> Result<()> {
+    let [mut a, b, _c] = site.start()?;
+    let ((directory, _), (image, _)) = (a.mounted("directory", Kind::Directory)?, a.mounted("image", Kind::Ext4)?);
+    a.kill()?;
+    stowage(&b, ["node", "release", "node-a", "--yes"]).text()?;
+    b.stage(&directory)?;
+
+    a.restart()?;
+
+    wait_until("both mounts are claimed", || Ok(a.pool_entries(&format!("claims/{}", image.key()))?.len() == 2))?;
+    b.stage(&image).assert_fails(Code::FailedPrecondition, "on node node-a");
+    let complaint = format!("node node-b holds volume {}", directory.id);
+    wait_until("doctor complains", || {
+        Ok(String::from_utf8(stowage(&a, ["doctor"]).output()?.stdout)?.contains(&complaint))
+    })?;
+    a.unmount(&image)?;
+    expect_payload(&b.mount(&image)?, "image")?;
+    Ok(b.unmount(&image)?)
+}
+
+test_on!(a_node_that_cannot_be_asked_is_not_released_but_can_be_forgotten: Bindfs);
+fn a_node_that_cannot_be_asked_is_not_released_but_can_be_forgotten(site: &mut Site) -> Result<()> {
+    let [a, _b, _c] = site.start()?;
+    let volume = a.create("data", Kind::Directory)?;
+    let claims = a.pool().join("claims").join(volume.key());
+    fs::create_dir_all(&claims)?;
+    fs::write(claims.join("not-upgraded@digest"), "/mnt/data")?;
+
+    stowage(&a, ["node", "release", "not-upgraded", "--yes"]).assert_exits(5, "cannot tell");
+
+    a.delete(&volume).assert_fails(Code::FailedPrecondition, "on node not-upgraded");
+    stowage(&a, ["node", "forget", "not-upgraded", "--yes"]).text()?;
+    Ok(a.delete(&volume)?)
+}

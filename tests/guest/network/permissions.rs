@@ -52,6 +52,21 @@ fn an_owner_holds_or_is_refused_and_doctor_says_why(site: &Site) -> Result<()> {
     Ok(())
 }
 
+test_on!(a_pod_s_group_is_applied_where_it_can_be_and_never_fails_the_mount: Nfs42, RootSquash);
+fn a_pod_s_group_is_applied_where_it_can_be_and_never_fails_the_mount(site: &Site) -> Result<()> {
+    let [a, b] = site.start()?;
+    let (mut volume, _) = a.mounted("data", Kind::Directory)?;
+    a.unmount(&volume)?;
+    if let Some(proto::volume_capability::AccessType::Mount(mount)) = &mut volume.capability.access_type {
+        mount.volume_mount_group = "999".into();
+    }
+
+    let target = b.mount(&volume)?;
+
+    assert_eq!(as_user(&target, "echo more >>payload; touch new").is_ok(), site.share == Share::Nfs42);
+    Ok(())
+}
+
 test_on!(an_image_takes_any_owner_though_root_is_squashed: RootSquash);
 fn an_image_takes_any_owner_though_root_is_squashed(site: &Site) -> Result<()> {
     let [a, b] = site.start()?;
