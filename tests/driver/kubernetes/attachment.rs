@@ -1,24 +1,24 @@
-//! The attacher's job. No backend attaches volumes, so a stand-in answers the CSI calls; the API server is real.
+//! The attacher's job, in the real binary and against a real API server. A stand-in answers its CSI calls, so that the
+//! test can read each request whole, and refuse it.
 
 use std::convert::Infallible;
-use std::future::pending;
-use std::net::SocketAddr;
+use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::{fs, thread};
 
-use kube::config::Kubeconfig;
 use serde_json::{Value, json};
-use stowage::proto::controller_service_capability::{Rpc, Type, rpc};
-use stowage::proto::*;
-use stowage::sidecars;
+use tokio::net::UnixListener;
+use tokio_stream::wrappers::UnixListenerStream;
 use tonic::body::Body;
 use tonic::server::Grpc;
-use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Endpoint, Server};
+use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
-use crate::harness::{ApiServer, Capability, Kind, Mode, Reply, Result, block_on, sandbox};
+use crate::harness::proto::controller_service_capability::{Rpc, Type, rpc};
+use crate::harness::proto::*;
+use crate::harness::{ApiServer, Capability, Driver, Kind, Mode, Reply, Result, Sandbox, block_on, sandbox};
 
 const DRIVER: &str = "disks.example.com";
 const FINALIZER: &str = "external-attacher/disks-example-com";
@@ -95,16 +95,33 @@ impl StandIn {
         })
     }
 
-    /// Serves at `address`, and runs the sidecars' jobs as its client until the test ends.
-    async fn start(self, address: SocketAddr, api: &ApiServer) -> Result<()> {
+    /// Starts a controller whose jobs call this stand-in.
+    ///
+    /// The jobs find the driver by the path of its socket. With `hcloud`, the binary listens there, calls Hetzner's API
+    /// to check its token, and starts the jobs even if it gets no answer. The sockets are exchanged during that call.
+    fn start_controller(self, sandbox: &Sandbox, api: &ApiServer) -> Result<Driver> {
+        let [endpoint, stand_in, displaced] = ["csi.sock", "stand-in.sock", "real.sock"].map(|name| sandbox.path(name));
+        let incoming = UnixListenerStream::new(block_on(async { UnixListener::bind(&stand_in) })?);
         let service = service_fn(move |request| self.clone().answer(request));
-        tokio::spawn(Server::builder().serve_with_incoming(service, TcpIncoming::bind(address)?));
-        let csi = Endpoint::from_shared(format!("http://{address}"))?.connect_lazy();
-        let config = Kubeconfig::read_from(api.kubeconfig())?;
-        let client = kube::Config::from_custom_kubeconfig(config, &Default::default()).await?.try_into()?;
-        let settings = sidecars::Settings { driver: DRIVER.into(), namespace: "default".into(), identity: "a".into() };
-        tokio::spawn(async { sidecars::run(client, csi, settings, pending()).await.expect("the jobs start") });
-        Ok(())
+        thread::spawn(|| block_on(Server::builder().serve_with_incoming(service, incoming)));
+
+        let cloud = TcpListener::bind(sandbox.free_address())?;
+        let url = format!("http://{}", cloud.local_addr()?);
+        let controller = sandbox
+            .node("controller")
+            .socket(&displaced)
+            .endpoint(Some(&format!("unix://{}", endpoint.display())))
+            .flags(["--backend=hcloud", "--mode=controller", "--kubernetes", "--driver-name", DRIVER])
+            .env("KUBECONFIG", api.kubeconfig())
+            .env("HCLOUD_TOKEN", "unused")
+            .env("HCLOUD_ENDPOINT", &url)
+            .env("STOWAGE_HCLOUD_METADATA_URL", &url);
+        thread::spawn(move || {
+            let _token_check = cloud.accept().expect("the controller checks its token");
+            fs::rename(&endpoint, displaced).expect("the controller listens");
+            fs::rename(stand_in, endpoint).expect("the stand-in listens");
+        });
+        controller.start()
     }
 }
 
@@ -135,7 +152,7 @@ fn a_volume_is_attached_and_is_detached_even_after_its_node_is_gone() -> Result<
     sandbox(|sandbox| {
         let api = ApiServer::start(sandbox)?;
         let driver = StandIn::default();
-        block_on(driver.clone().start(sandbox.free_address(), &api))?;
+        let _controller = driver.clone().start_controller(sandbox, &api)?;
         api.apply(OBJECTS)?;
         attach(&api, "theirs", "other.example.com")?;
         attach(&api, "ours", DRIVER)?;
