@@ -21,11 +21,12 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - name: Unpack Debian's kernel for the guest suite, since Ubuntu does not offer it
+      - name: Unpack Debian's kernels and file servers for the guest suite, since Ubuntu does not offer them
         run: |
-          docker run --rm --volume "$PWD:/source" --workdir /source debian:bookworm \
-            scripts/unpack-debian amd64 target/tools/kernel linux-image-amd64
-          sudo depmod --basedir target/tools/kernel "$(ls target/tools/kernel/lib/modules)"
+          docker run --rm --volume "$PWD:/source" --workdir /source debian:bookworm sh -ec '
+            apt-get update -qq
+            apt-get install -qq --no-install-recommends e2fsprogs kmod xz-utils
+            scripts/install-guest-tools /source/target/tools'
       - run: sudo -E env "PATH=$PATH" .ci/run
 
   install:
