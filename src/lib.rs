@@ -4,16 +4,22 @@ mod admin;
 mod backend;
 mod cli;
 mod csi;
+mod doctor;
+mod driver;
 mod host;
 mod kubernetes;
 mod metrics;
 mod node;
 mod nomad;
+mod peers;
+mod pool;
+mod requests;
+mod settings;
+mod transfer;
 mod volume;
 
 pub use cli::run;
 pub use csi::proto;
-pub use kubernetes::controller as sidecars;
 
 /// Property tests try the same cases on every run, and keep no file of past failures.
 #[cfg(test)]

@@ -4,15 +4,11 @@ use std::path::PathBuf;
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
-use crate::backend::peers::{Answers, Cluster, Request};
-use crate::backend::pool::{Key, Shelf};
-use crate::nomad::Existing;
 use crate::volume::{
-    Condition, Error, ErrorKind, Form, Listing, Origin, Page, Result, Size, Snapshot, SnapshotId, Volume, VolumeId,
+    Condition, Error, ErrorKind, PartialList, Result, Size, Snapshot, SnapshotId, Volume, VolumeId, VolumeType,
     uninterrupted,
 };
 
@@ -33,7 +29,7 @@ pub struct VolumeInfo {
     /// As `namespace/name`.
     pub claim: Option<String>,
     #[serde(rename = "type")]
-    pub form: Option<Form>,
+    pub kind: Option<VolumeType>,
     /// The node that a local volume lies on, or those that a disk is in use on.
     pub nodes: Vec<String>,
     pub size_bytes: Size,
@@ -56,7 +52,7 @@ pub struct SnapshotInfo {
     /// The claim of that volume.
     pub claim: Option<String>,
     #[serde(rename = "type")]
-    pub form: Option<Form>,
+    pub kind: Option<VolumeType>,
     pub node: Option<String>,
     pub size_bytes: Size,
     pub location: Option<String>,
@@ -64,28 +60,25 @@ pub struct SnapshotInfo {
 }
 
 impl VolumeInfo {
-    /// Kubernetes named it, before records had a place for the claim.
-    pub fn has_unrecorded_claim(&self) -> bool {
-        self.claim.is_none() && self.name.as_ref().is_some_and(|name| name.starts_with("pvc-"))
+    /// Whether it is known to have no device of its own.
+    pub fn is_directory(&self) -> bool {
+        self.kind.is_some_and(|kind| !kind.is_device())
     }
 }
 
 impl From<Volume> for VolumeInfo {
-    fn from(Volume { id, size, origin, condition, attached_to, profile, .. }: Volume) -> Self {
-        let owner = profile.node.iter().map(ToString::to_string);
+    fn from(Volume { id, size, origin, condition, attached_to, description, .. }: Volume) -> Self {
+        let owner = description.node.iter().map(ToString::to_string);
         Self {
             id,
             nodes: owner.chain(attached_to.iter().map(ToString::to_string)).collect(),
-            name: profile.name,
-            claim: profile.claim,
-            form: profile.form,
+            name: description.name,
+            claim: description.claim,
+            kind: description.kind,
             size_bytes: size,
             used_bytes: None,
-            location: profile.location,
-            source: origin.map(|origin| match origin {
-                Origin::Snapshot(id) => id.to_string(),
-                Origin::Volume(id) => id.to_string(),
-            }),
+            location: description.location,
+            source: origin.map(|origin| origin.id().into()),
             problem: if let Condition::Abnormal(problem) = condition { Some(problem) } else { None },
             mounts: None,
         }
@@ -93,16 +86,16 @@ impl From<Volume> for VolumeInfo {
 }
 
 impl From<Snapshot> for SnapshotInfo {
-    fn from(Snapshot { id, source, size, created, profile }: Snapshot) -> Self {
+    fn from(Snapshot { id, source, size, created, description }: Snapshot) -> Self {
         Self {
             id,
-            name: profile.name,
+            name: description.name,
             volume: source,
-            claim: profile.claim,
-            form: profile.form,
-            node: profile.node.map(|node| node.to_string()),
+            claim: description.claim,
+            kind: description.kind,
+            node: description.node.map(|node| node.to_string()),
             size_bytes: size,
-            location: profile.location,
+            location: description.location,
             created: created.try_into().unwrap_or_default(),
         }
     }
@@ -110,51 +103,34 @@ impl From<Snapshot> for SnapshotInfo {
 
 impl Admin {
     pub(super) async fn list_volumes(&self, measure: bool) -> Result<Inventory<VolumeInfo>> {
-        let listed = self.volumes()?.list(Page::default());
-        let Inventory { items, gaps } = self.on_each_node(Request::List(Page::default()), listed).await?;
+        let PartialList { items, gaps, .. } = self.backend.controller()?.survey_volumes().await?;
         let described = stream::iter(items).map(|volume| self.describe(volume, measure)).buffered(MEASURED_AT_ONCE);
         let mut items: Vec<_> = described.collect().await;
         items.sort_by(|one, other| (&one.claim, &one.name, &one.id).cmp(&(&other.claim, &other.name, &other.id)));
-        Ok(Inventory { items, gaps })
-    }
-
-    pub async fn existing_volumes(&self) -> Result<Existing> {
-        let ids_in = |listing: Listing<Volume>| listing.items.into_iter().map(|volume| volume.id);
-        let Some(cluster) = self.local_cluster() else {
-            return Ok(Existing { ids: ids_in(self.volumes()?.list(Page::default()).await?).collect(), nodes: None });
-        };
-        let mut lists = cluster.ask_everyone(&Request::List(Page::default())).await.given;
-        lists.retain(|node, _| !cluster.has_lost_its_pool(node));
-        let nodes = Some(lists.keys().cloned().collect());
-        Ok(Existing { ids: lists.into_values().flat_map(ids_in).collect(), nodes })
+        Ok(Inventory { items, gaps: gaps.iter().map(Error::to_string).collect() })
     }
 
     pub(super) async fn list_snapshots(&self) -> Result<Inventory<SnapshotInfo>> {
-        let listed = self.volumes()?.list_snapshots(None, Page::default());
-        let Inventory { items, gaps } =
-            self.on_each_node(Request::ListSnapshots(None, Page::default()), listed).await?;
+        let PartialList { items, gaps, .. } = self.backend.controller()?.survey_snapshots().await?;
         let mut items: Vec<_> = items.into_iter().map(SnapshotInfo::from).collect();
         items.sort_by_key(|snapshot| snapshot.created);
-        Ok(Inventory { items, gaps })
+        Ok(Inventory { items, gaps: gaps.iter().map(Error::to_string).collect() })
     }
 
     /// `named` is an id, a name, a claim as `namespace/name`, or a claim's name alone.
     pub async fn find_volume(&self, named: &str, measure: bool) -> Result<VolumeInfo> {
-        let (volumes, named) = (self.volumes()?, named.trim());
-        let volume = match self.found(named, async { volumes.get(named.parse()?).await }).await? {
+        let (controller, named) = (self.backend.controller()?, named.trim());
+        let volume = match self.found(named, async { controller.get(named.parse()?).await }).await? {
             Some(volume) => volume,
             None => {
                 let all = self.list_volumes(false).await?;
-                // A claim's name alone could also be that of one which is not on record.
-                let knows_all = !all.items.iter().any(VolumeInfo::has_unrecorded_claim);
-                let claim_name =
-                    |one: &VolumeInfo| Some(one.claim.as_ref().filter(|_| knows_all)?.split_once('/')?.1.to_owned());
+                let claim_name = |one: &VolumeInfo| Some(one.claim.as_ref()?.split_once('/')?.1.to_owned());
                 let names = |one: &VolumeInfo| vec![one.name.clone(), one.claim.clone(), claim_name(one)];
-                volumes.get(all.pick("volume", named, names, |one| one.id.to_string())?.id).await?
+                controller.get(all.pick("volume", named, names, |one| one.id.to_string())?.id).await?
             }
         };
         let mut info = self.describe(volume, measure).await;
-        if let Some(node) = self.node.clone() {
+        if let Some(node) = self.backend.node.clone() {
             let id = info.id.clone();
             info.mounts = Some(uninterrupted((), move || node.mount_points(&id)).await?);
         }
@@ -163,8 +139,8 @@ impl Admin {
 
     /// `named` is an id or a name.
     pub async fn find_snapshot(&self, named: &str) -> Result<SnapshotInfo> {
-        let (volumes, named) = (self.volumes()?, named.trim());
-        match self.found(named, async { volumes.get_snapshot(named.parse()?).await }).await? {
+        let (controller, named) = (self.backend.controller()?, named.trim());
+        match self.found(named, async { controller.get_snapshot(named.parse()?).await }).await? {
             Some(snapshot) => Ok(snapshot.into()),
             None => {
                 let all = self.list_snapshots().await?;
@@ -181,39 +157,21 @@ impl Admin {
             Err(error) => error,
             Ok(found) => return Ok(Some(found)),
         };
-        let owner = [Shelf::Volumes, Shelf::Snapshots].into_iter().find_map(|shelf| Key::from_id(shelf, id)?.1);
-        match self.cluster.as_ref().zip(owner) {
-            Some((cluster, node)) if cluster.forgotten().await.contains(&node) => Err(Error::WentWithNode(node)),
+        match self.backend.members.as_ref().zip(self.backend.controller()?.node_of(id)) {
+            Some((members, node)) if members.forgotten().await.is_ok_and(|all| all.contains(&node)) => {
+                Err(Error::WentWithNode(node))
+            }
             _ => Err(error),
         }
     }
 
     /// A volume that cannot be measured is still shown.
     async fn describe(&self, volume: Volume, measure: bool) -> VolumeInfo {
-        let used_bytes = match self.volumes.as_ref().filter(|_| measure) {
-            Some(volumes) => volumes.used(volume.id.clone()).await.ok().flatten(),
+        let used_bytes = match self.backend.controller.as_ref().filter(|_| measure) {
+            Some(controller) => controller.used(volume.id.clone()).await.ok().flatten(),
             None => None,
         };
         VolumeInfo { used_bytes, ..volume.into() }
-    }
-
-    /// `None` unless the volumes are spread over the nodes.
-    fn local_cluster(&self) -> Option<&Cluster> {
-        self.cluster.as_deref().filter(|_| self.info.backend == "local")
-    }
-
-    /// `whole` is for a backend whose volumes are not spread over the nodes.
-    async fn on_each_node<T: DeserializeOwned>(
-        &self,
-        request: Request,
-        whole: impl Future<Output = Result<Listing<T>>>,
-    ) -> Result<Inventory<T>> {
-        let Some(cluster) = self.local_cluster() else {
-            return Ok(Inventory { items: whole.await?.items, gaps: Vec::new() });
-        };
-        let Answers { given, failures } = cluster.ask_everyone::<Listing<T>>(&request).await;
-        let items = given.into_values().flat_map(|listing| listing.items).collect();
-        Ok(Inventory { items, gaps: failures.iter().map(Error::to_string).collect() })
     }
 }
 

@@ -4,13 +4,14 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use backon::ExponentialBuilder;
 use reqwest::ClientBuilder;
 use secrecy::{ExposeSecret, SecretString};
 
 /// Follows no redirect, so that credentials go only where they were meant to.
 pub fn client() -> ClientBuilder {
     // This fails only if it has been done already.
-    let _ = super::peers::crypto_provider().install_default();
+    let _ = crate::peers::crypto_provider().install_default();
     let agent = concat!("stowage/", env!("CARGO_PKG_VERSION"));
     ClientBuilder::new().user_agent(agent).redirect(reqwest::redirect::Policy::none())
 }
@@ -54,19 +55,7 @@ pub fn is_token(text: &SecretString) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic())
 }
 
-/// Pauses that double, each lengthened by up to a quarter so that callers who failed together do not retry together.
-pub struct Backoff {
-    next: Duration,
-    longest: Duration,
-}
-
-impl Backoff {
-    pub fn new(first: Duration, longest: Duration) -> Self {
-        Self { next: first, longest }
-    }
-
-    pub async fn wait(&mut self) {
-        tokio::time::sleep(self.next.mul_f64(1.0 + fastrand::f64() / 4.0)).await;
-        self.next = (self.next * 2).min(self.longest);
-    }
+/// Pauses that double without end. They have jitter, so that callers who failed together do not retry together.
+pub fn backoff(first: Duration, longest: Duration) -> ExponentialBuilder {
+    ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).with_jitter().without_max_times()
 }

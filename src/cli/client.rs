@@ -6,17 +6,17 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use hyper_util::rt::TokioIo;
-use serde::de::DeserializeOwned;
+
 use tokio::net::UnixStream;
 use tonic::transport::Channel;
 
-use super::Result;
 use super::failure::{Exit, Failure};
 use super::output::Format;
-use crate::admin::Request;
+use crate::admin::protocol::Request;
 use crate::csi::COMMAND_AGENT;
 use crate::csi::admin::{AdminClient, Json};
 use crate::csi::transport::Endpoint;
+use crate::settings::Result;
 
 /// A list of 100,000 volumes fits.
 const MAX_ANSWER_BYTES: usize = 128 << 20;
@@ -31,7 +31,7 @@ pub struct Options {
 
     /// table, for people, or json, for scripts.
     #[arg(long, short, global = true, env = "STOWAGE_OUTPUT", value_name = "FORMAT", default_value = "table")]
-    #[arg(value_parser = super::settings::choice::<Format>)]
+    #[arg(value_parser = crate::settings::choice::<Format>)]
     pub output: Format,
 }
 
@@ -42,7 +42,7 @@ pub struct Client {
 
 impl Options {
     pub async fn connect(&self) -> Result<Client> {
-        let endpoint = self.endpoint.clone().map_or_else(super::serve::endpoint_from_orchestrator, Ok)?;
+        let endpoint = Endpoint::or_default(self.endpoint.clone())?;
         let socket = std::path::absolute(endpoint.path())?;
         let stream = reach(endpoint.path()).await.map_err(|cause| no_driver(&endpoint, &cause))?;
         // One connection only: a command must not go on with a driver that has restarted under it.
@@ -55,9 +55,9 @@ impl Options {
 }
 
 impl Client {
-    pub async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+    pub async fn ask<R: Request>(&self, request: R) -> Result<R::Reply> {
         let mut admin = AdminClient::new(self.channel.clone()).max_decoding_message_size(MAX_ANSWER_BYTES);
-        let answer = admin.ask(Json { text: serde_json::to_vec(&request)? }).await.map_err(Failure::from)?;
+        let answer = admin.ask(Json { text: serde_json::to_vec(&request.into())? }).await.map_err(Failure::from)?;
         Ok(serde_json::from_slice(&answer.into_inner().text)?)
     }
 }

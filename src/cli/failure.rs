@@ -5,6 +5,8 @@ use std::process::ExitCode;
 
 use tonic::{Code, Status};
 
+use crate::settings::Result;
+
 pub const EXIT_CODES: &str = "\
 Exit codes:
   0  done
@@ -65,4 +67,17 @@ pub fn report(error: Box<dyn Error>) -> ExitCode {
         });
     eprintln!("stowage: {failure}");
     ExitCode::from(failure.exit as u8)
+}
+
+/// The command is sound, but cannot be carried out as things stand.
+pub fn refuse<T>(problem: impl Into<String>) -> Result<T> {
+    Err(Failure::new(Exit::Refused, problem).into())
+}
+
+pub fn bad_arguments<T>(problem: impl Into<String>) -> Result<T> {
+    Err(Failure::new(Exit::Usage, problem).into())
+}
+
+pub fn is_not_found(error: &(dyn Error + 'static)) -> bool {
+    error.downcast_ref().is_some_and(|failure: &Failure| failure.exit == Exit::NotFound)
 }

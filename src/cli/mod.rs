@@ -1,24 +1,16 @@
-//! The command line: flags and environment variables into typed settings, and the commands that use them.
+//! The command line: flags, prompts and tables.
 
-mod assembly;
+mod arguments;
 mod client;
 mod compat;
-mod container;
 mod doctor;
-mod environment;
+mod driver;
 mod exec;
 mod failure;
-mod hcloud;
-mod health;
-mod kubernetes;
-mod linstor;
 mod node;
 mod output;
-mod pools;
 #[cfg(test)]
 mod reference;
-mod serve;
-mod settings;
 mod size;
 mod snapshot;
 mod transfer;
@@ -28,8 +20,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-/// Each message is for the operator. A [`failure::Failure`] or a gRPC status also sets the exit code.
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::settings::Result;
 
 /// A CSI storage driver for Kubernetes and Nomad.
 #[derive(Parser)]
@@ -42,7 +33,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Serve volumes on a CSI socket, until SIGTERM or SIGINT.
-    Serve(Box<settings::Serve>),
+    Serve(Box<crate::driver::Settings>),
     /// Check this node, and say how to fix what is wrong.
     Doctor(doctor::Command),
     /// List, make, mount, export and delete volumes.
@@ -60,7 +51,7 @@ enum Command {
     },
     /// Wait for LINSTOR, in the init containers of its own driver's manifests.
     #[command(hide = true)]
-    LinstorWaitUntil(linstor::WaitUntil),
+    LinstorWaitUntil(compat::WaitUntil),
 }
 
 /// Runs the command that the process's arguments name.
@@ -74,7 +65,7 @@ pub fn run() -> ExitCode {
 impl Arguments {
     fn run(self) -> Result<()> {
         match self.command {
-            Command::Serve(settings) => serve::run(*settings),
+            Command::Serve(settings) => crate::driver::run(*settings),
             Command::Doctor(command) => client::block_on(doctor::run(command)),
             Command::Volume(command) => client::block_on(volume::run(command)),
             Command::Snapshot(command) => client::block_on(snapshot::run(command)),
@@ -84,7 +75,7 @@ impl Arguments {
                 clap_complete::generate(shell, &mut Self::command(), "stowage", &mut script);
                 output::print(String::from_utf8_lossy(&script).trim_end())
             }
-            Command::LinstorWaitUntil(settings) => linstor::wait_until(settings),
+            Command::LinstorWaitUntil(settings) => compat::wait_until(settings),
         }
     }
 }

@@ -3,11 +3,11 @@
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::Result;
 use super::client::Options;
 use super::output::{Confirmation, or_dash, table};
-use crate::admin::{DriverInfo, NodeInfo, Request};
-use crate::volume::{Absence, NodeId, NodeLabel, VolumeId};
+use crate::admin::protocol;
+use crate::settings::Result;
+use crate::volume::{Absence, NodeId, NodeInfo, NodeLabel};
 
 #[derive(Args)]
 pub struct Command {
@@ -56,7 +56,7 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
     let client = options.connect().await?;
     match action {
         Action::List => {
-            let nodes: Vec<NodeInfo> = client.ask(Request::Nodes).await?;
+            let nodes = client.ask(protocol::Nodes).await?;
             let header = ["NODE", "STATE", "PROBLEM"].map(String::from);
             options
                 .output
@@ -66,8 +66,7 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
             confirmation.ask(&format!(
                 "Free the volumes of node {node}? Other nodes may then write or delete them, so make sure that it is off."
             ))?;
-            let volumes: Vec<VolumeId> =
-                client.ask(Request::Release { node: node.clone(), absence: Absence::Off }).await?;
+            let volumes = client.ask(protocol::Release { node: node.clone(), absence: Absence::Off }).await?;
             options.output.print(&json!({ "node": node, "released": volumes }), |_| match volumes.as_slice() {
                 [] => format!("no volume is held by a node named {node}"),
                 _ => volumes.iter().map(|id| format!("released volume {id}")).collect::<Vec<_>>().join("\n"),
@@ -76,22 +75,19 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
         Action::Forget { node, lost_pool: true, confirmation, .. } => {
             confirmation
                 .ask(&format!("Give up the pool that node {node} has lost? What it held counts as deleted."))?;
-            let keepers: Vec<NodeLabel> = client.ask(Request::ForgetLostPool { node: node.clone() }).await?;
+            let keepers = client.ask(protocol::ForgetLostPool { node: node.clone() }).await?;
             let outcome = json!({ "node": node, "forgotten": false, "recorded_on": keepers });
             options.output.print(&outcome, |_| format!("node {node} goes on with its new pool"))
         }
         Action::Forget { node, undo, confirmation, .. } => {
             if !undo {
-                let DriverInfo { backend, .. } = client.ask(Request::Describe).await?;
-                let effect = match backend.as_str() {
-                    "shared" => {
-                        "Other nodes may then delete or write what it has mounted, so make sure that it is off."
-                    }
-                    _ => "Deleting its volumes will then succeed without reaching its disk.",
+                let effect = match client.ask(protocol::Describe).await?.backend.features().is_node_local {
+                    true => "Deleting its volumes will then succeed without reaching its disk.",
+                    false => "Other nodes may then delete or write what it has mounted, so make sure that it is off.",
                 };
                 confirmation.ask(&format!("Declare node {node} gone for good? {effect}"))?;
             }
-            let keepers: Vec<NodeLabel> = client.ask(Request::Forget { node: node.clone(), undo }).await?;
+            let keepers = client.ask(protocol::Forget { node: node.clone(), undo }).await?;
             let outcome = json!({ "node": node, "forgotten": !undo, "recorded_on": keepers });
             let (not, reached) =
                 (if undo { "not " } else { "" }, keepers.iter().map(NodeLabel::as_str).collect::<Vec<_>>());

@@ -7,8 +7,8 @@ use comfy_table::Table;
 use comfy_table::presets::NOTHING;
 use serde::Serialize;
 
-use super::Result;
 use super::failure::{Exit, Failure};
+use crate::settings::Result;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {

@@ -1,17 +1,21 @@
 //! `stowage snapshot`.
 
+use std::collections::BTreeMap;
+
 use clap::{Args, Subcommand};
 use k8s_openapi::jiff::Timestamp;
 
+use super::arguments::name;
 use super::client::Options;
+use super::driver::{Driver, Measure};
+use super::failure::refuse;
 use super::output::{Confirmation, or_dash, printable, table};
-use super::volume::create::name;
 use super::volume::delete::{delete_each, question};
-use super::volume::driver::{Driver, Measure, refuse};
-use super::volume::report::{self, check_complete, fact_sheet, type_name};
-use super::{Result, failure, size, transfer};
+use super::volume::report::{self, check_complete, fact_sheet};
+use super::{failure, size, transfer};
 use crate::admin::{SnapshotInfo, VolumeInfo};
 use crate::proto::{CreateSnapshotRequest, DeleteSnapshotRequest};
+use crate::settings::Result;
 use crate::volume::Name;
 
 /// With the time added, a name still fits in LINSTOR's 48 bytes.
@@ -98,7 +102,8 @@ async fn list(driver: &Driver, of: Option<&str>) -> Result<()> {
         None => driver.volumes(Measure::No).await?.items,
     };
     let header = ["NAME", "VOLUME", "TYPE", "NODE", "SIZE", "CREATED"].map(String::from);
-    let rows = snapshots.items.iter().map(|snapshot| row(snapshot, &volumes));
+    let labels: BTreeMap<_, _> = volumes.iter().map(|volume| (&volume.id, report::label(volume))).collect();
+    let rows = snapshots.items.iter().map(|snapshot| row(snapshot, labels.get(&snapshot.volume).cloned()));
     driver.output.print(&snapshots, |_| table([header].into_iter().chain(rows)))?;
     check_complete(&snapshots.gaps)
 }
@@ -154,12 +159,11 @@ async fn delete(driver: &Driver, names: &[String], confirmation: &Confirmation) 
 }
 
 /// A snapshot outlives its volume, which then has only its claim or its id to go by.
-fn row(snapshot: &SnapshotInfo, volumes: &[VolumeInfo]) -> [String; 6] {
-    let living = volumes.iter().find(|volume| volume.id == snapshot.volume).map(report::label);
+fn row(snapshot: &SnapshotInfo, volume: Option<String>) -> [String; 6] {
     [
         label(snapshot),
-        living.or(snapshot.claim.clone()).unwrap_or(snapshot.volume.to_string()),
-        or_dash(snapshot.form.map(type_name)),
+        volume.or(snapshot.claim.clone()).unwrap_or(snapshot.volume.to_string()),
+        or_dash(snapshot.kind),
         or_dash(snapshot.node.as_ref()),
         size::show(snapshot.size_bytes),
         created(snapshot),
@@ -172,7 +176,7 @@ fn details(snapshot: &SnapshotInfo) -> String {
         ("Name", snapshot.name.clone()),
         ("Volume", Some(snapshot.volume.to_string())),
         ("Claim", snapshot.claim.clone()),
-        ("Type", snapshot.form.map(type_name)),
+        ("Type", snapshot.kind.map(|kind| kind.to_string())),
         ("Node", snapshot.node.clone()),
         ("Size", Some(snapshot.size_bytes.to_string())),
         ("Location", snapshot.location.clone()),

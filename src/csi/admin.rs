@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tonic::Request;
 
 use super::call::{Answer, Call};
-use crate::admin::{self, Admin};
+use crate::admin::Admin;
+use crate::admin::protocol::Message;
 use crate::volume::Error;
 
 mod proto {
@@ -21,11 +22,11 @@ pub(super) struct Service(pub Arc<Admin>);
 #[tonic::async_trait]
 impl proto::admin_server::Admin for Service {
     async fn ask(&self, request: Request<Json>) -> Answer<Json> {
-        let request = serde_json::from_slice::<admin::Request>(&request.into_inner().text);
-        let call = Call::new(request.as_ref().map_or("AdminAsk", admin::Request::method));
+        let request = serde_json::from_slice::<Message>(&request.into_inner().text);
+        let call = Call::new(request.as_ref().map_or("AdminAsk", Message::method));
         call.run(async {
             let unknown = |_| Error::Unsupported("the driver does not know this request; upgrade it".into());
-            Ok(Json { text: self.0.answer(request.map_err(unknown)?).await?.to_string().into() })
+            Ok(Json { text: self.0.answer(request.map_err(unknown)?).await?.get().into() })
         })
         .await
     }

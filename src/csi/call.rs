@@ -33,7 +33,7 @@ fn code(kind: ErrorKind) -> Code {
         ErrorKind::Conflict => Code::AlreadyExists,
         ErrorKind::Retry => Code::Aborted,
         ErrorKind::Exhausted => Code::ResourceExhausted,
-        ErrorKind::Blocked | ErrorKind::Restless => Code::FailedPrecondition,
+        ErrorKind::Blocked | ErrorKind::SourceChanged => Code::FailedPrecondition,
         ErrorKind::Unreachable => Code::Unavailable,
         ErrorKind::Damaged => Code::DataLoss,
         ErrorKind::NotOffered => Code::Unimplemented,

@@ -8,18 +8,19 @@ use super::call::{Answer, Call};
 use super::proto::controller_service_capability::{Rpc, Type, rpc};
 use super::proto::*;
 use super::request::{self, given};
-use crate::admin::Admin;
+
 use crate::node::Node;
 use crate::nomad::ControllerGuard;
 use crate::volume::{
-    self, Capability, Context, Error, Features, HeldDisks, Holder, Listing, NodeId, Release, Usage, VolumeId, Volumes,
+    self, Capability, Context, ControllerBackend, Error, Features, HeldDisks, Holder, Listing, NodeId, Release,
+    Requirements, VolumeId,
 };
 
 /// The gRPC metadata by which `stowage volume mount` tells its attach and its detach from an orchestrator's.
 pub const BY_HAND: &str = "stowage-by-hand";
 
 /// GetSnapshot is served but not advertised: its capability is alpha, and clients that do not know it refuse it.
-fn capabilities(Features { attach, copies, capacity }: Features) -> impl Iterator<Item = rpc::Type> {
+fn capabilities(Features { attaches, copies, reports_capacity, .. }: Features) -> impl Iterator<Item = rpc::Type> {
     let all = [
         (rpc::Type::CreateDeleteVolume, true),
         (rpc::Type::GetVolume, true),
@@ -27,8 +28,8 @@ fn capabilities(Features { attach, copies, capacity }: Features) -> impl Iterato
         (rpc::Type::VolumeCondition, true),
         (rpc::Type::ExpandVolume, true),
         (rpc::Type::SingleNodeMultiWriter, true),
-        (rpc::Type::GetCapacity, capacity),
-        (rpc::Type::PublishUnpublishVolume, attach),
+        (rpc::Type::GetCapacity, reports_capacity),
+        (rpc::Type::PublishUnpublishVolume, attaches),
         (rpc::Type::CloneVolume, copies),
         (rpc::Type::CreateDeleteSnapshot, copies),
         (rpc::Type::ListSnapshots, copies),
@@ -37,11 +38,11 @@ fn capabilities(Features { attach, copies, capacity }: Features) -> impl Iterato
 }
 
 pub struct Service {
-    pub volumes: Arc<dyn Volumes>,
+    pub backend: Arc<dyn ControllerBackend>,
+    pub features: Features,
     /// The node that this process is as well.
-    pub here: Option<(NodeId, Arc<Node>)>,
+    pub node: Option<Arc<Node>>,
     pub nomad: Option<ControllerGuard>,
-    pub admin: Arc<Admin>,
 }
 
 impl Service {
@@ -54,13 +55,13 @@ impl Service {
 
     async fn check_capability(&self, id: &VolumeId, capability: Option<VolumeCapability>) -> volume::Result<()> {
         let Some(capability) = request::optional_capability(capability)? else { return Ok(()) };
-        let usage = Usage { capabilities: vec![capability], parameters: Default::default() };
-        self.volumes.objection(id.clone(), usage).await?.map_or(Ok(()), |reason| Err(Error::Unsupported(reason)))
+        let requirements = Requirements { capabilities: vec![capability], parameters: Default::default() };
+        self.backend.validate(id.clone(), requirements).await?.map_or(Ok(()), |reason| Err(Error::Unsupported(reason)))
     }
 
     /// `None` for an orchestrator's request.
     fn by_hand<T>(&self, request: &Request<T>) -> Option<&dyn HeldDisks> {
-        self.volumes.held_disks().filter(|_| request.metadata().contains_key(BY_HAND))
+        self.backend.held_disks().filter(|_| request.metadata().contains_key(BY_HAND))
     }
 
     /// A transfer on that node is told twice, since it may begin while the volume is being attached.
@@ -71,12 +72,11 @@ impl Service {
         capability: Capability,
         by_hand: Option<&dyn HeldDisks>,
     ) -> volume::Result<Context> {
-        let announce =
-            || self.here.iter().filter(|(here, _)| *here == to).for_each(|(_, node)| node.announce_demand(&id));
+        let announce = || self.node.iter().filter(|node| node.id == to).for_each(|node| node.announce_demand(&id));
         announce();
         let attached = match by_hand {
             Some(disks) => disks.attach_for(Holder::Mount, id.clone(), to.clone(), capability).await,
-            None => self.volumes.attach(id.clone(), to.clone(), capability).await,
+            None => self.backend.attach(id.clone(), to.clone(), capability).await,
         };
         attached.inspect(|_| announce())
     }
@@ -85,8 +85,8 @@ impl Service {
     async fn snapshots(&self, request: ListSnapshotsRequest) -> volume::Result<Listing<volume::Snapshot>> {
         let page = request::page(request.max_entries, &request.starting_token)?;
         let source = given(&request.source_volume_id).map(str::parse).transpose()?;
-        let Some(id) = given(&request.snapshot_id) else { return self.volumes.list_snapshots(source, page).await };
-        match self.volumes.get_snapshot(id.parse()?).await {
+        let Some(id) = given(&request.snapshot_id) else { return self.backend.list_snapshots(source, page).await };
+        match self.backend.get_snapshot(id.parse()?).await {
             Ok(found) if source.is_none_or(|source| source == found.source) => {
                 Ok(Listing { items: vec![found], next: None })
             }
@@ -104,9 +104,8 @@ impl controller_server::Controller for Service {
     ) -> Answer<ControllerGetCapabilitiesResponse> {
         let offer =
             |kind: rpc::Type| ControllerServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type: kind.into() })) };
-        let response = ControllerGetCapabilitiesResponse {
-            capabilities: capabilities(self.volumes.features()).map(offer).collect(),
-        };
+        let response =
+            ControllerGetCapabilitiesResponse { capabilities: capabilities(self.features).map(offer).collect() };
         Call::new("ControllerGetCapabilities").run(async { Ok(response) }).await
     }
 
@@ -115,8 +114,8 @@ impl controller_server::Controller for Service {
         call.run(async {
             let (guard, spec) = (self.guard_for(&request), request.into_inner().try_into()?);
             let volume = match guard {
-                Some(guard) => guard.create(spec, self.admin.existing_volumes()).await?,
-                None => self.volumes.create(spec).await?,
+                Some(guard) => guard.create(spec).await?,
+                None => self.backend.create(spec).await?,
             };
             Ok(CreateVolumeResponse { volume: Some(volume.into()) })
         })
@@ -128,7 +127,7 @@ impl controller_server::Controller for Service {
         let work = async {
             match guard {
                 Some(guard) => guard.delete(id.parse()?).await?,
-                None => self.volumes.delete(id.parse()?).await?,
+                None => self.backend.delete(id.parse()?).await?,
             }
             Ok(DeleteVolumeResponse {})
         };
@@ -161,7 +160,7 @@ impl controller_server::Controller for Service {
             match (guard, by_hand, node) {
                 (_, Some(disks), Some(node)) => drop(disks.release(Holder::Mount, id, node, Release::Detach).await?),
                 (Some(guard), _, node) => guard.detach(id, node).await?,
-                (None, _, node) => self.volumes.detach(id, node).await?,
+                (None, _, node) => self.backend.detach(id, node).await?,
             }
             Ok(ControllerUnpublishVolumeResponse {})
         };
@@ -174,7 +173,7 @@ impl controller_server::Controller for Service {
     ) -> Answer<ControllerGetVolumeResponse> {
         let id = request.into_inner().volume_id;
         let work = async {
-            let volume = self.volumes.get(id.parse()?).await?;
+            let volume = self.backend.get(id.parse()?).await?;
             Ok(ControllerGetVolumeResponse { status: Some((&volume).into()), volume: Some(volume.into()) })
         };
         Call::on("ControllerGetVolume", &id).run(work).await
@@ -183,7 +182,7 @@ impl controller_server::Controller for Service {
     async fn list_volumes(&self, request: Request<ListVolumesRequest>) -> Answer<ListVolumesResponse> {
         let ListVolumesRequest { max_entries, starting_token } = request.into_inner();
         let work = async {
-            let Listing { items, next } = self.volumes.list(request::page(max_entries, &starting_token)?).await?;
+            let Listing { items, next } = self.backend.list(request::page(max_entries, &starting_token)?).await?;
             let entry = |volume| list_volumes_response::Entry {
                 status: Some(VolumeStatus::from(&volume)),
                 volume: Some(volume::Volume::into(volume)),
@@ -203,8 +202,9 @@ impl controller_server::Controller for Service {
         let ValidateVolumeCapabilitiesRequest { volume_id, volume_context, volume_capabilities, parameters, .. } =
             request.into_inner();
         let work = async {
-            let (id, usage) = (volume_id.parse()?, request::usage(volume_capabilities.clone(), parameters.clone())?);
-            let objection = self.volumes.objection(id, usage).await?;
+            let (id, requirements) =
+                (volume_id.parse()?, request::requirements(volume_capabilities.clone(), parameters.clone())?);
+            let objection = self.backend.validate(id, requirements).await?;
             let all =
                 validate_volume_capabilities_response::Confirmed { volume_context, volume_capabilities, parameters };
             let confirmed = objection.is_none().then_some(all);
@@ -216,8 +216,8 @@ impl controller_server::Controller for Service {
     async fn get_capacity(&self, request: Request<GetCapacityRequest>) -> Answer<GetCapacityResponse> {
         let GetCapacityRequest { volume_capabilities, parameters, accessible_topology } = request.into_inner();
         let work = async {
-            let usage = request::capacity_usage(volume_capabilities, parameters)?;
-            let capacity = self.volumes.capacity(usage, accessible_topology.and_then(request::place)).await?;
+            let requirements = request::capacity_requirements(volume_capabilities, parameters)?;
+            let capacity = self.backend.capacity(requirements, accessible_topology.and_then(request::place)).await?;
             let maximum_volume_size = Some(capacity.largest_volume.into());
             Ok(GetCapacityResponse { available_capacity: capacity.available.into(), maximum_volume_size })
         };
@@ -232,7 +232,7 @@ impl controller_server::Controller for Service {
         let work = async {
             let (id, range) = (volume_id.parse()?, capacity_range.ok_or(Error::Missing("capacity_range"))?);
             self.check_capability(&id, volume_capability).await?;
-            let grown = self.volumes.expand(id, request::size_range(Some(range))?).await?;
+            let grown = self.backend.expand(id, request::size_range(Some(range))?).await?;
             let node_expansion_required = grown.continues_on_node;
             Ok(ControllerExpandVolumeResponse { capacity_bytes: grown.size.into(), node_expansion_required })
         };
@@ -242,7 +242,7 @@ impl controller_server::Controller for Service {
     async fn create_snapshot(&self, request: Request<CreateSnapshotRequest>) -> Answer<CreateSnapshotResponse> {
         let call = Call::on("CreateSnapshot", &request.get_ref().name);
         call.run(async {
-            let snapshot = self.volumes.create_snapshot(request.into_inner().try_into()?).await?;
+            let snapshot = self.backend.create_snapshot(request.into_inner().try_into()?).await?;
             Ok(CreateSnapshotResponse { snapshot: Some(snapshot.into()) })
         })
         .await
@@ -250,14 +250,14 @@ impl controller_server::Controller for Service {
 
     async fn delete_snapshot(&self, request: Request<DeleteSnapshotRequest>) -> Answer<DeleteSnapshotResponse> {
         let id = request.into_inner().snapshot_id;
-        let work = async { self.volumes.delete_snapshot(id.parse()?).await.map(|()| DeleteSnapshotResponse {}) };
+        let work = async { self.backend.delete_snapshot(id.parse()?).await.map(|()| DeleteSnapshotResponse {}) };
         Call::on("DeleteSnapshot", &id).run(work).await
     }
 
     async fn get_snapshot(&self, request: Request<GetSnapshotRequest>) -> Answer<GetSnapshotResponse> {
         let id = request.into_inner().snapshot_id;
         let work =
-            async { Ok(GetSnapshotResponse { snapshot: Some(self.volumes.get_snapshot(id.parse()?).await?.into()) }) };
+            async { Ok(GetSnapshotResponse { snapshot: Some(self.backend.get_snapshot(id.parse()?).await?.into()) }) };
         Call::on("GetSnapshot", &id).run(work).await
     }
 

@@ -8,8 +8,8 @@ use tonic::Request;
 use super::call::{Answer, Call};
 use super::proto::plugin_capability::{self, Type, service, volume_expansion};
 use super::proto::*;
+use crate::backend::{Backend, BackendKind};
 use crate::nomad::Probes;
-use crate::volume::{Volumes, check_health};
 
 #[derive(Clone, Debug)]
 pub struct DriverName(String);
@@ -34,7 +34,7 @@ impl FromStr for DriverName {
 }
 
 impl DriverName {
-    pub fn of_backend(backend: &str) -> Self {
+    pub fn of_backend(backend: BackendKind) -> Self {
         Self(format!("{backend}.stowage.csi"))
     }
 
@@ -44,17 +44,15 @@ impl DriverName {
 }
 
 pub struct Service {
-    pub name: DriverName,
-    pub volumes: Option<Arc<dyn Volumes>>,
-    pub has_topology: bool,
+    pub name: String,
+    pub backend: Arc<Backend>,
     pub nomad: Option<Probes>,
 }
 
 #[tonic::async_trait]
 impl identity_server::Identity for Service {
     async fn get_plugin_info(&self, _: Request<GetPluginInfoRequest>) -> Answer<GetPluginInfoResponse> {
-        let info =
-            GetPluginInfoResponse { name: self.name.0.clone(), vendor_version: env!("CARGO_PKG_VERSION").into() };
+        let info = GetPluginInfoResponse { name: self.name.clone(), vendor_version: env!("CARGO_PKG_VERSION").into() };
         Call::new("GetPluginInfo").run(async { Ok(info) }).await
     }
 
@@ -67,7 +65,7 @@ impl identity_server::Identity for Service {
         let offered = [
             // The specification has every instance report the same, whichever services it runs.
             Some(service(service::Type::ControllerService)),
-            self.has_topology.then(|| service(service::Type::VolumeAccessibilityConstraints)),
+            self.backend.features.has_topology.then(|| service(service::Type::VolumeAccessibilityConstraints)),
             Some(Type::VolumeExpansion(online)),
         ];
         let capabilities = offered.into_iter().flatten().map(|kind| PluginCapability { r#type: Some(kind) }).collect();
@@ -76,7 +74,7 @@ impl identity_server::Identity for Service {
 
     async fn probe(&self, _: Request<ProbeRequest>) -> Answer<ProbeResponse> {
         let work = async {
-            let health = check_health(self.volumes.as_deref());
+            let health = self.backend.check_health();
             let ready = match &self.nomad {
                 Some(probes) => probes.answer(health).await?,
                 None => health.await.map(|()| true)?,

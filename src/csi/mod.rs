@@ -24,29 +24,35 @@ use tonic::service::Routes;
 use transport::MAX_MESSAGE_BYTES;
 
 use crate::admin::Admin;
-use crate::nomad::{ControllerGuard, MountGuard, Probes};
+use crate::nomad::{ControllerGuard, MountGuard, Probes, Task};
 
 /// What stowage's own commands call themselves. They are the operator's, and belong to no Nomad namespace.
 pub const COMMAND_AGENT: &str = "stowage-command";
 
 /// A service that is left out answers `UNIMPLEMENTED`.
-pub fn routes(name: DriverName, has_topology: bool, driver: Arc<Admin>, lasting_folder: &Path) -> Routes {
-    // Probe asks the backend, whether or not the controller service runs.
-    let nomad = driver.nomad.clone().map(Probes::new);
-    let identity = identity::Service { name, volumes: driver.volumes.clone(), has_topology, nomad };
+pub fn routes(admin: Arc<Admin>, nomad: Option<Arc<Task>>, lasting_folder: &Path) -> Routes {
+    let Admin { info, backend, .. } = &*admin;
+    let identity = identity::Service {
+        name: info.driver.clone(),
+        backend: backend.clone(),
+        nomad: nomad.clone().map(Probes::new),
+    };
     let mut routes = Routes::new(IdentityServer::new(identity).max_decoding_message_size(MAX_MESSAGE_BYTES));
-    let here = driver.info.node.clone().zip(driver.node.clone());
-    if let Some(volumes) = driver.volumes.clone().filter(|_| driver.info.serves_controller) {
-        let nomad = driver.nomad.clone().map(|task| ControllerGuard::new(task, volumes.clone(), lasting_folder));
-        let server =
-            ControllerServer::new(controller::Service { volumes, here: here.clone(), nomad, admin: driver.clone() });
-        routes = routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES));
+    if let Some(controller) = backend.controller.clone().filter(|_| info.serves_controller) {
+        let nomad = nomad.clone().map(|task| ControllerGuard::new(task, controller.clone(), lasting_folder));
+        let service =
+            controller::Service { backend: controller, features: backend.features, node: backend.node.clone(), nomad };
+        routes = routes.add_service(ControllerServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES));
     }
-    if let Some((id, node)) = here {
-        let guard = MountGuard::new(node.clone(), driver.pool.clone(), driver.nomad.clone());
-        let server = NodeServer::new(node::Service { id, node, guard });
-        routes = routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES));
+    if let Some(node) = backend.node.clone() {
+        let service = node::Service { guard: MountGuard::new(node.clone(), nomad), node };
+        routes = routes.add_service(NodeServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES));
     }
-    let server = admin::AdminServer::new(admin::Service(driver.clone()));
-    transfer::add_to(routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES)), driver, lasting_folder)
+    routes
+        .add_service(
+            admin::AdminServer::new(admin::Service(admin.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
+        .add_service(
+            transfer::TransferServer::new(transfer::Service(admin)).max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
 }

@@ -12,13 +12,12 @@ use super::request;
 use super::transport::Connection;
 use crate::node::{MountPoint, Mounting, Node, Publish};
 use crate::nomad::MountGuard;
-use crate::volume::{Error, NodeId, Result, VolumeId};
+use crate::volume::{Error, Result, VolumeId};
 
 const CAPABILITIES: [rpc::Type; 4] =
     [rpc::Type::GetVolumeStats, rpc::Type::VolumeCondition, rpc::Type::ExpandVolume, rpc::Type::SingleNodeMultiWriter];
 
 pub struct Service {
-    pub id: NodeId,
     pub node: Arc<Node>,
     pub guard: MountGuard,
 }
@@ -30,7 +29,7 @@ impl node_server::Node for Service {
         _: Request<NodeGetCapabilitiesRequest>,
     ) -> Answer<NodeGetCapabilitiesResponse> {
         let staging = self.guard.stages().then_some(rpc::Type::StageUnstageVolume);
-        let group = self.node.applies_mount_group().then_some(rpc::Type::VolumeMountGroup);
+        let group = self.node.features.applies_mount_group.then_some(rpc::Type::VolumeMountGroup);
         let offer = |kind: rpc::Type| NodeServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type: kind.into() })) };
         let response = NodeGetCapabilitiesResponse {
             capabilities: staging.into_iter().chain(CAPABILITIES).chain(group).map(offer).collect(),
@@ -41,8 +40,8 @@ impl node_server::Node for Service {
     async fn node_get_info(&self, _: Request<NodeGetInfoRequest>) -> Answer<NodeGetInfoResponse> {
         let work = async {
             let accessible_topology = self.node.topology().await?.map(Topology::from);
-            let max_volumes_per_node = self.node.traits().max_volumes.unwrap_or(0).into();
-            Ok(NodeGetInfoResponse { node_id: self.id.to_string(), max_volumes_per_node, accessible_topology })
+            let max_volumes_per_node = self.node.features.max_volumes_per_node.unwrap_or(0).into();
+            Ok(NodeGetInfoResponse { node_id: self.node.id.to_string(), max_volumes_per_node, accessible_topology })
         };
         Call::new("NodeGetInfo").run(work).await
     }
@@ -56,11 +55,11 @@ impl node_server::Node for Service {
             publish_context,
             secrets,
         } = request.into_inner();
-        let details = request::details(volume_context, publish_context, secrets);
+        let context = request::node_context(volume_context, publish_context, secrets);
         let work = async {
             let (id, capability) = (volume_id.parse()?, request::capability(volume_capability)?);
             let staging = self.node.mount_point("staging_target_path", &staging_target_path)?;
-            self.guard.stage(Mounting { id, capability, details }, staging).await.map(|()| NodeStageVolumeResponse {})
+            self.guard.stage(Mounting { id, capability, context }, staging).await.map(|()| NodeStageVolumeResponse {})
         };
         Call::on("NodeStageVolume", &volume_id).run(work).await
     }
@@ -108,8 +107,8 @@ impl node_server::Node for Service {
         let work = async {
             let (id, path) = mounted_volume(&self.node, &volume_id, &volume_path)?;
             let capability = request::optional_capability(volume_capability)?;
-            let details = request::details([].into(), [].into(), secrets);
-            let size = self.node.expand(id, path, request::size_range(capacity_range)?, capability, details).await?;
+            let context = request::node_context([].into(), [].into(), secrets);
+            let size = self.node.expand(id, path, request::size_range(capacity_range)?, capability, context).await?;
             Ok(NodeExpandVolumeResponse { capacity_bytes: size.into() })
         };
         Call::on("NodeExpandVolume", &volume_id).run(work).await
@@ -134,10 +133,11 @@ fn publish(node: &Node, request: Request<NodePublishVolumeRequest>) -> Result<Pu
     let group = request::mount_group(request.volume_capability.as_ref())?;
     let (id, capability) = (request.volume_id.parse()?, request::capability(request.volume_capability)?);
     let target = node.mount_point("target_path", &request.target_path)?;
-    let staging = node.traits().stages.then(|| staging_for(node, &target, &request.staging_target_path)).transpose()?;
-    let details = request::details(request.volume_context, request.publish_context, request.secrets);
+    let staging =
+        (!node.features.attaches).then(|| staging_for(node, &target, &request.staging_target_path)).transpose()?;
+    let context = request::node_context(request.volume_context, request.publish_context, request.secrets);
     Ok(Publish {
-        mounting: Mounting { id, capability, details },
+        mounting: Mounting { id, capability, context },
         staging,
         target,
         read_only: request.readonly,

@@ -4,7 +4,7 @@ use super::proto::volume_content_source::{SnapshotSource, Type, VolumeSource};
 use super::proto::{self, volume_usage};
 use crate::host::space;
 use crate::node::{Content, Stats};
-use crate::volume::{Condition, Origin, Size, Snapshot, Topology, Volume};
+use crate::volume::{Condition, ContentSource, Size, Snapshot, Topology, Volume};
 
 impl From<Size> for i64 {
     fn from(size: Size) -> Self {
@@ -22,7 +22,7 @@ impl From<Volume> for proto::Volume {
             capacity_bytes: volume.size.into(),
             volume_id: volume.id.to_string(),
             volume_context: volume.context,
-            content_source: volume.origin.map(Origin::into),
+            content_source: volume.origin.map(ContentSource::into),
             accessible_topology: volume.topology.into_iter().map(Topology::into).collect(),
         }
     }
@@ -37,11 +37,11 @@ impl From<&Volume> for proto::VolumeStatus {
     }
 }
 
-impl From<Origin> for proto::VolumeContentSource {
-    fn from(origin: Origin) -> Self {
+impl From<ContentSource> for proto::VolumeContentSource {
+    fn from(origin: ContentSource) -> Self {
         let source = match origin {
-            Origin::Snapshot(id) => Type::Snapshot(SnapshotSource { snapshot_id: id.to_string() }),
-            Origin::Volume(id) => Type::Volume(VolumeSource { volume_id: id.to_string() }),
+            ContentSource::Snapshot(id) => Type::Snapshot(SnapshotSource { snapshot_id: id.to_string() }),
+            ContentSource::Volume(id) => Type::Volume(VolumeSource { volume_id: id.to_string() }),
         };
         Self { r#type: Some(source) }
     }

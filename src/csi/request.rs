@@ -8,8 +8,8 @@ use super::proto::volume_capability::{AccessType, MountVolume};
 use super::proto::{self, volume_content_source};
 use crate::host::mount::MountFlags;
 use crate::volume::{
-    Access, AccessMode, Capability, Context, Details, Error, Origin, Page, Placement, Result, SizeRange, SnapshotSpec,
-    Topology, Usage, VolumeSpec,
+    Access, AccessMode, Capability, ContentSource, Context, Error, NodeContext, Page, Placement, Requirements, Result,
+    SizeRange, SnapshotSpec, Topology, VolumeSpec,
 };
 
 impl TryFrom<proto::CreateVolumeRequest> for VolumeSpec {
@@ -23,8 +23,8 @@ impl TryFrom<proto::CreateVolumeRequest> for VolumeSpec {
         Ok(Self {
             name,
             size: size_range(request.capacity_range)?,
-            usage: usage(request.volume_capabilities, request.parameters)?,
-            origin: request.volume_content_source.map(Origin::try_from).transpose()?,
+            requirements: requirements(request.volume_capabilities, request.parameters)?,
+            origin: request.volume_content_source.map(ContentSource::try_from).transpose()?,
             placement: request.accessibility_requirements.map(Placement::from).unwrap_or_default(),
         })
     }
@@ -39,7 +39,7 @@ impl TryFrom<proto::CreateSnapshotRequest> for SnapshotSpec {
     }
 }
 
-impl TryFrom<proto::VolumeContentSource> for Origin {
+impl TryFrom<proto::VolumeContentSource> for ContentSource {
     type Error = Error;
 
     fn try_from(source: proto::VolumeContentSource) -> Result<Self> {
@@ -104,12 +104,15 @@ pub fn mount_group(capability: Option<&proto::VolumeCapability>) -> Result<Optio
         .transpose()
 }
 
-pub fn usage(capabilities: Vec<proto::VolumeCapability>, parameters: BTreeMap<String, String>) -> Result<Usage> {
+pub fn requirements(
+    capabilities: Vec<proto::VolumeCapability>,
+    parameters: BTreeMap<String, String>,
+) -> Result<Requirements> {
     if capabilities.is_empty() {
         return Err(Error::Missing("volume_capabilities"));
     }
     let capabilities = capabilities.into_iter().map(Some).map(capability).collect::<Result<_>>()?;
-    Ok(Usage { capabilities, parameters: parameters.into() })
+    Ok(Requirements { capabilities, parameters: parameters.into() })
 }
 
 /// Where a capability is optional, orchestrators also send one with no access mode, which says nothing.
@@ -118,17 +121,21 @@ pub fn optional_capability(given: Option<proto::VolumeCapability>) -> Result<Opt
     complete.map(Some).map(capability).transpose()
 }
 
-pub fn capacity_usage(
+pub fn capacity_requirements(
     capabilities: Vec<proto::VolumeCapability>,
     parameters: BTreeMap<String, String>,
-) -> Result<Usage> {
+) -> Result<Requirements> {
     let capabilities = capabilities.into_iter().filter_map(|given| optional_capability(Some(given)).transpose());
-    Ok(Usage { capabilities: capabilities.collect::<Result<_>>()?, parameters: parameters.into() })
+    Ok(Requirements { capabilities: capabilities.collect::<Result<_>>()?, parameters: parameters.into() })
 }
 
-pub fn details(volume_context: Context, publish_context: Context, secrets: BTreeMap<String, String>) -> Details {
+pub fn node_context(
+    volume_context: Context,
+    publish_context: Context,
+    secrets: BTreeMap<String, String>,
+) -> NodeContext {
     let given = secrets.into_iter().filter(|(_, value)| !value.is_empty());
-    Details { volume_context, publish_context, secrets: given.map(|(name, value)| (name, value.into())).collect() }
+    NodeContext { volume_context, publish_context, secrets: given.map(|(name, value)| (name, value.into())).collect() }
 }
 
 pub fn size_range(range: Option<proto::CapacityRange>) -> Result<SizeRange> {

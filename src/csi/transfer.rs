@@ -2,7 +2,6 @@
 //!
 //! A transfer runs in a task of its own, which a hang-up or a shutdown asks to end and does not cancel.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
@@ -12,14 +11,14 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::service::Routes;
+
 use tonic::{Request, Response, Status, Streaming};
 
 use super::call::{Answer, Call};
-use super::transport::{MAX_MESSAGE_BYTES, Slot};
+use super::transport::Slot;
 use crate::admin::Admin;
-use crate::admin::transfer::{Error as TransferError, ExportRequest, ImportRequest, Transfers};
-use crate::volume::{Error, Result};
+use crate::transfer::{self, ExportRequest, ImportRequest};
+use crate::volume::{Error, Result, TransferError};
 
 mod proto {
     tonic::include_proto!("stowage.transfer");
@@ -27,12 +26,8 @@ mod proto {
 
 pub use proto::Frame;
 pub use proto::transfer_client::TransferClient;
-use proto::transfer_server::{Transfer, TransferServer};
-
-pub(super) fn add_to(routes: Routes, admin: Arc<Admin>, lasting_folder: &Path) -> Routes {
-    let server = TransferServer::new(Service(Transfers::new(admin, lasting_folder).into()));
-    routes.add_service(server.max_decoding_message_size(MAX_MESSAGE_BYTES))
-}
+use proto::transfer_server::Transfer;
+pub(super) use proto::transfer_server::TransferServer;
 
 impl Frame {
     pub fn of_json(value: &impl Serialize) -> serde_json::Result<Self> {
@@ -49,20 +44,20 @@ impl Frame {
     }
 }
 
-struct Service(Arc<Transfers>);
+pub(super) struct Service(pub Arc<Admin>);
 
 #[tonic::async_trait]
 impl Transfer for Service {
     type ExportStream = BoxStream<'static, std::result::Result<Frame, Status>>;
 
     async fn export(&self, request: Request<Frame>) -> Answer<Self::ExportStream> {
-        let (transfers, (watch, present)) = (self.0.clone(), Watch::over(&request));
+        let (admin, (watch, present)) = (self.0.clone(), Watch::over(&request));
         let (sender, data) = mpsc::channel(1);
         let request = request.get_ref().request::<ExportRequest>();
         let call = Call::on("AdminExport", request.as_ref().map_or("", |request| request.subject.named()));
         let task = tokio::spawn(call.run(async move {
             let Watch { slot, caller } = watch;
-            let report = transfers.export(request?, sender, interruption(&slot, caller)).await?;
+            let report = transfer::export(&admin, request?, sender, interruption(&slot, caller)).await?;
             Ok(Frame::of_json(&report)?)
         }));
         let data = ReceiverStream::new(data).map(Frame::of_data).map(Ok);
@@ -71,7 +66,7 @@ impl Transfer for Service {
     }
 
     async fn import(&self, request: Request<Streaming<Frame>>) -> Answer<Frame> {
-        let (transfers, (watch, present)) = (self.0.clone(), Watch::over(&request));
+        let (admin, (watch, present)) = (self.0.clone(), Watch::over(&request));
         let mut frames = request.into_inner();
         let request = frames.message().await?.unwrap_or_default().request::<ImportRequest>();
         let call = Call::on("AdminImport", request.as_ref().map_or("", |request| &request.name));
@@ -79,7 +74,7 @@ impl Transfer for Service {
             // A stream that breaks off has merely ended, and the archive shows whether it is whole.
             let data = stream::unfold(frames, async |mut frames| Some((frames.message().await.ok()??.data, frames)));
             let Watch { slot, caller } = watch;
-            let report = transfers.import(request?, data, interruption(&slot, caller)).await?;
+            let report = transfer::import(&admin, request?, data, interruption(&slot, caller)).await?;
             Ok(Frame::of_json(&report)?)
         }));
         outcome(task, present).await

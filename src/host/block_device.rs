@@ -93,7 +93,7 @@ impl BlockDevice {
     }
 
     /// Whether a mounted filesystem or a tool holds the device, in any namespace.
-    pub fn is_claimed(&self) -> Result<bool> {
+    pub fn is_held_exclusively(&self) -> Result<bool> {
         match File::options().read(true).custom_flags(libc::O_EXCL).open(self.path()) {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => Ok(true),
             other => other.map(|_| false).doing(|| format!("open {self}")),

@@ -28,12 +28,13 @@ impl Container {
         (is_the_pods_purpose && env::var_os("KUBERNETES_SERVICE_HOST").is_some()).then_some(Self::Kubernetes)
     }
 
-    pub fn how_to_get_privileges(&self) -> &'static str {
-        match self {
-            Self::Nomad { .. } => {
+    pub fn how_to_get_privileges(container: Option<&Self>) -> &'static str {
+        match container {
+            None => "run it as root (sudo), or in a privileged container",
+            Some(Self::Nomad { .. }) => {
                 "set privileged = true in the task's config, and allow_privileged = true in the client's docker plugin"
             }
-            Self::Kubernetes => "set privileged: true in the container's securityContext",
+            Some(Self::Kubernetes) => "set privileged: true in the container's securityContext",
         }
     }
 

@@ -19,12 +19,16 @@ pub enum Error {
     Tool { tool: &'static str, status: std::process::ExitStatus, output: String },
     #[error("{filesystem} refuses the mount flag {name:?}; correct or remove it")]
     RefusedFlag { filesystem: &'static str, name: String },
+    #[error(
+        "the pool's filesystem ignores the parameters uid, gid and mode, and gave the volume uid {uid}, gid {gid} and \
+         mode {mode:04o}; remove them, and on SMB mount the share with uid, gid, file_mode and dir_mode instead"
+    )]
+    IgnoredOwner { uid: u32, gid: u32, mode: u32 },
 }
 
 impl Error {
-    /// Whether a network filesystem has lost its server, which says nothing about the file that was asked for.
     pub fn is_lost_server(&self) -> bool {
-        matches!(self.errno(), Some(Errno::NOTCONN | Errno::CONNABORTED | Errno::TIMEDOUT | Errno::HOSTDOWN))
+        matches!(self, Self::Io { cause, .. } if is_lost_server(cause))
     }
 
     /// Whether an open file will never answer again. After a timeout it may, so that does not count here.
@@ -35,9 +39,14 @@ impl Error {
     pub fn errno(&self) -> Option<Errno> {
         match self {
             Self::Io { cause, .. } => Errno::from_io_error(cause),
-            Self::MissingTool { .. } | Self::Tool { .. } | Self::RefusedFlag { .. } => None,
+            Self::MissingTool { .. } | Self::Tool { .. } | Self::RefusedFlag { .. } | Self::IgnoredOwner { .. } => None,
         }
     }
+}
+
+/// Whether a network filesystem has lost its server, which says nothing about the file that was asked for.
+pub fn is_lost_server(cause: &io::Error) -> bool {
+    matches!(Errno::from_io_error(cause), Some(Errno::NOTCONN | Errno::CONNABORTED | Errno::TIMEDOUT | Errno::HOSTDOWN))
 }
 
 fn remedy(cause: &io::Error) -> &'static str {

@@ -100,3 +100,11 @@ pub fn absent_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         other => other.map(Some),
     }
 }
+
+/// Like [`names_in`], but a folder that does not exist has none.
+pub fn names_if_any(folder: &Path) -> Result<Vec<String>> {
+    match names_in(folder) {
+        Err(error) if error.errno() == Some(rustix::io::Errno::NOENT) => Ok(Vec::new()),
+        other => other,
+    }
+}

@@ -1,7 +1,6 @@
 //! Everything that touches the kernel or runs a tool.
 #![allow(unsafe_code, reason = "some ioctls and syscalls have no safe wrapper")]
 
-pub mod archive;
 pub mod block_device;
 pub mod container;
 pub mod drbd;
@@ -16,6 +15,8 @@ pub mod machine;
 pub mod memory;
 pub mod mount;
 mod namespace;
+pub mod net;
+mod owner;
 pub mod privileges;
 pub mod signals;
 pub mod space;
@@ -28,13 +29,14 @@ pub mod zeros;
 use std::time::{Duration, Instant};
 
 pub use block_device::BlockDevice;
-pub use error::{Context, Error, Result};
+pub use error::{Context, Error, Result, is_lost_server};
 pub use namespace::{Namespace, View};
+pub use owner::Owner;
 pub use watchdog::Watchdog;
 
 /// Polls until `done` or until `patience` runs out, and says which.
-pub fn wait_until(patience: Duration, mut done: impl FnMut() -> Result<bool>) -> Result<bool> {
-    let deadline = Instant::now() + patience;
+pub fn wait_until(timeout: Duration, mut done: impl FnMut() -> Result<bool>) -> Result<bool> {
+    let deadline = Instant::now() + timeout;
     let mut pause = Duration::from_micros(500);
     while !done()? {
         if Instant::now() >= deadline {

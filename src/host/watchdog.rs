@@ -25,7 +25,7 @@ impl Watchdog {
     /// `None` when the work, or earlier work, did not finish in time.
     pub fn run<T: Send + 'static>(
         &self,
-        patience: Duration,
+        timeout: Duration,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<Option<T>> {
         if self.state().abandoned.strong_count() > 0 {
@@ -40,7 +40,7 @@ impl Watchdog {
             let _running = running;
             let _ = sender.send(work());
         }));
-        let result = receiver.recv_timeout(patience).ok();
+        let result = receiver.recv_timeout(timeout).ok();
         match result {
             Some(_) => self.state().spare = Some(worker),
             None => self.state().abandoned = witness,

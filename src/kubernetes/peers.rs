@@ -10,17 +10,17 @@ use kube::runtime::reflector::{self, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
 
-use crate::backend::peers::Roster;
-use crate::volume::Error;
+use crate::peers::Discovery;
+use crate::volume::{Error, Peer};
 
 const FIRST_LIST_TIME: Duration = Duration::from_secs(5);
 
-pub struct ServiceRoster {
+pub struct ServiceDiscovery {
     service: String,
     slices: Store<EndpointSlice>,
 }
 
-impl ServiceRoster {
+impl ServiceDiscovery {
     /// Starts watching, and goes on for as long as the runtime does.
     pub fn watch(client: Client, namespace: &str, service: &str) -> Self {
         let (slices, writer) = reflector::store();
@@ -37,12 +37,15 @@ impl ServiceRoster {
 }
 
 #[async_trait]
-impl Roster for ServiceRoster {
+impl Discovery for ServiceDiscovery {
     /// Pods that are not ready count too: a node that is down still has its volumes.
     async fn addresses(&self) -> Vec<Result<SocketAddr, Error>> {
         if !matches!(tokio::time::timeout(FIRST_LIST_TIME, self.slices.wait_until_ready()).await, Ok(Ok(()))) {
             let cause = "the API server has not listed its EndpointSlices".into();
-            return vec![Err(Error::Unreachable { node: format!("behind the Service {}", self.service), cause })];
+            return vec![Err(Error::Unreachable {
+                node: Peer::Unresolved(format!("behind the Service {}", self.service)),
+                cause,
+            })];
         }
         let mut addresses: Vec<_> = self.slices.state().iter().flat_map(|slice| addresses_in(slice)).collect();
         // A dual-stack Service lists each pod once for each family.

@@ -48,7 +48,7 @@ pub fn refused(code: Code) {
     ENDED.get_or_create(&Ending { method: "refused", code: CodeName(code) }).inc();
 }
 
-pub(super) fn register(registry: &mut Registry) {
+pub fn register(registry: &mut Registry) {
     registry.register("stowage_calls", "Calls that have ended", ENDED.clone());
     registry.register("stowage_calls_in_flight", "Calls that are being answered", IN_FLIGHT.clone());
     registry.register("stowage_call_duration_seconds", "How long calls took", DURATIONS.clone());

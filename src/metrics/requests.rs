@@ -69,7 +69,7 @@ pub fn note_hcloud_rate_limit(requests: i64) {
     RATE_LIMIT.get_or_init(Gauge::default).set(requests);
 }
 
-pub(super) fn register(registry: &mut Registry) {
+pub fn register(registry: &mut Registry) {
     registry.register("stowage_backend_requests", "Requests to the backend's API", ENDED.clone());
     registry.register("stowage_backend_request_duration_seconds", "How long those requests took", DURATIONS.clone());
     if let Some(limit) = RATE_LIMIT.get() {

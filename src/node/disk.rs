@@ -13,7 +13,7 @@ use crate::host::filesystem::{self, Allocation, FsType};
 use crate::host::loop_device::LoopDevice;
 use crate::host::mount::{Detached, FsOption, MountFlags, MountTable};
 use crate::host::{self, BlockDevice};
-use crate::volume::{Chore, Disk, Error, ErrorKind, Result, VolumeId};
+use crate::volume::{Disk, Error, ErrorKind, PendingStep, Result, VolumeId};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Readiness {
@@ -85,22 +85,22 @@ fn try_mount(
         }
         other => other?,
     }
-    let is_new = was_formatted || disk.is_due(Chore::Owner)? || disk.owner().is_given() && is_untouched(&root);
+    let is_new = was_formatted || disk.is_due(PendingStep::Owner)? || disk.owner().is_given() && is_untouched(&root);
     if is_new || was_checked {
         remove_empty_lost_and_found(&root);
     }
     if is_new {
         disk.owner().apply(&root)?;
-        disk.set_due(Chore::Owner, false)?;
+        disk.set_due(PendingStep::Owner, false)?;
     }
     Ok(mount)
 }
 
 /// From here on the content is the workload's, and no unfinished work of ours may overwrite it.
 pub fn mount_raw(disk: &dyn Disk, flags: &MountFlags) -> Result<Detached> {
-    for chore in [Chore::Format, Chore::Repair] {
-        if disk.is_due(chore)? {
-            disk.set_due(chore, false)?;
+    for step in [PendingStep::Format, PendingStep::Repair] {
+        if disk.is_due(step)? {
+            disk.set_due(step, false)?;
         }
     }
     disk.keep_attached()?;
@@ -138,7 +138,7 @@ pub fn grow_mounted(id: &VolumeId, disk: &dyn Disk, kind: FsType, table: &MountT
 /// A killed tool takes a moment to let go of the device. Says whether the device is now free; if it is not, the
 /// tools refuse it.
 pub(super) fn wait_for_earlier_tool(device: &BlockDevice) -> Result<bool> {
-    Ok(host::wait_briefly(|| Ok(!device.is_claimed()?))?)
+    Ok(host::wait_briefly(|| Ok(!device.is_held_exclusively()?))?)
 }
 
 /// Whether the root is as mkfs left it. Not every disk can keep a note that its owner is still to be set.

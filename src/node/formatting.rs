@@ -2,13 +2,13 @@
 
 use super::disk::wait_for_earlier_tool;
 use crate::host::filesystem::FsType;
-use crate::volume::{Chore, Disk, Error, Result, Size, VolumeId};
+use crate::volume::{Disk, Error, PendingStep, Result, Size, VolumeId};
 
 /// The disk's filesystem, and whether this call made it.
 pub fn ensure_filesystem(id: &VolumeId, disk: &dyn Disk, wanted: Option<FsType>) -> Result<(FsType, bool)> {
     let device = disk.device();
     let unsuitable = |reason| Err(Error::Unsuitable { id: id.clone(), reason });
-    let interrupted = disk.is_due(Chore::Format)?;
+    let interrupted = disk.is_due(PendingStep::Format)?;
     if !interrupted {
         match (FsType::detect(device.file())?, wanted) {
             (Some(found), Some(wanted)) if found != wanted => {
@@ -30,8 +30,8 @@ pub fn ensure_filesystem(id: &VolumeId, disk: &dyn Disk, wanted: Option<FsType>)
         return unsuitable(format!("{kind} needs at least {}; expand the volume", Size(kind.minimum_bytes())));
     }
     wait_for_earlier_tool(device)?;
-    disk.set_due(Chore::Format, true)?;
+    disk.set_due(PendingStep::Format, true)?;
     kind.format(device, disk.allocation(), &disk.format_options())?;
-    disk.set_due(Chore::Format, false)?;
+    disk.set_due(PendingStep::Format, false)?;
     Ok((kind, true))
 }

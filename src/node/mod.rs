@@ -3,20 +3,20 @@
 //! Calls take their turns in one order: target path, staging path, volume. Unmounting needs only the path's turn and
 //! nothing from the backend, so it ends even when the storage has gone.
 
+mod direct;
 mod disk;
 mod formatting;
-mod lending;
 mod mount_point;
 mod mounting;
 mod repair;
 mod rescue;
 mod unmounting;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use direct::{fill_filesystem, read_files};
 use futures_util::future::OptionFuture;
-pub use lending::{fill_filesystem, read_filesystem};
 pub use mount_point::MountPoint;
 use mounting::Mounter;
 use rustix::process::Pid;
@@ -27,15 +27,15 @@ use crate::host::mount::Mount;
 use crate::host::space::Space;
 use crate::host::{Namespace, block_device, filesystem};
 use crate::volume::{
-    Capability, Condition, Details, Error, NodeTraits, Queues, Result, Size, SizeRange, Source, Sources, Topology,
-    VolumeId, uninterrupted,
+    Capability, Condition, Error, Features, KeyedLock, NodeBackend, NodeContext, NodeId, OpenVolume, Result, Size,
+    SizeRange, Topology, VolumeId, uninterrupted,
 };
 
 /// A volume, and how it is to be mounted.
 pub struct Mounting {
     pub id: VolumeId,
     pub capability: Capability,
-    pub details: Details,
+    pub context: NodeContext,
 }
 
 pub struct Publish {
@@ -61,21 +61,23 @@ pub enum Content {
     Raw(Size),
 }
 
-type Unmount = fn(&dyn Sources, &VolumeId, &MountPoint) -> Result<()>;
+type Unmount = fn(&dyn NodeBackend, &VolumeId, &MountPoint) -> Result<()>;
 
 pub struct Node {
-    sources: Arc<dyn Sources>,
+    pub id: NodeId,
+    pub features: Features,
+    backend: Arc<dyn NodeBackend>,
     namespace: Namespace,
-    paths: Queues,
-    volumes: Arc<Queues>,
+    paths: KeyedLock,
+    volumes: Arc<KeyedLock>,
     /// Tells of each volume that a workload asks for.
     demand: broadcast::Sender<VolumeId>,
 }
 
 impl Node {
-    pub fn new(sources: Arc<dyn Sources>, namespace: Namespace) -> Self {
-        let demand = broadcast::Sender::new(lending::DEMANDS_KEPT);
-        Self { sources, namespace, paths: Queues::default(), volumes: Arc::default(), demand }
+    pub fn new(id: NodeId, features: Features, backend: Arc<dyn NodeBackend>, namespace: Namespace) -> Arc<Self> {
+        let demand = broadcast::Sender::new(direct::DEMANDS_KEPT);
+        Self { id, features, backend, namespace, paths: KeyedLock::default(), volumes: Arc::default(), demand }.into()
     }
 
     /// `field` names the path in an error.
@@ -83,40 +85,40 @@ impl Node {
         MountPoint::parse(field, path, &self.namespace)
     }
 
-    pub fn traits(&self) -> NodeTraits {
-        self.sources.traits()
-    }
-
-    pub fn applies_mount_group(&self) -> bool {
-        self.sources.applies_mount_group()
-    }
-
     /// Where the volume is staged or published on this node. This blocks.
     pub fn mount_points(&self, id: &VolumeId) -> Result<Vec<PathBuf>> {
         let table = self.namespace.mounts()?;
-        Ok(self.sources.mounts_of(id, &table).into_iter().map(|mount| mount.point.clone()).collect())
+        Ok(self.backend.mounts_of(id, &table).into_iter().map(|mount| mount.point.clone()).collect())
+    }
+
+    /// See [`NodeBackend::with_namespace_folder`]. This blocks.
+    pub fn with_namespace_folder<T>(&self, id: &VolumeId, work: impl Fn(&Path) -> Result<T>) -> Result<Option<T>> {
+        let mut outcome = None;
+        self.backend.with_namespace_folder(id, &mut |folder| work(folder).map(|value| outcome = Some(value)))?;
+        Ok(outcome)
     }
 
     pub async fn topology(&self) -> Result<Option<Topology>> {
-        let sources = self.sources.clone();
-        uninterrupted((), move || sources.topology()).await
+        let backend = self.backend.clone();
+        uninterrupted((), move || backend.topology()).await
     }
 
     pub async fn stage(&self, request: Mounting, staging: MountPoint) -> Result<()> {
-        let turns = (self.paths.turn(&staging).await?, self.turn_for_workload(&request.id).await?);
-        let sources = self.sources.clone();
-        uninterrupted(turns, move || Mounter::with(&*sources, &request, |mounter| mounter.stage(&staging))).await
+        let guards = (self.paths.lock(&staging).await?, self.lock_for_workload(&request.id).await?);
+        let backend = self.backend.clone();
+        uninterrupted(guards, move || Mounter::with(&*backend, &request, |mounter| mounter.stage(&staging))).await
     }
 
     /// Succeeds only if the caller can see the mount. Stages the volume if need be, as after a reboot.
-    pub async fn publish(&self, request: Publish) -> Result<()> {
-        let turns = (
-            self.paths.turn(&request.target).await?,
-            OptionFuture::from(request.staging.as_ref().map(|staging| self.paths.turn(staging))).await.transpose()?,
-            self.turn_for_workload(&request.mounting.id).await?,
+    pub async fn publish(&self, mut request: Publish) -> Result<()> {
+        request.group = request.group.filter(|_| self.features.applies_mount_group);
+        let guards = (
+            self.paths.lock(&request.target).await?,
+            OptionFuture::from(request.staging.as_ref().map(|staging| self.paths.lock(staging))).await.transpose()?,
+            self.lock_for_workload(&request.mounting.id).await?,
         );
-        let sources = self.sources.clone();
-        uninterrupted(turns, move || Mounter::with(&*sources, &request.mounting, |mounter| mounter.publish(&request)))
+        let backend = self.backend.clone();
+        uninterrupted(guards, move || Mounter::with(&*backend, &request.mounting, |mounter| mounter.publish(&request)))
             .await
     }
 
@@ -132,12 +134,12 @@ impl Node {
 
     /// The volume is nearly always free, and is then released without a second trip to a blocking thread.
     async fn take_away(&self, id: VolumeId, point: MountPoint, unmount: Unmount) -> Result<()> {
-        let path_turn = self.paths.turn(&point).await?;
-        let (sources, volumes, volume) = (self.sources.clone(), self.volumes.clone(), id.clone());
+        let path_guard = self.paths.lock(&point).await?;
+        let (backend, volumes, volume) = (self.backend.clone(), self.volumes.clone(), id.clone());
         let work = move || {
-            unmount(&*sources, &volume, &point)?;
-            drop(path_turn);
-            volumes.turn_if_free(&volume).map(|_turn| sources.release(&volume)).transpose()
+            unmount(&*backend, &volume, &point)?;
+            drop(path_guard);
+            volumes.try_lock(&volume).map(|_guard| backend.release(&volume)).transpose()
         };
         match uninterrupted((), work).await? {
             Some(()) => Ok(()),
@@ -149,12 +151,12 @@ impl Node {
     /// What stays attached is released by the next unmount or by the volume's deletion. Without staging there is no
     /// next unmount, but a detach.
     async fn release(&self, id: VolumeId) -> Result<()> {
-        let turn = match self.volumes.turn(&id).await {
-            Err(_) if self.traits().stages => return Ok(()),
+        let guard = match self.volumes.lock(&id).await {
+            Err(_) if !self.features.attaches => return Ok(()),
             other => other?,
         };
-        let sources = self.sources.clone();
-        uninterrupted(turn, move || sources.release(&id)).await
+        let backend = self.backend.clone();
+        uninterrupted(guard, move || backend.release(&id)).await
     }
 
     pub async fn expand(
@@ -163,20 +165,20 @@ impl Node {
         path: MountPoint,
         size: SizeRange,
         capability: Option<Capability>,
-        details: Details,
+        context: NodeContext,
     ) -> Result<Size> {
-        let turn = self.volumes.turn(&id).await?;
-        let sources = self.sources.clone();
-        uninterrupted(turn, move || {
-            let mount = path.mount_of(&*sources, &id)?;
-            let source = sources.open_mounted(&id, capability.as_ref(), &details).map_err(|error| match error {
+        let guard = self.volumes.lock(&id).await?;
+        let backend = self.backend.clone();
+        uninterrupted(guard, move || {
+            let mount = path.mount_of(&*backend, &id)?;
+            let source = backend.open_mounted(&id, capability.as_ref(), &context).map_err(|error| match error {
                 // The specification has another code for this here than at stage.
                 Error::Unsuitable { .. } => Error::Unsupported(error.to_string()),
                 other => other,
             });
             match source? {
-                Source::Directory(directory) => reached(directory.size, size),
-                Source::Disk(disk) => {
+                OpenVolume::Directory(directory) => reached(directory.size, size),
+                OpenVolume::Disk(disk) => {
                     disk.refresh_size()?;
                     let reached = reached(disk.capacity()?, size)?;
                     if mount.is_device_file() {
@@ -192,12 +194,12 @@ impl Node {
     }
 
     pub async fn stats(&self, id: VolumeId, path: MountPoint) -> Result<Stats> {
-        let sources = self.sources.clone();
+        let backend = self.backend.clone();
         uninterrupted((), move || {
-            let mount = path.mount_of(&*sources, &id)?;
-            let condition = match sources.condition(&id) {
+            let mount = path.mount_of(&*backend, &id)?;
+            let condition = match backend.condition(&id) {
                 Ok(Condition::Healthy) => path.visit(|_| Result::Ok(condition_of(&mount)))?,
-                Ok(condition) if sources.is_responsive() => condition,
+                Ok(condition) if backend.is_responsive() => condition,
                 Ok(condition) => return Ok(Stats { content: None, condition }),
                 Err(error) => return Ok(Stats { content: None, condition: Condition::Abnormal(error.to_string()) }),
             };

@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use crate::host::mount::{self, Mount, MountTable};
 use crate::host::{Context, Namespace, files};
-use crate::volume::{Error, Result, Sources, VolumeId};
+use crate::volume::{Error, NodeBackend, Result, VolumeId};
 
 const MAX_PATH_BYTES: usize = 4095;
 
@@ -75,8 +75,8 @@ impl MountPoint {
     }
 
     /// The volume's mount at this staging or target path.
-    pub(super) fn mount_of(&self, sources: &dyn Sources, id: &VolumeId) -> Result<Mount> {
-        let own = self.mount_of_either_form()?.filter(|mount| sources.is_mount_of(id, mount));
+    pub(super) fn mount_of(&self, backend: &dyn NodeBackend, id: &VolumeId) -> Result<Mount> {
+        let own = self.mount_of_either_form()?.filter(|mount| backend.is_mount_of(id, mount));
         own.ok_or_else(|| Error::NotMountedAt { id: id.clone(), path: self.path.clone() })
     }
 

@@ -6,11 +6,11 @@ use super::mount_point::{MountPoint, Scaffold};
 use super::{Mounting, Publish, disk};
 use crate::host::mount::{self, Detached, Location, Mount, MountFlags, MountTable};
 use crate::host::tree;
-use crate::volume::{AccessMode, Capability, Directory, Disk, Error, Result, Source, Sources, VolumeId};
+use crate::volume::{AccessMode, Capability, Directory, Disk, Error, NodeBackend, OpenVolume, Result, VolumeId};
 
 /// An open volume, and the way that a request wants it mounted.
 pub struct Mounter<'a> {
-    sources: &'a dyn Sources,
+    backend: &'a dyn NodeBackend,
     id: &'a VolumeId,
     capability: Capability,
     data: Data,
@@ -23,13 +23,13 @@ enum Data {
 }
 
 impl Data {
-    fn of(source: Source) -> Result<Self> {
+    fn of(source: OpenVolume) -> Result<Self> {
         Ok(match source {
-            Source::Directory(directory) => {
+            OpenVolume::Directory(directory) => {
                 let place = Location::of(directory.folder.as_fd())?;
                 Self::Directory(directory, place)
             }
-            Source::Disk(disk) => Self::Disk(disk),
+            OpenVolume::Disk(disk) => Self::Disk(disk),
         })
     }
 
@@ -54,13 +54,17 @@ impl Made {
 
 impl<'a> Mounter<'a> {
     /// Releases the volume again if `work` fails and leaves it unmounted.
-    pub fn with(sources: &'a dyn Sources, request: &'a Mounting, work: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
-        let Mounting { id, capability, details } = request;
-        let capability = sources.complete(id, capability, details)?;
-        let data = Data::of(sources.open(id, Some(&capability), details)?)?;
-        let result = work(&Self { sources, id, capability, data });
+    pub fn with(
+        backend: &'a dyn NodeBackend,
+        request: &'a Mounting,
+        work: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<()> {
+        let Mounting { id, capability, context } = request;
+        let capability = backend.complete(id, capability, context)?;
+        let data = Data::of(backend.open(id, Some(&capability), context)?)?;
+        let result = work(&Self { backend, id, capability, data });
         if result.is_err()
-            && let Err(error) = sources.release(id)
+            && let Err(error) = backend.release(id)
         {
             tracing::error!(%error, "cannot release a volume after a failed mount");
         }
@@ -105,8 +109,8 @@ impl<'a> Mounter<'a> {
 
     fn apply_group(&self, mount: &Detached, group: Option<u32>) -> Result<()> {
         let is_foreign = matches!(&self.data, Data::Directory(directory, _) if directory.is_foreign);
-        let applies = self.sources.applies_mount_group() && !is_foreign;
-        let Some(group) = group.filter(|_| applies) else { return Ok(()) };
+
+        let Some(group) = group.filter(|_| !is_foreign) else { return Ok(()) };
         let refused = tree::share_with_group(mount.open_root()?.as_fd(), group)?;
         // The kubelet goes on too, and the workload may well be able to write.
         if refused > 0 {
@@ -120,7 +124,7 @@ impl<'a> Mounter<'a> {
         match staging.mount_of_either_form()? {
             // The pool's filesystem has been mounted anew since, and this is a piece of the old mount.
             Some(mount)
-                if !self.shows(&mount) && self.data.is_directory() && self.sources.is_mount_of(self.id, &mount) =>
+                if !self.shows(&mount) && self.data.is_directory() && self.backend.is_mount_of(self.id, &mount) =>
             {
                 staging.visit(mount::unmount).map(|()| None)
             }
@@ -143,7 +147,7 @@ impl<'a> Mounter<'a> {
         let is_staged = publish.is_some_and(|request| request.staging.is_some());
         let readiness = if is_staged { disk::Readiness::Staged } else { disk::Readiness::Unknown };
         let scaffold = point.prepare(capability.is_block())?;
-        self.sources.announce_mount(id, point.path(), capability.mode, writer.is_some())?;
+        self.backend.announce_mount(id, point.path(), capability.mode, writer.is_some())?;
         let detached = match &self.data {
             Data::Directory(directory, _) => Detached::bind(directory.folder.as_fd())?,
             Data::Disk(disk) => {

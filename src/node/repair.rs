@@ -7,7 +7,7 @@ use crate::host::filesystem::{self, Check, FsType};
 use crate::host::loop_device::LoopDevice;
 use crate::host::mount::{Detached, FsOption};
 use crate::host::{BlockDevice, Context};
-use crate::volume::{Chore, Disk, ErrorKind, Result};
+use crate::volume::{Disk, ErrorKind, PendingStep, Result};
 
 const REPLAY: &str = "replay its journal";
 const REPAIR: &str = "repair its filesystem";
@@ -23,7 +23,7 @@ pub fn prepare(disk: &dyn Disk, kind: FsType) -> Result<bool> {
 pub fn ensure_room_to_replay(disk: &dyn Disk, kind: FsType) -> Result<()> {
     let (Some(thin), device) = (disk.thin(), disk.device()) else { return Ok(()) };
     match thin.ensure_room(kind.replay_bytes(device)?, REPLAY) {
-        Err(error) if !device.is_claimed()? && needs_replay(device, kind)? => Err(error),
+        Err(error) if !device.is_held_exclusively()? && needs_replay(device, kind)? => Err(error),
         _ => Ok(()),
     }
 }
@@ -48,17 +48,17 @@ fn mount_read_only(device: &BlockDevice, kind: FsType) -> Result<Detached> {
 /// Mends an interrupted resize or recorded damage, and grows the filesystem if that cannot be done mounted.
 fn prepare_ext4(disk: &dyn Disk) -> Result<bool> {
     let device = disk.device();
-    let interrupted = disk.is_due(Chore::Repair)?;
+    let interrupted = disk.is_due(PendingStep::Repair)?;
     if interrupted {
         wait_for_earlier_tool(device)?;
         with_every_block(disk, REPAIR, || Ok(filesystem::check_ext4(device, Check::RepairAll)?))??;
-        disk.set_due(Chore::Repair, false)?;
+        disk.set_due(PendingStep::Repair, false)?;
     }
     // This comes first, as the journal may hold the record of an error.
-    if needs_replay(device, FsType::Ext4)? && !device.is_claimed()? {
+    if needs_replay(device, FsType::Ext4)? && !device.is_held_exclusively()? {
         replay_ext4(device)?;
     }
-    if filesystem::ext4_has_errors(device)? && !device.is_claimed()? {
+    if filesystem::ext4_has_errors(device)? && !device.is_held_exclusively()? {
         repair_safely(disk)?;
     }
     if FsType::Ext4.can_grow_mounted() || !filesystem::ext4_has_room(device)? || !wait_for_earlier_tool(device)? {
@@ -66,7 +66,7 @@ fn prepare_ext4(disk: &dyn Disk) -> Result<bool> {
     }
     match grow_ext4(disk) {
         // The data is better served at its old size than not at all.
-        Err(error) if error.kind() == ErrorKind::Exhausted && !disk.is_due(Chore::Repair)? => {
+        Err(error) if error.kind() == ErrorKind::Exhausted && !disk.is_due(PendingStep::Repair)? => {
             tracing::warn!(%error, "the filesystem does not fill its device");
             Ok(true)
         }
@@ -101,16 +101,16 @@ fn grow_ext4(disk: &dyn Disk) -> Result<()> {
     }
     repair_safely(disk)?;
     let resized = disk
-        .set_due(Chore::Repair, true)
+        .set_due(PendingStep::Repair, true)
         .and_then(|()| with_every_block(disk, GROW, || Ok(filesystem::grow_unmounted_ext4(device)?)));
     // Only a resize that started and failed leaves something to repair.
     if !matches!(resized, Ok(Err(_))) {
-        disk.set_due(Chore::Repair, false)?;
+        disk.set_due(PendingStep::Repair, false)?;
     }
     resized?
 }
 
-/// Runs a tool that may write anywhere. The outer error means that it did not start. [`Chore::Repair`] must be due,
+/// Runs a tool that may write anywhere. The outer error means that it did not start. [`PendingStep::Repair`] must be due,
 /// so that the blocks are given back after a kill too.
 fn with_every_block(disk: &dyn Disk, purpose: &'static str, tool: impl FnOnce() -> Result<()>) -> Result<Result<()>> {
     let Some(thin) = disk.thin() else { return Ok(tool()) };

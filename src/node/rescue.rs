@@ -10,23 +10,23 @@ use std::path::Path;
 use super::MountPoint;
 use crate::host::mount::{self, Location, MountTable};
 use crate::host::{Context, files, tree};
-use crate::volume::{Error, Result, Sources, VolumeId};
+use crate::volume::{Error, NodeBackend, Result, VolumeId};
 
-pub fn move_to_safety(sources: &dyn Sources, id: &VolumeId, target: &MountPoint) -> Result<()> {
+pub fn move_to_safety(backend: &dyn NodeBackend, id: &VolumeId, target: &MountPoint) -> Result<()> {
     let (stray, is_folder, place) = target.visit(open)?;
-    let shelter = sources.shelter(id, &place)?;
-    let rescued = files::open_folder(shelter.parent().unwrap_or(&shelter))?;
+    let rescue_path = backend.rescue_path(id, &place)?;
+    let rescued = files::open_folder(rescue_path.parent().unwrap_or(&rescue_path))?;
     // Being on one mount, they are in one namespace too.
     if mount::id_holding(stray.as_fd())? == mount::id_holding(rescued.as_fd())? {
-        files::rename(target.path(), &shelter)?;
-        files::sync_parent(&shelter)?;
+        files::rename(target.path(), &rescue_path)?;
+        files::sync_parent(&rescue_path)?;
     } else {
-        copy(&stray, is_folder, &shelter).inspect_err(|_| drop(files::remove(&shelter)))?;
-        files::sync_parent(&shelter)?;
+        copy(&stray, is_folder, &rescue_path).inspect_err(|_| drop(files::remove(&rescue_path)))?;
+        files::sync_parent(&rescue_path)?;
         target.visit(files::remove)?;
     }
     tracing::warn!(
-        volume = %id, from = %target, to = ?shelter,
+        volume = %id, from = %target, to = ?rescue_path,
         "files were written to the target while the volume was not mounted there; moved them to safety"
     );
     Ok(())
@@ -48,14 +48,14 @@ fn open(target: &Path) -> Result<(File, bool, Location)> {
     Ok((stray, kind.is_dir(), place))
 }
 
-fn copy(stray: &File, is_folder: bool, shelter: &Path) -> Result<()> {
+fn copy(stray: &File, is_folder: bool, rescue_path: &Path) -> Result<()> {
     if is_folder {
-        files::make_private_folder(shelter)?;
-        let unchanged = tree::copy(stray.as_fd(), files::open_folder(shelter)?.as_fd())?;
+        files::make_private_folder(rescue_path)?;
+        let unchanged = tree::copy(stray.as_fd(), files::open_folder(rescue_path)?.as_fd())?;
         let still_written = || Error::Busy("the files in the target".into());
         return (unchanged == tree::fingerprint(stray.as_fd())?).then_some(()).ok_or_else(still_written);
     }
-    let copy = File::create_new(shelter).doing(|| format!("create {shelter:?}"))?;
+    let copy = File::create_new(rescue_path).doing(|| format!("create {rescue_path:?}"))?;
     tree::copy_file(stray, &copy)?;
-    Ok(copy.sync_all().doing(|| format!("sync {shelter:?}"))?)
+    Ok(copy.sync_all().doing(|| format!("sync {rescue_path:?}"))?)
 }

@@ -3,7 +3,7 @@
 use super::mount_point::{MountPoint, remove_if_empty};
 use super::rescue;
 use crate::host::mount;
-use crate::volume::{Error, ErrorKind, Result, Sources, VolumeId};
+use crate::volume::{Error, ErrorKind, NodeBackend, Result, VolumeId};
 
 #[derive(PartialEq)]
 enum Outcome {
@@ -14,10 +14,10 @@ enum Outcome {
 }
 
 /// The staging folder is the orchestrator's, and stays.
-pub fn unstage(sources: &dyn Sources, id: &VolumeId, staging: &MountPoint) -> Result<()> {
+pub fn unstage(backend: &dyn NodeBackend, id: &VolumeId, staging: &MountPoint) -> Result<()> {
     let device_file = staging.device_file();
-    if unmount_own(sources, id, staging)? != Outcome::NotOurs
-        && unmount_own(sources, id, &device_file)? != Outcome::NotOurs
+    if unmount_own(backend, id, staging)? != Outcome::NotOurs
+        && unmount_own(backend, id, &device_file)? != Outcome::NotOurs
         && device_file.is_file()?
     {
         device_file.visit(remove_if_empty)?;
@@ -25,27 +25,27 @@ pub fn unstage(sources: &dyn Sources, id: &VolumeId, staging: &MountPoint) -> Re
     Ok(())
 }
 
-pub fn unpublish(sources: &dyn Sources, id: &VolumeId, target: &MountPoint) -> Result<()> {
-    let outcome = unmount_own(sources, id, target)?;
+pub fn unpublish(backend: &dyn NodeBackend, id: &VolumeId, target: &MountPoint) -> Result<()> {
+    let outcome = unmount_own(backend, id, target)?;
     if outcome == Outcome::NotOurs || (!target.is_file()? && target.visit(remove_if_empty)?) {
         return Ok(());
     }
     // With no mount and no volume, nothing shows that the files at this path are any business of ours.
     if outcome == Outcome::WasBare
-        && let Err(error) = sources.condition(id)
+        && let Err(error) = backend.condition(id)
     {
         return Err(if error.kind() == ErrorKind::Unreachable { Error::NoVolume(id.clone()) } else { error });
     }
-    if target.visit(remove_if_empty)? { Ok(()) } else { rescue::move_to_safety(sources, id, target) }
+    if target.visit(remove_if_empty)? { Ok(()) } else { rescue::move_to_safety(backend, id, target) }
 }
 
-fn unmount_own(sources: &dyn Sources, id: &VolumeId, point: &MountPoint) -> Result<Outcome> {
+fn unmount_own(backend: &dyn NodeBackend, id: &VolumeId, point: &MountPoint) -> Result<Outcome> {
     let mut outcome = Outcome::WasBare;
     while let Some(top) = point.mount()? {
-        if sources.is_mount_of(id, &top) {
+        if backend.is_mount_of(id, &top) {
             point.visit(mount::unmount)?;
             outcome = Outcome::Unmounted;
-        } else if point.table()?.iter().any(|below| below.point == top.point && sources.is_mount_of(id, below)) {
+        } else if point.table()?.iter().any(|below| below.point == top.point && backend.is_mount_of(id, below)) {
             let problem = "something else is mounted over the volume there; unmount that first";
             return Err(Error::BadMountPoint { path: top.point, problem });
         } else {

@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::pool::{Key, Shelf};
 use crate::host::{self, files};
-use crate::volume::{NodeLabel, Result, VolumeId, VolumeSpec, digest};
+use crate::volume::{ControllerBackend, NodeLabel, PartialList, Result, VolumeId, VolumeSpec, digest};
 
 /// Since the last try. A later one may well be someone else's.
 const LIFETIME: Duration = Duration::from_secs(60 * 60);
@@ -23,16 +22,23 @@ pub struct Existing {
 }
 
 impl Existing {
-    /// Whether `ids` would have this volume, had it been there.
-    pub fn covers(&self, id: &VolumeId) -> bool {
-        let owner = Key::from_id(Shelf::Volumes, id.as_str()).and_then(|(_, owner)| owner);
+    pub async fn list(backend: &dyn ControllerBackend) -> Result<Self> {
+        let PartialList { items, nodes, .. } = backend.survey_volumes().await?;
+        let mut all = Self { ids: BTreeSet::new(), nodes };
+        all.ids =
+            items.into_iter().map(|volume| volume.id).filter(|id| all.covers(backend.node_of(id.as_str()))).collect();
+        Ok(all)
+    }
+
+    /// Whether `ids` has all the volumes of this node.
+    pub fn covers(&self, owner: Option<NodeLabel>) -> bool {
         self.nodes.as_ref().is_none_or(|nodes| owner.is_some_and(|owner| nodes.contains(&owner)))
     }
 
     /// Drops the volumes that are gone, and adds those of the nodes that are heard for the first time.
-    fn updated(mut self, present: Self) -> Self {
-        self.ids.retain(|id| present.ids.contains(id) || !present.covers(id));
-        let unseen: Vec<_> = present.ids.into_iter().filter(|id| !self.covers(id)).collect();
+    fn updated(mut self, present: Self, node_of: impl Fn(&str) -> Option<NodeLabel>) -> Self {
+        self.ids.retain(|id| present.ids.contains(id) || !present.covers(node_of(id.as_str())));
+        let unseen: Vec<_> = present.ids.into_iter().filter(|id| !self.covers(node_of(id.as_str()))).collect();
         self.ids.extend(unseen);
         self.nodes = self.nodes.zip(present.nodes).map(|(before, now)| &before | &now);
         self
@@ -56,12 +62,12 @@ impl Attempt {
     }
 
     /// Returns the volumes that no try of this request can have made.
-    pub fn begin(&self, present: Existing) -> Result<Existing> {
+    pub fn begin(&self, backend: &dyn ControllerBackend, present: Existing) -> Result<Existing> {
         let folder = self.file.with_file_name("");
         remove_expired(&folder);
         let last = files::read(&self.file)?.and_then(|json| serde_json::from_slice::<Record>(&json).ok());
         let earlier = match last.filter(|last| last.request == self.request) {
-            Some(last) => last.earlier.updated(present),
+            Some(last) => last.earlier.updated(present, |id| backend.node_of(id)),
             None => present,
         };
         let record = Record { request: self.request.clone(), earlier };
@@ -91,6 +97,7 @@ fn remove_expired(folder: &Path) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::pool::Key;
 
     fn id(digit: char, node: &str) -> VolumeId {
         format!("vol-{}@{node}", digit.to_string().repeat(32)).parse().unwrap()
@@ -106,6 +113,7 @@ mod tests {
         let with_b_down = listed(&["a", "c"], [id('3', "a"), id('4', "c")]);
         let last = listed(&["a", "b", "c"], [id('1', "a"), id('2', "b"), id('3', "a"), id('4', "c"), id('5', "c")]);
 
-        assert_eq!(first.updated(with_b_down).updated(last).ids, [id('2', "b"), id('4', "c")].into());
+        let earlier = first.updated(with_b_down, Key::node_in).updated(last, Key::node_in);
+        assert_eq!(earlier.ids, [id('2', "b"), id('4', "c")].into());
     }
 }

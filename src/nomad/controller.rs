@@ -6,25 +6,27 @@ use std::sync::Arc;
 use super::attempts::{Attempt, Existing};
 use super::error::Error;
 use super::{Registration, Registrations, Task};
-use crate::volume::{ErrorKind, NodeId, Queues, Result, Volume, VolumeId, VolumeSpec, Volumes, uninterrupted};
+use crate::volume::{
+    ControllerBackend, ErrorKind, KeyedLock, NodeId, Result, Volume, VolumeId, VolumeSpec, uninterrupted,
+};
 
 pub struct ControllerGuard {
     task: Arc<Task>,
-    volumes: Arc<dyn Volumes>,
+    backend: Arc<dyn ControllerBackend>,
     attempts: PathBuf,
-    names: Queues,
+    names: KeyedLock,
 }
 
 impl ControllerGuard {
-    pub fn new(task: Arc<Task>, volumes: Arc<dyn Volumes>, lasting_folder: &Path) -> Self {
-        Self { task, volumes, attempts: lasting_folder.join("unanswered-creates"), names: Queues::default() }
+    pub fn new(task: Arc<Task>, backend: Arc<dyn ControllerBackend>, lasting_folder: &Path) -> Self {
+        Self { task, backend, attempts: lasting_folder.join("unanswered-creates"), names: KeyedLock::default() }
     }
 
     /// Never answers with a volume that an earlier, answered call made. Nomad does not repeat a create for a volume
     /// that it has registered, so such a call is for another one.
-    pub async fn create(&self, spec: VolumeSpec, list: impl Future<Output = Result<Existing>>) -> Result<Volume> {
+    pub async fn create(&self, spec: VolumeSpec) -> Result<Volume> {
         let name = spec.name.clone();
-        let turn = Arc::new(self.names.turn(format!("{name:?}")).await?);
+        let guard = Arc::new(self.names.lock(format!("{name:?}")).await?);
         let registered = match self.task.registrations().await? {
             Registrations::Visible(all) => all,
             Registrations::Hidden(_) => Vec::new(),
@@ -34,13 +36,14 @@ impl ControllerGuard {
             return Err(taken_by(holder).into());
         }
 
-        let (attempt, present) = (Arc::new(Attempt::new(&self.attempts, &spec)?), list.await?);
-        let begun = attempt.clone();
-        let earlier = uninterrupted(turn.clone(), move || begun.begin(present)).await?;
-        let outcome = self.volumes.create(spec).await;
+        let (attempt, present) =
+            (Arc::new(Attempt::new(&self.attempts, &spec)?), Existing::list(&*self.backend).await?);
+        let (begun, backend) = (attempt.clone(), self.backend.clone());
+        let earlier = uninterrupted(guard.clone(), move || begun.begin(&*backend, present)).await?;
+        let outcome = self.backend.create(spec).await;
         let was_refused = |kind| matches!(kind, ErrorKind::Invalid | ErrorKind::OutOfRange | ErrorKind::Conflict);
         if outcome.as_ref().err().is_none_or(|error| error.proves_absence() || was_refused(error.kind())) {
-            uninterrupted(turn.clone(), move || Ok(attempt.end()?)).await?;
+            uninterrupted(guard.clone(), move || Ok(attempt.end()?)).await?;
         }
 
         let volume = outcome?;
@@ -48,7 +51,7 @@ impl ControllerGuard {
             Err(taken_by(holder).into())
         } else if earlier.ids.contains(&volume.id) {
             Err(Error::NameExists { name, id: volume.id }.into())
-        } else if !earlier.covers(&volume.id) {
+        } else if !earlier.covers(self.backend.node_of(volume.id.as_str())) {
             Err(Error::NameUncertain(name).into())
         } else {
             Ok(volume)
@@ -63,16 +66,16 @@ impl ControllerGuard {
                 Err(Error::RegisteredTwice { id, holders: Registration::list(&holders) }.into())
             }
             // What keeps the volume from being read keeps it from being deleted too, and is reported from there.
-            None if self.volumes.get(id.clone()).await.is_ok_and(|volume| volume.is_contested) => {
+            None if self.backend.get(id.clone()).await.is_ok_and(|volume| volume.is_contested) => {
                 Err(Error::Contested(id).into())
             }
-            _ => self.volumes.delete(id).await,
+            _ => self.backend.delete(id).await,
         }
     }
 
     async fn may_have_data(&self, id: &VolumeId) -> bool {
-        !super::is_users_folder(id)
-            && self.volumes.get(id.clone()).await.err().is_none_or(|error| error.kind() != ErrorKind::NotFound)
+        !self.backend.is_foreign(id)
+            && self.backend.get(id.clone()).await.err().is_none_or(|error| error.kind() != ErrorKind::NotFound)
     }
 
     /// When a refused allocation ends, Nomad detaches its volume, though the owner may have that mounted. The last
@@ -83,6 +86,6 @@ impl ControllerGuard {
             tracing::warn!(volume = %id, holders = Registration::list(&holders), "left attached for the other holder");
             return Ok(());
         }
-        self.volumes.detach(id, node).await
+        self.backend.detach(id, node).await
     }
 }

@@ -1,29 +1,24 @@
 //! The mark that says which namespace a volume belongs to, and the rule by which it is set.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::Registration;
-use crate::backend::pool::{CONTESTED_MARK, NAMESPACE_FOLDER};
+
 use crate::host::{self, files, xattr};
-use crate::volume::{Result, VolumeId};
+use crate::volume::{CONTESTED_MARK, Result, VolumeId};
 
 const OWNER_FILE: &str = "owner";
 const ATTRIBUTE: &str = "trusted.stowage.nomad-namespace";
 
 pub enum Mark<'a> {
     /// A folder beside the record of a pool's volume. NFS 3 has no extended attributes, and no copy takes this along.
-    Folder(PathBuf),
+    Folder(&'a Path),
     /// An attribute of a disk's root folder, since a node may have no right to tell the backend anything. It has the
     /// volume's id in it, so that it says nothing in a copy.
     Attribute { root: &'a Path, id: &'a VolumeId },
 }
 
 impl Mark<'_> {
-    pub fn beside_record(entry: &Path) -> Self {
-        files::revalidate(entry);
-        Self::Folder(entry.join(NAMESPACE_FOLDER))
-    }
-
     /// The namespace that the volume is marked for once `asking` has asked. It stays with one until that is seen to
     /// have no registration of it. It then goes to the oldest of `holders`, or, if none is known, to `first_user`.
     pub fn settle(&self, asking: &str, holders: &[Registration], first_user: Option<&str>) -> Result<Option<String>> {

@@ -6,6 +6,7 @@
 
 mod api;
 mod attempts;
+pub mod checks;
 mod controller;
 mod error;
 mod marks;
@@ -15,15 +16,15 @@ mod probe;
 use std::env;
 use std::path::{Path, PathBuf};
 
-pub use api::{Registration, Registrations};
-pub use attempts::Existing;
+use api::{Registration, Registrations};
+
 pub use controller::ControllerGuard;
-pub use error::APPLY_POLICY;
+
 pub use mounts::MountGuard;
 pub use probe::Probes;
 
 use crate::host::mount::MountTable;
-use crate::volume::{Result, VolumeId};
+use crate::volume::Result;
 
 /// The Nomad task that this process runs as.
 pub struct Task {
@@ -61,9 +62,4 @@ impl Plugin {
             Some(Self { id: id.to_str()?.into(), folder: mount.point.clone() })
         }))
     }
-}
-
-/// Whether the id names a folder that stowage did not make, which belongs to no namespace.
-pub fn is_users_folder(id: &VolumeId) -> bool {
-    id.as_str().to_ascii_lowercase().starts_with("folder:")
 }

@@ -8,58 +8,62 @@ use rustix::io::Errno;
 use super::error::Error;
 use super::marks::Mark;
 use super::{Registration, Task};
-use crate::backend::pool::Pool;
+
 use crate::node::{MountPoint, Mounting, Node, Publish};
-use crate::volume::{self, Queues, Result, VolumeId, uninterrupted};
+use crate::volume::{self, KeyedLock, Result, VolumeId, uninterrupted};
 
 /// Passes on unchanged every call whose staging path is not Nomad's.
 pub struct MountGuard {
     node: Arc<Node>,
-    pool: Option<Pool>,
     task: Option<Arc<Task>>,
     /// Keeps two namespaces from both finding a disk unmarked.
-    disks: Queues,
+    disks: KeyedLock,
 }
 
 impl MountGuard {
-    pub fn new(node: Arc<Node>, pool: Option<Pool>, task: Option<Arc<Task>>) -> Self {
-        Self { node, pool, task, disks: Queues::default() }
+    pub fn new(node: Arc<Node>, task: Option<Arc<Task>>) -> Self {
+        Self { node, task, disks: KeyedLock::default() }
     }
 
     /// Nomad is asked to stage even a backend that has no need of it, for the sake of the path.
     pub fn stages(&self) -> bool {
-        self.node.traits().stages || self.task.is_some()
+        !self.node.features.attaches || self.task.is_some()
     }
 
     pub async fn stage(&self, request: Mounting, staging: MountPoint) -> Result<()> {
-        if self.task.is_some() && !self.node.traits().stages {
+        if self.task.is_some() && self.node.features.attaches {
             return Ok(());
         }
-        if let (Some(pool), Some(namespace)) = (&self.pool, namespace_in(staging.path())) {
-            self.check_in_pool(pool, &request.id, namespace).await?;
+        if let Some(namespace) = namespace_in(staging.path()).filter(|_| !self.node.features.attaches) {
+            self.check_in_pool(&request.id, namespace).await?;
         }
         self.node.stage(request, staging).await
     }
 
     pub async fn publish(&self, request: Publish, staging: &Path) -> Result<()> {
         let Some(namespace) = namespace_in(staging) else { return self.node.publish(request).await };
-        let Some(pool) = &self.pool else { return self.publish_disk(request, namespace).await };
-        self.check_in_pool(pool, &request.mounting.id, namespace).await?;
+        if self.node.features.attaches {
+            return self.publish_disk(request, namespace).await;
+        }
+        self.check_in_pool(&request.mounting.id, namespace).await?;
         self.node.publish(request).await
     }
 
-    async fn check_in_pool(&self, pool: &Pool, id: &VolumeId, namespace: &str) -> Result<()> {
+    async fn check_in_pool(&self, id: &VolumeId, namespace: &str) -> Result<()> {
         let (holders, asking) = (self.holders(id).await, namespace.to_owned());
         let (node, volume, known) = (self.node.clone(), id.clone(), holders.clone());
-        let check = move |entry: &Path| {
-            // A volume has no mark if it has stayed mounted since a release that wrote none.
-            let points = node.mount_points(&volume)?;
-            let users: Vec<_> = points.iter().filter_map(|point| point.ancestors().find_map(namespace_in)).collect();
-            let first_user = users.first().filter(|_| !users.contains(&&*asking)).copied().unwrap_or(&asking);
-            Mark::beside_record(entry).settle(&asking, &known, Some(first_user))
+        let check = move || {
+            node.with_namespace_folder(&volume, |folder| {
+                // A volume has no mark if it has stayed mounted since a release that wrote none.
+                let points = node.mount_points(&volume)?;
+                let users: Vec<_> =
+                    points.iter().filter_map(|point| point.ancestors().find_map(namespace_in)).collect();
+                let first_user = users.first().filter(|_| !users.contains(&&*asking)).copied().unwrap_or(&asking);
+                Mark::Folder(folder).settle(&asking, &known, Some(first_user))
+            })
         };
         // The mount itself refuses a volume that the pool lacks.
-        pool.in_entry(id, check).await.transpose().map_or(Ok(()), |marked| admit(namespace, id, marked, &holders))
+        uninterrupted((), check).await.transpose().map_or(Ok(()), |marked| admit(namespace, id, marked, &holders))
     }
 
     /// The mark can be read only once the disk is mounted. No task starts before the call has succeeded.
@@ -70,13 +74,13 @@ impl MountGuard {
             admit(namespace, &id, Ok(None), &holders)?;
             return self.node.publish(request).await;
         }
-        let turn = self.disks.turn(&id).await?;
+        let guard = self.disks.lock(&id).await?;
         // A disk that has stayed mounted since a release that wrote no marks does not show for whom.
         let is_first = holders.is_empty() && !self.is_mounted_beside(&id, &target).await?;
         self.node.publish(request).await?;
         let (volume, root, asking, known) =
             (id.clone(), target.path().to_owned(), namespace.to_owned(), holders.clone());
-        let marked = uninterrupted(turn, move || {
+        let marked = uninterrupted(guard, move || {
             Mark::Attribute { root: &root, id: &volume }.settle(&asking, &known, is_first.then_some(&asking))
         });
         let verdict = admit(namespace, &id, marked.await, &holders);

@@ -36,6 +36,14 @@ impl AccessMode {
 }
 
 impl Capability {
+    pub fn block() -> Self {
+        Self { access: Access::Block, mode: AccessMode::NodeWriters }
+    }
+
+    pub fn mount(filesystem: Option<FsType>) -> Self {
+        Self { access: Access::Mount { filesystem, flags: MountFlags::default() }, mode: AccessMode::NodeWriters }
+    }
+
     pub fn is_block(&self) -> bool {
         self.access == Access::Block
     }

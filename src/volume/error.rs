@@ -1,5 +1,6 @@
 //! Every way a call can fail. A message names the cause, then the fix.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use rustix::io::Errno;
@@ -105,6 +106,8 @@ pub enum Error {
     CannotAsk(NodeLabel),
     #[error("node {0} still answers, so it is not gone; stop it first")]
     NotGone(NodeLabel),
+    #[error("only the shared backend holds volumes for a stopped node; run this there")]
+    NothingToRelease,
     #[error("this process only mounts volumes; run the command where the controller runs")]
     NoController,
 
@@ -113,7 +116,7 @@ pub enum Error {
     )]
     NotAPeer(NodeLabel),
     #[error("node {node} cannot be reached: {cause}; put that right, or, only if it is gone for good, {FORGET}")]
-    Unreachable { node: String, cause: String },
+    Unreachable { node: Peer, cause: String },
     #[error("this controller knows no peer; list the nodes in --peers or in the peers file")]
     NoPeers,
     #[error("the list would be incomplete, because {0}")]
@@ -124,7 +127,7 @@ pub enum Error {
     BadPeerFile { file: PathBuf, problem: String },
     #[error("{message} (on node {node})")]
     Remote { node: NodeLabel, kind: ErrorKind, message: String },
-    #[error("a peer's message cannot be understood ({0}); run the same release on all nodes")]
+    #[error("a message cannot be read or written as JSON ({0}); run the same release on all nodes")]
     Garbled(#[from] serde_json::Error),
     #[error("volume {id} lies on node {owner} and this is {here}; run the workload on {owner}")]
     WrongNode { id: VolumeId, owner: NodeLabel, here: NodeLabel },
@@ -161,6 +164,26 @@ pub enum Error {
     Panicked(#[from] tokio::task::JoinError),
 }
 
+/// What is known of a node that does not answer.
+#[derive(Debug, thiserror::Error)]
+pub enum Peer {
+    #[error("{0}")]
+    Named(NodeLabel),
+    #[error("{0} at {1}")]
+    NamedAt(NodeLabel, SocketAddr),
+    #[error("at {0}")]
+    At(SocketAddr),
+    /// An entry in the list of peers that gave no address.
+    #[error("{0}")]
+    Unresolved(String),
+}
+
+impl Peer {
+    pub fn named(name: &str) -> Self {
+        NodeLabel::parse(name).map_or_else(|| Self::Unresolved(name.into()), Self::Named)
+    }
+}
+
 /// What a caller can do about an error.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -179,7 +202,8 @@ pub enum ErrorKind {
     /// Put the system right first.
     Blocked,
     /// Let the source of a copy come to rest.
-    Restless,
+    #[serde(rename = "restless")]
+    SourceChanged,
     /// Wait for a node or a service to return.
     Unreachable,
     Damaged,
@@ -193,13 +217,15 @@ impl Error {
     /// Whether this refusal to make something also shows that no earlier call made it. The same kinds of error can
     /// come before any look, as for a node that is out of reach.
     pub fn proves_absence(&self) -> bool {
-        matches!(self.kind(), ErrorKind::Exhausted | ErrorKind::Restless) && !matches!(self, Self::NoSuchPlace(_))
+        matches!(self.kind(), ErrorKind::Exhausted | ErrorKind::SourceChanged) && !matches!(self, Self::NoSuchPlace(_))
     }
 
     /// The node that did not answer, if it is known by name.
-    pub fn silent_node(&self) -> Option<NodeLabel> {
-        let Self::Unreachable { node, .. } = self else { return None };
-        NodeLabel::parse(node.split_once(" at ").map_or(node, |(name, _)| name))
+    pub fn unreachable_node(&self) -> Option<&NodeLabel> {
+        match self {
+            Self::Unreachable { node: Peer::Named(node) | Peer::NamedAt(node, _), .. } => Some(node),
+            _ => None,
+        }
     }
 
     pub fn kind(&self) -> ErrorKind {
@@ -211,6 +237,7 @@ impl Error {
             | Self::UnknownParameter { .. }
             | Self::BadParameter { .. }
             | Self::Ambiguous { .. }
+            | Self::NothingToRelease
             | Self::Unsupported(_) => ErrorKind::Invalid,
             Self::OverLimit { .. } | Self::NotExpanded { .. } => ErrorKind::OutOfRange,
             Self::NoVolume(_)
@@ -247,7 +274,7 @@ impl Error {
             | Self::BadPeerFile { .. } => ErrorKind::Unreachable,
             Self::Remote { kind, .. } | Self::Backend { kind, .. } => *kind,
             Self::NotOffered(_) => ErrorKind::NotOffered,
-            Self::KeptChanging(_) => ErrorKind::Restless,
+            Self::KeptChanging(_) => ErrorKind::SourceChanged,
             Self::Damaged { .. } => ErrorKind::Damaged,
             Self::Host(error) => kind_of_host_error(error),
             Self::Panicked(_) | Self::Garbled(_) => ErrorKind::Internal,
@@ -257,7 +284,7 @@ impl Error {
 
 fn kind_of_host_error(error: &host::Error) -> ErrorKind {
     match error {
-        host::Error::RefusedFlag { .. } => ErrorKind::Invalid,
+        host::Error::RefusedFlag { .. } | host::Error::IgnoredOwner { .. } => ErrorKind::Invalid,
         host::Error::MissingTool { .. } => ErrorKind::Blocked,
         host::Error::Tool { .. } => ErrorKind::Internal,
         host::Error::Io { .. } => match error.errno() {

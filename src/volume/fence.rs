@@ -14,7 +14,7 @@ pub trait Fence: Send + Sync {
     }
 
     /// Changes nothing.
-    async fn standing(&self, id: &VolumeId, node: &NodeId) -> Result<Standing>;
+    async fn status(&self, id: &VolumeId, node: &NodeId) -> Result<FenceStatus>;
 
     /// Succeeds only once the node cannot write to the volume. Looks again first, and is safe to repeat.
     async fn cut_off(&self, id: &VolumeId, node: &NodeId) -> Result<()>;
@@ -22,7 +22,7 @@ pub trait Fence: Send + Sync {
 
 /// Where a node stands with a volume. Each carries its evidence, as a clause for an operator to read.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum FenceStatus {
     /// The node is out of touch, and the volume can serve another once this one is cut off.
     Lost(String),
     /// The storage still shows the node, which may be writing.

@@ -1,35 +1,42 @@
 //! What a volume is, whichever backend holds it.
 
-mod backend;
 mod capability;
+mod contents;
+mod controller;
+mod description;
 mod error;
+mod features;
 mod fence;
 mod holder;
+mod lock;
+mod members;
 mod names;
-mod owner;
+mod node;
 mod page;
 mod parameters;
-mod profile;
-mod queue;
 mod size;
 mod thin;
 mod topology;
+mod transfer_error;
 
 use std::time::SystemTime;
 
-pub use backend::{
-    Absence, Chore, Details, Directory, Disk, Features, NodeTraits, Source, Sources, Volumes, check_health,
-};
 pub use capability::{Access, AccessMode, Capability};
-pub use error::{Error, ErrorKind, FORGET, Result};
-pub use fence::{Fence, Standing};
+pub use contents::{CancelToken, Consistency, Contents, Data, Format, ReadFn, Reader, Tearing, WriteFn, Writer};
+pub use controller::{ControllerBackend, PartialList};
+pub use error::{Error, ErrorKind, FORGET, Peer, Result};
+pub use features::Features;
+pub use fence::{Fence, FenceStatus};
 pub use holder::{HeldDisks, Holder, Release, UNFINISHED_IMPORT};
+pub use members::{Absence, Members, NodeInfo};
 pub use names::{Name, NodeId, NodeLabel, SnapshotId, VolumeId, digest};
-pub use owner::Owner;
+pub use node::{CONTESTED_MARK, Directory, Disk, NodeBackend, NodeContext, OpenVolume, PendingStep};
+pub use transfer_error::TransferError;
+
+pub use description::{Description, VolumeType};
+pub use lock::{Guard, KeyedLock, LOCK_TIMEOUT, uninterrupted};
 pub use page::{Listing, Page};
 pub use parameters::{Parameters, parse_switch};
-pub use profile::{Form, Profile};
-pub use queue::{PATIENCE, Queues, Turn, uninterrupted};
 pub use size::{Size, SizeRange};
 pub use thin::ThinDisk;
 pub use topology::{Placement, Topology};
@@ -39,7 +46,7 @@ pub struct Volume {
     pub id: VolumeId,
     /// Zero when it is not known.
     pub size: Size,
-    pub origin: Option<Origin>,
+    pub origin: Option<ContentSource>,
     /// Empty when every node can use it.
     pub topology: Vec<Topology>,
     pub condition: Condition,
@@ -48,14 +55,19 @@ pub struct Volume {
     pub context: Context,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attached_to: Vec<NodeId>,
-    #[serde(default, skip_serializing_if = "Profile::is_empty")]
-    pub profile: Profile,
+    #[serde(rename = "profile", default, skip_serializing_if = "Description::is_empty")]
+    pub description: Description,
     /// Two of Nomad's namespaces have asked for it. Only a pool's `get` can tell.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_contested: bool,
 }
 
 impl Volume {
+    /// The one node that has its data.
+    pub fn node(&self) -> Option<NodeLabel> {
+        self.topology.first()?.node()
+    }
+
     /// A healthy volume of which nothing else is known.
     pub fn new(id: VolumeId) -> Self {
         let (topology, attached_to) = (Vec::new(), Vec::new());
@@ -67,7 +79,7 @@ impl Volume {
             condition: Condition::Healthy,
             context: [].into(),
             attached_to,
-            profile: Profile::default(),
+            description: Description::default(),
             is_contested: false,
         }
     }
@@ -83,19 +95,26 @@ pub struct Snapshot {
     pub source: VolumeId,
     pub size: Size,
     pub created: SystemTime,
-    #[serde(default, skip_serializing_if = "Profile::is_empty")]
-    pub profile: Profile,
+    #[serde(rename = "profile", default, skip_serializing_if = "Description::is_empty")]
+    pub description: Description,
 }
 
 /// What a volume was filled from.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Origin {
+pub enum ContentSource {
     Snapshot(SnapshotId),
     Volume(VolumeId),
 }
 
-impl Origin {
+impl ContentSource {
+    pub fn id(&self) -> &str {
+        match self {
+            Self::Snapshot(id) => id.as_str(),
+            Self::Volume(id) => id.as_str(),
+        }
+    }
+
     pub fn missing(self) -> Error {
         match self {
             Self::Snapshot(id) => Error::NoSnapshot(id),
@@ -115,14 +134,15 @@ pub enum Condition {
 pub struct VolumeSpec {
     pub name: Name,
     pub size: SizeRange,
-    pub usage: Usage,
-    pub origin: Option<Origin>,
+    #[serde(rename = "usage")]
+    pub requirements: Requirements,
+    pub origin: Option<ContentSource>,
     pub placement: Placement,
 }
 
 /// How a volume is to be used and what it is to be like.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Usage {
+pub struct Requirements {
     pub capabilities: Vec<Capability>,
     pub parameters: Parameters,
 }

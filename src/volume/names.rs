@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use sha2::{Digest, Sha256};
+use ring::digest::SHA256;
 
 use super::{Error, Result};
 
@@ -15,7 +15,7 @@ const MAX_LABEL_BYTES: usize = 63;
 
 /// 128 bits of the SHA-256 of `text`, as 32 hexadecimal digits.
 pub fn digest(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..16])
+    hex::encode(&ring::digest::digest(&SHA256, text.as_bytes()).as_ref()[..16])
 }
 
 fn check(field: &'static str, text: &str, max_bytes: usize, is_banned: fn(char) -> bool) -> Result<()> {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, Error, Profile, Result};
+use super::{Context, Description, Error, Result};
+use crate::host::Owner;
 
 /// Added by the orchestrator and not by the user.
 const ORCHESTRATOR_PREFIX: &str = "csi.storage.k8s.io/";
@@ -85,6 +86,17 @@ impl Parameters {
         self.take(name, "true or false", parse_switch)
     }
 
+    pub fn take_owner(&mut self) -> Result<Owner> {
+        // chown reads the largest number as "leave unchanged".
+        let id = |text: &str| text.parse().ok().filter(|&id| id != u32::MAX);
+        let mode = |text: &str| u32::from_str_radix(text.trim_start_matches("0o"), 8).ok().filter(|&m| m <= 0o7777);
+        Ok(Owner {
+            uid: self.take("uid", "a user's number, such as 999", id)?,
+            gid: self.take("gid", "a group's number, such as 999", id)?,
+            mode: self.take("mode", "an octal mode, such as 0770", mode)?,
+        })
+    }
+
     /// One of the `csi.storage.k8s.io/` parameters, such as `pvc/name`.
     pub fn set_by_orchestrator(&self, name: &str) -> Option<&str> {
         self.given.get(&format!("{ORCHESTRATOR_PREFIX}{name}")).map(String::as_str)
@@ -92,7 +104,7 @@ impl Parameters {
 
     /// The Kubernetes claim that they come with, as `namespace/name`.
     pub fn claim(&self) -> Option<String> {
-        Profile::claim_of(self.set_by_orchestrator("pvc/namespace"), self.set_by_orchestrator("pvc/name"))
+        Description::claim_of(self.set_by_orchestrator("pvc/namespace"), self.set_by_orchestrator("pvc/name"))
     }
 
     /// The parameters of these names as they were given, for a node to parse again.

@@ -13,7 +13,7 @@ use super::model::Action;
 
 const IDS_PER_REQUEST: usize = 25;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
-pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const TIMEOUT: Duration = Duration::from_secs(300);
 
 type Waiter = (u64, oneshot::Sender<Action>);
 
@@ -31,7 +31,7 @@ impl Actions {
         if action.status == "running" {
             let (sender, finished) = oneshot::channel();
             let _ = self.0.send((action.id, sender));
-            let finished = tokio::time::timeout(PATIENCE, finished).await.ok().and_then(|sent| sent.ok());
+            let finished = tokio::time::timeout(TIMEOUT, finished).await.ok().and_then(|sent| sent.ok());
             action = finished.ok_or(Error::StillRunning(action.command))?;
         }
         if action.status == "success" {

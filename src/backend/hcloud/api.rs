@@ -16,8 +16,9 @@ use tokio::time::Instant;
 use super::error::{Error, Result};
 use super::model::{Action, Problem, Reply, Server, Volume};
 use super::token;
-use crate::backend::http::{self, Backoff, Secret};
+use crate::backend::http::{self, Secret};
 use crate::metrics::requests::{self, Outcome, Sent};
+use backon::Retryable;
 
 const REQUEST_TIME: Duration = Duration::from_secs(15);
 const PAGE_SIZE: &str = "50";
@@ -69,14 +70,14 @@ impl Api {
     /// of the driver's, and passes.
     pub async fn check_token(&self) -> Result<()> {
         token::read(&self.token)?;
-        if self.claim_token_check() {
+        if self.begin_token_check() {
             let query = [("per_page", "1".into())];
             let _ = tokio::time::timeout(TOKEN_CHECK_TIME, self.send(Method::GET, "volumes", &query, None)).await;
         }
         self.state().verdict.clone().unwrap_or(Ok(()))
     }
 
-    fn claim_token_check(&self) -> bool {
+    fn begin_token_check(&self) -> bool {
         let (mut state, now) = (self.state(), Instant::now());
         let is_due = !matches!(state.verdict, Some(Ok(()))) && state.next_token_check <= now;
         if is_due {
@@ -159,16 +160,9 @@ impl Api {
     }
 
     async fn request(&self, method: Method, path: &str, query: &[(&str, String)]) -> Result<Reply> {
-        let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(8));
-        for _ in 1..TRIES {
-            match self.send(method.clone(), path, query, None).await {
-                Err(error) if error.has_code("rate_limit_exceeded") => {}
-                Err(Error::NoAnswer(_)) => {}
-                outcome => return outcome,
-            }
-            backoff.wait().await;
-        }
-        self.send(method, path, query, None).await
+        let pauses = http::backoff(Duration::from_millis(500), Duration::from_secs(8)).with_max_times(TRIES - 1);
+        let may_pass = |error: &Error| error.has_code("rate_limit_exceeded") || matches!(error, Error::NoAnswer(_));
+        (|| self.send(method.clone(), path, query, None)).retry(pauses).when(may_pass).await
     }
 
     async fn send(&self, method: Method, path: &str, query: &[(&str, String)], body: Option<&Value>) -> Result<Reply> {

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::{Api, Cloud, error, server_number};
-use crate::volume::{Error, Fence, NodeId, Result, Standing, VolumeId, Volumes};
+use crate::volume::{ControllerBackend, Error, Fence, FenceStatus, NodeId, Result, VolumeId};
 
 /// One answer, or one failure, serves all of a server's volumes for this long. A project has 3,600 requests an hour.
 const SHELF_LIFE: Duration = Duration::from_secs(10);
@@ -18,7 +18,7 @@ const SHELF_LIFE: Duration = Duration::from_secs(10);
 pub struct PowerFence {
     api: Arc<Api>,
     cloud: Arc<Cloud>,
-    answers: Mutex<HashMap<u64, (Instant, error::Result<Standing>)>>,
+    answers: Mutex<HashMap<u64, (Instant, error::Result<FenceStatus>)>>,
 }
 
 impl PowerFence {
@@ -26,23 +26,23 @@ impl PowerFence {
         Self { api, cloud, answers: Mutex::default() }
     }
 
-    async fn look_at(&self, server: u64) -> error::Result<Standing> {
+    async fn look_at(&self, server: u64) -> error::Result<FenceStatus> {
         let Some(found) = self.api.server(server).await? else {
             self.cloud.confirm_project().await?;
-            return Ok(Standing::Lost(format!("Hetzner no longer has server {server}")));
+            return Ok(FenceStatus::Lost(format!("Hetzner no longer has server {server}")));
         };
         let evidence = format!("Hetzner shows server {server} as {}", found.status);
         Ok(match found.status.as_str() {
-            "off" => Standing::Lost(evidence),
-            "unknown" => Standing::Unprovable(evidence),
-            _ => Standing::Present(evidence),
+            "off" => FenceStatus::Lost(evidence),
+            "unknown" => FenceStatus::Unprovable(evidence),
+            _ => FenceStatus::Present(evidence),
         })
     }
 }
 
 #[async_trait]
 impl Fence for PowerFence {
-    async fn standing(&self, _: &VolumeId, node: &NodeId) -> Result<Standing> {
+    async fn status(&self, _: &VolumeId, node: &NodeId) -> Result<FenceStatus> {
         let server = server_number(node)?;
         let mut answers = self.answers.lock().await;
         answers.retain(|_, (given, _)| given.elapsed() < SHELF_LIFE);
@@ -57,7 +57,7 @@ impl Fence for PowerFence {
     async fn cut_off(&self, id: &VolumeId, node: &NodeId) -> Result<()> {
         let server = server_number(node)?;
         let in_use = || Error::InUse { id: id.clone(), place: format!("on server {server}") };
-        if !matches!(self.look_at(server).await?, Standing::Lost(_)) {
+        if !matches!(self.look_at(server).await?, FenceStatus::Lost(_)) {
             self.answers.lock().await.remove(&server);
             return Err(in_use());
         }

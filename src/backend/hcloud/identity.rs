@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::Api;
 use super::error::{Error, Result};
 use super::model::Server;
-use crate::backend::http::{self, Backoff};
+use crate::backend::http;
+use backon::Retryable;
 
 const METADATA_TIME: Duration = Duration::from_secs(3);
 const METADATA_TRIES: usize = 3;
@@ -91,16 +92,12 @@ impl Identity {
     async fn metadata(&self, item: &str) -> std::result::Result<String, String> {
         let client = http::client().no_proxy().timeout(METADATA_TIME).build().map_err(http::explain)?;
         let url = format!("{}/{item}", self.metadata_url.trim_end_matches('/'));
-        let fetch = async || client.get(&url).send().await?.error_for_status()?.text().await;
-        let mut backoff = Backoff::new(Duration::from_millis(500), METADATA_TIME);
+        let fetch = || async { client.get(&url).send().await?.error_for_status()?.text().await };
+
         // With something else to go by, waiting long would only run into a liveness probe.
         let has_fallback = self.api.is_some() && (self.server_id.is_some() || self.server_name.is_some());
-        for _ in 1..if has_fallback { 1 } else { METADATA_TRIES } {
-            if let Ok(text) = fetch().await {
-                return Ok(text.trim().to_owned());
-            }
-            backoff.wait().await;
-        }
-        fetch().await.map(|text| text.trim().to_owned()).map_err(http::explain)
+        let retries = if has_fallback { 0 } else { METADATA_TRIES - 1 };
+        let pauses = http::backoff(Duration::from_millis(500), METADATA_TIME).with_max_times(retries);
+        fetch.retry(pauses).await.map(|text| text.trim().to_owned()).map_err(http::explain)
     }
 }

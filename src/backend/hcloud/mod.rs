@@ -3,6 +3,7 @@
 mod actions;
 mod api;
 mod attachments;
+mod controller;
 mod error;
 mod fence;
 mod first_use;
@@ -10,24 +11,24 @@ mod identity;
 mod imports;
 mod labels;
 mod marks;
+mod metrics;
 mod model;
+mod node;
 mod operations;
+mod options;
 mod project;
 mod scsi;
-mod sources;
+mod startup;
 mod token;
 mod topology;
-mod volumes;
-mod wish;
 
-pub use api::Api;
-pub use error::Error;
-pub use fence::PowerFence;
-pub use identity::Identity;
-pub use labels::Labels;
-pub use sources::Disks;
-pub use topology::Topologies;
-pub use volumes::{Cloud, Settings};
+use api::Api;
+use controller::Cloud;
+use error::Error;
+use identity::Identity;
+use labels::Labels;
+pub use startup::{DEFINITION, Flags, UPSTREAM_NAME};
+use topology::Topologies;
 
 use crate::volume::{self, NodeId, VolumeId};
 

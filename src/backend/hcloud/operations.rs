@@ -4,15 +4,16 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff};
 use serde_json::{Value, json};
 
-use super::actions::{Actions, PATIENCE};
+use super::actions::{Actions, TIMEOUT};
 use super::api::required;
 use super::model::{GIB, Volume};
 use super::project::Project;
 use super::{Api, Error, Identity, Labels};
-use crate::backend::http::Backoff;
-use crate::volume::{self, Queues, Result, Size, Turn, VolumeId};
+use crate::backend::http::backoff;
+use crate::volume::{self, Guard, KeyedLock, Result, Size, VolumeId};
 
 /// With the pauses between them, about 15 s. Past that the orchestrator's own retries take over.
 const ROUNDS: usize = 5;
@@ -24,7 +25,7 @@ pub struct Operations {
     pub first_attached: Mutex<HashSet<u64>>,
     actions: Actions,
     /// An attach or a detach locks its server, so a second one sent meanwhile is a wasted request.
-    servers: Queues,
+    servers: KeyedLock,
 }
 
 pub struct NewVolume {
@@ -44,12 +45,12 @@ pub fn is_passing(error: &Error) -> bool {
 
 pub struct Rounds {
     left: usize,
-    backoff: Backoff,
+    pauses: ExponentialBackoff,
 }
 
 impl Rounds {
     pub fn new() -> Self {
-        Self { left: ROUNDS, backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(8)) }
+        Self { left: ROUNDS, pauses: backoff(Duration::from_secs(1), Duration::from_secs(8)).build() }
     }
 
     fn is_first(&self) -> bool {
@@ -68,7 +69,7 @@ impl Rounds {
         if self.left == 0 || !is_passing(&error) {
             return Err(error.into());
         }
-        self.backoff.wait().await;
+        tokio::time::sleep(self.pauses.next().unwrap_or_default()).await;
         Ok(())
     }
 }
@@ -76,7 +77,7 @@ impl Rounds {
 impl Operations {
     pub fn new(api: Arc<Api>, identity: Identity, polling_interval: Duration) -> Self {
         let (actions, project) = (Actions::new(api.clone(), polling_interval), Project::new(api.clone(), identity));
-        Self { api, project, first_attached: Mutex::default(), actions, servers: Queues::default() }
+        Self { api, project, first_attached: Mutex::default(), actions, servers: KeyedLock::default() }
     }
 
     pub async fn get(&self, id: &VolumeId) -> Result<Volume> {
@@ -109,13 +110,13 @@ impl Operations {
 
     /// With the first reply its action's id was lost too.
     async fn once_created(&self, mut volume: Volume) -> Result<Volume> {
-        let deadline = tokio::time::Instant::now() + PATIENCE;
-        let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
+        let deadline = tokio::time::Instant::now() + TIMEOUT;
+        let mut pauses = backoff(Duration::from_secs(1), Duration::from_secs(10)).build();
         while volume.is_being_created() {
             if tokio::time::Instant::now() > deadline {
                 return Err(Error::StillRunning(format!("creating volume {}", volume.id)).into());
             }
-            backoff.wait().await;
+            tokio::time::sleep(pauses.next().unwrap_or_default()).await;
             volume = self.api.volume(volume.id).await?.ok_or(Error::NoAnswer("the new volume has vanished".into()))?;
         }
         Ok(volume)
@@ -201,10 +202,10 @@ impl Operations {
 
     /// Waits longer than a queue does by itself, since up to sixteen volumes may be in line. The caller itself waits,
     /// so that an attach which it has given up on is not sent minutes later.
-    pub async fn turn_at(&self, server: u64) -> Result<Turn> {
-        let deadline = tokio::time::Instant::now() + PATIENCE;
+    pub async fn turn_at(&self, server: u64) -> Result<Guard> {
+        let deadline = tokio::time::Instant::now() + TIMEOUT;
         loop {
-            match self.servers.turn(format!("server {server}")).await {
+            match self.servers.lock(format!("server {server}")).await {
                 Err(_) if tokio::time::Instant::now() < deadline => {}
                 outcome => return outcome,
             }

@@ -9,7 +9,7 @@ use super::ids::Address;
 use super::model::{Definition, Replica, property};
 use super::queries::DEFINITIONS;
 use super::{context, fence};
-use crate::volume::{Capability, Context, Error, Holder, NodeId, Result, Standing};
+use crate::volume::{Capability, Context, Error, FenceStatus, Holder, NodeId, Result};
 
 impl Cluster {
     pub async fn attach(
@@ -115,5 +115,5 @@ impl Cluster {
 
 /// In use, on a node that is not lost. A lost node's satellite goes on saying "in use" until LINSTOR misses it too.
 fn is_busy(definition: &Definition, replica: &Replica, all: &[Replica]) -> bool {
-    replica.is_in_use() && !matches!(fence::standing(definition, all, &replica.node_name), Standing::Lost(_))
+    replica.is_in_use() && !matches!(fence::status(definition, all, &replica.node_name), FenceStatus::Lost(_))
 }

@@ -2,16 +2,16 @@
 
 use super::cluster::Cluster;
 use super::model::{KIB, Node, StoragePool};
-use super::wish::{Policy, Wish};
+use super::options::{Policy, VolumeOptions};
 use crate::volume::{Capacity, Result, Size, Topology};
 
 impl Cluster {
     /// The free space of the pools within reach of `place`. A volume can be as large as the pool that would take its
     /// last replica.
-    pub async fn capacity(&self, wish: &Wish, place: Option<Topology>) -> Result<Capacity> {
-        let (rules, pools) = (wish.group.preview(&self.api).await?, self.api.storage_pools().await?);
+    pub async fn capacity(&self, options: &VolumeOptions, place: Option<Topology>) -> Result<Capacity> {
+        let (rules, pools) = (options.group.preview(&self.api).await?, self.api.storage_pools().await?);
         let mut nodes = self.api.satellites().await?;
-        let replicas = match &wish.policy {
+        let replicas = match &options.policy {
             Policy::Manual { with_disk, .. } => {
                 nodes.retain(|node| with_disk.iter().any(|name| name.eq_ignore_ascii_case(&node.name)));
                 with_disk.len()
@@ -30,7 +30,7 @@ impl Cluster {
             own.map(|pool| u64::try_from(pool.free_capacity.unwrap_or(0)).unwrap_or(0).saturating_mul(KIB)).collect()
         };
 
-        let around = place.map_or_else(|| vec![Topology([].into())], |place| wish.access.around([&place]));
+        let around = place.map_or_else(|| vec![Topology([].into())], |place| options.access.around([&place]));
         let near: Vec<_> =
             self.settings.labelling.nodes_in(&nodes, &around).iter().flat_map(|node| free_on(node)).collect();
         let mut best: Vec<_> = nodes.iter().filter_map(|node| free_on(&node.name).into_iter().max()).collect();

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use tokio::sync::RwLock;
 use tokio::time::Instant;
 
 use super::{Api, Labelling, RemoteAccess};
-use crate::backend::http::Backoff;
+use crate::backend::http::backoff;
 use crate::volume::Result;
 
 /// A satellite reports an unmount, or a new device, a moment after the fact.
 pub const STATE_LAG: Duration = Duration::from_secs(3);
 /// How long one call waits for a snapshot or a clone. A retry goes on waiting.
-pub const COPY_PATIENCE: Duration = Duration::from_secs(60);
+pub const COPY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Settings {
     pub labelling: Labelling,
@@ -30,17 +31,17 @@ pub struct Cluster {
 
 /// Looks until `is_settled` likes what it sees or `patience` is up, and returns the last sight.
 pub async fn poll<T, F: Future<Output = super::error::Result<T>>>(
-    patience: Duration,
+    timeout: Duration,
     look: impl Fn() -> F,
     is_settled: impl Fn(&T) -> bool,
 ) -> Result<T> {
-    let deadline = Instant::now() + patience;
-    let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
+    let deadline = Instant::now() + timeout;
+    let mut pauses = backoff(Duration::from_millis(50), Duration::from_secs(1)).build();
     loop {
         let seen = look().await?;
         if is_settled(&seen) || Instant::now() >= deadline {
             return Ok(seen);
         }
-        backoff.wait().await;
+        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
     }
 }

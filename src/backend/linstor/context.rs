@@ -2,7 +2,7 @@
 
 use super::RemoteAccess;
 use super::model::{Definition, property};
-use super::wish::PREFIX;
+use super::options::PREFIX;
 use crate::volume::{Context, Parameters};
 
 const USES_VOLUME_CONTEXT: &str = "uses-volume-context";

@@ -2,17 +2,17 @@
 
 use serde_json::json;
 
-use super::cluster::{COPY_PATIENCE, Cluster, poll};
+use super::cluster::{COPY_TIMEOUT, Cluster, poll};
 use super::error::Error as LinstorError;
 use super::group::{self, Filter};
 use super::ids::{Address, ObjectName};
 use super::model::{
     CloneStatus, Cloning, Definition, KIB, Progress, Properties, Replica, Snapshot, VolumeDefinition, property,
 };
-use super::order::{EMPTY, Order};
+use super::options::VolumeOptions;
 use super::queries::DEFINITIONS;
-use super::wish::Wish;
-use crate::volume::{Error, ErrorKind, Holder, Origin, Result, Size, Volume};
+use super::request::{CreateRequest, EMPTY};
+use crate::volume::{ContentSource, Error, ErrorKind, Holder, Result, Size, Volume};
 
 const COMPLETED_BY_US: &str = concat!("linstor-csi/stowage-", env!("CARGO_PKG_VERSION"));
 
@@ -23,7 +23,7 @@ enum Source {
 
 /// What is to be built.
 struct Plan<'a> {
-    order: &'a Order,
+    request: &'a CreateRequest,
     /// A copy keeps its source's volume number.
     address: Address,
     size: Size,
@@ -31,80 +31,81 @@ struct Plan<'a> {
 }
 
 impl Cluster {
-    pub async fn create(&self, order: &Order) -> Result<Volume> {
-        let existing = self.api.definition(&order.resource).await?;
-        let id = Address { resource: order.resource.clone(), number: 0 }.id();
+    pub async fn create(&self, request: &CreateRequest) -> Result<Volume> {
+        let existing = self.api.definition(&request.resource).await?;
+        let id = Address { resource: request.resource.clone(), number: 0 }.id();
         Holder::Workload
             .check_may_use(&id, existing.as_ref().filter(|one| one.has_volumes()).and_then(Definition::importer))?;
-        self.create_over(order, existing).await
+        self.create_over(request, existing).await
     }
 
     /// `existing` is what has the order's name.
-    pub async fn create_over(&self, order: &Order, mut existing: Option<Definition>) -> Result<Volume> {
+    pub async fn create_over(&self, request: &CreateRequest, mut existing: Option<Definition>) -> Result<Volume> {
         if let Some(definition) = &existing {
-            if definition.name != *order.resource {
-                return Err(order.taken("letter case, which LINSTOR ignores"));
+            if definition.name != *request.resource {
+                return Err(request.taken("letter case, which LINSTOR ignores"));
             }
             let progress = definition.progress();
             // Until a copy is finished, it shows the claim of its source.
             let shows_own_claim = progress == Progress::Finished
                 || progress == Progress::InDoubt && definition.begun_from() == Some(EMPTY);
-            if shows_own_claim && definition.has_volumes() && order.is_anothers(definition) {
-                return Err(order.taken("claim, after which usePvcName calls the resource"));
+            if shows_own_claim && definition.has_volumes() && request.is_anothers(definition) {
+                return Err(request.taken("claim, after which usePvcName calls the resource"));
             }
             if let (Progress::Finished, Some(volume)) = (progress, definition.volumes().next()) {
-                let address = Address { resource: order.resource.clone(), number: volume.volume_number };
-                return match order.difference(definition, volume) {
-                    Some(difference) => Err(order.taken(difference)),
-                    None => self.describe_new(order, &address, volume.size()).await,
+                let address = Address { resource: request.resource.clone(), number: volume.volume_number };
+                return match request.difference(definition, volume) {
+                    Some(difference) => Err(request.taken(difference)),
+                    None => self.describe_new(request, &address, volume.size()).await,
                 };
             }
             // Nothing shows whether an interrupted mkfs got to its end, and nobody has had the volume yet. A clone is
             // waited for instead, and a restore that has its data is in doubt, and so is resumed.
-            let is_same_clone = |begun| matches!(order.origin, Some(Origin::Volume(_))) && begun == order.origin_text();
+            let is_same_clone =
+                |begun| matches!(request.origin, Some(ContentSource::Volume(_))) && begun == request.origin_text();
             if progress == Progress::Unborn && definition.begun_from().is_some_and(|begun| !is_same_clone(begun)) {
                 self.remove(definition).await?;
-                existing = self.api.definition(&order.resource).await?;
+                existing = self.api.definition(&request.resource).await?;
             }
         }
         if existing.as_ref().is_some_and(|definition| definition.flags.is_deleted()) {
-            return Err(LinstorError::StillRunning(format!("deleting an earlier {}", order.resource)).into());
+            return Err(LinstorError::StillRunning(format!("deleting an earlier {}", request.resource)).into());
         }
 
-        let outcome = async { self.build(&self.plan(order).await?, existing.as_ref()).await };
+        let outcome = async { self.build(&self.plan(request).await?, existing.as_ref()).await };
         match outcome.await {
             Err(error) if matches!(error.kind(), ErrorKind::Retry | ErrorKind::Unreachable) => Err(error),
             Err(error) if existing.is_none_or(|found| found.progress() == Progress::Unborn || !found.has_volumes()) => {
-                self.abandon(&order.resource).await.and(Err(error))
+                self.abandon(&request.resource).await.and(Err(error))
             }
             Err(error) if error.proves_absence() => {
                 let kept = "its definition may hold data and is kept until `linstor resource-definition delete`";
-                Err(LinstorError::LeftAlone(format!("{} is unfinished: {error}; {kept}", order.resource)).into())
+                Err(LinstorError::LeftAlone(format!("{} is unfinished: {error}; {kept}", request.resource)).into())
             }
             outcome => outcome,
         }
     }
 
-    async fn plan<'a>(&self, order: &'a Order) -> Result<Plan<'a>> {
-        let (source, volume) = match &order.origin {
+    async fn plan<'a>(&self, request: &'a CreateRequest) -> Result<Plan<'a>> {
+        let (source, volume) = match &request.origin {
             None => (None, None),
-            Some(Origin::Snapshot(id)) => {
+            Some(ContentSource::Snapshot(id)) => {
                 let (snapshot, volume) = self.ready_snapshot(id).await?;
                 (Some(Source::Snapshot(snapshot)), Some(volume))
             }
-            Some(Origin::Volume(id)) => {
+            Some(ContentSource::Volume(id)) => {
                 let address = Address::of(id)?;
                 let (_, volume) = self.api.volume(&address).await?;
                 (Some(Source::Volume(address.resource)), Some(volume))
             }
         };
-        let size = order.wish.size_within(order.size, volume.as_ref().map(VolumeDefinition::size))?;
-        let address = Address { resource: order.resource.clone(), number: volume.map_or(0, |one| one.volume_number) };
-        Ok(Plan { order, address, size, source })
+        let size = request.options.size_within(request.size, volume.as_ref().map(VolumeDefinition::size))?;
+        let address = Address { resource: request.resource.clone(), number: volume.map_or(0, |one| one.volume_number) };
+        Ok(Plan { request, address, size, source })
     }
 
     async fn build(&self, plan: &Plan<'_>, existing: Option<&Definition>) -> Result<Volume> {
-        let Plan { order, address, .. } = plan;
+        let Plan { request, address, .. } = plan;
         let rules = self.define(plan, existing).await?;
         match &plan.source {
             None if existing.is_some_and(|definition| definition.volume(0).is_some()) => {}
@@ -113,17 +114,17 @@ impl Cluster {
             Some(Source::Volume(source)) => self.await_clone(source, &address.resource).await?,
         }
         let size = self.fit(plan).await?;
-        self.place(order, &rules).await?;
-        self.finish(order).await?;
-        self.describe_new(order, address, size).await
+        self.place(request, &rules).await?;
+        self.finish(request).await?;
+        self.describe_new(request, address, size).await
     }
 
     /// Makes the definition, which for a clone also starts the copy.
     async fn define(&self, plan: &Plan<'_>, existing: Option<&Definition>) -> Result<Filter> {
-        let Order { resource, wish, .. } = plan.order;
+        let CreateRequest { resource, options, .. } = plan.request;
         let _joining = self.groups.read().await;
-        let (rules, group) = (wish.group.ensure(&self.api).await?, &*wish.group.name);
-        let unfinished = json!({ property::UNFINISHED: plan.order.origin_text() });
+        let (rules, group) = (options.group.ensure(&self.api).await?, &*options.group.name);
+        let unfinished = json!({ property::UNFINISHED: plan.request.origin_text() });
         match (existing, &plan.source) {
             (None, Some(Source::Volume(source))) => {
                 let mut clone = json!({
@@ -140,7 +141,7 @@ impl Cluster {
                 self.api.post(&[DEFINITIONS], json!({ "resource_definition": definition })).await?;
             }
             (Some(kept), Some(Source::Volume(_))) if !kept.progress().is_under_way() => {
-                return Err(plan.order.taken("history, kept for its snapshots or made by hand"));
+                return Err(plan.request.taken("history, kept for its snapshots or made by hand"));
             }
             // All that is left of a deleted volume that has snapshots.
             (Some(kept), _) if !kept.has_volumes() => {
@@ -151,21 +152,21 @@ impl Cluster {
             }
             // Only a driver uses a group that is named by a hash.
             (Some(other), _) if !other.is_made_by_a_driver() && !group::is_hashed(&other.resource_group_name) => {
-                return Err(plan.order.taken("maker than a CSI driver"));
+                return Err(plan.request.taken("maker than a CSI driver"));
             }
-            (Some(other), _) if other.begun_from().is_some_and(|its| its != plan.order.origin_text()) => {
-                return Err(plan.order.taken("source"));
+            (Some(other), _) if other.begun_from().is_some_and(|its| its != plan.request.origin_text()) => {
+                return Err(plan.request.taken("source"));
             }
             // Upstream began it, or it may have been in use. It is finished as it is, and never torn down.
-            (Some(begun), _) if wish.group.name.is(&begun.resource_group_name) => {}
-            (Some(_), _) => return Err(plan.order.taken("resource group")),
+            (Some(begun), _) if options.group.name.is(&begun.resource_group_name) => {}
+            (Some(_), _) => return Err(plan.request.taken("resource group")),
         }
         Ok(rules)
     }
 
     /// The first satellite to get a replica runs mkfs, as the properties tell it to.
     async fn define_volume(&self, plan: &Plan<'_>) -> Result<()> {
-        let Wish { filesystem, format_options, .. } = &plan.order.wish;
+        let VolumeOptions { filesystem, format_options, .. } = &plan.request.options;
         let format = |name| json!({ property::FILESYSTEM: name, property::FORMAT_OPTIONS: format_options });
         let props = filesystem.map_or(json!({}), |kind| format(kind.name()));
         let volume = json!({ "volume_number": 0, "size_kib": plan.size.0 / KIB, "props": props });
@@ -176,7 +177,7 @@ impl Cluster {
     /// Onto one node. DRBD fills the other replicas from there.
     async fn restore(&self, plan: &Plan<'_>, snapshot: &Snapshot) -> Result<()> {
         let target = &plan.address.resource;
-        let node = self.best_of(&snapshot.nodes, plan.order).await?;
+        let node = self.best_of(&snapshot.nodes, plan.request).await?;
         let path = |step| [DEFINITIONS, &snapshot.resource_name, step, &snapshot.name];
         if self.api.definition(target).await?.is_none_or(|definition| !definition.has_volumes()) {
             self.api.post(&path("snapshot-restore-volume-definition"), json!({ "to_resource": **target })).await?;
@@ -187,7 +188,7 @@ impl Cluster {
         }
         // An earlier call asked, and never heard how it went.
         let has_data = |replicas: &Vec<Replica>| replicas.iter().any(Replica::serves_data);
-        match has_data(&poll(COPY_PATIENCE, || self.api.replicas(target), has_data).await?) {
+        match has_data(&poll(COPY_TIMEOUT, || self.api.replicas(target), has_data).await?) {
             true => Ok(()),
             false => Err(still_filling("restoring", target)),
         }
@@ -196,7 +197,7 @@ impl Cluster {
     async fn await_clone(&self, source: &ObjectName, target: &ObjectName) -> Result<()> {
         let path = [DEFINITIONS, source, "clone", target];
         let has_ended = |seen: &Cloning| seen.status != CloneStatus::Cloning;
-        match poll(COPY_PATIENCE, || self.api.get(&path, &[]), has_ended).await?.status {
+        match poll(COPY_TIMEOUT, || self.api.get(&path, &[]), has_ended).await?.status {
             CloneStatus::Complete => Ok(()),
             CloneStatus::Cloning => Err(still_filling("cloning", target)),
             CloneStatus::Failed => Err(LinstorError::Failed(format!("cloning {source} into {target}")).into()),
@@ -217,18 +218,20 @@ impl Cluster {
 
     /// One request makes it a volume, unless it is to be imported into, and drops what a copy inherited that was true
     /// only of its source.
-    async fn finish(&self, order: &Order) -> Result<()> {
-        let mut set: Properties = order.wish.claim_properties();
-        set.extend([match order.importer {
-            Some(_) => (property::UNFINISHED.into(), order.origin_text()),
+    async fn finish(&self, request: &CreateRequest) -> Result<()> {
+        let mut set: Properties = request.options.claim_properties();
+        set.extend([match request.importer {
+            Some(_) => (property::UNFINISHED.into(), request.origin_text()),
             None => completion(),
         }]);
-        set.extend(order.is_named_after_claim().then(|| (property::REQUESTED_NAME.into(), order.name.as_str().into())));
-        set.extend(order.origin.as_ref().map(|_| (property::ORIGIN.into(), order.origin_text())));
+        set.extend(
+            request.is_named_after_claim().then(|| (property::REQUESTED_NAME.into(), request.name.as_str().into())),
+        );
+        set.extend(request.origin.as_ref().map(|_| (property::ORIGIN.into(), request.origin_text())));
         use property::{CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, ORIGIN, REQUESTED_NAME, TWO_PRIMARIES, UNFINISHED};
         let mut stale = vec![UNFINISHED, ORIGIN, CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, REQUESTED_NAME, TWO_PRIMARIES];
         stale.retain(|key| !set.contains_key(*key));
-        Ok(self.api.set_properties(&order.resource, set, &stale).await?)
+        Ok(self.api.set_properties(&request.resource, set, &stale).await?)
     }
 
     async fn abandon(&self, resource: &ObjectName) -> Result<()> {
@@ -238,9 +241,9 @@ impl Cluster {
         }
     }
 
-    async fn describe_new(&self, order: &Order, address: &Address, size: Size) -> Result<Volume> {
-        let (origin, context) = (order.origin.clone(), order.wish.context.clone());
-        Ok(Volume { size, origin, context, topology: self.reach(order).await?, ..Volume::new(address.id()) })
+    async fn describe_new(&self, request: &CreateRequest, address: &Address, size: Size) -> Result<Volume> {
+        let (origin, context) = (request.origin.clone(), request.options.context.clone());
+        Ok(Volume { size, origin, context, topology: self.reach(request).await?, ..Volume::new(address.id()) })
     }
 }
 

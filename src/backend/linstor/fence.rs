@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use super::ids::Address;
 use super::model::{Definition, Drbd, Replica, property};
 use super::{Api, Error};
-use crate::volume::{Fence, NodeId, Result, Standing, VolumeId};
+use crate::volume::{Fence, FenceStatus, NodeId, Result, VolumeId};
 
 pub struct Quorum {
     api: Arc<Api>,
@@ -24,7 +24,7 @@ pub struct Quorum {
 struct Round {
     waiting: Vec<String>,
     /// For each node that DRBD misses, a resource that shows it. These are looked at every time.
-    witnesses: BTreeMap<String, String>,
+    notes: BTreeMap<String, String>,
 }
 
 impl Quorum {
@@ -38,20 +38,20 @@ impl Quorum {
             let definitions = self.api.definitions().await?.into_iter().filter(Definition::is_made_by_a_driver);
             round.waiting = definitions.map(|definition| definition.name).collect();
         }
-        let resources: BTreeSet<_> = round.waiting.pop().into_iter().chain(round.witnesses.values().cloned()).collect();
-        let mut witnesses = BTreeMap::<String, _>::new();
+        let resources: BTreeSet<_> = round.waiting.pop().into_iter().chain(round.notes.values().cloned()).collect();
+        let mut notes = BTreeMap::<String, _>::new();
         for resource in resources {
             let replicas = self.api.replicas(&resource).await?;
             let peers = replicas.iter().filter(|one| has_quorum(one)).filter_map(Replica::drbd).flat_map(Drbd::peers);
-            witnesses.extend(
+            notes.extend(
                 peers.filter(|(_, is_connected)| !is_connected).map(|(peer, _)| (peer.into(), resource.clone())),
             );
         }
-        for (node, resource) in witnesses.iter().filter(|(node, _)| !round.witnesses.contains_key(*node)) {
+        for (node, resource) in notes.iter().filter(|(node, _)| !round.notes.contains_key(*node)) {
             tracing::warn!(node, resource, "DRBD has lost its connection to a node");
         }
-        round.witnesses = witnesses;
-        Ok(round.witnesses.keys().cloned().collect())
+        round.notes = notes;
+        Ok(round.notes.keys().cloned().collect())
     }
 }
 
@@ -62,17 +62,17 @@ impl Fence for Quorum {
         offline.chain(self.missed_by_drbd().await?).map(|name| name.parse()).collect()
     }
 
-    async fn standing(&self, id: &VolumeId, node: &NodeId) -> Result<Standing> {
+    async fn status(&self, id: &VolumeId, node: &NodeId) -> Result<FenceStatus> {
         let address = Address::of(id)?;
         let (definition, _) = self.api.volume(&address).await?;
-        Ok(standing(&definition, &self.api.replicas(&address.resource).await?, node.as_str()))
+        Ok(status(&definition, &self.api.replicas(&address.resource).await?, node.as_str()))
     }
 
     /// DRBD has done the cutting off, or nothing here can.
     async fn cut_off(&self, id: &VolumeId, node: &NodeId) -> Result<()> {
-        match self.standing(id, node).await? {
-            Standing::Lost(_) => Ok(()),
-            Standing::Present(evidence) | Standing::NoQuorum(evidence) | Standing::Unprovable(evidence) => {
+        match self.status(id, node).await? {
+            FenceStatus::Lost(_) => Ok(()),
+            FenceStatus::Present(evidence) | FenceStatus::NoQuorum(evidence) | FenceStatus::Unprovable(evidence) => {
                 Err(Error::NotFenced { id: id.clone(), node: node.to_string(), evidence }.into())
             }
         }
@@ -85,30 +85,30 @@ fn has_quorum(replica: &Replica) -> bool {
     drbd.may_promote == Some(true) || replica.is_in_use() && drbd.promotion_score.is_some_and(|score| score > 0)
 }
 
-pub fn standing(definition: &Definition, replicas: &[Replica], node: &str) -> Standing {
+pub fn status(definition: &Definition, replicas: &[Replica], node: &str) -> FenceStatus {
     let others = || replicas.iter().filter(|replica| !replica.is_on(node));
     if let Some(peer) = others().find(|replica| link(replica, node) == Some(true)) {
-        return Standing::Present(format!("DRBD on {} is still connected to it", peer.node_name));
+        return FenceStatus::Present(format!("DRBD on {} is still connected to it", peer.node_name));
     }
     // Under any smaller number, both sides of a partition could have quorum.
     let quorum = definition.property(property::QUORUM).unwrap_or("off");
     if !["majority", "all"].iter().any(|safe| quorum.eq_ignore_ascii_case(safe)) {
-        return Standing::Unprovable(format!(
+        return FenceStatus::Unprovable(format!(
             "its DRBD quorum is {quorum}, so a node that is cut off goes on writing; give it two replicas and a third \
              node, or three replicas"
         ));
     }
     let is_member = replicas.iter().any(|replica| replica.is_on(node) && !replica.flags.is_deleted());
     let Some(heir) = others().find(|replica| has_quorum(replica)) else {
-        return Standing::NoQuorum("no other node has both quorum and up-to-date data".into());
+        return FenceStatus::NoQuorum("no other node has both quorum and up-to-date data".into());
     };
     if !is_member {
-        return Standing::Lost("LINSTOR has no resource for it there".into());
+        return FenceStatus::Lost("LINSTOR has no resource for it there".into());
     }
     if may_have_quorum(replicas, node) {
-        return Standing::Unprovable("it may have quorum with the nodes whose satellites do not report".into());
+        return FenceStatus::Unprovable("it may have quorum with the nodes whose satellites do not report".into());
     }
-    Standing::Lost(format!("DRBD on {} has quorum and has lost its connection to it", heir.node_name))
+    FenceStatus::Lost(format!("DRBD on {} has quorum and has lost its connection to it", heir.node_name))
 }
 
 /// Whether `replica` says that it is connected to `node`. `None` if it does not say.
@@ -140,7 +140,7 @@ mod tests {
     use super::*;
 
     /// Node `a` is the one in doubt. A replica with no word on its link to `a` has its satellite offline.
-    fn standing_of_a(replicas: &[(&str, &[&str], Option<bool>)]) -> Standing {
+    fn standing_of_a(replicas: &[(&str, &[&str], Option<bool>)]) -> FenceStatus {
         let replica = |(node, flags, is_connected): &(&str, &[&str], Option<bool>)| {
             let drbd =
                 json!({ "may_promote": true, "connections": { "a": { "connected": is_connected == &Some(true) } } });
@@ -149,19 +149,19 @@ mod tests {
         };
         let definition = serde_json::from_value(json!({ "name": "data", "props": { property::QUORUM: "majority" } }));
         let replicas: Vec<_> = serde_json::from_value(replicas.iter().map(replica).collect::<Value>()).unwrap();
-        standing(&definition.unwrap(), &replicas, "a")
+        status(&definition.unwrap(), &replicas, "a")
     }
 
     #[test]
     fn a_node_is_lost_only_if_those_that_may_still_reach_it_could_not_give_it_quorum() {
         let (a, b) = (("a", &[][..], None), ("b", &[][..], Some(false)));
         for third in [&[][..], &["DISKLESS"]] {
-            assert!(matches!(standing_of_a(&[a, b, ("c", third, Some(false))]), Standing::Lost(_)));
-            assert!(matches!(standing_of_a(&[a, b, ("c", third, Some(true))]), Standing::Present(_)));
-            assert!(matches!(standing_of_a(&[a, b, ("c", third, None)]), Standing::Unprovable(_)));
+            assert!(matches!(standing_of_a(&[a, b, ("c", third, Some(false))]), FenceStatus::Lost(_)));
+            assert!(matches!(standing_of_a(&[a, b, ("c", third, Some(true))]), FenceStatus::Present(_)));
+            assert!(matches!(standing_of_a(&[a, b, ("c", third, None)]), FenceStatus::Unprovable(_)));
         }
         let two_of_five_dead = [a, b, ("c", &[], Some(false)), ("d", &[], Some(false)), ("e", &[], None)];
-        assert!(matches!(standing_of_a(&two_of_five_dead), Standing::Lost(_)));
+        assert!(matches!(standing_of_a(&two_of_five_dead), FenceStatus::Lost(_)));
     }
 
     #[test]
@@ -175,10 +175,10 @@ mod tests {
             let replicas = json!([silent("a", &["DISKLESS"]), survivor("b"), survivor("c"), silent("d", &[])]);
             let definition = json!({ "name": "data", "props": { property::QUORUM: "majority" } });
             let replicas: Vec<_> = serde_json::from_value(replicas).unwrap();
-            standing(&serde_json::from_value(definition).unwrap(), &replicas, "a")
+            status(&serde_json::from_value(definition).unwrap(), &replicas, "a")
         };
 
-        assert!(matches!(standing_of_a(true), Standing::Unprovable(_)));
-        assert!(matches!(standing_of_a(false), Standing::Lost(_)));
+        assert!(matches!(standing_of_a(true), FenceStatus::Unprovable(_)));
+        assert!(matches!(standing_of_a(false), FenceStatus::Lost(_)));
     }
 }

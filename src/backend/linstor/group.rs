@@ -71,7 +71,7 @@ struct Group {
     select_filter: Filter,
 }
 
-pub struct GroupWish {
+pub struct GroupOptions {
     pub name: ObjectName,
     /// Only what the class says.
     given: Filter,
@@ -80,7 +80,7 @@ pub struct GroupWish {
     properties: Properties,
 }
 
-impl GroupWish {
+impl GroupOptions {
     /// A class that names no group gets one called after its settings, so that equal classes share it.
     pub fn new(name: Option<ObjectName>, given: Filter, properties: Properties) -> Result<Self> {
         #[derive(Serialize)]

@@ -4,18 +4,18 @@ use super::cluster::Cluster;
 use super::create::completion;
 use super::ids::Address;
 use super::model::{Definition, Progress, property};
-use super::order::Order;
+use super::request::CreateRequest;
 use crate::volume::{Holder, Result, Volume};
 
 impl Cluster {
     /// `create` starts afresh only where stowage itself began, and would resume or answer with anything else.
-    pub async fn begin_import(&self, order: &Order) -> Result<Option<Volume>> {
-        let existing = self.api.definition(&order.resource).await?;
+    pub async fn begin_import(&self, request: &CreateRequest) -> Result<Option<Volume>> {
+        let existing = self.api.definition(&request.resource).await?;
         let is_scrap = |found: &Definition| found.progress() == Progress::Unborn && found.begun_from().is_some();
         if existing.as_ref().is_some_and(|found| found.has_volumes() && !is_scrap(found)) {
             return Ok(None);
         }
-        self.create_over(order, existing).await.map(Some)
+        self.create_over(request, existing).await.map(Some)
     }
 
     pub async fn finish_import(&self, address: &Address, importer: &Holder) -> Result<bool> {

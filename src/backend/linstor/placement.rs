@@ -7,9 +7,9 @@ use super::error::{Error as LinstorError, Result as Answer, code};
 use super::group::Filter;
 use super::ids::ObjectName;
 use super::model::Node;
-use super::order::Order;
+use super::options::Policy;
 use super::queries::DEFINITIONS;
-use super::wish::Policy;
+use super::request::CreateRequest;
 use super::{Labelling, RemoteAccess};
 use crate::volume::{Result, Topology};
 
@@ -45,36 +45,40 @@ impl Map<'_> {
 }
 
 impl Cluster {
-    async fn map<'a>(&'a self, order: &'a Order) -> Result<Map<'a>> {
-        Ok(Map { nodes: self.api.satellites().await?, labelling: &self.settings.labelling, access: &order.wish.access })
+    async fn map<'a>(&'a self, request: &'a CreateRequest) -> Result<Map<'a>> {
+        Ok(Map {
+            nodes: self.api.satellites().await?,
+            labelling: &self.settings.labelling,
+            access: &request.options.access,
+        })
     }
 
     /// Counts the replicas that a copy has already.
-    pub async fn place(&self, order: &Order, rules: &Filter) -> Result<()> {
-        match &order.wish.policy {
-            Policy::AutoPlace => self.fill_up(&order.resource, rules.replicas()).await,
-            Policy::AutoPlaceTopology => self.place_near(order, rules.replicas()).await,
-            Policy::FollowTopology => self.place_in_order(order, rules.replicas()).await,
+    pub async fn place(&self, request: &CreateRequest, rules: &Filter) -> Result<()> {
+        match &request.options.policy {
+            Policy::AutoPlace => self.fill_up(&request.resource, rules.replicas()).await,
+            Policy::AutoPlaceTopology => self.place_near(request, rules.replicas()).await,
+            Policy::FollowTopology => self.place_in_order(request, rules.replicas()).await,
             Policy::Manual { with_disk, without, diskless_pool } => {
                 let with_disk = with_disk.iter().map(|node| (node, json!([]), rules.storage_pool_list.first()));
                 let is_drbd = rules.layer_stack.iter().any(|layer| layer == "DRBD") || rules.layer_stack.is_empty();
                 let flag = if is_drbd { "DRBD_DISKLESS" } else { "NVME_INITIATOR" };
                 let wanted: Vec<_> =
                     with_disk.chain(without.iter().map(|node| (node, json!([flag]), diskless_pool.as_ref()))).collect();
-                self.place_as_told(&order.resource, wanted, rules).await
+                self.place_as_told(&request.resource, wanted, rules).await
             }
         }
     }
 
-    async fn place_near(&self, order: &Order, replicas: usize) -> Result<()> {
-        let (map, resource) = (self.map(order).await?, &order.resource);
-        let allowed = map.within_reach(&order.placement.requisite);
+    async fn place_near(&self, request: &CreateRequest, replicas: usize) -> Result<()> {
+        let (map, resource) = (self.map(request).await?, &request.resource);
+        let allowed = map.within_reach(&request.placement.requisite);
         let mut holders = self.holders(resource).await?;
         let has_any = |holders: &[String], nodes: &[String]| holders.iter().any(|holder| nodes.contains(holder));
         if holders.len() < replicas || !has_any(&holders, &allowed) {
             // With no preference that can be met, a copy that lies out of reach still needs a replica within it.
             let last_resort = (!holders.is_empty()).then(|| allowed.clone());
-            for nodes in map.favourites(&order.placement.preferred).into_iter().chain(last_resort) {
+            for nodes in map.favourites(&request.placement.preferred).into_iter().chain(last_resort) {
                 let one_more = json!({ "node_name_list": nodes, "place_count": 1, "additional_place_count": 1 });
                 if has_any(&holders, &nodes) || fits(self.autoplace(resource, one_more).await)? {
                     break;
@@ -93,9 +97,9 @@ impl Cluster {
         self.fill_up(resource, replicas).await
     }
 
-    async fn place_in_order(&self, order: &Order, replicas: usize) -> Result<()> {
-        let (map, resource) = (self.map(order).await?, &order.resource);
-        let wanted = order.placement.preferred.iter().chain(&order.placement.requisite);
+    async fn place_in_order(&self, request: &CreateRequest, replicas: usize) -> Result<()> {
+        let (map, resource) = (self.map(request).await?, &request.resource);
+        let wanted = request.placement.preferred.iter().chain(&request.placement.requisite);
         let mut placed = Vec::new();
         for node in wanted.flat_map(|place| map.inside(place)).collect::<Vec<_>>() {
             if placed.len() < replicas
@@ -105,7 +109,7 @@ impl Cluster {
                 placed.push(node);
             }
         }
-        if placed.is_empty() && !order.placement.requisite.is_empty() {
+        if placed.is_empty() && !request.placement.requisite.is_empty() {
             return Err(LinstorError::NoPlace.into());
         }
         self.fill_up(resource, replicas).await
@@ -155,22 +159,22 @@ impl Cluster {
     }
 
     /// Of the nodes that hold a snapshot, the one to restore it on.
-    pub async fn best_of(&self, candidates: &[String], order: &Order) -> Result<String> {
-        let map = self.map(order).await?;
+    pub async fn best_of(&self, candidates: &[String], request: &CreateRequest) -> Result<String> {
+        let map = self.map(request).await?;
         let online = map.nodes.iter().filter(|node| node.is_online()).map(|node| node.name.clone());
         let online: Vec<_> = online.filter(|node| candidates.contains(node)).collect();
-        let by_rank = map.favourites(&order.placement.preferred).into_iter().flatten();
-        let mut by_rank = by_rank.chain(map.within_reach(&order.placement.requisite)).chain(online.clone());
+        let by_rank = map.favourites(&request.placement.preferred).into_iter().flatten();
+        let mut by_rank = by_rank.chain(map.within_reach(&request.placement.requisite)).chain(online.clone());
         let offline = || LinstorError::Offline { node: candidates.join(" and "), status: "offline".into() }.into();
         by_rank.find(|node| online.contains(node)).ok_or_else(offline)
     }
 
     /// Where the volume can be used. Empty for everywhere.
-    pub async fn reach(&self, order: &Order) -> Result<Vec<Topology>> {
-        if order.wish.access == RemoteAccess::anywhere() {
+    pub async fn reach(&self, request: &CreateRequest) -> Result<Vec<Topology>> {
+        if request.options.access == RemoteAccess::anywhere() {
             return Ok(Vec::new());
         }
-        let (map, holders) = (self.map(order).await?, self.holders(&order.resource).await?);
+        let (map, holders) = (self.map(request).await?, self.holders(&request.resource).await?);
         let holders = map.nodes.iter().filter(|node| holders.contains(&node.name));
         let places = map.access.around(&holders.map(|node| map.labelling.of_node(node)).collect::<Vec<_>>());
         Ok(if places.iter().any(|place| place.0.is_empty()) { Vec::new() } else { places })

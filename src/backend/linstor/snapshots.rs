@@ -4,13 +4,13 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::json;
 
-use super::cluster::{COPY_PATIENCE, Cluster, poll};
+use super::cluster::{COPY_TIMEOUT, Cluster, poll};
 use super::error::{Error as LinstorError, Tolerate, code};
 use super::ids::{Address, ObjectName, Shipping, SnapshotAddress};
 use super::model::{self, VolumeDefinition};
+use super::options;
 use super::queries::DEFINITIONS;
-use super::wish;
-use crate::volume::{Error, Form, Name, Parameters, Profile, Result, Snapshot, SnapshotId};
+use crate::volume::{Description, Error, Name, Parameters, Result, Snapshot, SnapshotId, VolumeType};
 
 const PREFIX: &str = "snap.linstor.csi.linbit.com/";
 
@@ -20,7 +20,10 @@ pub fn check_parameters(mut given: Parameters) -> Result<()> {
         value.is_empty() || key.eq_ignore_ascii_case("type") && value.eq_ignore_ascii_case("InCluster")
     };
     if let Some((key, _)) = given.take_under(PREFIX).into_iter().find(|(key, value)| !is_usual(key, value)) {
-        return Err(wish::unimplemented_parameter(&format!("{PREFIX}{key}"), "ship snapshots with `linstor backup`"));
+        return Err(options::unimplemented_parameter(
+            &format!("{PREFIX}{key}"),
+            "ship snapshots with `linstor backup`",
+        ));
     }
     given.without_foreign().finish()
 }
@@ -33,13 +36,14 @@ pub fn describe(snapshot: &model::Snapshot) -> Vec<Snapshot> {
     let describe = |volume: &VolumeDefinition| {
         let source = Address { resource: resource.clone(), number: volume.volume_number };
         let created = UNIX_EPOCH + Duration::from_millis(milliseconds);
-        let profile = Profile { name: Some(name.to_string()), form: Some(Form::Disk), ..Profile::default() };
+        let description =
+            Description { name: Some(name.to_string()), kind: Some(VolumeType::Disk), ..Description::default() };
         Snapshot {
             id: SnapshotAddress::id_for(&source, &name),
             source: source.id(),
             size: volume.size(),
             created,
-            profile,
+            description,
         }
     };
     snapshot.volume_definitions.iter().filter(|volume| volume.is_csi_volume()).map(describe).collect()
@@ -69,7 +73,7 @@ impl Cluster {
             || async { Ok(self.api.snapshots(Some(resource)).await?.into_iter().find(|one| name.is(&one.name))) };
         let has_ended =
             |seen: &Option<model::Snapshot>| seen.as_ref().is_none_or(|one| one.is_ready() || one.has_failed());
-        let seen = poll(COPY_PATIENCE, look, has_ended).await?;
+        let seen = poll(COPY_TIMEOUT, look, has_ended).await?;
         if let Some(failed) = seen.as_ref().filter(|one| one.has_failed()) {
             self.discard(failed).await?;
         }

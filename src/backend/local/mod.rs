@@ -3,25 +3,42 @@
 mod mount_marks;
 mod naming;
 mod placement;
+mod pool_notes;
 mod router;
-mod witness;
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use mount_marks::MountMarks;
-pub use router::Router;
-use witness::Witnesses;
+use pool_notes::PoolNotes;
+use router::Router;
 
-use super::pool::{self, Key, Lock, Pool, Scope};
+use super::{Backend, Context, Definition, pooled};
 use crate::host::lock::Sharing;
 use crate::host::{Namespace, Watchdog};
-use crate::volume::{NodeLabel, Result};
+use crate::pool::{self, Key, Lock, Pool, Scope};
+use crate::settings;
+use crate::volume::{AccessMode, Features, NodeLabel, Result};
 
 /// How long an unmount waits for the pool's filesystem before it leaves the volume marked.
 const UNMARK_TIME: Duration = Duration::from_secs(2);
+
+pub const DEFINITION: Definition = Definition {
+    features: Features { is_node_local: true, ..Features::BASE },
+    log_level: || None,
+    build: |context| Box::pin(async { build(context) }),
+};
+
+fn build(context: Context) -> settings::Result<Backend> {
+    if context.peering.is_none() && !context.forgotten.is_empty() {
+        return Err("--forget-nodes is for a controller with peers; give --peers as well".into());
+    }
+    let (node, lasting_folder) = (context.node_id()?.label(), Some(context.lasting_folder.clone()));
+    let pool = pool(context.pool.into(), node, context.mode.serves_node(), context.namespace.clone(), lasting_folder);
+    pooled::build(context, pool, |cluster| Arc::new(Router(cluster)))
+}
 
 /// `lasting_folder` is one outside the pool that outlasts the process, where the pool's existence is noted.
 pub fn pool(
@@ -34,7 +51,7 @@ pub fn pool(
     let scope = OneNode {
         node: node.clone(),
         serves_node,
-        witnesses: Witnesses::new(path.clone(), lasting_folder).into(),
+        notes: PoolNotes::new(path.clone(), lasting_folder).into(),
         marks: MountMarks { pool: path.clone(), namespace: namespace.clone() },
         watchdog: Watchdog::default(),
     };
@@ -44,13 +61,13 @@ pub fn pool(
 struct OneNode {
     node: NodeLabel,
     serves_node: bool,
-    witnesses: Arc<Witnesses>,
+    notes: Arc<PoolNotes>,
     marks: MountMarks,
     watchdog: Watchdog,
 }
 
 /// Entries come and go only under their locks, so the end of one is when the pool may have filled or emptied.
-struct NoteDataAtEnd(Arc<Witnesses>);
+struct NoteDataAtEnd(Arc<PoolNotes>);
 
 impl Drop for NoteDataAtEnd {
     fn drop(&mut self) {
@@ -68,16 +85,17 @@ impl Scope for OneNode {
     }
 
     fn expects_another_pool(&self, found: Option<&str>) -> Result<bool> {
-        Ok(self.witnesses.expect_another(found))
+        Ok(self.notes.expect_another(found))
     }
 
-    fn note_pool(&self, id: &str) {
-        self.witnesses.record(id);
+    fn on_open(&self, _: &File, id: &str) -> Result<()> {
+        self.notes.record(id);
         if self.serves_node {
             let marks = self.marks.clone();
             warn_of_marks(marks.set_all());
             std::thread::spawn(move || warn_of_marks(marks.clear_stale()));
         }
+        Ok(())
     }
 
     fn try_lock(&self, pool: &File, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
@@ -85,20 +103,17 @@ impl Scope for OneNode {
         if *key == Key::of_marker() {
             return Ok(lock);
         }
-        Ok(lock.map(|lock| Box::new((NoteDataAtEnd(self.witnesses.clone()), lock)) as Lock))
+        Ok(lock.map(|lock| Box::new((NoteDataAtEnd(self.notes.clone()), lock)) as Lock))
     }
 
-    fn check_images_are_safe(&self) -> Result<()> {
-        Ok(())
-    }
-
-    fn note_mount(&self, key: &Key) -> Result<()> {
+    fn note_mount(&self, _: &Pool, key: &Key, _: &Path, _: AccessMode, _: bool) -> Result<()> {
         self.marks.set(key)
     }
 
-    fn note_unmount(&self, key: &Key) {
-        let (marks, key) = (self.marks.clone(), key.clone());
-        let _ = self.watchdog.run(UNMARK_TIME, move || warn_of_marks(marks.clear_if_unmounted(&key)));
+    fn note_unmount(self: Arc<Self>, pool: &Pool, key: Key) -> Result<()> {
+        let (marks, marked) = (self.marks.clone(), key.clone());
+        let _ = self.watchdog.run(UNMARK_TIME, move || warn_of_marks(marks.clear_if_unmounted(&marked)));
+        pool.release_devices(&key)
     }
 
     fn use_elsewhere(&self, key: &Key) -> Result<Option<String>> {

@@ -12,10 +12,10 @@ use std::path::PathBuf;
 
 use rustix::process::Pid;
 
-use crate::backend::pool::{self, Key, Shelf};
 use crate::host::lock::Sharing;
 use crate::host::mount::{Location, MountTable};
 use crate::host::{Context, Namespace, files};
+use crate::pool::{self, EntryKind, Key};
 use crate::volume::Result;
 
 const MARK: u32 = 0o1000;
@@ -65,14 +65,14 @@ impl MountMarks {
 
     /// Marks what was mounted before this process started.
     pub fn set_all(&self) -> Result<()> {
-        let shelf = Location::of(files::open_folder(&self.pool.join(Shelf::Volumes.folder()))?.as_fd())?;
-        let key_of = |root: &Location| Key::parse(Shelf::Volumes, shelf.path_to(root)?.iter().next()?.to_str()?);
+        let volumes = Location::of(files::open_folder(&self.pool.join(EntryKind::Volumes.folder()))?.as_fd())?;
+        let key_of = |root: &Location| Key::of_volume_in(volumes.path_to(root)?);
         self.namespace.mounts()?.iter().filter_map(|mount| key_of(&mount.root)).try_for_each(|key| self.set(&key))
     }
 
     pub fn clear_stale(&self) -> Result<()> {
-        let names = files::names_in(&self.pool.join(Shelf::Volumes.folder()))?;
-        for key in names.iter().filter_map(|name| Key::parse(Shelf::Volumes, name)) {
+        let names = files::names_in(&self.pool.join(EntryKind::Volumes.folder()))?;
+        for key in names.iter().filter_map(|name| Key::parse(EntryKind::Volumes, name)) {
             if !self.is_set(&key)? || self.is_mounted_here(&key)? {
                 continue;
             }

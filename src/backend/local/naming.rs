@@ -9,11 +9,11 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
-use serde::de::DeserializeOwned;
 
-use crate::backend::peers::{Cluster, PeerError, Request, Standing, Survey};
-use crate::backend::pool::Key;
-use crate::backend::pool::catalog::{PoolRef, Rival};
+use crate::peers::protocol::{self, Announce, Request, Withdraw};
+use crate::peers::{Cluster, PeerError, Survey};
+use crate::pool::Key;
+use crate::pool::catalog::{PoolRef, Rival};
 use crate::volume::{Error, ErrorKind, Name, NodeLabel, Placement, Result};
 
 /// How long the other nodes get to record an announcement once a majority has.
@@ -34,7 +34,7 @@ impl Naming<'_> {
     /// The allowed node that has the entry. `None` if no node is known to have it.
     pub fn find(&mut self, allows: impl Fn(&NodeLabel) -> bool, difference: &'static str) -> Result<Option<NodeLabel>> {
         let survey = &mut self.survey;
-        let holders = survey.present.iter().filter(|(_, present)| present.standing.has_it).map(|(node, _)| node);
+        let holders = survey.present.iter().filter(|(_, present)| present.status.has_it).map(|(node, _)| node);
         match holders.min_by_key(|node| (!allows(node), survey.forgotten.contains(node))) {
             Some(holder) if allows(holder) => return Ok(Some(holder.clone())),
             Some(_) => return Err(Error::NameTaken { name: self.name.clone(), difference }),
@@ -78,12 +78,7 @@ impl Naming<'_> {
 
     /// Makes the entry on a node that is present. `choices` are the nodes that a repeat of the request could go to,
     /// or `None` if it could go to no other.
-    pub async fn make<T: DeserializeOwned>(
-        &self,
-        pool: &PoolRef,
-        choices: Option<&Placement>,
-        request: &Request,
-    ) -> Result<T> {
+    pub async fn make<R: Request>(&self, pool: &PoolRef, choices: Option<&Placement>, request: R) -> Result<R::Reply> {
         let outcome = match self.announce(pool, choices).await {
             Ok(()) => match self.cluster.ask(&pool.node, request).await {
                 // It may have been made all the same.
@@ -100,13 +95,13 @@ impl Naming<'_> {
 
     async fn announce(&self, pool: &PoolRef, choices: Option<&Placement>) -> Result<()> {
         self.cluster.sync_if_unacquainted(&self.survey).await;
-        let request = &Request::Announce { pool: pool.clone(), key: self.key.clone() };
+        let request = &Announce { pool: pool.clone(), key: self.key.clone() };
         let mut asking = FuturesUnordered::new();
         for (node, present) in &self.survey.present {
             // A node that keeps no catalogs is no reason to refuse. No survey that it takes part in relies on them.
             asking.push(async move {
                 match present.overview() {
-                    Some(_) => (node, present.member.ask_patiently::<Vec<Rival>>(node, request).await),
+                    Some(_) => (node, present.member.ask_patiently(node, request.clone()).await),
                     None => (node, Ok(Vec::new())),
                 }
             });
@@ -142,8 +137,8 @@ impl Naming<'_> {
 
     /// Whether the node has the entry, or is at work on it.
     async fn is_on(&self, node: &NodeLabel) -> Result<bool> {
-        let standing: Standing = self.cluster.ask(node, &Request::Survey { key: self.key.to_string() }).await?;
-        Ok(standing.has_it || standing.overview.is_some_and(|overview| overview.is_busy))
+        let status = self.cluster.ask(node, protocol::Survey { key: self.key.clone() }).await?;
+        Ok(status.has_it || status.overview.is_some_and(|overview| overview.is_busy))
     }
 
     fn is_majority<'n>(&self, nodes: impl Iterator<Item = &'n NodeLabel>) -> bool {
@@ -159,6 +154,6 @@ impl Naming<'_> {
 
 /// Frees the name of something that is not on `node`. A catalog that misses this is put right by the next sync.
 pub async fn withdraw(survey: &Survey, key: &Key, node: &NodeLabel) {
-    let request = Request::Withdraw { key: key.to_string(), node: node.clone() };
-    join_all(survey.present.values().map(|present| present.member.ask_briefly::<()>(&request))).await;
+    let request = Withdraw { key: key.clone(), node: node.clone() };
+    join_all(survey.present.values().map(|present| present.member.ask_briefly(request.clone()))).await;
 }

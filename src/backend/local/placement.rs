@@ -5,23 +5,32 @@
 
 use std::collections::BTreeSet;
 
-use serde::de::DeserializeOwned;
-
 use super::naming::Naming;
-use super::router::{is_gone, snapshot_owner, volume_owner};
-use crate::backend::peers::{Cluster, Member, Request};
-use crate::backend::pool::{Key, Shelf};
+
+use crate::peers::protocol::{Create, CreateSnapshot, Propose, Request};
+use crate::peers::{Cluster, Member};
+use crate::pool::{EntryKind, Key};
 use crate::volume::{
-    Error, ErrorKind, Name, NodeLabel, Origin, Placement, Result, Size, Snapshot, SnapshotSpec, Topology, Volume,
-    VolumeSpec, digest,
+    ContentSource, Error, ErrorKind, Name, NodeLabel, Placement, Result, Size, Snapshot, SnapshotSpec, Topology,
+    Volume, VolumeSpec, digest,
 };
 
+/// The key and the node that an id names.
+pub fn locate(subject: &ContentSource) -> Result<(Key, NodeLabel)> {
+    let found = Key::from_id(EntryKind::of(subject), subject.id()).and_then(|(key, owner)| Some((key, owner?)));
+    found.ok_or_else(|| subject.clone().missing())
+}
+
+/// What lay on a forgotten node no longer exists, and retrying for it would never end.
+pub async fn is_gone(cluster: &Cluster, node: &NodeLabel, error: &Error) -> bool {
+    error.kind() == ErrorKind::Unreachable && cluster.forgotten().await.contains(node)
+}
+
 pub async fn create_volume(cluster: &Cluster, spec: VolumeSpec) -> Result<Volume> {
-    let key = Key::new(Shelf::Volumes, &spec.name);
+    let key = Key::new(EntryKind::Volumes, &spec.name);
     let allowed: BTreeSet<_> = spec.placement.requisite.iter().filter_map(Topology::node).collect();
     let (only, difference) = match &spec.origin {
-        Some(Origin::Volume(id)) => (volume_owner(id)?, "source"),
-        Some(Origin::Snapshot(id)) => (snapshot_owner(id)?, "source"),
+        Some(source) => (locate(source)?.1, "source"),
         None => match allowed.first() {
             Some(node) if allowed.len() == 1 => (node.clone(), "topology"),
             _ => return create_on_best(cluster, &key, &spec).await,
@@ -30,16 +39,17 @@ pub async fn create_volume(cluster: &Cluster, spec: VolumeSpec) -> Result<Volume
     if !spec.placement.allows(&only) {
         return Err(Error::SourceElsewhere(only));
     }
-    match create_on(cluster, &only, (&spec.name, &key), difference, &Request::Create(spec.clone())).await {
+    match create_on(cluster, &only, (&spec.name, &key), difference, Create(spec.clone())).await {
         Err(Error::NotAPeer(_)) if spec.origin.is_none() => Err(no_such_place(cluster).await),
-        Err(error) if is_gone(cluster, &only, &error).await => Err(spec.origin.map_or(error, Origin::missing)),
+        Err(error) if is_gone(cluster, &only, &error).await => Err(spec.origin.map_or(error, ContentSource::missing)),
         outcome => outcome,
     }
 }
 
 pub async fn create_snapshot(cluster: &Cluster, spec: SnapshotSpec) -> Result<Snapshot> {
-    let (owner, key) = (volume_owner(&spec.source)?, Key::new(Shelf::Snapshots, &spec.name));
-    match create_on(cluster, &owner, (&spec.name, &key), "source", &Request::CreateSnapshot(spec.clone())).await {
+    let (owner, key) =
+        (locate(&ContentSource::Volume(spec.source.clone()))?.1, Key::new(EntryKind::Snapshots, &spec.name));
+    match create_on(cluster, &owner, (&spec.name, &key), "source", CreateSnapshot(spec.clone())).await {
         Err(error) if is_gone(cluster, &owner, &error).await => Err(Error::NoVolume(spec.source)),
         outcome => outcome,
     }
@@ -47,13 +57,13 @@ pub async fn create_snapshot(cluster: &Cluster, spec: SnapshotSpec) -> Result<Sn
 
 /// With one node possible, a repeat can make no second entry. So this needs no other node, and asks them only to
 /// notice a different request for the same name.
-async fn create_on<T: DeserializeOwned>(
+async fn create_on<R: Request>(
     cluster: &Cluster,
     node: &NodeLabel,
     (name, key): (&Name, &Key),
     difference: &'static str,
-    request: &Request,
-) -> Result<T> {
+    request: R,
+) -> Result<R::Reply> {
     let mut naming = Naming { cluster, name, key, survey: cluster.survey_with(node, key).await? };
     match (naming.find(|holder| holder == node, difference)?, naming.survey.present.get(node)) {
         (None, Some(present)) => naming.make(&present.pool, None, request).await,
@@ -62,12 +72,12 @@ async fn create_on<T: DeserializeOwned>(
 }
 
 async fn create_on_best(cluster: &Cluster, key: &Key, spec: &VolumeSpec) -> Result<Volume> {
-    let (placement, request) = (&spec.placement, &Request::Create(spec.clone()));
+    let (placement, request) = (&spec.placement, Create(spec.clone()));
     let mut naming = Naming { cluster, name: &spec.name, key, survey: cluster.survey(key).await };
     // Any number of nodes may be missing from such a list.
     let is_unread = |error: &Error| matches!(error, Error::BadPeerFile { .. } | Error::NoPeers);
-    if let Some(position) = naming.survey.roster_failures.iter().position(is_unread) {
-        return Err(naming.survey.roster_failures.swap_remove(position));
+    if let Some(position) = naming.survey.discovery_failures.iter().position(is_unread) {
+        return Err(naming.survey.discovery_failures.swap_remove(position));
     }
     if let Some(holder) = naming.find(|node| placement.allows(node), "topology")? {
         return cluster.ask(&holder, request).await;
@@ -77,9 +87,9 @@ async fn create_on_best(cluster: &Cluster, key: &Key, spec: &VolumeSpec) -> Resu
     let is_open =
         |node: &NodeLabel| placement.allows(node) && listed.contains(node) && !survey.forgotten.contains(node);
     let open = survey.present.iter().filter(|(node, _)| is_open(node));
-    let free: Vec<_> = open.map(|(node, present)| (node.clone(), present.standing.free)).collect();
-    let key = key.to_string();
-    let Some(arbiter) = arbiter_among(&key, free.iter().map(|(node, _)| node.clone())) else {
+    let free: Vec<_> = open.map(|(node, present)| (node.clone(), present.status.free)).collect();
+
+    let Some(arbiter) = arbiter_among(&key.to_string(), free.iter().map(|(node, _)| node.clone())) else {
         let allowed = survey.absent().find(|node| placement.allows(node)).cloned();
         let cause = allowed.map(|node| survey.why_absent(&node));
         let cause = cause.or_else(|| survey.has_unnamed().then(|| survey.any_failure()).flatten());
@@ -87,17 +97,17 @@ async fn create_on_best(cluster: &Cluster, key: &Key, spec: &VolumeSpec) -> Resu
     };
     naming.check_none_is_hidden(placement)?;
 
-    let mut candidates = rank(&key, free, placement, spec.size.required().unwrap_or_default());
+    let mut candidates = rank(&key.to_string(), free, placement, spec.size.required().unwrap_or_default());
     // An earlier call may be at work there.
     candidates.sort_by_key(|node| !naming.on_record().any(|recorded| recorded == node));
     let (mut ruled_out, mut refusal) = (None, Error::Busy(format!("{:?}", spec.name)));
     // Each round rules out one node: a candidate, or one that another request left on record.
     for _ in 0..=2 * candidates.len() {
         let Some(choice) = candidates.first() else { break };
-        let proposal = Request::Propose { key: key.clone(), node: choice.clone(), replacing: ruled_out };
-        let agreed: NodeLabel = cluster.ask(&arbiter, &proposal).await?;
+        let proposal = Propose { key: key.clone(), node: choice.clone(), replacing: ruled_out };
+        let agreed = cluster.ask(&arbiter, proposal).await?;
         if let Some(present) = naming.survey.present.get(&agreed).filter(|_| candidates.contains(&agreed)) {
-            match naming.make(&present.pool, Some(placement), request).await {
+            match naming.make(&present.pool, Some(placement), request.clone()).await {
                 Err(error) if error.kind() == ErrorKind::Exhausted => refusal = error,
                 outcome => return outcome,
             }

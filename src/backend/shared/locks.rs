@@ -9,10 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Settings;
-use super::claims::names_if_any;
-use crate::backend::pool::{self, Key, Lock, forgotten, reserve};
 use crate::host::lock::{self, Sharing};
 use crate::host::{self, Context, files, mount};
+use crate::pool::{self, Key, Lock, forgotten, reserve};
 use crate::volume::{Error, NodeLabel, Result};
 
 /// Lock files, for want of kernel locks.
@@ -41,7 +40,7 @@ impl Own {
 }
 
 impl Locks {
-    pub fn new(settings: Arc<Settings>) -> Self {
+    pub(super) fn new(settings: Arc<Settings>) -> Self {
         Self { settings, verdict: Mutex::default(), own: Arc::default() }
     }
 
@@ -69,7 +68,7 @@ impl Locks {
     /// Ends the locks that a killed process left on this node, which no other node may take over.
     pub fn clear_abandoned(&self) -> Result<()> {
         let held = self.settings.path.join(HELD);
-        for name in names_if_any(&held)?.iter().filter(|name| !name.ends_with(DRAFT)) {
+        for name in files::names_if_any(&held)?.iter().filter(|name| !name.ends_with(DRAFT)) {
             self.is_held(&held.join(name))?;
         }
         Ok(())
@@ -78,8 +77,10 @@ impl Locks {
     /// Ends the locks of a node that has stopped.
     pub fn end_all_of(&self, node: &NodeLabel) -> Result<()> {
         let held = self.settings.path.join(HELD);
-        for folder in names_if_any(&held)?.iter().map(|name| held.join(name)) {
-            for holder in names_if_any(&folder)?.iter().filter(|holder| holder.starts_with(&format!("{node}@node@"))) {
+        for folder in files::names_if_any(&held)?.iter().map(|name| held.join(name)) {
+            for holder in
+                files::names_if_any(&folder)?.iter().filter(|holder| holder.starts_with(&format!("{node}@node@")))
+            {
                 files::absent_as_none(end(&folder, holder)).doing(|| format!("clear {folder:?}"))?;
             }
         }
@@ -90,7 +91,7 @@ impl Locks {
     /// and fails if a holder's file is there already.
     fn try_lock_folder(&self, pool: &File, key: &Key) -> Result<Option<Lock>> {
         // Any node would end its lock. That of the marker it needs to open the pool, and so to be taken back.
-        if *key != Key::of_marker() && forgotten::is_declared(&self.settings.path, &self.settings.node)? {
+        if *key != Key::of_marker() && forgotten::is_forgotten(&self.settings.path, &self.settings.node)? {
             return Err(Error::Forgotten(self.settings.node.clone()));
         }
         reserve::spend_if_full(pool, || self.try_move_in(pool, key))
@@ -127,9 +128,9 @@ impl Locks {
     /// forgotten node, any may.
     fn is_held(&self, folder: &Path) -> Result<bool> {
         let role = self.role();
-        for holder in names_if_any(folder)? {
+        for holder in files::names_if_any(folder)? {
             let node = holder.split('@').next().and_then(NodeLabel::parse);
-            let is_forgotten = node.map_or(Ok(false), |node| self.settings.is_forgotten(&node))?;
+            let is_forgotten = node.map_or(Ok(false), |node| forgotten::is_forgotten(&self.settings.path, &node))?;
             if !is_forgotten && (self.own.live().contains(&holder) || !holder.starts_with(&role)) {
                 return Ok(true);
             }
@@ -139,7 +140,7 @@ impl Locks {
     }
 
     fn role(&self) -> String {
-        format!("{}@{}@", self.settings.node, if self.settings.serves_node() { "node" } else { "controller" })
+        format!("{}@{}@", self.settings.node, if self.settings.identity.is_some() { "node" } else { "controller" })
     }
 }
 

@@ -1,69 +1,54 @@
 //! The `shared` backend: one pool, on a filesystem that every node has mounted.
 
-mod claims;
-mod folder;
 mod locks;
+mod mount_records;
 mod presence;
-mod relay;
 mod release;
 mod scope;
 mod settle;
-mod sources;
-mod volumes;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use claims::Claims;
-use locks::Locks;
-pub use presence::Identity;
-use presence::Presence;
-pub use relay::Relay;
+use presence::Identity;
 use scope::AllNodes;
 
-use super::pool::{Pool, forgotten};
-use crate::host::{Namespace, Watchdog};
-use crate::volume::{NodeLabel, Result};
+use super::{Backend, Context, Definition, pooled};
+use crate::host::Namespace;
+use crate::peers::AnyNode;
+use crate::pool::Pool;
+use crate::settings::Result;
+use crate::volume::{Features, NodeLabel};
 
-/// The pool's volumes, plus the folders in it that were there before.
-#[derive(Clone)]
-pub struct Shared {
-    pub pool: Pool,
-    scope: Arc<AllNodes>,
-    watchdog: Arc<Watchdog>,
-    /// Whether this node may have claims that no mount backs, or mounts with no claim.
-    is_unsettled: Arc<AtomicBool>,
-}
+pub const DEFINITION: Definition = Definition {
+    features: Features { has_topology: false, applies_mount_group: true, ..Features::BASE },
+    log_level: || None,
+    build: |context| Box::pin(async { build(context) }),
+};
 
-pub struct Settings {
-    pub path: PathBuf,
-    pub node: NodeLabel,
+struct Settings {
+    path: PathBuf,
+    node: NodeLabel,
     /// `None` unless this process is the one that mounts volumes on this node.
-    pub identity: Option<Identity>,
-    /// `--forget-nodes`.
-    pub forgotten: BTreeSet<NodeLabel>,
+    identity: Option<Identity>,
+    /// `--forget-nodes`. They are recorded in the pool when it is opened, as `stowage node forget` would.
+    to_forget: BTreeSet<NodeLabel>,
 }
 
-impl Settings {
-    fn serves_node(&self) -> bool {
-        self.identity.is_some()
+fn build(context: Context) -> Result<Backend> {
+    let driver = format!("{:?} {:?}", context.lasting_folder, context.socket);
+    let identity = context.mode.serves_node().then(|| Identity::on_this_machine(&driver));
+    let (path, node, to_forget) = (context.pool.into(), context.node_id()?.label(), context.forgotten.clone());
+    let (pool, scope) = AllNodes::pool(Settings { path, node, identity, to_forget }, context.namespace.clone());
+    let backend = pooled::build(context, pool.clone(), |cluster| Arc::new(AnyNode(cluster)))?;
+    if backend.node.is_some() {
+        scope.settle_in_background(pool);
     }
-
-    /// Whether the node is gone for good, so that its claims and locks no longer count.
-    fn is_forgotten(&self, node: &NodeLabel) -> Result<bool> {
-        Ok(self.forgotten.contains(node) || forgotten::is_declared(&self.path, node)?)
-    }
+    Ok(backend)
 }
 
-impl Shared {
-    pub fn new(settings: Settings, namespace: Namespace) -> Self {
-        let settings = Arc::new(settings);
-        let (claims, locks) = (Claims(settings.clone()), Locks::new(settings.clone()));
-        let presence = settings.identity.clone().map(|own| Presence::new(settings.node.clone(), own));
-        let scope = Arc::new(AllNodes { path: settings.path.clone(), claims, locks, presence });
-        let pool = Pool::new(settings.path.clone(), settings.node.clone(), scope.clone(), namespace);
-        Self { pool, scope, watchdog: Arc::default(), is_unsettled: Arc::new(true.into()) }
-    }
+/// The pool, for a process that only looks at it.
+pub fn pool(path: PathBuf, node: NodeLabel, namespace: Namespace) -> Pool {
+    AllNodes::pool(Settings { path, node, identity: None, to_forget: BTreeSet::new() }, namespace).0
 }

@@ -12,9 +12,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use super::claims::names_if_any;
-use crate::backend::pool::reserve;
 use crate::host::{self, Context, files, machine};
+use crate::pool::reserve;
 use crate::volume::{Error, NodeLabel, Result, digest};
 
 pub const PREFIX: &str = "present@";
@@ -96,7 +95,7 @@ impl Cards {
     }
 
     fn all(&self) -> Result<Vec<Card>> {
-        Ok(names_if_any(&self.0)?.iter().filter_map(|name| Card::parse(name)).collect())
+        Ok(files::names_if_any(&self.0)?.iter().filter_map(|name| Card::parse(name)).collect())
     }
 
     fn path(&self, card: &Card) -> PathBuf {
@@ -182,15 +181,15 @@ impl Presence {
         Ok(is_own && all.len() == 1)
     }
 
-    /// Fails while another machine has this node's id. `has_claims` tells whether the id has volumes mounted.
-    pub fn ensure(&self, pool: &File, has_claims: impl Fn() -> Result<bool>) -> Result<()> {
+    /// Fails while another machine has this node's id. `has_mounts` tells whether the id has volumes mounted.
+    pub fn ensure(&self, pool: &File, has_mounts: impl Fn() -> Result<bool>) -> Result<()> {
         if self.answer(&files::path_through(pool))? {
             return Ok(());
         }
         let mut refusal = self.refusal.lock().unwrap_or_else(PoisonError::into_inner);
         if refusal.is_none_or(|(since, _)| since.elapsed() > REFUSAL_TIME) {
             let earlier =
-                std::mem::replace(&mut *refusal, self.join(pool, has_claims)?.map(|rival| (Instant::now(), rival)));
+                std::mem::replace(&mut *refusal, self.join(pool, has_mounts)?.map(|rival| (Instant::now(), rival)));
             if earlier.is_none() && refusal.is_some() {
                 tracing::error!(node = %self.node, "another machine has this node id; run `stowage doctor`");
             }
@@ -202,7 +201,7 @@ impl Presence {
         }
     }
 
-    fn join(&self, pool: &File, has_claims: impl Fn() -> Result<bool>) -> Result<Option<Rival>> {
+    fn join(&self, pool: &File, has_mounts: impl Fn() -> Result<bool>) -> Result<Option<Rival>> {
         let path = files::path_through(pool);
         let cards = Cards::of(&path, &self.node);
         for _ in 0..TRIES {
@@ -222,7 +221,7 @@ impl Presence {
                     other => other?,
                 },
                 Reply::Answered => break,
-                Reply::Silence(card) if card.owner.is_on_another_machine(&self.own) && has_claims()? => {
+                Reply::Silence(card) if card.owner.is_on_another_machine(&self.own) && has_mounts()? => {
                     return Ok(Some(Rival::Silent));
                 }
                 Reply::Silence(card) => drop(cards.replace(&card, &own)?),

@@ -2,38 +2,63 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
-use super::{Claims, Locks, Presence};
-use crate::backend::pool::{Key, Lock, Scope};
+use super::Settings;
+use super::locks::{HELD, Locks};
+use super::mount_records::{Exclusivity, MOUNT_RECORDS, MountRecords};
+use super::presence::{self, Presence};
 use crate::host::lock::Sharing;
 use crate::host::mount::{self, Mount, MountTable};
-use crate::host::{Context, privileges};
-use crate::volume::{Error, NodeLabel, Result};
+use crate::host::{Context, Namespace, Watchdog, privileges};
+use crate::pool::{Key, Lock, Pool, Scope, forgotten};
+use crate::volume::{Absence, AccessMode, Error, NodeLabel, Result, VolumeId};
 
-pub struct AllNodes {
-    pub path: PathBuf,
-    pub claims: Claims,
+/// How long an unmount waits for the shared filesystem before it leaves its record for later.
+const SETTLE_TIME: Duration = Duration::from_secs(6);
+
+pub(super) struct AllNodes {
+    pub settings: Arc<Settings>,
+    pub records: MountRecords,
     pub locks: Locks,
-    /// `None` in a process that mounts nothing. That one takes no claim for its own, so its node id matters little.
+    /// `None` in a process that mounts nothing. It takes no record for its own, so its node id matters little.
     pub presence: Option<Presence>,
+    /// Whether this node may have records that no mount backs, or mounts with no record.
+    pub is_unsettled: AtomicBool,
+    watchdog: Watchdog,
 }
 
 impl AllNodes {
+    pub fn pool(settings: Settings, namespace: Namespace) -> (Pool, Arc<Self>) {
+        let settings = Arc::new(settings);
+        let scope = Arc::new(Self {
+            records: MountRecords(settings.clone()),
+            locks: Locks::new(settings.clone()),
+            presence: settings.identity.clone().map(|own| Presence::new(settings.node.clone(), own)),
+            is_unsettled: true.into(),
+            watchdog: Watchdog::default(),
+            settings: settings.clone(),
+        });
+        (Pool::new(settings.path.clone(), settings.node.clone(), scope.clone(), namespace), scope)
+    }
+
     /// Fails while another machine has this node's id. Each would take the other's claims for stale ones of its own.
     pub fn check_node_id(&self, pool: &File) -> Result<()> {
-        let has_claims = || Ok(!self.claims.keys_of(&self.claims.0.node)?.is_empty());
-        self.presence.as_ref().map_or(Ok(()), |presence| presence.ensure(pool, has_claims))
+        let has_mounts = || Ok(!self.records.keys_of(&self.settings.node)?.is_empty());
+        self.presence.as_ref().map_or(Ok(()), |presence| presence.ensure(pool, has_mounts))
     }
 
     /// A pool made in a bare mount point would be this node's alone, and nobody would notice. So one is made unasked
     /// only where something has plainly been mounted for it.
     fn is_plainly_mounted(&self) -> Result<bool> {
-        let Some(existing) = self.path.ancestors().find(|path| path.exists()) else { return Ok(false) };
+        let Some(existing) = self.settings.path.ancestors().find(|path| path.exists()) else { return Ok(false) };
         let folder = File::open(existing).doing(|| format!("open {existing:?}"))?;
         let holder = Mount::holding(folder.as_fd())?;
         let real = existing.canonicalize().doing(|| format!("resolve {existing:?}"))?;
-        let is_mount_point = existing == self.path && mount::at(&real)?.is_some();
+        let is_mount_point = existing == self.settings.path && mount::at(&real)?.is_some();
         // In a container any folder of the host is a mount point, the bare one too.
         // So is a folder that systemd has bound onto itself for a service.
         let is_bound_onto_itself = MountTable::own()?.covered_by(&holder).as_ref() == Some(&holder.root);
@@ -49,20 +74,34 @@ impl Scope for AllNodes {
     }
 
     fn serves_node(&self) -> bool {
-        self.claims.0.serves_node()
+        self.presence.is_some()
     }
 
     fn expects_another_pool(&self, found: Option<&str>) -> Result<bool> {
         Ok(found.is_none() && !self.is_plainly_mounted()?)
     }
 
-    /// A node clears its locks later, once it knows that they are not another machine's.
-    fn note_pool(&self, _: &str) {
+    fn on_open(&self, pool: &File, _: &str) -> Result<()> {
+        for node in &self.settings.to_forget {
+            if !forgotten::is_forgotten(&self.settings.path, node)? {
+                forgotten::set(pool, node, true)?;
+            }
+        }
+        // A node clears its locks later, once it knows that they are not another machine's.
         if !self.serves_node()
             && let Err(error) = self.locks.clear_abandoned()
         {
             tracing::warn!(%error, "cannot clear the locks that an earlier process left");
         }
+        Ok(())
+    }
+
+    fn check_health(&self, pool: &File) -> Result<()> {
+        self.check_node_id(pool)
+    }
+
+    fn keeps_files_in(&self, name: &str) -> bool {
+        [MOUNT_RECORDS, HELD].contains(&name) || name.starts_with(presence::PREFIX)
     }
 
     fn try_lock(&self, pool: &File, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
@@ -73,8 +112,34 @@ impl Scope for AllNodes {
     }
 
     fn check_images_are_safe(&self) -> Result<()> {
-        let pool = File::open(&self.path).doing(|| format!("open {:?}", self.path))?;
-        if self.locks.kernel_locks_work(&pool)? { Ok(()) } else { Err(Error::NoLocks(self.path.clone())) }
+        let pool = File::open(&self.settings.path).doing(|| format!("open {:?}", self.settings.path))?;
+        if self.locks.kernel_locks_work(&pool)? { Ok(()) } else { Err(Error::NoLocks(self.settings.path.clone())) }
+    }
+
+    fn note_mount(&self, pool: &Pool, key: &Key, point: &Path, mode: AccessMode, for_writer: bool) -> Result<()> {
+        let is_for_many = mode.spans_nodes()
+            || pool.mode_for_many_nodes(key)?.is_some_and(|many| many == AccessMode::ClusterWriters || !for_writer);
+        let is_mounted = |path: &Path| super::settle::is_mounted(pool, key, &pool.namespace.mounts()?, path);
+        let exclusivity =
+            if is_for_many { Exclusivity::Many } else { self.records.exclusivity_for_one_node(key, is_mounted)? };
+        self.records.add(&pool.open_folder()?, key, point, exclusivity)
+    }
+
+    fn note_unmount(self: Arc<Self>, pool: &Pool, key: Key) -> Result<()> {
+        let (scope, pool, id) = (self.clone(), pool.clone(), key.to_string());
+        if !matches!(self.watchdog.run(SETTLE_TIME, move || scope.settle(&pool, &key))?, Some(Ok(()))) {
+            tracing::warn!(volume = %id, "cannot withdraw this node's claim now; will keep trying");
+            self.is_unsettled.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn takeover(&self, key: &Key) -> Result<Option<Error>> {
+        self.records.takeover(key)
+    }
+
+    fn release_node(&self, pool: &Pool, node: &NodeLabel, absence: Absence) -> Result<Vec<VolumeId>> {
+        self.release_stopped_node(pool, node, absence)
     }
 
     fn conflicts(&self, pool: &File) -> Result<Option<Vec<Error>>> {
@@ -84,11 +149,11 @@ impl Scope for AllNodes {
         if let Err(error) = self.check_node_id(pool) {
             return Ok(Some(vec![error]));
         }
-        let keys = self.claims.keys_of(&self.claims.0.node)?;
-        keys.iter().filter_map(|key| self.claims.takeover(key).transpose()).collect::<Result<_>>().map(Some)
+        let keys = self.records.keys_of(&self.settings.node)?;
+        keys.iter().filter_map(|key| self.records.takeover(key).transpose()).collect::<Result<_>>().map(Some)
     }
 
     fn use_elsewhere(&self, key: &Key) -> Result<Option<String>> {
-        self.claims.of_others(key)
+        self.records.of_others(key)
     }
 }

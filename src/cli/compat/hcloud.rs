@@ -2,8 +2,8 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::{called, mode_by_privileges, serve};
-use crate::cli::hcloud::UPSTREAM_NAME;
+use super::words::{called, mode_by_privileges, serve};
+use crate::backend::hcloud::UPSTREAM_NAME;
 
 pub fn rewrite(arguments: &[OsString]) -> Option<Vec<OsString>> {
     let by_flags =

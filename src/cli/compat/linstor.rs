@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 
-use super::{Result, called, mode_by_privileges, serve};
+use super::words::{called, mode_by_privileges, serve};
 use crate::backend::linstor::UPSTREAM_NAME;
+use crate::settings::Result;
 use crate::volume::parse_switch;
 
 const ENDPOINT: &str = "--endpoint=unix:///var/lib/kubelet/plugins/linstor.csi.linbit.com/csi.sock";

@@ -7,8 +7,9 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use crate::admin::doctor::Finding;
-use crate::cli::{Result, output};
+use crate::cli::output;
+use crate::doctor::Finding;
+use crate::settings::Result;
 
 type Outcome = std::result::Result<Vec<Finding>, String>;
 

@@ -13,14 +13,16 @@ use serde_json::json;
 use sockets::Socket;
 use tokio::time::timeout;
 
-use super::Result;
 use super::client::Options;
 use super::failure::{Exit, Failure};
-use super::settings::{Backend, choice, path};
-use crate::admin::doctor::{self, Check, Finding, Needs, Status, kubelet};
-use crate::admin::{DriverInfo, Request};
+use crate::admin::{DriverInfo, protocol};
+use crate::backend::{self, BackendKind};
+use crate::doctor::{self, Check, Finding, Status};
 use crate::host::container::Container;
+use crate::kubernetes::checks as kubelet;
 use crate::kubernetes::kubelet::Home;
+use crate::settings::Result;
+use crate::settings::{choice, host_name, path};
 
 const DRIVER: Check = Check("driver.answers");
 
@@ -53,8 +55,8 @@ pub struct Command {
     kubelet_dir: Option<PathBuf>,
 
     /// The backend to check this machine for, if no driver answers: local, shared, linstor or hcloud.
-    #[arg(long, env = "STOWAGE_BACKEND", default_value = "local", value_parser = choice::<Backend>)]
-    backend: Backend,
+    #[arg(long, env = "STOWAGE_BACKEND", default_value = "local", value_parser = choice::<BackendKind>)]
+    backend: BackendKind,
 
     #[arg(long, hide = true)]
     examiner: bool,
@@ -113,14 +115,14 @@ impl Command {
         has_socket: bool,
         home: Option<&Home>,
     ) -> Result<Vec<Finding>> {
-        let (needs, mut pool, mut findings) = (Needs::of(self.backend.name()), self.pool.clone(), Vec::new());
+        let (features, mut pool, mut findings) = (self.backend.features(), self.pool.clone(), Vec::new());
         if drivers.is_empty() {
-            findings = doctor::examine_machine(needs, Container::around(false).as_ref());
-            pool = pool.or((needs.pool && !has_socket).then(|| DEFAULT_POOL.into()));
+            findings = doctor::examine_machine(features, Container::around(false).as_ref());
+            pool = pool.or((!features.attaches && !has_socket).then(|| DEFAULT_POOL.into()));
         }
         if let Some(pool) = pool.filter(|pool| drivers.iter().all(|driver| driver.pool.as_ref() != Some(pool))) {
-            let (node, namespace) = (super::serve::host_name()?.label(), home.map(Home::namespace).unwrap_or_default());
-            findings.extend(doctor::pool::at(pool, node, namespace, has_socket).await);
+            let (node, namespace) = (host_name()?.label(), home.map(Home::namespace).unwrap_or_default());
+            findings.extend(backend::examine_pool(pool, node, namespace, has_socket).await);
         }
         Ok(findings)
     }
@@ -131,11 +133,11 @@ impl Command {
         let asking = async {
             let greeting = async {
                 let client = options.connect().await?;
-                Result::Ok((client.ask::<DriverInfo>(Request::Describe).await?, client))
+                Result::<_>::Ok((client.ask(protocol::Describe).await?, client))
             };
             let (driver, client) = timeout(GREETING_TIME, greeting).await.map_err(|_| silence(GREETING_TIME))??;
-            let checkup = timeout(CHECKUP_TIME, client.ask::<Vec<Finding>>(Request::Checkup)).await;
-            Result::Ok((driver, checkup.map_err(|_| silence(CHECKUP_TIME))??))
+            let checkup = timeout(CHECKUP_TIME, client.ask(protocol::Checkup)).await;
+            Result::<_>::Ok((driver, checkup.map_err(|_| silence(CHECKUP_TIME))??))
         };
         let (driver, checkup) = asking.await.map_err(|error| socket.explain(DRIVER, &*error))?;
         let DriverInfo { version, backend, .. } = &driver;

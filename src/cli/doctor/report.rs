@@ -1,7 +1,7 @@
 //! The findings, as a person reads them.
 
-use crate::admin::doctor::{Finding, Status};
 use crate::cli::output::{printable, table};
+use crate::doctor::{Finding, Status};
 
 /// A section for each driver and one for the node, then the count.
 pub fn for_people(findings: &[Finding]) -> String {

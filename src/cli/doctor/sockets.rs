@@ -9,15 +9,15 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use rustix::process::Pid;
 
-use crate::admin::doctor::{Check, Finding};
+use crate::backend::BackendKind;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::settings::Backend;
-use crate::cli::{Result, environment, serve};
 use crate::csi::DriverName;
 use crate::csi::transport::Endpoint;
+use crate::doctor::{Check, Finding};
 use crate::host::mount::MountTable;
 use crate::host::{self, files};
 use crate::kubernetes::kubelet::{self, CSI_SOCKET, Home};
+use crate::settings::{Result, variable};
 
 pub struct Socket {
     pub endpoint: Endpoint,
@@ -29,8 +29,8 @@ pub struct Socket {
 
 /// One that is named, or else the default if it is there, as in stowage's pod, or else those that the orchestrator has.
 pub fn find(given: Option<Endpoint>, home: Option<&Home>) -> Result<Vec<Socket>> {
-    let is_named = given.is_some() || environment::variable("CSI_ENDPOINT").is_some();
-    let endpoint = given.map_or_else(serve::endpoint_from_orchestrator, Ok)?;
+    let is_named = given.is_some() || variable("CSI_ENDPOINT").is_some();
+    let endpoint = Endpoint::or_default(given)?;
     if is_named || endpoint.path().exists() {
         return Ok(vec![Socket { name: endpoint.path().display().to_string(), endpoint, _folder: None }]);
     }
@@ -38,7 +38,7 @@ pub fn find(given: Option<Endpoint>, home: Option<&Home>) -> Result<Vec<Socket>>
 }
 
 fn of_kubelet(home: &Home) -> host::Result<Vec<Socket>> {
-    let names = Backend::value_variants().iter().map(|backend| DriverName::of_backend(backend.name()));
+    let names = BackendKind::value_variants().iter().copied().map(DriverName::of_backend);
     let folders = names.map(|name| kubelet::plugin_folder(&home.directory, name.as_str()));
     home.namespace().enter(|| Ok(folders.filter_map(|folder| Socket::within(&folder, &folder)).collect()))
 }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 
-use crate::cli::Result;
-use crate::cli::volume::driver::{bad_arguments, refuse};
+use crate::cli::failure::{bad_arguments, refuse};
 use crate::host::{self, files};
+use crate::settings::Result;
 
 pub struct ArchiveFile {
     pub file: File,

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use archive_file::ArchiveFile;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use futures_util::future::OptionFuture;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
@@ -17,20 +17,21 @@ use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
+use super::arguments::{name, parameter, parameter_map};
 use super::client::{Client, Options};
 use super::exec::TimedOutput;
+use super::failure::bad_arguments;
 use super::failure::{Exit, Failure};
 use super::output::{self, printable};
-use super::settings::choice;
-use super::volume::create::{Kind, name, parameter, parameter_map};
-use super::volume::driver::bad_arguments;
-use super::{Result, size};
-use crate::admin::transfer::{ExportRequest, Exported, Format, ImportRequest, Imported, PIECE_BYTES, Subject};
-use crate::admin::{Request, VolumeInfo};
+use super::size;
+use crate::admin::protocol;
 use crate::csi::transfer::{Frame, TransferClient};
 use crate::host::filesystem::FsType;
 use crate::host::signals;
-use crate::volume::{Name, Size};
+use crate::settings::Result;
+use crate::settings::choice;
+use crate::transfer::{ExportRequest, Exported, ImportRequest, Imported, PIECE_BYTES, Subject};
+use crate::volume::{Format, Name, Size, VolumeType};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -46,18 +47,12 @@ pub struct Export {
     file: Option<PathBuf>,
 
     /// files or image [default: files for a directory, and otherwise image]
-    #[arg(long, value_parser = choice::<Contents>)]
-    format: Option<Contents>,
+    #[arg(long, value_parser = choice::<Format>)]
+    format: Option<Format>,
 
     /// Succeed even if a workload writes meanwhile, so that the archive shows no single instant.
     #[arg(long)]
     allow_torn: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Contents {
-    Files,
-    Image,
 }
 
 #[derive(Args)]
@@ -78,8 +73,8 @@ pub struct Import {
     size: Option<Size>,
 
     /// directory or image, in a pool [default: that of the exported volume, and for a plain tar directory]
-    #[arg(long = "type", value_name = "TYPE", value_parser = choice::<Kind>)]
-    kind: Option<Kind>,
+    #[arg(long = "type", value_name = "TYPE", value_parser = choice::<VolumeType>)]
+    kind: Option<VolumeType>,
 
     /// ext4, xfs or btrfs, to put the files on. Implies --type image.
     #[arg(long, conflicts_with = "block")]
@@ -104,8 +99,7 @@ pub async fn export_snapshot(options: &Options, export: Export) -> Result<()> {
 
 impl Export {
     async fn run(self, options: &Options, subject: fn(String) -> Subject) -> Result<()> {
-        let format = self.format.map(|format| if format == Contents::Files { Format::Files } else { Format::Image });
-        let request = ExportRequest { subject: subject(self.named), format, allow_torn: self.allow_torn };
+        let request = ExportRequest { subject: subject(self.named), format: self.format, allow_torn: self.allow_torn };
         let Some(path) = named_file(&self.file) else {
             let out = standard_stream(io::stdout(), "name a file to write, or redirect standard output")?;
             let mut timed = TimedOutput::new(&out);
@@ -148,7 +142,7 @@ fn sync_if_stored(out: &File) -> io::Result<()> {
 /// Measuring reads a whole directory, which is worth it only for a bar that someone sees.
 async fn expected_bytes(client: &Client, subject: &Subject) -> Option<u64> {
     let (Subject::Volume(named), true) = (subject, io::stderr().is_terminal()) else { return None };
-    let volume: VolumeInfo = client.ask(Request::Volume { named: named.clone(), measure: true }).await.ok()?;
+    let volume = client.ask(protocol::Volume { named: named.clone(), measure: true }).await.ok()?;
     Some(volume.used_bytes?.0)
 }
 
@@ -159,10 +153,10 @@ fn describe_export(Exported { id, torn, archive_bytes, sha256, .. }: &Exported) 
 
 pub async fn import(options: &Options, import: Import) -> Result<()> {
     let Import { name, file, size, kind, filesystem, block, parameters } = import;
-    if kind == Some(Kind::Directory) && filesystem.is_some() {
+    if kind.is_some_and(|kind| !kind.is_device()) && filesystem.is_some() {
         return bad_arguments("a directory has no filesystem of its own; give --type image");
     }
-    let kind = kind.and_then(|kind| kind.to_possible_value()).map(|kind| ("type".into(), kind.get_name().into()));
+    let kind = kind.map(|kind| ("type".into(), kind.to_string()));
     let parameters = parameter_map(parameters.into_iter().chain(kind))?;
     let request = ImportRequest { name: name.as_str().into(), size, filesystem, block, parameters };
     let input = match named_file(&file) {

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 
-use super::driver::{Driver, Measure, bad_arguments, refuse};
 use super::report::{label, summary};
-use crate::cli::settings::choice;
-use crate::cli::{Result, size};
+use crate::backend::BackendKind;
+use crate::cli::arguments::{name, parameter, parameter_map};
+use crate::cli::driver::{Driver, Measure};
+use crate::cli::failure::{bad_arguments, refuse};
+use crate::cli::size;
 use crate::host::filesystem::FsType;
 use crate::proto::volume_capability::access_mode::Mode;
 use crate::proto::volume_capability::{AccessMode, AccessType, BlockVolume, MountVolume};
 use crate::proto::{self, CapacityRange, CreateVolumeRequest, TopologyRequirement, VolumeCapability};
-use crate::volume::{Name, NodeId, Origin, Size, Topology};
+use crate::settings::Result;
+use crate::settings::choice;
+use crate::volume::{ContentSource, Name, NodeId, Size, Topology, VolumeType};
 
 /// A disk has no record for these. They reach its node through the orchestrator, so here they would be lost.
 const KEPT_BY_ORCHESTRATORS: [&str; 5] = ["uid", "gid", "mode", "fsFormatOptions", "mountOpts"];
@@ -32,8 +36,8 @@ pub struct Create {
     size: Option<Size>,
 
     /// directory, or image to have the size enforced [default: directory, or the type of the source]
-    #[arg(long = "type", value_name = "TYPE", value_parser = choice::<Kind>)]
-    kind: Option<Kind>,
+    #[arg(long = "type", value_name = "TYPE", value_parser = choice::<VolumeType>)]
+    kind: Option<VolumeType>,
 
     /// ext4, xfs or btrfs. Implies --type image.
     #[arg(long, conflicts_with = "block")]
@@ -60,12 +64,6 @@ pub struct Create {
     parameters: Vec<(String, String)>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Kind {
-    Directory,
-    Image,
-}
-
 impl Create {
     pub async fn run(self, driver: &Driver) -> Result<()> {
         let mut controller = driver.controller()?;
@@ -75,7 +73,7 @@ impl Create {
             volume_capabilities: vec![capability(self.block, self.filesystem, Vec::new(), Mode::SingleNodeWriter)],
             parameters: self.parameters(driver)?,
             accessibility_requirements: self.placement(driver).await?,
-            volume_content_source: self.origin(driver).await?.map(Origin::into),
+            volume_content_source: self.origin(driver).await?.map(ContentSource::into),
             ..Default::default()
         };
         // CSI answers with the old volume, whose data would then pass for empty or for freshly restored.
@@ -95,29 +93,28 @@ impl Create {
 
     fn parameters(&self, driver: &Driver) -> Result<BTreeMap<String, String>> {
         if driver.attaches() {
-            self.check_suits_a_disk(&driver.info.backend)?;
+            self.check_suits_a_disk(driver.info.backend)?;
             return parameter_map(self.parameters.iter().cloned());
         }
-        let kind = match (self.kind, self.block || self.filesystem.is_some()) {
-            (Some(Kind::Directory), true) => {
-                return bad_arguments("a directory has no filesystem or device of its own; give --type image");
-            }
-            (Some(Kind::Directory), false) => Some("directory"),
-            (Some(Kind::Image), _) | (None, true) => Some("image"),
-            (None, false) => None,
-        };
-        parameter_map(self.parameters.iter().cloned().chain(kind.map(|kind| ("type".into(), kind.into()))))
+        let needs_device = self.block || self.filesystem.is_some();
+        if needs_device && self.kind.is_some_and(|kind| !kind.is_device()) {
+            return bad_arguments("a directory has no filesystem or device of its own; give --type image");
+        }
+        let kind = self.kind.or(needs_device.then_some(VolumeType::Image));
+        parameter_map(self.parameters.iter().cloned().chain(kind.map(|kind| ("type".into(), kind.to_string()))))
     }
 
-    fn check_suits_a_disk(&self, backend: &str) -> Result<()> {
+    fn check_suits_a_disk(&self, backend: BackendKind) -> Result<()> {
         let is_lost = |name: &str| {
             let bare = name.rsplit_once('/').map_or(name, |(_prefix, bare)| bare);
             KEPT_BY_ORCHESTRATORS.iter().any(|lost| lost.eq_ignore_ascii_case(bare))
         };
         if self.kind.is_some() {
             bad_arguments(format!("every volume of the {backend} backend is a disk; leave out --type"))
-        } else if self.filesystem.is_some() && backend == "hcloud" {
-            bad_arguments("a Hetzner volume is formatted at its first mount; give --filesystem to that command")
+        } else if self.filesystem.is_some() && !backend.features().records_filesystem {
+            bad_arguments(format!(
+                "a {backend} volume is formatted at its first mount; give --filesystem to that command"
+            ))
         } else if let Some((name, _)) = self.parameters.iter().find(|(name, _)| is_lost(name)) {
             bad_arguments(format!(
                 "only an orchestrator can keep the parameter {name:?} for a disk; leave it out, and use `stowage \
@@ -131,7 +128,7 @@ impl Create {
     /// A volume that is made by hand is mostly mounted by hand, on the same node.
     async fn placement(&self, driver: &Driver) -> Result<Option<TopologyRequirement>> {
         match (&self.node, driver.node()) {
-            (Some(node), _) if driver.info.backend == "local" => {
+            (Some(node), _) if driver.features().is_node_local => {
                 let requisite = vec![Topology::of_node(&node.label()).into()];
                 Ok(Some(TopologyRequirement { requisite, preferred: Vec::new() }))
             }
@@ -146,10 +143,10 @@ impl Create {
         }
     }
 
-    async fn origin(&self, driver: &Driver) -> Result<Option<Origin>> {
+    async fn origin(&self, driver: &Driver) -> Result<Option<ContentSource>> {
         Ok(match (&self.from_snapshot, &self.from_volume) {
-            (Some(named), _) => Some(Origin::Snapshot(driver.snapshot(named).await?.id)),
-            (None, Some(named)) => Some(Origin::Volume(driver.volume(named, Measure::No).await?.id)),
+            (Some(named), _) => Some(ContentSource::Snapshot(driver.snapshot(named).await?.id)),
+            (None, Some(named)) => Some(ContentSource::Volume(driver.volume(named, Measure::No).await?.id)),
             (None, None) => None,
         })
     }
@@ -164,24 +161,4 @@ pub fn capability(block: bool, filesystem: Option<FsType>, mount_flags: Vec<Stri
     let mount = MountVolume { fs_type, mount_flags, ..Default::default() };
     let access = if block { AccessType::Block(BlockVolume {}) } else { AccessType::Mount(mount) };
     VolumeCapability { access_type: Some(access), access_mode: Some(AccessMode { mode: mode.into() }) }
-}
-
-/// The driver keeps a name exactly as it is given, a pasted line ending included.
-pub fn name(text: &str) -> crate::volume::Result<Name> {
-    text.trim().parse()
-}
-
-pub fn parameter(text: &str) -> std::result::Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(name, _)| !name.trim().is_empty());
-    pair.map(|(name, value)| (name.trim().into(), value.trim().into())).ok_or("write NAME=VALUE, as in uid=1000")
-}
-
-pub fn parameter_map(pairs: impl Iterator<Item = (String, String)>) -> Result<BTreeMap<String, String>> {
-    let mut map = BTreeMap::new();
-    for (name, value) in pairs {
-        if map.insert(name.clone(), value.clone()).is_some_and(|earlier| !earlier.eq_ignore_ascii_case(&value)) {
-            return bad_arguments(format!("the arguments give {name:?} two different values; keep one"));
-        }
-    }
-    Ok(map)
 }

@@ -4,13 +4,13 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 
-use super::driver::{Driver, Measure, refuse};
 use super::report::{label, summary};
 use crate::admin::VolumeInfo;
-use crate::cli::Result;
+use crate::cli::driver::{Driver, Measure};
+use crate::cli::failure::refuse;
 use crate::cli::output::Confirmation;
 use crate::proto::DeleteVolumeRequest;
-use crate::volume::Form;
+use crate::settings::Result;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -49,7 +49,7 @@ fn check_deletable(volume: &VolumeInfo) -> Result<()> {
     let name = label(volume);
     if let Some(path) = volume.mounts.iter().flatten().last() {
         refuse(format!("volume {name} is still mounted at {path:?}; unmount it, or stop the workload that uses it"))
-    } else if volume.name.is_none() && volume.form == Some(Form::Directory) {
+    } else if volume.name.is_none() && volume.is_directory() {
         // The driver would report success, and keep the folder.
         refuse(format!("{name} is a folder that stowage did not make, and never deletes; remove it yourself"))
     } else {
@@ -60,7 +60,7 @@ fn check_deletable(volume: &VolumeInfo) -> Result<()> {
 fn loss(volume: &VolumeInfo) -> String {
     let line = format!("volume {}: {}", label(volume), summary(volume));
     let warning = "It was made for a Kubernetes claim. If that claim still exists, its pods will no longer start.";
-    if volume.claim.is_some() || volume.has_unrecorded_claim() { format!("{line}\n    {warning}") } else { line }
+    if volume.claim.is_some() { format!("{line}\n    {warning}") } else { line }
 }
 
 pub fn question(losses: impl Iterator<Item = String>) -> String {

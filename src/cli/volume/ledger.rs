@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::place::Folder;
-use crate::cli::Result;
 use crate::host::{Context, files};
+use crate::settings::Result;
 use crate::volume::{VolumeId, digest};
 
 #[derive(Clone, Serialize, Deserialize)]

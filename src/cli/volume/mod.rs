@@ -1,20 +1,22 @@
 //! `stowage volume`. It reads through the admin service, and makes changes by the calls that an orchestrator makes.
 
-pub mod create;
+mod create;
 pub mod delete;
-pub mod driver;
+
 mod ledger;
 mod mount;
 mod place;
 pub mod report;
 mod resize;
+mod teardown;
 mod unmount;
 
 use clap::{Args, Subcommand};
-use driver::Driver;
 
 use super::client::Options;
-use super::{Result, failure, transfer};
+use super::driver::Driver;
+use super::{failure, transfer};
+use crate::settings::Result;
 
 #[derive(Args)]
 #[command(after_help = failure::EXIT_CODES)]

@@ -6,17 +6,17 @@ use clap::Args;
 use serde_json::json;
 
 use super::create::capability;
-use super::driver::{Driver, Measure, refuse};
 use super::ledger::{Ledger, Note};
 use super::place::{self, Folder};
 use super::report::label;
-use super::unmount::{Teardown, by_hand};
+use super::teardown::{Teardown, by_hand};
 use crate::admin::VolumeInfo;
-use crate::cli::Result;
+use crate::cli::driver::{Driver, Measure};
+use crate::cli::failure::refuse;
 use crate::host::filesystem::FsType;
 use crate::proto::volume_capability::access_mode::Mode;
 use crate::proto::{ControllerPublishVolumeRequest, NodePublishVolumeRequest};
-use crate::volume::Form;
+use crate::settings::Result;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -49,12 +49,12 @@ pub struct Mount {
 
 impl Mount {
     pub async fn run(self, driver: &Driver) -> Result<()> {
-        check_can_mount(driver)?;
+        driver.check_can_mount()?;
         let (path, ledger) = (place::resolve(&self.path)?, Ledger::open(driver.socket())?);
         let volume = driver.volume(&self.volume, Measure::No).await?;
         let teardown = Teardown { driver, ledger: &ledger };
         // A directory that lies on no one node is in a shared pool, and may be mounted on all of them.
-        let is_for_all_nodes = volume.form == Some(Form::Directory) && volume.nodes.is_empty();
+        let is_for_all_nodes = volume.is_directory() && volume.nodes.is_empty();
         let mode = if is_for_all_nodes { Mode::MultiNodeMultiWriter } else { Mode::SingleNodeWriter };
         match (ledger.at(&path)?, place::is_mounted(&path)?) {
             // The driver checks that it is mounted in the same way.
@@ -128,17 +128,6 @@ impl Mount {
         // within reach of whatever cleans that folder.
         teardown.unstage(note).await
     }
-}
-
-pub fn check_can_mount(driver: &Driver) -> Result<()> {
-    if driver.attaches() && !(driver.info.serves_controller && driver.info.node.is_some()) {
-        return refuse(format!(
-            "{} volumes are attached by the controller and mounted by the node, and this process is only one of \
-             them; use the socket of a `stowage serve --mode all`",
-            driver.info.backend
-        ));
-    }
-    driver.node().map(drop)
 }
 
 fn check_free(path: &Path, driver: &Driver, ledger: &Ledger) -> Result<()> {

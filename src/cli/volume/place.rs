@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::driver::{bad_arguments, refuse};
-use crate::cli::Result;
+use crate::cli::failure::{bad_arguments, refuse};
 use crate::host::{Context, files, mount};
+use crate::settings::Result;
 
 /// The path as the mount table would spell it: absolute, with no `..` and no symlink. Its end need not exist.
 pub fn resolve(typed: &str) -> Result<PathBuf> {

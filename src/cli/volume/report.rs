@@ -2,12 +2,12 @@
 
 use clap::Args;
 
-use super::driver::{Driver, Measure};
 use crate::admin::VolumeInfo;
+use crate::cli::driver::{Driver, Measure};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::output::{or_dash, printable, table};
-use crate::cli::{Result, size};
-use crate::volume::Form;
+use crate::cli::size;
+use crate::settings::Result;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -66,7 +66,7 @@ impl Show {
 fn row(volume: &VolumeInfo) -> [String; 6] {
     [
         label(volume),
-        or_dash(volume.form.map(type_name)),
+        or_dash(volume.kind),
         or_dash(nodes(volume)),
         size::show(volume.size_bytes),
         or_dash(volume.used_bytes.map(size::show)),
@@ -79,7 +79,7 @@ fn details(volume: &VolumeInfo) -> String {
         ("Id", Some(volume.id.to_string())),
         ("Name", volume.name.clone()),
         ("Claim", volume.claim.clone()),
-        ("Type", volume.form.map(type_name)),
+        ("Type", volume.kind.map(|kind| kind.to_string())),
         ("Node", nodes(volume)),
         ("Size", Some(volume.size_bytes.to_string())),
         ("Used", volume.used_bytes.map(size::show)),
@@ -105,20 +105,11 @@ pub fn label(volume: &VolumeInfo) -> String {
     printable(volume.claim.as_deref().or(volume.name.as_deref()).unwrap_or(volume.id.as_str()))
 }
 
-pub fn type_name(form: Form) -> String {
-    match form {
-        Form::Directory => "directory",
-        Form::Image => "image",
-        Form::Disk => "disk",
-    }
-    .into()
-}
-
 /// Such as "image, 1.0 GiB, on node worker-1".
 pub fn summary(volume: &VolumeInfo) -> String {
-    let enforcement = if volume.form == Some(Form::Directory) { " (not enforced)" } else { "" };
+    let enforcement = if volume.is_directory() { " (not enforced)" } else { "" };
     let parts = [
-        volume.form.map(type_name),
+        volume.kind.map(|kind| kind.to_string()),
         Some(size::show(volume.size_bytes) + enforcement),
         volume.used_bytes.map(|used| format!("{} used", size::show(used))),
         nodes(volume).map(|nodes| format!("on node {}", printable(&nodes))),

@@ -5,13 +5,15 @@ use std::path::Path;
 use clap::Args;
 
 use super::create::at_least;
-use super::driver::{Driver, Measure, refuse};
 use super::report::{label, summary};
 use crate::admin::VolumeInfo;
+use crate::cli::driver::{Driver, Measure};
 use crate::cli::failure::Failure;
-use crate::cli::{Result, size};
+use crate::cli::failure::refuse;
+use crate::cli::size;
 use crate::proto::{ControllerExpandVolumeRequest, NodeExpandVolumeRequest};
-use crate::volume::{Form, Size};
+use crate::settings::Result;
+use crate::volume::Size;
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  stowage volume resize data 20G")]
@@ -28,7 +30,8 @@ impl Resize {
     pub async fn run(self, driver: &Driver) -> Result<()> {
         let mut volume = driver.volume(&self.volume, Measure::No).await?;
         let (name, present) = (label(&volume), volume.size_bytes);
-        if Size(self.size.0.next_multiple_of(rounding_bytes(driver))) < present {
+        // The driver rounds sizes up, so asking for the same size again does not mean to shrink.
+        if Size(self.size.0.next_multiple_of(driver.features().size_step)) < present {
             return refuse(format!("volume {name} has {present}, and cannot shrink to {}", self.size));
         }
         if self.size > present {
@@ -38,7 +41,7 @@ impl Resize {
             volume.size_bytes = Size(grown.capacity_bytes.unsigned_abs());
         }
         let remark = match volume.mounts.iter().flatten().next() {
-            _ if volume.form == Some(Form::Directory) => "",
+            _ if volume.is_directory() => "",
             Some(path) => grow_mounted(driver, &volume, path).await.map(|()| "")?,
             None => "\nit is not mounted here, so a filesystem in it grows at the next mount",
         };
@@ -47,11 +50,6 @@ impl Resize {
         }
         driver.output.print(&volume, |volume| format!("resized volume {name}: {}{remark}", summary(volume)))
     }
-}
-
-/// The driver rounds a size up by less than this, so asking for the same size again is no wish to shrink.
-fn rounding_bytes(driver: &Driver) -> u64 {
-    if driver.info.backend == "hcloud" { 1 << 30 } else { 4096 }
 }
 
 async fn grow_mounted(driver: &Driver, volume: &VolumeInfo, path: &Path) -> Result<()> {

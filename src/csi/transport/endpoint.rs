@@ -11,6 +11,12 @@ use super::Error;
 pub struct Endpoint(String);
 
 impl Endpoint {
+    /// The one that was given, or else the orchestrator's `CSI_ENDPOINT`, or else the default.
+    pub fn or_default(given: Option<Self>) -> Result<Self, String> {
+        let named = crate::settings::variable("CSI_ENDPOINT").unwrap_or("/run/stowage/csi.sock".into());
+        given.map_or_else(|| named.parse().map_err(|error| format!("CSI_ENDPOINT: {error}")), Ok)
+    }
+
     pub fn path(&self) -> &Path {
         Path::new(&self.0)
     }

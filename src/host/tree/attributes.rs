@@ -49,7 +49,7 @@ impl Attributes {
         }
     }
 
-    pub(super) fn read(inode: Inode, stat: Statx) -> Result<Self> {
+    pub fn read(inode: Inode, stat: Statx) -> Result<Self> {
         let mut attributes = Self::basic(stat);
         let names = inode.xattr_names()?;
         let names = names.split_inclusive(|byte| *byte == 0).filter(|name| !name.starts_with(OWN_PREFIX));
@@ -63,13 +63,13 @@ impl Attributes {
     }
 
     /// About what they take up, in memory or on disk, along with a name.
-    pub(super) fn weight(&self) -> usize {
+    pub fn weight(&self) -> usize {
         512 + self.extended.iter().map(|(name, value)| 64 + name.count_bytes() + value.len()).sum::<usize>()
     }
 
     /// Call this once the contents are written. The order matters: a write or a change of owner clears the setuid bit
     /// and `security.capability`.
-    pub(super) fn apply(&self, inode: Inode) -> Result<()> {
+    pub fn apply(&self, inode: Inode) -> Result<()> {
         let is_symlink = self.kind == FileType::Symlink;
         let (Inode::Open(fd) | Inode::Pinned(fd)) = inode;
         let (owner, group) = (Uid::from_raw(self.owner), Gid::from_raw(self.group));

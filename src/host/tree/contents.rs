@@ -13,7 +13,7 @@ use crate::host::{Context, Result};
 
 /// The smallest hole worth making.
 const BLOCK: usize = 4096;
-pub(super) const BUFFER: usize = 64 * BLOCK;
+pub const BUFFER: usize = 64 * BLOCK;
 
 /// A copy stops short of filling its filesystem, which would fail the writes of every volume on it. It leaves a tenth
 /// free, or this much if that is less.
@@ -26,6 +26,15 @@ pub enum Method {
     Reflink,
     /// The source was read piece by piece, so a writer may have torn the copy.
     Bytes,
+}
+
+/// Gives zeros if the file has shrunk since it was measured.
+pub fn read_padded<'a>(file: &File, offset: u64, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    match file.read_exact_at(buffer, offset) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && file.metadata()?.is_file() => buffer.fill(0),
+        outcome => outcome?,
+    }
+    Ok(buffer)
 }
 
 /// Replaces the contents of `destination`, keeping holes and length. Does not sync. May move `source`'s file offset.
@@ -75,9 +84,16 @@ pub fn clear(device: &File, length: u64, may_go_on: impl Fn() -> io::Result<()>)
     cleared.doing(|| "clear the new disk".to_owned())
 }
 
+/// Whether other volumes lie on the filesystem that is written to, and must not be left without space.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Neighbours {
+    Some,
+    None,
+}
+
 /// Keeps the reserve of a filesystem free.
 #[derive(Default)]
-pub(super) struct Room {
+pub struct Room {
     unchecked_bytes: usize,
 }
 
@@ -95,7 +111,7 @@ impl Room {
 }
 
 /// Copies one file after another between the same two filesystems.
-pub(super) struct Copier {
+pub struct Copier {
     buffer: Vec<u8>,
     may_reflink: bool,
     room: Room,
@@ -140,7 +156,7 @@ impl Copier {
 }
 
 /// Steps through the parts of a file that may hold data, a buffer at a time.
-pub(super) struct Pieces<'file> {
+pub struct Pieces<'file> {
     file: &'file File,
     length: u64,
     extent: Range<u64>,
@@ -182,7 +198,7 @@ impl<'file> Pieces<'file> {
 }
 
 /// The offset and size of each buffer's worth of a range.
-pub(super) fn steps(range: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
+pub fn steps(range: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
     range.clone().step_by(BUFFER).map(move |offset| (offset, (range.end - offset).min(BUFFER as u64) as usize))
 }
 
@@ -190,7 +206,7 @@ fn is_zero(block: &[u8]) -> bool {
     block == &[0; BLOCK][..block.len()]
 }
 
-pub(super) fn nonzero_runs(bytes: &[u8]) -> Vec<Range<usize>> {
+pub fn nonzero_runs(bytes: &[u8]) -> Vec<Range<usize>> {
     let mut runs = Vec::<Range<usize>>::new();
     for (index, block) in bytes.chunks(BLOCK).enumerate().filter(|(_, block)| !is_zero(block)) {
         let start = index * BLOCK;

@@ -11,12 +11,12 @@ use std::{io, mem, thread};
 use rustix::fs::{self, AtFlags, FileType, Mode};
 
 use super::attributes::{Attributes, Inode, disinherit};
-use super::crew::{Crew, Job};
 use super::digest::times_show_mapped_writes;
 use super::entry::{Entry, Identity, create_file, open_directory, unless_gone};
 use super::fingerprint::{Fingerprint, settle};
 use super::flush::Flush;
 use super::walk::{Step, Walk};
+use super::workers::{CopyWorkers, Job};
 use crate::host::{Context, Result};
 
 /// Copies the contents and attributes of `source` into the empty directory `destination`, durably.
@@ -29,17 +29,17 @@ pub fn copy(source: BorrowedFd, destination: BorrowedFd) -> Result<Fingerprint> 
     let flush = Flush::new(destination).doing(starting)?;
     let mut copy = TreeCopy::start(source, destination, &flush).doing(starting)?;
     thread::scope(|scope| {
-        let mut crew = Crew::new(scope, &flush);
+        let mut workers = CopyWorkers::new(scope, &flush);
         while let Some(step) = copy.source.step().doing(|| format!("return to {:?}", copy.source.describe(".")))? {
             let (result, name) = match step {
                 Step::Found(name) => (copy.entry(&name), name),
                 Step::Left(name) => (copy.leave_directory().map(|()| None), name),
             };
             if let Some(job) = result.doing(|| format!("copy {:?}", copy.source.describe(&name)))? {
-                crew.add(job)?;
+                workers.add(job)?;
             }
         }
-        crew.finish()
+        workers.finish()
     })?;
     copy.finish().doing(|| "finish copying the folder".to_owned())
 }

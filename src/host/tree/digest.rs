@@ -7,8 +7,7 @@ use std::os::fd::AsFd;
 use linux_raw_sys::general::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, NFS_SUPER_MAGIC, XFS_SUPER_MAGIC};
 use ring::digest::{Context, SHA256};
 
-use super::contents::{BUFFER, Pieces};
-use super::holes::read_padded;
+use super::contents::{BUFFER, Pieces, read_padded};
 
 /// The smallest unit in which a file or an archive has holes.
 const SECTOR: usize = 512;

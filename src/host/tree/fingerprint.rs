@@ -23,13 +23,13 @@ const TIMESTAMP_GRAIN: Duration = Duration::from_millis(20);
 pub struct Fingerprint(u64);
 
 impl Fingerprint {
-    pub(super) fn add(&mut self, stat: &Statx) {
+    pub fn add(&mut self, stat: &Statx) {
         let mut hasher = DefaultHasher::new();
         (stat.stx_ino, changed_at(stat), stat.stx_size).hash(&mut hasher);
         self.add_contents(hasher.finish());
     }
 
-    pub(super) fn add_contents(&mut self, digest: u64) {
+    pub fn add_contents(&mut self, digest: u64) {
         self.0 = self.0.wrapping_add(digest);
     }
 }
@@ -78,7 +78,7 @@ pub fn fingerprint_of_file(file: &File) -> Result<Fingerprint> {
 
 /// Before Linux 6.13, two changes within one clock tick get the same change time. Waits out the tick of an entry that
 /// has just changed, so that its next change shows.
-pub(super) fn settle(entry: &mut Entry) -> io::Result<()> {
+pub fn settle(entry: &mut Entry) -> io::Result<()> {
     let (seconds, nanoseconds) = changed_at(&entry.stat);
     let changed = Duration::new(seconds.unsigned_abs(), nanoseconds);
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -95,7 +95,7 @@ pub(super) fn settle(entry: &mut Entry) -> io::Result<()> {
 
 /// A store into a mapped page moves the change time only if the page was clean. Starts writing the file's dirty pages
 /// back, so that the next store shows.
-pub(super) fn expose_mapped_writes(file: &File) -> io::Result<()> {
+pub fn expose_mapped_writes(file: &File) -> io::Result<()> {
     let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE;
     // SAFETY: the call takes no pointers, and `file` keeps the descriptor open.
     match unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) } {

@@ -1,38 +1,32 @@
-//! Copying, archiving and removing files and folders that a workload controls.
+//! Walking, copying and removing files and folders that a workload controls.
 //!
 //! A workload can rename anything, or swap it for a symlink or a FIFO, at any instant. So every step goes through a
 //! descriptor, follows no symlink and stays on one mount.
 
-mod attributes;
-mod contents;
+pub mod attributes;
+pub mod contents;
 mod copy;
-mod crew;
-mod digest;
-mod entry;
+pub mod digest;
+pub mod entry;
 mod extents;
-mod fingerprint;
-mod flush;
+pub mod fingerprint;
+pub mod flush;
 mod group;
-mod holes;
 mod mirror;
-mod nesting;
-mod pack;
 mod remove;
 #[cfg(test)]
 mod tests;
-mod unpack;
 mod usage;
-mod walk;
+pub mod walk;
+mod workers;
 
 pub use attributes::Attributes;
-pub use contents::{Method, clear, copy_file, is_blank};
+pub use contents::{Method, Neighbours, clear, copy_file, is_blank};
 pub use copy::copy;
 pub use extents::shared_bytes;
 pub use fingerprint::{Fingerprint, fingerprint, fingerprint_of_file};
 pub use flush::while_writing_back;
 pub use group::share_with_group;
 pub use mirror::Mirror;
-pub use pack::{pack, pack_image};
 pub use remove::remove;
-pub use unpack::{Neighbours, unpack, unpack_image};
 pub use usage::used_bytes;

@@ -15,6 +15,7 @@ use rustix::thread::{CapabilitySet, UnshareFlags};
 
 use super::fingerprint::Fingerprint;
 use super::*;
+use crate::transfer::archive::{Writer, pack};
 
 /// A folder that holds `from/` and `to/`, in a mount namespace that belongs to the test's thread.
 struct Scratch(tempfile::TempDir);
@@ -163,9 +164,7 @@ fn expect_a_mapped_store_to_show(scratch: &Scratch, case: &str) {
         assert_ne!(page, libc::MAP_FAILED);
         page.cast::<u8>().write_volatile(1);
         let copied = scratch.copy();
-        let packed =
-            pack(scratch.open("from").as_fd(), &mut crate::host::archive::Writer::new(Vec::new(), "test").unwrap())
-                .unwrap();
+        let packed = pack(scratch.open("from").as_fd(), &mut Writer::new(Vec::new(), "test").unwrap()).unwrap();
         assert_eq!([copied, packed], [scratch.fingerprint(); 2], "{case}");
         page.cast::<u8>().write_volatile(2);
         libc::munmap(page, 4096);

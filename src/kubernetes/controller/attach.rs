@@ -11,11 +11,10 @@ use serde_json::json;
 use super::context::Context;
 use super::driver::Ability;
 use super::error::{Error, Result, worth_reporting};
-use super::metadata::{add_finalizer, annotate, annotation, has_finalizer, is_deleted, remove_finalizer};
+use super::metadata::{add_finalizer, annotate, annotation, is_deleted, remove_finalizer};
+use super::summary::attachment::{NODE_ID, finalizer, needs_work, volume_name};
 use super::{capability, queue, secrets, status};
 use crate::csi::proto::{ControllerPublishVolumeRequest, ControllerUnpublishVolumeRequest};
-
-pub const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
 
 pub async fn run(context: &Context) {
     if !context.driver.can(Ability::PublishUnpublishVolume) {
@@ -125,15 +124,6 @@ impl Attacher<'_> {
     }
 }
 
-fn finalizer(driver: &str) -> String {
-    format!("external-attacher/{}", driver.replace('.', "-"))
-}
-
-pub fn needs_work(driver: &str, attachment: &VolumeAttachment) -> bool {
-    attachment.spec.attacher == driver
-        && if is_deleted(attachment) { has_finalizer(attachment, &finalizer(driver)) } else { !is_attached(attachment) }
-}
-
 /// The id that the volume was attached to. The node may be gone, or another machine may have its name by now.
 fn holder(context: &Context, attachment: &VolumeAttachment) -> Result<String> {
     annotation(attachment, NODE_ID).map_or_else(|| registered_id(context, attachment), |id| Ok(id.to_owned()))
@@ -143,12 +133,4 @@ fn registered_id(context: &Context, attachment: &VolumeAttachment) -> Result<Str
     let (node, driver) = (&attachment.spec.node_name, &context.settings.driver);
     let missing = || Error::unusable(format!("{driver} is not registered on node {node}; check its pod there"));
     context.node_id(node).ok_or_else(missing)
-}
-
-pub fn is_attached(attachment: &VolumeAttachment) -> bool {
-    attachment.status.as_ref().is_some_and(|status| status.attached)
-}
-
-pub fn volume_name(attachment: &VolumeAttachment) -> Option<&String> {
-    attachment.spec.source.persistent_volume_name.as_ref()
 }

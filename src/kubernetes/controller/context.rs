@@ -9,11 +9,11 @@ use k8s_openapi::api::storage::v1::{CSINode, StorageClass, VolumeAttachment};
 use kube::core::PartialObjectMeta;
 use kube::{Api, Client, Resource};
 
-use super::Settings;
 use super::cache::Cache;
 use super::driver::{Ability, Driver};
 use super::events::Events;
 use super::metadata::Object;
+use super::settings::Settings;
 use super::summary;
 
 pub struct Context {

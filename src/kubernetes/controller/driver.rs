@@ -7,7 +7,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
 use super::error::Result;
-use crate::admin;
+use crate::admin::protocol::{Message, Release};
 use crate::csi::admin::{AdminClient, Json};
 use crate::csi::proto::controller_client::ControllerClient;
 pub use crate::csi::proto::controller_service_capability::rpc::Type as Ability;
@@ -65,7 +65,7 @@ impl Driver {
 
     /// CSI has no call for this, so it goes to the service behind stowage's own commands.
     pub async fn release_node(&self, node: NodeId, absence: Absence) -> Result<()> {
-        let text = serde_json::json!(admin::Request::Release { node, absence }).to_string().into();
+        let text = serde_json::json!(Message::from(Release { node, absence })).to_string().into();
         AdminClient::new(self.channel.clone()).ask(Json { text }).await?;
         Ok(())
     }

@@ -7,9 +7,9 @@ use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use serde_json::json;
 
-use super::Settings;
 use super::error::{Error, Result, worth_reporting};
 use super::metadata::short_hash;
+use super::settings::Settings;
 
 const LONGEST_MESSAGE: usize = 1024;
 

@@ -12,8 +12,8 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::Settings;
 use super::error::{Error, Result};
+use super::settings::Settings;
 
 #[derive(Clone, Copy)]
 pub struct Timing {

@@ -8,7 +8,6 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::error::Result;
 
@@ -62,5 +61,5 @@ async fn patch<K: Object>(api: &Api<K>, object: &K, mut metadata: Value) -> Resu
 
 /// For the name of an object that must be found again from its content.
 pub fn short_hash(content: &Value) -> String {
-    hex::encode(&Sha256::digest(content.to_string())[..12])
+    crate::volume::digest(&content.to_string())[..24].to_owned()
 }

@@ -45,6 +45,7 @@ mod queue;
 mod reclaim;
 mod resource;
 mod secrets;
+mod settings;
 mod snapshots;
 mod status;
 mod summary;
@@ -61,31 +62,12 @@ use crate::volume::Fence;
 use context::Context;
 use driver::Driver;
 pub use error::Error;
-use failover::Pulses;
+use failover::Heartbeats;
 use lease::{Election, Timing};
+pub use settings::Settings;
 
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// The driver's name, such as `local.stowage.csi`.
-    pub driver: String,
-    /// Where the Lease and the controller's other objects are kept.
-    pub namespace: String,
-    /// What this controller calls itself in the Lease. No two running controllers may share it.
-    pub identity: String,
-}
-
-/// Does the jobs whenever this controller is the leader, until `shutdown`.
+/// Does the jobs whenever this controller is the leader, until `shutdown`. A fence turns failover on.
 pub async fn run(
-    client: kube::Client,
-    csi: Channel,
-    settings: Settings,
-    shutdown: impl Future<Output = ()> + Send,
-) -> Result<(), Error> {
-    run_with(client, csi, settings, None, shutdown).await
-}
-
-/// As [`run`], and with a fence also fails over from lost nodes.
-pub(crate) async fn run_with(
     client: kube::Client,
     csi: Channel,
     settings: Settings,
@@ -101,17 +83,17 @@ pub(crate) async fn run_with(
     let election = Election::new(client.clone(), &settings, timing);
     let lead_in_turn = async {
         loop {
-            let mut pulses = Pulses::default();
+            let mut heartbeats = Heartbeats::default();
             let elected = tokio::select! {
                 elected = election.win() => elected,
-                () = pulses.follow(client.clone()), if fence.is_some() => continue,
+                () = heartbeats.follow(client.clone()), if fence.is_some() => continue,
             };
-            pulses.forget_if_all_silent(elected);
+            heartbeats.forget_if_all_silent(elected);
             let context = Context::new(client.clone(), driver.clone(), settings.clone());
             tokio::select! {
                 biased;
                 () = election.hold(elected) => {}
-                _ = async { tokio::join!(context.watch(), work(&context, fence.as_deref(), pulses)) } => {}
+                _ = async { tokio::join!(context.watch(), work(&context, fence.as_deref(), heartbeats)) } => {}
             }
         }
     };
@@ -123,7 +105,7 @@ pub(crate) async fn run_with(
     Ok(())
 }
 
-async fn work(context: &Context, fence: Option<&dyn Fence>, pulses: Pulses) {
+async fn work(context: &Context, fence: Option<&dyn Fence>, heartbeats: Heartbeats) {
     context.ready().await;
     let jobs: Vec<BoxFuture<()>> = vec![
         provision::run(context).boxed(),
@@ -134,5 +116,5 @@ async fn work(context: &Context, fence: Option<&dyn Fence>, pulses: Pulses) {
         snapshots::run(context).boxed(),
         departures::run(context).boxed(),
     ];
-    join_all(jobs.into_iter().chain(fence.map(|fence| failover::run(context, fence, pulses).boxed()))).await;
+    join_all(jobs.into_iter().chain(fence.map(|fence| failover::run(context, fence, heartbeats).boxed()))).await;
 }

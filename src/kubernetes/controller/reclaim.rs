@@ -8,26 +8,16 @@ use super::class::Parameters;
 use super::context::Context;
 use super::driver::Ability;
 use super::error::{Error, Result};
-use super::metadata::{add_finalizer, annotation, has_finalizer, is_deleted, remove_finalizer};
+use super::metadata::{add_finalizer, annotation, remove_finalizer};
 use super::queue;
 use super::secrets::{self, Strings};
-use super::summary::own_source;
+use super::summary::volume::{FINALIZER, Step, reclaim_step};
 use crate::csi::proto::DeleteVolumeRequest;
 
-pub const DELETE: &str = "Delete";
-pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
-/// Keeps a PersistentVolume that is deleted before its claim until the volume is gone too.
-pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 pub const DELETION_SECRET: [&str; 2] = [
     "volume.kubernetes.io/provisioner-deletion-secret-name",
     "volume.kubernetes.io/provisioner-deletion-secret-namespace",
 ];
-
-enum Step<'a> {
-    Hold,
-    LetGo,
-    Delete { handle: &'a str },
-}
 
 pub async fn run(context: &Context) {
     if !context.driver.can(Ability::CreateDeleteVolume) {
@@ -42,31 +32,11 @@ pub fn deletion_secret(volume: &PersistentVolume) -> Option<SecretReference> {
     name.is_some().then_some(SecretReference { name, namespace })
 }
 
-pub fn is_due(driver: &str, volume: &PersistentVolume) -> bool {
-    next_step(driver, volume).is_some()
-}
-
-fn next_step<'a>(driver: &str, volume: &'a PersistentVolume) -> Option<Step<'a>> {
-    let source = own_source(driver, volume)?;
-    if annotation(volume, PROVISIONED_BY).is_some_and(|maker| maker != source.driver) {
-        return None;
-    }
-    let is_held = has_finalizer(volume, FINALIZER);
-    if volume.spec.as_ref()?.persistent_volume_reclaim_policy.as_deref() != Some(DELETE) {
-        return is_held.then_some(Step::LetGo);
-    }
-    match volume.status.as_ref()?.phase.as_deref()? {
-        "Released" if is_held || !is_deleted(volume) => Some(Step::Delete { handle: &source.volume_handle }),
-        "Bound" if !is_held && !is_deleted(volume) => Some(Step::Hold),
-        _ => None,
-    }
-}
-
 async fn reconcile(context: &Context, name: String) -> Result<()> {
     let api = context.volume_api();
     // Never from the cache: someone may just have changed the policy to save the data.
     let Some(volume) = api.get_opt(&name).await? else { return Ok(()) };
-    match next_step(&context.settings.driver, &volume) {
+    match reclaim_step(&context.settings.driver, &volume) {
         None => Ok(()),
         Some(Step::Hold) => add_finalizer(&api, &volume, FINALIZER).await.map(drop),
         Some(Step::LetGo) => remove_finalizer(&api, &volume, FINALIZER).await,

@@ -6,8 +6,6 @@ mod registration;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use discovery::{Hint, Home, processes};
@@ -45,7 +43,7 @@ pub struct Kubelet {
     hint: Hint,
     home: Home,
     namespace: Namespace,
-    obstacle: watch::Sender<Obstacle>,
+    obstacle: watch::Sender<Option<Obstacle>>,
     /// Keeps [`Self::lasting_folder`] valid.
     plugin_folder: File,
 }
@@ -56,7 +54,7 @@ impl Kubelet {
         let home = Home::find(&hint)?;
         settle_in(&home, &namespace);
         let plugin_folder = open(&namespace, &plugin_folder(&home.directory, driver))?;
-        let obstacle = watch::Sender::new(Some("the kubelet has not registered the driver yet".into()));
+        let obstacle = watch::Sender::new(Some(Obstacle::NotYet));
         Ok(Self { driver: driver.to_owned(), hint, home, namespace, obstacle, plugin_folder })
     }
 
@@ -69,20 +67,19 @@ impl Kubelet {
         &self.home.directory
     }
 
-    pub fn obstacle(&self) -> watch::Receiver<Obstacle> {
+    pub fn obstacle(&self) -> watch::Receiver<Option<Obstacle>> {
         self.obstacle.subscribe()
     }
 
-    /// Clears `flag` if the kubelet refuses the driver because a topology key is already a node label with another
-    /// value. The kubelet then tries again, and the driver can leave the key out.
-    pub fn on_label_collision(&self, flag: Arc<AtomicBool>) {
+    /// Completes if the kubelet refuses the driver because a topology key is already a node label with another value.
+    pub fn label_collision(&self) -> impl Future<Output = ()> + use<> {
         let mut obstacle = self.obstacle();
-        tokio::spawn(async move {
-            let is_collision = |obstacle: &Obstacle| obstacle.as_ref().is_some_and(|text| text.contains("collision"));
-            if obstacle.wait_for(is_collision).await.is_ok() {
-                flag.store(false, Ordering::Relaxed);
+        async move {
+            let is_collision = |it: &_| matches!(it, Some(Obstacle::Refused(text)) if text.contains("collision"));
+            if obstacle.wait_for(is_collision).await.is_err() {
+                std::future::pending().await
             }
-        });
+        }
     }
 
     /// Serves until `shutdown`. The kubelet registers the driver again whenever either of them restarts.
@@ -118,7 +115,7 @@ impl Kubelet {
             if is_shutdown {
                 return Ok(());
             }
-            self.obstacle.send_replace(Some("the kubelet has not registered the driver again yet".into()));
+            self.obstacle.send_replace(Some(Obstacle::NotAgain));
         }
     }
 
@@ -127,7 +124,7 @@ impl Kubelet {
     async fn displaced(&mut self, sockets: &[PathBuf]) {
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
-            if registration::is_refusal(&self.obstacle.borrow()) {
+            if matches!(*self.obstacle.borrow(), Some(Obstacle::Refused(_))) {
                 return tokio::time::sleep(PAUSE_AFTER_REFUSAL).await;
             }
             if self.home.may_be_stale()

@@ -5,7 +5,6 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::io::Errno;
 use serde::Deserialize;
 
 use super::processes;
@@ -55,7 +54,7 @@ impl PodVolume {
         let mut volumes = Vec::new();
         for pod_uid in files::names_in(&directory.join("pods"))? {
             let pod_folder = directory.join("pods").join(&pod_uid);
-            for name in names_if_any(&pod_folder.join(CSI_VOLUMES))? {
+            for name in files::names_if_any(&pod_folder.join(CSI_VOLUMES))? {
                 let target = pod_folder.join(CSI_VOLUMES).join(&name).join(TARGET);
                 let (pod_uid, pod_folder) = (pod_uid.clone(), pod_folder.clone());
                 volumes.push(Self { pod_uid, name, record: Record::beside(&target), target, pod_folder });
@@ -72,7 +71,7 @@ impl PodVolume {
 
     /// The kubelet starts no container before it has all the pod's volumes mounted.
     pub fn pod_has_started(&self) -> Result<bool> {
-        Ok(!names_if_any(&self.pod_folder.join("containers"))?.is_empty())
+        Ok(!files::names_if_any(&self.pod_folder.join("containers"))?.is_empty())
     }
 
     /// The pod's namespace and name. Its logs are in `<namespace>_<name>_<uid>`.
@@ -113,11 +112,4 @@ pub fn running(pods: &Location) -> Result<BTreeMap<String, Vec<Location>>> {
         }
     }
     Ok(running)
-}
-
-fn names_if_any(folder: &Path) -> Result<Vec<String>> {
-    match files::names_in(folder) {
-        Err(error) if matches!(error.errno(), Some(Errno::NOENT | Errno::NOTDIR)) => Ok(Vec::new()),
-        other => other,
-    }
 }

@@ -11,17 +11,20 @@ mod proto {
 use proto::registration_server::{Registration, RegistrationServer};
 use proto::{InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse};
 
-/// Why the kubelet is not using the driver, while it is not.
-pub type Obstacle = Option<String>;
-
-const REFUSED: &str = "the kubelet refused the driver";
-
-pub fn is_refusal(obstacle: &Obstacle) -> bool {
-    obstacle.as_ref().is_some_and(|text| text.starts_with(REFUSED))
+/// Why the kubelet is not using the driver.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Obstacle {
+    #[error("the kubelet has not registered the driver yet")]
+    NotYet,
+    #[error("the kubelet has not registered the driver again yet")]
+    NotAgain,
+    /// With the kubelet's own words.
+    #[error("the kubelet refused the driver: {0}")]
+    Refused(String),
 }
 
 /// `endpoint` is the CSI socket's path as the kubelet sees it.
-pub fn routes(driver: &str, endpoint: String, obstacle: watch::Sender<Obstacle>) -> Routes {
+pub fn routes(driver: &str, endpoint: String, obstacle: watch::Sender<Option<Obstacle>>) -> Routes {
     let info = PluginInfo {
         r#type: "CSIPlugin".into(),
         name: driver.into(),
@@ -33,7 +36,7 @@ pub fn routes(driver: &str, endpoint: String, obstacle: watch::Sender<Obstacle>)
 
 struct Service {
     info: PluginInfo,
-    obstacle: watch::Sender<Obstacle>,
+    obstacle: watch::Sender<Option<Obstacle>>,
 }
 
 #[tonic::async_trait]
@@ -52,7 +55,7 @@ impl Registration for Service {
         } else {
             tracing::error!(error, "the kubelet refused to register the driver");
         }
-        self.obstacle.send_replace((!plugin_registered).then(|| format!("{REFUSED}: {error}")));
+        self.obstacle.send_replace((!plugin_registered).then_some(Obstacle::Refused(error)));
         Ok(Response::new(RegistrationStatusResponse {}))
     }
 }

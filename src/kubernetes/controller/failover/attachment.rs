@@ -10,11 +10,9 @@ use serde_json::json;
 use crate::kubernetes::controller::context::Context;
 use crate::kubernetes::controller::error::{Error, Result};
 use crate::kubernetes::controller::metadata::{annotate, annotation, is_deleted};
+use crate::kubernetes::controller::summary::attachment::CUT_OFF;
 use crate::kubernetes::controller::{status, summary};
 use crate::volume::{NodeId, VolumeId};
-
-/// Put on before the cut, so that a later leader knows that "attached" may no longer be true.
-pub const MARK: &str = "stowage.csi/cut-off";
 
 #[derive(Clone, PartialEq)]
 pub struct Attachment {
@@ -30,12 +28,12 @@ pub struct Attachment {
 
 /// The driver's attachments, worked out again only after a change to what they are read from.
 #[derive(Default)]
-pub struct Roster {
+pub struct AttachmentIndex {
     revisions: [u64; 3],
     by_node: BTreeMap<String, Vec<Attachment>>,
 }
 
-impl Roster {
+impl AttachmentIndex {
     /// By the node's name. Those that are being deleted are the attacher's to finish.
     pub fn by_node(&mut self, context: &Context) -> &BTreeMap<String, Vec<Attachment>> {
         let revisions = [context.attachments.revision(), context.volumes.revision(), context.csi_nodes.revision()];
@@ -75,16 +73,16 @@ impl Attachment {
     /// Says whether the attachment is still in force.
     pub async fn mark(&self, context: &Context) -> Result<bool> {
         let Some(object) = self.fetch(context).await? else { return Ok(false) };
-        annotate(&api(context), &object, MARK, Some("true")).await.map(|_| true)
+        annotate(&api(context), &object, CUT_OFF, Some("true")).await.map(|_| true)
     }
 
     /// Has the attacher attach the volume again, which does no harm if the cut never happened.
     pub async fn restore(&self, context: &Context) -> Result<()> {
-        let Some(object) = self.fetch(context).await?.filter(|object| annotation(object, MARK).is_some()) else {
+        let Some(object) = self.fetch(context).await?.filter(|object| annotation(object, CUT_OFF).is_some()) else {
             return Ok(());
         };
         let object = status::update(&api(context), &object, json!({ "attached": false })).await?;
-        annotate(&api(context), &object, MARK, None).await.map(drop)
+        annotate(&api(context), &object, CUT_OFF, None).await.map(drop)
     }
 
     pub async fn delete(&self, context: &Context) -> Result<()> {

@@ -5,10 +5,10 @@
 
 mod attachment;
 mod case;
+mod heartbeat;
 mod journal;
 mod node;
 mod pods;
-mod pulse;
 mod rescue;
 mod survey;
 
@@ -23,17 +23,17 @@ use super::context::Context;
 use super::error::Result;
 use super::queue;
 use crate::volume::Fence;
-pub use attachment::MARK;
+
 use case::Case;
-pub use pulse::Pulses;
+pub use heartbeat::Heartbeats;
 use rescue::Rescue;
 use survey::{Survey, Surveyor};
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 
-pub async fn run(context: &Context, fence: &dyn Fence, pulses: Pulses) {
+pub async fn run(context: &Context, fence: &dyn Fence, heartbeats: Heartbeats) {
     let failover =
-        Failover { context, fence, surveyor: Surveyor::new(context, fence, pulses), cases: Mutex::default() };
+        Failover { context, fence, surveyor: Surveyor::new(context, fence, heartbeats), cases: Mutex::default() };
     let jobs = async {
         failover.surveyor.ready().await;
         let rounds = stream::unfold(Duration::ZERO, |pause| failover.next_round(pause));

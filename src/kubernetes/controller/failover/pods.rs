@@ -12,14 +12,14 @@ const OPT_OUTS: [&str; 2] = ["stowage.csi/ignore-failover", "drbd.linbit.com/ign
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// A pod that uses volumes of this driver.
-pub struct Tenant {
+pub struct Workload {
     pub pod: Pod,
     pub volumes: BTreeSet<VolumeId>,
     /// Why the pod stays, whatever becomes of those volumes.
     obstacle: Option<String>,
 }
 
-impl Tenant {
+impl Workload {
     /// `own_volume` gives the volume of a claim in the pod's namespace, if it is this driver's.
     pub fn of(pod: Pod, own_volume: impl Fn(&str) -> Option<VolumeId>) -> Option<Self> {
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
@@ -84,32 +84,32 @@ fn is_writable(spec: &PodSpec, volume: &Volume) -> bool {
 }
 
 pub struct Plan<'a> {
-    pub moved: Vec<&'a Tenant>,
+    pub moved: Vec<&'a Workload>,
     /// Each with the reason.
-    pub spared: Vec<(&'a Tenant, String)>,
+    pub spared: Vec<(&'a Workload, String)>,
     /// No pod that stays uses these.
     pub freed: BTreeSet<VolumeId>,
 }
 
 impl<'a> Plan<'a> {
     /// A pod that stays keeps all its volumes, and so keeps the pods that share one, which could not start elsewhere.
-    pub fn new(tenants: &'a [Tenant], lost: &BTreeSet<VolumeId>) -> Self {
-        let moved = tenants.iter().filter(|tenant| !tenant.volumes.is_disjoint(lost)).collect();
+    pub fn new(workloads: &'a [Workload], lost: &BTreeSet<VolumeId>) -> Self {
+        let moved = workloads.iter().filter(|workload| !workload.volumes.is_disjoint(lost)).collect();
         let mut plan = Self { moved, spared: Vec::new(), freed: lost.clone() };
         while let Some((index, reason)) = plan.next_to_stay(lost) {
-            let tenant = plan.moved.remove(index);
-            plan.freed.retain(|volume| !tenant.volumes.contains(volume));
-            plan.spared.push((tenant, reason));
+            let workload = plan.moved.remove(index);
+            plan.freed.retain(|volume| !workload.volumes.contains(volume));
+            plan.spared.push((workload, reason));
         }
         plan
     }
 
     fn next_to_stay(&self, lost: &BTreeSet<VolumeId>) -> Option<(usize, String)> {
-        self.moved.iter().enumerate().find_map(|(index, tenant)| {
-            let first_outside = |set| tenant.volumes.difference(set).next();
+        self.moved.iter().enumerate().find_map(|(index, workload)| {
+            let first_outside = |set| workload.volumes.difference(set).next();
             let unfenced = first_outside(lost).map(|id| format!("the node is not cut off from its volume {id}"));
             let shared = first_outside(&self.freed).map(|id| format!("it shares volume {id} with a pod that stays"));
-            Some((index, tenant.obstacle.clone().or(unfenced).or(shared)?))
+            Some((index, workload.obstacle.clone().or(unfenced).or(shared)?))
         })
     }
 }
@@ -122,13 +122,13 @@ mod tests {
     use super::*;
     use crate::seeded;
 
-    fn tenant(metadata: Value, source: Value, container: Value) -> Option<Tenant> {
+    fn workload(metadata: Value, source: Value, container: Value) -> Option<Workload> {
         let mut other = source;
         other["name"] = "other".into();
         let volumes = json!([{ "name": "data", "persistentVolumeClaim": { "claimName": "ours" } }, other]);
         let spec = json!({ "containers": [], "initContainers": [container], "volumes": volumes });
         let pod = serde_json::from_value(json!({ "metadata": metadata, "spec": spec })).unwrap();
-        Tenant::of(pod, |claim| ["ours", "db-other"].contains(&claim).then(|| claim.parse().unwrap()))
+        Workload::of(pod, |claim| ["ours", "db-other"].contains(&claim).then(|| claim.parse().unwrap()))
     }
 
     fn owned_by(kind: &str) -> Value {
@@ -138,7 +138,7 @@ mod tests {
 
     #[test]
     fn only_a_pod_that_would_be_recreated_elsewhere_may_move() {
-        let may_move = |metadata| tenant(metadata, json!({}), json!({ "name": "a" })).unwrap().obstacle.is_none();
+        let may_move = |metadata| workload(metadata, json!({}), json!({ "name": "a" })).unwrap().obstacle.is_none();
         assert!(["ReplicaSet", "StatefulSet", "Job", "Cluster"].map(owned_by).into_iter().all(may_move));
         assert!(![owned_by("DaemonSet"), owned_by("Node"), json!({})].into_iter().any(may_move));
         for name in OPT_OUTS.into_iter().chain([MIRROR]) {
@@ -166,7 +166,7 @@ mod tests {
             (json!({ "emptyDir": {} }), mount(false), false),
             (json!({ "ephemeral": {} }), mount(false), false),
         ] {
-            let found = tenant(owned_by("ReplicaSet"), source.clone(), container.clone()).unwrap();
+            let found = workload(owned_by("ReplicaSet"), source.clone(), container.clone()).unwrap();
             assert_eq!(found.obstacle.is_some(), stays, "{source} {container}");
         }
     }
@@ -183,19 +183,19 @@ mod tests {
             pods in prop::collection::vec((volumes(2), prop::option::weighted(0.2, "pinned")), 0..6),
             lost in volumes(6),
         ) {
-            let tenant = |(volumes, obstacle)| Tenant { pod: Pod::default(), volumes, obstacle };
-            let tenants: Vec<_> = pods.into_iter().map(tenant).collect();
-            let plan = Plan::new(&tenants, &lost);
+            let workload = |(volumes, obstacle)| Workload { pod: Pod::default(), volumes, obstacle };
+            let workloads: Vec<_> = pods.into_iter().map(workload).collect();
+            let plan = Plan::new(&workloads, &lost);
             prop_assert!(plan.freed.is_subset(&lost));
-            for tenant in &tenants {
-                if plan.moved.iter().any(|moved| std::ptr::eq(*moved, tenant)) {
-                    prop_assert!(tenant.obstacle.is_none() && tenant.volumes.is_subset(&plan.freed));
+            for workload in &workloads {
+                if plan.moved.iter().any(|moved| std::ptr::eq(*moved, workload)) {
+                    prop_assert!(workload.obstacle.is_none() && workload.volumes.is_subset(&plan.freed));
                 } else {
-                    prop_assert!(tenant.volumes.is_disjoint(&plan.freed));
+                    prop_assert!(workload.volumes.is_disjoint(&plan.freed));
                 }
             }
-            if tenants.iter().all(|tenant| tenant.obstacle.is_none() && tenant.volumes.is_subset(&lost)) {
-                prop_assert_eq!((plan.moved.len(), &plan.freed), (tenants.len(), &lost));
+            if workloads.iter().all(|workload| workload.obstacle.is_none() && workload.volumes.is_subset(&lost)) {
+                prop_assert_eq!((plan.moved.len(), &plan.freed), (workloads.len(), &lost));
             }
         }
     }

@@ -14,12 +14,12 @@ use super::attachment::{Attachment, unless_gone};
 use super::case::Notes;
 use super::journal::Decision;
 use super::node::{NodeApi, taint_key};
-use super::pods::{Plan, Tenant};
+use super::pods::{Plan, Workload};
 use super::survey::{Finding, Outage};
 use crate::kubernetes::controller::cache::Key;
 use crate::kubernetes::controller::context::Context;
 use crate::kubernetes::controller::error::{Error, Result, worth_reporting};
-use crate::volume::{Fence, Standing, VolumeId};
+use crate::volume::{Fence, FenceStatus, VolumeId};
 
 /// How long a node whose kubelet still answers has to reconnect. One that has only just been given a volume looks lost
 /// too, until its first connection is up.
@@ -84,22 +84,24 @@ impl<'a> Rescue<'a> {
         if finding.kubelet_answers && !attachment.is_attached && !attachment.is_marked {
             return Ok(None);
         }
-        let standing = self.fence.standing(&attachment.volume, &attachment.node).await;
-        let time_lost = self.notes.time_lost(&attachment.volume, matches!(standing, Ok(Standing::Lost(_))));
-        let (decision, evidence) = match standing {
-            Ok(Standing::Lost(evidence)) if finding.kubelet_answers && !attachment.is_marked && time_lost < GRACE => {
+        let status = self.fence.status(&attachment.volume, &attachment.node).await;
+        let time_lost = self.notes.time_lost(&attachment.volume, matches!(status, Ok(FenceStatus::Lost(_))));
+        let (decision, evidence) = match status {
+            Ok(FenceStatus::Lost(evidence))
+                if finding.kubelet_answers && !attachment.is_marked && time_lost < GRACE =>
+            {
                 (Decision::Waiting, format!("{evidence}, but its kubelet answers, so it has {GRACE:?} to reconnect"))
             }
-            Ok(Standing::Lost(evidence)) => return Ok(Some((attachment, evidence))),
-            Ok(Standing::Present(evidence)) if attachment.is_marked => {
+            Ok(FenceStatus::Lost(evidence)) => return Ok(Some((attachment, evidence))),
+            Ok(FenceStatus::Present(evidence)) if attachment.is_marked => {
                 attachment.restore(self.context).await?;
                 let why = format!("Volume {} is attached again, as the node is back: {evidence}", attachment.label);
                 self.say(&format!("cut {}", attachment.label), Decision::Undone, &why).await;
                 return Ok(None);
             }
-            Ok(Standing::Present(evidence)) => (Decision::NotNeeded, evidence),
-            Ok(Standing::NoQuorum(evidence)) => (Decision::NoQuorum, evidence),
-            Ok(Standing::Unprovable(evidence)) => (Decision::Unprovable, evidence),
+            Ok(FenceStatus::Present(evidence)) => (Decision::NotNeeded, evidence),
+            Ok(FenceStatus::NoQuorum(evidence)) => (Decision::NoQuorum, evidence),
+            Ok(FenceStatus::Unprovable(evidence)) => (Decision::Unprovable, evidence),
             Err(error) => (Decision::Failed, error.to_string()),
         };
         let why = format!("Volume {} stays on the node, although {signs}: {evidence}", attachment.label);
@@ -108,33 +110,34 @@ impl<'a> Rescue<'a> {
     }
 
     async fn evacuate(&self, mut losses: Vec<Loss<'_>>, signs: &str) -> Result<()> {
-        let (node, tenants) = tokio::try_join!(self.node.get(), self.tenants())?;
-        let plan = Plan::new(&tenants, &volumes_of(&losses));
+        let (node, workloads) = tokio::try_join!(self.node.get(), self.workloads())?;
+        let plan = Plan::new(&workloads, &volumes_of(&losses));
         // With no pod and no word of a mount, Kubernetes detaches by itself.
         losses.retain(|(Attachment { volume, .. }, _)| {
             let has_pod = plan.moved.iter().any(|one| one.volumes.contains(volume) && !one.is_force_deleted());
             let is_in_use = node.as_ref().is_none_or(|node| node.uses(&self.context.settings.driver, volume));
             plan.freed.contains(volume) && (has_pod || is_in_use)
         });
-        let outcome = if losses.is_empty() { Ok(()) } else { self.free(losses, &tenants, node.is_some(), signs).await };
-        for (tenant, reason) in &plan.spared {
-            self.say_of(&tenant.pod, Decision::SparedPod, &format!("stays with its volumes, because {reason}")).await;
+        let outcome =
+            if losses.is_empty() { Ok(()) } else { self.free(losses, &workloads, node.is_some(), signs).await };
+        for (workload, reason) in &plan.spared {
+            self.say_of(&workload.pod, Decision::SparedPod, &format!("stays with its volumes, because {reason}")).await;
         }
         outcome
     }
 
     /// Events come last, so that the workload does not wait for them.
-    async fn free(&self, losses: Vec<Loss<'_>>, tenants: &[Tenant], has_node: bool, signs: &str) -> Result<()> {
+    async fn free(&self, losses: Vec<Loss<'_>>, workloads: &[Workload], has_node: bool, signs: &str) -> Result<()> {
         // The node may look Ready for most of a minute, and the scheduler would pick it for having room.
         let is_newly_tainted = self.node.set_tainted(true).await?;
         let cuts = join_all(losses.iter().map(|(attachment, _)| self.cut_off(attachment))).await;
         let is_cut = |(loss, cut): (_, &Result<bool>)| matches!(cut, Ok(true)).then_some(loss);
         let losses: Vec<_> = losses.into_iter().zip(&cuts).filter_map(is_cut).collect();
 
-        let plan = Plan::new(tenants, &volumes_of(&losses));
-        let deletions = join_all(plan.moved.iter().map(|tenant| self.delete(tenant))).await;
+        let plan = Plan::new(workloads, &volumes_of(&losses));
+        let deletions = join_all(plan.moved.iter().map(|workload| self.delete(workload))).await;
         let undeleted = plan.moved.iter().zip(&deletions).filter(|(_, deletion)| deletion.is_err());
-        let held: BTreeSet<_> = undeleted.flat_map(|(tenant, _)| &tenant.volumes).collect();
+        let held: BTreeSet<_> = undeleted.flat_map(|(workload, _)| &workload.volumes).collect();
         let is_free = |one: &&Attachment| plan.freed.contains(&one.volume) && !held.contains(&one.volume);
         let freed: Vec<_> = losses.iter().map(|(attachment, _)| *attachment).filter(is_free).collect();
         let release = self.release(&freed, has_node).await;
@@ -148,9 +151,9 @@ impl<'a> Rescue<'a> {
             let why = format!("The node can no longer write to volume {label}: {evidence}");
             self.say(&format!("cut {label}"), Decision::CutOff, &why).await;
         }
-        for (tenant, _) in plan.moved.iter().zip(&deletions).filter(|(_, deletion)| matches!(deletion, Ok(true))) {
+        for (workload, _) in plan.moved.iter().zip(&deletions).filter(|(_, deletion)| matches!(deletion, Ok(true))) {
             let what = "is deleted so that it can start elsewhere, because the node is cut off from its volumes";
-            self.say_of(&tenant.pod, Decision::DeletedPod, what).await;
+            self.say_of(&workload.pod, Decision::DeletedPod, what).await;
         }
         cuts.into_iter().chain(deletions).try_for_each(|step| step.map(drop)).and(release)
     }
@@ -165,12 +168,12 @@ impl<'a> Rescue<'a> {
     }
 
     /// With no grace, since the kubelet that would confirm the end is gone. False if there was nothing to do.
-    async fn delete(&self, tenant: &Tenant) -> Result<bool> {
-        if tenant.is_force_deleted() {
+    async fn delete(&self, workload: &Workload) -> Result<bool> {
+        if workload.is_force_deleted() {
             return Ok(false);
         }
-        let Key { namespace, name } = Key::of(&tenant.pod);
-        let only_this = Preconditions { uid: tenant.pod.uid(), resource_version: None };
+        let Key { namespace, name } = Key::of(&workload.pod);
+        let only_this = Preconditions { uid: workload.pod.uid(), resource_version: None };
         let options = DeleteParams::default().grace_period(0).preconditions(only_this);
         unless_gone(Api::<Pod>::namespaced(self.context.client.clone(), &namespace).delete(&name, &options).await)
     }
@@ -186,14 +189,14 @@ impl<'a> Rescue<'a> {
         }
     }
 
-    async fn tenants(&self) -> Result<Vec<Tenant>> {
+    async fn workloads(&self) -> Result<Vec<Workload>> {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={}", self.name));
         let pods = Api::<Pod>::all(self.context.client.clone()).list(&on_node).await?;
-        let tenant = |pod: Pod| {
+        let workload = |pod: Pod| {
             let namespace = pod.namespace().unwrap_or_default();
-            Tenant::of(pod, |claim| self.own_volume(&Key::new(&namespace, claim)))
+            Workload::of(pod, |claim| self.own_volume(&Key::new(&namespace, claim)))
         };
-        Ok(pods.into_iter().filter_map(tenant).collect())
+        Ok(pods.into_iter().filter_map(workload).collect())
     }
 
     fn own_volume(&self, claim: &Key) -> Option<VolumeId> {

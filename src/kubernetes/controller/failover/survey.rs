@@ -10,9 +10,9 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};
 use tokio::time::{Instant, timeout};
 
-use super::attachment::{Attachment, Roster};
+use super::attachment::{Attachment, AttachmentIndex};
+use super::heartbeat::{self, HeartbeatState, Heartbeats};
 use super::node::Node;
-use super::pulse::{self, Pulses, Rhythm};
 use crate::kubernetes::controller::cache::Cache;
 use crate::kubernetes::controller::context::Context;
 use crate::volume::{Fence, NodeId};
@@ -54,63 +54,63 @@ pub struct Surveyor<'a> {
 
 #[derive(Default)]
 struct Memory {
-    pulses: Pulses,
-    roster: Roster,
+    heartbeats: Heartbeats,
+    index: AttachmentIndex,
     /// The storage's last answer.
     suspects: BTreeSet<NodeId>,
     storage_is_silent: bool,
 }
 
 impl<'a> Surveyor<'a> {
-    pub fn new(context: &'a Context, fence: &'a dyn Fence, pulses: Pulses) -> Self {
+    pub fn new(context: &'a Context, fence: &'a dyn Fence, heartbeats: Heartbeats) -> Self {
         let nodes = Cache::new(Api::all(context.client.clone()));
-        let memory = Mutex::new(Memory { pulses, ..Memory::default() });
-        Self { context, fence, nodes, leases: pulse::leases(context.client.clone()), memory }
+        let memory = Mutex::new(Memory { heartbeats, ..Memory::default() });
+        Self { context, fence, nodes, leases: heartbeat::leases(context.client.clone()), memory }
     }
 
     /// Keeps the caches current, and never returns.
     pub async fn watch(&self) {
-        let pulses = self.leases.changes().for_each(|lease| {
-            self.memory().pulses.feel(&lease, &self.leases);
+        let heartbeats = self.leases.changes().for_each(|lease| {
+            self.memory().heartbeats.feel(&lease, &self.leases);
             ready(())
         });
-        tokio::join!(self.nodes.watch(), self.leases.watch(), pulses);
+        tokio::join!(self.nodes.watch(), self.leases.watch(), heartbeats);
     }
 
     pub async fn ready(&self) {
         self.nodes.ready().await;
         self.leases.ready().await;
-        self.memory().pulses.catch_up(&self.leases);
+        self.memory().heartbeats.catch_up(&self.leases);
     }
 
     pub async fn survey(&self) -> Survey {
         self.ask_storage().await;
         let (memory, now) = (&mut *self.memory(), Instant::now());
-        let attachments = memory.roster.by_node(self.context);
+        let attachments = memory.index.by_node(self.context);
         let names: BTreeSet<_> =
             self.nodes.all().iter().map(|node| node.name_any()).chain(attachments.keys().cloned()).collect();
 
-        let (mut survey, mut census) = (Survey::new(), Outage { lost: 0, of: 0 });
+        let (mut survey, mut stats) = (Survey::new(), Outage { lost: 0, of: 0 });
         for name in names {
             let (node, attachments) = (self.nodes.named(&name), attachments.get(&name).map_or(&[][..], Vec::as_slice));
             let id = self.context.node_id(&name).and_then(|id| id.parse::<NodeId>().ok());
-            let rhythm = memory.pulses.rhythm(&name, now);
+            let state = memory.heartbeats.state(&name, now);
             let mut ids = id.iter().chain(attachments.iter().map(|attachment| &attachment.node));
             let signs = [
                 (ids.any(|id| memory.suspects.contains(id)), "the storage has lost touch with it"),
-                (rhythm == Rhythm::Stopped, "its kubelet has stopped renewing its Lease"),
+                (state == HeartbeatState::Stopped, "its kubelet has stopped renewing its Lease"),
                 (node.as_ref().is_some_and(|node| !node.is_ready()), "it is not Ready"),
                 (node.is_none(), "its Node has been deleted"),
             ];
             let signs: Vec<_> = signs.into_iter().filter_map(|(shows, sign)| shows.then_some(sign)).collect();
 
             if node.is_some() && (id.is_some() || !attachments.is_empty()) {
-                census.of += 1;
-                census.lost += usize::from(!signs.is_empty() || rhythm == Rhythm::Late);
+                stats.of += 1;
+                stats.lost += usize::from(!signs.is_empty() || state == HeartbeatState::Late);
             }
             let storage_answers = !memory.storage_is_silent;
-            let kubelet_answers = rhythm == Rhythm::Steady && node.as_ref().is_some_and(|node| node.is_ready());
-            let is_alive = memory.pulses.has_beaten_since_doubt(&name, !signs.is_empty());
+            let kubelet_answers = state == HeartbeatState::Steady && node.as_ref().is_some_and(|node| node.is_ready());
+            let is_alive = memory.heartbeats.has_beaten_since_doubt(&name, !signs.is_empty());
             let is_half_done = attachments.iter().any(|attachment| attachment.is_marked);
             let is_tainted = node.is_some_and(|node| node.is_tainted_by(&self.context.settings.driver));
             let is_back = is_tainted && is_alive && storage_answers && !is_half_done;
@@ -123,7 +123,7 @@ impl<'a> Surveyor<'a> {
             }
         }
         for finding in survey.values_mut() {
-            finding.outage = (census.lost * 2 > census.of).then_some(census);
+            finding.outage = (stats.lost * 2 > stats.of).then_some(stats);
         }
         survey
     }

@@ -17,23 +17,21 @@ use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim};
 use kube::api::PostParams;
 use kube::{Resource, ResourceExt};
-use serde_json::json;
+
 use tokio::sync::Mutex;
 
 use super::cache::Key;
 use super::context::Context;
 use super::driver::Ability;
 use super::error::{Error, Result};
-use super::metadata::{annotate, annotation, is_deleted, short_hash};
+use super::metadata::{annotate, annotation, is_deleted};
 use super::secrets::{self, Strings};
+use super::summary::claim::{SELECTED_NODE, is_waiting, volume_name};
 use super::{queue, reclaim, topology};
 use create::Outcome;
 use order::{Order, Orders};
 use plan::Plan;
 
-pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
-const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
-const BETA_PROVISIONER: &str = "volume.beta.kubernetes.io/storage-provisioner";
 const LIST_RETRY: Duration = Duration::from_secs(5);
 
 /// One claim, told from a later one of the same name.
@@ -56,35 +54,15 @@ impl fmt::Display for Target {
     }
 }
 
-impl Target {
-    fn volume_name(&self) -> String {
-        format!("pvc-{}", self.uid)
-    }
-}
-
-fn volume_name(claim: &PersistentVolumeClaim) -> String {
-    Target::from(claim.object_ref(&())).volume_name()
-}
-
-fn is_waiting(driver: &str, claim: &PersistentVolumeClaim) -> bool {
-    let provisioner = annotation(claim, PROVISIONER).or(annotation(claim, BETA_PROVISIONER));
-    let is_unbound = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_ref()).is_none_or(String::is_empty);
-    is_unbound && provisioner == Some(driver)
-}
-
-/// A digest of what the claim asks for, if it waits for this driver.
-pub fn wish(driver: &str, claim: &PersistentVolumeClaim) -> Option<String> {
-    is_waiting(driver, claim).then(|| short_hash(&json!([claim.spec, claim.annotations(), is_deleted(claim)])))
-}
-
 pub async fn run(context: &Context) {
     if !context.driver.can(Ability::CreateDeleteVolume) {
         return;
     }
     let job = &Provisioner { context, orders: Orders::new(context), protecting: Mutex::new(()) };
-    let changed = context.claims.changes_to(|claim| claim.wish.clone()).filter(|claim| ready(claim.wish.is_some()));
+    let changed =
+        context.claims.changes_to(|claim| claim.request.clone()).filter(|claim| ready(claim.request.is_some()));
     let unblocked = topology::changes(context).ready_chunks(1024);
-    let unblocked = unblocked.flat_map(|_| stream::iter(context.claims.matching(|claim| claim.wish.is_some())));
+    let unblocked = unblocked.flat_map(|_| stream::iter(context.claims.matching(|claim| claim.request.is_some())));
     let waiting =
         stream::select(changed, unblocked).map(|claim| Target { claim: claim.key.clone(), uid: claim.uid.clone() });
     let inherited = stream::once(job.inherited()).flat_map(stream::iter).map(Target::from);
@@ -115,7 +93,7 @@ impl Provisioner<'_> {
         let claim = self.context.claim_api(&target.claim.namespace).get_opt(&target.claim.name).await?;
         let claim = claim.filter(|claim| claim.metadata.uid.as_ref() == Some(&target.uid));
         let claim = claim.filter(|claim| is_waiting(&self.context.settings.driver, claim) && !is_deleted(claim));
-        let outcome = self.advance(&target.volume_name(), claim.as_ref()).await;
+        let outcome = self.advance(&volume_name(&target.uid), claim.as_ref()).await;
         match claim {
             Some(claim) => self.context.events.on_failure(&claim.object_ref(&()), "ProvisioningFailed", outcome).await,
             None => outcome,
@@ -171,7 +149,7 @@ impl Provisioner<'_> {
         is_repeat: bool,
     ) -> Result<()> {
         if let Some(source) = &order.source {
-            let _turn = self.protecting.lock().await;
+            let _guard = self.protecting.lock().await;
             source.protect(self.context).await?;
         }
         let (refusal, wrong_node) = match create::create(self.context, order, secrets, is_repeat).await? {
@@ -210,7 +188,7 @@ impl Provisioner<'_> {
 
     async fn close(&self, order: &Order) -> Result<()> {
         let Some(source) = &order.source else { return self.orders.remove(order).await };
-        let _turn = self.protecting.lock().await;
+        let _guard = self.protecting.lock().await;
         let shares_it = |other: &Order| other.source == order.source && other.claim.uid != order.claim.uid;
         if !self.orders.list().await?.iter().any(shares_it) {
             source.release(self.context).await?;

@@ -9,12 +9,13 @@ use kube::{Resource, ResourceExt};
 
 use super::order::Order;
 use super::source::{self, Source};
-use super::{SELECTED_NODE, volume_name};
 use crate::kubernetes::controller::class::Parameters;
 use crate::kubernetes::controller::context::Context;
 use crate::kubernetes::controller::error::{Error, Result};
 use crate::kubernetes::controller::metadata::annotation;
 use crate::kubernetes::controller::secrets::{RESERVED_PREFIX, Strings};
+use crate::kubernetes::controller::summary::claim::{SELECTED_NODE, volume_name};
+use crate::kubernetes::controller::summary::volume;
 use crate::kubernetes::controller::{capability, quantity, reclaim, topology};
 
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
@@ -63,7 +64,7 @@ pub async fn plan(context: &Context, claim: &PersistentVolumeClaim) -> Result<Pl
     let names = [
         ("pvc/name", claim.name_any()),
         ("pvc/namespace", claim.namespace().unwrap_or_default()),
-        ("pv/name", volume_name(claim)),
+        ("pv/name", volume_name(&claim.uid().unwrap_or_default())),
     ];
     order.parameters.extend(names.map(|(key, name)| (format!("{RESERVED_PREFIX}{key}"), name)));
     if context.driver.has_topology() { place(context, order, &class, selected) } else { Ok(Plan::Make(order.into())) }
@@ -100,10 +101,10 @@ fn volume(
     class: &StorageClass,
     parameters: &Parameters,
 ) -> Result<PersistentVolume> {
-    let (name, wanted) = (volume_name(claim), claim.spec.clone().unwrap_or_default());
+    let (name, wanted) = (volume_name(&claim.uid().unwrap_or_default()), claim.spec.clone().unwrap_or_default());
     let secret = |usage| parameters.secret(usage, &name, claim);
 
-    let mut annotations = Strings::from([(reclaim::PROVISIONED_BY.into(), context.settings.driver.clone())]);
+    let mut annotations = Strings::from([(volume::PROVISIONED_BY.into(), context.settings.driver.clone())]);
     let deletion = secret("provisioner")?.unwrap_or_default();
     let modification = secret("controller-modify")?.map(|reference| (MODIFY_SECRET, reference));
     for (keys, reference) in modification.into_iter().chain([(reclaim::DELETION_SECRET, deletion)]) {
@@ -121,7 +122,7 @@ fn volume(
         node_expand_secret_ref: secret("node-expand")?,
         ..Default::default()
     };
-    let policy = class.reclaim_policy.as_deref().unwrap_or(reclaim::DELETE);
+    let policy = class.reclaim_policy.as_deref().unwrap_or(volume::DELETE);
     let spec = PersistentVolumeSpec {
         access_modes: wanted.access_modes,
         capacity: Some([(quantity::STORAGE.into(), quantity::quantity(quantity::requested(claim)?))].into()),
@@ -133,7 +134,7 @@ fn volume(
         volume_mode: wanted.volume_mode,
         ..Default::default()
     };
-    let finalizers = (policy == reclaim::DELETE).then(|| vec![reclaim::FINALIZER.into()]);
+    let finalizers = (policy == volume::DELETE).then(|| vec![volume::FINALIZER.into()]);
     let metadata = ObjectMeta { name: Some(name), annotations: Some(annotations), finalizers, ..Default::default() };
     Ok(PersistentVolume { metadata, spec: Some(spec), status: None })
 }

@@ -22,13 +22,11 @@ use super::secrets::{self, RESERVED_PREFIX, Strings, Tokens};
 use super::{queue, status};
 use crate::csi::proto::{CreateSnapshotRequest, DeleteSnapshotRequest, ListSnapshotsRequest, Snapshot};
 pub use resources::GROUP;
-use resources::{DeletionPolicy, VolumeSnapshotClass, VolumeSnapshotContent as Content};
+use resources::{DeletionPolicy, VolumeSnapshotClass, VolumeSnapshotContent as Content, bound_uid, may_go, missing};
 
 const FINALIZER: &str = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection";
 /// Set while a snapshot may exist whose handle is not written down. Deletion waits for it to go.
 const BEING_CREATED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-created";
-/// The snapshot-controller's leave to delete.
-const BEING_DELETED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted";
 const SECRET_NAME: &str = "snapshot.storage.kubernetes.io/deletion-secret-name";
 const SECRET_NAMESPACE: &str = "snapshot.storage.kubernetes.io/deletion-secret-namespace";
 
@@ -45,7 +43,7 @@ pub async fn run(context: &Context) {
     let contents = snapshotter.contents.changes_to(aspect);
     tokio::join!(
         snapshotter.contents.watch(),
-        snapshotter.recheck(),
+        recheck::run(context, &snapshotter.contents),
         queue::work("snapshot", contents.map(|content| content.name_any()), |name| snapshotter.reconcile(name)),
     );
 }
@@ -64,24 +62,8 @@ async fn wait_for_definitions(api: &Api<Content>) {
     }
 }
 
-/// Whether the object is deleted and no VolumeSnapshot depends on it.
-fn may_go(content: &Content) -> bool {
-    let was_never_bound = content.spec.source.snapshot_handle.is_some() && bound_uid(content).is_none();
-    is_deleted(content) && (was_never_bound || annotation(content, BEING_DELETED).is_some())
-}
-
-fn bound_uid(content: &Content) -> Option<&str> {
-    content.spec.volume_snapshot_ref.uid.as_deref().filter(|uid| !uid.is_empty())
-}
-
 fn is_being_created(content: &Content) -> bool {
     annotation(content, BEING_CREATED).is_some()
-}
-
-fn missing(handle: &str) -> Error {
-    Error::unusable(format!(
-        "there is no snapshot {handle:?}; check snapshotHandle, or if it was lost, delete this object"
-    ))
 }
 
 struct Snapshotter<'a> {
@@ -136,7 +118,7 @@ impl Snapshotter<'_> {
         let failed = json!({ "readyToUse": false, "error": status::stamped(&error) });
         let content = status::update(&self.api, &content, failed).await?;
         if content.status.snapshot_handle.is_some() {
-            self.withdraw_readiness(&content, &error).await?;
+            recheck::withdraw_readiness(self.context, &content, &error).await?;
         }
         // A failed copy leaves nothing, so a first call's own failure settles it too.
         let is_first_failure = !was_in_doubt && status::refusal(&error).is_some();

@@ -8,79 +8,80 @@ use kube::{Api, Resource};
 use serde_json::json;
 use tonic::Code;
 
-use super::{Content, GROUP, Snapshotter, bound_uid, may_go};
+use super::resources::{GROUP, VolumeSnapshotContent as Content, bound_uid, may_go, missing};
 use crate::csi::proto::ListSnapshotsRequest;
+use crate::kubernetes::controller::cache::Cache;
+use crate::kubernetes::controller::context::Context;
 use crate::kubernetes::controller::driver::Ability;
 use crate::kubernetes::controller::error::{Error, Result};
 use crate::kubernetes::controller::metadata::is_deleted;
 use crate::kubernetes::controller::status;
+use crate::pool::Key;
 
 const INTERVAL: Duration = Duration::from_secs(60);
 
-impl Snapshotter<'_> {
-    /// Never returns, unless the backend attaches disks. Those keep their snapshots behind an API with its own limits.
-    pub(super) async fn recheck(&self) {
-        if self.context.driver.can(Ability::PublishUnpublishVolume) {
-            return;
-        }
-        self.contents.ready().await;
-        loop {
-            let is_ours = |content: &Content| content.spec.driver == self.context.settings.driver;
-            let ready = self.contents.matching(|it| is_ours(it) && it.status.ready_to_use && !is_deleted(it));
-            // The list fails while a node is down. Each snapshot is then asked for by itself.
-            let listed = if ready.is_empty() { BTreeSet::new() } else { self.list().await.unwrap_or_default() };
-            let mut silent = BTreeSet::new();
-            for content in ready {
-                let Some(handle) = content.status.snapshot_handle.as_ref().filter(|it| !listed.contains(*it)) else {
-                    continue;
-                };
-                // One wait for each node is enough. A local snapshot's id ends with its node.
-                let node = handle.split_once('@').map(|(_, node)| node.to_owned());
-                if !silent.contains(&node) && self.check(&content, handle).await.is_err() {
-                    silent.insert(node);
-                }
+/// Never returns, unless the backend attaches disks. Those keep their snapshots behind an API with its own limits.
+pub async fn run(context: &Context, contents: &Cache<Content>) {
+    if context.driver.can(Ability::PublishUnpublishVolume) {
+        return;
+    }
+    contents.ready().await;
+    loop {
+        let is_ours = |content: &Content| content.spec.driver == context.settings.driver;
+        let ready = contents.matching(|it| is_ours(it) && it.status.ready_to_use && !is_deleted(it));
+        // The list fails while a node is down. Each snapshot is then asked for by itself.
+        let listed = if ready.is_empty() { BTreeSet::new() } else { list(context).await.unwrap_or_default() };
+        let mut silent = BTreeSet::new();
+        for content in ready {
+            let Some(handle) = content.status.snapshot_handle.as_ref().filter(|it| !listed.contains(*it)) else {
+                continue;
+            };
+            // One wait for each node is enough.
+            let node = Key::node_in(handle);
+            if !silent.contains(&node) && check(context, &content, handle).await.is_err() {
+                silent.insert(node);
             }
-            tokio::time::sleep(INTERVAL).await;
         }
+        tokio::time::sleep(INTERVAL).await;
     }
+}
 
-    /// The snapshot-controller stops copying a content's status once the VolumeSnapshot is ready, and starts again
-    /// when it is not.
-    pub(super) async fn withdraw_readiness(&self, content: &Content, cause: &Error) -> Result<()> {
-        let reference = &content.spec.volume_snapshot_ref;
-        let Some((namespace, name)) = reference.namespace.as_ref().zip(reference.name.as_ref()) else { return Ok(()) };
-        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", "VolumeSnapshot"));
-        let api = Api::<DynamicObject>::namespaced_with(self.context.client.clone(), namespace, &kind);
-        let is_bound = |snapshot: &DynamicObject| snapshot.metadata.uid.as_deref() == bound_uid(content);
-        if let Some(snapshot) =
-            api.get_opt(name).await?.filter(|it| is_bound(it) && it.data["status"]["readyToUse"] == true)
-        {
-            status::update(&api, &snapshot, json!({ "readyToUse": false, "error": status::stamped(cause) })).await?;
-        }
-        Ok(())
+/// The snapshot-controller stops copying a content's status once the VolumeSnapshot is ready, and starts again
+/// when it is not.
+pub async fn withdraw_readiness(context: &Context, content: &Content, cause: &Error) -> Result<()> {
+    let reference = &content.spec.volume_snapshot_ref;
+    let Some((namespace, name)) = reference.namespace.as_ref().zip(reference.name.as_ref()) else { return Ok(()) };
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", "VolumeSnapshot"));
+    let api = Api::<DynamicObject>::namespaced_with(context.client.clone(), namespace, &kind);
+    let is_bound = |snapshot: &DynamicObject| snapshot.metadata.uid.as_deref() == bound_uid(content);
+    if let Some(snapshot) =
+        api.get_opt(name).await?.filter(|it| is_bound(it) && it.data["status"]["readyToUse"] == true)
+    {
+        status::update(&api, &snapshot, json!({ "readyToUse": false, "error": status::stamped(cause) })).await?;
     }
+    Ok(())
+}
 
-    async fn list(&self) -> Result<BTreeSet<String>> {
-        let listed = self.context.driver.controller().list_snapshots(ListSnapshotsRequest::default()).await?;
-        Ok(listed.into_inner().entries.into_iter().filter_map(|entry| Some(entry.snapshot?.snapshot_id)).collect())
-    }
+async fn list(context: &Context) -> Result<BTreeSet<String>> {
+    let listed = context.driver.controller().list_snapshots(ListSnapshotsRequest::default()).await?;
+    Ok(listed.into_inner().entries.into_iter().filter_map(|entry| Some(entry.snapshot?.snapshot_id)).collect())
+}
 
-    /// Marks the snapshot as not ready if its node says that it cannot be had. Fails if that node does not say.
-    async fn check(&self, content: &Content, handle: &str) -> Result<()> {
-        let request = ListSnapshotsRequest { snapshot_id: handle.to_owned(), ..Default::default() };
-        let loss = match self.context.driver.controller().list_snapshots(request).await {
-            Ok(found) if found.get_ref().entries.is_empty() => super::missing(handle),
-            Ok(_) => return Ok(()),
-            Err(status) if matches!(status.code(), Code::FailedPrecondition | Code::DataLoss) => Error::from(status),
-            Err(status) => return Err(status.into()),
-        };
-        // It may have been deleted on purpose meanwhile.
-        let name = content.metadata.name.as_deref().unwrap_or_default();
-        if let Some(content) = self.api.get_opt(name).await?.filter(|fresh| !may_go(fresh)) {
-            self.context.events.warning(&content.object_ref(&()), "SnapshotLost", &loss.to_string()).await;
-            status::update(&self.api, &content, json!({ "readyToUse": false, "error": status::stamped(&loss) }))
-                .await?;
-        }
-        Ok(())
+/// Marks the snapshot as not ready if its node says that it cannot be had. Fails if that node does not say.
+async fn check(context: &Context, content: &Content, handle: &str) -> Result<()> {
+    let request = ListSnapshotsRequest { snapshot_id: handle.to_owned(), ..Default::default() };
+    let loss = match context.driver.controller().list_snapshots(request).await {
+        Ok(found) if found.get_ref().entries.is_empty() => missing(handle),
+        Ok(_) => return Ok(()),
+        Err(status) if matches!(status.code(), Code::FailedPrecondition | Code::DataLoss) => Error::from(status),
+        Err(status) => return Err(status.into()),
+    };
+    // It may have been deleted on purpose meanwhile.
+    let name = content.metadata.name.as_deref().unwrap_or_default();
+    let api = Api::<Content>::all(context.client.clone());
+    if let Some(content) = api.get_opt(name).await?.filter(|fresh| !may_go(fresh)) {
+        context.events.warning(&content.object_ref(&()), "SnapshotLost", &loss.to_string()).await;
+        status::update(&api, &content, json!({ "readyToUse": false, "error": status::stamped(&loss) })).await?;
     }
+    Ok(())
 }

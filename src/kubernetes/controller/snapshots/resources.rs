@@ -4,10 +4,14 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
+use crate::kubernetes::controller::error::Error;
+use crate::kubernetes::controller::metadata::{annotation, is_deleted};
 use crate::kubernetes::controller::resource::cluster_resource;
 use crate::kubernetes::controller::secrets::Strings;
 
 pub const GROUP: &str = "snapshot.storage.k8s.io";
+/// The snapshot-controller's leave to delete.
+const BEING_DELETED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted";
 
 cluster_resource!(VolumeSnapshotClass, GROUP, "volumesnapshotclasses");
 cluster_resource!(VolumeSnapshotContent, GROUP, "volumesnapshotcontents");
@@ -57,4 +61,20 @@ pub struct ContentSource {
 pub struct ContentStatus {
     pub snapshot_handle: Option<String>,
     pub ready_to_use: bool,
+}
+
+/// Whether the object is deleted and no VolumeSnapshot depends on it.
+pub fn may_go(content: &VolumeSnapshotContent) -> bool {
+    let was_never_bound = content.spec.source.snapshot_handle.is_some() && bound_uid(content).is_none();
+    is_deleted(content) && (was_never_bound || annotation(content, BEING_DELETED).is_some())
+}
+
+pub fn bound_uid(content: &VolumeSnapshotContent) -> Option<&str> {
+    content.spec.volume_snapshot_ref.uid.as_deref().filter(|uid| !uid.is_empty())
+}
+
+pub fn missing(handle: &str) -> Error {
+    Error::unusable(format!(
+        "there is no snapshot {handle:?}; check snapshotHandle, or if it was lost, delete this object"
+    ))
 }

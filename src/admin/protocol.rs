@@ -1,0 +1,41 @@
+//! The requests of stowage's own commands, each with its reply.
+//!
+//! A command may be of another release than the driver, so a field may be added, with a default, and none renamed.
+
+use super::{DriverInfo, Inventory, SnapshotInfo, VolumeInfo};
+use crate::doctor::Finding;
+use crate::requests::requests;
+use crate::volume::{Absence, NodeId, NodeInfo, NodeLabel, VolumeId};
+
+requests! {
+    without_arguments {
+        Describe -> DriverInfo;
+        Snapshots -> Inventory<SnapshotInfo>;
+        Nodes -> Vec<NodeInfo>;
+        Checkup -> Vec<Finding>;
+    }
+    /// Measuring a directory reads all of it.
+    Volumes { measure: bool } -> Inventory<VolumeInfo>;
+    /// Finds one by its id, its name or its claim.
+    Volume { named: String, measure: bool } -> VolumeInfo;
+    /// Finds one by its id or its name.
+    Snapshot { named: String } -> SnapshotInfo;
+    Forget { node: NodeId, undo: bool } -> Vec<NodeLabel>;
+    ForgetLostPool { node: NodeId } -> Vec<NodeLabel>;
+    Release { node: NodeId, absence: Absence } -> Vec<VolumeId>;
+}
+
+impl Message {
+    /// For the log and the metrics.
+    pub fn method(&self) -> &'static str {
+        match self {
+            Self::Describe => "AdminDescribe",
+            Self::Volumes(_) | Self::Volume(_) => "AdminVolumes",
+            Self::Snapshots | Self::Snapshot(_) => "AdminSnapshots",
+            Self::Nodes => "AdminNodes",
+            Self::Release(_) => "AdminRelease",
+            Self::Forget(_) | Self::ForgetLostPool(_) => "AdminForget",
+            Self::Checkup => "AdminCheckup",
+        }
+    }
+}

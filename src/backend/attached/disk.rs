@@ -1,0 +1,151 @@
+//! A disk that something else attached to this node, and that comes with no place for a record but itself.
+
+use std::cell::Cell;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use crate::host::filesystem::{Allocation, FormatOptions, FsType};
+use crate::host::mount::Mount;
+use crate::host::{self, BlockDevice, Context, Owner, files, luks, zeros};
+use crate::volume::{Disk, PendingStep, Result, Size, VolumeId};
+
+const MIB: u64 = 1 << 20;
+
+/// The places where data is most likely, which are read first, and even on a new volume. The two ends hold the
+/// signature of every known format, and ext4 and btrfs keep spare superblocks.
+const START_BYTES: u64 = 64 * MIB;
+const END_BYTES: u64 = 8 * MIB;
+const SPARE_SUPERBLOCKS: [u64; 3] = [64 * MIB, 128 * MIB, 384 * MIB];
+const SAMPLES: u64 = 256;
+const SAMPLE_BYTES: u64 = 64 << 10;
+
+/// The note that a format is under way lies this far from the end, clear of what mkfs wipes there.
+const NOTE_DISTANCE: u64 = 4 * MIB;
+const NOTE_BYTES: usize = 4096;
+
+pub struct AttachedDisk {
+    pub raw: BlockDevice,
+    /// The decrypted view of `raw`.
+    pub mapping: Option<BlockDevice>,
+    /// There is proof that the volume held nothing when it was opened, so it need not be read whole.
+    pub is_new: Cell<bool>,
+    note: Vec<u8>,
+    owner: Owner,
+    format_options: FormatOptions,
+}
+
+impl AttachedDisk {
+    pub fn new(raw: BlockDevice, id: &VolumeId, owner: Owner, format_options: FormatOptions) -> Result<Self> {
+        // A mapping, or another node, writes past this device's cache.
+        raw.forget_cache()?;
+        let mut note = format!("stowage found volume {id} blank, and is formatting it\n").into_bytes();
+        note.resize(NOTE_BYTES, 0);
+        Ok(Self { raw, mapping: None, is_new: Cell::new(false), note, owner, format_options })
+    }
+
+    fn read(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length.min(self.raw.size()?.saturating_sub(offset)) as usize];
+        self.raw.file().read_exact_at(&mut bytes, offset).doing(|| format!("read {} at byte {offset}", self.raw))?;
+        Ok(bytes)
+    }
+
+    fn note_offset(&self) -> Result<u64> {
+        Ok(self.raw.size()?.saturating_sub(NOTE_DISTANCE) / 4096 * 4096)
+    }
+
+    fn has_note(&self) -> Result<bool> {
+        self.raw.forget_cache()?;
+        Ok(self.read(self.note_offset()?, NOTE_BYTES as u64)? == self.note)
+    }
+
+    fn write_note(&self, note: &[u8]) -> Result<()> {
+        self.raw.file().write_all_at(note, self.note_offset()?).doing(|| format!("write to {}", self.raw))?;
+        Ok(self.raw.flush()?)
+    }
+}
+
+impl Disk for AttachedDisk {
+    fn device(&self) -> &BlockDevice {
+        self.mapping.as_ref().unwrap_or(&self.raw)
+    }
+
+    fn filesystem(&self) -> Option<FsType> {
+        None
+    }
+
+    fn format_options(&self) -> FormatOptions {
+        self.format_options.clone()
+    }
+
+    fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    fn allocation(&self) -> Allocation {
+        Allocation::Sparse
+    }
+
+    fn refresh_size(&self) -> Result<()> {
+        self.raw.rescan();
+        Ok(self.mapping.iter().try_for_each(luks::resize)?)
+    }
+
+    fn capacity(&self) -> Result<Size> {
+        Ok(Size(self.raw.size()?))
+    }
+
+    /// Zeros decrypt to noise, so under a mapping it is the raw disk behind the header that must be blank.
+    fn is_blank(&self) -> Result<bool> {
+        self.device().flush()?;
+        self.raw.forget_cache()?;
+        let start = self.mapping.as_ref().map_or(Ok(0), |mapping| luks::data_offset(&self.raw, mapping))?;
+        let size = self.device().size()?;
+        let part = |offset: u64, length: u64| start + offset.min(size)..start + (offset + length).min(size);
+        let ends = [part(0, START_BYTES), part(size.saturating_sub(END_BYTES), END_BYTES)];
+        let spread = (0..SAMPLES).map(|sample| size / SAMPLES / 4096 * 4096 * sample).chain(SPARE_SUPERBLOCKS);
+        let likely = ends.into_iter().chain(spread.map(|offset| part(offset, SAMPLE_BYTES)));
+        if size == 0 || !zeros::fill(&self.raw, likely)? {
+            return Ok(false);
+        }
+        if !self.is_new.get() {
+            tracing::info!(device = %self.raw, size = %Size(size), "reading a whole disk to prove it blank");
+            self.is_new.set(zeros::fill(&self.raw, [part(START_BYTES, size)])?);
+        }
+        Ok(self.is_new.get())
+    }
+
+    /// Another driver may have used the disk since the note was left. Each mkfs writes its signature last, so a disk
+    /// that has one is never formatted again, note or no note.
+    fn is_due(&self, step: PendingStep) -> Result<bool> {
+        if !matches!(step, PendingStep::Format) || !self.has_note()? {
+            return Ok(false);
+        }
+        let is_finished = FsType::detect(self.device().file())?.is_some() || luks::is_finished(self.device())?;
+        if is_finished && !self.device().is_held_exclusively()? {
+            self.set_due(step, false)?;
+        }
+        Ok(!is_finished)
+    }
+
+    /// Only a format is noted. An interrupted resize leaves ext4 marked as damaged, which the next fsck sees.
+    fn set_due(&self, step: PendingStep, due: bool) -> Result<()> {
+        match step {
+            PendingStep::Format if due => self.write_note(&self.note),
+            // mkfs may have put something of its own there.
+            PendingStep::Format if self.has_note()? => self.write_note(&[0; NOTE_BYTES]),
+            PendingStep::Format | PendingStep::Owner | PendingStep::Repair => Ok(()),
+        }
+    }
+}
+
+/// Whether a mount shows all of its disk, and not one folder of it.
+pub fn is_whole(mount: &Mount) -> bool {
+    mount.is_device_file() || mount.root.path() == Path::new("/")
+}
+
+/// See [`crate::volume::NodeBackend::rescue_path`].
+pub fn rescue_path(lasting_folder: &Path, name: &str) -> Result<PathBuf> {
+    let rescued = lasting_folder.join("rescued");
+    files::make_private_folder(&rescued)?;
+    Ok(rescued.join(format!("{name}-{}", host::random_name()?)))
+}

@@ -1,0 +1,80 @@
+//! What a request asks of a cloud volume.
+
+use super::Labels;
+use super::model::GIB;
+use crate::host::Owner;
+use crate::host::filesystem::FormatOptions;
+use crate::volume::{Capability, Context, Error, Name, Parameters, Requirements, Result, Size, SizeRange, digest};
+
+const MINIMUM: Size = Size(10 * GIB);
+const MAX_NAME_BYTES: usize = 64;
+const FORMAT_OPTIONS: &str = "fsFormatOptions";
+
+/// The labels that name a volume's claim, and the parameters that they come from.
+const CLAIM_LABELS: [(&str, &str); 3] =
+    [("pvc-name", "pvc/name"), ("pvc-namespace", "pvc/namespace"), ("pv-name", "pv/name")];
+
+/// The parameters that the node needs. They reach it in the volume's context.
+#[derive(Clone, Default)]
+pub struct FirstUse {
+    /// `fsFormatOptions`: further arguments for mkfs, such as `-i 8192`.
+    pub format_options: FormatOptions,
+    /// `uid`, `gid` and `mode`.
+    pub owner: Owner,
+}
+
+impl FirstUse {
+    pub fn take_from(parameters: &mut Parameters) -> Result<Self> {
+        let format_options = parameters.take_exact(FORMAT_OPTIONS, FormatOptions::SYNTAX, FormatOptions::parse)?;
+        Ok(Self { format_options: format_options.unwrap_or_default(), owner: parameters.take_owner()? })
+    }
+}
+
+pub struct VolumeOptions {
+    /// `labels`, such as `team=db,tier=gold`, over those of the claim and the driver.
+    pub labels: Labels,
+    pub context: Context,
+}
+
+impl VolumeOptions {
+    /// The upstream driver lets unknown parameters pass, so its users' classes may have some.
+    pub fn parse(
+        Requirements { capabilities, mut parameters }: Requirements,
+        base: &Labels,
+        ignore_unknown: bool,
+    ) -> Result<Self> {
+        capabilities.iter().try_for_each(check_capability)?;
+        let mut labels = base.clone();
+        for (label, parameter) in CLAIM_LABELS {
+            parameters.set_by_orchestrator(parameter).and_then(|value| labels.set(label, value));
+        }
+        labels.extend(parameters.take_exact("labels", Labels::SYNTAX, Labels::parse)?.unwrap_or_default());
+        let context = parameters.context_of(&[FORMAT_OPTIONS, "uid", "gid", "mode"]);
+        FirstUse::take_from(&mut parameters)?;
+        match parameters.finish() {
+            Err(error) if ignore_unknown => tracing::warn!(%error, "ignoring a parameter"),
+            other => other?,
+        }
+        Ok(Self { labels, context })
+    }
+}
+
+pub fn check_capability(capability: &Capability) -> Result<()> {
+    if capability.mode.spans_nodes() {
+        let problem =
+            "a Hetzner volume attaches to one server at a time; ask for a single-node access mode (ReadWriteOnce)";
+        return Err(Error::Unsupported(problem.into()));
+    }
+    Ok(())
+}
+
+pub fn new_size(range: SizeRange) -> Result<Size> {
+    range.choose(MINIMUM, GIB, (MINIMUM, "the smallest Hetzner volume"))
+}
+
+pub fn cloud_name(name: &Name) -> String {
+    match name.as_str() {
+        name if name.len() <= MAX_NAME_BYTES => name.to_owned(),
+        name => format!("{}-{}", &name[..name.floor_char_boundary(MAX_NAME_BYTES - 33)], digest(name)),
+    }
+}

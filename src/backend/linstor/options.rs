@@ -1,0 +1,223 @@
+//! What a class asks of a volume, in the upstream driver's spellings.
+
+use std::collections::BTreeMap;
+
+use super::cluster::Cluster;
+use super::group::{Filter, GroupOptions};
+use super::ids::ObjectName;
+use super::model::{KIB, Properties, property};
+use super::{RemoteAccess, Settings, context};
+use crate::host::filesystem::{FormatOptions, FsType};
+use crate::host::mount::MountFlags;
+use crate::volume::{AccessMode, Capability, Context, Error, Name, Parameters, Requirements, Result, Size, SizeRange};
+
+pub const PREFIX: &str = "linstor.csi.linbit.com/";
+const DEFAULT_SIZE: Size = Size(1 << 30);
+const LAYERS: [&str; 6] = ["DRBD", "STORAGE", "LUKS", "NVME", "CACHE", "WRITECACHE"];
+
+/// Upstream's parameters that stowage lacks, each with what to do instead.
+const REFUSED: [(&str, &str); 7] = [
+    ("postMountXfsOpts", "run xfs_io from the workload"),
+    ("overProvision", "set MaxOversubscriptionRatio on the storage pool"),
+    ("sizeKiB", "give the size in the claim"),
+    ("nfsConfigTemplate", NO_NFS),
+    ("nfsServiceName", NO_NFS),
+    ("nfsSquash", NO_NFS),
+    ("nfsRecoveryVolumeSize", NO_NFS),
+];
+const NO_NFS: &str = "use the shared backend for ReadWriteMany";
+
+pub struct VolumeOptions {
+    pub group: GroupOptions,
+    pub policy: Policy,
+    pub access: RemoteAccess,
+    /// `None` for a block volume.
+    pub filesystem: Option<FsType>,
+    /// `fsOpts`, such as `-E lazy_itable_init=0`.
+    pub format_options: String,
+    pub context: Context,
+    /// The namespace and name of the claim.
+    claim: Option<(String, String)>,
+    /// `usePvcName`: the resource is called `<namespace>-<claim>`.
+    is_named_after_claim: bool,
+}
+
+/// `placementPolicy`.
+pub enum Policy {
+    /// One replica on or near the preferred node, and the rest where the topology allows.
+    AutoPlaceTopology,
+    /// Wherever LINSTOR likes.
+    AutoPlace,
+    /// On the preferred nodes, in order.
+    FollowTopology,
+    /// `nodeList`, `clientList` and `disklessStoragePool`.
+    Manual { with_disk: Vec<String>, without: Vec<String>, diskless_pool: Option<String> },
+}
+
+impl VolumeOptions {
+    pub async fn parse(Requirements { capabilities, parameters }: Requirements, cluster: &Cluster) -> Result<Self> {
+        let Cluster { api, settings, .. } = cluster;
+        let mut given = parameters.with_optional_prefix(PREFIX);
+        refuse_what_is_lacking(&mut given)?;
+        let claim = given.set_by_orchestrator("pvc/namespace").zip(given.set_by_orchestrator("pvc/name"));
+        let claim = claim.map(|(namespace, name)| (namespace.to_owned(), name.to_owned()));
+        let (group, policy) = (take_group(&mut given, settings)?, take_policy(&mut given)?);
+        let layers = group.layers(api).await?;
+        let has_layer = |name: &str| layers.iter().any(|layer| layer == name);
+        let is_networked = has_layer("DRBD") || has_layer("NVME");
+        let usual_access = if is_networked { settings.remote_access.clone() } else { RemoteAccess::local_only() };
+        let access = given.take_exact("allowRemoteVolumeAccess", RemoteAccess::SYNTAX, RemoteAccess::parse)?;
+        let access = access.unwrap_or(usual_access);
+
+        let checked = |text: &str| FormatOptions::parse(text).map(|_| text.to_owned());
+        let format_options = given.take_exact("fsOpts", FormatOptions::SYNTAX, checked)?.unwrap_or_default();
+        let mount_options = given.take_exact("mountOpts", "", any_text)?.unwrap_or_default();
+        MountFlags::parse(&[&mount_options])?;
+        let mut context = given.context_of(&["uid", "gid", "mode"]);
+        given.take_owner()?;
+        context.extend(context::for_volume(&mount_options, &access));
+        let is_named_after_claim = given.take_switch("usePvcName")?.unwrap_or(false);
+        given.without_foreign().finish()?;
+
+        let filesystem = filesystem_for(&capabilities, &layers)?;
+        Ok(Self { group, policy, access, filesystem, format_options, context, claim, is_named_after_claim })
+    }
+
+    pub fn resource_name(&self, name: &Name) -> ObjectName {
+        let claim = self.claim.as_ref().filter(|_| self.is_named_after_claim);
+        let after_claim = claim.and_then(|(namespace, name)| ObjectName::parse(&format!("{namespace}-{name}")));
+        after_claim.unwrap_or_else(|| ObjectName::for_request("vol", name))
+    }
+
+    pub fn claim(&self) -> Option<(&str, &str)> {
+        self.claim.as_ref().map(|(namespace, name)| (namespace.as_str(), name.as_str()))
+    }
+
+    pub fn claim_properties(&self) -> Properties {
+        let pairs =
+            |(namespace, name)| [(property::CLAIM_NAMESPACE.into(), namespace), (property::CLAIM_NAME.into(), name)];
+        self.claim.clone().into_iter().flat_map(pairs).collect()
+    }
+
+    pub fn size_within(&self, range: SizeRange, source: Option<Size>) -> Result<Size> {
+        match (source, self.filesystem) {
+            (Some(source), _) => range.choose(source, KIB, (source, "the size of its source")),
+            (None, Some(kind)) => range.choose(DEFAULT_SIZE, KIB, (Size(kind.minimum_bytes()), "for its filesystem")),
+            (None, None) => range.choose(DEFAULT_SIZE, KIB, (Size(4 * KIB), "one block")),
+        }
+    }
+}
+
+fn writes_filesystem_from_many_nodes(capability: &Capability) -> bool {
+    capability.mode == AccessMode::ClusterWriters && !capability.is_block()
+}
+
+/// For a volume that does not exist yet.
+pub fn check_new(capabilities: &[Capability]) -> Result<()> {
+    if !capabilities.iter().any(writes_filesystem_from_many_nodes) {
+        return Ok(());
+    }
+    Err(Error::Unsupported(
+        "a filesystem that two nodes mount is corrupted, so a LINSTOR volume cannot be ReadWriteMany; ask for \
+         ReadWriteOnce (single-node-writer on Nomad), or use the shared backend"
+            .into(),
+    ))
+}
+
+fn filesystem_for(capabilities: &[Capability], layers: &[String]) -> Result<Option<FsType>> {
+    let refuse = |problem: &str| Err(Error::Unsupported(problem.into()));
+    let mut kinds = capabilities.iter().map(|one| (!one.is_block()).then(|| one.filesystem().unwrap_or_default()));
+    let first = kinds.next().flatten();
+    let has_many_writers = capabilities.iter().any(|one| one.mode == AccessMode::ClusterWriters);
+    if kinds.any(|kind| kind != first) {
+        refuse("the capabilities name different access types or filesystems; ask for one")
+    } else if first == Some(FsType::Btrfs) {
+        refuse("LINSTOR cannot format btrfs; ask for ext4 or xfs")
+    } else if has_many_writers && first.is_none() && layers.first().is_none_or(|top| top != "DRBD") {
+        refuse("only DRBD lets two nodes write to one device; start layerList with drbd")
+    } else {
+        Ok(first)
+    }
+}
+
+fn refuse_what_is_lacking(given: &mut Parameters) -> Result<()> {
+    let lacking = |name: &str, advice| Err(unimplemented_parameter(name, advice));
+    if let Some((name, advice)) = REFUSED.into_iter().find(|(name, _)| given.discard(name)) {
+        return lacking(name, advice);
+    }
+    if let Some(limit) = given.take_under("qos.linbit.com/").into_keys().next() {
+        return lacking(&format!("qos.linbit.com/{limit}"), "limit the workload's I/O another way");
+    }
+    match given.take_switch("encryption")? {
+        Some(true) => lacking("encryption", "put luks in layerList, which is what encrypts upstream too"),
+        _ => Ok(()),
+    }
+}
+
+pub fn unimplemented_parameter(name: &str, advice: &str) -> Error {
+    Error::Unsupported(format!("stowage does not implement the parameter {name:?}; remove it, and {advice}"))
+}
+
+fn take_group(given: &mut Parameters, settings: &Settings) -> Result<GroupOptions> {
+    let mut count =
+        |name| given.take(name, "a number from 1 to 32", |text| text.parse().ok().filter(|n| (1..=32).contains(n)));
+    let place_count = match (count("autoPlace")?, count("placementCount")?) {
+        (Some(one), Some(other)) if one != other => {
+            return Err(Error::BadParameter { name: "autoPlace".into(), expected: "it or placementCount, not both" });
+        }
+        (one, other) => one.or(other),
+    };
+    let property = |key: &str| settings.labelling.property(key);
+    let mut properties_in = |name| Result::Ok(take_words(given, name)?.iter().map(|key| property(key)).collect());
+    let (replicas_on_same, replicas_on_different) =
+        (properties_in("replicasOnSame")?, properties_in("replicasOnDifferent")?);
+    let spread = |text: &str| serde_saphyr::from_str::<BTreeMap<String, u32>>(text).ok();
+    let spread = given.take_exact("xReplicasOnDifferent", "a YAML map such as {zone: 2}", spread)?.unwrap_or_default();
+    let layers = |text: &str| {
+        let layers: Vec<_> = text.split_whitespace().map(str::to_uppercase).collect();
+        layers.iter().all(|layer| LAYERS.contains(&layer.as_str())).then_some(layers)
+    };
+    let known_layers = "some of drbd, luks, nvme, cache, writecache and storage, with spaces between";
+    let filter = Filter {
+        place_count,
+        storage_pool_list: take_words(given, "storagePool")?,
+        not_place_with_rsc_regex: given.take_exact("doNotPlaceWithRegex", "", any_text)?,
+        replicas_on_same,
+        replicas_on_different,
+        x_replicas_on_different_map: spread.into_iter().map(|(key, count)| (property(&key), count)).collect(),
+        layer_stack: given.take("layerList", known_layers, layers)?.unwrap_or_default(),
+        diskless_on_remaining: given.take_switch("disklessOnRemaining")?.unwrap_or(false),
+    };
+    let drbd = given.take_under("DrbdOptions/").into_iter().map(|(key, value)| (format!("DrbdOptions/{key}"), value));
+    let properties = drbd.chain(given.take_under(&format!("property.{PREFIX}"))).collect();
+    let name =
+        given.take_exact("resourceGroup", "2 to 48 letters, digits, dashes and underscores", ObjectName::parse)?;
+    GroupOptions::new(name, filter, properties)
+}
+
+fn take_policy(given: &mut Parameters) -> Result<Policy> {
+    let (with_disk, without) = (take_words(given, "nodeList")?, take_words(given, "clientList")?);
+    let diskless_pool = given.take_exact("disklessStoragePool", "", any_text)?;
+    let named = given.take("placementPolicy", "", any_text)?;
+    let bad = |name: &str, expected| Err(Error::BadParameter { name: name.into(), expected });
+    match named.as_deref() {
+        Some("balanced") => Err(unimplemented_parameter("placementPolicy: Balanced", "use replicasOnDifferent")),
+        _ if !with_disk.is_empty() => Ok(Policy::Manual { with_disk, without, diskless_pool }),
+        named if !without.is_empty() || named == Some("manual") => {
+            bad("nodeList", "the nodes that are to hold the data")
+        }
+        None | Some("autoplacetopology") => Ok(Policy::AutoPlaceTopology),
+        Some("autoplace") => Ok(Policy::AutoPlace),
+        Some("followtopology") => Ok(Policy::FollowTopology),
+        Some(_) => bad("placementPolicy", "AutoPlaceTopology, AutoPlace, FollowTopology or Manual"),
+    }
+}
+
+fn any_text(text: &str) -> Option<String> {
+    Some(text.to_owned())
+}
+
+fn take_words(given: &mut Parameters, name: &'static str) -> Result<Vec<String>> {
+    let words = |text: &str| Some(text.split_whitespace().map(str::to_owned).collect());
+    Ok(given.take_exact(name, "", words)?.unwrap_or_default())
+}

@@ -1,0 +1,74 @@
+//! The data of a pool's volumes and snapshots.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::runtime::Handle;
+
+use crate::node::Node;
+use crate::peers::{Answers, Cluster, protocol};
+use crate::pool::{EntryKind, Key, Pool};
+use crate::volume::{
+    Consistency, ContentSource, Contents, Context, ControllerBackend, Format, Name, Reader, Result, TransferError,
+    Volume, VolumeSpec, Writer, uninterrupted,
+};
+
+#[derive(Clone)]
+pub struct PoolContents {
+    pub pool: Pool,
+    pub node: Arc<Node>,
+    pub cluster: Option<Arc<Cluster>>,
+}
+
+#[async_trait]
+impl Contents for PoolContents {
+    async fn read(&self, source: ContentSource, format: Format, reader: Reader) -> Result<Consistency> {
+        if let Some(data) = self.pool.open_unlocked(source.clone(), format).await? {
+            return uninterrupted((), move || data.read(reader)).await;
+        }
+        let ContentSource::Volume(id) = source else { return Err(TransferError::ClosedSnapshot.into()) };
+        let read =
+            async { self.node.read(self.pool.get(id.clone()).await?, Context::new(), format, reader.read).await };
+        self.node.interrupting_on_demand(&id, reader.interrupt, read).await
+    }
+
+    async fn write(&self, spec: VolumeSpec, format: Format, Writer { write, cancel, .. }: Writer) -> Result<Volume> {
+        let (this, name, runtime) = (self.clone(), spec.name.clone(), Handle::current());
+        if self.pool.survey(Key::new(EntryKind::Volumes, &name)).await?.0 {
+            return Err(TransferError::Exists(name).into());
+        }
+        self.check_free_elsewhere(&name).await?;
+        // Writing may take hours, so the name is checked again just before the volume appears.
+        let confirm =
+            move || runtime.block_on(this.check_free_elsewhere(&name)).and_then(|()| cancel.check_before_commit());
+        let volume = self.pool.import(spec, format, write, confirm).await?;
+        if let Some(cluster) = self.other_pools() {
+            // The other nodes must know the name as taken, should this one go down.
+            cluster.sync_catalogs().await;
+        }
+        Ok(volume)
+    }
+}
+
+impl PoolContents {
+    fn other_pools(&self) -> Option<&Cluster> {
+        self.cluster.as_deref().filter(|cluster| cluster.keeps_catalogs())
+    }
+
+    /// Two local volumes of one name would make every later call for that name a matter of chance.
+    async fn check_free_elsewhere(&self, name: &Name) -> Result<()> {
+        let key = Key::new(EntryKind::Volumes, name);
+        let (is_taken, failures) = match self.other_pools() {
+            Some(cluster) => {
+                let Answers { given, failures } = cluster.ask_everyone(protocol::Survey { key }).await;
+                (given.values().any(|status| status.has_it), failures)
+            }
+            None => (self.pool.is_in_another_catalog(key).await?, Vec::new()),
+        };
+        match failures.into_iter().next() {
+            _ if is_taken => Err(TransferError::Exists(name.clone()).into()),
+            Some(cause) => Err(TransferError::NameUncertain { name: name.clone(), cause: cause.into() }.into()),
+            None => Ok(()),
+        }
+    }
+}

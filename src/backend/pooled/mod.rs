@@ -1,0 +1,105 @@
+//! What the backends that keep a pool have in common, alone or with peers.
+
+mod contents;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use contents::PoolContents;
+use tokio::time::Instant;
+
+use super::{Backend, Context};
+use crate::doctor::{Checks, Finding};
+use crate::host::container::Container;
+use crate::metrics::{Metrics, Parts, Sampler};
+use crate::peers::{Cluster, PoolMembers};
+use crate::pool::{self, Pool, PoolMetrics};
+use crate::settings::Result;
+use crate::volume::{ControllerBackend, NodeLabel};
+
+/// `route` makes the controller of a process that has peers.
+pub fn build(
+    mut context: Context,
+    pool: Pool,
+    route: fn(Arc<Cluster>) -> Arc<dyn ControllerBackend>,
+) -> Result<Backend> {
+    let (id, features, mode) = (context.node_id()?, context.kind.features(), context.mode);
+    if mode.serves_node() && context.forgotten.contains(pool.node()) {
+        let node = pool.node();
+        return Err(format!("this node, {node}, is in --forget-nodes; take it out there, or do not start it").into());
+    }
+    // A controller that has peers keeps no volumes, because nothing on its node could mount them.
+    let own = (mode.serves_node() || context.peering.is_none()).then(|| pool.clone());
+    if own.is_some() {
+        context.container.iter().try_for_each(|container| check_lasts(&pool, container))?;
+        // Without its pool the driver can still unmount, and can tell each caller what is wrong.
+        pool.recover()
+            .unwrap_or_else(|error| tracing::error!(%error, "serving without a pool until this is put right"));
+    }
+    let (cluster, peer_server) = context.peering.take().map_or((None, None), |peering| {
+        peering.start(context.driver, own.clone(), context.forgotten.clone(), features.is_node_local)
+    });
+    let node = mode.serves_node().then(|| context.node(id, pool.clone()));
+    let contents = |node| Box::new(PoolContents { pool: pool.clone(), node, cluster: cluster.clone() }) as _;
+    let members = Arc::new(PoolMembers { pool: pool.clone(), cluster: cluster.clone(), mode });
+    let metrics = PooledMetrics {
+        driver: context.driver.into(),
+        own_node: own.as_ref().map(|pool| pool.node().clone()),
+        pool: own.clone().map(PoolMetrics::new),
+        cluster: cluster.clone(),
+        peers: Sampler::resting(0),
+    };
+    Ok(Backend {
+        features,
+        contents: node.clone().map(contents),
+        node,
+        controller: Some(cluster.map_or_else(|| Arc::new(pool) as _, route)),
+        fence: None,
+        members: Some(members.clone()),
+        pool_path: own.as_ref().map(|pool| pool.path().into()),
+        checks: Arc::new(PooledChecks { pool: own, members, container: context.container }),
+        metrics: Some(Box::new(metrics)),
+        peer_server,
+    })
+}
+
+/// A pool that cannot be looked at is left for its first use to report, since the driver must still be able to unmount.
+fn check_lasts(pool: &Pool, container: &Container) -> Result<()> {
+    let Ok(Some(place)) = container.fleeting_place(pool.path()) else { return Ok(()) };
+    let (path, fix) = (pool.path().display(), container.how_to_keep(pool.path()));
+    Err(format!("the pool {path} lies {place}, so its volumes would be lost; {fix}").into())
+}
+
+struct PooledChecks {
+    pool: Option<Pool>,
+    members: Arc<PoolMembers>,
+    container: Option<Container>,
+}
+
+#[async_trait]
+impl Checks for PooledChecks {
+    async fn run(&self) -> Vec<Finding> {
+        let of_pool = pool::checks::of_driver(self.pool.clone(), self.container.clone());
+        <[_; 2]>::from(tokio::join!(of_pool, self.members.examine())).concat()
+    }
+}
+
+struct PooledMetrics {
+    driver: String,
+    own_node: Option<NodeLabel>,
+    pool: Option<PoolMetrics>,
+    cluster: Option<Arc<Cluster>>,
+    peers: Sampler<String>,
+}
+
+#[async_trait]
+impl Metrics for PooledMetrics {
+    async fn collect(&self, deadline: Instant) -> Parts {
+        let of_peers = async {
+            let (cluster, driver, own) = (self.cluster.clone()?, self.driver.clone(), self.own_node.clone());
+            self.peers.latest(deadline, async move { Some(cluster.metrics(&driver, own).await) }).await
+        };
+        let (peers, pool) = tokio::join!(of_peers, async { self.pool.as_ref()?.collect(&self.driver, deadline).await });
+        Box::new(peers.map(Arc::unwrap_or_clone).into_iter().chain(pool.into_iter().flatten()))
+    }
+}

@@ -1,0 +1,100 @@
+//! The driver that a command has reached, and which calls that process can take.
+
+use std::path::Path;
+
+use tonic::transport::Channel;
+
+use crate::admin::{DriverInfo, Inventory, SnapshotInfo, VolumeInfo, protocol};
+use crate::cli::client::{Client, Options};
+use crate::cli::failure::refuse;
+use crate::cli::output::Format;
+use crate::proto::controller_client::ControllerClient;
+use crate::proto::node_client::NodeClient;
+use crate::settings::Result;
+use crate::volume::Features;
+
+pub struct Driver {
+    client: Client,
+    pub info: DriverInfo,
+    pub output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Measure {
+    /// Reads all of a directory volume.
+    Yes,
+    No,
+}
+
+impl Driver {
+    pub async fn connect(options: &Options) -> Result<Self> {
+        let client = options.connect().await?;
+        Ok(Self { info: client.ask(protocol::Describe).await?, client, output: options.output })
+    }
+
+    pub fn socket(&self) -> &Path {
+        &self.client.socket
+    }
+
+    pub fn controller(&self) -> Result<ControllerClient<Channel>> {
+        if !self.info.serves_controller {
+            return refuse("this process only mounts volumes (--mode node); run the command where the controller runs");
+        }
+        Ok(ControllerClient::new(self.client.channel.clone()))
+    }
+
+    pub fn node(&self) -> Result<NodeClient<Channel>> {
+        if self.info.node.is_none() {
+            return refuse("this process mounts nothing (--mode controller); run the command on the volume's node");
+        }
+        Ok(NodeClient::new(self.client.channel.clone()))
+    }
+
+    pub fn check_can_mount(&self) -> Result<()> {
+        if self.attaches() && !(self.info.serves_controller && self.info.node.is_some()) {
+            return refuse(format!(
+                "{} volumes are attached by the controller and mounted by the node, and this process is only one of \
+             them; use the socket of a `stowage serve --mode all`",
+                self.info.backend
+            ));
+        }
+        self.node().map(drop)
+    }
+
+    /// Empty in a process that mounts nothing.
+    pub fn node_id(&self) -> String {
+        self.info.node.as_ref().map(ToString::to_string).unwrap_or_default()
+    }
+
+    /// Whether the backend's volumes are disks, which are attached before a mount and never staged.
+    pub fn attaches(&self) -> bool {
+        self.features().attaches
+    }
+
+    pub fn features(&self) -> Features {
+        self.info.backend.features()
+    }
+
+    pub async fn volume(&self, named: &str, measure: Measure) -> Result<VolumeInfo> {
+        self.client.ask(protocol::Volume { named: named.into(), measure: measure == Measure::Yes }).await
+    }
+
+    pub async fn volumes(&self, measure: Measure) -> Result<Inventory<VolumeInfo>> {
+        self.client.ask(protocol::Volumes { measure: measure == Measure::Yes }).await
+    }
+
+    pub async fn snapshot(&self, named: &str) -> Result<SnapshotInfo> {
+        self.check_has_snapshots()?;
+        self.client.ask(protocol::Snapshot { named: named.into() }).await
+    }
+
+    pub async fn snapshots(&self) -> Result<Inventory<SnapshotInfo>> {
+        self.check_has_snapshots()?;
+        self.client.ask(protocol::Snapshots).await
+    }
+
+    /// The driver's own refusal is worded for an orchestrator.
+    fn check_has_snapshots(&self) -> Result<()> {
+        if self.features().copies { Ok(()) } else { refuse(format!("{} volumes have no snapshots", self.info.backend)) }
+    }
+}

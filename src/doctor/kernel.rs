@@ -1,0 +1,106 @@
+//! Whether the kernel has what the backend uses.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use super::finding::{Check, Finding};
+use crate::host::filesystem::FsType;
+use crate::host::{Context, mount};
+use crate::volume::Features;
+
+pub const SYSCALLS: Check = Check("kernel.syscalls");
+const LOOP: Check = Check("kernel.loop");
+const FILESYSTEMS: Check = Check("kernel.filesystems");
+const DM_CRYPT: Check = Check("kernel.dm_crypt");
+const DRBD: Check = Check("kernel.drbd");
+
+pub fn check(features: Features) -> Vec<Finding> {
+    let mut findings = vec![syscalls(), loop_devices()];
+    findings.extend(FILESYSTEMS.or_cannot_tell(filesystems()));
+    findings.extend(features.uses_luks.then(dm_crypt));
+    findings.extend(features.uses_drbd.then(drbd));
+    findings
+}
+
+/// Distributions backport calls, and seccomp takes them away, so the version alone says little.
+fn syscalls() -> Finding {
+    let opened = rustix::fs::openat2(CWD, "/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::empty());
+    let has_openat2 = !matches!(opened, Err(Errno::NOSYS | Errno::PERM));
+    let calls = [("mount_setattr", mount::kernel_is_supported()), ("openat2", has_openat2)];
+    let missing: Vec<_> = calls.into_iter().filter_map(|(name, is_there)| (!is_there).then_some(name)).collect();
+    if missing.is_empty() {
+        return SYSCALLS.ok(format!("Linux {} has mount_setattr and openat2", release()));
+    }
+    let fix = "use Linux 5.12 or later, and no seccomp profile that forbids these calls";
+    SYSCALLS.failure(format!("Linux {} lacks {}", release(), missing.join(" and ")), fix)
+}
+
+fn loop_devices() -> Finding {
+    let fix = "run `modprobe loop` on the host, and give a container the host's /dev";
+    match File::open("/dev/loop-control").and_then(|control| control.metadata()) {
+        Ok(control) if control.file_type().is_char_device() => LOOP.ok("loop devices can be made"),
+        Ok(_) => LOOP.failure("/dev/loop-control is not a device", fix),
+        Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => LOOP.cannot_tell(format!(
+            "cannot open /dev/loop-control: {cause}; run this as root, or in a privileged container"
+        )),
+        Err(cause) => LOOP.failure(format!("cannot open /dev/loop-control: {cause}"), fix),
+    }
+}
+
+fn filesystems() -> crate::host::Result<Vec<Finding>> {
+    let loaded = fs::read_to_string("/proc/filesystems").doing(|| "read /proc/filesystems".into())?;
+    let is_loaded = |kind: &FsType| loaded.split_whitespace().any(|name| name == kind.name());
+    let problems = FsType::ALL.into_iter().filter(|kind| !is_loaded(kind)).filter_map(|kind| {
+        let problem = unloaded(FILESYSTEMS, kind.name(), &format!("{kind} volumes"))?.about(kind);
+        Some(if kind == FsType::default() || problem.fix.is_none() { problem } else { problem.into_warning() })
+    });
+    Ok(FILESYSTEMS.ok_unless(problems, "the kernel has ext4, xfs and btrfs"))
+}
+
+fn dm_crypt() -> Finding {
+    let is_loaded = Path::new("/sys/module/dm_crypt").exists();
+    match (!is_loaded).then(|| unloaded(DM_CRYPT, "dm-crypt", "encrypted volumes")).flatten() {
+        None => DM_CRYPT.ok("the kernel has dm-crypt"),
+        Some(problem) if problem.fix.is_some() => problem.into_warning(),
+        Some(unknown) => unknown,
+    }
+}
+
+/// Only a warning, since a class may leave out the DRBD layer.
+fn drbd() -> Finding {
+    let status = fs::read_to_string("/proc/drbd").unwrap_or_default();
+    let fix = "install DRBD 9 on the host, and run `modprobe drbd`";
+    match status.strip_prefix("version:").and_then(|rest| rest.split_whitespace().next()) {
+        Some(old) if old.starts_with("8.") => DRBD.warning(format!("DRBD {old} is loaded, and LINSTOR needs 9"), fix),
+        Some(version) => DRBD.ok(format!("DRBD {version} is loaded")),
+        None => DRBD.warning("DRBD is not loaded, so no replicated volume can be used here", fix),
+    }
+}
+
+/// What is wrong, if anything, with a module that the kernel would load at its first use.
+fn unloaded(check: Check, module: &str, users: &str) -> Option<Finding> {
+    // A container has no modules of its own. One that sees the host's init can look at the host's.
+    let lists = ["", "/proc/1/root"].into_iter().find_map(|root| {
+        let read = |list| fs::read_to_string(format!("{root}/lib/modules/{}/{list}", release())).ok();
+        Some(read("modules.dep")? + &read("modules.builtin").unwrap_or_default())
+    });
+    match lists {
+        Some(lists) if lists.contains(&format!("/{module}.ko")) => None,
+        Some(_) => Some(check.failure(
+            format!("the kernel has no {module}, which {users} need"),
+            format!("install the kernel's package of extra modules, and run `modprobe {module}`"),
+        )),
+        None => Some(check.skipped(format!(
+            "cannot tell: {module} is not loaded, and the kernel's modules are out of sight; if you want {users}, try \
+             `modprobe {module}` on the host"
+        ))),
+    }
+}
+
+fn release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}

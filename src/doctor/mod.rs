@@ -1,0 +1,32 @@
+//! What the checks behind `stowage doctor` have in common, and those of the machine. The others stand beside the code
+//! that they examine. No check changes anything for longer than it takes to look.
+
+mod finding;
+mod kernel;
+mod process;
+pub mod propagation;
+mod rescued;
+mod timeout;
+
+pub use finding::{Check, Finding, Status, bytes, shell_word, skip_all};
+pub use rescued::{RESCUED, rescued};
+pub use timeout::{Timeout, TimeoutError};
+
+use crate::host::container::Container;
+use crate::volume::Features;
+
+pub const MOUNTS_NOTHING: &str = "this is a controller, which mounts nothing; run this on a node too";
+
+#[async_trait::async_trait]
+pub trait Checks: Send + Sync {
+    async fn run(&self) -> Vec<Finding>;
+}
+
+/// Whether this process could mount volumes.
+pub fn examine_machine(features: Features, container: Option<&Container>) -> Vec<Finding> {
+    [kernel::check(features), process::check(features, container)].concat()
+}
+
+pub fn skip_machine() -> Vec<Finding> {
+    skip_all(&[kernel::SYSCALLS, process::PRIVILEGES, process::TOOLS], MOUNTS_NOTHING)
+}

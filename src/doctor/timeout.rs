@@ -1,0 +1,35 @@
+//! Keeps a filesystem that never answers from hanging a check.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use crate::host::Watchdog;
+use crate::volume::{self, uninterrupted};
+
+#[derive(Debug, thiserror::Error)]
+pub enum TimeoutError {
+    #[error("there was no answer within {0} s; look for a hung disk or file server in the kernel log")]
+    Late(u64),
+    #[error(transparent)]
+    Failed(#[from] volume::Error),
+}
+
+/// One for each kind of work, which then has at most one thread stuck however often the driver is examined.
+pub struct Timeout {
+    seconds: u64,
+    watchdog: LazyLock<Watchdog>,
+}
+
+impl Timeout {
+    pub const fn of_seconds(seconds: u64) -> Self {
+        Self { seconds, watchdog: LazyLock::new(Watchdog::default) }
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &'static self,
+        work: impl FnOnce() -> volume::Result<T> + Send + 'static,
+    ) -> Result<T, TimeoutError> {
+        let outcome = uninterrupted((), || Ok(self.watchdog.run(Duration::from_secs(self.seconds), work)?)).await?;
+        Ok(outcome.ok_or(TimeoutError::Late(self.seconds))??)
+    }
+}

@@ -1,0 +1,94 @@
+//! A driver examines itself for `stowage doctor`, since only it has its credentials, its peers and its container.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::OptionFuture;
+use tokio::sync::watch;
+
+use crate::admin::DriverInfo;
+use crate::backend::Backend;
+use crate::doctor::propagation::PROPAGATION;
+use crate::doctor::{self, Check, Checks, Finding, MOUNTS_NOTHING, RESCUED, Timeout, skip_all};
+use crate::host::Namespace;
+use crate::host::container::Container;
+use crate::kubernetes::kubelet::{self, Obstacle};
+use crate::{kubernetes, nomad};
+
+const REGISTRATION: Check = Check("kubelet.registration");
+
+static PROBING: Timeout = Timeout::of_seconds(10);
+static READING: Timeout = Timeout::of_seconds(5);
+
+pub struct Checkup {
+    pub info: DriverInfo,
+    pub backend: Arc<Backend>,
+    pub container: Option<Container>,
+    pub namespace: Namespace,
+    pub registration: Option<watch::Receiver<Option<Obstacle>>>,
+    pub nomad: Option<Arc<nomad::Task>>,
+}
+
+#[async_trait]
+impl Checks for Checkup {
+    async fn run(&self) -> Vec<Finding> {
+        let Backend { features, controller, checks, .. } = &*self.backend;
+        let of_node = async {
+            if self.info.node.is_none() {
+                return [doctor::skip_machine(), skip_all(&[REGISTRATION, PROPAGATION], MOUNTS_NOTHING)].concat();
+            }
+            let machine = doctor::examine_machine(*features, self.container.as_ref());
+            let (rescued, propagation) = tokio::join!(self.rescued(), self.propagation());
+            [machine, rescued, vec![self.registration(), propagation]].concat()
+        };
+        let of_nomad = self.nomad.as_ref().map(|task| nomad::checks::volumes(task, controller.as_deref()));
+        let (node, backend, nomad) = tokio::join!(of_node, checks.run(), OptionFuture::from(of_nomad));
+        let findings = [node, backend, nomad.unwrap_or_default()].into_iter().flatten();
+        findings.map(|finding| Finding { driver: Some(self.info.driver.clone()), ..finding }).collect()
+    }
+}
+
+impl Checkup {
+    /// The driver's own folder in the kubelet's directory.
+    fn kubelet_folder(&self) -> Option<PathBuf> {
+        Some(kubelet::plugin_folder(self.info.kubelet_dir.as_ref()?, &self.info.driver))
+    }
+
+    fn registration(&self) -> Finding {
+        let fix =
+            "start the kubelet, see what its log says of the driver, and check any kubeletDir against its --root-dir";
+        match self.registration.as_ref().map(|obstacle| obstacle.borrow().clone()) {
+            None => REGISTRATION.skipped("the driver runs without --kubernetes"),
+            Some(None) => REGISTRATION.ok("the kubelet has registered the driver"),
+            Some(Some(obstacle)) => REGISTRATION.failure(obstacle.to_string(), fix),
+        }
+    }
+
+    async fn propagation(&self) -> Finding {
+        match (self.info.kubelet_dir.clone().zip(self.kubelet_folder()), &self.container) {
+            _ if !self.namespace.is_own() => Ok(PROPAGATION.ok("mounts are made in the kubelet's own namespace")),
+            (Some((directory, folder)), _) => {
+                PROBING.run(move || kubernetes::checks::propagation(&directory, &folder)).await
+            }
+            (None, Some(Container::Nomad { .. })) => PROBING.run(nomad::checks::propagation).await,
+            (None, _) => {
+                Ok(PROPAGATION.skipped("the driver knows no orchestrator's folder; each publish proves its mount"))
+            }
+        }
+        .unwrap_or_else(|error| PROPAGATION.cannot_tell(error))
+    }
+
+    /// A node with no pool keeps rescued files in the folder that its orchestrator gives it.
+    async fn rescued(&self) -> Vec<Finding> {
+        if self.info.pool.is_some() {
+            return Vec::new();
+        }
+        let Some(folder) = self.kubelet_folder().or_else(|| self.container.as_ref()?.lasting_folder()) else {
+            return vec![RESCUED.skipped("cannot tell: look for a folder named rescued beside the driver's socket")];
+        };
+        let namespace = self.namespace.clone();
+        let read = move || namespace.enter(|| Ok(vec![doctor::rescued(&folder.join("rescued"))]));
+        RESCUED.or_cannot_tell(READING.run(read).await)
+    }
+}

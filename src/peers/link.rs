@@ -1,0 +1,181 @@
+//! The connection to one address, and what is known of the process there.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use serde_json::value::RawValue;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tonic::Code;
+use tonic::transport::{Channel, Endpoint};
+
+use super::keyring::PeerKey;
+use super::proto::peer_client::PeerClient;
+use super::proto::{Answer, Question};
+use super::protocol::{MAX_MESSAGE_BYTES, Message, Refusal, VERSION};
+use super::{Keyring, tls};
+use crate::volume::{Error, NodeLabel, Peer, Result};
+
+const CONNECT_TIME: Duration = Duration::from_secs(3);
+/// A request may take hours, as a copy does. Pings tell that from a node that has stopped.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIME: Duration = Duration::from_secs(4);
+/// An attempt that fails sooner than this was refused, and trying again costs little.
+const PROMPT: Duration = Duration::from_millis(400);
+
+#[derive(Clone)]
+pub struct Identity {
+    pub node: NodeLabel,
+    pub pool: String,
+    pub holds_data: bool,
+    pub forgotten: Vec<NodeLabel>,
+}
+
+/// How the last attempt to reach an address ended.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    #[default]
+    Up,
+    /// It missed a deadline so short that a busy node might.
+    Slow,
+    /// It failed at once, as where nothing listens.
+    Down,
+    /// It failed after keeping the caller waiting.
+    Hung,
+}
+
+impl Health {
+    pub fn is_down(self) -> bool {
+        self >= Self::Down
+    }
+}
+
+#[derive(Default)]
+struct State {
+    /// With the name of the key that it was made with.
+    channel: Option<(Channel, String)>,
+    identity: Option<Identity>,
+    health: Health,
+    has_left: bool,
+}
+
+pub struct Link {
+    pub address: SocketAddr,
+    driver: String,
+    keyring: Arc<Keyring>,
+    state: Mutex<State>,
+}
+
+impl Link {
+    pub fn new(address: SocketAddr, driver: String, keyring: Arc<Keyring>) -> Self {
+        Self { address, driver, keyring, state: Mutex::default() }
+    }
+
+    /// As of its last answer.
+    pub fn identity(&self) -> Option<Identity> {
+        self.state().identity.clone()
+    }
+
+    /// Names an address that has not answered since this process started, by where the catalogs last saw a node.
+    pub fn presume(&self, node: NodeLabel) {
+        let presumed = Identity { node, pool: String::new(), holds_data: false, forgotten: Vec::new() };
+        self.state().identity.get_or_insert(presumed);
+    }
+
+    pub fn health(&self) -> Health {
+        self.state().health
+    }
+
+    /// Whether the roster no longer has this address.
+    pub fn has_left(&self) -> bool {
+        self.state().has_left
+    }
+
+    pub fn set_left(&self, has_left: bool) {
+        self.state().has_left = has_left;
+    }
+
+    /// `meant` is the node that must be at this address, if it matters which.
+    pub async fn ask(&self, meant: Option<&NodeLabel>, request: &Message) -> Result<Box<RawValue>> {
+        let node = meant.map(NodeLabel::to_string).unwrap_or_default();
+        let question =
+            Question { version: VERSION, driver: self.driver.clone(), node, request: serde_json::to_vec(request)? };
+        let started = Instant::now();
+        let fail =
+            |cause: String| self.fail(if started.elapsed() < PROMPT { Health::Down } else { Health::Hung }, &cause);
+        let Answer { node, pool, holds_data, outcome, forgotten } = self.exchange(question).await.map_err(fail)?;
+        let node = NodeLabel::parse(&node).ok_or_else(|| self.fail(Health::Down, "its answer names no node"))?;
+        {
+            let mut state = self.state();
+            let forgotten = forgotten.iter().filter_map(|name| NodeLabel::parse(name)).collect();
+            state.identity = Some(Identity { node: node.clone(), pool, holds_data, forgotten });
+            state.health = Health::Up;
+        }
+        let outcome: std::result::Result<_, Refusal> = serde_json::from_slice(&outcome)?;
+        outcome.map_err(|Refusal { kind, message }| Error::Remote { node, kind, message })
+    }
+
+    /// Notes that the address did not answer.
+    pub fn fail(&self, health: Health, cause: &str) -> Error {
+        let mut state = self.state();
+        state.health = if health.is_down() { health } else { state.health.max(health) };
+        let name = state.identity.as_ref().map(|identity| identity.node.clone());
+        let node = name.map_or(Peer::At(self.address), |name| Peer::NamedAt(name, self.address));
+        Error::Unreachable { node, cause: cause.to_owned() }
+    }
+
+    /// A kept connection may have ended with a restart of the peer or a change of secret, so its failure earns one
+    /// more try.
+    pub(super) async fn exchange(&self, question: Question) -> std::result::Result<Answer, String> {
+        let send = async |channel, question| {
+            let reply = PeerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES).ask(question).await;
+            reply.map(tonic::Response::into_inner).inspect_err(|_| self.state().channel = None)
+        };
+        let kept = self.state().channel.clone();
+        if let Some((channel, key)) = kept
+            && self.keyring.find(&key).is_some()
+            && let Ok(answer) = send(channel, question.clone()).await
+        {
+            return Ok(answer);
+        }
+        let reply = match send(self.reconnect().await?, question.clone()).await {
+            // The peer dropped the secret just after the handshake, and may have another in common.
+            Err(status) if status.code() == Code::Unauthenticated => send(self.reconnect().await?, question).await,
+            reply => reply,
+        };
+        reply.map_err(|status| status.message().to_owned())
+    }
+
+    async fn reconnect(&self) -> std::result::Result<Channel, String> {
+        let connecting = tokio::time::timeout(CONNECT_TIME, self.connect());
+        let (channel, key) = connecting.await.map_err(|_| "it does not answer")?.map_err(|error| error.to_string())?;
+        self.state().channel = Some((channel.clone(), key.name));
+        Ok(channel)
+    }
+
+    async fn connect(&self) -> io::Result<(Channel, PeerKey)> {
+        for key in self.keyring.keys() {
+            let socket = TcpStream::connect(self.address).await?;
+            socket.set_nodelay(true)?;
+            let name = ServerName::try_from(key.name.clone()).map_err(io::Error::other)?;
+            let connector = TlsConnector::from(tls::client(&key).map_err(io::Error::other)?);
+            let Ok(stream) = connector.connect(name, socket).await else { continue };
+
+            // The channel gets this one stream. Reconnecting is done here, with the secrets as they then are.
+            let mut stream = Some(TokioIo::new(stream));
+            let once = tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the connection has ended")));
+            let endpoint = Endpoint::from_static("http://peer").http2_keep_alive_interval(PING_INTERVAL);
+            let channel = endpoint.keep_alive_timeout(PING_TIME).connect_with_connector(once).await;
+            return Ok((channel.map_err(io::Error::other)?, key));
+        }
+        Err(io::Error::other("the TLS handshake failed, so it has another peer secret or is not stowage"))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

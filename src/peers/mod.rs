@@ -1,0 +1,39 @@
+//! How stowage processes find and ask each other, so that any of them can answer for all.
+
+mod checks;
+mod cluster;
+mod discovery;
+mod error;
+mod keyring;
+mod link;
+mod member;
+mod members;
+mod metrics;
+pub mod protocol;
+mod responder;
+mod route;
+mod server;
+mod startup;
+mod survey;
+mod sync;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+pub use checks::without_peers;
+pub use cluster::{Answers, Cluster};
+pub use discovery::Discovery;
+pub use error::PeerError;
+use keyring::Keyring;
+pub use member::Member;
+pub use members::PoolMembers;
+use protocol::PoolStatus;
+use responder::Responder;
+pub use route::{AnyNode, ListItem, Route};
+pub use startup::{Flags, PeerServer, Peering};
+pub use survey::{Reachability, Survey};
+pub use tls::provider as crypto_provider;
+
+mod proto {
+    tonic::include_proto!("stowage.peer");
+}

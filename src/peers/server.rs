@@ -1,0 +1,137 @@
+//! Listens for peers.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_stream::wrappers::TcpListenerStream;
+use tonic::transport::Server;
+use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
+use tonic::{Response, Status};
+
+use super::proto::peer_server::{Peer, PeerServer};
+use super::proto::{Answer, Question};
+use super::protocol::{MAX_MESSAGE_BYTES, Message, Refusal, VERSION};
+use super::{Keyring, Responder, tls};
+use crate::volume::{self, Error, Result};
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
+/// Bounds what strangers can make this process hold.
+const MAX_HANDSHAKES: usize = 256;
+/// Keeps one stranger from using up all of those.
+const MAX_HANDSHAKES_PER_HOST: usize = 64;
+const KEEPALIVE: Duration = Duration::from_secs(30);
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(250);
+
+/// Serves until `shutdown`, then finishes the requests in flight.
+pub async fn serve(
+    listener: TcpListener,
+    keyring: Arc<Keyring>,
+    driver: String,
+    responder: Arc<Responder>,
+    shutdown: impl Future<Output = ()>,
+) -> std::result::Result<(), tonic::transport::Error> {
+    let hosts = Hosts::default();
+    let handshakes = TcpListenerStream::new(listener).map(|socket| admit(socket, keyring.clone(), &hosts));
+    let peers = handshakes.buffer_unordered(MAX_HANDSHAKES).filter_map(async |peer| peer.map(io::Result::Ok));
+    let service = PeerServer::new(Service { keyring: keyring.clone(), driver, responder });
+    Server::builder()
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        // Surveys that a controller has stopped waiting for arrive in a burst after a pause.
+        .http2_max_pending_accept_reset_streams(Some(1024))
+        .serve_with_incoming_shutdown(service.max_decoding_message_size(MAX_MESSAGE_BYTES), peers, shutdown)
+        .await
+}
+
+/// The hosts with handshakes under way. Each handshake holds its host's `Arc`, so that counts them.
+#[derive(Default)]
+struct Hosts(Mutex<HashMap<IpAddr, Arc<()>>>);
+
+impl Hosts {
+    fn enter(&self, host: IpAddr) -> Option<Arc<()>> {
+        let mut hosts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        hosts.retain(|_, handshakes| Arc::strong_count(handshakes) > 1);
+        let handshakes = hosts.entry(host).or_default();
+        (Arc::strong_count(handshakes) <= MAX_HANDSHAKES_PER_HOST).then(|| handshakes.clone())
+    }
+}
+
+async fn admit(socket: io::Result<TcpStream>, keyring: Arc<Keyring>, hosts: &Hosts) -> Option<TlsStream<TcpStream>> {
+    let Ok(socket) = socket else {
+        tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+        return None;
+    };
+    let from = socket.peer_addr().ok()?;
+    let _counted = hosts.enter(from.ip())?;
+    let handshake = async {
+        socket.set_nodelay(true)?;
+        let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), socket).await?;
+        let key = start.client_hello().server_name().and_then(|name| keyring.find(name));
+        let key = key.ok_or_else(|| io::Error::other("it offered a secret that this node does not have"))?;
+        start.into_stream(tls::server(&key).map_err(io::Error::other)?).await
+    };
+    let outcome = tokio::time::timeout(HANDSHAKE_TIME, handshake).await.unwrap_or_else(|late| Err(late.into()));
+    // Port scans and health checks end here too. A real peer reports the refusal to its own caller.
+    outcome.inspect_err(|error| tracing::debug!(%from, %error, "refused a connection on the peer port")).ok()
+}
+
+struct Service {
+    keyring: Arc<Keyring>,
+    driver: String,
+    responder: Arc<Responder>,
+}
+
+impl Service {
+    /// A secret that is removed ends the connections that were made with it, too.
+    fn is_still_trusted(&self, call: &tonic::Request<Question>) -> bool {
+        let presented = call.extensions().get::<TlsConnectInfo<TcpConnectInfo>>().and_then(TlsConnectInfo::peer_certs);
+        let presented = presented.as_ref().and_then(|keys| keys.first());
+        presented.is_some_and(|public| self.keyring.keys().iter().any(|key| key.has_public_key(public)))
+    }
+
+    async fn answer(&self, question: Question) -> Result<Box<serde_json::value::RawValue>> {
+        let node = self.responder.pool.node();
+        if !question.node.is_empty() && question.node != node.as_str() {
+            let cause = format!("its address now leads to {node}");
+            return Err(Error::Unreachable { node: volume::Peer::named(&question.node), cause });
+        }
+        let request: Message = serde_json::from_slice(&question.request)?;
+        tracing::debug!(?request, "answering a peer");
+        self.responder.answer(request).await
+    }
+}
+
+#[tonic::async_trait]
+impl Peer for Service {
+    async fn ask(&self, call: tonic::Request<Question>) -> std::result::Result<Response<Answer>, Status> {
+        if !self.is_still_trusted(&call) {
+            return Err(Status::unauthenticated("it no longer has the secret of this connection"));
+        }
+        let question = call.into_inner();
+        if question.version > VERSION {
+            let asked = question.version;
+            return Err(Status::unimplemented(format!(
+                "it speaks peer protocol {VERSION} and not {asked}; upgrade it"
+            )));
+        }
+        if question.driver != self.driver {
+            return Err(Status::invalid_argument(format!("it serves the driver {}; check the port", self.driver)));
+        }
+        let outcome = self.answer(question).await.map_err(Refusal::from);
+        let pool = &self.responder.pool;
+        let (holds_data, forgotten) = pool.summary().await;
+        Ok(Response::new(Answer {
+            node: pool.node().to_string(),
+            holds_data,
+            forgotten: forgotten.iter().map(ToString::to_string).collect(),
+            pool: pool.known_id().unwrap_or_default(),
+            outcome: serde_json::to_vec(&outcome).map_err(|error| Status::internal(error.to_string()))?,
+        }))
+    }
+}

@@ -1,0 +1,65 @@
+//! What a real server does with callers that no release of stowage would be.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use rustls::sign::CertifiedKey;
+use tokio::io::AsyncReadExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsConnector;
+
+use super::keyring::PeerKey;
+use super::link::Link;
+use super::proto::Question;
+use super::protocol::VERSION;
+use super::server::serve;
+use super::{Keyring, Responder, tls};
+use crate::backend::local;
+use crate::host::Namespace;
+use crate::volume::NodeLabel;
+
+fn keyring(secret: &str) -> Arc<Keyring> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, secret).unwrap();
+    Keyring::load(file.path().into()).unwrap().into()
+}
+
+/// A greeting needs no pool, so this node has none that can be opened.
+async fn server() -> (SocketAddr, Arc<Keyring>) {
+    let (keyring, node) = (keyring("the secret of the cluster"), NodeLabel::parse("a").unwrap());
+    let pool = local::pool("/dev/null/pool".into(), node, true, Namespace::default(), None);
+    let responder = Responder::new(pool).into();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(serve(listener, keyring.clone(), "driver".into(), responder, std::future::pending()));
+    (address, keyring)
+}
+
+#[tokio::test]
+async fn a_question_of_a_later_version_is_refused_with_both_versions() {
+    let (address, keyring) = server().await;
+    let link = Link::new(address, "driver".into(), keyring);
+    let hello =
+        |version| Question { version, driver: "driver".into(), node: "a".into(), request: br#""hello""#.into() };
+
+    assert_eq!(link.exchange(hello(VERSION)).await.unwrap().outcome, br#"{"Ok":null}"#);
+    let refusal = link.exchange(hello(VERSION + 1)).await.unwrap_err();
+    assert_eq!(refusal, format!("it speaks peer protocol {VERSION} and not {}; upgrade it", VERSION + 1));
+}
+
+#[tokio::test]
+async fn the_public_key_without_the_secret_opens_no_connection() {
+    let (address, keys) = server().await;
+    let is_admitted = async |key: &PeerKey| {
+        let socket = TcpStream::connect(address).await.unwrap();
+        let connecting =
+            TlsConnector::from(tls::client(key).unwrap()).connect(key.name.clone().try_into().unwrap(), socket);
+        // In TLS 1.3 the client finishes first. A server that accepts it goes on to send its HTTP/2 settings.
+        connecting.await.unwrap().read_u8().await.is_ok()
+    };
+    let (real, other) = (keys.keys().remove(0), keyring("some other long secret").keys().remove(0));
+    let pair = CertifiedKey::new(real.pair.cert.clone(), other.pair.key.clone()).into();
+
+    assert!(is_admitted(&real).await);
+    assert!(!is_admitted(&PeerKey { pair, ..real }).await);
+}

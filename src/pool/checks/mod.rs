@@ -1,0 +1,253 @@
+//! Whether the pool is there, has room, and holds sound volumes.
+
+mod mounts;
+mod probes;
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+
+use probes::Chown;
+pub use probes::Ownership;
+
+use super::open::RESCUED;
+use super::stats::{EntryStats, PoolStats};
+use super::{EntryKind, Pool};
+use crate::doctor::{self, Check, Finding, MOUNTS_NOTHING, Timeout, TimeoutError, bytes, skip_all};
+use crate::host::container::Container;
+use crate::host::mount::Mount;
+use crate::host::space::{Space, Usage};
+use crate::host::tree::Method;
+use crate::host::{self, Context, privileges};
+use crate::volume::{Error, Result};
+
+const MOUNTED: Check = Check("pool.mounted");
+const LASTS: Check = Check("pool.lasts");
+const SPACE: Check = Check("pool.space");
+const INODES: Check = Check("pool.inodes");
+const WRITABLE: Check = Check("pool.writable");
+const OWNERS: Check = Check("pool.owners");
+const REFLINKS: Check = Check("pool.reflinks");
+const OVERCOMMIT: Check = Check("pool.overcommit");
+const DAMAGE: Check = Check("pool.damage");
+const CONFLICTS: Check = Check("pool.conflicts");
+const FROZEN: Check = Check("pool.frozen");
+
+static OPENING: Timeout = Timeout::of_seconds(5);
+static WRITING: Timeout = Timeout::of_seconds(10);
+static READING: Timeout = Timeout::of_seconds(20);
+
+const CHECK_THE_DISK: &str = "check the pool's disk or file server, and mount it anew";
+
+/// What is known of a pool's use.
+#[derive(Clone, Copy)]
+pub struct Use {
+    pub may_be_served: bool,
+    /// To a process that cannot see the node's mounts, every loop device looks unused.
+    pub mounts_in_sight: bool,
+}
+
+pub async fn of_driver(pool: Option<Pool>, container: Option<Container>) -> Vec<Finding> {
+    let Some(pool) = pool else { return vec![MOUNTED.skipped("this process keeps no pool")] };
+    let (path, mounts_in_sight) = (pool.path().to_owned(), pool.scope().serves_node());
+    // Where there is a marker, opening makes no pool, and shows whether this driver may use it.
+    let open = move || pool.ownership()?.map(|_| pool.open_folder().map(|_| pool.clone())).transpose();
+    check(path, open, container, Use { may_be_served: true, mounts_in_sight }).await
+}
+
+/// `open` gives `None` if there is no pool at `path` yet.
+pub async fn check(
+    path: PathBuf,
+    open: impl FnOnce() -> Result<Option<Pool>> + Send + 'static,
+    container: Option<Container>,
+    usage: Use,
+) -> Vec<Finding> {
+    let folder = path.clone();
+    let opening = OPENING.run(move || {
+        let pool = open()?;
+        // Before there is a pool, the filesystem that would get it is worth a look.
+        let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
+        let open = File::open(existing).doing(|| format!("open {existing:?}"))?;
+        let lasting = lasts(&folder, &Mount::holding(open.as_fd())?, container.as_ref())?;
+        Ok((pool, Space::at(existing)?, lasting))
+    });
+    let (pool, space, lasting) = match opening.await {
+        Ok(found) => found,
+        Err(error) => return vec![unusable(&path, error).about(path.display())],
+    };
+    let mounted = match pool {
+        Some(_) => MOUNTED.ok(format!("{path:?} holds a pool, and answers")),
+        None => MOUNTED.warning(
+            format!("{path:?} holds no pool: none has been made yet, or its disk is not mounted"),
+            "mount its disk, name another folder with --pool, or have `stowage serve` make the pool",
+        ),
+    };
+    let mut findings = vec![mounted.about(path.display()), lasting, free_bytes(space.bytes), free_inodes(space.inodes)];
+    if let Some(pool) = pool {
+        let (written, read) = tokio::join!(write(pool.clone()), read(pool, space.bytes.available, usage));
+        findings.extend(written.into_iter().chain(read));
+    }
+    findings
+}
+
+fn unusable(path: &Path, error: TimeoutError) -> Finding {
+    match error {
+        TimeoutError::Late(_) => MOUNTED.failure(format!("the pool {path:?} does not answer"), CHECK_THE_DISK),
+        TimeoutError::Failed(Error::Host(cause)) if lacks_rights(&cause) => MOUNTED.cannot_tell(cause),
+        TimeoutError::Failed(error) => MOUNTED.failed_with(error, CHECK_THE_DISK),
+    }
+}
+
+fn lasts(path: &Path, holder: &Mount, container: Option<&Container>) -> Result<Finding> {
+    if let Some(container) = container
+        && let Some(place) = container.fleeting_place(path)?
+    {
+        let problem = format!("the pool lies {place}, so its volumes would be lost");
+        return Ok(LASTS.failure(problem, container.how_to_keep(path)));
+    }
+    Ok(match holder.is_in_memory() {
+        true => {
+            LASTS.warning("the pool lies in memory, so a reboot loses its volumes", "give --pool a folder on a disk")
+        }
+        false => LASTS.ok(format!("it lies on {}, mounted at {:?}", holder.filesystem, holder.point)),
+    })
+}
+
+fn free_bytes(usage: Usage) -> Finding {
+    let message = format!("{} of {} is free", bytes(usage.available), bytes(usage.total));
+    let fix = "grow the pool's disk, or delete volumes and snapshots; `stowage volume list` shows what each uses";
+    judge(SPACE, usage, 1 << 30, message, fix)
+}
+
+fn free_inodes(usage: Usage) -> Finding {
+    let message = format!("{} of {} inodes are free", usage.available, usage.total);
+    judge(INODES, usage, 100_000, message, "grow the pool's disk, or delete files; `du --inodes` finds the most")
+}
+
+/// Under a tenth is low. Under a hundredth is as good as none, unless that is still `plenty`.
+fn judge(check: Check, Usage { total, available, .. }: Usage, plenty: u64, message: String, fix: &str) -> Finding {
+    if total == 0 {
+        check.skipped("the pool's filesystem reports no limit")
+    } else if available <= (total / 100).min(plenty) {
+        check.failure(format!("only {message}"), fix)
+    } else if available < total / 10 {
+        check.warning(format!("only {message}"), fix)
+    } else {
+        check.ok(message)
+    }
+}
+
+async fn write(pool: Pool) -> Vec<Finding> {
+    let (method, chown) = match WRITING.run(move || Ok((pool.try_copy()?, pool.try_chown()))).await {
+        Ok(found) => found,
+        Err(error) => {
+            let writable = match error {
+                TimeoutError::Failed(Error::Host(cause)) if lacks_rights(&cause) => WRITABLE.cannot_tell(cause),
+                error => WRITABLE.failed_with(error, CHECK_THE_DISK),
+            };
+            return [vec![writable], skip_all(&[OWNERS, REFLINKS], "no file can be written")].concat();
+        }
+    };
+    let reflinks = match method {
+        Method::Reflink => REFLINKS.ok("snapshots and clones share their source's blocks"),
+        Method::Bytes => REFLINKS.warning(
+            "the pool's filesystem has no reflinks, so a snapshot or clone takes the time and space of a full copy",
+            "if you take snapshots, put the pool on XFS or btrfs",
+        ),
+    };
+    vec![WRITABLE.ok("a file can be written"), chown.map_or_else(|error| OWNERS.cannot_tell(error), owners), reflinks]
+}
+
+/// Whether the refusal is doctor's own, and says nothing of the pool.
+fn lacks_rights(cause: &host::Error) -> bool {
+    cause.errno() == Some(Errno::ACCESS) && !privileges::missing().is_empty()
+}
+
+fn owners(chown: Chown) -> Finding {
+    match chown {
+        Chown::Works => OWNERS.ok("files can be given to any user"),
+        Chown::Refused { .. } if !privileges::missing().is_empty() => OWNERS.skipped("only root can change an owner"),
+        Chown::Refused { root_becomes } => OWNERS.warning(
+            format!(
+                "the pool's server squashes root to user {root_becomes}, so uid, gid and fsGroup cannot be applied, and \
+                 a directory with other users' files cannot be copied"
+            ),
+            "export it with no_root_squash, and without all_squash",
+        ),
+        Chown::Ignored { owner } => OWNERS.warning(
+            format!("the pool's filesystem gives every file to user {owner}, so uid, gid and fsGroup cannot be applied"),
+            "on SMB, mount the share with the uid, gid, file_mode and dir_mode that workloads need",
+        ),
+    }
+}
+
+async fn read(pool: Pool, free: u64, usage: Use) -> Vec<Finding> {
+    let reading = READING.run(move || {
+        let contents =
+            contents(&pool, free).unwrap_or_else(|error| [OVERCOMMIT, DAMAGE].map(|it| it.cannot_tell(&error)).into());
+        let frozen = FROZEN.or_cannot_tell(frozen(&pool, usage.may_be_served));
+        let errors = mounts::ERRORS.or_cannot_tell(mounts::errors(&pool));
+        let leaks = match usage.mounts_in_sight {
+            true => mounts::leaks(&pool),
+            false => skip_all(&[mounts::POOL_MOUNTS, mounts::LOOP_DEVICES], MOUNTS_NOTHING),
+        };
+        Ok([
+            contents,
+            errors,
+            frozen,
+            CONFLICTS.or_cannot_tell(conflicts(&pool)),
+            vec![doctor::rescued(&pool.path().join(RESCUED))],
+            leaks,
+        ]
+        .concat())
+    });
+    reading.await.unwrap_or_else(|error| {
+        let others = [OVERCOMMIT, mounts::ERRORS, FROZEN, doctor::RESCUED, mounts::POOL_MOUNTS, mounts::LOOP_DEVICES];
+        [vec![DAMAGE.cannot_tell(error)], skip_all(&others, "the pool's volumes cannot be read")].concat()
+    })
+}
+
+fn conflicts(pool: &Pool) -> Result<Vec<Finding>> {
+    let Some(conflicts) = pool.scope().conflicts(&pool.as_it_is()?.folder)? else { return Ok(Vec::new()) };
+    let findings = conflicts.into_iter().map(|error| CONFLICTS.failed_with(error, CHECK_THE_DISK));
+    Ok(CONFLICTS.ok_unless(findings, "no other machine has this node's id, or a volume that this one must have alone"))
+}
+
+fn contents(pool: &Pool, free: u64) -> Result<Vec<Finding>> {
+    let root = pool.as_it_is()?;
+    let (volumes, snapshots) = (root.stats(EntryKind::Volumes)?, root.stats(EntryKind::Snapshots)?);
+    let (overcommit, sound) = (overcommit(&volumes, free), volumes.sound.len() + snapshots.sound.len());
+    let damage = volumes.failures.into_iter().chain(snapshots.failures).map(|error| match &error {
+        Error::Damaged { id, .. } => Ok(DAMAGE.failed_with(&error, "restore it from a backup, or delete it").about(id)),
+        _ => Err(error),
+    });
+    let summary = format!("volumes and snapshots with their record and their data: {sound}");
+    Ok([vec![overcommit], DAMAGE.ok_unless(damage.collect::<Result<Vec<_>>>()?, summary)].concat())
+}
+
+fn overcommit(volumes: &PoolStats, free: u64) -> Finding {
+    let holes = |volume: &EntryStats| Some(volume.size.0.saturating_sub(volume.used?.0));
+    let unwritten = volumes.sound.iter().filter_map(holes).fold(0, u64::saturating_add);
+    let message = format!("sparse images can take {} more, and {} is free", bytes(unwritten), bytes(free));
+    if unwritten <= free {
+        return OVERCOMMIT.ok(message);
+    }
+    let fix = "grow the pool's disk before it fills, and give new volumes the parameter preallocate=true";
+    OVERCOMMIT.warning(format!("{message}, so writes may fail in volumes that seem to have room"), fix)
+}
+
+/// Nothing on the disk tells a copy that runs from one that was killed. But a driver thaws the latter as it starts.
+fn frozen(pool: &Pool, may_be_served: bool) -> Result<Vec<Finding>> {
+    let may_be_copying = may_be_served || matches!(pool.ownership()?, Some(Ownership::Shared));
+    let findings = pool.frozen()?.into_iter().map(|(id, time)| {
+        let problem = format!("{id} was frozen for a copy {} s ago, and its writers still wait", time.as_secs());
+        let finding = match may_be_copying {
+            true => FROZEN.warning(problem, "wait for the snapshot or clone; if none runs, restart its node's driver"),
+            false => FROZEN.failure(problem, "start the driver, which thaws it, or run `fsfreeze -u` on its mount"),
+        };
+        finding.about(id)
+    });
+    Ok(FROZEN.ok_unless(findings, "no image is frozen"))
+}

@@ -1,0 +1,95 @@
+//! Reading an entry out of the pool, and building one from a stream.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::entry::Entry;
+use super::options::VolumeOptions;
+use super::{EntryKind, Key, Pool};
+use crate::host::lock::Sharing;
+use crate::host::tree::{self, Fingerprint};
+use crate::host::{Context, files};
+use crate::node::read_files;
+use crate::volume::{
+    Consistency, ContentSource, Data, Error, Format, Reader, Result, Tearing, TransferError, Volume, VolumeSpec,
+    WriteFn,
+};
+
+/// An entry's folder or image. It holds no lock, so it keeps no workload waiting, and looks for changes instead.
+pub struct UnlockedData {
+    data: Data,
+    /// For an image: its fingerprint, and where it was in use, when it was opened.
+    image: Option<(Fingerprint, Option<String>)>,
+    cache_time: Duration,
+    path: PathBuf,
+    source: ContentSource,
+}
+
+impl Pool {
+    /// `None` if the source has to be mounted to be read in this format.
+    pub async fn open_unlocked(&self, source: ContentSource, format: Format) -> Result<Option<UnlockedData>> {
+        if matches!(&source, ContentSource::Volume(id) if self.folder(id).is_some()) {
+            return Ok(None);
+        }
+        self.read(move |root| {
+            let (entry, _lock) = root.locked(&source)?;
+            let Some(file) = entry.store.read(&entry, format)? else { return Ok(None) };
+            let image = match (format, &source) {
+                (Format::Files, _) => None,
+                (Format::Image, ContentSource::Volume(_)) => Some(root.place_of_use(&entry.key)?),
+                (Format::Image, ContentSource::Snapshot(_)) => Some(None),
+            };
+            let image = image.map(|place| Result::Ok((tree::fingerprint_of_file(&file)?, place))).transpose()?;
+            let data = Data { file, size: entry.record.size, filesystem: entry.record_as_found()?.filesystem };
+            Ok(Some(UnlockedData { data, image, cache_time: root.pool.cache_time(), path: entry.content(), source }))
+        })
+        .await
+    }
+
+    /// Makes a volume that appears whole or not at all. `confirm` is called last, and may still refuse it.
+    pub async fn import(
+        &self,
+        spec: VolumeSpec,
+        format: Format,
+        write: WriteFn,
+        confirm: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<Volume> {
+        let options = VolumeOptions::parse(spec.requirements.clone(), self)?;
+        self.change(Key::new(EntryKind::Volumes, &spec.name), move |root, key| {
+            let _lock = root.lock(key, Sharing::Exclusive)?;
+            if root.holds(key)? {
+                return Err(Error::NameTaken { name: spec.name, difference: "source" });
+            }
+            let (record, store) = options.record(&spec, None)?;
+            root.ensure_room(store.space(root, &record, spec.size.required().is_some())?)?;
+            let fill = |draft: &Entry| store.write(root, draft, &options, format, write);
+            root.describe(&root.add(key, (record, store), fill, |_| confirm())?)
+        })
+        .await
+    }
+}
+
+impl UnlockedData {
+    /// This blocks.
+    pub fn read(self, Reader { read, tearing, .. }: Reader) -> Result<Consistency> {
+        let consistency = match &self.image {
+            None => read_files(&self.data, read, self.cache_time)?,
+            Some((_, Some(place))) if tearing == Tearing::Refuse => {
+                return Err(TransferError::Mounted { id: self.source.id().into(), place: place.clone() }.into());
+            }
+            Some((before, place)) => {
+                read(&self.data)?;
+                std::thread::sleep(self.cache_time);
+                Consistency::of(place.is_none() && tree::fingerprint_of_file(&self.data.file)? == *before)
+            }
+        };
+        // A folder that was deleted before it was read looks like an empty one that did not change.
+        let look =
+            || Ok::<_, std::io::Error>((files::absent_as_none(self.path.metadata())?, self.data.file.metadata()?));
+        match look().doing(|| format!("look for {:?}", self.path))? {
+            (Some(found), held) if found.ino() == held.ino() => Ok(consistency),
+            _ => Err(self.source.missing()),
+        }
+    }
+}

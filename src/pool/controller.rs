@@ -1,0 +1,251 @@
+//! The pool as the controller sees it.
+
+use async_trait::async_trait;
+
+use super::entry::Entry;
+use super::open::{NAMESPACE_FOLDER, NEARLY_FULL, OpenPool, RECORD};
+use super::options::VolumeOptions;
+use super::{EntryKind, Key, Pool, reserve};
+use crate::host::space::Space;
+use crate::host::{files, filesystem};
+use crate::volume::{
+    Absence, CONTESTED_MARK, Capacity, Condition, ContentSource, ControllerBackend, Description, Error, Expansion,
+    Listing, NodeLabel, Page, Requirements, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Tearing,
+    Topology, Volume, VolumeId, VolumeSpec, VolumeType, uninterrupted,
+};
+
+/// More than stowage frees for a moment when it draws on the reserve.
+const FEW_INODES: u64 = 64;
+
+impl Pool {
+    /// Whether the pool has this entry, and its free space.
+    pub async fn survey(&self, key: Key) -> Result<(bool, Size)> {
+        self.read(move |root| Ok((files::exists(&root.join(key.path()))?, root.free()?))).await
+    }
+
+    /// See [`Members::release`](crate::volume::Members::release).
+    pub async fn release_node(&self, node: NodeLabel, absence: Absence) -> Result<Vec<VolumeId>> {
+        self.read(move |root| root.pool.scope().release_node(root.pool, &node, absence)).await
+    }
+
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&OpenPool) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let pool = self.clone();
+        uninterrupted((), move || work(&pool.root()?)).await
+    }
+
+    pub(super) async fn change<T: Send + 'static>(
+        &self,
+        key: Key,
+        work: impl FnOnce(&OpenPool, &Key) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (pool, guard) = (self.clone(), self.locks.lock(self.id(&key)).await?);
+        uninterrupted(guard, move || work(&pool.root()?, &key)).await
+    }
+}
+
+#[async_trait]
+impl ControllerBackend for Pool {
+    async fn check_health(&self) -> Result<()> {
+        self.read(|root| root.pool.scope().check_health(&root.folder)).await
+    }
+
+    fn node_of(&self, id: &str) -> Option<NodeLabel> {
+        Key::node_in(id)
+    }
+
+    fn is_foreign(&self, id: &VolumeId) -> bool {
+        self.folder(id).is_some()
+    }
+
+    async fn create(&self, spec: VolumeSpec) -> Result<Volume> {
+        if let Some(ContentSource::Volume(source)) = &spec.origin {
+            self.refuse_folder(source)?;
+        }
+        let options = VolumeOptions::parse(spec.requirements.clone(), self)?;
+        let key = Key::new(EntryKind::Volumes, &spec.name);
+        self.change(key, move |root, key| root.describe(&root.create_volume(key, &spec, &options)?)).await
+    }
+
+    /// An existing folder has no key, so this succeeds and the folder stays.
+    async fn delete(&self, id: VolumeId) -> Result<()> {
+        let Some(key) = self.key(EntryKind::Volumes, id.as_str())? else { return Ok(()) };
+        self.change(key, move |root, key| root.delete_volume(key, &id)).await
+    }
+
+    async fn get(&self, id: VolumeId) -> Result<Volume> {
+        self.read(move |root| root.inspect(&id)).await
+    }
+
+    async fn list(&self, page: Page) -> Result<Listing<Volume>> {
+        self.read(move |root| {
+            let keys = root.keys_from(EntryKind::Volumes, &page)?;
+            page.fill(keys.filter_map(|key| root.inspect_key(&key).transpose()), |volume| volume.id.to_string())
+        })
+        .await
+    }
+
+    async fn used(&self, id: VolumeId) -> Result<Option<Size>> {
+        if self.is_foreign(&id) {
+            return Ok(None);
+        }
+        self.read(move |root| root.volume(&id).and_then(|volume| volume.store.used(&volume)).map(Some)).await
+    }
+
+    async fn validate(&self, id: VolumeId, requirements: Requirements) -> Result<Option<String>> {
+        if let Some(folder) = self.folder(&id) {
+            self.get(id).await?;
+            return Ok(requirements.capabilities.iter().find_map(|one| Some(folder.check(one).err()?.to_string())));
+        }
+        let record = self.read(move |root| root.volume(&id)?.record_as_found()).await?;
+        Ok(VolumeOptions::parse(requirements, self)
+            .map_or_else(|error| Some(error.to_string()), |options| options.validate(&record)))
+    }
+
+    async fn capacity(&self, requirements: Requirements, at: Option<Topology>) -> Result<Capacity> {
+        let elsewhere = at.zip(self.owner()).is_some_and(|(place, owner)| place.node().as_ref() != Some(owner));
+        if VolumeOptions::parse(requirements, self)?.kind(None).is_err() || elsewhere {
+            return Ok(Capacity::default());
+        }
+        self.read(|root| root.free()).await.map(|free| Capacity { available: free, largest_volume: free })
+    }
+
+    async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion> {
+        self.refuse_folder(&id)?;
+        let key = self.key(EntryKind::Volumes, id.as_str())?.ok_or_else(|| Error::NoVolume(id.clone()))?;
+        let record = self.change(key, move |root, _| root.expand(&id, size)).await?.record;
+        Ok(Expansion { size: record.size, continues_on_node: record.kind.is_device() })
+    }
+
+    async fn create_snapshot(&self, spec: SnapshotSpec) -> Result<Snapshot> {
+        self.refuse_folder(&spec.source)?;
+        let mut parameters = spec.parameters.clone();
+        let tearing = if parameters.take_switch("allowTorn")? == Some(true) { Tearing::Allow } else { Tearing::Refuse };
+        parameters.finish()?;
+        let key = Key::new(EntryKind::Snapshots, &spec.name);
+        self.change(key, move |root, key| root.as_snapshot(root.create_snapshot(key, &spec, tearing)?)).await
+    }
+
+    async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {
+        let Some(key) = self.key(EntryKind::Snapshots, id.as_str())? else { return Ok(()) };
+        self.change(key, |root, key| root.delete_snapshot(key)).await
+    }
+
+    async fn get_snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
+        self.read(move |root| {
+            root.as_snapshot(root.find(EntryKind::Snapshots, id.as_str())?.ok_or(Error::NoSnapshot(id))?)
+        })
+        .await
+    }
+
+    async fn list_snapshots(&self, of: Option<VolumeId>, page: Page) -> Result<Listing<Snapshot>> {
+        self.read(move |root| {
+            let all = root.keys_from(EntryKind::Snapshots, &page)?.filter_map(|key| root.sound_snapshot(&key));
+            let wanted =
+                all.filter(|found| !matches!((found, &of), (Ok(snapshot), Some(of)) if *of != snapshot.source));
+            page.fill(wanted, |snapshot| snapshot.id.to_string())
+        })
+        .await
+    }
+}
+
+impl OpenPool<'_> {
+    /// A damaged volume is still a volume, with an abnormal condition.
+    pub fn inspect(&self, id: &VolumeId) -> Result<Volume> {
+        if let Some(folder) = self.pool.folder(id) {
+            return folder.describe(self.pool);
+        }
+        let missing = || Error::NoVolume(id.clone());
+        let key = self.pool.key(EntryKind::Volumes, id.as_str())?.ok_or_else(missing)?;
+        let mut volume = self.inspect_key(&key)?.ok_or_else(missing)?;
+        if volume.condition == Condition::Healthy {
+            volume.condition = self.condition_for(volume.description.kind)?;
+        }
+        volume.is_contested = self.is_contested(&key);
+        // This is the one call that comes again and again while a workload clears out its volume.
+        reserve::refill(&self.folder);
+        Ok(volume)
+    }
+
+    fn is_contested(&self, key: &Key) -> bool {
+        let folder = self.join(key.path()).join(NAMESPACE_FOLDER);
+        files::revalidate(&folder);
+        folder.join(CONTESTED_MARK).exists()
+    }
+
+    /// What the state of the pool's filesystem means for a volume of this type.
+    fn condition_for(&self, kind: Option<VolumeType>) -> Result<Condition> {
+        let Space { bytes, inodes } = Space::at(self.pool.path())?;
+        let problem = if filesystem::recorded_errors(self.pool.path()) > 0 {
+            "the pool's filesystem has met errors; look for their cause in the kernel log, then check it with e2fsck"
+        } else if bytes.available < NEARLY_FULL.0 {
+            "the pool is full, so writes may fail; free some space in it"
+        } else if kind.is_some_and(|kind| !kind.is_device()) && inodes.total > 0 && inodes.available < FEW_INODES {
+            "the pool is out of inodes, so new files may fail; delete some files in it"
+        } else {
+            return Ok(Condition::Healthy);
+        };
+        Ok(Condition::Abnormal(problem.into()))
+    }
+
+    fn inspect_key(&self, key: &Key) -> Result<Option<Volume>> {
+        match self.read(key) {
+            Ok(found) => found.map(|entry| self.describe(&entry)).transpose(),
+            Err(error) => self.volume_at(key, Size::default(), None, Err(error)).map(Some),
+        }
+    }
+
+    pub fn describe(&self, entry: &Entry) -> Result<Volume> {
+        let volume =
+            self.volume_at(&entry.key, entry.record.size, entry.record.origin.clone(), entry.check_content())?;
+        Ok(Volume { description: self.description(entry), ..volume })
+    }
+
+    fn as_snapshot(&self, entry: Entry) -> Result<Snapshot> {
+        entry.check_content()?;
+        let description = self.description(&entry);
+        let Entry { id, folder, record, .. } = entry;
+        let Some(ContentSource::Volume(source)) = record.origin else {
+            return Err(Error::Damaged { id, problem: format!("its {RECORD} names no volume"), folder });
+        };
+        Ok(Snapshot { id: id.parse()?, source, size: record.size, created: record.created, description })
+    }
+
+    fn description(&self, entry: &Entry) -> Description {
+        Description {
+            name: Some(entry.record.name.as_str().to_owned()),
+            claim: entry.record.claim.clone(),
+            kind: Some(entry.record.kind),
+            node: self.pool.owner().cloned(),
+            location: Some(entry.content().display().to_string()),
+        }
+    }
+
+    fn volume_at(&self, key: &Key, size: Size, origin: Option<ContentSource>, health: Result<()>) -> Result<Volume> {
+        let condition = health.map_or_else(|error| Condition::Abnormal(error.to_string()), |()| Condition::Healthy);
+        let topology = self.pool.owner().map(Topology::of_node).into_iter().collect();
+        Ok(Volume { size, origin, topology, condition, ..Volume::new(self.pool.id(key).parse()?) })
+    }
+
+    /// CSI has no way to list a snapshot as damaged, so one is logged and left out.
+    fn sound_snapshot(&self, key: &Key) -> Option<Result<Snapshot>> {
+        match self.read(key).transpose()?.and_then(|entry| self.as_snapshot(entry)) {
+            Err(error @ Error::Damaged { .. }) => {
+                tracing::warn!(%error, "left a snapshot out of the list");
+                None
+            }
+            other => Some(other),
+        }
+    }
+
+    /// A page's token is the last id of the page before.
+    fn keys_from(&self, entry_kind: EntryKind, page: &Page) -> Result<impl Iterator<Item = Key>> {
+        let last =
+            page.token.as_ref().map(|token| Key::from_id(entry_kind, token).ok_or(Error::BadToken)).transpose()?;
+        let owner = self.pool.owner().cloned();
+        let is_later = move |key: &Key| last.as_ref().is_none_or(|(last, its_owner)| (key, &owner) > (last, its_owner));
+        Ok(self.keys(entry_kind)?.into_iter().filter(is_later))
+    }
+}

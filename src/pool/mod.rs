@@ -1,0 +1,148 @@
+//! Volumes and their snapshots, in one folder. `docs/architecture.md` shows the layout.
+
+pub mod catalog;
+mod changes;
+pub mod checks;
+mod contents;
+mod controller;
+mod entry;
+mod folder;
+pub mod forgotten;
+mod key;
+mod marker;
+mod metrics;
+mod node;
+mod open;
+mod options;
+mod record;
+pub mod reserve;
+mod rulings;
+mod scope;
+mod stats;
+mod store;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use folder::Folder;
+pub use key::{EntryKind, Key};
+use marker::MarkerCheck;
+pub use metrics::PoolMetrics;
+pub use node::is_mount_of;
+use open::OpenPool;
+pub use scope::{Lock, Scope, try_kernel_lock};
+
+use crate::host::lock::Sharing;
+use crate::host::{Namespace, Watchdog};
+use crate::volume::{Error, KeyedLock, NodeLabel, Result};
+
+/// How long the pool's filesystem may take to answer before it counts as hung.
+const HANG: Duration = Duration::from_secs(5);
+
+/// A FUSE client may keep attributes for a second, even when the kernel asks it afresh.
+const CACHE_TIME: Duration = Duration::from_millis(1200);
+
+/// Keeps nothing about volumes in memory and nothing open between operations.
+#[derive(Clone)]
+pub struct Pool {
+    marker_check: Arc<MarkerCheck>,
+    watchdog: Arc<Watchdog>,
+    locks: Arc<KeyedLock>,
+    /// Where this node's volumes are mounted.
+    pub namespace: Namespace,
+}
+
+impl Pool {
+    /// `node` is the one that this process runs on.
+    pub fn new(path: PathBuf, node: NodeLabel, scope: Arc<dyn Scope>, namespace: Namespace) -> Self {
+        Self {
+            marker_check: Arc::new(MarkerCheck::new(path, node, scope)),
+            watchdog: Arc::default(),
+            locks: Arc::default(),
+            namespace,
+        }
+    }
+
+    /// The pool's id, if it has been opened since start.
+    pub fn known_id(&self) -> Option<String> {
+        self.marker_check.known_id()
+    }
+
+    /// The node that this process runs on.
+    pub fn node(&self) -> &NodeLabel {
+        &self.marker_check.node
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.marker_check.path
+    }
+
+    /// Opens or makes the pool and undoes what a kill left. Rubbish may be large, so it goes in the background, as
+    /// does the rest if the pool cannot be opened yet.
+    pub fn recover(&self) -> Result<()> {
+        let recover =
+            |pool: &Self| pool.root().and_then(|root| store::all().try_for_each(|store| store.recover(&root)));
+        let outcome = recover(self);
+        let (pool, mut has_recovered) = (self.clone(), outcome.is_ok());
+        std::thread::spawn(move || {
+            while !has_recovered {
+                std::thread::sleep(HANG);
+                has_recovered = recover(&pool).is_ok();
+            }
+            if let Err(error) = pool.root().and_then(|root| root.sweep()) {
+                tracing::warn!(%error, "cannot clear the pool's temporary folders");
+            }
+        });
+        outcome
+    }
+
+    /// Fails unless the folder holds the pool and its filesystem answers.
+    pub fn open_folder(&self) -> Result<File> {
+        let marker_check = self.marker_check.clone();
+        let hung = || self.marker_check.unusable("its filesystem does not answer; check the disk or the server".into());
+        self.watchdog.run(HANG, move || marker_check.open())?.ok_or_else(hung)?
+    }
+
+    /// For work that can be put off, and so does not wait long for the lock.
+    pub fn while_locked(&self, key: &Key, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let root = self.root()?;
+        let lock = root.lock_within(Duration::from_secs(2), key, Sharing::Exclusive)?;
+        let outcome = lock.ok_or_else(|| Error::Busy(self.id(key))).and_then(|_lock| work());
+        // Such work frees what a mount had taken.
+        reserve::refill(&root.folder);
+        outcome
+    }
+
+    fn root(&self) -> Result<OpenPool<'_>> {
+        Ok(OpenPool { pool: self, folder: self.open_folder()? })
+    }
+
+    /// How long another node's write may take to show on this one.
+    fn cache_time(&self) -> Duration {
+        if self.owner().is_none() { CACHE_TIME } else { Duration::ZERO }
+    }
+
+    fn scope(&self) -> &dyn Scope {
+        &*self.marker_check.scope
+    }
+
+    /// `None` for a shared pool.
+    pub fn owner(&self) -> Option<&NodeLabel> {
+        self.scope().owner()
+    }
+
+    fn id(&self, key: &Key) -> String {
+        key.id(self.owner())
+    }
+
+    /// `None` for an id that this backend never gave out. Of another node's, this pool cannot tell whether it exists.
+    fn key(&self, entry_kind: EntryKind, id: &str) -> Result<Option<Key>> {
+        match Key::from_id(entry_kind, id) {
+            Some((key, owner)) if owner.as_ref() == self.owner() => Ok(Some(key)),
+            Some((_, Some(owner))) if self.owner().is_some() => Err(Error::NotAPeer(owner)),
+            _ => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The pool as the node sees it.
+
+use std::collections::BTreeMap;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use super::open::{FOLDERS, NAMESPACE_FOLDER, RESCUED};
+use super::{EntryKind, Key, Pool, options, reserve, store};
+use crate::host::mount::{Location, Mount, MountTable};
+use crate::host::{self, files};
+use crate::volume::{
+    AccessMode, Capability, Condition, ContentSource, Directory, Error, NodeBackend, NodeContext, OpenVolume, Result,
+    Size, Topology, VolumeId,
+};
+
+impl Pool {
+    fn own_key(&self, id: &VolumeId) -> Result<Key> {
+        match self.key(EntryKind::Volumes, id.as_str()) {
+            Err(Error::NotAPeer(owner)) => Err(Error::WrongNode { id: id.clone(), owner, here: self.node().clone() }),
+            found => found?.ok_or_else(|| Error::NoVolume(id.clone())),
+        }
+    }
+
+    /// The widest access mode for many nodes that the volume was made with.
+    pub fn mode_for_many_nodes(&self, key: &Key) -> Result<Option<AccessMode>> {
+        Ok(self.root()?.read(key)?.and_then(|volume| volume.record.many_nodes))
+    }
+
+    /// Whether the volume's data survives being mounted on two nodes at once.
+    pub fn allows_many_nodes(&self, key: &Key) -> Result<bool> {
+        Ok(self.root()?.read(key).ok().flatten().is_some_and(|volume| volume.store.properties().allows_many_nodes))
+    }
+
+    /// The volumes that are mounted on this node, each with the mount points that other nodes must be told of.
+    pub fn mounted(&self, table: &MountTable) -> Result<BTreeMap<Key, Vec<PathBuf>>> {
+        let (root, mut mounted) = (self.root()?, BTreeMap::new());
+        for store in store::all() {
+            mounted.extend(store.mounted(&root, table)?);
+        }
+        Ok(mounted)
+    }
+
+    /// Frees the volume's devices, unless a mount uses them. It works without the pool's filesystem.
+    pub fn release_devices(&self, key: &Key) -> Result<()> {
+        store::all().try_for_each(|store| store.release(self, key))
+    }
+}
+
+/// Whether the mount is of the volume with this key, in any pool.
+pub fn is_mount_of(key: &Key, mount: &Mount) -> bool {
+    store::all().any(|store| store.is_mount_of(key, mount))
+}
+
+impl NodeBackend for Pool {
+    fn topology(&self) -> Result<Option<Topology>> {
+        Ok(self.owner().map(Topology::of_node))
+    }
+
+    fn open(&self, id: &VolumeId, capability: Option<&Capability>, _: &NodeContext) -> Result<OpenVolume> {
+        if let Some(existing) = self.folder(id) {
+            let (folder, size, cache_time) = (existing.open(self)?, Size::default(), self.cache_time());
+            capability.map_or(Ok(()), |capability| existing.check(capability))?;
+            return Ok(OpenVolume::Directory(Directory {
+                folder,
+                size,
+                is_foreign: true,
+                cache_time,
+                _lock: Box::new(()),
+            }));
+        }
+        self.own_key(id)?;
+        let root = self.root()?;
+        let (volume, lock) = root.locked(&ContentSource::Volume(id.clone()))?;
+        match capability.map(|capability| options::check_capability(volume.store, capability, self.owner().is_none())) {
+            Some(Err(Error::Unsupported(reason))) => Err(Error::Unsuitable { id: id.clone(), reason }),
+            Some(Err(other)) => Err(other),
+            Some(Ok(())) | None => volume.store.open(&root, volume, lock),
+        }
+    }
+
+    fn announce_mount(&self, id: &VolumeId, point: &Path, mode: AccessMode, for_writer: bool) -> Result<()> {
+        let Ok(key) = self.own_key(id) else { return Ok(()) };
+        self.scope().note_mount(self, &key, point, mode, for_writer)
+    }
+
+    fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {
+        match self.folder(id) {
+            Some(folder) => folder.is_shown_by(mount),
+            // The node in the id is ignored, since this node may have had that name when it mounted the volume.
+            None => Key::from_id(EntryKind::Volumes, id.as_str()).is_some_and(|(key, _)| is_mount_of(&key, mount)),
+        }
+    }
+
+    fn release(&self, id: &VolumeId) -> Result<()> {
+        self.own_key(id).map_or(Ok(()), |key| self.marker_check.scope.clone().note_unmount(self, key))
+    }
+
+    fn condition(&self, id: &VolumeId) -> Result<Condition> {
+        let condition = match self.root() {
+            Ok(root) => root.inspect(id)?.condition,
+            // An existing folder is known only by looking at it.
+            Err(error) if self.folder(id).is_some() => return Err(error),
+            Err(error) => Condition::Abnormal(error.to_string()),
+        };
+        let key = self.own_key(id).ok().filter(|_| condition == Condition::Healthy);
+        let takeover = key.map(|key| self.scope().takeover(&key)).transpose()?.flatten();
+        Ok(takeover.map_or(condition, |error| Condition::Abnormal(error.to_string())))
+    }
+
+    fn is_responsive(&self) -> bool {
+        self.open_folder().is_ok()
+    }
+
+    fn rescue_path(&self, id: &VolumeId, stray: &Location) -> Result<PathBuf> {
+        let key = Key::from_id(EntryKind::Volumes, id.as_str()).map(|(key, _)| key.to_string());
+        let name = key.or(self.folder(id).map(|_| "folder".into())).ok_or_else(|| Error::NoVolume(id.clone()))?;
+        let root = self.root()?;
+        for folder in FOLDERS {
+            let own = Location::of(files::open_folder(&root.join(folder))?.as_fd())?;
+            if own.contains(stray) || stray.contains(&own) {
+                let problem = "it overlaps the pool; give the path that the volume was published at";
+                return Err(Error::BadMountPoint { path: stray.path().to_owned(), problem });
+            }
+        }
+        Ok(root.join(RESCUED).join(format!("{name}-{}", host::random_name()?)))
+    }
+
+    fn with_namespace_folder(&self, id: &VolumeId, work: &mut dyn FnMut(&Path) -> Result<()>) -> Result<()> {
+        let Ok(key) = self.own_key(id) else { return Ok(()) };
+        let root = self.root()?;
+        files::revalidate(&root.join(EntryKind::Volumes.folder()));
+        let entry = root.join(key.path());
+        if !files::exists(&entry)? {
+            return Ok(());
+        }
+        files::revalidate(&entry);
+        reserve::spend_if_full(&root.folder, || work(&entry.join(NAMESPACE_FOLDER)))
+    }
+}

@@ -1,0 +1,57 @@
+//! `record.json`, which says what one volume or snapshot is.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::Owner;
+use crate::host::filesystem::FsType;
+use crate::volume::{AccessMode, ContentSource, Name, Size, VolumeType};
+
+/// The layout of the pool and of its records. A later one is refused.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub name: Name,
+    #[serde(rename = "type")]
+    pub kind: VolumeType,
+    pub size: Size,
+    /// For an image, the filesystem that was asked for. What the image holds is read from the image.
+    pub filesystem: Option<FsType>,
+    pub owner: Owner,
+    pub preallocate: bool,
+    /// What it is a copy of. A snapshot always names its volume.
+    pub origin: Option<ContentSource>,
+    pub created: SystemTime,
+    /// The Kubernetes claim that it was made for, as `namespace/name`. Older records have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
+    /// The widest of the access modes for many nodes that it was made with. The kubelet passes on only a volume's
+    /// first mode, which may be one for a single node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub many_nodes: Option<AccessMode>,
+}
+
+pub enum Unreadable {
+    Newer(u32),
+    Malformed(serde_json::Error),
+}
+
+/// Reads the format number first, for nothing else can be assumed of a later format.
+pub fn decode<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T, Unreadable> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    match serde_json::from_slice(json).map_err(Unreadable::Malformed)? {
+        Versioned { format } if format > FORMAT => Err(Unreadable::Newer(format)),
+        Versioned { .. } => serde_json::from_slice(json).map_err(Unreadable::Malformed),
+    }
+}
+
+pub fn encode(value: &impl Serialize) -> crate::host::Result<Vec<u8>> {
+    let json = crate::host::Context::doing(serde_json::to_vec_pretty(value), || "encode a record".into())?;
+    Ok([json, b"\n".into()].concat())
+}

@@ -1,0 +1,51 @@
+//! What the pool holds, as far as that is cheap to find out: no directory volume is read.
+
+use std::time::SystemTime;
+
+use super::EntryKind;
+use super::entry::Entry;
+use super::open::OpenPool;
+use crate::volume::{Error, Result, Size, VolumeType};
+
+pub struct PoolStats {
+    pub sound: Vec<EntryStats>,
+    /// Why each of the others cannot be read.
+    pub failures: Vec<Error>,
+    pub taken: SystemTime,
+}
+
+/// Kept small, since there is one in memory for each volume.
+pub struct EntryStats {
+    pub id: Box<str>,
+    pub name: Box<str>,
+    pub claim: Option<Box<str>>,
+    pub kind: VolumeType,
+    pub size: Size,
+    /// Known only for a device.
+    pub used: Option<Size>,
+}
+
+impl OpenPool<'_> {
+    /// Takes no lock.
+    pub fn stats(&self, kind: EntryKind) -> Result<PoolStats> {
+        let (taken, keys) = (SystemTime::now(), self.keys(kind)?);
+        let mut stats = PoolStats { sound: Vec::with_capacity(keys.len()), failures: Vec::new(), taken };
+        for key in keys {
+            match self.read(&key).and_then(|found| found.map(measure).transpose()) {
+                Ok(found) => stats.sound.extend(found),
+                // It was deleted between two looks.
+                Err(_) if matches!(self.read(&key), Ok(None)) => {}
+                Err(error) => stats.failures.push(error),
+            }
+        }
+        Ok(stats)
+    }
+}
+
+fn measure(entry: Entry) -> Result<EntryStats> {
+    entry.check_content()?;
+    let used = entry.record.kind.is_device().then(|| entry.store.used(&entry)).transpose()?;
+    let Entry { id, record, .. } = entry;
+    let (name, claim) = (record.name.as_str().into(), record.claim.as_deref().map(Into::into));
+    Ok(EntryStats { id: id.as_str().into(), name, claim, kind: record.kind, size: record.size, used })
+}

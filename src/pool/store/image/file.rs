@@ -1,0 +1,71 @@
+//! The image file of an entry, and the files beside it that mark pending steps.
+
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use crate::host::{self, Context, files, space};
+use crate::pool::entry::Entry;
+use crate::volume::{Error, PendingStep, Result, Size};
+
+const CANNOT_PREALLOCATE: &str = "the pool's filesystem cannot reserve space, as it has no fallocate (NFS has it from \
+                                  version 4.2); mount the pool with vers=4.2, or leave out preallocate";
+
+impl Entry {
+    /// For a moment after another node has extended the image, this one may have the old length cached.
+    pub(super) fn reaches_its_size(&self) -> Result<bool> {
+        let length = || File::open(self.content()).and_then(|image| image.metadata()).map_or(0, |found| found.len());
+        Ok(host::wait_briefly(|| Ok(length() >= self.record.size.0))?)
+    }
+
+    pub(super) fn open_image(&self) -> Result<File> {
+        self.image(false)
+    }
+
+    pub(super) fn create_image(&self) -> Result<File> {
+        self.image(true)
+    }
+
+    fn image(&self, create: bool) -> Result<File> {
+        let path = self.content();
+        let mut options = File::options();
+        options.read(true).write(true).create_new(create).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+        Ok(options.open(&path).doing(|| format!("open {path:?}"))?)
+    }
+
+    /// Brings the image up to the record's size, durably. It never shrinks.
+    pub(super) fn extend(&self, image: &File) -> Result<()> {
+        let Size(bytes) = self.record.size;
+        let action = || format!("make the image of {} {} large", self.id, self.record.size);
+        if self.record.preallocate && !space::allocate(image, 0..bytes).doing(action)? {
+            return Err(Error::Unsupported(CANNOT_PREALLOCATE.into()));
+        }
+        let extend = || {
+            if image.metadata()?.len() < bytes {
+                image.set_len(bytes)?;
+            }
+            image.sync_all()
+        };
+        Ok(extend().doing(action)?)
+    }
+
+    pub(super) fn is_due(&self, step: PendingStep) -> Result<bool> {
+        // A listing comes from a network filesystem's server. A cached "yes" could format what another node has filled.
+        let mark = self.mark(step);
+        Ok(files::names_in(&self.folder)?.iter().any(|name| mark.ends_with(name)))
+    }
+
+    pub(super) fn set_due(&self, step: PendingStep, due: bool) -> Result<()> {
+        let mark = self.mark(step);
+        if due { files::write(&mark, b"") } else { files::remove(&mark) }?;
+        Ok(files::sync(&self.folder)?)
+    }
+
+    fn mark(&self, step: PendingStep) -> PathBuf {
+        self.folder.join(match step {
+            PendingStep::Format => "pending-format",
+            PendingStep::Owner => "pending-owner",
+            PendingStep::Repair => "pending-repair",
+        })
+    }
+}

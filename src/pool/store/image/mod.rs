@@ -1,0 +1,154 @@
+//! A volume that is a file in the pool, and is used through a loop device.
+
+mod copy;
+mod device;
+mod file;
+mod freeze;
+mod space;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use super::{Entry, OpenPool, Properties, Record, Store, VolumeOptions};
+use crate::host::filesystem::{self, FsType};
+use crate::host::mount::{Mount, MountTable};
+use crate::host::tree::{self, Neighbours};
+use crate::host::{Context, loop_device};
+use crate::node::fill_filesystem;
+use crate::pool::{EntryKind, Key, Lock, Pool};
+use crate::volume::{Capability, Error, Format, OpenVolume, PendingStep, Result, Size, Tearing, WriteFn};
+
+const CONTENT: &str = "image";
+
+pub struct ImageStore;
+
+/// The image's path within the pool.
+pub fn image_path(key: &Key) -> PathBuf {
+    key.path().join(CONTENT)
+}
+
+impl Store for ImageStore {
+    fn properties(&self) -> Properties {
+        Properties { noun: "an image", content_name: CONTENT, size_step: 4096, allows_many_nodes: false }
+    }
+
+    fn check_capability(&self, _: &Capability) -> Result<()> {
+        Ok(())
+    }
+
+    fn space(&self, pool: &OpenPool, record: &Record, _: bool) -> Result<Size> {
+        pool.check_images_work().map(|()| record.size)
+    }
+
+    fn create(&self, draft: &Entry) -> Result<()> {
+        draft.create_image().map(drop)
+    }
+
+    fn copy(&self, pool: &OpenPool, source: &Entry, draft: &Entry, tearing: Tearing) -> Result<()> {
+        pool.copy_image(source, draft, tearing)
+    }
+
+    fn finish(&self, draft: &Entry, options: &VolumeOptions, is_empty: bool) -> Result<()> {
+        let image = draft.open_image()?;
+        if options.mounts() && !is_empty {
+            filesystem::renew_identity(&image, &draft.content())?;
+        }
+        if is_empty || options.owner.is_given() {
+            draft.set_due(PendingStep::Owner, true)?;
+        }
+        draft.extend(&image)
+    }
+
+    fn write(
+        &self,
+        pool: &OpenPool,
+        draft: &Entry,
+        options: &VolumeOptions,
+        format: Format,
+        write: WriteFn,
+    ) -> Result<()> {
+        let image = draft.create_image()?;
+        draft.extend(&image)?;
+        match format {
+            Format::Files => {
+                fill_filesystem(&draft.volume_id()?, &pool.attach(draft.clone(), ())?, draft.record.filesystem, write)?;
+                draft.extend(&image)
+            }
+            Format::Image => {
+                write(&image, Neighbours::Some)?;
+                self.finish(draft, options, tree::is_blank(&image)?)
+            }
+        }
+    }
+
+    fn grow(&self, volume: &Entry) -> Result<()> {
+        volume.extend(&volume.open_image()?)
+    }
+
+    fn inspect(&self, entry: &Entry, found: &Metadata) -> Result<Option<String>> {
+        if !found.is_file() {
+            return Ok(Some(format!("its {CONTENT} is the wrong kind of file")));
+        }
+        let is_whole = found.len() >= entry.record.size.0 || entry.reaches_its_size()?;
+        Ok((!is_whole).then(|| format!("its image has {} of its {}", Size(found.len()), entry.record.size)))
+    }
+
+    fn used(&self, entry: &Entry) -> Result<Size> {
+        let path = entry.content();
+        Ok(Size(fs::symlink_metadata(&path).doing(|| format!("measure {path:?}"))?.blocks() * 512))
+    }
+
+    fn filesystem(&self, entry: &Entry) -> Result<Option<FsType>> {
+        Ok(if entry.is_due(PendingStep::Format)? { None } else { FsType::detect(&entry.open_image()?)? })
+    }
+
+    fn open(&self, pool: &OpenPool, volume: Entry, lock: Lock) -> Result<OpenVolume> {
+        Ok(OpenVolume::Disk(Box::new(pool.attach(volume, lock)?)))
+    }
+
+    fn read(&self, entry: &Entry, format: Format) -> Result<Option<File>> {
+        match format {
+            Format::Files => Ok(None),
+            Format::Image if entry.is_due(PendingStep::Format)? || entry.is_due(PendingStep::Repair)? => {
+                let reason = "a format or a resize of it was interrupted; mount it once, which finishes that".into();
+                Err(Error::Unsuitable { id: entry.volume_id()?, reason })
+            }
+            Format::Image => entry.open_image().map(Some),
+        }
+    }
+
+    fn is_mount_of(&self, key: &Key, mount: &Mount) -> bool {
+        let image = mount.device_name().and_then(|name| loop_device::backing_file(&loop_device::base_of(name)));
+        image.is_some_and(|image| image.ends_with(image_path(key)))
+    }
+
+    fn mounted(&self, pool: &OpenPool, table: &MountTable) -> Result<BTreeMap<Key, Vec<PathBuf>>> {
+        let key_behind = |mount: &Mount| {
+            let image = loop_device::backing_file(&mount.base_device()?)?;
+            Key::parse(EntryKind::Volumes, image.parent()?.file_name()?.to_str()?)
+        };
+        let mut mounted = BTreeMap::new();
+        for key in table.iter().filter_map(key_behind).collect::<BTreeSet<_>>() {
+            // Another pool may have a volume of the same name.
+            if let Some(own) = pool.own_loop_device(&key)? {
+                let mounts = table.iter().filter(|mount| mount.shows_device(own.device().name()));
+                mounted.insert(key, mounts.map(|mount| mount.point.clone()).collect());
+            }
+        }
+        Ok(mounted)
+    }
+
+    fn place_of_use(&self, pool: &OpenPool, key: &Key) -> Result<Option<String>> {
+        pool.place_of_image_use(key)
+    }
+
+    fn release(&self, pool: &Pool, key: &Key) -> Result<()> {
+        pool.release_image(key)
+    }
+
+    fn recover(&self, pool: &OpenPool) -> Result<()> {
+        pool.thaw_all()
+    }
+}

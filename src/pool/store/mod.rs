@@ -1,0 +1,135 @@
+//! The ways to hold a volume in a pool. The pool keeps the records, the locks and the rename; a store keeps the data.
+
+mod directory;
+pub mod image;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+
+use super::entry::Entry;
+use super::open::OpenPool;
+use super::options::VolumeOptions;
+use super::record::Record;
+use super::{Key, Lock, Pool};
+use crate::host::filesystem::FsType;
+use crate::host::mount::{Mount, MountTable};
+use crate::host::{self, files};
+use crate::volume::{Capability, Error, Format, OpenVolume, Result, Size, Tearing, VolumeType, WriteFn};
+
+/// The store for each type. A new store is registered here, and nowhere else in the pool.
+pub fn of(kind: VolumeType) -> Option<&'static dyn Store> {
+    match kind {
+        VolumeType::Directory => Some(&directory::DirectoryStore),
+        VolumeType::Image => Some(&image::ImageStore),
+        VolumeType::Disk | VolumeType::Unknown => None,
+    }
+}
+
+pub fn all() -> impl Iterator<Item = &'static dyn Store> {
+    VolumeType::value_variants().iter().copied().filter_map(of)
+}
+
+pub struct Properties {
+    /// As in "the source is a directory".
+    pub noun: &'static str,
+    /// The name of the data, beside the record.
+    pub content_name: &'static str,
+    /// Sizes are rounded up to a multiple of this many bytes.
+    pub size_step: u64,
+    /// Whether the data survives being mounted on two nodes at once.
+    pub allows_many_nodes: bool,
+}
+
+/// Every method may block. The pool holds the entry's lock during each call that changes or opens it.
+///
+/// A method that gets no [`Entry`] is called on every store, because the record is damaged, not yet written, or on a
+/// filesystem that has hung. It must pass over entries of other stores.
+pub trait Store: Send + Sync {
+    fn properties(&self) -> Properties;
+
+    fn check_capability(&self, capability: &Capability) -> Result<()>;
+
+    /// The free space that a new volume needs. Fails if this pool cannot hold volumes of this store at all.
+    fn space(&self, pool: &OpenPool, record: &Record, has_size: bool) -> Result<Size>;
+
+    /// Makes empty data in a draft, which nothing else can see yet.
+    fn create(&self, draft: &Entry) -> Result<()>;
+
+    /// Fills a draft with the source as it was at one instant. Durable on return.
+    fn copy(&self, pool: &OpenPool, source: &Entry, draft: &Entry, tearing: Tearing) -> Result<()>;
+
+    /// Gives a created or copied draft the size and owner of its record, durably.
+    fn finish(&self, draft: &Entry, options: &VolumeOptions, is_empty: bool) -> Result<()>;
+
+    /// Creates, fills and finishes a draft for an import.
+    fn write(
+        &self,
+        pool: &OpenPool,
+        draft: &Entry,
+        options: &VolumeOptions,
+        format: Format,
+        write: WriteFn,
+    ) -> Result<()>;
+
+    /// Brings the data up to the size in the entry's record, before that record is saved.
+    fn grow(&self, _volume: &Entry) -> Result<()> {
+        Ok(())
+    }
+
+    /// Says how the data is damaged, if it is. `found` describes the entry's content.
+    fn inspect(&self, entry: &Entry, found: &std::fs::Metadata) -> Result<Option<String>>;
+
+    /// The space that the data takes up in the pool.
+    fn used(&self, entry: &Entry) -> Result<Size>;
+
+    /// The filesystem that the data holds.
+    fn filesystem(&self, _entry: &Entry) -> Result<Option<FsType>> {
+        Ok(None)
+    }
+
+    /// Makes the data ready to be mounted. The result keeps `lock` until it is dropped.
+    fn open(&self, pool: &OpenPool, volume: Entry, lock: Lock) -> Result<OpenVolume>;
+
+    /// Opens the data for a reader that holds no lock. `None` if it has to be mounted to be read in this format.
+    fn read(&self, entry: &Entry, format: Format) -> Result<Option<File>>;
+
+    /// Must not touch the pool's filesystem.
+    fn is_mount_of(&self, key: &Key, mount: &Mount) -> bool;
+
+    /// The volumes that are mounted on this node, each with the mount points that other nodes must be told of.
+    fn mounted(&self, pool: &OpenPool, table: &MountTable) -> Result<BTreeMap<Key, Vec<PathBuf>>>;
+
+    /// Where the volume is in use, other than by a mount of its folder.
+    fn place_of_use(&self, _pool: &OpenPool, _key: &Key) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Undoes what `open` set up, unless a mount uses it. Must work without the pool's filesystem.
+    fn release(&self, _pool: &Pool, _key: &Key) -> Result<()> {
+        Ok(())
+    }
+
+    /// Undoes what a killed process left, when the driver starts.
+    fn recover(&self, _pool: &OpenPool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Frees the data of an entry's folder, which the pool then removes.
+    fn destroy(&self, folder: &Path) -> host::Result<()> {
+        files::remove(&folder.join(self.properties().content_name))
+    }
+}
+
+/// Repeats a copy that cannot freeze its source. `attempt` says whether the source stayed unchanged while it copied.
+fn until_whole(source: &Entry, tearing: Tearing, mut attempt: impl FnMut() -> Result<bool>) -> Result<()> {
+    const TRIES: usize = 3;
+    for _ in 0..TRIES {
+        if attempt()? || tearing == Tearing::Allow {
+            return Ok(());
+        }
+    }
+    Err(Error::KeptChanging(source.volume_id()?))
+}

@@ -1,0 +1,101 @@
+//! A volume or a snapshot into an archive, which gets its seal only if it shows one instant.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::archive::{self, Writer};
+use super::manifest::Manifest;
+use super::pipe::{self, Outlet};
+use super::{ExportRequest, Exported, Subject, contents};
+use crate::admin::Admin;
+use crate::host::Context;
+use crate::host::tree::Fingerprint;
+use crate::volume::{
+    Consistency, ContentSource, Data, Format, Reader, Result, Size, Tearing, TransferError, VolumeType, uninterrupted,
+};
+
+/// A reader that takes nothing for this long loses the export, which may be keeping a disk from other nodes.
+const TIMEOUT: Duration = Duration::from_secs(600);
+
+pub async fn export(
+    admin: &Admin,
+    ExportRequest { subject, format, allow_torn }: ExportRequest,
+    out: mpsc::Sender<Vec<u8>>,
+    interruption: impl Future<Output = TransferError>,
+) -> Result<Exported> {
+    let (contents, (source, kind)) = (contents(admin)?, find(admin, &subject).await?);
+    let format = format.unwrap_or(if kind.is_device() { Format::Image } else { Format::Files });
+    let (id, tearing) = (source.id().to_owned(), if allow_torn { Tearing::Allow } else { Tearing::Refuse });
+    let (interrupt, recalled) = oneshot::channel();
+    let interruption = async {
+        tokio::select! {
+            error = interruption => error,
+            Ok(error) = recalled => error,
+        }
+    };
+    let work = |outlet| async move {
+        let (sender, unsealed) = std::sync::mpsc::channel();
+        let read = move |data: &Data| {
+            let (archive, fingerprint) = pack(data, format, kind, outlet)?;
+            let _ = sender.send(archive);
+            Ok(fingerprint)
+        };
+        let consistency = contents.read(source, format, Reader { read: Box::new(read), tearing, interrupt }).await;
+        // Even after a failure this must be on a thread that may block, since an archive flushes when it is dropped.
+        uninterrupted((), move || {
+            let torn = consistency? == Consistency::Torn;
+            let archive = unsealed.try_recv().ok().filter(|_| allow_torn || !torn);
+            let checksum =
+                archive.ok_or(TransferError::Torn(id.clone()))?.finish().doing(|| "finish the archive".into())?;
+            Ok(Exported { id, format, torn, archive_bytes: Size(checksum.bytes), sha256: checksum.sha256() })
+        })
+        .await
+    };
+    pipe::produce(out, TIMEOUT, interruption, work).await
+}
+
+async fn find(admin: &Admin, subject: &Subject) -> Result<(ContentSource, VolumeType)> {
+    let (controller, here) = (admin.backend.controller()?, admin.info.node.as_ref().map(|node| node.label()));
+    let check_here = |id: &str| match controller.node_of(id) {
+        Some(owner) if Some(&owner) != here.as_ref() => Err(TransferError::Elsewhere { id: id.into(), owner }),
+        _ => Ok(()),
+    };
+    // A node that knows no peers could not look up another's id.
+    check_here(subject.named().trim())?;
+    let (source, kind) = match subject {
+        Subject::Volume(named) => {
+            admin.find_volume(named, false).await.map(|it| (ContentSource::Volume(it.id), it.kind))?
+        }
+        Subject::Snapshot(named) => {
+            admin.find_snapshot(named).await.map(|it| (ContentSource::Snapshot(it.id), it.kind))?
+        }
+    };
+    check_here(source.id())?;
+    // A damaged entry has no type, and opening it says what is wrong.
+    Ok((source, kind.unwrap_or(VolumeType::Disk)))
+}
+
+fn pack(
+    data: &Data,
+    format: Format,
+    kind: VolumeType,
+    outlet: Outlet,
+) -> Result<(Writer<Outlet>, Option<Fingerprint>)> {
+    let start = |size| Manifest::new(format, kind, size, data.filesystem).start_archive(outlet);
+    match format {
+        Format::Files => {
+            let mut archive = start(data.size)?;
+            let fingerprint = archive::pack(data.file.as_fd(), &mut archive)?;
+            Ok((archive, Some(fingerprint)))
+        }
+        Format::Image => {
+            let length =
+                rustix::fs::seek(&data.file, rustix::fs::SeekFrom::End(0)).doing(|| "measure the image".into())?;
+            let mut archive = start(Size(length))?;
+            archive::pack_image(&data.file, length, &mut archive)?;
+            Ok((archive, None))
+        }
+    }
+}

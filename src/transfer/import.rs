@@ -1,0 +1,51 @@
+//! An archive into a new volume, of which a failure leaves nothing.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+
+use futures_util::Stream;
+
+use super::archive::{self, Fault};
+use super::manifest::Manifest;
+use super::pipe::{self, Inlet};
+use super::{ImportRequest, Imported, contents};
+use crate::admin::Admin;
+use crate::host;
+use crate::volume::{self, ErrorKind, Format, Result, Size, TransferError, VolumeType, Writer};
+
+pub async fn import(
+    admin: &Admin,
+    request: ImportRequest,
+    data: impl Stream<Item = Vec<u8>>,
+    interruption: impl Future<Output = TransferError>,
+) -> Result<Imported> {
+    let contents = contents(admin)?;
+    let work = |inlet: Inlet| async move {
+        let (name, cancel) = (request.name.clone(), inlet.cancel());
+        let (manifest, mut archive) = volume::uninterrupted((), || Manifest::open_archive(inlet)).await?;
+        let spec = request.spec(&manifest, !admin.backend.features.attaches)?;
+        let (Manifest { format, size_bytes: size, .. }, (sender, checksum)) = (manifest, std::sync::mpsc::channel());
+        let write = move |target: &File, neighbours| {
+            match format {
+                Format::Files => archive::unpack(&mut archive, target.as_fd(), neighbours)?,
+                Format::Image => archive::unpack_image(&mut archive, target, size.0, neighbours)?,
+            }
+            Ok(sender.send(archive.checksum()).map_err(|_| TransferError::HungUp)?)
+        };
+        let volume = contents.write(spec, format, Writer { write: Box::new(write), size, cancel }).await?;
+        let checksum = checksum.try_recv().map_err(|_| TransferError::HungUp)?;
+        let (kind, archive_bytes) = (volume.description.kind.unwrap_or(VolumeType::Disk), Size(checksum.bytes));
+        Ok(Imported { id: volume.id, name, kind, size_bytes: volume.size, archive_bytes, sha256: checksum.sha256() })
+    };
+    pipe::consume(data, interruption, work).await.map_err(blame_archive)
+}
+
+/// A bad archive is no fault of the driver's.
+fn blame_archive(error: volume::Error) -> volume::Error {
+    match &error {
+        volume::Error::Host(host::Error::Io { cause, .. }) if Fault::behind(cause).is_some() => {
+            volume::Error::Backend { kind: ErrorKind::Damaged, cause: error.into() }
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,47 @@
+//! The volume that an import makes: what the request asks for, and otherwise what was exported.
+
+use super::ImportRequest;
+use super::manifest::Manifest;
+use crate::volume::{Capability, Format, Placement, Requirements, Result, SizeRange, TransferError, VolumeSpec};
+
+impl ImportRequest {
+    pub(super) fn spec(self, manifest: &Manifest, into_pool: bool) -> Result<VolumeSpec> {
+        let Self { name, size, filesystem, block, mut parameters } = self;
+        let capability = match (manifest.format, filesystem.or(manifest.filesystem)) {
+            (Format::Files, _) if block => return Err(TransferError::FilesAsBlock.into()),
+            (Format::Files, filesystem) => Capability::mount(filesystem),
+            (Format::Image, filesystem) if filesystem != manifest.filesystem => {
+                return Err(TransferError::OtherFilesystem.into());
+            }
+            (Format::Image, _) if size.is_some_and(|size| size < manifest.size_bytes) => {
+                return Err(TransferError::SmallerThanImage(manifest.size_bytes).into());
+            }
+            // A pool then gives btrfs a UUID of its own. LINSTOR would format the disk.
+            (Format::Image, Some(filesystem)) if into_pool && !block => Capability::mount(Some(filesystem)),
+            (Format::Image, _) => Capability::block(),
+        };
+
+        let was_image = manifest.kind.is_device() || manifest.format == Format::Image;
+        let given = parameters.iter().find(|(key, _)| key.eq_ignore_ascii_case("type"));
+        let is_directory = match given.map(|(_, kind)| kind.eq_ignore_ascii_case("directory")) {
+            Some(true) if manifest.format == Format::Image => return Err(TransferError::ImageAsDirectory.into()),
+            Some(is_directory) => is_directory,
+            None if into_pool && (was_image || filesystem.is_some()) => {
+                parameters.insert("type".into(), "image".into());
+                false
+            }
+            None => into_pool,
+        };
+        let size = size.unwrap_or(manifest.size_bytes);
+        if size.0 == 0 && !is_directory {
+            return Err(TransferError::NoSize.into());
+        }
+        Ok(VolumeSpec {
+            name: name.parse()?,
+            size: SizeRange::new(size.0.try_into().unwrap_or(i64::MAX), 0)?,
+            requirements: Requirements { capabilities: vec![capability], parameters: parameters.into() },
+            origin: None,
+            placement: Placement::default(),
+        })
+    }
+}

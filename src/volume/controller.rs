@@ -1,0 +1,107 @@
+//! What a backend provides to the controller service.
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+
+use super::{
+    Capability, Capacity, Context, Error, Expansion, HeldDisks, Listing, NodeId, NodeLabel, Page, Requirements, Result,
+    Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Volume, VolumeId, VolumeSpec,
+};
+
+/// Every change is safe to repeat, and runs to its end even if the future is dropped. A method that belongs to a
+/// feature fails by default.
+#[async_trait]
+pub trait ControllerBackend: Send + Sync {
+    /// Fails, with the cause, while the backend cannot serve.
+    async fn check_health(&self) -> Result<()>;
+
+    /// Returns the volume of that name if there is one and it meets the spec.
+    async fn create(&self, spec: VolumeSpec) -> Result<Volume>;
+
+    /// Succeeds for a volume that is known not to exist, and never for one that merely cannot be found now.
+    async fn delete(&self, id: VolumeId) -> Result<()>;
+
+    async fn get(&self, id: VolumeId) -> Result<Volume>;
+
+    async fn list(&self, page: Page) -> Result<Listing<Volume>>;
+
+    /// All the volumes that can be listed now. Unlike `list`, it succeeds while a node is down.
+    async fn survey_volumes(&self) -> Result<PartialList<Volume>> {
+        self.list(Page::default()).await.map(PartialList::from)
+    }
+
+    async fn survey_snapshots(&self) -> Result<PartialList<Snapshot>> {
+        self.list_snapshots(None, Page::default()).await.map(PartialList::from)
+    }
+
+    /// The one node that has the volume or snapshot, if its id says so.
+    fn node_of(&self, _id: &str) -> Option<NodeLabel> {
+        None
+    }
+
+    /// Whether the id names data that stowage did not make, and never deletes.
+    fn is_foreign(&self, _id: &VolumeId) -> bool {
+        false
+    }
+
+    /// The space that the volume's data takes up, where the backend can tell. It may have to read the whole volume.
+    async fn used(&self, _id: VolumeId) -> Result<Option<Size>> {
+        Ok(None)
+    }
+
+    /// Why the volume cannot be used this way, or `None` if it can.
+    async fn validate(&self, id: VolumeId, requirements: Requirements) -> Result<Option<String>>;
+
+    async fn capacity(&self, _usage: Requirements, _at: Option<Topology>) -> Result<Capacity> {
+        Err(Error::NotOffered("capacity"))
+    }
+
+    /// Never shrinks a volume.
+    async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion>;
+
+    /// Makes the volume appear on a node, and returns what the node needs to find it.
+    async fn attach(&self, _id: VolumeId, _node: NodeId, _capability: Capability) -> Result<Context> {
+        Err(Error::NotOffered("attaching"))
+    }
+
+    /// `None` unless the backend attaches.
+    fn held_disks(&self) -> Option<&dyn HeldDisks> {
+        None
+    }
+
+    /// From every node if none is named. Needs nothing of the node, which may be gone.
+    async fn detach(&self, _id: VolumeId, _node: Option<NodeId>) -> Result<()> {
+        Err(Error::NotOffered("attaching"))
+    }
+
+    async fn create_snapshot(&self, _spec: SnapshotSpec) -> Result<Snapshot> {
+        Err(Error::NotOffered("snapshots"))
+    }
+
+    async fn delete_snapshot(&self, _id: SnapshotId) -> Result<()> {
+        Err(Error::NotOffered("snapshots"))
+    }
+
+    async fn get_snapshot(&self, _id: SnapshotId) -> Result<Snapshot> {
+        Err(Error::NotOffered("snapshots"))
+    }
+
+    async fn list_snapshots(&self, _of: Option<VolumeId>, _page: Page) -> Result<Listing<Snapshot>> {
+        Err(Error::NotOffered("snapshots"))
+    }
+}
+
+pub struct PartialList<T> {
+    pub items: Vec<T>,
+    /// Why there may be more.
+    pub gaps: Vec<Error>,
+    /// The nodes that gave a list from their own pools. `None` where one list has everything.
+    pub nodes: Option<BTreeSet<NodeLabel>>,
+}
+
+impl<T> From<Listing<T>> for PartialList<T> {
+    fn from(all: Listing<T>) -> Self {
+        Self { items: all.items, gaps: Vec::new(), nodes: None }
+    }
+}

@@ -1,0 +1,62 @@
+//! What tells a person which volume or snapshot this is. CSI has no place for it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::NodeLabel;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Description {
+    pub name: Option<String>,
+    /// The Kubernetes claim that it was made for, as `namespace/name`.
+    pub claim: Option<String>,
+    #[serde(rename = "form")]
+    pub kind: Option<VolumeType>,
+    /// The only node that has its data.
+    pub node: Option<NodeLabel>,
+    /// Where the data lies, in the backend's own terms.
+    pub location: Option<String>,
+}
+
+impl Description {
+    pub fn claim_of(namespace: Option<&str>, name: Option<&str>) -> Option<String> {
+        Some(format!("{}/{}", namespace?, name?))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// How a volume is held. Users can ask for those that a pool has a store for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum VolumeType {
+    Directory,
+    Image,
+    /// A device that the backend attaches.
+    #[value(skip)]
+    Disk,
+    /// One that only a later release knows.
+    #[value(skip)]
+    #[serde(other)]
+    Unknown,
+}
+
+impl VolumeType {
+    /// Whether the volume is a block device, which gives it a hard size limit and a filesystem of its own.
+    pub fn is_device(self) -> bool {
+        match self {
+            Self::Directory => false,
+            Self::Image | Self::Disk | Self::Unknown => true,
+        }
+    }
+}
+
+impl fmt::Display for VolumeType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
