@@ -6,10 +6,11 @@ use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use linux_raw_sys::ioctl::{BLKFLSBUF, BLKROSET};
 use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
 
-use super::{Context, Result};
+use super::{Context, Result, ioctl};
 
 pub struct BlockDevice {
     name: String,
@@ -48,7 +49,7 @@ impl BlockDevice {
         &self.name
     }
 
-    /// A mapping goes by its own name, which is what other drivers look for in the mount table.
+    /// A device-mapper device gets its `/dev/mapper` path, which other drivers look for in the mount table.
     pub fn path(&self) -> PathBuf {
         let mapped = attribute(&self.name, "dm/name").ok().map(|name| Path::new("/dev/mapper").join(name));
         let leads_here = |path: &PathBuf| name_behind(path).as_ref() == Some(&self.name);
@@ -63,15 +64,14 @@ impl BlockDevice {
         self.is_writable
     }
 
-    /// As by `blockdev --setro`. Such a device opens for writing, and then refuses each write.
+    /// `blockdev --setro` sets this mark. A marked device opens for writing, and then refuses each write.
     pub fn is_marked_read_only(&self) -> Result<bool> {
         attribute(&self.name, "ro").map(|mark| mark != "0").doing(|| format!("read the flags of {self}"))
     }
 
     pub fn clear_read_only_mark(&self) -> Result<()> {
         // SAFETY: BLKROSET reads one int.
-        let outcome = unsafe { super::ioctl::with(&self.file, linux_raw_sys::ioctl::BLKROSET, &mut 0i32) };
-        outcome.map(drop).doing(|| format!("make {self} writable"))
+        unsafe { ioctl::with(&self.file, BLKROSET, &mut 0i32) }.doing(|| format!("make {self} writable"))
     }
 
     pub fn size(&self) -> Result<u64> {
@@ -84,7 +84,7 @@ impl BlockDevice {
 
     /// Flushes, then makes the next read go to the device.
     pub fn forget_cache(&self) -> Result<()> {
-        super::ioctl::plain(&self.file, linux_raw_sys::ioctl::BLKFLSBUF).map(drop).doing(|| format!("flush {self}"))
+        ioctl::plain(&self.file, BLKFLSBUF).map(drop).doing(|| format!("flush {self}"))
     }
 
     /// Asks a SCSI disk for its size again. Most announce a change by themselves, so a failure is no error.
@@ -95,7 +95,7 @@ impl BlockDevice {
     /// Whether a mounted filesystem or a tool holds the device, in any namespace.
     pub fn is_held_exclusively(&self) -> Result<bool> {
         match File::options().read(true).custom_flags(libc::O_EXCL).open(self.path()) {
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => Ok(true),
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => Ok(true),
             other => other.map(|_| false).doing(|| format!("open {self}")),
         }
     }
@@ -104,10 +104,11 @@ impl BlockDevice {
     pub fn changes(&self) -> Result<u64> {
         const SECTORS_WRITTEN: usize = 6;
         const SECTORS_DISCARDED: usize = 13;
-        let counters = attribute(&self.name, "stat").doing(|| format!("read the counters of {self}"))?;
+        let action = || format!("read the counters of {self}");
+        let counters = attribute(&self.name, "stat").doing(action)?;
         let counter = |index| counters.split_whitespace().nth(index)?.parse::<u64>().ok();
         let sum = counter(SECTORS_WRITTEN).zip(counter(SECTORS_DISCARDED)).map(|(a, b)| a.wrapping_add(b));
-        sum.ok_or(io::ErrorKind::InvalidData).doing(|| format!("read the counters of {self}"))
+        sum.ok_or(io::ErrorKind::InvalidData).doing(action)
     }
 }
 
@@ -133,13 +134,13 @@ pub(super) fn name_of_number(number: &str) -> Option<String> {
     Some(fs::read_link(format!("/sys/dev/block/{number}")).ok()?.file_name()?.to_str()?.to_owned())
 }
 
-/// The disk that a partition lies on. Any other device is its own.
+/// The disk that a partition lies on, or the device itself if it is not a partition.
 pub fn whole_disk(device: &str) -> String {
     let parent = || Some(sysfs(device).canonicalize().ok()?.parent()?.file_name()?.to_str()?.to_owned());
     attribute(device, "partition").ok().and_then(|_| parent()).unwrap_or_else(|| device.to_owned())
 }
 
-/// Without opening the device, which for some has effects.
+/// Reads the size from sysfs, because opening some devices has side effects.
 pub fn size_of(device: &str) -> Result<u64> {
     let sectors = attribute(device, "size").and_then(|text| text.parse::<u64>().map_err(io::Error::other));
     sectors.map(|sectors| sectors * 512).doing(|| format!("measure {device}"))
@@ -148,7 +149,7 @@ pub fn size_of(device: &str) -> Result<u64> {
 #[derive(PartialEq)]
 pub enum Serial {
     Known(String),
-    /// The device has no hardware behind it, as a loop device has not.
+    /// The device has no hardware behind it, like a loop device.
     Virtual,
     Unknown,
 }
@@ -174,7 +175,7 @@ pub fn serial(device: &str) -> Serial {
     }
 }
 
-/// Reads `N` bytes. Those past the end of the file are zero.
+/// Reads `N` bytes, or returns all zeros if the file ends before them.
 pub(super) fn read_at<const N: usize>(file: &File, offset: u64) -> Result<[u8; N]> {
     let mut bytes = [0; N];
     match file.read_exact_at(&mut bytes, offset) {

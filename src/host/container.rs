@@ -1,4 +1,4 @@
-//! What follows from being an orchestrator's container: which of its folders last, and how it is given privileges.
+//! Running in an orchestrator's container: which folders persist, and how to get privileges.
 
 use std::env;
 use std::fs::File;
@@ -18,8 +18,8 @@ pub enum Container {
 }
 
 impl Container {
-    /// `None` for a task of Nomad's `raw_exec`, which is told its folder's path on the host, and for a stowage that
-    /// someone tries out in a pod made for something else.
+    /// `None` under Nomad's `raw_exec`, where `NOMAD_ALLOC_DIR` is a host path, and when stowage is run by hand in a
+    /// pod that was made for something else.
     pub fn around(serves_kubernetes: bool) -> Option<Self> {
         if env::var_os("NOMAD_ALLOC_DIR").is_some_and(|folder| folder == "/alloc") {
             return Some(Self::Nomad { allocation: env::var("NOMAD_ALLOC_ID").ok()? });
@@ -38,7 +38,7 @@ impl Container {
         }
     }
 
-    /// Nomad gives each allocation a new folder for its socket, but all those of a plugin the same one to stage in.
+    /// Nomad gives each allocation a new socket folder, but all allocations of a plugin share one staging folder.
     pub fn lasting_folder(&self) -> Option<PathBuf> {
         let staging = Path::new(NOMAD_STAGING);
         (matches!(self, Self::Nomad { .. }) && matches!(mount::at(staging), Ok(Some(_)))).then(|| staging.to_owned())
@@ -64,7 +64,7 @@ impl Container {
         if holder.id == mount::id_holding(open(Path::new("/"))?.as_fd())? {
             return Ok(Some("in the container's own filesystem"));
         }
-        // Judged by the path on the host, which is the same wherever the folder is mounted in the container.
+        // This uses the path on the host, which is the same wherever the folder is mounted in the container.
         let (sign, place) = match self {
             Self::Nomad { allocation } => (allocation.as_str(), "in a folder that Nomad deletes with the allocation"),
             Self::Kubernetes => ("kubernetes.io~empty-dir", "in an emptyDir, which is deleted with the pod"),

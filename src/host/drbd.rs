@@ -19,7 +19,7 @@ pub fn volume_of(device: &str) -> Option<(String, u16)> {
     Some((resource.to_owned(), number.parse().ok()?))
 }
 
-/// A container has none mounted. This mount is attached nowhere, and ends with its descriptor.
+/// A container has no debugfs mounted. This mount is detached, and ends with its descriptor.
 fn own_debugfs() -> rustix::io::Result<OwnedFd> {
     let context = fsopen("debugfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
     fsconfig_create(&context)?;

@@ -49,6 +49,11 @@ pub fn is_lost_server(cause: &io::Error) -> bool {
     matches!(Errno::from_io_error(cause), Some(Errno::NOTCONN | Errno::CONNABORTED | Errno::TIMEDOUT | Errno::HOSTDOWN))
 }
 
+/// Converts the return value of a libc call, which is negative if the call has set `errno`.
+pub(super) fn checked(result: impl TryInto<usize>) -> rustix::io::Result<usize> {
+    result.try_into().map_err(|_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
+}
+
 fn remedy(cause: &io::Error) -> &'static str {
     match Errno::from_io_error(cause) {
         Some(Errno::PERM | Errno::ACCESS) if !privileges::missing().is_empty() => {
@@ -78,7 +83,7 @@ impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
     }
 }
 
-/// A path through a descriptor means nothing to a reader.
+/// Replaces `/proc/self/fd/N`, which means nothing to a reader, with the real path.
 fn with_real_path(action: String) -> String {
     let resolved = action.split_once(DESCRIPTORS).and_then(|(before, rest)| {
         let after = rest.trim_start_matches(|c: char| c.is_ascii_digit());

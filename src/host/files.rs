@@ -36,7 +36,7 @@ pub fn exists(path: &Path) -> Result<bool> {
     Ok(absent_as_none(fs::symlink_metadata(path)).doing(|| format!("look for {path:?}"))?.is_some())
 }
 
-/// Whether the kernel knows of this folder without asking its filesystem, so this cannot hang. False proves nothing.
+/// Whether the folder is in the kernel's cache. This cannot hang, but `false` does not prove the folder absent.
 pub fn is_cached_folder(path: &Path) -> bool {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED).is_ok()

@@ -5,11 +5,11 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 
-use rustix::fs::FlockOperation;
+use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
 use super::mount::Mount;
-use super::{Context, Result};
+use super::{Context, Result, checked};
 
 /// The mount options by which NFS, SMB, Lustre, GFS2 and OCFS2 keep locks to one machine.
 const LOCAL_LOCK_OPTIONS: [&str; 7] =
@@ -33,7 +33,7 @@ impl ByteLock {
     pub fn try_take(file: File, offset: i64, sharing: Sharing) -> Result<Option<Self>> {
         let kind = if sharing == Sharing::Shared { libc::F_RDLCK } else { libc::F_WRLCK };
         match set(&file, offset, kind) {
-            Err(error) if is_contended(&error) => Ok(None),
+            Err(errno) if is_contended(errno) => Ok(None),
             other => other.map(|()| Some(Self { file, offset })).doing(|| "take a lock in the pool".into()),
         }
     }
@@ -46,8 +46,8 @@ impl Drop for ByteLock {
     }
 }
 
-/// Whether `flock` and byte locks on the filesystem of `probe`, a file to be made, would hold against other machines.
-/// Some filesystems refuse locks, some grant them all, and some keep them to one machine without a word.
+/// Creates `probe` to test whether `flock` and byte locks on its filesystem hold against other machines. Some
+/// filesystems refuse locks, some grant them all, and some silently keep them to one machine.
 pub fn reach_other_machines(probe: &Path) -> Result<bool> {
     let open = || File::options().read(true).write(true).create(true).truncate(false).open(probe);
     let (first, second) = open().and_then(|first| Ok((first, open()?))).doing(|| format!("create {probe:?}"))?;
@@ -55,16 +55,16 @@ pub fn reach_other_machines(probe: &Path) -> Result<bool> {
     if mount.filesystem == "9p" || mount.has_any_option(&LOCAL_LOCK_OPTIONS) {
         return Ok(false);
     }
-    // Where a FUSE server has no locks the kernel keeps them itself, and only then does it list them.
+    // If a FUSE server has no locks, the kernel keeps them locally, and only then lists them in fdinfo.
     let stayed_here = || -> io::Result<bool> {
         Ok(mount.is_fuse() && fs::read_to_string(format!("/proc/self/fdinfo/{}", first.as_raw_fd()))?.contains("lock:"))
     };
-    let excludes = |take: fn(&File) -> io::Result<()>| -> io::Result<bool> {
+    let excludes = |take: fn(&File) -> rustix::io::Result<()>| -> io::Result<bool> {
         take(&first)?;
-        Ok(!stayed_here()? && take(&second).is_err_and(|error| is_contended(&error)))
+        Ok(!stayed_here()? && take(&second).is_err_and(is_contended))
     };
     let test = || -> io::Result<bool> {
-        let flock_excludes = excludes(|file| Ok(rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive)?))?;
+        let flock_excludes = excludes(|file| flock(file, FlockOperation::NonBlockingLockExclusive))?;
         // Some filesystems build one kind of lock from the other.
         first.unlock()?;
         Ok(flock_excludes && excludes(|file| set(file, 0, libc::F_WRLCK))?)
@@ -77,13 +77,12 @@ pub fn reach_other_machines(probe: &Path) -> Result<bool> {
     }
 }
 
-fn is_contended(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::AGAIN | Errno::ACCESS))
+fn is_contended(errno: Errno) -> bool {
+    matches!(errno, Errno::AGAIN | Errno::ACCESS)
 }
 
-fn set(file: &File, offset: i64, kind: i32) -> io::Result<()> {
+fn set(file: &File, offset: i64, kind: i32) -> rustix::io::Result<()> {
     let range = libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: offset, l_len: 1, l_pid: 0 };
     // SAFETY: F_OFD_SETLK reads one `flock`.
-    let result = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const range) };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const range) }).map(drop)
 }

@@ -37,7 +37,7 @@ impl LoopDevice {
     /// A device that shows `base` and refuses writes. A read-only mount of a device file would not refuse them.
     pub fn read_only_view(base: &BlockDevice) -> Result<Self> {
         match Self::refresh_view(base)? {
-            // It has a page cache of its own, which a new reader must not inherit.
+            // The view has its own page cache, which a new reader must not inherit.
             Some(view) => view.0.forget_cache().map(|()| view),
             None => Self::configure(base.file(), VIEW_TAG, LO_FLAGS_READ_ONLY as u32),
         }
@@ -61,11 +61,11 @@ impl LoopDevice {
         let mut config = loop_config { fd, block_size: SECTOR_BYTES, info, __reserved: [0; 8] };
         for _ in 0..ATTACH_ATTEMPTS {
             let number = ioctl::plain(&control, LOOP_CTL_GET_FREE).doing(|| "find a free loop device".into())?;
-            let Some(device) = open_unless_gone(&format!("loop{number}"))? else { continue };
+            let Some(device) = unless_gone(BlockDevice::open(&format!("loop{number}")))? else { continue };
             // SAFETY: LOOP_CONFIGURE reads one `loop_config`.
             match unsafe { ioctl::with(device.file(), LOOP_CONFIGURE, &mut config) } {
-                Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {}
-                other => return other.doing(|| format!("set up {device}")).map(|_| Self(device)),
+                Err(Errno::BUSY) => {}
+                other => return other.doing(|| format!("set up {device}")).map(|()| Self(device)),
             }
         }
         Err(Errno::AGAIN).doing(|| "claim a free loop device".into())
@@ -73,25 +73,22 @@ impl LoopDevice {
 
     /// The device with this tag whose backing file's path ends in `tail`.
     pub fn find(tail: &Path, tag: &str) -> Result<Option<Self>> {
-        let living = |name: &String| match Self::open_matching(name, tail, tag) {
-            // Its tag cannot be read, and it is of use to nobody.
+        let usable = |name: &String| match Self::open_matching(name, tail, tag) {
+            // The backing file is lost, so the device is useless and its tag cannot be read.
             Err(error) if error.is_lost_for_good() => None,
             other => other.transpose(),
         };
-        backed_by(tail)?.iter().find_map(living).transpose()
+        backed_by(tail)?.iter().find_map(usable).transpose()
     }
 
     fn open_matching(name: &str, tail: &Path, tag: &str) -> Result<Option<Self>> {
-        let Some(device) = open_unless_gone(name)?.map(Self) else { return Ok(None) };
+        let Some(device) = unless_gone(BlockDevice::open(name))?.map(Self) else { return Ok(None) };
         // Until it was open, the device could be freed and given to another volume.
         if !is_backed_by(name, tail) {
             return Ok(None);
         }
         let is_tagged = |info: loop_info64| info.lo_file_name.split(|&byte| byte == 0).next() == Some(tag.as_bytes());
-        match device.info() {
-            Err(error) if error.errno() == Some(Errno::NXIO) => Ok(None),
-            other => Ok(is_tagged(other?).then_some(device)),
-        }
+        Ok(unless_gone(device.info())?.is_some_and(is_tagged).then_some(device))
     }
 
     pub fn device(&self) -> &BlockDevice {
@@ -113,7 +110,7 @@ impl LoopDevice {
         Ok(self.info()?.lo_flags & AUTOCLEAR == 0)
     }
 
-    /// Takes up the backing file's present size.
+    /// Makes the device as large as its backing file is now.
     pub fn refresh_size(&self) -> Result<()> {
         ioctl::plain(self.0.file(), LOOP_SET_CAPACITY).map(drop).doing(|| format!("resize {}", self.0))
     }
@@ -121,7 +118,7 @@ impl LoopDevice {
     /// The device goes when its last user closes it.
     fn detach(self) -> Result<()> {
         match ioctl::plain(self.0.file(), LOOP_CLR_FD) {
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) => Ok(()),
+            Err(Errno::NXIO) => Ok(()),
             other => other.map(drop).doing(|| format!("detach {}", self.0)),
         }
     }
@@ -145,10 +142,10 @@ pub fn release_unused(tail: &Path, tag: &str, namespace: &Namespace) -> Result<(
         if views.iter().all(is_mounted) && (is_mounted(&name) || !views.is_empty()) {
             continue;
         }
-        // Another pool may have a volume of the same name. Its device, and the view of that, are not ours to judge.
+        // Another pool may have a volume of the same name. Its device and view must be left alone.
         let own = match LoopDevice::open_matching(&name, tail, tag) {
-            // Its tag cannot be read, and it is of use to nobody.
-            Err(error) if error.is_lost_for_good() => open_unless_gone(&name)?.map(LoopDevice),
+            // The backing file is lost, so the device is useless and its tag cannot be read.
+            Err(error) if error.is_lost_for_good() => unless_gone(BlockDevice::open(&name))?.map(LoopDevice),
             other => other?,
         };
         let Some(device) = own else { continue };
@@ -170,9 +167,9 @@ fn empty_info() -> loop_info64 {
     unsafe { std::mem::zeroed() }
 }
 
-/// A device that is being torn down cannot be opened.
-fn open_unless_gone(name: &str) -> Result<Option<BlockDevice>> {
-    match BlockDevice::open(name) {
+/// A device that is being torn down cannot be opened or queried.
+fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
         Err(error) if error.errno() == Some(Errno::NXIO) => Ok(None),
         other => other.map(Some),
     }
@@ -194,7 +191,7 @@ pub fn backing_file(device: &str) -> Option<PathBuf> {
     Some(path.strip_suffix(" (deleted)").unwrap_or(&path).into())
 }
 
-/// The device that a read-only view shows. Any other device is its own base.
+/// The device that a read-only view shows, or `device` itself if it is not a view.
 pub fn base_of(device: &str) -> String {
     let backing = backing_file(device).and_then(|path| Some(path.file_name()?.to_str()?.to_owned()));
     backing.filter(|name| attribute(name, "dev").is_ok()).unwrap_or_else(|| device.to_owned())
@@ -210,10 +207,6 @@ pub struct Backing {
 
 /// What a device is attached to, whoever attached it. This stats the file, and so hangs if that is on a lost server.
 pub fn backing(name: &str) -> Result<Option<Backing>> {
-    match BlockDevice::open_read_only(name).and_then(|device| LoopDevice(device).info()) {
-        Err(error) if error.errno() == Some(Errno::NXIO) => Ok(None),
-        other => other.map(|info| {
-            Some(Backing { device: info.lo_device, inode: info.lo_inode, is_pinned: info.lo_flags & AUTOCLEAR == 0 })
-        }),
-    }
+    let info = unless_gone(BlockDevice::open_read_only(name).and_then(|device| LoopDevice(device).info()))?;
+    Ok(info.map(|it| Backing { device: it.lo_device, inode: it.lo_inode, is_pinned: it.lo_flags & AUTOCLEAR == 0 }))
 }

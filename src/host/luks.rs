@@ -2,9 +2,8 @@
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::block_device::{self, attribute, read_at};
-use super::tool::Tool;
-use super::{BlockDevice, Error, Result};
+use super::block_device::{self, attribute};
+use super::{BlockDevice, Error, Result, Tool, read_at};
 
 const CRYPTSETUP: Tool = Tool { name: "cryptsetup", package: "cryptsetup-bin" };
 const WRONG_PASSPHRASE: i32 = 2;
@@ -51,7 +50,7 @@ pub fn data_offset(device: &BlockDevice, mapping: &BlockDevice) -> Result<u64> {
     }
 }
 
-/// LUKS1, which can be resized without its passphrase. Overwrites whatever is there.
+/// Overwrites the device with LUKS1, which can be resized without its passphrase.
 pub fn format(device: &BlockDevice, passphrase: &SecretString) -> Result<()> {
     run_with(passphrase, &["luksFormat", "--batch-mode", "--type", "luks1"], device.path())?;
     device.forget_cache()
@@ -83,7 +82,7 @@ pub fn close(name: &str) -> Result<()> {
     CRYPTSETUP.run(&["luksClose"], name)
 }
 
-/// Takes up the present size of the device below.
+/// Makes the mapping as large as the device below it is now.
 pub fn resize(mapping: &BlockDevice) -> Result<()> {
     name_of(mapping.name()).map_or(Ok(()), |name| CRYPTSETUP.run(&["resize"], name))
 }

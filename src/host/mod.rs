@@ -29,12 +29,16 @@ pub mod zeros;
 use std::time::{Duration, Instant};
 
 pub use block_device::BlockDevice;
+use block_device::read_at;
+use error::checked;
 pub use error::{Context, Error, Result, is_lost_server};
+use files::path_through;
 pub use namespace::{Namespace, View};
 pub use owner::Owner;
+use tool::Tool;
 pub use watchdog::Watchdog;
 
-/// Polls until `done` or until `patience` runs out, and says which.
+/// Polls `done`, and returns whether it became true within `timeout`.
 pub fn wait_until(timeout: Duration, mut done: impl FnMut() -> Result<bool>) -> Result<bool> {
     let deadline = Instant::now() + timeout;
     let mut pause = Duration::from_micros(500);
@@ -48,7 +52,7 @@ pub fn wait_until(timeout: Duration, mut done: impl FnMut() -> Result<bool>) -> 
     Ok(true)
 }
 
-/// For what the kernel finishes a moment after the call returns, such as freeing a device.
+/// Waits for work that the kernel finishes just after a call returns, such as freeing a device.
 pub fn wait_briefly(done: impl FnMut() -> Result<bool>) -> Result<bool> {
     wait_until(Duration::from_secs(2), done)
 }

@@ -31,7 +31,7 @@ impl View {
         id(self) == id(other)
     }
 
-    /// For good: the calling thread must be one that then ends.
+    /// Moves the calling thread into this view for good, so the thread must not be reused.
     fn adopt(&self) -> rustix::io::Result<()> {
         // SAFETY: this unshares the root and the working directory. Only unsharing descriptors could be unsound.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
@@ -41,7 +41,7 @@ impl View {
     }
 }
 
-/// Stowage's own, until it is told to [`follow`](Self::follow) another. Clones follow together.
+/// Stowage's own namespace, until it is told to [`follow`](Self::follow) another. Clones share that state.
 #[derive(Clone, Default)]
 pub struct Namespace(Arc<RwLock<Option<Arc<View>>>>);
 

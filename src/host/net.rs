@@ -4,7 +4,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 
 use tokio::net::{TcpListener, TcpSocket};
 
-/// "Any address" takes in IPv6 where the machine has it, since a pod may have no other.
+/// An unspecified address includes IPv6 where the machine has it, since a pod may have no IPv4 address.
 pub async fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener, String> {
     let on_both_families = || {
         let socket = TcpSocket::new_v6()?;

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 
 use super::{Context, Error, Result};
 
-/// What is not given stays as it is: root's, with mode 0755, in a new volume.
+/// A field that is not given is left unchanged. A new volume belongs to root, with mode 0755.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Owner {
     /// `uid`, such as `999`.

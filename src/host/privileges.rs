@@ -6,7 +6,7 @@ pub(super) fn has(capability: CapabilitySet) -> bool {
     capabilities(None).is_ok_and(|sets| sets.effective.contains(capability))
 }
 
-/// The capabilities that serving volumes takes and this process lacks, each with what it is for.
+/// The capabilities that this process needs to serve volumes but lacks, each with its purpose.
 pub fn missing() -> Vec<&'static str> {
     let needed = [
         (CapabilitySet::SYS_ADMIN, "CAP_SYS_ADMIN (to mount)"),
@@ -17,7 +17,7 @@ pub fn missing() -> Vec<&'static str> {
     needed.into_iter().filter(|(capability, _)| !has(*capability)).map(|(_, purpose)| purpose).collect()
 }
 
-/// By the signs that container runtimes leave. It may miss an unusual one.
+/// Looks for the signs that container runtimes leave, and may miss an unusual runtime.
 pub fn is_in_container() -> bool {
     let root_is_overlay = rustix::fs::statfs("/").is_ok_and(|root| root.f_type == libc::OVERLAYFS_SUPER_MAGIC);
     let is_marked = ["/.dockerenv", "/run/.containerenv"].iter().any(|marker| std::path::Path::new(marker).exists());

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::{mem, ptr};
 
-/// As `nohup` arranges for a hang-up. A handler would undo that.
+/// Whether the signal is ignored, as SIGHUP is under `nohup`. Installing a handler would undo that.
 pub fn is_ignored(signal: c_int) -> bool {
     // SAFETY: all zeros are a valid `sigaction`. Given no new action, the call only writes the present one there.
     unsafe {

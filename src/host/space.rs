@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use linux_raw_sys::general::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC};
-use rustix::fs::{FallocateFlags, SeekFrom};
+use rustix::fs::{self, FallocateFlags, SeekFrom};
 use rustix::io::Errno;
 
 use super::{Context, Result};
@@ -24,7 +24,7 @@ pub struct Space {
 
 impl Space {
     pub fn at(path: &Path) -> Result<Self> {
-        let stats = rustix::fs::statvfs(path).doing(|| format!("measure the filesystem at {path:?}"))?;
+        let stats = fs::statvfs(path).doing(|| format!("measure the filesystem at {path:?}"))?;
         let usage = |total: u64, free: u64, available: u64, unit: u64| Usage {
             total: total.saturating_mul(unit),
             used: total.saturating_sub(free).saturating_mul(unit),
@@ -37,12 +37,11 @@ impl Space {
     }
 }
 
-/// Gives a range of a file blocks wherever it has none. False if the filesystem cannot. The file may or may not grow to
-/// the end of the range.
+/// Allocates blocks for the holes in a range. Returns false if the filesystem cannot. The file may or may not grow.
 pub fn allocate(file: &File, range: Range<u64>) -> rustix::io::Result<bool> {
     // A failure should leave the length alone, but NFS takes no flag for that.
     for flags in [FallocateFlags::KEEP_SIZE, FallocateFlags::empty()] {
-        match rustix::fs::fallocate(file, flags, range.start, range.end - range.start) {
+        match fs::fallocate(file, flags, range.start, range.end - range.start) {
             Err(Errno::OPNOTSUPP) => {}
             other => return other.map(|()| true),
         }
@@ -52,15 +51,15 @@ pub fn allocate(file: &File, range: Range<u64>) -> rustix::io::Result<bool> {
 
 /// Frees the blocks that [`allocate`] gave and nothing has written to. The file must have no writer.
 pub fn release_unwritten(file: &File) -> rustix::io::Result<()> {
-    let (mut offset, length) = (0, rustix::fs::seek(file, SeekFrom::End(0))?);
+    let (mut offset, length) = (0, fs::seek(file, SeekFrom::End(0))?);
     while offset < length {
-        let start = rustix::fs::seek(file, SeekFrom::Hole(offset))?;
-        offset = match rustix::fs::seek(file, SeekFrom::Data(start)) {
+        let start = fs::seek(file, SeekFrom::Hole(offset))?;
+        offset = match fs::seek(file, SeekFrom::Data(start)) {
             Err(Errno::NXIO) => length,
             other => other?,
         };
         if start < offset {
-            rustix::fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start, offset - start)?;
+            fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start, offset - start)?;
         }
     }
     Ok(())
@@ -71,16 +70,16 @@ pub fn release_unwritten(file: &File) -> rustix::io::Result<()> {
 pub enum Overwrite {
     InPlace,
     InPlaceUnlessShared,
-    /// In a new block, so every write needs room.
+    /// The write goes to a new block, so every write needs room.
     Elsewhere,
-    /// As on a file server.
+    /// The filesystem does not say, as with a file server.
     Unknown,
 }
 
 impl Overwrite {
     pub fn of(file: &File) -> Result<Self> {
         const ZFS_SUPER_MAGIC: u32 = 0x2FC1_2FC1;
-        Ok(match rustix::fs::fstatfs(file).doing(|| "identify a file's filesystem".into())?.f_type as u32 {
+        Ok(match fs::fstatfs(file).doing(|| "identify a file's filesystem".into())?.f_type as u32 {
             EXT4_SUPER_MAGIC | TMPFS_MAGIC => Self::InPlace,
             XFS_SUPER_MAGIC => Self::InPlaceUnlessShared,
             BTRFS_SUPER_MAGIC | ZFS_SUPER_MAGIC => Self::Elsewhere,

@@ -29,14 +29,10 @@ impl Tool {
     }
 
     pub fn run(self, options: &[&str], subject: impl AsRef<OsStr>) -> Result<()> {
-        self.run_accepting(&[0], options, subject)
+        self.run_with(b"", &[0], options, subject)
     }
 
-    pub fn run_accepting(self, exit_codes: &[i32], options: &[&str], subject: impl AsRef<OsStr>) -> Result<()> {
-        self.run_with(b"", exit_codes, options, subject)
-    }
-
-    /// The tool dies with stowage, so the retry after a kill never runs beside its earlier self.
+    /// The tool dies with stowage, so a retry after a kill never runs alongside the earlier attempt.
     pub fn run_with(
         self,
         input: &[u8],
@@ -46,9 +42,9 @@ impl Tool {
     ) -> Result<()> {
         let mut command = Command::new(self.name);
         command.args(options).arg(subject).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // Our environment may hold tokens. And in a container, device-mapper would wait for a udev it cannot hear.
+        // Our environment may hold tokens. In a container, device-mapper would wait forever for the host's udev.
         command.env_clear().env("PATH", search_path()).env("LC_ALL", "C").env("DM_DISABLE_UDEV", "1");
-        // Its own process group keeps it clear of a Ctrl-C, after which calls in flight are to finish.
+        // A separate process group shields the tool from Ctrl-C, so calls in flight can finish.
         command.process_group(0);
         let parent = getpid();
         let die_with_parent = move || {
@@ -70,7 +66,7 @@ impl Tool {
         if output.status.code().is_some_and(|code| exit_codes.contains(&code)) {
             return Ok(());
         }
-        Err(Error::Tool { tool: self.name, status: output.status, output: last_words(&output.stdout, &output.stderr) })
+        Err(Error::Tool { tool: self.name, status: output.status, output: output_tail(&output.stdout, &output.stderr) })
     }
 }
 
@@ -81,7 +77,7 @@ fn search_path() -> OsString {
 }
 
 /// The end of the output, on one line and short enough for a gRPC status.
-fn last_words(stdout: &[u8], stderr: &[u8]) -> String {
+fn output_tail(stdout: &[u8], stderr: &[u8]) -> String {
     let text = String::from_utf8_lossy(&[stdout, b" ", stderr].concat()).into_owned();
     let words: Vec<_> = text.split_whitespace().collect();
     words[words.len().saturating_sub(80)..].join(" ")

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Context, Result};
 
-/// The way to a thread, which ends when this is dropped.
+/// Sends work to a thread, which ends when this is dropped.
 type Worker = Sender<Box<dyn FnOnce() + Send>>;
 
 /// A syscall cannot be cancelled, so work that overruns is abandoned on its thread. Until that thread returns, no
@@ -34,7 +34,7 @@ impl Watchdog {
         let spare = self.state().spare.take();
         let worker = spare.map_or_else(start_worker, Ok)?;
         let running = Arc::new(());
-        let witness = Arc::downgrade(&running);
+        let alive = Arc::downgrade(&running);
         let (sender, receiver) = mpsc::channel();
         let _ = worker.send(Box::new(move || {
             let _running = running;
@@ -43,7 +43,7 @@ impl Watchdog {
         let result = receiver.recv_timeout(timeout).ok();
         match result {
             Some(_) => self.state().spare = Some(worker),
-            None => self.state().abandoned = witness,
+            None => self.state().abandoned = alive,
         }
         Ok(result)
     }

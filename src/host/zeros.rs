@@ -10,8 +10,8 @@ use super::{BlockDevice, Context, Result, files};
 const CHUNK_BYTES: usize = 4 << 20;
 const PAGE_BYTES: usize = 4096;
 
-/// The ranges must start and end on sectors. Reads bypass the page cache, which may be stale, and which a whole disk
-/// would take from the workloads.
+/// Whether the ranges, which must be aligned to sectors, hold only zeros. Reads bypass the page cache, because it may
+/// be stale and a whole disk would evict the workloads' pages.
 pub fn fill(device: &BlockDevice, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<bool> {
     let direct = File::options().read(true).custom_flags(libc::O_DIRECT).open(files::path_through(device.file()));
     let direct = direct.doing(|| format!("open {device}"))?;

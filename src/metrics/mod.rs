@@ -1,4 +1,4 @@
-//! Prometheus metrics. `docs/monitoring.md` lists them, and their names and labels are a promise.
+//! Prometheus metrics. `docs/monitoring.md` lists them, and their names and labels must not change.
 //!
 //! [`calls`] and [`requests`] are counters that any layer may feed. A backend adds what it measures at each scrape.
 

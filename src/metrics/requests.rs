@@ -73,10 +73,7 @@ pub fn register(registry: &mut Registry) {
     registry.register("stowage_backend_requests", "Requests to the backend's API", ENDED.clone());
     registry.register("stowage_backend_request_duration_seconds", "How long those requests took", DURATIONS.clone());
     if let Some(limit) = RATE_LIMIT.get() {
-        registry.register(
-            "stowage_hcloud_rate_limit",
-            "Requests that the project has when none is spent",
-            limit.clone(),
-        );
+        let help = "Requests that the project has when none is spent";
+        registry.register("stowage_hcloud_rate_limit", help, limit.clone());
     }
 }

@@ -10,7 +10,7 @@ const LONGEST_REST: Duration = Duration::from_secs(300);
 
 /// One measurement runs at a time, however many scrapes ask, and it goes on after they have stopped waiting.
 pub struct Sampler<T> {
-    /// When the next may start. Locked while one runs.
+    /// When the next measurement may start. It is locked while one runs.
     due: Arc<Mutex<Instant>>,
     last: watch::Sender<Option<Arc<T>>>,
     rest: u32,
@@ -45,7 +45,7 @@ impl<T: Send + Sync + 'static> Sampler<T> {
         self.last.borrow().clone()
     }
 
-    /// Like [`Self::current`], but a measurement that is late gives way to the one before it.
+    /// Like [`Self::current`], but returns the previous measurement if the new one is late.
     pub async fn latest(
         &self,
         deadline: Instant,
@@ -55,7 +55,7 @@ impl<T: Send + Sync + 'static> Sampler<T> {
     }
 }
 
-/// Not on one of the runtime's threads, which a shutdown would wait for.
+/// Runs `work` outside the runtime's threads, because a shutdown would wait for those.
 pub async fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> Option<T> + Send + 'static) -> Option<T> {
     let (sender, receiver) = oneshot::channel();
     std::thread::Builder::new().spawn(move || drop(sender.send(work()))).ok()?;

@@ -7,20 +7,20 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::oneshot;
 
-use super::disk::{self, Readiness};
+use super::disk::{self, Readiness, wait_until_free};
 use super::{Node, repair};
 use crate::host::filesystem::FsType;
-use crate::host::mount::{Detached, FsOption, MountFlags};
-use crate::host::tree::Neighbours;
-use crate::host::{self, BlockDevice, Context, files, tree};
+use crate::host::mount::{Detached, MountFlags};
+use crate::host::tree::{self, Neighbours};
+use crate::host::{Context, files};
 use crate::volume::{
     self, Capability, Consistency, Data, Disk, Error, Format, Guard, NodeContext, OpenVolume, PendingStep, ReadFn,
     Result, Size, TransferError, Volume, VolumeId, WriteFn, uninterrupted,
 };
-use tokio::sync::oneshot;
 
-/// A transfer that misses a demand hears the orchestrator's retry.
+/// A transfer that falls behind and misses a demand is interrupted by the orchestrator's retry.
 pub(super) const DEMANDS_KEPT: usize = 64;
 
 impl Node {
@@ -32,11 +32,8 @@ impl Node {
         read: ReadFn,
     ) -> Result<Consistency> {
         let (id, size) = (volume.id.clone(), volume.size);
-
-        self.with_volume(volume, format.capability(), publish_context, move |open| {
-            read_volume(&id, open, size, format, read)
-        })
-        .await
+        let work = move |open: &OpenVolume| read_volume(&id, open, size, format, read);
+        self.with_volume(volume, format.capability(), publish_context, work).await
     }
 
     /// Runs `work` to its end, and sends on `interrupt` if a workload asks for the volume meanwhile.
@@ -54,7 +51,7 @@ impl Node {
         work.await
     }
 
-    /// Nothing else on this node gets the volume meanwhile. Fails as in use if a disk is so before or after `work`.
+    /// Runs `work` with the volume locked on this node. Fails if a disk is in use before or after `work`.
     pub async fn with_volume<T: Send + 'static>(
         self: &Arc<Self>,
         Volume { id, context: volume_context, .. }: Volume,
@@ -65,10 +62,10 @@ impl Node {
         let (node, guard) = (self.clone(), self.volumes.lock(&id).await?);
         let context = NodeContext { volume_context, publish_context, ..NodeContext::default() };
         uninterrupted(guard, move || {
-            let outcome = node.backend.open(&id, Some(&capability), &context).and_then(|source| {
-                node.check_unused(&id, &source)?;
-                let outcome = work(&source);
-                node.check_unused(&id, &source).and(outcome)
+            let outcome = node.backend.open(&id, Some(&capability), &context).and_then(|open| {
+                node.check_unused(&id, &open)?;
+                let outcome = work(&open);
+                node.check_unused(&id, &open).and(outcome)
             });
             if let Err(error) = node.backend.release(&id) {
                 tracing::error!(volume = %id, %error, "left a volume's device set up");
@@ -102,11 +99,11 @@ impl Node {
         self.volumes.lock(id).await
     }
 
-    fn check_unused(&self, id: &VolumeId, source: &OpenVolume) -> Result<()> {
-        let OpenVolume::Disk(disk) = source else { return Ok(()) };
+    fn check_unused(&self, id: &VolumeId, open: &OpenVolume) -> Result<()> {
+        let OpenVolume::Disk(disk) = open else { return Ok(()) };
         let place = match self.mount_points(id)?.first() {
             Some(point) => format!("at {point:?}"),
-            None if !comes_free(disk.device())? => "by a mount that this process cannot see".to_owned(),
+            None if !wait_until_free(disk.device())? => "by a mount that this process cannot see".to_owned(),
             None => return Ok(()),
         };
         Err(Error::InUse { id: id.clone(), place })
@@ -147,7 +144,7 @@ fn mount_read_only(id: &VolumeId, disk: &dyn Disk) -> Result<(Detached, FsType)>
     let kind = FsType::detect(disk.device().file())?.filter(|_| !is_unfinished);
     let kind = kind.ok_or_else(|| Error::Unsuitable { id: id.clone(), reason: reason.into() })?;
     repair::ensure_room_to_replay(disk, kind)?;
-    Ok((Detached::filesystem(disk.device(), kind, &[FsOption { name: "ro".into(), value: None }])?, kind))
+    Ok((repair::mount_read_only(disk.device(), kind)?, kind))
 }
 
 /// Gives `write` the root of the disk's filesystem, which it makes if the disk is blank. Durable on return.
@@ -169,11 +166,6 @@ pub fn fill_filesystem(id: &VolumeId, disk: &dyn Disk, wanted: Option<FsType>, w
         Ok(rustix::fs::syncfs(&root).doing(|| "flush the volume's filesystem".into())?)
     };
     let outcome = use_mount(disk::mount(id, disk, wanted, &MountFlags::default(), Readiness::Unknown)?);
-    comes_free(disk.device())?;
+    wait_until_free(disk.device())?;
     outcome.and_then(|()| Ok(disk.device().flush()?))
-}
-
-/// A tool that another call is starting may hold a copy of a mount's descriptor for a moment.
-fn comes_free(device: &BlockDevice) -> Result<bool> {
-    Ok(host::wait_briefly(|| Ok(!device.is_held_exclusively()?))?)
 }

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::formatting::ensure_filesystem;
 use super::repair;
-use crate::host::filesystem::{self, Allocation, FsType};
+use crate::host::filesystem::{Allocation, FsType, ext4};
 use crate::host::loop_device::LoopDevice;
 use crate::host::mount::{Detached, FsOption, MountFlags, MountTable};
 use crate::host::{self, BlockDevice};
@@ -22,7 +22,7 @@ pub enum Readiness {
     Unknown,
 }
 
-/// What mkfs or a mount writes at the least.
+/// The least that mkfs or a mount writes.
 const WORKING_BYTES: u64 = 1 << 20;
 
 pub fn mount(
@@ -33,10 +33,10 @@ pub fn mount(
     readiness: Readiness,
 ) -> Result<Detached> {
     let lack_of_room = || disk.thin()?.ensure_room(WORKING_BYTES, "mount it").err();
-    // A failed write does a sound filesystem no harm, so it is tried even so. Asking makes what room can be made.
+    // The check frees what space it can. The mount is tried regardless, as a failed write harms no sound filesystem.
     lack_of_room();
     try_mount(id, disk, wanted, flags, readiness).map_err(|error| match error {
-        // The kernel and the tools see only a disk that fails.
+        // To the kernel and the tools, a full pool looks like a failing disk.
         Error::Host(_) if error.kind() == ErrorKind::Internal => lack_of_room().unwrap_or(error),
         other => other,
     })
@@ -57,7 +57,7 @@ fn try_mount(
     let mut options = flags.options().to_vec();
     // The user's own flags come later, and win.
     if let Some(name) = kind.option_against_holes().filter(|_| disk.allocation() == Allocation::Full) {
-        options.insert(0, FsOption { name: name.into(), value: None });
+        options.insert(0, FsOption::flag(name));
     }
     if readiness == Readiness::Staged {
         return Ok(Detached::filesystem(device, kind, &options)?);
@@ -67,7 +67,7 @@ fn try_mount(
     let mount = match Detached::filesystem(device, kind, &options) {
         // Another driver has mounted it with a read-only superblock, which only a reader can join.
         Err(error) if error.errno() == Some(Errno::BUSY) && flags.is_read_only() => {
-            options.push(FsOption { name: "ro".into(), value: None });
+            options.push(FsOption::flag("ro"));
             return Ok(Detached::filesystem(device, kind, &options)?);
         }
         other => other?,
@@ -76,7 +76,7 @@ fn try_mount(
     if kind.can_grow_mounted()
         && let Err(error) = repair::ensure_room_to_grow(disk).and_then(|()| Ok(kind.grow(&root, device)?))
     {
-        // The data is better served at its old size than not at all. An expansion reports the error to its caller.
+        // Mounting at the old size is better than failing. An expansion reports the error to its caller.
         tracing::warn!(volume = %id, %error, "the filesystem does not fill its device");
     }
     match disk.restore_allocation() {
@@ -96,7 +96,7 @@ fn try_mount(
     Ok(mount)
 }
 
-/// From here on the content is the workload's, and no unfinished work of ours may overwrite it.
+/// Cancels any pending format or repair, since the content now belongs to the workload.
 pub fn mount_raw(disk: &dyn Disk, flags: &MountFlags) -> Result<Detached> {
     for step in [PendingStep::Format, PendingStep::Repair] {
         if disk.is_due(step)? {
@@ -117,7 +117,7 @@ fn mount_untouched(id: &VolumeId, device: &BlockDevice, flags: &MountFlags) -> R
     let reason = "it holds no ext4, xfs or btrfs filesystem, and a reader cannot make one; mount it writable first";
     let kind =
         FsType::detect(device.file())?.ok_or_else(|| Error::Unsuitable { id: id.clone(), reason: reason.into() })?;
-    let untouched = ["ro", "norecovery"].map(|name| FsOption { name: name.into(), value: None });
+    let untouched = ["ro", "norecovery"].map(FsOption::flag);
     Ok(Detached::filesystem(device, kind, &[flags.options(), &untouched].concat())?)
 }
 
@@ -125,19 +125,19 @@ pub fn grow_mounted(id: &VolumeId, disk: &dyn Disk, kind: FsType, table: &MountT
     let device = disk.device();
     if kind.can_grow_mounted() {
         repair::ensure_room_to_grow(disk)?;
-        // A mount of our own, as the workload's may be read-only.
+        // This uses a new mount, as the workload's may be read-only.
         kind.grow(&Detached::once_more(device, kind, table)?.open_root()?, device)?;
         disk.restore_allocation()
-    } else if filesystem::ext4_has_room(device)? {
+    } else if ext4::has_room(device)? {
         Err(Error::GrowsAtNextStage(id.clone()))
     } else {
         Ok(())
     }
 }
 
-/// A killed tool takes a moment to let go of the device. Says whether the device is now free; if it is not, the
-/// tools refuse it.
-pub(super) fn wait_for_earlier_tool(device: &BlockDevice) -> Result<bool> {
+/// Returns whether the device is free; tools refuse it if not. A killed tool holds it for a moment, and so may a tool
+/// that another call is starting, through an inherited descriptor.
+pub(super) fn wait_until_free(device: &BlockDevice) -> Result<bool> {
     Ok(host::wait_briefly(|| Ok(!device.is_held_exclusively()?))?)
 }
 
@@ -148,7 +148,7 @@ fn is_untouched(root: &File) -> bool {
     is_as_made && Dir::read_from(root).is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_own)))
 }
 
-/// PostgreSQL and MySQL refuse to initialise a folder that is not empty. `e2fsck` makes this one again at need.
+/// PostgreSQL and MySQL refuse to initialise a folder that is not empty. `e2fsck` recreates `lost+found` if needed.
 fn remove_empty_lost_and_found(root: &File) {
     let _ = rustix::fs::unlinkat(root, "lost+found", AtFlags::REMOVEDIR);
 }

@@ -1,6 +1,6 @@
 //! Deciding whether a backend's block device may be formatted, and formatting it.
 
-use super::disk::wait_for_earlier_tool;
+use super::disk::wait_until_free;
 use crate::host::filesystem::FsType;
 use crate::volume::{Disk, Error, PendingStep, Result, Size, VolumeId};
 
@@ -29,7 +29,7 @@ pub fn ensure_filesystem(id: &VolumeId, disk: &dyn Disk, wanted: Option<FsType>)
     if device.size()? < kind.minimum_bytes() {
         return unsuitable(format!("{kind} needs at least {}; expand the volume", Size(kind.minimum_bytes())));
     }
-    wait_for_earlier_tool(device)?;
+    wait_until_free(device)?;
     disk.set_due(PendingStep::Format, true)?;
     kind.format(device, disk.allocation(), &disk.format_options())?;
     disk.set_due(PendingStep::Format, false)?;

@@ -1,7 +1,7 @@
 //! Stage, publish, expand and stats, for every backend.
 //!
-//! Calls take their turns in one order: target path, staging path, volume. Unmounting needs only the path's turn and
-//! nothing from the backend, so it ends even when the storage has gone.
+//! Calls take their locks in one order: target path, staging path, volume. Unmounting needs only the path's lock and
+//! nothing from the backend, so it finishes even when the storage has gone.
 
 mod direct;
 mod disk;
@@ -70,7 +70,7 @@ pub struct Node {
     namespace: Namespace,
     paths: KeyedLock,
     volumes: Arc<KeyedLock>,
-    /// Tells of each volume that a workload asks for.
+    /// Announces each volume that a workload asks for.
     demand: broadcast::Sender<VolumeId>,
 }
 
@@ -124,16 +124,16 @@ impl Node {
 
     /// Mounts that are still published go on working.
     pub async fn unstage(&self, id: VolumeId, staging: MountPoint) -> Result<()> {
-        self.take_away(id, staging, unmounting::unstage).await
+        self.unmount(id, staging, unmounting::unstage).await
     }
 
     /// Removes the target, and never a file in it.
     pub async fn unpublish(&self, id: VolumeId, target: MountPoint) -> Result<()> {
-        self.take_away(id, target, unmounting::unpublish).await
+        self.unmount(id, target, unmounting::unpublish).await
     }
 
     /// The volume is nearly always free, and is then released without a second trip to a blocking thread.
-    async fn take_away(&self, id: VolumeId, point: MountPoint, unmount: Unmount) -> Result<()> {
+    async fn unmount(&self, id: VolumeId, point: MountPoint, unmount: Unmount) -> Result<()> {
         let path_guard = self.paths.lock(&point).await?;
         let (backend, volumes, volume) = (self.backend.clone(), self.volumes.clone(), id.clone());
         let work = move || {
@@ -147,9 +147,9 @@ impl Node {
         }
     }
 
-    /// If another call has the volume it may be stuck on lost storage, and the unmount has succeeded regardless.
-    /// What stays attached is released by the next unmount or by the volume's deletion. Without staging there is no
-    /// next unmount, but a detach.
+    /// A call that holds the volume's lock may be stuck on lost storage. The unmount has succeeded, so a timeout is no
+    /// error: the next unmount or the deletion releases the volume. It is an error if the backend attaches volumes,
+    /// because a detach comes next.
     async fn release(&self, id: VolumeId) -> Result<()> {
         let guard = match self.volumes.lock(&id).await {
             Err(_) if !self.features.attaches => return Ok(()),
@@ -171,12 +171,12 @@ impl Node {
         let backend = self.backend.clone();
         uninterrupted(guard, move || {
             let mount = path.mount_of(&*backend, &id)?;
-            let source = backend.open_mounted(&id, capability.as_ref(), &context).map_err(|error| match error {
-                // The specification has another code for this here than at stage.
+            let open = backend.open_mounted(&id, capability.as_ref(), &context).map_err(|error| match error {
+                // The CSI specification wants a different status code here than for staging.
                 Error::Unsuitable { .. } => Error::Unsupported(error.to_string()),
                 other => other,
             });
-            match source? {
+            match open? {
                 OpenVolume::Directory(directory) => reached(directory.size, size),
                 OpenVolume::Disk(disk) => {
                     disk.refresh_size()?;
@@ -184,7 +184,7 @@ impl Node {
                     if mount.is_device_file() {
                         LoopDevice::refresh_view(disk.device())?;
                     } else {
-                        disk::grow_mounted(&id, &*disk, mount.filesystem.parse()?, &path.table()?)?;
+                        disk::grow_mounted(&id, &*disk, mount.filesystem.parse()?, &path.namespace.mounts()?)?;
                     }
                     Ok(reached)
                 }
@@ -197,20 +197,19 @@ impl Node {
         let backend = self.backend.clone();
         uninterrupted((), move || {
             let mount = path.mount_of(&*backend, &id)?;
+            let unmeasured = |condition| Ok(Stats { content: None, condition });
             let condition = match backend.condition(&id) {
-                Ok(Condition::Healthy) => path.visit(|_| Result::Ok(condition_of(&mount)))?,
+                Ok(Condition::Healthy) => path.enter(|_| Result::Ok(condition_of(&mount)))?,
                 Ok(condition) if backend.is_responsive() => condition,
-                Ok(condition) => return Ok(Stats { content: None, condition }),
-                Err(error) => return Ok(Stats { content: None, condition: Condition::Abnormal(error.to_string()) }),
+                Ok(condition) => return unmeasured(condition),
+                Err(error) => return unmeasured(Condition::Abnormal(error.to_string())),
             };
             let content = match mount.kernel_device_name().filter(|_| mount.is_device_file()) {
                 Some(name) => Content::Raw(Size(block_device::size_of(&name)?)),
-                None => match path.visit(Space::at) {
+                None => match path.enter(Space::at) {
                     Ok(space) => Content::Filesystem(space),
-                    Err(error) if condition == Condition::Healthy => {
-                        return Ok(Stats { content: None, condition: Condition::Abnormal(error.to_string()) });
-                    }
-                    Err(_) => return Ok(Stats { content: None, condition }),
+                    Err(_) if condition != Condition::Healthy => return unmeasured(condition),
+                    Err(error) => return unmeasured(Condition::Abnormal(error.to_string())),
                 },
             };
             Ok(Stats { content: Some(content), condition })

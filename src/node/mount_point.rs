@@ -5,18 +5,17 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 use std::{fmt, io};
 
-use crate::host::mount::{self, Mount, MountTable};
+use crate::host::mount::{self, Mount};
 use crate::host::{Context, Namespace, files};
 use crate::volume::{Error, NodeBackend, Result, VolumeId};
 
 const MAX_PATH_BYTES: usize = 4095;
 
-/// Absolute, below the root, and free of `..`. It means something only in its namespace, so all that is done with it
-/// goes through [`Self::visit`].
+/// An absolute path other than `/`, without `..`. It is valid only in its namespace, so use it through [`Self::enter`].
 #[derive(Clone)]
 pub struct MountPoint {
     path: PathBuf,
-    namespace: Namespace,
+    pub(super) namespace: Namespace,
 }
 
 impl MountPoint {
@@ -46,28 +45,18 @@ impl MountPoint {
     }
 
     pub(super) fn mount(&self) -> Result<Option<Mount>> {
-        self.visit(mount::at)
+        self.enter(mount::at)
     }
 
-    pub(super) fn visit<T: Send, E: Into<Error>>(
+    pub(super) fn enter<T: Send, E: Into<Error>>(
         &self,
         work: impl FnOnce(&Path) -> std::result::Result<T, E> + Send,
     ) -> Result<T> {
         self.namespace.enter(|| work(&self.path).map_err(E::into))
     }
 
-    /// All mounts in the path's namespace.
-    pub(super) fn table(&self) -> Result<MountTable> {
-        Ok(self.namespace.mounts()?)
-    }
-
-    /// See [`MountTable::covering`].
-    pub(super) fn table_covering(&self, may_matter: impl Fn(&Mount) -> bool + Send) -> Result<MountTable> {
-        Ok(self.namespace.mounts_covering(may_matter)?)
-    }
-
     pub(super) fn is_file(&self) -> Result<bool> {
-        self.visit(|path| Result::Ok(path.is_file()))
+        self.enter(|path| Result::Ok(path.is_file()))
     }
 
     pub(super) fn mount_of_either_form(&self) -> Result<Option<Mount>> {
@@ -81,16 +70,16 @@ impl MountPoint {
     }
 
     /// Makes the folder, or the file, to mount on.
-    pub(super) fn prepare(&self, as_file: bool) -> Result<Scaffold> {
-        self.visit(|_| self.prepare_here(as_file))
+    pub(super) fn prepare(&self, as_file: bool) -> Result<NewPaths> {
+        self.enter(|_| self.prepare_here(as_file))
     }
 
-    fn prepare_here(&self, as_file: bool) -> Result<Scaffold> {
+    fn prepare_here(&self, as_file: bool) -> Result<NewPaths> {
         let action = || format!("create the mount point {self}");
         let problem = match files::absent_as_none(fs::symlink_metadata(&self.path)) {
             Ok(None) => return self.create(as_file).doing(action).map_err(Error::from),
             Ok(Some(found)) if (as_file && found.is_file()) || (!as_file && found.is_dir()) => {
-                return Ok(Scaffold::default());
+                return Ok(NewPaths::default());
             }
             Ok(Some(found)) if found.is_symlink() => "it is a symlink; give the path that it leads to",
             Ok(Some(_)) if as_file => "block access needs a file there; remove what is there",
@@ -101,18 +90,18 @@ impl MountPoint {
         Err(Error::BadMountPoint { path: self.path.clone(), problem })
     }
 
-    fn create(&self, as_file: bool) -> io::Result<Scaffold> {
-        let mut scaffold = Scaffold::default();
+    fn create(&self, as_file: bool) -> io::Result<NewPaths> {
+        let mut created = NewPaths::default();
         let missing: Vec<_> = self.path.ancestors().take_while(|path| !path.exists()).collect();
         for path in missing.into_iter().rev() {
             let is_file = as_file && path == self.path;
             match if is_file { File::create_new(path).map(drop) } else { DirBuilder::new().mode(0o750).create(path) } {
-                Ok(()) => scaffold.0.push(Self { path: path.to_owned(), ..self.clone() }),
+                Ok(()) => created.0.push(Self { path: path.to_owned(), ..self.clone() }),
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(scaffold)
+        Ok(created)
     }
 }
 
@@ -122,21 +111,21 @@ impl fmt::Display for MountPoint {
     }
 }
 
-/// What was made for a mount to stand on. Unless kept, it is taken away again, so a failed call leaves nothing.
+/// The folders and file made for a mount point. They are removed unless kept, so a failed call leaves nothing.
 #[derive(Default)]
 #[must_use]
-pub(super) struct Scaffold(Vec<MountPoint>);
+pub(super) struct NewPaths(Vec<MountPoint>);
 
-impl Scaffold {
+impl NewPaths {
     pub fn keep(mut self) {
         self.0.clear();
     }
 }
 
-impl Drop for Scaffold {
+impl Drop for NewPaths {
     fn drop(&mut self) {
         for point in self.0.iter().rev() {
-            let _ = point.visit(remove_if_empty);
+            let _ = point.enter(remove_if_empty);
         }
     }
 }

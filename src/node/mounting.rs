@@ -1,8 +1,8 @@
-//! Putting a volume at a path. The mount table is the only record of that.
+//! Mounting a volume at a path. The mount table is the only record of it.
 
 use std::os::fd::AsFd;
 
-use super::mount_point::{MountPoint, Scaffold};
+use super::mount_point::{MountPoint, NewPaths};
 use super::{Mounting, Publish, disk};
 use crate::host::mount::{self, Detached, Location, Mount, MountFlags, MountTable};
 use crate::host::tree;
@@ -17,14 +17,13 @@ pub struct Mounter<'a> {
 }
 
 enum Data {
-    /// With the place where its folder lies.
     Directory(Directory, Location),
     Disk(Box<dyn Disk>),
 }
 
 impl Data {
-    fn of(source: OpenVolume) -> Result<Self> {
-        Ok(match source {
+    fn of(open: OpenVolume) -> Result<Self> {
+        Ok(match open {
             OpenVolume::Directory(directory) => {
                 let place = Location::of(directory.folder.as_fd())?;
                 Self::Directory(directory, place)
@@ -39,14 +38,14 @@ impl Data {
 }
 
 /// A mount that this call made.
-struct Made {
+struct NewMount {
     point: MountPoint,
-    scaffold: Scaffold,
+    created: NewPaths,
 }
 
-impl Made {
+impl NewMount {
     fn undo(self) {
-        if let Err(error) = self.point.visit(mount::unmount) {
+        if let Err(error) = self.point.enter(mount::unmount) {
             tracing::error!(%error, "cannot undo a mount");
         }
     }
@@ -75,14 +74,14 @@ impl<'a> Mounter<'a> {
         let flags = self.capability.flags();
         match self.staged(staging)? {
             Some(mount) => self.check_same(staging, &mount, &flags),
-            None => self.stage_anew(staging).map(|made| made.scaffold.keep()),
+            None => self.stage_anew(staging).map(|made| made.created.keep()),
         }
     }
 
     pub fn publish(&self, request: &Publish) -> Result<()> {
         let Publish { staging, target, caller, .. } = request;
         let flags = self.capability.flags().read_only_if(request.read_only);
-        let prove = || match target.visit(|path| mount::reaches(*caller, path))? {
+        let prove = || match target.enter(|path| mount::reaches(*caller, path))? {
             true => Ok(()),
             false => Err(Error::MountNotVisible(target.path().to_owned())),
         };
@@ -102,17 +101,16 @@ impl<'a> Mounter<'a> {
         };
         let result = publish();
         for made in made.into_iter().rev() {
-            if result.is_ok() { made.scaffold.keep() } else { made.undo() }
+            if result.is_ok() { made.created.keep() } else { made.undo() }
         }
         result
     }
 
     fn apply_group(&self, mount: &Detached, group: Option<u32>) -> Result<()> {
         let is_foreign = matches!(&self.data, Data::Directory(directory, _) if directory.is_foreign);
-
         let Some(group) = group.filter(|_| !is_foreign) else { return Ok(()) };
         let refused = tree::share_with_group(mount.open_root()?.as_fd(), group)?;
-        // The kubelet goes on too, and the workload may well be able to write.
+        // The kubelet also ignores such failures, and the workload may well be able to write.
         if refused > 0 {
             tracing::warn!(volume = %self.id, group, refused, "cannot give all files to the group; is root squashed?");
         }
@@ -122,31 +120,31 @@ impl<'a> Mounter<'a> {
     /// The volume's mount at the staging path. Anything else there is an error.
     fn staged(&self, staging: &MountPoint) -> Result<Option<Mount>> {
         match staging.mount_of_either_form()? {
-            // The pool's filesystem has been mounted anew since, and this is a piece of the old mount.
+            // The pool's filesystem has been mounted again since staging, and this mount is of the old one.
             Some(mount)
                 if !self.shows(&mount) && self.data.is_directory() && self.backend.is_mount_of(self.id, &mount) =>
             {
-                staging.visit(mount::unmount).map(|()| None)
+                staging.enter(mount::unmount).map(|()| None)
             }
             Some(mount) if !self.shows(&mount) => Err(taken(staging, "something else")),
             found => Ok(found),
         }
     }
 
-    fn stage_anew(&self, staging: &MountPoint) -> Result<Made> {
+    fn stage_anew(&self, staging: &MountPoint) -> Result<NewMount> {
         let capability = &self.capability;
         let point = if capability.is_block() { staging.device_file() } else { staging.clone() };
         self.mount(&point, &capability.flags(), None)
     }
 
-    /// Every mount is made from the source and none from the staging path, which therefore cannot stand in for it.
-    /// `publish` is `None` for a stage.
-    fn mount(&self, point: &MountPoint, flags: &MountFlags, publish: Option<&Publish>) -> Result<Made> {
+    /// Always mounts the volume itself and never the staging path, so a bare staging folder cannot be published by
+    /// mistake. `publish` is `None` when staging.
+    fn mount(&self, point: &MountPoint, flags: &MountFlags, publish: Option<&Publish>) -> Result<NewMount> {
         let Self { id, capability, .. } = self;
         let writer = publish.filter(|_| !flags.is_read_only());
         let is_staged = publish.is_some_and(|request| request.staging.is_some());
         let readiness = if is_staged { disk::Readiness::Staged } else { disk::Readiness::Unknown };
-        let scaffold = point.prepare(capability.is_block())?;
+        let created = point.prepare(capability.is_block())?;
         self.backend.announce_mount(id, point.path(), capability.mode, writer.is_some())?;
         let detached = match &self.data {
             Data::Directory(directory, _) => Detached::bind(directory.folder.as_fd())?,
@@ -161,8 +159,8 @@ impl<'a> Mounter<'a> {
         };
         // This may outlast the caller's timeout. It comes first, so a retry that finds the mount need not repeat it.
         self.apply_group(&detached, writer.and_then(|request| request.group))?;
-        point.visit(|path| detached.attach(path, flags))?;
-        Ok(Made { point: point.clone(), scaffold })
+        point.enter(|path| detached.attach(path, flags))?;
+        Ok(NewMount { point: point.clone(), created })
     }
 
     /// Whether the mount exposes this volume, or a part of it.
@@ -175,13 +173,13 @@ impl<'a> Mounter<'a> {
 
     /// A table with at least the mounts that show this volume, in the namespace of `point`.
     fn own_mounts(&self, point: &MountPoint) -> Result<MountTable> {
-        match &self.data {
+        Ok(match &self.data {
             Data::Disk(disk) => {
                 let device = disk.device().name();
-                point.table_covering(|mount| mount.shows_device(device))
+                point.namespace.mounts_covering(|mount| mount.shows_device(device))?
             }
-            Data::Directory(_, place) => point.table_covering(place.may_contain()),
-        }
+            Data::Directory(_, place) => point.namespace.mounts_covering(place.may_contain())?,
+        })
     }
 
     fn check_same(&self, point: &MountPoint, mount: &Mount, flags: &MountFlags) -> Result<()> {

@@ -2,8 +2,9 @@
 //!
 //! A write to a sparse image fails when its pool is full, so none of these starts without room for its writes.
 
-use super::disk::wait_for_earlier_tool;
-use crate::host::filesystem::{self, Check, FsType};
+use super::disk::wait_until_free;
+use crate::host::filesystem::FsType;
+use crate::host::filesystem::ext4::{self, Check};
 use crate::host::loop_device::LoopDevice;
 use crate::host::mount::{Detached, FsOption};
 use crate::host::{BlockDevice, Context};
@@ -13,7 +14,7 @@ const REPLAY: &str = "replay its journal";
 const REPAIR: &str = "repair its filesystem";
 const GROW: &str = "grow its filesystem";
 
-/// Says whether fsck ran for a resize.
+/// Returns whether fsck ran for a resize.
 pub fn prepare(disk: &dyn Disk, kind: FsType) -> Result<bool> {
     ensure_room_to_replay(disk, kind)?;
     if kind == FsType::Ext4 { prepare_ext4(disk) } else { Ok(false) }
@@ -28,7 +29,7 @@ pub fn ensure_room_to_replay(disk: &dyn Disk, kind: FsType) -> Result<()> {
     }
 }
 
-/// For growth while mounted, which the filesystem journals.
+/// Checks for room for the new metadata. That is enough for growth while mounted, which the filesystem journals.
 pub fn ensure_room_to_grow(disk: &dyn Disk) -> Result<()> {
     disk.thin().map_or(Ok(()), |thin| thin.ensure_room(metadata_bytes(disk.device())?, GROW))
 }
@@ -41,8 +42,8 @@ fn needs_replay(device: &BlockDevice, kind: FsType) -> Result<bool> {
     Ok(mount_read_only(LoopDevice::read_only_view(device)?.device(), kind).is_err())
 }
 
-fn mount_read_only(device: &BlockDevice, kind: FsType) -> Result<Detached> {
-    Ok(Detached::filesystem(device, kind, &[FsOption { name: "ro".into(), value: None }])?)
+pub fn mount_read_only(device: &BlockDevice, kind: FsType) -> Result<Detached> {
+    Ok(Detached::filesystem(device, kind, &[FsOption::flag("ro")])?)
 }
 
 /// Mends an interrupted resize or recorded damage, and grows the filesystem if that cannot be done mounted.
@@ -50,22 +51,22 @@ fn prepare_ext4(disk: &dyn Disk) -> Result<bool> {
     let device = disk.device();
     let interrupted = disk.is_due(PendingStep::Repair)?;
     if interrupted {
-        wait_for_earlier_tool(device)?;
-        with_every_block(disk, REPAIR, || Ok(filesystem::check_ext4(device, Check::RepairAll)?))??;
+        wait_until_free(device)?;
+        with_every_block(disk, REPAIR, || Ok(ext4::check(device, Check::RepairAll)?))??;
         disk.set_due(PendingStep::Repair, false)?;
     }
     // This comes first, as the journal may hold the record of an error.
     if needs_replay(device, FsType::Ext4)? && !device.is_held_exclusively()? {
         replay_ext4(device)?;
     }
-    if filesystem::ext4_has_errors(device)? && !device.is_held_exclusively()? {
+    if ext4::has_errors(device)? && !device.is_held_exclusively()? {
         repair_safely(disk)?;
     }
-    if FsType::Ext4.can_grow_mounted() || !filesystem::ext4_has_room(device)? || !wait_for_earlier_tool(device)? {
+    if FsType::Ext4.can_grow_mounted() || !ext4::has_room(device)? || !wait_until_free(device)? {
         return Ok(interrupted);
     }
     match grow_ext4(disk) {
-        // The data is better served at its old size than not at all.
+        // Mounting at the old size is better than failing.
         Err(error) if error.kind() == ErrorKind::Exhausted && !disk.is_due(PendingStep::Repair)? => {
             tracing::warn!(%error, "the filesystem does not fill its device");
             Ok(true)
@@ -77,7 +78,7 @@ fn prepare_ext4(disk: &dyn Disk) -> Result<bool> {
 /// The kernel keeps the journal when a write of the replay fails. `e2fsck` would discard it, and the files with it.
 fn replay_ext4(device: &BlockDevice) -> Result<()> {
     drop(mount_read_only(device, FsType::Ext4)?);
-    wait_for_earlier_tool(device)?;
+    wait_until_free(device)?;
     device.flush()?;
     Ok(device.forget_cache()?)
 }
@@ -89,20 +90,18 @@ fn repair_safely(disk: &dyn Disk) -> Result<()> {
     }
     if let Some(thin) = disk.thin() {
         thin.ensure_room(metadata_bytes(device)?, REPAIR)?;
-        thin.allocate(&filesystem::ext4_repair_ranges(device)?, REPAIR)?;
+        thin.allocate(&ext4::repair_ranges(device)?, REPAIR)?;
     }
-    Ok(filesystem::check_ext4(device, Check::RepairSafely)?)
+    Ok(ext4::check(device, Check::RepairSafely)?)
 }
 
 fn grow_ext4(disk: &dyn Disk) -> Result<()> {
     let device = disk.device();
-    if let Some(thin) = disk.thin() {
-        thin.ensure_room(metadata_bytes(device)?, GROW)?;
-    }
+    ensure_room_to_grow(disk)?;
     repair_safely(disk)?;
     let resized = disk
         .set_due(PendingStep::Repair, true)
-        .and_then(|()| with_every_block(disk, GROW, || Ok(filesystem::grow_unmounted_ext4(device)?)));
+        .and_then(|()| with_every_block(disk, GROW, || Ok(ext4::grow_unmounted(device)?)));
     // Only a resize that started and failed leaves something to repair.
     if !matches!(resized, Ok(Err(_))) {
         disk.set_due(PendingStep::Repair, false)?;
@@ -110,8 +109,8 @@ fn grow_ext4(disk: &dyn Disk) -> Result<()> {
     resized?
 }
 
-/// Runs a tool that may write anywhere. The outer error means that it did not start. [`PendingStep::Repair`] must be due,
-/// so that the blocks are given back after a kill too.
+/// Runs a tool that may write anywhere. The outer error means that it did not start. [`PendingStep::Repair`] must be
+/// due, so that the blocks are given back after a kill too.
 fn with_every_block(disk: &dyn Disk, purpose: &'static str, tool: impl FnOnce() -> Result<()>) -> Result<Result<()>> {
     let Some(thin) = disk.thin() else { return Ok(tool()) };
     let whole = 0..disk.device().size()?;

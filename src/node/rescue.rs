@@ -13,17 +13,17 @@ use crate::host::{Context, files, tree};
 use crate::volume::{Error, NodeBackend, Result, VolumeId};
 
 pub fn move_to_safety(backend: &dyn NodeBackend, id: &VolumeId, target: &MountPoint) -> Result<()> {
-    let (stray, is_folder, place) = target.visit(open)?;
+    let (stray, is_folder, place) = target.enter(open)?;
     let rescue_path = backend.rescue_path(id, &place)?;
     let rescued = files::open_folder(rescue_path.parent().unwrap_or(&rescue_path))?;
-    // Being on one mount, they are in one namespace too.
+    // The two are on one mount, and so in one namespace too.
     if mount::id_holding(stray.as_fd())? == mount::id_holding(rescued.as_fd())? {
         files::rename(target.path(), &rescue_path)?;
         files::sync_parent(&rescue_path)?;
     } else {
         copy(&stray, is_folder, &rescue_path).inspect_err(|_| drop(files::remove(&rescue_path)))?;
         files::sync_parent(&rescue_path)?;
-        target.visit(files::remove)?;
+        target.enter(files::remove)?;
     }
     tracing::warn!(
         volume = %id, from = %target, to = ?rescue_path,

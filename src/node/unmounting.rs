@@ -8,7 +8,7 @@ use crate::volume::{Error, ErrorKind, NodeBackend, Result, VolumeId};
 #[derive(PartialEq)]
 enum Outcome {
     Unmounted,
-    WasBare,
+    NoMount,
     /// Something else is mounted there, and stays.
     NotOurs,
 }
@@ -20,32 +20,37 @@ pub fn unstage(backend: &dyn NodeBackend, id: &VolumeId, staging: &MountPoint) -
         && unmount_own(backend, id, &device_file)? != Outcome::NotOurs
         && device_file.is_file()?
     {
-        device_file.visit(remove_if_empty)?;
+        device_file.enter(remove_if_empty)?;
     }
     Ok(())
 }
 
 pub fn unpublish(backend: &dyn NodeBackend, id: &VolumeId, target: &MountPoint) -> Result<()> {
     let outcome = unmount_own(backend, id, target)?;
-    if outcome == Outcome::NotOurs || (!target.is_file()? && target.visit(remove_if_empty)?) {
+    if outcome == Outcome::NotOurs || (!target.is_file()? && target.enter(remove_if_empty)?) {
         return Ok(());
     }
-    // With no mount and no volume, nothing shows that the files at this path are any business of ours.
-    if outcome == Outcome::WasBare
+    // With no mount and no volume, nothing shows that the files at this path are ours to move.
+    if outcome == Outcome::NoMount
         && let Err(error) = backend.condition(id)
     {
         return Err(if error.kind() == ErrorKind::Unreachable { Error::NoVolume(id.clone()) } else { error });
     }
-    if target.visit(remove_if_empty)? { Ok(()) } else { rescue::move_to_safety(backend, id, target) }
+    if target.enter(remove_if_empty)? { Ok(()) } else { rescue::move_to_safety(backend, id, target) }
 }
 
 fn unmount_own(backend: &dyn NodeBackend, id: &VolumeId, point: &MountPoint) -> Result<Outcome> {
-    let mut outcome = Outcome::WasBare;
+    let mut outcome = Outcome::NoMount;
     while let Some(top) = point.mount()? {
         if backend.is_mount_of(id, &top) {
-            point.visit(mount::unmount)?;
+            point.enter(mount::unmount)?;
             outcome = Outcome::Unmounted;
-        } else if point.table()?.iter().any(|below| below.point == top.point && backend.is_mount_of(id, below)) {
+        } else if point
+            .namespace
+            .mounts()?
+            .iter()
+            .any(|below| below.point == top.point && backend.is_mount_of(id, below))
+        {
             let problem = "something else is mounted over the volume there; unmount that first";
             return Err(Error::BadMountPoint { path: top.point, problem });
         } else {

@@ -1,5 +1,6 @@
-//! A volume or a snapshot into an archive, which gets its seal only if it shows one instant.
+//! Exports a volume or a snapshot. The archive is sealed only if it shows one instant.
 
+use std::io::{Seek, SeekFrom};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use crate::volume::{
     Consistency, ContentSource, Data, Format, Reader, Result, Size, Tearing, TransferError, VolumeType, uninterrupted,
 };
 
-/// A reader that takes nothing for this long loses the export, which may be keeping a disk from other nodes.
+/// An export fails if nothing reads it for this long, since it may be keeping a disk from other nodes.
 const TIMEOUT: Duration = Duration::from_secs(600);
 
 pub async fn export(
@@ -91,8 +92,7 @@ fn pack(
             Ok((archive, Some(fingerprint)))
         }
         Format::Image => {
-            let length =
-                rustix::fs::seek(&data.file, rustix::fs::SeekFrom::End(0)).doing(|| "measure the image".into())?;
+            let length = (&data.file).seek(SeekFrom::End(0)).doing(|| "measure the image".into())?;
             let mut archive = start(Size(length))?;
             archive::pack_image(&data.file, length, &mut archive)?;
             Ok((archive, None))

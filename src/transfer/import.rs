@@ -1,4 +1,4 @@
-//! An archive into a new volume, of which a failure leaves nothing.
+//! Imports an archive into a new volume. A failure leaves nothing behind.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -11,7 +11,7 @@ use super::pipe::{self, Inlet};
 use super::{ImportRequest, Imported, contents};
 use crate::admin::Admin;
 use crate::host;
-use crate::volume::{self, ErrorKind, Format, Result, Size, TransferError, VolumeType, Writer};
+use crate::volume::{Error, ErrorKind, Format, Result, Size, TransferError, VolumeType, Writer, uninterrupted};
 
 pub async fn import(
     admin: &Admin,
@@ -21,8 +21,8 @@ pub async fn import(
 ) -> Result<Imported> {
     let contents = contents(admin)?;
     let work = |inlet: Inlet| async move {
-        let (name, cancel) = (request.name.clone(), inlet.cancel());
-        let (manifest, mut archive) = volume::uninterrupted((), || Manifest::open_archive(inlet)).await?;
+        let (name, cancel) = (request.name.clone(), inlet.cancel.clone());
+        let (manifest, mut archive) = uninterrupted((), || Manifest::open_archive(inlet)).await?;
         let spec = request.spec(&manifest, !admin.backend.features.attaches)?;
         let (Manifest { format, size_bytes: size, .. }, (sender, checksum)) = (manifest, std::sync::mpsc::channel());
         let write = move |target: &File, neighbours| {
@@ -30,7 +30,7 @@ pub async fn import(
                 Format::Files => archive::unpack(&mut archive, target.as_fd(), neighbours)?,
                 Format::Image => archive::unpack_image(&mut archive, target, size.0, neighbours)?,
             }
-            Ok(sender.send(archive.checksum()).map_err(|_| TransferError::HungUp)?)
+            Ok(sender.send(archive.checksum).map_err(|_| TransferError::HungUp)?)
         };
         let volume = contents.write(spec, format, Writer { write: Box::new(write), size, cancel }).await?;
         let checksum = checksum.try_recv().map_err(|_| TransferError::HungUp)?;
@@ -41,10 +41,10 @@ pub async fn import(
 }
 
 /// A bad archive is no fault of the driver's.
-fn blame_archive(error: volume::Error) -> volume::Error {
+fn blame_archive(error: Error) -> Error {
     match &error {
-        volume::Error::Host(host::Error::Io { cause, .. }) if Fault::behind(cause).is_some() => {
-            volume::Error::Backend { kind: ErrorKind::Damaged, cause: error.into() }
+        Error::Host(host::Error::Io { cause, .. }) if Fault::behind(cause).is_some() => {
+            Error::Backend { kind: ErrorKind::Damaged, cause: error.into() }
         }
         _ => error,
     }

@@ -9,7 +9,6 @@ use crate::host::Context;
 use crate::host::filesystem::FsType;
 use crate::volume::{Format, Result, Size, TransferError, VolumeType};
 
-/// A later one is refused.
 const VERSION: u32 = 1;
 
 /// Users keep archives for years, so no field may be renamed.

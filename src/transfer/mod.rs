@@ -1,14 +1,12 @@
 //! Volumes and snapshots as streams. `docs/backup.md` says what each side may count on.
 //!
-//! The requests and reports cross the socket as JSON, under the same rule as [`crate::admin::protocol`]. The reports' fields are
-//! those of `--output json`.
+//! Requests and reports cross the socket as JSON, under the same rule as [`crate::admin::protocol`]. The reports'
+//! fields are those of `--output json`.
 
 pub mod archive;
-
 mod export;
 mod import;
 mod manifest;
-
 mod pipe;
 mod spec;
 
@@ -21,7 +19,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::admin::Admin;
 use crate::host::filesystem::FsType;
-
 use crate::volume::{Contents, Format, Result, Size, TransferError, VolumeId, VolumeType};
 
 #[derive(Serialize, Deserialize)]
@@ -32,7 +29,7 @@ pub struct ExportRequest {
     pub allow_torn: bool,
 }
 
-/// By any name that `Admin` finds it by.
+/// Holds any name or id that `Admin` can look up.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Subject {
@@ -57,7 +54,7 @@ pub struct Exported {
     pub sha256: String,
 }
 
-/// What is left open is as the archive says.
+/// Options that are not given are taken from the archive.
 #[derive(Serialize, Deserialize)]
 pub struct ImportRequest {
     pub name: String,

@@ -1,8 +1,7 @@
-//! Joins work that blocks to a caller's stream. To interrupt the work is to break its pipe, and to wait while it tidies.
+//! Connects blocking work to a caller's stream. An interruption breaks the pipe and waits for the work to clean up.
 
 use std::io::{self, BufWriter, Cursor, Read, Write};
 use std::pin::pin;
-
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
@@ -10,7 +9,7 @@ use tokio::sync::mpsc;
 
 use crate::volume::{CancelToken, Result, TransferError};
 
-/// Well below the limit on a message. A transfer holds a few at a time.
+/// This is well below gRPC's message limit. A transfer holds a few pieces at a time.
 pub const PIECE_BYTES: usize = 256 << 10;
 
 pub type Outlet = BufWriter<Pieces>;
@@ -57,13 +56,7 @@ pub async fn produce<T, F: Future<Output = Result<T>>>(
 pub struct Inlet {
     pieces: mpsc::Receiver<Vec<u8>>,
     current: Cursor<Vec<u8>>,
-    cancel: CancelToken,
-}
-
-impl Inlet {
-    pub fn cancel(&self) -> CancelToken {
-        self.cancel.clone()
-    }
+    pub cancel: CancelToken,
 }
 
 impl Read for Inlet {
@@ -77,7 +70,7 @@ impl Read for Inlet {
     }
 }
 
-/// Feeds `data` to `work`. Work that succeeds though it was interrupted has succeeded.
+/// Feeds `data` to `work`. If the work succeeds despite an interruption, the result is a success.
 pub async fn consume<T, F: Future<Output = Result<T>>>(
     data: impl Stream<Item = Vec<u8>>,
     interruption: impl Future<Output = TransferError>,

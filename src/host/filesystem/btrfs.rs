@@ -12,9 +12,7 @@ use rustix::ioctl::opcode;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use super::FormatOptions;
-use crate::host::block_device::read_at;
-use crate::host::tool::Tool;
-use crate::host::{BlockDevice, Context, Result, ioctl};
+use crate::host::{BlockDevice, Context, Result, Tool, ioctl, read_at};
 
 const MKFS: Tool = Tool { name: "mkfs.btrfs", package: "btrfs-progs" };
 const TUNE: Tool = Tool { name: "btrfstune", package: "btrfs-progs" };
@@ -47,21 +45,21 @@ pub(super) fn grow(root: &File, device: &BlockDevice) -> Result<()> {
     let mut arguments = ResizeArguments { _unused: 0, size: [0; 4088] };
     arguments.size[..3].copy_from_slice(b"max");
     // SAFETY: the request reads one `ResizeArguments`.
-    unsafe { ioctl::with(root, RESIZE, &mut arguments) }.map(drop).doing(|| format!("grow btrfs on {device}"))
+    unsafe { ioctl::with(root, RESIZE, &mut arguments) }.doing(|| format!("grow btrfs on {device}"))
 }
 
 pub(super) fn holds(file: impl AsFd) -> bool {
     rustix::fs::fstatfs(file).is_ok_and(|found| found.f_type as u32 == BTRFS_SUPER_MAGIC)
 }
 
-/// Btrfs reads its superblock as it thaws, and turns read-only if a kill interrupts that read. So a child thaws it,
-/// which a kill of this process does not reach. Says whether it did.
+/// Btrfs reads its superblock as it thaws, and turns read-only if a kill interrupts that read. So the thaw runs in a
+/// child, which survives a kill of this process. Returns whether it succeeded.
 pub(super) fn thaw_in_child(root: &File) -> bool {
     // SAFETY: the child makes only raw syscalls, allocates nothing and never returns.
     let child = unsafe {
         let child = libc::fork();
         if child == 0 {
-            // It must not keep this process's locks and sockets.
+            // The child must not keep this process's locks and sockets.
             let has_root = libc::dup2(root.as_raw_fd(), 0) == 0;
             libc::syscall(libc::SYS_close_range, 1u32, u32::MAX, 0u32);
             libc::_exit(i32::from(!has_root || libc::ioctl(0, FITHAW as _, 0usize) != 0));
@@ -79,7 +77,7 @@ pub fn make_subvolume_writable(root: OwnedFd) -> Result<()> {
         return Ok(());
     }
     // SAFETY: the request reads one u64.
-    unsafe { ioctl::with(root, SET_SUBVOLUME_FLAGS, &mut 0u64) }.map(drop).doing(|| "make a subvolume writable".into())
+    unsafe { ioctl::with(root, SET_SUBVOLUME_FLAGS, &mut 0u64) }.doing(|| "make a subvolume writable".into())
 }
 
 pub(super) fn has_log(content: &File) -> Result<bool> {
@@ -98,8 +96,8 @@ pub fn renew_identity(image: &File, path: &Path) -> Result<()> {
     }
 }
 
-/// `btrfstune -m` commits a transaction, which would invalidate the log. Its change is to the superblock alone: the
-/// old UUID stays on as the one in the metadata. The first mount brings the spare superblocks up to date.
+/// `btrfstune -m` commits a transaction, which would invalidate the log. This changes only the superblock, where the
+/// old UUID becomes the metadata UUID. The first mount updates the spare superblocks.
 /// See <https://btrfs.readthedocs.io/en/latest/dev/On-disk-format.html#superblock>.
 fn renew_identity_keeping_log(image: &File) -> Result<()> {
     const CHECKSUM: Range<usize> = 0..0x20;
@@ -163,6 +161,6 @@ mod tests {
             thaw(&root).unwrap();
         }
 
-        std::fs::write(crate::host::files::path_through(&root).join("file"), "written").unwrap();
+        std::fs::write(crate::host::path_through(&root).join("file"), "written").unwrap();
     }
 }

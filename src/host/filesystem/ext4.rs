@@ -8,9 +8,8 @@ use std::path::Path;
 use rustix::ioctl::opcode;
 
 use super::{Allocation, FormatOptions};
-use crate::host::block_device::{name_of_number, read_at};
-use crate::host::tool::Tool;
-use crate::host::{BlockDevice, Context, Result, ioctl};
+use crate::host::block_device::name_of_number;
+use crate::host::{BlockDevice, Context, Result, Tool, ioctl, read_at};
 
 const MKFS: Tool = Tool { name: "mkfs.ext4", package: "e2fsprogs" };
 const FSCK: Tool = Tool { name: "e2fsck", package: "e2fsprogs" };
@@ -24,7 +23,7 @@ const FEATURE_NEEDS_RECOVERY: u64 = 0x4;
 const FEATURE_META_GROUPS: u64 = 0x10;
 const FEATURE_64_BIT: u64 = 0x80;
 
-/// How much of the first free space `e2fsck -p` may take, for `lost+found` and for indexes that it builds anew.
+/// How much free space `e2fsck -p` may use, for `lost+found` and for indexes that it rebuilds.
 const REPAIR_BYTES: u64 = 1 << 20;
 
 /// Where a little-endian number lies in the superblock.
@@ -133,8 +132,8 @@ pub(super) fn journal_bytes(device: &BlockDevice) -> Result<u64> {
     Ok(superblock.number(JOURNAL_BYTES_HIGH) << 32 | superblock.number(JOURNAL_BYTES_LOW))
 }
 
-/// The bytes that [`Check::RepairSafely`] may be the first to write: the bitmaps, and the first free blocks. All else
-/// that it changes has been written before.
+/// The ranges that [`Check::RepairSafely`] may write for the first time: the bitmaps and the first free blocks.
+/// Everything else that it changes is already allocated.
 pub fn repair_ranges(device: &BlockDevice) -> Result<Vec<Range<u64>>> {
     let superblock = Superblock::read(device.file())?;
     let (block_bytes, first) = (superblock.block_bytes(), superblock.number(FIRST_DATA_BLOCK));
@@ -167,10 +166,8 @@ pub(super) fn format(device: &BlockDevice, allocation: Allocation, options: &For
         Allocation::Full => "nodiscard,lazy_itable_init=0,lazy_journal_init=1",
     };
     // A small volume would get 1 KiB blocks and dense inode tables, and keep them however far it grows.
-    MKFS.run(
-        &options.after(&["-q", "-F", "-m0", &format!("-E{extended}")], &["-T", "default", "-b", "4096"]),
-        device.path(),
-    )
+    let defaults = ["-T", "default", "-b", "4096"];
+    MKFS.run(&options.after(&["-q", "-F", "-m0", &format!("-E{extended}")], &defaults), device.path())
 }
 
 /// The block count to grow to, if the device has room for more.
@@ -187,7 +184,7 @@ pub fn has_room(device: &BlockDevice) -> Result<bool> {
 pub(super) fn grow(root: &File, device: &BlockDevice) -> Result<()> {
     let Some(mut blocks) = larger_size(device)? else { return Ok(()) };
     // SAFETY: EXT4_IOC_RESIZE_FS reads one u64.
-    unsafe { ioctl::with(root, RESIZE_FS, &mut blocks) }.map(drop).doing(|| format!("grow ext4 on {device}"))
+    unsafe { ioctl::with(root, RESIZE_FS, &mut blocks) }.doing(|| format!("grow ext4 on {device}"))
 }
 
 /// Needs a [`check`] first. It is not journalled: if it is interrupted, the filesystem needs [`Check::RepairAll`].
@@ -203,13 +200,13 @@ pub enum Check {
     RepairAll,
 }
 
-/// The journal must need no replay: if a write of that fails, `e2fsck` empties the journal all the same.
+/// Replay the journal first: `e2fsck` empties it even if a write fails during its own replay.
 pub fn check(device: &BlockDevice, check: Check) -> Result<()> {
     let answer = match check {
         Check::RepairSafely => "-p",
         Check::RepairAll => "-y",
     };
     // 1 and 2 both mean that it repaired something and succeeded.
-    FSCK.run_accepting(&[0, 1, 2], &["-f", answer], device.path())?;
+    FSCK.run_with(b"", &[0, 1, 2], &["-f", answer], device.path())?;
     device.flush()
 }

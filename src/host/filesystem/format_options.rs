@@ -9,8 +9,8 @@ pub struct FormatOptions(Vec<String>);
 impl FormatOptions {
     pub const SYNTAX: &str = "options for mkfs, quoted as in a shell, that start with a dash and name no path";
 
-    /// No shell runs. A slash is refused, since a path could make mkfs write to another device. That catches mistakes
-    /// and confines nobody: mkfs still takes a name in its working folder.
+    /// No shell runs. A slash is refused, since a path could make mkfs write to another device. This catches mistakes
+    /// but is no security boundary: mkfs still accepts a file name in its working folder.
     pub fn parse(text: &str) -> Option<Self> {
         let words = shlex::split(&text.replace('\r', " "))?;
         let names_path = |word: &String| word.strip_prefix(XFS_PRESETS).unwrap_or(word).contains(['/', '\0']);

@@ -1,7 +1,7 @@
 //! Recognising, making, growing and freezing filesystems.
 
 mod btrfs;
-mod ext4;
+pub mod ext4;
 mod format_options;
 mod xfs;
 
@@ -10,10 +10,7 @@ use std::fs::File;
 use std::str::FromStr;
 
 pub use btrfs::{SUBVOLUME_INODE, make_subvolume_writable, renew_identity};
-pub use ext4::{
-    Check, check as check_ext4, grow_unmounted as grow_unmounted_ext4, has_errors as ext4_has_errors,
-    has_room as ext4_has_room, recorded_errors, repair_ranges as ext4_repair_ranges,
-};
+pub use ext4::recorded_errors;
 pub use format_options::FormatOptions;
 use linux_raw_sys::ioctl::{FIFREEZE, FITHAW};
 use rustix::io::Errno;
@@ -38,14 +35,11 @@ impl FromStr for FsType {
     type Err = UnknownFsType;
 
     fn from_str(text: &str) -> std::result::Result<Self, UnknownFsType> {
-        // The kernel's ext4 serves its forerunners too, which volumes of other drivers may have.
-        if ["ext2", "ext3"].iter().any(|older| text.trim().eq_ignore_ascii_case(older)) {
-            return Ok(Self::Ext4);
+        match text.trim().to_ascii_lowercase().as_str() {
+            // The kernel's ext4 also mounts ext2 and ext3, which volumes of other drivers may have.
+            "ext2" | "ext3" => Ok(Self::Ext4),
+            name => Self::ALL.into_iter().find(|kind| kind.name() == name).ok_or(UnknownFsType(text.into())),
         }
-        Self::ALL
-            .into_iter()
-            .find(|kind| text.trim().eq_ignore_ascii_case(kind.name()))
-            .ok_or(UnknownFsType(text.into()))
     }
 }
 
@@ -127,7 +121,7 @@ impl FsType {
         match self {
             Self::Ext4 => ext4::journal_bytes(device),
             Self::Xfs => xfs::log_bytes(device),
-            // Its log has no fixed size, and its replay takes effect whole or not at all.
+            // The btrfs log has no fixed size, and its replay is atomic.
             Self::Btrfs => Ok(16 << 20),
         }
     }
@@ -145,8 +139,8 @@ impl FsType {
         self != Self::Ext4 || privileges::has(CapabilitySet::SYS_RESOURCE)
     }
 
-    /// Grows the mounted filesystem to fill its device, if it does not already. These are the ioctls that the
-    /// resize tools end in; the tools themselves need a mount point in their own namespace.
+    /// Grows the mounted filesystem to fill its device, if it does not already. This calls the resize tools' ioctls
+    /// directly, because the tools need a mount point in their own namespace.
     pub fn grow(self, root: &File, device: &BlockDevice) -> Result<()> {
         match self {
             Self::Ext4 => ext4::grow(root, device),
@@ -167,7 +161,7 @@ pub fn thaw(root: &File) -> Result<()> {
         return Ok(());
     }
     match ioctl::plain(root, FITHAW) {
-        Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => Ok(()),
+        Err(Errno::INVAL) => Ok(()),
         other => other.map(drop).doing(|| "thaw the volume's filesystem".into()),
     }
 }

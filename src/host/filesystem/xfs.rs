@@ -5,9 +5,7 @@ use std::fs::File;
 use rustix::ioctl::opcode;
 
 use super::FormatOptions;
-use crate::host::block_device::read_at;
-use crate::host::tool::Tool;
-use crate::host::{BlockDevice, Context, Result, ioctl};
+use crate::host::{BlockDevice, Context, Result, Tool, ioctl, read_at};
 
 const MKFS: Tool = Tool { name: "mkfs.xfs", package: "xfsprogs" };
 pub(super) const TOOLS: &[Tool] = &[MKFS];
@@ -60,5 +58,5 @@ pub(super) fn grow(root: &File, device: &BlockDevice) -> Result<()> {
     }
     let mut growth = Growth { data_blocks, inode_percent: geometry.inode_percent };
     // SAFETY: the request reads one `Growth`.
-    unsafe { ioctl::with(root, GROW_DATA, &mut growth) }.map(drop).doing(action)
+    unsafe { ioctl::with(root, GROW_DATA, &mut growth) }.doing(action)
 }

@@ -1,11 +1,10 @@
 //! Mounts that exist only as a descriptor.
 //!
-//! A mount gets its flags before it gets a place. Propagation copies a new mount but not a later remount, so flags
-//! set afterwards would hold in stowage's namespace and not in the caller's. A mount that is never attached ends
-//! with its descriptor, so a kill leaves none behind.
+//! A mount gets its flags before it is attached. Propagation copies a new mount but not a later remount, so flags set
+//! afterwards would hold in stowage's namespace and not in the caller's. A mount that is never attached ends with its
+//! descriptor, so a kill leaves none behind.
 
 use std::fs::File;
-use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
@@ -18,7 +17,7 @@ use rustix::mount::{
 
 use super::{FsOption, MountFlags, MountTable};
 use crate::host::filesystem::FsType;
-use crate::host::{BlockDevice, Context, Error, Result};
+use crate::host::{BlockDevice, Context, Error, Result, checked};
 
 pub struct Detached(OwnedFd);
 
@@ -86,13 +85,13 @@ impl Detached {
 /// Whether the kernel has `mount_setattr`, the newest call that stowage needs (Linux 5.12).
 pub fn kernel_is_supported() -> bool {
     let nothing = libc::mount_attr { attr_set: 0, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    mount_setattr(-1, &nothing).err().and_then(|error| Errno::from_io_error(&error)) != Some(Errno::NOSYS)
+    mount_setattr(-1, &nothing) != Err(Errno::NOSYS)
 }
 
-fn mount_setattr(mount: i32, attributes: &libc::mount_attr) -> io::Result<()> {
+fn mount_setattr(mount: i32, attributes: &libc::mount_attr) -> rustix::io::Result<()> {
     let (path, size) = (c"".as_ptr(), size_of::<libc::mount_attr>());
     let attributes = std::ptr::from_ref(attributes);
     // SAFETY: the kernel only reads the path, which ends in NUL, and `size` bytes of `attributes`.
     let result = unsafe { libc::syscall(libc::SYS_mount_setattr, mount, path, libc::AT_EMPTY_PATH, attributes, size) };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    checked(result).map(drop)
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::{fmt, fs, io};
 
 use super::{MountTable, statmount};
 use crate::host::{Context, Result, block_device, files, loop_device, luks};
@@ -16,8 +16,8 @@ pub struct Location {
     pub(super) path: PathBuf,
 }
 
-impl std::fmt::Display for Location {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.device, self.path.components().collect::<PathBuf>().display())
     }
 }
@@ -58,8 +58,8 @@ impl Location {
         self.path_to(other).is_some()
     }
 
-    /// A looser [`Self::contains`] for [`MountTable::covering`]. It goes by the last two names alone, and so still holds
-    /// for a mount that was seen before a folder above them was renamed.
+    /// A looser [`Self::contains`] for [`MountTable::covering`]. It compares only the last two path components, so it
+    /// still matches a mount that was cached before a folder above them was renamed.
     pub fn may_contain(&self) -> impl Fn(&Mount) -> bool + Sync {
         let names: Vec<_> = self.path.iter().skip(1).map(|name| name.to_string_lossy()).collect();
         let tail = names[names.len().saturating_sub(2)..].join("/");
@@ -168,7 +168,6 @@ impl Mount {
     }
 
     pub(super) fn locate(&self, path: &Path) -> Option<Location> {
-        let below = path.strip_prefix(&self.point).ok()?;
-        Some(Location { device: self.root.device.clone(), path: self.root.path.join(below) })
+        Some(self.root.join(path.strip_prefix(&self.point).ok()?))
     }
 }

@@ -21,8 +21,8 @@ const NO_EFFECT: &str = "defaults auto noauto nofail _netdev nouser comment bind
 const FORBIDDEN: &str = "remount move rbind shared rshared slave rslave private rprivate unbindable runbindable \
     source device logdev rtdev journal_dev journal_path subvol subvolid";
 
-/// Options of ext4, xfs, btrfs and SELinux, each without its "no". A directory has no filesystem of its own to give
-/// them to, and the list tells them from a misspelt `noexec`.
+/// Options of ext4, xfs, btrfs and SELinux, without any "no" prefix. A directory volume has no filesystem to check its
+/// options, so this list tells them from a misspelt `noexec`.
 const OF_FILESYSTEMS: &str = "acl allocsize align async attr2 auto_da_alloc autodefrag barrier block_validity commit \
     compress compress-force context data data_err datacow datasum dax defcontext delalloc dioread_lock \
     dioread_nolock dirsync discard errors filestreams flushoncommit fscontext gquota grpid grpquota init_itable \
@@ -42,18 +42,17 @@ pub enum BadFlag {
     Malformed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum AccessTime {
-    Relative,
-    Never,
-    Strict,
-}
-
 /// An option for the filesystem, such as `discard` or `commit=30`.
 #[derive(Clone, PartialEq)]
 pub struct FsOption {
     pub name: String,
     pub value: Option<String>,
+}
+
+impl FsOption {
+    pub fn flag(name: &str) -> Self {
+        Self { name: name.into(), value: None }
+    }
 }
 
 impl fmt::Debug for FsOption {
@@ -62,14 +61,13 @@ impl fmt::Debug for FsOption {
     }
 }
 
-/// Parsed flags. Of two that contradict each other, the later one holds. One that is not named stays as the source
-/// of the mount has it.
+/// Parsed flags. If two conflict, the later one wins. A flag that is not named is inherited from the mount's source.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(into = "Vec<String>", try_from = "Vec<String>")]
 pub struct MountFlags {
     set: Attr,
     clear: Attr,
-    access_time: Option<AccessTime>,
+    access_time: Option<Attr>,
     options: Vec<FsOption>,
 }
 
@@ -122,9 +120,9 @@ impl MountFlags {
             return Ok(());
         }
         match name.as_str() {
-            "noatime" => self.access_time = Some(AccessTime::Never),
-            "relatime" | "atime" | "nostrictatime" => self.access_time = Some(AccessTime::Relative),
-            "strictatime" | "norelatime" => self.access_time = Some(AccessTime::Strict),
+            "noatime" => self.access_time = Some(Attr::MOUNT_ATTR_NOATIME),
+            "relatime" | "atime" | "nostrictatime" => self.access_time = Some(Attr::MOUNT_ATTR_RELATIME),
+            "strictatime" | "norelatime" => self.access_time = Some(Attr::MOUNT_ATTR_STRICTATIME),
             _ if listed(NO_EFFECT, &name) || name.starts_with("x-") => {}
             _ if listed(FORBIDDEN, &name) => return Err(BadFlag::Forbidden(name)),
             _ => self.options.push(FsOption { name, value: value.map(|v| v.trim().trim_matches('"').to_owned()) }),
@@ -132,13 +130,11 @@ impl MountFlags {
         Ok(())
     }
 
-    /// For a bind mount, where no filesystem is asked and so none would refuse a misspelt flag.
+    /// Catches misspelt flags for a bind mount, where no filesystem would refuse them.
     pub fn check_known(&self) -> Result<(), BadFlag> {
         let known = |name: &str| listed(OF_FILESYSTEMS, name.strip_prefix("no").unwrap_or(name));
-        match self.options.iter().find(|option| !known(&option.name)) {
-            Some(option) => Err(BadFlag::Unknown(option.name.clone())),
-            None => Ok(()),
-        }
+        let unknown = self.options.iter().find(|option| !known(&option.name));
+        unknown.map_or(Ok(()), |option| Err(BadFlag::Unknown(option.name.clone())))
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -154,7 +150,7 @@ impl MountFlags {
         self
     }
 
-    /// As if `later` had been written after these.
+    /// Merges as if `later` had been written after these flags.
     #[must_use]
     pub fn followed_by(self, later: &Self) -> Self {
         Self {
@@ -177,21 +173,16 @@ impl MountFlags {
             .all(|&(on, _, attr)| if has(on) { !self.clear.contains(attr) } else { !self.set.contains(attr) });
         let access_time_holds = match self.access_time {
             None => true,
-            Some(AccessTime::Never) => has("noatime"),
-            Some(AccessTime::Relative) => has("relatime"),
-            Some(AccessTime::Strict) => !has("noatime") && !has("relatime"),
+            Some(Attr::MOUNT_ATTR_NOATIME) => has("noatime"),
+            Some(Attr::MOUNT_ATTR_RELATIME) => has("relatime"),
+            Some(_) => !has("noatime") && !has("relatime"),
         };
         switches_hold && access_time_holds && has("ro") == self.is_read_only()
     }
 
     /// What `mount_setattr` is to set and to clear.
     pub(super) fn attributes(&self) -> (Attr, Attr) {
-        let access_time = match self.access_time {
-            None => return (self.set, self.clear),
-            Some(AccessTime::Relative) => Attr::MOUNT_ATTR_RELATIME,
-            Some(AccessTime::Never) => Attr::MOUNT_ATTR_NOATIME,
-            Some(AccessTime::Strict) => Attr::MOUNT_ATTR_STRICTATIME,
-        };
+        let Some(access_time) = self.access_time else { return (self.set, self.clear) };
         (self.set | access_time, self.clear | Attr::MOUNT_ATTR__ATIME)
     }
 }

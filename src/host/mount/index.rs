@@ -1,7 +1,7 @@
-//! Finds a few mounts among thousands, by remembering each as it was when first seen.
+//! Finds a few mounts among thousands, by caching each as it was when first seen.
 //!
-//! The kernel lists the ids each time, and what is picked is read afresh. So the memory only saves work: it cannot hide
-//! a new mount or show one that is gone.
+//! Every search lists the ids and rereads the mounts that it picks. So the cache cannot hide a new mount or show one
+//! that is gone.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,10 +9,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::Mount;
 use super::statmount::{self, Found, Id};
 
-/// In the order of their ids.
+/// Sorted by id.
 type Seen = Vec<(Id, Arc<Mount>)>;
 
-/// Of whichever namespace was searched last. Ids are unique across them all.
+/// The mounts of the namespace that was searched last. Ids are unique across namespaces.
 static SEEN: Mutex<Seen> = Mutex::new(Vec::new());
 
 /// The mounts that `may_matter`, with their parents. `None` where the kernel cannot help.

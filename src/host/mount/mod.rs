@@ -24,12 +24,12 @@ pub use table::MountTable;
 use super::{Context, Result, files};
 
 /// Asks only what the kernel already knows, so that a filesystem whose server is gone cannot hang the call.
-const WITHOUT_ASKING: AtFlags = AtFlags::SYMLINK_NOFOLLOW.union(AtFlags::STATX_DONT_SYNC).union(AtFlags::NO_AUTOMOUNT);
+const CACHED_ONLY: AtFlags = AtFlags::SYMLINK_NOFOLLOW.union(AtFlags::STATX_DONT_SYNC).union(AtFlags::NO_AUTOMOUNT);
 
 /// The topmost mount whose mount point is `path`.
 pub fn at(path: &Path) -> Result<Option<Mount>> {
     let action = || format!("look for a mount at {path:?}");
-    let status = match rustix::fs::statx(CWD, path, WITHOUT_ASKING, StatxFlags::empty()) {
+    let status = match rustix::fs::statx(CWD, path, CACHED_ONLY, StatxFlags::empty()) {
         Err(Errno::NOENT | Errno::NOTDIR) => return Ok(None),
         Err(Errno::IO | Errno::NOTCONN | Errno::STALE) => return on_failed_filesystem(path),
         other => other.doing(action)?,
@@ -37,7 +37,7 @@ pub fn at(path: &Path) -> Result<Option<Mount>> {
     if !status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
         return Ok(None);
     }
-    // The path is resolved once more for this, and must not have been unmounted meanwhile.
+    // This resolves the path again, so the id is compared in case it was unmounted meanwhile.
     if let Some(mount) = statmount::holding(CWD, path).filter(|mount| mount.id == status.stx_mnt_id) {
         return Ok(Some(mount));
     }
@@ -62,13 +62,12 @@ pub fn id_holding(file: BorrowedFd<'_>) -> Result<u64> {
     Ok(status.doing(|| "find the mount that holds a file".into())?.stx_mnt_id)
 }
 
-/// Never lazy: success means that nothing uses this mount any more.
+/// The unmount is never lazy, so success means that nothing uses this mount any more.
 pub fn unmount(path: &Path) -> Result<()> {
-    let attempt = || rustix::mount::unmount(path, UnmountFlags::NOFOLLOW);
     let mut result = Ok(());
     // A passing `statfs`, or a child process between fork and exec, keeps a mount busy for a moment.
     super::wait_briefly(|| {
-        result = attempt();
+        result = rustix::mount::unmount(path, UnmountFlags::NOFOLLOW);
         Ok(result != Err(Errno::BUSY))
     })?;
     result.doing(|| format!("unmount {path:?}"))

@@ -8,7 +8,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, Statx, StatxAttributes, StatxF
 use rustix::mount::MountPropagationFlags;
 use rustix::process::Pid;
 
-use super::{Mount, MountTable, WITHOUT_ASKING};
+use super::{CACHED_ONLY, Mount, MountTable};
 use crate::host::{Context, Result};
 
 /// Whether the mount at `target` has reached `caller`, which is `None` when it runs outside our PID namespace.
@@ -33,9 +33,9 @@ fn seen_at_same_path(caller: Pid, target: &Path) -> Result<Option<bool>> {
     let Ok(parent) = rustix::fs::openat2(root.as_fd(), parent, flags, Mode::empty(), ResolveFlags::IN_ROOT) else {
         return Ok(None);
     };
-    let ours = rustix::fs::statx(CWD, target, WITHOUT_ASKING, StatxFlags::INO).doing(|| format!("stat {target:?}"))?;
+    let ours = rustix::fs::statx(CWD, target, CACHED_ONLY, StatxFlags::INO).doing(|| format!("stat {target:?}"))?;
     let identity = |status: &Statx| (status.stx_dev_major, status.stx_dev_minor, status.stx_ino);
-    Ok(Some(rustix::fs::statx(parent, name, WITHOUT_ASKING, StatxFlags::INO).is_ok_and(|theirs| {
+    Ok(Some(rustix::fs::statx(parent, name, CACHED_ONLY, StatxFlags::INO).is_ok_and(|theirs| {
         theirs.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) && identity(&theirs) == identity(&ours)
     })))
 }
@@ -45,13 +45,13 @@ fn seen_at_another_path(theirs: &MountTable, mount: &Mount) -> Result<bool> {
     Ok(covered.is_some() && theirs.iter().any(|copy| copy.root == mount.root && theirs.covered_by(copy) == covered))
 }
 
-/// The `shared` tag alone proves nothing, for a container's mounts can be shared with nobody. But a mount that leaves
-/// its peer group becomes that group's slave only if a member remains (see mount_namespaces(7)). So every member in
-/// this namespace leaves, and a group that outlives them has a member outside. Unmounting still propagates, as that
-/// depends on the parent mount.
+/// The `shared` tag alone proves nothing, because a container's mounts can be shared with nobody. But a mount that
+/// leaves its peer group becomes that group's slave only if a member remains (see mount_namespaces(7)). So this makes
+/// every member in this namespace leave. If the group survives, it has a member outside. Unmounting still propagates,
+/// as that depends on the parent mount.
 fn has_peer_outside(mount: &Mount) -> Result<bool> {
     let Some(group) = mount.peers.or(mount.master) else { return Ok(false) };
-    // A mount is made in its group or starts a new one, so only this one can have joined since it was first seen.
+    // A mount never joins an existing group later, so only this mount's cached group can be out of date.
     let members = || MountTable::covering(|other| other.peers == Some(group) || other.id == mount.id);
     for member in members()?.iter().filter(|other| other.peers == Some(group)) {
         if super::at(&member.point)?.is_some_and(|top| top.id == member.id) {

@@ -3,22 +3,22 @@
 //! Every function gives `None` where it cannot answer, as before Linux 6.13. Callers then read the mount table.
 
 use std::ffi::{CStr, OsStr};
-use std::io;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use linux_raw_sys::general as linux;
 use rustix::fs::{AtFlags, StatxFlags};
-use rustix::io::Errno;
+use rustix::io::{self, Errno};
 
-use super::{Location, Mount, WITHOUT_ASKING};
+use super::{CACHED_ONLY, Location, Mount};
+use crate::host::checked;
 
 /// Room for two paths of the greatest length, and the options.
 const STRING_BYTES: usize = 12 << 10;
 const IDS_AT_ONCE: usize = 2048;
 
-/// The source is the newest of these, so a kernel that gives it leaves out the other strings only if they are empty.
+/// `SB_SOURCE` is the newest of these fields, so a kernel that has it omits other strings only if they are empty.
 const REQUIRED: u32 = linux::STATMOUNT_SB_BASIC
     | linux::STATMOUNT_MNT_BASIC
     | linux::STATMOUNT_MNT_ROOT
@@ -31,21 +31,8 @@ const REQUIRED: u32 = linux::STATMOUNT_SB_BASIC
 pub struct Id(u64);
 
 pub enum Found {
-    Mount {
-        mount: Box<Mount>,
-        parent: Id,
-    },
-    /// It has been unmounted.
-    Gone,
-}
-
-/// The first version of `mnt_id_req`, which every later kernel takes.
-#[repr(C)]
-struct Request {
-    size: u32,
-    spare: u32,
-    id: u64,
-    parameter: u64,
+    Mount { mount: Box<Mount>, parent: Id },
+    Unmounted,
 }
 
 #[repr(C)]
@@ -57,10 +44,10 @@ struct Reply {
 /// The mount that holds `path`, or `folder` itself if the path is empty.
 pub fn holding(folder: BorrowedFd<'_>, path: &Path) -> Option<Mount> {
     let unique = StatxFlags::from_bits_retain(linux::STATX_MNT_ID_UNIQUE);
-    let status = rustix::fs::statx(folder, path, WITHOUT_ASKING | AtFlags::EMPTY_PATH, unique).ok()?;
+    let status = rustix::fs::statx(folder, path, CACHED_ONLY | AtFlags::EMPTY_PATH, unique).ok()?;
     match describe(Id(status.stx_mnt_id)).filter(|_| status.stx_mask & unique.bits() != 0)? {
         Found::Mount { mount, .. } => Some(*mount),
-        Found::Gone => None,
+        Found::Unmounted => None,
     }
 }
 
@@ -89,18 +76,18 @@ pub fn describe(id: Id) -> Option<Found> {
         Ok(_) if reply.has(REQUIRED) => {
             Some(Found::Mount { mount: reply.mount().into(), parent: Id(reply.fields.mnt_parent_id) })
         }
-        Err(error) if Errno::from_io_error(&error) == Some(Errno::NOENT) => Some(Found::Gone),
+        Err(Errno::NOENT) => Some(Found::Unmounted),
         _ => None,
     }
 }
 
 /// # Safety
 /// `buffer` must have room for all that the syscall `number` writes when it is given `length`.
-unsafe fn call<T>(number: u32, id: u64, parameter: u64, buffer: *mut T, length: usize) -> io::Result<usize> {
-    let request = Request { size: size_of::<Request>() as u32, spare: 0, id, parameter };
+unsafe fn call<T>(number: u32, id: u64, param: u64, buffer: *mut T, length: usize) -> io::Result<usize> {
+    // Every kernel that has these calls accepts the first version of the request.
+    let request = linux::mnt_id_req { size: linux::MNT_ID_REQ_SIZE_VER0, spare: 0, mnt_id: id, param, mnt_ns_id: 0 };
     // SAFETY: the kernel reads `size` bytes of the request, and the caller vouches for the buffer.
-    let result = unsafe { libc::syscall(number.into(), &raw const request, buffer, length, 0) };
-    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+    checked(unsafe { libc::syscall(number.into(), &raw const request, buffer, length, 0) })
 }
 
 impl Reply {
@@ -117,7 +104,7 @@ impl Reply {
         self.has(field).then(|| self.string(offset).to_string_lossy().into_owned()).filter(|text| !text.is_empty())
     }
 
-    /// In the words of the mount table.
+    /// Spells the fields as the mount table does.
     fn mount(&self) -> Mount {
         let fields = &self.fields;
         let [root, source] = [fields.mnt_root, fields.sb_source].map(|offset| Path::new(self.string(offset)));
@@ -145,7 +132,7 @@ impl Reply {
 }
 
 fn options(attributes: u64) -> String {
-    // The access time is a number, in which zero means relatime. This gives that a bit of its own.
+    // The access time mode is a number, and zero means relatime. This bit stands in for that value.
     const RELATIME: u32 = 1 << 31;
     let is_relative = attributes & u64::from(linux::MOUNT_ATTR__ATIME) == 0;
     let names = [

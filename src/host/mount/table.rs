@@ -47,8 +47,8 @@ impl MountTable {
         Self::read("/proc/thread-self/mountinfo")
     }
 
-    /// A part of the table that has every mount that `may_matter`, and the parent of each. It costs little however many
-    /// others there are. The test may be shown a mount as it was when first seen, so it must go by what does not change.
+    /// A part of the table with every mount that `may_matter`, and the parent of each. It is cheap however many mounts
+    /// there are. `may_matter` may see a stale copy of a mount, so it must test only what does not change.
     pub fn covering(may_matter: impl Fn(&Mount) -> bool) -> Result<Self> {
         index::select(may_matter).map_or_else(Self::own, |mounts| Ok(Self(mounts)))
     }

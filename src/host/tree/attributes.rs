@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Statx, StatxTimestamp, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
 
-use crate::host::files::path_through;
+use crate::host::path_through;
 
 /// The kernel's limit on one value, and on the list of names.
 const XATTR_MAX: usize = 64 << 10;
@@ -62,7 +62,7 @@ impl Attributes {
         Ok(attributes)
     }
 
-    /// About what they take up, in memory or on disk, along with a name.
+    /// Roughly how many bytes these attributes and a file name take, in memory or on disk.
     pub fn weight(&self) -> usize {
         512 + self.extended.iter().map(|(name, value)| 64 + name.count_bytes() + value.len()).sum::<usize>()
     }
@@ -89,8 +89,8 @@ impl Attributes {
     }
 }
 
-/// Drops the ACLs that a new directory took from its parent, and would hand on to everything made in it.
-pub fn disinherit(directory: BorrowedFd) -> Result<()> {
+/// Drops the ACLs that a new directory inherited, so that new entries do not inherit them too.
+pub fn drop_acls(directory: BorrowedFd) -> Result<()> {
     for name in [c"system.posix_acl_default", c"system.posix_acl_access"] {
         match fs::fremovexattr(directory, name) {
             Err(Errno::NODATA | Errno::NOTSUP) => {}

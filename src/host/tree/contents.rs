@@ -91,14 +91,14 @@ pub enum Neighbours {
     None,
 }
 
-/// Keeps the reserve of a filesystem free.
+/// Fails writes that would use up a filesystem's last free space.
 #[derive(Default)]
-pub struct Room {
+pub struct Reserve {
     unchecked_bytes: usize,
 }
 
-impl Room {
-    pub fn leave(&mut self, destination: impl AsFd, bytes: usize) -> io::Result<()> {
+impl Reserve {
+    pub fn check(&mut self, destination: impl AsFd, bytes: usize) -> io::Result<()> {
         self.unchecked_bytes += bytes.max(BLOCK);
         if self.unchecked_bytes < BYTES_BETWEEN_CHECKS {
             return Ok(());
@@ -114,12 +114,12 @@ impl Room {
 pub struct Copier {
     buffer: Vec<u8>,
     may_reflink: bool,
-    room: Room,
+    reserve: Reserve,
 }
 
 impl Copier {
     pub fn new() -> Self {
-        Self { buffer: vec![0; BUFFER], may_reflink: true, room: Room::default() }
+        Self { buffer: vec![0; BUFFER], may_reflink: true, reserve: Reserve::default() }
     }
 
     /// Fills an empty `destination`. Plain reads and writes stand in for `copy_file_range`, which would write out the
@@ -136,7 +136,7 @@ impl Copier {
         let mut written = 0;
         let mut pieces = Pieces::new(source, length);
         while let Some((offset, size)) = pieces.advance()? {
-            self.room.leave(destination, size)?;
+            self.reserve.check(destination, size)?;
             let piece = &mut self.buffer[..size];
             match source.read_exact_at(piece, offset) {
                 // The source was truncated meanwhile.
@@ -202,7 +202,8 @@ pub fn steps(range: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
     range.clone().step_by(BUFFER).map(move |offset| (offset, (range.end - offset).min(BUFFER as u64) as usize))
 }
 
-fn is_zero(block: &[u8]) -> bool {
+/// Takes at most 4096 bytes.
+pub fn is_zero(block: &[u8]) -> bool {
     block == &[0; BLOCK][..block.len()]
 }
 

@@ -10,13 +10,9 @@ use std::{io, mem, thread};
 
 use rustix::fs::{self, AtFlags, FileType, Mode};
 
-use super::attributes::{Attributes, Inode, disinherit};
-use super::digest::times_show_mapped_writes;
-use super::entry::{Entry, Identity, create_file, open_directory, unless_gone};
-use super::fingerprint::{Fingerprint, settle};
-use super::flush::Flush;
-use super::walk::{Step, Walk};
+use super::entry::{Identity, create_file, open_directory, unless_gone};
 use super::workers::{CopyWorkers, Job};
+use super::{Attributes, Entry, Fingerprint, Flush, Inode, Step, Walk, drop_acls, times_show_mapped_writes};
 use crate::host::{Context, Result};
 
 /// Copies the contents and attributes of `source` into the empty directory `destination`, durably.
@@ -49,7 +45,7 @@ struct TreeCopy<'fd> {
     root: BorrowedFd<'fd>,
     /// The counterpart of the walk's current directory.
     directory: OwnedFd,
-    /// For each unfinished directory. They are applied last, so that no entry inherits an ACL or disturbs a time.
+    /// The attributes of unfinished directories. They are applied last, so no entry inherits an ACL or disturbs a time.
     postponed: Vec<Attributes>,
     /// Where each inode with several names was first copied to.
     linked: HashMap<Identity, PathBuf>,
@@ -62,10 +58,9 @@ struct TreeCopy<'fd> {
 impl<'fd> TreeCopy<'fd> {
     fn start(source: BorrowedFd, root: BorrowedFd<'fd>, flush: &'fd Flush) -> io::Result<Self> {
         let mut top = Entry::open(source, ".")?;
-        settle(&mut top)?;
         let mut fingerprint = Fingerprint::default();
-        fingerprint.add(&top.stat);
-        disinherit(root)?;
+        fingerprint.add_settled(&mut top)?;
+        drop_acls(root)?;
         Ok(Self {
             postponed: vec![Attributes::read(Inode::Open(source), top.stat)?],
             source: Walk::new(top)?,
@@ -78,14 +73,13 @@ impl<'fd> TreeCopy<'fd> {
         })
     }
 
-    /// Every name is made here, so a directory is complete when the walk leaves it. Filling a file is left to do.
+    /// Creates the entry, so a directory is complete when the walk leaves it. Returns the job of filling a file.
     fn entry(&mut self, name: &OsStr) -> io::Result<Option<Job>> {
         let Some(mut entry) = self.source.open(name)? else { return Ok(None) };
         if self.source.is_mount_point(&entry) {
             return self.mount_point(name, &entry).map(|()| None);
         }
-        settle(&mut entry)?;
-        self.fingerprint.add(&entry.stat);
+        self.fingerprint.add_settled(&mut entry)?;
         if let Some(first) = self.linked.get(&entry.identity()) {
             return self.link(first, name).map(|()| None);
         }
@@ -107,7 +101,7 @@ impl<'fd> TreeCopy<'fd> {
     }
 
     fn enter_directory(&mut self, name: &OsStr, entry: Entry) -> io::Result<()> {
-        self.postponed.push(Attributes::read(Inode::Pinned(entry.handle.as_fd()), entry.stat)?);
+        self.postponed.push(entry.attributes()?);
         self.directory = self.create_directory(name)?;
         Ok(self.source.enter(name, entry)?)
     }
@@ -131,12 +125,12 @@ impl<'fd> TreeCopy<'fd> {
             fs::mknodat(&self.directory, name, entry.kind(), Mode::empty(), device)?;
         }
         let copy = Entry::open(self.directory.as_fd(), name)?;
-        Attributes::read(Inode::Pinned(entry.handle.as_fd()), entry.stat)?.apply(Inode::Pinned(copy.handle.as_fd()))
+        entry.attributes()?.apply(Inode::Pinned(copy.handle.as_fd()))
     }
 
     fn mount_point(&mut self, name: &OsStr, entry: &Entry) -> io::Result<()> {
-        let is_directory = entry.kind() == FileType::Directory;
-        let empty = if is_directory { self.create_directory(name)? } else { create_file(&self.directory, name)? };
+        let empty =
+            if entry.is_directory() { self.create_directory(name)? } else { create_file(&self.directory, name)? };
         Attributes::basic(entry.stat).apply(Inode::Open(empty.as_fd()))?;
         Ok(self.flush.add(empty)?)
     }

@@ -7,12 +7,12 @@ use std::os::fd::AsFd;
 use linux_raw_sys::general::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, NFS_SUPER_MAGIC, XFS_SUPER_MAGIC};
 use ring::digest::{Context, SHA256};
 
-use super::contents::{BUFFER, Pieces, read_padded};
+use super::contents::{BUFFER, Pieces, is_zero, read_padded};
 
 /// The smallest unit in which a file or an archive has holes.
 const SECTOR: usize = 512;
 
-/// Whether [`expose_mapped_writes`](super::fingerprint::expose_mapped_writes) is known to work here. It does not on
+/// Whether [`expose_mapped_writes`](super::expose_mapped_writes) is known to work here. It does not on
 /// tmpfs, which writes nothing back, or on overlayfs, which maps another filesystem's pages. FUSE and SMB leave the
 /// times to a server that has not yet seen the store.
 pub fn times_show_mapped_writes(folder: impl AsFd) -> io::Result<bool> {
@@ -20,7 +20,7 @@ pub fn times_show_mapped_writes(folder: impl AsFd) -> io::Result<bool> {
     Ok([EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, NFS_SUPER_MAGIC].contains(&kind))
 }
 
-/// Of one file. Zeros do not count, so neither does it matter where the holes are.
+/// The digest of one file. It skips zeros, so it does not depend on where the holes are.
 pub struct Digest(Context);
 
 impl Digest {
@@ -30,7 +30,7 @@ impl Digest {
         Self(context)
     }
 
-    /// Of the first `length` bytes of `file`, which is `inode` or a copy of it.
+    /// Digests the first `length` bytes of `file`, which is `inode` or a copy of it.
     pub fn of(file: &File, inode: u64, length: u64) -> io::Result<u64> {
         let (mut digest, mut pieces) = (Self::new(inode), Pieces::new(file, length));
         let mut buffer = vec![0; length.min(BUFFER as u64) as usize];
@@ -43,7 +43,7 @@ impl Digest {
     /// Takes the pieces in order, each from the start of a sector.
     pub fn add(&mut self, offset: u64, bytes: &[u8]) {
         for (offset, sector) in (offset..).step_by(SECTOR).zip(bytes.chunks(SECTOR)) {
-            if sector != &[0; SECTOR][..sector.len()] {
+            if !is_zero(sector) {
                 self.0.update(&offset.to_le_bytes());
                 self.0.update(sector);
             }

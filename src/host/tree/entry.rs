@@ -6,7 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Statx, StatxFlags};
 use rustix::io::{Errno, Result};
 
-use crate::host::files::path_through;
+use super::{Attributes, Inode};
+use crate::host::path_through;
 
 pub struct Entry {
     /// Opened with `O_PATH`, which neither wakes a device nor waits on a FIFO.
@@ -32,6 +33,18 @@ impl Entry {
 
     pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.stat.stx_mode.into())
+    }
+
+    pub fn is_directory(&self) -> bool {
+        self.kind() == FileType::Directory
+    }
+
+    pub fn mode(&self) -> Mode {
+        Mode::from_raw_mode(self.stat.stx_mode.into())
+    }
+
+    pub fn attributes(&self) -> Result<Attributes> {
+        Attributes::read(Inode::Pinned(self.handle.as_fd()), self.stat)
     }
 
     pub fn identity(&self) -> Identity {
@@ -79,7 +92,6 @@ pub fn create_file(parent: &OwnedFd, name: &OsStr) -> Result<OwnedFd> {
     fs::openat(parent, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR)
 }
 
-/// Turns "no such entry" into `None`.
 pub fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(Errno::NOENT) => Ok(None),

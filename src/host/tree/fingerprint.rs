@@ -9,10 +9,9 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{FileType, Statx};
 
-use super::digest::{Digest, times_show_mapped_writes};
-use super::entry::{self, Entry, unless_gone};
-use super::walk::{Step, Walk};
-use crate::host::{Context, Result};
+use super::entry::{self, unless_gone};
+use super::{Digest, Entry, Step, Walk, times_show_mapped_writes};
+use crate::host::{Context, Result, checked};
 
 /// Twice the longest tick of the clock that the kernel stamps files with.
 const TIMESTAMP_GRAIN: Duration = Duration::from_millis(20);
@@ -23,7 +22,25 @@ const TIMESTAMP_GRAIN: Duration = Duration::from_millis(20);
 pub struct Fingerprint(u64);
 
 impl Fingerprint {
-    pub fn add(&mut self, stat: &Statx) {
+    /// Before Linux 6.13, two changes within one clock tick get the same change time. So if the entry has just changed,
+    /// this waits for the tick to end before adding it, and its next change then shows.
+    pub fn add_settled(&mut self, entry: &mut Entry) -> io::Result<()> {
+        let (seconds, nanoseconds) = changed_at(&entry.stat);
+        let changed = Duration::new(seconds.unsigned_abs(), nanoseconds);
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        if let Some(rest) = TIMESTAMP_GRAIN.checked_sub(now.abs_diff(changed)) {
+            std::thread::sleep(rest);
+            let settled = entry::stat(entry.handle.as_fd())?;
+            // If it has changed again, the older time stays and the fingerprints differ.
+            if changed_at(&settled) == changed_at(&entry.stat) {
+                entry.stat = settled;
+            }
+        }
+        self.add(&entry.stat);
+        Ok(())
+    }
+
+    fn add(&mut self, stat: &Statx) {
         let mut hasher = DefaultHasher::new();
         (stat.stx_ino, changed_at(stat), stat.stx_size).hash(&mut hasher);
         self.add_contents(hasher.finish());
@@ -47,7 +64,7 @@ pub fn fingerprint(source: BorrowedFd) -> Result<Fingerprint> {
         let found = walk.open(&name).doing(|| format!("examine {:?}", walk.describe(&name)))?;
         let Some(entry) = found.filter(|entry| !walk.is_mount_point(entry)) else { continue };
         fingerprint.add(&entry.stat);
-        if entry.kind() == FileType::Directory {
+        if entry.is_directory() {
             walk.enter(&name, entry).doing(|| format!("list {:?}", walk.describe(&name)))?;
         } else if reads_contents && (entry.stat.stx_nlink == 1 || linked.insert(entry.identity())) {
             fingerprint.add_contents(digest_of(&entry).doing(|| format!("read {:?}", walk.describe(&name)))?);
@@ -64,33 +81,14 @@ fn digest_of(entry: &Entry) -> io::Result<u64> {
     unless_gone(entry.read())?.map_or(Ok(0), |file| Digest::of(&file.into(), entry.stat.stx_ino, entry.stat.stx_size))
 }
 
-/// Differs from an earlier one if the file has been written to since.
+/// The result changes whenever the file is written to.
 pub fn fingerprint_of_file(file: &File) -> Result<Fingerprint> {
     let examine = || -> io::Result<_> {
         let mut entry = Entry { stat: entry::stat(file.as_fd())?, handle: file.try_clone()?.into() };
-        settle(&mut entry)?;
         let mut fingerprint = Fingerprint::default();
-        fingerprint.add(&entry.stat);
-        Ok(fingerprint)
+        fingerprint.add_settled(&mut entry).map(|()| fingerprint)
     };
     examine().doing(|| "examine the file".to_owned())
-}
-
-/// Before Linux 6.13, two changes within one clock tick get the same change time. Waits out the tick of an entry that
-/// has just changed, so that its next change shows.
-pub fn settle(entry: &mut Entry) -> io::Result<()> {
-    let (seconds, nanoseconds) = changed_at(&entry.stat);
-    let changed = Duration::new(seconds.unsigned_abs(), nanoseconds);
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    if let Some(rest) = TIMESTAMP_GRAIN.checked_sub(now.abs_diff(changed)) {
-        std::thread::sleep(rest);
-        let settled = entry::stat(entry.handle.as_fd())?;
-        // If it has changed again, the older time stays and the fingerprints differ.
-        if changed_at(&settled) == changed_at(&entry.stat) {
-            entry.stat = settled;
-        }
-    }
-    Ok(())
 }
 
 /// A store into a mapped page moves the change time only if the page was clean. Starts writing the file's dirty pages
@@ -98,10 +96,7 @@ pub fn settle(entry: &mut Entry) -> io::Result<()> {
 pub fn expose_mapped_writes(file: &File) -> io::Result<()> {
     let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE;
     // SAFETY: the call takes no pointers, and `file` keeps the descriptor open.
-    match unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    Ok(checked(unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) }).map(drop)?)
 }
 
 fn changed_at(stat: &Statx) -> (i64, u32) {

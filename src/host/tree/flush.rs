@@ -12,13 +12,12 @@ use rustix::io::Result;
 
 /// Up to this many `fsync` calls are preferred to one `syncfs`, which also waits for the data of every other volume.
 const FEW: usize = 32;
-const FUSE_SUPER_MAGIC: fs::FsWord = 0x6573_5546;
 
 /// How long written data may wait before the disk gets it.
 const WRITE_BACK_EVERY: Duration = Duration::from_millis(10);
 
 pub enum Flush {
-    /// Synced together at the end, when the first journal commit covers the rest. `None` once there are too many.
+    /// Files are synced at the end, when one journal commit covers them all. `None` once there are too many.
     Together(Mutex<Option<Vec<OwnedFd>>>),
     /// The kernel does not pass `syncfs` on to most FUSE servers.
     Each,
@@ -26,7 +25,7 @@ pub enum Flush {
 
 impl Flush {
     pub fn new(root: BorrowedFd) -> Result<Self> {
-        let is_fuse = fs::fstatfs(root)?.f_type == FUSE_SUPER_MAGIC;
+        let is_fuse = fs::fstatfs(root)?.f_type == libc::FUSE_SUPER_MAGIC;
         Ok(if is_fuse { Self::Each } else { Self::Together(Mutex::new(Some(Vec::new()))) })
     }
 
@@ -58,7 +57,7 @@ pub fn while_writing_back<T>(file: &File, write: impl FnOnce() -> T) -> T {
         // Without the thread, the `fsync` only takes longer.
         let _ = thread::Builder::new().spawn_scoped(scope, move || {
             while ended.recv_timeout(WRITE_BACK_EVERY) == Err(RecvTimeoutError::Timeout) {
-                // It must not wait for the writes: that would take their errors away from the `fsync`.
+                // This must not wait for the writes, or it would consume errors that the `fsync` has to report.
                 // SAFETY: the call takes no pointers, and `file` keeps the descriptor open.
                 unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
             }

@@ -1,14 +1,12 @@
 //! Giving a tree to a group, as the kubelet does for a pod's `fsGroup`.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode};
 use rustix::io::{self, Errno};
 
-use super::entry::Entry;
-use super::walk::{Step, Walk};
-use crate::host::files::path_through;
-use crate::host::{Context, Result};
+use super::{Entry, Step, Walk};
+use crate::host::{Context, Result, path_through};
 
 const FOR_FILES: Mode = Mode::from_raw_mode(0o660);
 /// The setgid bit hands the group on to what is made in the folder.
@@ -37,7 +35,7 @@ pub fn share_with_group(folder: BorrowedFd, group: u32) -> Result<usize> {
         match walk.open(&name) {
             Ok(Some(entry)) if !walk.is_mount_point(&entry) => {
                 count(share(&entry, group))?;
-                if entry.kind() == FileType::Directory {
+                if entry.is_directory() {
                     count(walk.enter(&name, entry))?;
                 }
             }
@@ -49,18 +47,17 @@ pub fn share_with_group(folder: BorrowedFd, group: u32) -> Result<usize> {
 }
 
 fn wanted_mode(entry: &Entry) -> Mode {
-    let added = if entry.kind() == FileType::Directory { FOR_FOLDERS } else { FOR_FILES };
-    Mode::from_raw_mode(entry.stat.stx_mode.into()) | added
+    entry.mode() | if entry.is_directory() { FOR_FOLDERS } else { FOR_FILES }
 }
 
 fn is_shared(entry: &Entry, group: u32) -> bool {
-    entry.stat.stx_gid == group && wanted_mode(entry) == Mode::from_raw_mode(entry.stat.stx_mode.into())
+    entry.stat.stx_gid == group && wanted_mode(entry) == entry.mode()
 }
 
 fn share(entry: &Entry, group: u32) -> io::Result<()> {
     if is_shared(entry, group) {
         return Ok(());
     }
-    fs::chownat(entry.handle.as_fd(), "", None, Some(Gid::from_raw(group)), AtFlags::EMPTY_PATH)?;
+    fs::chownat(&entry.handle, "", None, Some(Gid::from_raw(group)), AtFlags::EMPTY_PATH)?;
     if entry.kind() == FileType::Symlink { Ok(()) } else { fs::chmod(path_through(&entry.handle), wanted_mode(entry)) }
 }

@@ -1,20 +1,19 @@
 //! A reflink copy that is made while its source is in use, and then brought up to date.
 //!
-//! Cloning a file holds its writers for a time that grows with its extents. But a write to a shared block moves the
-//! block, so comparing the two files' maps finds all that has changed, and costs far less.
+//! Cloning a file blocks its writers for a time that grows with its extents. But a write to a shared block moves the
+//! block, so comparing the two files' extent maps finds every change, and costs far less.
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
+use linux_raw_sys::general::XFS_SUPER_MAGIC;
 use linux_raw_sys::ioctl::FICLONERANGE;
 use rustix::fs;
 
 use super::extents::{Blocks, Extents};
 use crate::host::{Context, Result, ioctl};
-
-const XFS_SUPER_MAGIC: fs::FsWord = 0x5846_5342;
 
 /// The source's writers wait for one step at most.
 const EXTENTS_PER_STEP: usize = 128;
@@ -31,7 +30,7 @@ impl<'file> Mirror<'file> {
     /// `None` unless both files are on one XFS with reflinks. On btrfs, an address does not identify compressed data.
     pub fn new(source: &'file File, copy: &'file File) -> Option<Self> {
         let mirror = Self { source, copy };
-        let is_on_xfs = fs::fstatfs(source).is_ok_and(|found| found.f_type == XFS_SUPER_MAGIC);
+        let is_on_xfs = fs::fstatfs(source).is_ok_and(|found| found.f_type as u32 == XFS_SUPER_MAGIC);
         (is_on_xfs && mirror.share(0..PROBE_BYTES).is_ok()).then_some(mirror)
     }
 
@@ -78,6 +77,6 @@ impl<'file> Mirror<'file> {
             dest_offset: range.start,
         };
         // SAFETY: FICLONERANGE reads one `file_clone_range`.
-        unsafe { ioctl::with(self.copy, FICLONERANGE, &mut request) }.map(drop)
+        Ok(unsafe { ioctl::with(self.copy, FICLONERANGE, &mut request) }?)
     }
 }

@@ -6,13 +6,12 @@ use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::thread;
 
-use rustix::fs::{self, Access, AtFlags, FileType, IFlags, Mode, Uid};
+use rustix::fs::{self, Access, AtFlags, IFlags, Mode, Uid};
 use rustix::io::Errno;
 
 use super::entry::{Entry, unless_gone};
 use super::walk::{Step, Walk};
-use crate::host::files::path_through;
-use crate::host::{Context, Result, filesystem};
+use crate::host::{Context, Result, filesystem, path_through};
 
 /// One pass is enough unless something is still adding or moving entries.
 const PASSES: usize = 8;
@@ -31,7 +30,7 @@ pub fn remove(parent: BorrowedFd, name: &OsStr) -> Result<()> {
             return Err(mount_point()).doing(removing);
         }
         unprotect(&top);
-        let flags = if top.kind() == FileType::Directory {
+        let flags = if top.is_directory() {
             empty(Walk::new(top).doing(removing)?, name.as_ref())?;
             AtFlags::REMOVEDIR
         } else {
@@ -67,7 +66,7 @@ fn unlink_or_enter(walk: &mut Walk, name: &OsStr) -> io::Result<()> {
         return Err(mount_point());
     }
     unprotect(&entry);
-    if entry.kind() == FileType::Directory {
+    if entry.is_directory() {
         Ok(walk.enter(name, entry)?)
     } else {
         drop(entry);
@@ -85,8 +84,7 @@ fn unlink(walk: &Walk, name: &OsStr, flags: AtFlags) -> io::Result<()> {
 
 /// Clears whatever forbids removal. If that fails, the removal that follows reports it.
 fn unprotect(entry: &Entry) {
-    let is_directory = entry.kind() == FileType::Directory;
-    if is_directory && entry.stat.stx_ino == filesystem::SUBVOLUME_INODE {
+    if entry.is_directory() && entry.stat.stx_ino == filesystem::SUBVOLUME_INODE {
         let _ = entry.read().map(filesystem::make_subvolume_writable);
     }
     if entry.stat.stx_attributes.intersects(fs::StatxAttributes::IMMUTABLE | fs::StatxAttributes::APPEND) {
@@ -95,22 +93,22 @@ fn unprotect(entry: &Entry) {
             fs::ioctl_setflags(&inode, flags.difference(IFlags::IMMUTABLE | IFlags::APPEND))
         });
     }
-    if is_directory {
-        open_up(entry);
+    if entry.is_directory() {
+        make_accessible(entry);
     }
 }
 
-/// A file server may give root no more rights than anyone else, or fewer: NFS with `root_squash` takes it for nobody.
-/// The owner of a folder can always change its mode.
-fn open_up(directory: &Entry) {
+/// A file server may give root no special rights: NFS with `root_squash` treats it as `nobody`. But the owner of a
+/// folder can always change its mode.
+fn make_accessible(directory: &Entry) {
     let path = path_through(&directory.handle);
     let everything = Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK;
-    let is_open = || fs::accessat(fs::CWD, &path, everything, AtFlags::empty()) != Err(Errno::ACCESS);
-    let mode = Mode::from_raw_mode(directory.stat.stx_mode.into());
+    let has_access = || fs::accessat(fs::CWD, &path, everything, AtFlags::empty()) != Err(Errno::ACCESS);
+    let mode = directory.mode();
     let is_plain = mode.contains(Mode::RWXU) && !mode.contains(Mode::SVTX);
-    // An SMB client shows neither in the mode nor to `is_open` that a folder is read-only, so this is always done.
+    // On SMB, neither the mode nor `has_access` shows that a folder is read-only, so the mode is always set.
     let is_changed = fs::chmod(&path, mode.union(Mode::RWXU).difference(Mode::SVTX)).is_ok();
-    if (is_plain || is_changed) && is_open() {
+    if (is_plain || is_changed) && has_access() {
         return;
     }
     // Only this thread becomes the owner, and it ends here.

@@ -13,7 +13,6 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 
-use super::fingerprint::Fingerprint;
 use super::*;
 use crate::transfer::archive::{Writer, pack};
 
@@ -204,8 +203,8 @@ fn entries_swapped_for_symlinks_and_fifos_never_lead_outside() {
 fn a_walk_does_not_follow_a_folder_to_where_it_was_moved() {
     let scratch = Scratch::new();
     scratch.sh("mkdir -p from/a/b");
-    let mut walk = walk::Walk::new(entry::Entry::open(scratch.open("from").as_fd(), ".").unwrap()).unwrap();
-    while let Some(walk::Step::Found(name)) = walk.step().unwrap() {
+    let mut walk = Walk::new(Entry::open(scratch.open("from").as_fd(), ".").unwrap()).unwrap();
+    while let Some(Step::Found(name)) = walk.step().unwrap() {
         walk.enter(&name, walk.open(&name).unwrap().unwrap()).unwrap();
         if name == "b" {
             scratch.sh("mv from/a/b to/");
@@ -247,7 +246,7 @@ fn ten_thousand_levels_are_copied_and_removed_within_1024_descriptors() {
 
     assert_eq!(scratch.copy(), scratch.fingerprint());
     let bottom = (0..10_000).fold(OwnedFd::from(scratch.open("to")), |folder, _| down(folder));
-    assert_eq!(entry::Entry::open(bottom.as_fd(), "second").unwrap().stat.stx_nlink, 2);
+    assert_eq!(Entry::open(bottom.as_fd(), "second").unwrap().stat.stx_nlink, 2);
     drop(bottom);
 
     scratch.remove("from").unwrap();
@@ -277,7 +276,7 @@ fn immutable_and_append_only_entries_are_removed() {
     }
 }
 
-/// That is how a file server may treat root.
+/// A file server may give root no extra rights.
 #[test]
 fn closed_folders_are_removed_by_a_root_with_no_extra_rights() {
     let scratch = Scratch::new();

@@ -3,15 +3,12 @@
 use std::collections::HashSet;
 use std::os::fd::BorrowedFd;
 
-use rustix::fs::FileType;
-
-use super::entry::Entry;
-use super::walk::{Step, Walk};
+use super::{Entry, Step, Walk};
 use crate::host::{Context, Result};
 
 const BLOCK_BYTES: u64 = 512;
 
-/// As `du` counts: holes not at all, a file with several names once, and blocks that a reflink shares in full.
+/// Counts as `du` does: it skips holes, counts hard links once, and counts reflinked blocks in full.
 pub fn used_bytes(folder: BorrowedFd) -> Result<u64> {
     let measuring = || "measure the folder".to_owned();
     let mut walk = Entry::open(folder, ".").and_then(Walk::new).doing(measuring)?;
@@ -21,11 +18,10 @@ pub fn used_bytes(folder: BorrowedFd) -> Result<u64> {
         let Some(entry) = walk.open(&name).doing(measuring)?.filter(|entry| !walk.is_mount_point(entry)) else {
             continue;
         };
-        let is_folder = entry.kind() == FileType::Directory;
-        if is_folder || entry.stat.stx_nlink == 1 || linked.insert(entry.stat.stx_ino) {
+        if entry.is_directory() || entry.stat.stx_nlink == 1 || linked.insert(entry.stat.stx_ino) {
             blocks += entry.stat.stx_blocks;
         }
-        if is_folder {
+        if entry.is_directory() {
             walk.enter(&name, entry).doing(measuring)?;
         }
     }

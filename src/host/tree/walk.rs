@@ -19,7 +19,7 @@ pub enum Step {
 
 pub struct Walk {
     root: Entry,
-    /// Starts with the root's.
+    /// The root comes first.
     levels: Vec<Level>,
     current: Entry,
     /// The level that `current` belongs to: the last, unless that was moved away during the walk.
@@ -74,7 +74,7 @@ impl Walk {
         Ok(Some(Step::Left(finished.name)))
     }
 
-    /// After a rename `..` leads somewhere else. Comes down from the root again, and gives up the levels that moved.
+    /// After a rename `..` leads somewhere else. This descends from the root again, and skips the levels that moved.
     fn retrace(&mut self) -> Result<()> {
         self.current = Entry::open(self.root.handle.as_fd(), ".")?;
         self.depth = 0;

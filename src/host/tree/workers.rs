@@ -11,13 +11,9 @@ use std::{io, mem, panic};
 
 use rustix::fs::Statx;
 
-use super::attributes::{Attributes, Inode};
 use super::contents::Copier;
-use super::digest::Digest;
-use super::fingerprint::expose_mapped_writes;
-use super::flush::Flush;
-use crate::host::files::path_through;
-use crate::host::{Context, Result};
+use super::{Attributes, Digest, Flush, Inode, expose_mapped_writes};
+use crate::host::{Context, Result, path_through};
 
 /// Waking a thread costs as much as filling a small file, so they are handed over this many at a time.
 const BATCH: usize = 16;
@@ -25,11 +21,11 @@ const BATCH: usize = 16;
 /// Batches that wait for one helper.
 const BACKLOG: usize = 2;
 
-/// For all copies together, which bounds their descriptors. One walk cannot keep more of them busy.
+/// All copies share this limit, which bounds their descriptors. One walk cannot keep more helpers busy.
 const MAX_HELPERS: usize = 3;
 static HELPERS: AtomicUsize = AtomicUsize::new(0);
 
-/// The walk's own thread, and helpers if there are any to be had.
+/// The walk's own thread, and any helper threads that are available.
 pub struct CopyWorkers<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
     flush: &'env Flush,
@@ -54,7 +50,7 @@ impl<'scope, 'env> CopyWorkers<'scope, 'env> {
         self.files_seen += 1;
         if self.files_seen == BATCH {
             let spare_cores = thread::available_parallelism().map_or(0, |cores| cores.get() - 1);
-            self.helpers = (0..spare_cores).map_while(|_| self.hire()).collect();
+            self.helpers = (0..spare_cores).map_while(|_| self.spawn()).collect();
         }
         self.batch.push(job);
         if self.batch.len() == BATCH || self.helpers.is_empty() { self.hand_over() } else { Ok(()) }
@@ -66,11 +62,11 @@ impl<'scope, 'env> CopyWorkers<'scope, 'env> {
         self.helpers.into_iter().try_for_each(Helper::finish)
     }
 
-    fn hire(&self) -> Option<Helper<'scope>> {
-        let (place, flush) = (Place::take()?, self.flush);
+    fn spawn(&self) -> Option<Helper<'scope>> {
+        let (slot, flush) = (Slot::take()?, self.flush);
         let (inbox, batches) = mpsc::sync_channel::<Vec<Job>>(BACKLOG);
         let work = move || {
-            let (_place, mut copier) = (place, Copier::new());
+            let (_slot, mut copier) = (slot, Copier::new());
             batches.into_iter().flatten().try_for_each(|job| job.run(&mut copier, flush))
         };
         Some(Helper { inbox, thread: thread::Builder::new().spawn_scoped(self.scope, work).ok()? })
@@ -104,16 +100,16 @@ impl Helper<'_> {
 }
 
 /// One of the [`MAX_HELPERS`].
-struct Place;
+struct Slot;
 
-impl Place {
+impl Slot {
     fn take() -> Option<Self> {
         let one_more = |taken| (taken < MAX_HELPERS).then_some(taken + 1);
         HELPERS.try_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok().map(|_| Self)
     }
 }
 
-impl Drop for Place {
+impl Drop for Slot {
     fn drop(&mut self) {
         HELPERS.fetch_sub(1, Ordering::Relaxed);
     }
@@ -124,7 +120,6 @@ pub struct Job {
     pub source: File,
     pub copy: File,
     pub stat: Statx,
-    /// For an error message.
     pub path: PathBuf,
     /// The sum of the digests of what was copied, if one is kept.
     pub digests: Option<Arc<AtomicU64>>,

@@ -9,8 +9,7 @@ use rustix::fs::{self, FileType, Mode, Timespec};
 use tar::{EntryType, Header};
 
 use super::pax::Records;
-use super::{BLOCK, Content, Fault, Layout, Member, sparse};
-use crate::host::tree::Attributes;
+use super::{Attributes, Block, Content, Fault, Layout, Member, sparse};
 
 pub const BAD_NUMBER: Fault = Fault::Corrupt("a header has a bad number");
 
@@ -25,7 +24,7 @@ pub struct Extensions {
 pub fn member(
     header: &Header,
     Extensions { records, long_name, long_link }: &Extensions,
-    next: impl FnMut() -> io::Result<[u8; BLOCK]>,
+    next: impl FnMut() -> io::Result<Block>,
 ) -> io::Result<Member> {
     let size = number(records, "size", header.entry_size())?;
     let target = || path(records.get("linkpath"), long_link, &header.link_name_bytes().unwrap_or_default());
@@ -51,7 +50,7 @@ pub fn member(
     Ok(Member { path, content, attributes: attributes(kind, header, records)? })
 }
 
-fn file(records: &Records, size: u64, next: impl FnMut() -> io::Result<[u8; BLOCK]>) -> io::Result<Content> {
+fn file(records: &Records, size: u64, next: impl FnMut() -> io::Result<Block>) -> io::Result<Content> {
     Ok(Content::File(match (records.number("GNU.sparse.major")?, records.number("GNU.sparse.realsize")?) {
         (Some(1), Some(length)) => sparse::read(length, size, next)?,
         _ if records.keys().any(|key| key.starts_with(b"GNU.sparse.")) => {
@@ -81,8 +80,8 @@ fn attributes(kind: FileType, header: &Header, records: &Records) -> Result<Attr
     })
 }
 
-/// The text that `tar --acls` writes names users, whose numbers only that machine knows. Without its ACL a file's
-/// group would get the rights of the mask.
+/// `tar --acls` writes user names, whose ids only that machine knows. Dropping the ACL instead would give the file's
+/// group the rights of the mask.
 fn check_acls(records: &Records) -> Result<(), Fault> {
     let is_lost = |which: &str, says_more_than_the_mode: fn(&[u8]) -> bool| {
         records.get(&format!("SCHILY.acl.{which}")).is_some_and(says_more_than_the_mode)

@@ -1,4 +1,4 @@
-//! Mapping where a file has data, since an archive must say so before it gives any.
+//! Finding where a file has data, since an archive lists the extents before their bytes.
 
 use std::fs::File;
 use std::io;
@@ -10,8 +10,8 @@ use crate::host::tree::contents::{BUFFER, Pieces, nonzero_runs, read_padded, ste
 /// Bounds the memory that one map takes. Past this, the smallest holes count as data.
 const MAX_EXTENTS: usize = 1 << 17;
 
-/// `sectors` is the space that the file takes up. It may have to be read whole, which ends early if `may_go_on` fails.
-pub fn survey(
+/// `sectors` is the space that the file takes up. The whole file may be read, which stops if `may_go_on` fails.
+pub fn find_data(
     file: &File,
     (length, sectors): (u64, u64),
     buffer: &mut [u8],
@@ -45,7 +45,7 @@ impl Map {
         Self { layout: Layout { length, extents: Vec::new() }, ignored_bytes: 0 }
     }
 
-    /// Takes data that lies beyond all so far, and widens it to whole blocks.
+    /// Adds a range that follows all earlier ones, widened to whole blocks.
     fn add(&mut self, data: Range<u64>) {
         let (block, Layout { length, extents }) = (BLOCK as u64, &mut self.layout);
         let data = data.start / block * block..data.end.next_multiple_of(block).min(*length);
@@ -59,7 +59,7 @@ impl Map {
     }
 }
 
-/// Extends `last` over `next` if they are no further apart than `gap`, and says whether.
+/// Extends `last` over `next` if they are at most `gap` apart, and returns whether it did.
 fn join(last: &mut Range<u64>, next: &Range<u64>, gap: u64) -> bool {
     let is_near = next.start <= last.end + gap;
     if is_near {

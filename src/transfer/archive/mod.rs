@@ -1,7 +1,7 @@
-//! Tar streams that prove themselves whole. `docs/backup.md` gives the format.
+//! Tar streams that end in a checksum, called the seal. `docs/backup.md` gives the format.
 //!
-//! The `tar` crate encodes and decodes the header blocks. Its own reader is not used: it takes a cut between two members
-//! for the end, reads holes as zeros, and splits extended attributes at any newline in them.
+//! The `tar` crate encodes and decodes the header blocks. Its own reader is not used: it takes a cut between two
+//! members for the end, reads holes as zeros, and splits extended attributes at any newline in them.
 
 mod decode;
 mod fault;
@@ -29,7 +29,8 @@ pub use writer::Writer;
 
 use crate::host::tree::Attributes;
 
-pub const BLOCK: usize = 512;
+const BLOCK: usize = 512;
+type Block = [u8; BLOCK];
 
 /// Room for sixteen extended attributes of the largest size.
 const MAX_EXTENSION_BYTES: u64 = 2 << 20;
@@ -47,7 +48,7 @@ fn check_extension_size(bytes: u64) -> Result<(), Fault> {
 
 #[derive(Debug, PartialEq)]
 pub struct Member {
-    /// As the stream has it, and so not to be trusted.
+    /// This comes straight from the stream, and must not be trusted.
     pub path: PathBuf,
     pub content: Content,
     pub attributes: Attributes,
@@ -83,7 +84,6 @@ impl Layout {
 }
 
 /// The length and the digest of a stream so far.
-#[derive(Clone)]
 pub struct Checksum {
     pub bytes: u64,
     digest: Context,

@@ -1,7 +1,6 @@
 //! The limit on what an import holds in memory for the directories that it is inside. An export keeps to it too.
 
-use super::Fault;
-use crate::host::tree::attributes::Attributes;
+use super::{Attributes, Fault};
 
 const MAX_HELD_BYTES: usize = 16 << 20;
 

@@ -10,21 +10,17 @@ use std::path::PathBuf;
 
 use rustix::fs::{self, FileType, Mode};
 
-use super::holes::survey;
+use super::holes::find_data;
 use super::nesting::Nesting;
 use super::{Content, Layout, Member, Writer};
-use crate::host::tree::attributes::{Attributes, Inode};
 use crate::host::tree::contents::{BUFFER, read_padded, steps};
-use crate::host::tree::digest::{Digest, times_show_mapped_writes};
-use crate::host::tree::entry::{self, Entry, Identity, unless_gone};
-use crate::host::tree::fingerprint::{Fingerprint, expose_mapped_writes, settle};
-use crate::host::tree::walk::{Step, Walk};
+use crate::host::tree::entry::{self, Identity, unless_gone};
+use crate::host::tree::{self, Attributes, Digest, Entry, Fingerprint, Inode, Step, Walk};
 use crate::host::{Context, Result};
 
-/// Appends `source` and all below it, but for sockets, which tar cannot hold. Mount points go in empty.
+/// Appends `source` and all below it, except sockets, which tar cannot hold. Mount points are archived empty.
 ///
-/// `source` may be in use. The archive is of one instant if the result equals a [`fingerprint`](crate::host::tree::fingerprint())
-/// taken afterwards.
+/// `source` may be in use. The archive is of one instant if the result equals a later [`tree::fingerprint`].
 pub fn pack(source: BorrowedFd, archive: &mut Writer<impl Write>) -> Result<Fingerprint> {
     let mut pack = TreePack::start(source, archive).doing(|| "start exporting the folder".to_owned())?;
     while let Some(step) = pack.walk.step().doing(|| format!("return to {:?}", pack.walk.describe(".")))? {
@@ -60,8 +56,7 @@ struct TreePack<'a, W> {
 impl<'a, W: Write> TreePack<'a, W> {
     fn start(source: BorrowedFd, archive: &'a mut Writer<W>) -> io::Result<Self> {
         let (mut top, mut fingerprint) = (Entry::open(source, ".")?, Fingerprint::default());
-        settle(&mut top)?;
-        fingerprint.add(&top.stat);
+        fingerprint.add_settled(&mut top)?;
         let attributes = Attributes::read(Inode::Open(source), top.stat)?;
         let mut nesting = Nesting::default();
         nesting.enter(0, &attributes)?;
@@ -71,7 +66,7 @@ impl<'a, W: Write> TreePack<'a, W> {
             archive,
             linked: HashMap::new(),
             fingerprint,
-            takes_digests: !times_show_mapped_writes(source)?,
+            takes_digests: !tree::times_show_mapped_writes(source)?,
             nesting,
             buffer: vec![0; BUFFER],
         })
@@ -80,18 +75,17 @@ impl<'a, W: Write> TreePack<'a, W> {
     fn entry(&mut self, name: &OsStr) -> io::Result<()> {
         let Some(mut entry) = self.walk.open(name)? else { return Ok(()) };
         let path: PathBuf = [OsStr::new(".")].into_iter().chain(self.walk.trail()).chain([name]).collect();
-        let is_directory = entry.kind() == FileType::Directory;
+        let is_directory = entry.is_directory();
         if self.walk.is_mount_point(&entry) {
             let content = if is_directory { Content::Directory } else { Content::File(Layout::dense(0)) };
             return self.archive.append(&Member { path, content, attributes: Attributes::basic(entry.stat) });
         }
-        settle(&mut entry)?;
-        self.fingerprint.add(&entry.stat);
+        self.fingerprint.add_settled(&mut entry)?;
         if let Some(first) = self.linked.get(&entry.identity()) {
             let content = Content::HardLink(first.clone());
             return self.archive.append(&Member { path, content, attributes: Attributes::basic(entry.stat) });
         }
-        let attributes = Attributes::read(Inode::Pinned(entry.handle.as_fd()), entry.stat)?;
+        let attributes = entry.attributes()?;
         let first_of_several = (entry.stat.stx_nlink > 1 && !is_directory).then(|| (entry.identity(), path.clone()));
         let content = match entry.kind() {
             FileType::Socket => return Ok(()),
@@ -99,7 +93,7 @@ impl<'a, W: Write> TreePack<'a, W> {
                 // A network filesystem cannot reopen a file that was deleted after it was pinned.
                 let Some(file) = unless_gone(entry.read())?.map(File::from) else { return Ok(()) };
                 self.linked.extend(first_of_several);
-                expose_mapped_writes(&file)?;
+                tree::expose_mapped_writes(&file)?;
                 let size = (entry.stat.stx_size, entry.stat.stx_blocks);
                 let mut digest = (self.takes_digests && size.0 > 0).then(|| Digest::new(entry.stat.stx_ino));
                 append_file(&file, size, path, attributes, self.archive, &mut self.buffer, digest.as_mut())?;
@@ -131,7 +125,7 @@ fn append_file(
     mut digest: Option<&mut Digest>,
 ) -> io::Result<()> {
     // Flushing fails once nobody is reading any more.
-    let layout = survey(file, size, buffer, || archive.flush())?;
+    let layout = find_data(file, size, buffer, || archive.flush())?;
     let extents = layout.extents.clone();
     archive.append(&Member { path, content: Content::File(layout), attributes })?;
     extents.into_iter().flat_map(steps).try_for_each(|(offset, size)| {

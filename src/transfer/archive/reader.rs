@@ -1,4 +1,4 @@
-//! Reading a stream, of ours or of another tar, to its very end.
+//! Reading and verifying a stream from stowage or from another tar.
 
 use std::io::{self, Read};
 
@@ -6,13 +6,12 @@ use tar::{EntryType, Header};
 
 use super::decode::{self, Extensions};
 use super::pax::Records;
-use super::{BLOCK, Checksum, Fault, LABEL, Member, SEAL, check_extension_size};
-
-type Block = [u8; BLOCK];
+use super::{BLOCK, Block, Checksum, Fault, LABEL, Member, SEAL, check_extension_size};
+use crate::host::tree::contents::is_zero;
 
 pub struct Reader<R> {
     input: R,
-    checksum: Checksum,
+    pub checksum: Checksum,
     label: Option<Vec<u8>>,
     /// The first block, if it held no label.
     unread: Option<Block>,
@@ -38,10 +37,6 @@ impl<R: Read> Reader<R> {
     /// `None` if stowage did not write the stream.
     pub fn label(&self) -> Option<&[u8]> {
         self.label.as_deref()
-    }
-
-    pub fn checksum(self) -> Checksum {
-        self.checksum
     }
 
     /// `None` once the stream has ended and proved whole. For a file, the caller must [`Self::fill`] all its extents.
@@ -96,7 +91,8 @@ impl<R: Read> Reader<R> {
         Ok(records.get("comment").unwrap_or_default().to_vec())
     }
 
-    /// Follows the first block of the end mark. More members would be lost in silence, so only zeros and a seal pass.
+    /// Reads what follows the end mark's first block. Only zeros and a seal pass, as more members would be silently
+    /// lost.
     fn check_end(&mut self) -> io::Result<()> {
         if !is_zero(&self.block()?) {
             return Err(Fault::Corrupt("a header is blank").into());
@@ -127,8 +123,4 @@ fn header(block: &Block) -> Result<&Header, Fault> {
     expected.set_cksum();
     let is_sound = header.cksum().is_ok_and(|sum| expected.cksum().ok() == Some(sum));
     if is_sound { Ok(header) } else { Err(Fault::Corrupt("a header's checksum does not match")) }
-}
-
-fn is_zero(bytes: &[u8]) -> bool {
-    bytes.iter().all(|byte| *byte == 0)
 }

@@ -6,7 +6,7 @@ use std::io;
 
 use tar::{GnuExtSparseHeader, GnuHeader, GnuSparseHeader};
 
-use super::{BLOCK, Fault, Layout, pax};
+use super::{BLOCK, Block, Fault, Layout, pax};
 
 /// A map is held in memory, where this many take 16 MiB.
 const MAX_EXTENTS: usize = 1 << 20;
@@ -23,7 +23,7 @@ pub fn encode(layout: &Layout) -> Vec<u8> {
 }
 
 /// Reads the map from the start of a member of `size` bytes.
-pub fn read(length: u64, mut size: u64, mut next: impl FnMut() -> io::Result<[u8; BLOCK]>) -> io::Result<Layout> {
+pub fn read(length: u64, mut size: u64, mut next: impl FnMut() -> io::Result<Block>) -> io::Result<Layout> {
     let mut unread = Vec::new();
     let mut number = || -> io::Result<u64> {
         loop {
@@ -43,11 +43,7 @@ pub fn read(length: u64, mut size: u64, mut next: impl FnMut() -> io::Result<[u8
 }
 
 /// Reads the map from the header, and from the blocks that extend it.
-pub fn read_old(
-    header: &GnuHeader,
-    size: u64,
-    mut next: impl FnMut() -> io::Result<[u8; BLOCK]>,
-) -> io::Result<Layout> {
+pub fn read_old(header: &GnuHeader, size: u64, mut next: impl FnMut() -> io::Result<Block>) -> io::Result<Layout> {
     let mut layout = Layout { length: header.real_size().map_err(|_| BAD_MAP)?, extents: Vec::new() };
     let mut add_all = |slots: &[GnuSparseHeader]| {
         slots.iter().filter(|slot| !slot.is_empty()).try_for_each(|slot| {

@@ -15,14 +15,13 @@ use rustix::io::Errno;
 
 use super::nesting::Nesting;
 use super::{Content, Fault, Layout, Member, Reader};
-use crate::host::tree::attributes::{Attributes, Inode, disinherit};
-use crate::host::tree::contents::{BUFFER, Neighbours, Room, nonzero_runs, steps};
+use crate::host::tree::contents::{BUFFER, Neighbours, Reserve, nonzero_runs, steps};
 use crate::host::tree::entry::{self, Entry, create_file, open_directory, unless_gone};
-use crate::host::tree::flush::{Flush, while_writing_back};
+use crate::host::tree::{Attributes, Flush, Inode, drop_acls, while_writing_back};
 use crate::host::{Context, Result};
 
-/// Puts all members below `destination`, durably. Nothing else may write there. Of two members with one name the later
-/// one stands, as in tar.
+/// Puts all members below `destination`, durably. Nothing else may write there. If two members have the same name, the
+/// later one wins, as in tar.
 pub fn unpack(archive: &mut Reader<impl Read>, destination: BorrowedFd, neighbours: Neighbours) -> Result<()> {
     let mut tree = TreeBuild::start(destination, neighbours).doing(|| "start filling the volume".to_owned())?;
     while let Some(member) = next_member(archive)? {
@@ -52,22 +51,22 @@ fn next_member(archive: &mut Reader<impl Read>) -> Result<Option<Member>> {
 
 struct Filler {
     buffer: Vec<u8>,
-    room: Option<Room>,
+    reserve: Option<Reserve>,
 }
 
 impl Filler {
     fn new(neighbours: Neighbours) -> Self {
-        Self { buffer: vec![0; BUFFER], room: (neighbours == Neighbours::Some).then(Room::default) }
+        Self { buffer: vec![0; BUFFER], reserve: (neighbours == Neighbours::Some).then(Reserve::default) }
     }
 
-    fn leave_room(&mut self, near: impl AsFd, bytes: usize) -> io::Result<()> {
-        self.room.as_mut().map_or(Ok(()), |room| room.leave(near, bytes))
+    fn check_reserve(&mut self, near: impl AsFd, bytes: usize) -> io::Result<()> {
+        self.reserve.as_mut().map_or(Ok(()), |reserve| reserve.check(near, bytes))
     }
 
     /// Blocks of zeros stay holes.
     fn fill(&mut self, file: &File, layout: &Layout, archive: &mut Reader<impl Read>) -> io::Result<()> {
         for (offset, size) in layout.extents.iter().cloned().flat_map(steps) {
-            self.leave_room(file, size)?;
+            self.check_reserve(file, size)?;
             let piece = &mut self.buffer[..size];
             archive.fill(piece)?;
             for run in nonzero_runs(piece) {
@@ -80,7 +79,7 @@ impl Filler {
 
 struct TreeBuild<'fd> {
     root: BorrowedFd<'fd>,
-    /// The last of the levels.
+    /// The directory of the last level.
     directory: OwnedFd,
     /// The directories that are open, from the root down.
     levels: Vec<Level>,
@@ -96,10 +95,10 @@ struct Level {
 }
 
 impl Level {
-    /// An archive may come back to a directory that it had left, which then ends as it was.
+    /// Saves the directory's attributes, because an archive may return to a directory that it had finished.
     fn open(name: &OsStr, directory: BorrowedFd) -> io::Result<Self> {
         let attributes = Attributes::read(Inode::Open(directory), entry::stat(directory)?)?;
-        disinherit(directory)?;
+        drop_acls(directory)?;
         Ok(Self { name: name.to_owned(), attributes })
     }
 }
@@ -113,7 +112,7 @@ impl<'fd> TreeBuild<'fd> {
     }
 
     fn add(&mut self, Member { path, content, attributes }: Member, archive: &mut Reader<impl Read>) -> io::Result<()> {
-        self.filler.leave_room(self.root, attributes.weight())?;
+        self.filler.check_reserve(self.root, attributes.weight())?;
         let names = plain_names(&path)?;
         let name = match &content {
             Content::Directory => {
@@ -124,7 +123,7 @@ impl<'fd> TreeBuild<'fd> {
             }
             // Tar writes this for a file that it is given twice.
             Content::HardLink(target) if plain_names(target)? == names => return Ok(()),
-            _ => self.make_way(&names)?,
+            _ => self.free_name(&names)?,
         };
         match content {
             Content::File(layout) => {
@@ -142,8 +141,8 @@ impl<'fd> TreeBuild<'fd> {
         Ok(attributes.apply(Inode::Pinned(Entry::open(self.directory.as_fd(), name)?.handle.as_fd()))?)
     }
 
-    /// Goes to the directory of a member that is none itself, and frees its name there.
-    fn make_way<'a>(&mut self, names: &[&'a OsStr]) -> io::Result<&'a OsStr> {
+    /// Goes to the parent of a member that is not a directory, and removes any entry of the same name.
+    fn free_name<'a>(&mut self, names: &[&'a OsStr]) -> io::Result<&'a OsStr> {
         let (name, folders) = names.split_last().ok_or(Fault::Corrupt("a file has no name"))?;
         self.go_to(folders)?;
         unless_gone(fs::unlinkat(&self.directory, *name, AtFlags::empty()))?;
@@ -166,7 +165,7 @@ impl<'fd> TreeBuild<'fd> {
             self.flush.add(mem::replace(&mut self.directory, parent))?;
         }
         for name in &names[shared..] {
-            self.filler.leave_room(self.root, 0)?;
+            self.filler.check_reserve(self.root, 0)?;
             match fs::mkdirat(&self.directory, *name, Mode::from_raw_mode(0o755)) {
                 Ok(()) | Err(Errno::EXIST) => self.directory = descend(&self.directory, name)?,
                 Err(errno) => return Err(errno.into()),

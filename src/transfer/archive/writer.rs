@@ -37,7 +37,7 @@ impl<W: Write> Writer<W> {
                     records.set("GNU.sparse.minor", "0");
                     records.set("GNU.sparse.name", &name);
                     records.set("GNU.sparse.realsize", layout.length.to_string());
-                    // A tar that cannot expand it must not pass it off as the file.
+                    // A tar without sparse support must not extract this under the file's real name.
                     name = format!("GNUSparseFile.0/{}", self.checksum.bytes).into_bytes();
                     map = sparse::encode(layout);
                 }
@@ -72,10 +72,10 @@ impl<W: Write> Writer<W> {
         self.write_all(&map)
     }
 
-    /// Until this is called, no reader of ours takes the stream for whole.
+    /// Writes the end mark and the seal, without which an import refuses the stream.
     pub fn finish(mut self) -> io::Result<Checksum> {
         self.pad()?;
-        // Tar hangs up at the end mark, so that and the seal must reach a pipe in one piece.
+        // Tar closes its input at the end mark, so the mark and the seal must reach a pipe in one write.
         self.flush()?;
         self.write_all(&[0; 2 * BLOCK])?;
         self.write_all(&self.checksum.seal())?;
