@@ -1,7 +1,8 @@
 //! What the backends that talk to a REST API have in common.
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use backon::ExponentialBuilder;
@@ -30,20 +31,12 @@ pub enum Secret {
     File(PathBuf),
 }
 
-/// Each backend words this in its own way.
-pub(super) struct Unreadable {
-    pub path: PathBuf,
-    pub cause: std::io::Error,
-}
-
 impl Secret {
-    /// Without the byte order mark and the white space that editors put around it.
-    pub(super) fn read(&self) -> Result<SecretString, Unreadable> {
+    /// Strips the byte order mark and the white space that editors add.
+    pub(super) fn read<E>(&self, unreadable: impl FnOnce(&Path, io::Error) -> E) -> Result<SecretString, E> {
         let text = match self {
             Self::Given(text) => text.clone(),
-            Self::File(path) => {
-                std::fs::read_to_string(path).map_err(|cause| Unreadable { path: path.clone(), cause })?.into()
-            }
+            Self::File(path) => std::fs::read_to_string(path).map_err(|cause| unreadable(path, cause))?.into(),
         };
         Ok(text.expose_secret().trim_start_matches('\u{feff}').trim().into())
     }

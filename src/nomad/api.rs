@@ -35,7 +35,7 @@ pub struct Registration {
 }
 
 impl Registration {
-    /// In the form in which ids are compared: every backend ignores letter case.
+    /// The volume's id in lower case, since every backend ignores letter case.
     pub fn volume(&self) -> String {
         // Nomad sends its own id for a volume that was registered with no external one.
         if self.external_id.is_empty() { &self.id } else { &self.external_id }.trim().to_ascii_lowercase()

@@ -1,4 +1,4 @@
-//! A file for each create that Nomad has had no answer to, which tells its repetition from a second use of the name.
+//! A file for each create whose answer Nomad has not had. It tells a retry from a second use of the name.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::{self, files};
 use crate::volume::{ControllerBackend, NodeLabel, PartialList, Result, VolumeId, VolumeSpec, digest};
 
-/// Since the last try. A later one may well be someone else's.
+/// How long a record lasts after the last try. A later request may well be someone else's.
 const LIFETIME: Duration = Duration::from_secs(60 * 60);
 
 /// The backend's volumes, as far as they can be listed.
@@ -35,7 +35,7 @@ impl Existing {
         self.nodes.as_ref().is_none_or(|nodes| owner.is_some_and(|owner| nodes.contains(&owner)))
     }
 
-    /// Drops the volumes that are gone, and adds those of the nodes that are heard for the first time.
+    /// Drops the volumes that are gone, and adds those of the nodes that answer for the first time.
     fn updated(mut self, present: Self, node_of: impl Fn(&str) -> Option<NodeLabel>) -> Self {
         self.ids.retain(|id| present.ids.contains(id) || !present.covers(node_of(id.as_str())));
         let unseen: Vec<_> = present.ids.into_iter().filter(|id| !self.covers(node_of(id.as_str()))).collect();

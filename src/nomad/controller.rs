@@ -1,4 +1,4 @@
-//! Creating, deleting and detaching, none of which Nomad does in a namespace's name.
+//! Guards creating, deleting and detaching, the calls in which Nomad names no namespace.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,8 +22,8 @@ impl ControllerGuard {
         Self { task, backend, attempts: lasting_folder.join("unanswered-creates"), names: KeyedLock::default() }
     }
 
-    /// Never answers with a volume that an earlier, answered call made. Nomad does not repeat a create for a volume
-    /// that it has registered, so such a call is for another one.
+    /// Never returns a volume that an earlier, answered call made. Nomad does not repeat a create for a volume that it
+    /// has registered, so such a call is meant for a different volume.
     pub async fn create(&self, spec: VolumeSpec) -> Result<Volume> {
         let name = spec.name.clone();
         let guard = Arc::new(self.names.lock(format!("{name:?}")).await?);
@@ -36,8 +36,8 @@ impl ControllerGuard {
             return Err(taken_by(holder).into());
         }
 
-        let (attempt, present) =
-            (Arc::new(Attempt::new(&self.attempts, &spec)?), Existing::list(&*self.backend).await?);
+        let attempt = Arc::new(Attempt::new(&self.attempts, &spec)?);
+        let present = Existing::list(&*self.backend).await?;
         let (begun, backend) = (attempt.clone(), self.backend.clone());
         let earlier = uninterrupted(guard.clone(), move || begun.begin(&*backend, present)).await?;
         let outcome = self.backend.create(spec).await;
@@ -65,7 +65,7 @@ impl ControllerGuard {
             Some(holders) if holders.len() > 1 && self.may_have_data(&id).await => {
                 Err(Error::RegisteredTwice { id, holders: Registration::list(&holders) }.into())
             }
-            // What keeps the volume from being read keeps it from being deleted too, and is reported from there.
+            // If the volume cannot be read, the delete fails for the same reason and reports it.
             None if self.backend.get(id.clone()).await.is_ok_and(|volume| volume.is_contested) => {
                 Err(Error::Contested(id).into())
             }

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use super::Registration;
-
 use crate::host::{self, files, xattr};
 use crate::volume::{CONTESTED_MARK, Result, VolumeId};
 
@@ -13,14 +12,15 @@ const ATTRIBUTE: &str = "trusted.stowage.nomad-namespace";
 pub enum Mark<'a> {
     /// A folder beside the record of a pool's volume. NFS 3 has no extended attributes, and no copy takes this along.
     Folder(&'a Path),
-    /// An attribute of a disk's root folder, since a node may have no right to tell the backend anything. It has the
-    /// volume's id in it, so that it says nothing in a copy.
+    /// An attribute of a disk's root folder, since a node may have no access to the backend. It includes the volume's
+    /// id, so that a copy of the disk counts as unmarked.
     Attribute { root: &'a Path, id: &'a VolumeId },
 }
 
 impl Mark<'_> {
-    /// The namespace that the volume is marked for once `asking` has asked. It stays with one until that is seen to
-    /// have no registration of it. It then goes to the oldest of `holders`, or, if none is known, to `first_user`.
+    /// Returns the namespace that owns the volume, and marks it if need be. An owner keeps the volume until it is seen
+    /// to have no registration of it. The volume then goes to the oldest of `holders`, or if none is known, to
+    /// `first_user`.
     pub fn settle(&self, asking: &str, holders: &[Registration], first_user: Option<&str>) -> Result<Option<String>> {
         let next = holders.first().map(|oldest| oldest.namespace.as_str()).or(first_user);
         let owner = match (self.read()?, next) {

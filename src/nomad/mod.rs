@@ -1,8 +1,8 @@
 //! Keeps Nomad's namespaces apart.
 //!
-//! Nomad names the namespace in no call but through the staging path, so one name in two namespaces would be one
-//! volume. Its Task API shows all registrations, but only to a job with an identity and a policy. Each guard here
-//! therefore does what it can without that API.
+//! Nomad reveals the namespace only in the staging path, so one name in two namespaces would be one volume. Its Task
+//! API shows all registrations, but only to a job with an identity and a policy. Each guard here therefore does what it
+//! can without that API.
 
 mod api;
 mod attempts;
@@ -17,9 +17,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use api::{Registration, Registrations};
-
 pub use controller::ControllerGuard;
-
 pub use mounts::MountGuard;
 pub use probe::Probes;
 

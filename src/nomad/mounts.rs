@@ -8,7 +8,6 @@ use rustix::io::Errno;
 use super::error::Error;
 use super::marks::Mark;
 use super::{Registration, Task};
-
 use crate::node::{MountPoint, Mounting, Node, Publish};
 use crate::volume::{self, KeyedLock, Result, VolumeId, uninterrupted};
 
@@ -25,7 +24,7 @@ impl MountGuard {
         Self { node, task, disks: KeyedLock::default() }
     }
 
-    /// Nomad is asked to stage even a backend that has no need of it, for the sake of the path.
+    /// Under Nomad every backend offers staging, because only the staging path shows the namespace.
     pub fn stages(&self) -> bool {
         !self.node.features.attaches || self.task.is_some()
     }
@@ -75,7 +74,7 @@ impl MountGuard {
             return self.node.publish(request).await;
         }
         let guard = self.disks.lock(&id).await?;
-        // A disk that has stayed mounted since a release that wrote no marks does not show for whom.
+        // If a disk has stayed mounted since a release that wrote no marks, its namespace is unknown.
         let is_first = holders.is_empty() && !self.is_mounted_beside(&id, &target).await?;
         self.node.publish(request).await?;
         let (volume, root, asking, known) =
@@ -103,7 +102,7 @@ impl MountGuard {
     }
 }
 
-/// A volume with no mark is its oldest registration's. Where that cannot be seen either, it could be anyone's.
+/// A volume with no mark belongs to its oldest registration. If that is unknown too, the mount is refused.
 fn admit(namespace: &str, id: &VolumeId, marked: Result<Option<String>>, holders: &[Registration]) -> Result<()> {
     let is_unwritable = |errno| matches!(errno, Errno::NOSPC | Errno::DQUOT | Errno::ROFS | Errno::NOTSUP);
     let marked = match marked {

@@ -1,4 +1,4 @@
-//! Gets a plugin that has started without its storage registered, so that Nomad can have its volumes unmounted.
+//! Makes Nomad register a plugin that started without its storage, so that its volumes can still be unmounted.
 //!
 //! Nomad registers a plugin at the first probe that says "ready". It then sends node calls once a probe has ended
 //! without an error, even if that one says "not ready".

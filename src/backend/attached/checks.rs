@@ -61,7 +61,7 @@ impl ApiChecks {
     }
 }
 
-/// Only a warning: a replica that is catching up, or a volume that is being made, needs nobody.
+/// These are only warnings, since a replica that is catching up, or a volume being made, needs no operator.
 fn conditions(volumes: &[Volume]) -> Vec<Finding> {
     let findings = volumes.iter().filter_map(|Volume { id, condition, .. }| {
         let Condition::Abnormal(problem) = condition else { return None };

@@ -57,7 +57,7 @@ impl<C: ControllerBackend + HeldDisks + 'static> Contents for DiskContents<C> {
         self.node.interrupting_on_demand(&id, reader.interrupt, self.attach_and_read(&id, format, reader.read)).await
     }
 
-    /// A disk cannot be built out of sight, so until it is whole the backend lets nobody else attach it.
+    /// A disk is visible as soon as it is created, so the backend lets nobody else attach it until it is filled.
     async fn write(&self, mut spec: VolumeSpec, format: Format, writer: Writer) -> Result<Volume> {
         let (Self { disks, node, .. }, name) = (self, spec.name.clone());
         let _guard = self.locks.lock(format!("{name:?}")).await?;

@@ -1,4 +1,4 @@
-//! A disk that something else attached to this node, and that comes with no place for a record but itself.
+//! A disk that the backend attached to this node. A record of a pending step can be kept only on the disk itself.
 
 use std::cell::Cell;
 use std::os::unix::fs::FileExt;

@@ -25,14 +25,10 @@ pub fn build<C: ControllerBackend + HeldDisks + 'static>(
     let contents = |(disks, node)| Box::new(DiskContents::start(disks, node, &context.lasting_folder)) as _;
     let contents = controller.clone().zip(node.clone()).map(contents);
     let controller = controller.map(|controller| controller as _);
+    let checks = ApiChecks { kind: context.kind, api_variable, controller: controller.clone(), node: node.clone() };
     Backend {
         features: context.kind.features(),
-        checks: Arc::new(ApiChecks {
-            kind: context.kind,
-            api_variable,
-            controller: controller.clone(),
-            node: node.clone(),
-        }),
+        checks: Arc::new(checks),
         controller,
         node,
         contents,

@@ -1,7 +1,7 @@
 //! The transfers of disks that have something to undo: an attachment, and perhaps an unfinished import.
 //!
-//! Each has a file on the node, which its process keeps locked. The file only says where to look, so that a start costs
-//! no request. What is undone is decided by the holder that the backend has on record.
+//! Each has a file on the node, locked by its process. The file only names the volume, so that a start with nothing to
+//! undo costs no request. The holder that the backend has on record decides what is undone.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -85,7 +85,7 @@ impl Pending {
     async fn try_to_settle(&self, how: Release) -> Result<bool> {
         let (Journal { disks, folder, .. }, here) = (&self.journal, self.journal.node.id.clone());
         let how = if self.is_mounted().await? {
-            // The workload's data is on it by now. Without the mark of an import, nothing clears it later either.
+            // The disk holds a workload's data by now. Ending the import keeps a later one from deleting it.
             disks.finish_import(self.holder.clone(), self.id.clone(), here.clone()).await?;
             Release::Keep
         } else {

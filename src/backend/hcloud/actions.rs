@@ -6,10 +6,9 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::Api;
-use super::api::required;
 use super::error::{Error, Result};
 use super::model::Action;
+use super::{Api, required};
 
 const IDS_PER_REQUEST: usize = 25;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);

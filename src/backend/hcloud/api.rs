@@ -4,21 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use backon::Retryable;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use reqwest::{Client, Method, Response, StatusCode};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::error::{Error, Result};
 use super::model::{Action, Problem, Reply, Server, Volume};
-use super::token;
 use crate::backend::http::{self, Secret};
 use crate::metrics::requests::{self, Outcome, Sent};
-use backon::Retryable;
 
 const REQUEST_TIME: Duration = Duration::from_secs(15);
 const PAGE_SIZE: &str = "50";
@@ -28,14 +27,14 @@ const TOKEN_CHECK_TIME: Duration = Duration::from_secs(2);
 /// The limit refills by one request a second.
 const REFILL: Duration = Duration::from_secs(1);
 /// With fewer requests left than this, they go out no faster than they are refilled.
-const LOW_ALLOWANCE: i64 = 20;
+const LOW_REMAINING: i64 = 20;
 
 struct State {
     /// No request goes out before this. It is shared, since the limit is the project's.
     next_slot: Instant,
     is_low: bool,
     /// What the last answer showed of the token.
-    verdict: Option<Result<()>>,
+    token_state: Option<Result<()>>,
     next_token_check: Instant,
 }
 
@@ -50,36 +49,33 @@ pub struct Api {
 
 impl Api {
     pub fn new(endpoint: &str, token: Secret, metrics: &mut Registry) -> Result<Self> {
-        token::read(&token)?;
+        read_token(&token)?;
         let client =
             http::client().timeout(REQUEST_TIME).build().map_err(|error| Error::NoAnswer(http::explain(error)))?;
         let now = Instant::now();
-        let state = Mutex::new(State { next_slot: now, is_low: false, verdict: None, next_token_check: now });
+        let state = Mutex::new(State { next_slot: now, is_low: false, token_state: None, next_token_check: now });
         let (requests, remaining) = (Family::default(), Gauge::default());
         // The upstream driver's name, for the dashboards that users have.
         metrics.register("hcloud_api_requests", "Requests to the Hetzner API", requests.clone());
-        metrics.register(
-            "stowage_hcloud_rate_limit_remaining",
-            "Requests that the project has left",
-            remaining.clone(),
-        );
+        let help = "Requests that the project has left";
+        metrics.register("stowage_hcloud_rate_limit_remaining", help, remaining.clone());
         Ok(Self { client, endpoint: endpoint.trim_end_matches('/').to_owned(), token, state, requests, remaining })
     }
 
-    /// Spends a request only while the token is unproven, and seldom however often it is called. An outage is no fault
-    /// of the driver's, and passes.
+    /// Sends a request only until the token has been accepted, and at most one per `TOKEN_CHECK_INTERVAL`. An outage is
+    /// not the driver's fault, so it counts as success.
     pub async fn check_token(&self) -> Result<()> {
-        token::read(&self.token)?;
+        read_token(&self.token)?;
         if self.begin_token_check() {
             let query = [("per_page", "1".into())];
             let _ = tokio::time::timeout(TOKEN_CHECK_TIME, self.send(Method::GET, "volumes", &query, None)).await;
         }
-        self.state().verdict.clone().unwrap_or(Ok(()))
+        self.state().token_state.clone().unwrap_or(Ok(()))
     }
 
     fn begin_token_check(&self) -> bool {
         let (mut state, now) = (self.state(), Instant::now());
-        let is_due = !matches!(state.verdict, Some(Ok(()))) && state.next_token_check <= now;
+        let is_due = !matches!(state.token_state, Some(Ok(()))) && state.next_token_check <= now;
         if is_due {
             state.next_token_check = now + TOKEN_CHECK_INTERVAL;
         }
@@ -87,7 +83,7 @@ impl Api {
     }
 
     pub async fn volume(&self, id: u64) -> Result<Option<Volume>> {
-        self.find(&format!("volumes/{id}")).await?.map(|reply| required(reply.volume)).transpose()
+        self.find(&format!("volumes/{id}"), &[]).await?.map(|reply| required(reply.volume)).transpose()
     }
 
     pub async fn volume_named(&self, name: &str) -> Result<Option<Volume>> {
@@ -96,10 +92,8 @@ impl Api {
     }
 
     pub async fn running_actions(&self, volume: u64) -> Result<Vec<Action>> {
-        match self.get(&format!("volumes/{volume}/actions"), &[("status", "running".into())]).await {
-            Err(error) if error.has_code("not_found") => Ok(Vec::new()),
-            reply => required(reply?.actions),
-        }
+        let reply = self.find(&format!("volumes/{volume}/actions"), &[("status", "running".into())]).await?;
+        reply.map_or(Ok(Vec::new()), |reply| required(reply.actions))
     }
 
     /// All that has been done to the volume. `None` if that is too much for one page.
@@ -108,7 +102,7 @@ impl Api {
         reply.next_page().is_none().then(|| required(reply.actions)).transpose()
     }
 
-    /// In the order of their ids. A deletion moves later volumes to earlier pages, so those are read last.
+    /// Sorted by id. Pages are read from last to first, since a deletion moves volumes to earlier pages.
     pub async fn volumes(&self) -> Result<impl Iterator<Item = Volume> + use<>> {
         let page = async |number: u64| {
             let query = [("sort", "id:asc".into()), ("per_page", PAGE_SIZE.into()), ("page", number.to_string())];
@@ -127,16 +121,16 @@ impl Api {
     }
 
     pub async fn server(&self, id: u64) -> Result<Option<Server>> {
-        self.find(&format!("servers/{id}")).await?.map(|reply| required(reply.server)).transpose()
+        self.find(&format!("servers/{id}"), &[]).await?.map(|reply| required(reply.server)).transpose()
     }
 
     pub async fn server_named(&self, name: &str) -> Result<Option<Server>> {
         Ok(required(self.get("servers", &[("name", name.into())]).await?.servers)?.pop())
     }
 
-    /// `None` only on the API's own word. A proxy's bare 404 says nothing about a volume.
-    async fn find(&self, path: &str) -> Result<Option<Reply>> {
-        match self.get(path, &[]).await {
+    /// Gives `None` only if the API itself says so. A proxy's bare 404 says nothing about a volume.
+    async fn find(&self, path: &str, query: &[(&str, String)]) -> Result<Option<Reply>> {
+        match self.get(path, query).await {
             Err(error) if error.has_code("not_found") => Ok(None),
             other => other.map(Some),
         }
@@ -161,12 +155,12 @@ impl Api {
 
     async fn request(&self, method: Method, path: &str, query: &[(&str, String)]) -> Result<Reply> {
         let pauses = http::backoff(Duration::from_millis(500), Duration::from_secs(8)).with_max_times(TRIES - 1);
-        let may_pass = |error: &Error| error.has_code("rate_limit_exceeded") || matches!(error, Error::NoAnswer(_));
-        (|| self.send(method.clone(), path, query, None)).retry(pauses).when(may_pass).await
+        let is_transient = |error: &Error| error.has_code("rate_limit_exceeded") || matches!(error, Error::NoAnswer(_));
+        (|| self.send(method.clone(), path, query, None)).retry(pauses).when(is_transient).await
     }
 
     async fn send(&self, method: Method, path: &str, query: &[(&str, String)], body: Option<&Value>) -> Result<Reply> {
-        let token = token::read(&self.token)?;
+        let token = read_token(&self.token)?;
         let request = self.client.request(method.clone(), format!("{}/{path}", self.endpoint)).query(query);
         let request = body.into_iter().fold(request, |request, body| request.json(body));
         self.wait_for_slot().await;
@@ -174,12 +168,12 @@ impl Api {
         let lost = |error| Error::NoAnswer(http::explain(error));
         let response = request.bearer_auth(token.expose_secret()).send().await.map_err(lost)?;
         let status = response.status();
-        self.take_note(&method, path, &response);
+        self.record(&method, path, &response);
         let outcome = interpret(status, &response.bytes().await.map_err(lost)?, token.expose_secret());
         sent.end(classify(&outcome));
         match &outcome {
-            Ok(_) => self.state().verdict = Some(Ok(())),
-            Err(error @ Error::BadToken(_)) => self.state().verdict = Some(Err(error.clone())),
+            Ok(_) => self.state().token_state = Some(Ok(())),
+            Err(error @ Error::BadToken(_)) => self.state().token_state = Some(Err(error.clone())),
             Err(_) => {}
         }
         outcome
@@ -199,7 +193,7 @@ impl Api {
         }
     }
 
-    fn take_note(&self, method: &Method, path: &str, response: &Response) {
+    fn record(&self, method: &Method, path: &str, response: &Response) {
         let status = response.status();
         let number = |header: &str| response.headers().get(header)?.to_str().ok()?.parse::<i64>().ok();
         if let Some(limit) = number("ratelimit-limit") {
@@ -208,7 +202,7 @@ impl Api {
         let remaining = number("ratelimit-remaining");
         if let Some(remaining) = remaining.or((status == StatusCode::TOO_MANY_REQUESTS).then_some(0)) {
             self.remaining.set(remaining);
-            self.state().is_low = remaining < LOW_ALLOWANCE;
+            self.state().is_low = remaining < LOW_REMAINING;
         }
         tracing::debug!(%method, path, %status, remaining, "asked the Hetzner API");
         let parts =
@@ -224,6 +218,14 @@ impl Api {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn read_token(token: &Secret) -> Result<SecretString> {
+    let token = token.read(|path, cause| Error::NoToken(format!("cannot be read from {path:?} ({cause})")))?;
+    if !http::is_token(&token) {
+        return Err(Error::NoToken("is empty, or has a space or a control character in it".into()));
+    }
+    Ok(token)
 }
 
 fn interpret(status: StatusCode, body: &[u8], token: &str) -> Result<Reply> {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::first_use::times_attached;
 use super::model::Volume;
-use super::operations::{Operations, Rounds, absent, attached, is_passing};
+use super::operations::{Operations, Rounds, absent, attached, is_transient};
 use super::{Error, VOLUMES_PER_SERVER};
 use crate::volume::{self, Holder, Release, Result, VolumeId};
 
@@ -27,7 +27,7 @@ impl Operations {
             holder.check_may_use(id, volume.importer())?;
             match volume.server {
                 Some(present) if present == server => match volume.holder_on(server) {
-                    // Its holder may be detaching it just now, so it takes another look.
+                    // The old holder may be detaching it just now, so the loop checks again.
                     Some(other) if holder.replaces(&other) => self.set_holder(&volume, Some((server, holder))).await?,
                     Some(own) if own == *holder && was_refused && !may_have_attached => {
                         self.set_holder(&volume, None).await?;
@@ -46,10 +46,10 @@ impl Operations {
                     let is_first = self.prepare(&volume, server, holder).await?;
                     match self.act(&volume, "attach", json!({"server": server, "automount": false})).await {
                         Ok(()) => return Ok(Attached { volume, is_first }),
-                        Err(error) if is_passing(&error) => {
+                        Err(error) if is_transient(&error) => {
                             was_refused = true;
                             may_have_attached |= matches!(error, Error::NoAnswer(_));
-                            rounds.survive(error).await?;
+                            rounds.retry(error).await?;
                             continue;
                         }
                         Err(error) => return Err(self.explain_refused_attach(id, &volume, server, error).await),
@@ -72,7 +72,7 @@ impl Operations {
         Ok(is_first)
     }
 
-    /// An attachment that another process made may have been written through, by anything.
+    /// An attachment that another process made does not count, since anything may have written through it.
     async fn is_still_first(&self, volume: &Volume) -> Result<bool> {
         let was_first = self.first_attached.lock().unwrap_or_else(PoisonError::into_inner).contains(&volume.id);
         Ok(was_first && self.times_attached(volume).await? == Some(1))
@@ -87,14 +87,14 @@ impl Operations {
         };
     }
 
-    async fn times_attached(&self, volume: &Volume) -> Result<Option<usize>> {
+    pub async fn times_attached(&self, volume: &Volume) -> Result<Option<usize>> {
         Ok(self.api.history(volume.id).await?.and_then(|history| times_attached(&history)))
     }
 
     /// The API's codes for these cases are not documented, so the server is looked at instead.
     async fn explain_refused_attach(&self, id: &VolumeId, volume: &Volume, server: u64, error: Error) -> volume::Error {
-        if !matches!(error, Error::Refused { .. } | Error::ActionFailed { .. }) || error.has_code("rate_limit_exceeded")
-        {
+        let was_refused = matches!(error, Error::Refused { .. } | Error::ActionFailed { .. });
+        if !was_refused || error.has_code("rate_limit_exceeded") {
             return error.into();
         }
         match self.api.server(server).await {
@@ -109,16 +109,16 @@ impl Operations {
         }
     }
 
-    /// Leaves alone a volume that another server than `from` has.
+    /// Does nothing if the volume is attached to a server other than `from`.
     pub async fn detach(&self, id: &VolumeId, from: Option<u64>) -> Result<()> {
         let mut rounds = Rounds::new();
-        let is_held = |volume: &Volume| volume.server.is_some_and(|holder| from.is_none_or(|from| from == holder));
+        let is_held = |volume: &Volume| volume.server.is_some_and(|server| from.is_none_or(|from| from == server));
         while let Some(volume) = self.look(id, from, &rounds, is_held).await?.filter(is_held) {
             self.remember_first(&volume, false);
             match self.act(&volume, "detach", json!({})).await {
                 Ok(()) if volume.names_a_holder() => return self.forget_holder_if_free(id).await,
                 Ok(()) => break,
-                Err(error) => rounds.survive(error).await?,
+                Err(error) => rounds.retry(error).await?,
             }
         }
         Ok(())
@@ -142,13 +142,15 @@ impl Operations {
                     self.remember_first(&volume, false);
                     match self.act(&volume, "detach", json!({})).await {
                         Ok(()) => rounds.next(id)?,
-                        Err(error) => rounds.survive(error).await?,
+                        Err(error) => rounds.retry(error).await?,
                     }
                     continue;
                 }
                 Some(own) if own == *holder => self.set_holder(&volume, None).await?,
-                // The API cannot detach on a condition, and another holder has taken over in the same moment.
-                Some(heir) if has_detached && volume.server.is_none() => drop(self.attach(id, server, &heir).await?),
+                // The API has no conditional detach, and another holder took over just before ours took effect.
+                Some(successor) if has_detached && volume.server.is_none() => {
+                    drop(self.attach(id, server, &successor).await?)
+                }
                 _ => {}
             }
             return Ok(is_here || has_detached);

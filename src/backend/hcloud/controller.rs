@@ -1,7 +1,6 @@
 //! Cloud volumes as the controller sees them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::OptionFuture;
@@ -10,38 +9,27 @@ use tokio::sync::OnceCell;
 use super::attachments::Attached;
 use super::first_use::NEVER_ATTACHED;
 use super::model::{self, GIB};
-use super::operations::{NewVolume, Operations};
 use super::options::{self, VolumeOptions};
-use super::{Api, Identity, Labels, Topologies, scsi, server_number, topology};
+use super::{Labels, NewVolume, Operations, Topologies, scsi, server_number, topology};
 use crate::volume::{
     Capability, Condition, Context, ControllerBackend, Description, Error, Expansion, HeldDisks, Holder, KeyedLock,
     Listing, NodeId, Page, Release, Requirements, Result, Size, SizeRange, UNFINISHED_IMPORT, Volume, VolumeId,
     VolumeSpec, VolumeType,
 };
 
-pub struct Settings {
-    pub identity: Identity,
-    pub topologies: Topologies,
-    /// For every new volume.
-    pub labels: Labels,
-    pub polling_interval: Duration,
-    pub ignore_unknown_parameters: bool,
-}
-
 pub struct Cloud {
-    operations: Arc<Operations>,
-    settings: Settings,
-    own_location: OnceCell<String>,
-    locks: KeyedLock,
+    pub operations: Arc<Operations>,
+    pub topologies: Topologies,
+    /// The labels of every new volume.
+    pub labels: Labels,
+    pub ignore_unknown_parameters: bool,
+    pub own_location: OnceCell<String>,
+    pub locks: KeyedLock,
 }
 
 impl Cloud {
-    pub fn new(api: Arc<Api>, settings: Settings) -> Self {
-        let operations = Operations::new(api, settings.identity.clone(), settings.polling_interval).into();
-        Self { operations, settings, own_location: OnceCell::new(), locks: KeyedLock::default() }
-    }
-
-    /// In a task of its own, so that a caller's retry queues behind the first try and does not ask Hetzner again.
+    /// Runs `work` in its own task, so that a caller's retry queues behind the first try and does not ask Hetzner
+    /// again.
     async fn change<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
         subject: impl ToString,
@@ -51,11 +39,7 @@ impl Cloud {
     }
 
     fn options(&self, requirements: Requirements) -> Result<VolumeOptions> {
-        VolumeOptions::parse(requirements, &self.settings.labels, self.settings.ignore_unknown_parameters)
-    }
-
-    pub(super) async fn confirm_project(&self) -> super::error::Result<()> {
-        self.operations.project.confirm(None).await
+        VolumeOptions::parse(requirements, &self.labels, self.ignore_unknown_parameters)
     }
 
     /// The volume to ask Hetzner for, and its context.
@@ -63,12 +47,12 @@ impl Cloud {
         if spec.origin.is_some() {
             return Err(Error::Unsupported("Hetzner volumes have no snapshots or clones; ask for an empty one".into()));
         }
-        let (VolumeOptions { labels, context }, size) =
-            (self.options(spec.requirements.clone())?, options::new_size(spec.size)?);
+        let VolumeOptions { labels, context } = self.options(spec.requirements.clone())?;
+        let size = options::new_size(spec.size)?;
         let allowed = topology::locations(&spec.placement)?;
         let location = match allowed.first() {
             Some(best) => best,
-            None => self.own_location.get_or_try_init(|| self.settings.identity.controller_location()).await?,
+            None => self.own_location.get_or_try_init(|| self.operations.identity.controller_location()).await?,
         };
         Ok((NewVolume { name: options::cloud_name(&spec.name), size, location: location.clone(), labels }, context))
     }
@@ -88,7 +72,7 @@ impl Cloud {
                 node: None,
                 location: Some(volume.location.name.clone()),
             },
-            topology: vec![self.settings.topologies.of_volume(&volume.location.name)],
+            topology: vec![self.topologies.of_volume(&volume.location.name)],
             condition: problem.map_or(Condition::Healthy, |problem| Condition::Abnormal(problem.into())),
             attached_to: volume.server.map(|server| server.to_string().parse()).into_iter().collect::<Result<_>>()?,
             ..Volume::new(volume.id.to_string().parse()?)
@@ -152,7 +136,7 @@ impl ControllerBackend for Cloud {
     async fn detach(&self, id: VolumeId, node: Option<NodeId>) -> Result<()> {
         // A node whose id is no number is no server, and so has nothing attached.
         let Ok(server) = node.as_ref().map(server_number).transpose() else { return Ok(()) };
-        let guard = OptionFuture::from(server.map(|server| self.operations.turn_at(server))).await.transpose()?;
+        let guard = OptionFuture::from(server.map(|server| self.operations.lock_server(server))).await.transpose()?;
         self.change(id.clone(), |cloud| async move {
             let _guard = guard;
             cloud.detach(&id, server).await
@@ -166,7 +150,7 @@ impl HeldDisks for Cloud {
     async fn attach_for(&self, holder: Holder, id: VolumeId, node: NodeId, capability: Capability) -> Result<Context> {
         options::check_capability(&capability)?;
         let server = server_number(&node)?;
-        let guard = self.operations.turn_at(server).await?;
+        let guard = self.operations.lock_server(server).await?;
         let attached = self.change(id.clone(), |cloud| async move {
             let _guard = guard;
             cloud.attach(&id, server, &holder).await
@@ -180,7 +164,7 @@ impl HeldDisks for Cloud {
 
     async fn release(&self, holder: Holder, id: VolumeId, node: NodeId, how: Release) -> Result<bool> {
         let server = server_number(&node)?;
-        let guard = self.operations.turn_at(server).await?;
+        let guard = self.operations.lock_server(server).await?;
         self.change(id.clone(), |cloud| async move {
             let _guard = guard;
             cloud.release(&id, server, &holder, how).await

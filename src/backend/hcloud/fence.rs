@@ -8,27 +8,26 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::{Api, Cloud, error, server_number};
+use super::{Cloud, error, server_number};
 use crate::volume::{ControllerBackend, Error, Fence, FenceStatus, NodeId, Result, VolumeId};
 
 /// One answer, or one failure, serves all of a server's volumes for this long. A project has 3,600 requests an hour.
-const SHELF_LIFE: Duration = Duration::from_secs(10);
+const CACHE_TIME: Duration = Duration::from_secs(10);
 
-/// Names no suspects, since polling for them would spend requests while all is well.
+/// This fence reports no suspects, since polling for them would spend requests while all is well.
 pub struct PowerFence {
-    api: Arc<Api>,
     cloud: Arc<Cloud>,
     answers: Mutex<HashMap<u64, (Instant, error::Result<FenceStatus>)>>,
 }
 
 impl PowerFence {
-    pub fn new(api: Arc<Api>, cloud: Arc<Cloud>) -> Self {
-        Self { api, cloud, answers: Mutex::default() }
+    pub fn new(cloud: Arc<Cloud>) -> Self {
+        Self { cloud, answers: Mutex::default() }
     }
 
     async fn look_at(&self, server: u64) -> error::Result<FenceStatus> {
-        let Some(found) = self.api.server(server).await? else {
-            self.cloud.confirm_project().await?;
+        let Some(found) = self.cloud.operations.api.server(server).await? else {
+            self.cloud.operations.confirm_project(None).await?;
             return Ok(FenceStatus::Lost(format!("Hetzner no longer has server {server}")));
         };
         let evidence = format!("Hetzner shows server {server} as {}", found.status);
@@ -45,7 +44,7 @@ impl Fence for PowerFence {
     async fn status(&self, _: &VolumeId, node: &NodeId) -> Result<FenceStatus> {
         let server = server_number(node)?;
         let mut answers = self.answers.lock().await;
-        answers.retain(|_, (given, _)| given.elapsed() < SHELF_LIFE);
+        answers.retain(|_, (given, _)| given.elapsed() < CACHE_TIME);
         if let Some((_, answer)) = answers.get(&server) {
             return Ok(answer.clone()?);
         }

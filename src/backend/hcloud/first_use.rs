@@ -1,7 +1,7 @@
 //! The proof that a volume is new, which spares reading all of it before it is formatted.
 //!
-//! The controller vouches that the volume was never attached before. The orchestrator repeats that word for as long as
-//! the attachment lasts, so the node accepts it once, and keeps a file for each disk that it has opened.
+//! The controller says in the publish context that the volume was never attached before. The orchestrator repeats that
+//! context while the attachment lasts, so the node trusts it once, and keeps a file for each disk it has opened.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use super::model::Action;
 use super::scsi;
 use crate::host::{self, files};
 
-/// The key of the controller's word in the publish context.
+/// The key in the publish context.
 pub const NEVER_ATTACHED: &str = "stowage.csi/never-attached";
 
 /// How often a volume has been attached, failed tries aside. `None` if the history does not reach back to its creation,

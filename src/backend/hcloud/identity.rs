@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::Retryable;
+
 use super::Api;
 use super::error::{Error, Result};
 use super::model::Server;
 use crate::backend::http;
-use backon::Retryable;
 
 const METADATA_TIME: Duration = Duration::from_secs(3);
 const METADATA_TRIES: usize = 3;
@@ -73,11 +74,8 @@ impl Identity {
             }
             _ => Err("the availability zone is malformed".into()),
         });
-        location.map_err(|cause| Error::Unidentified {
-            what: "this server's location",
-            cause,
-            fix: "HCLOUD_VOLUME_DEFAULT_LOCATION",
-        })
+        let fix = "HCLOUD_VOLUME_DEFAULT_LOCATION";
+        location.map_err(|cause| Error::Unidentified { what: "this server's location", cause, fix })
     }
 
     async fn server(&self) -> Result<Option<Server>> {
@@ -94,7 +92,7 @@ impl Identity {
         let url = format!("{}/{item}", self.metadata_url.trim_end_matches('/'));
         let fetch = || async { client.get(&url).send().await?.error_for_status()?.text().await };
 
-        // With something else to go by, waiting long would only run into a liveness probe.
+        // If the API can answer instead, retries would only risk failing a liveness probe.
         let has_fallback = self.api.is_some() && (self.server_id.is_some() || self.server_name.is_some());
         let retries = if has_fallback { 0 } else { METADATA_TRIES - 1 };
         let pauses = http::backoff(Duration::from_millis(500), METADATA_TIME).with_max_times(retries);

@@ -1,10 +1,11 @@
 //! The labels by which stowage remembers who a volume is attached for, and that its import has not finished.
 
+use backon::Retryable;
 use serde_json::json;
 
-use super::api::required;
 use super::model::Volume;
-use super::operations::{Operations, Rounds};
+use super::operations::{Operations, Rounds, is_transient};
+use super::required;
 use crate::volume::{Holder, Result};
 
 /// Its value is the importer.
@@ -17,7 +18,11 @@ impl Volume {
         self.labels.get(IMPORTING).map(|text| Holder::parse(text))
     }
 
-    /// The label comes before the attachment and goes after it, so the server need not have the volume.
+    pub fn is_import_of(&self, importer: &Holder) -> bool {
+        self.importer().as_ref() == Some(importer)
+    }
+
+    /// The label is set before an attach and removed after a detach, so the volume may not be attached.
     pub fn holder_on(&self, server: u64) -> Option<Holder> {
         let (named, holder) = self.labels.get(HOLDER)?.split_once('.')?;
         (named.parse() == Ok(server)).then(|| Holder::parse(holder))
@@ -42,12 +47,8 @@ impl Operations {
         let mut labels = volume.labels.clone();
         labels.remove(key);
         labels.extend(value.map(|value| (key.to_owned(), value)));
-        let mut rounds = Rounds::new();
-        loop {
-            match self.api.put(&format!("volumes/{}", volume.id), json!({ "labels": labels })).await {
-                Ok(reply) => return Ok(required(reply.volume)?),
-                Err(error) => rounds.survive(error).await?,
-            }
-        }
+        let (path, body) = (format!("volumes/{}", volume.id), json!({ "labels": labels }));
+        let reply = (|| self.api.put(&path, body.clone())).retry(Rounds::pauses()).when(is_transient).await?;
+        Ok(required(reply.volume)?)
     }
 }

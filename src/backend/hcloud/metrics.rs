@@ -14,6 +14,8 @@ use tokio::time::Instant;
 
 use crate::metrics::{Metrics, Parts, text};
 
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
 #[derive(Clone)]
 pub struct ApiMetrics(pub Arc<Registry>);
 
@@ -30,10 +32,7 @@ impl ApiMetrics {
         let metrics = async move || {
             let mut body = String::new();
             encoding::text::encode(&mut body, &self.0).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-            Ok::<_, StatusCode>((
-                [("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-                body,
-            ))
+            Ok::<_, StatusCode>(([("content-type", OPEN_METRICS)], body))
         };
         let routes = Router::new().route("/metrics", get(metrics));
         if let Err(error) = async { axum::serve(TcpListener::bind(address).await?, routes).await }.await {

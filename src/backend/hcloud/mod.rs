@@ -16,17 +16,16 @@ mod model;
 mod node;
 mod operations;
 mod options;
-mod project;
 mod scsi;
 mod startup;
-mod token;
 mod topology;
 
-use api::Api;
+use api::{Api, required};
 use controller::Cloud;
 use error::Error;
 use identity::Identity;
 use labels::Labels;
+use operations::{NewVolume, Operations};
 pub use startup::{DEFINITION, Flags, UPSTREAM_NAME};
 use topology::Topologies;
 
@@ -35,12 +34,12 @@ use crate::volume::{self, NodeId, VolumeId};
 /// Hetzner's limit.
 const VOLUMES_PER_SERVER: u32 = 16;
 
-/// An id that is not a number is one that no volume has.
+/// No volume has an id that is not a number.
 fn number(id: &VolumeId) -> volume::Result<u64> {
     id.as_str().parse().map_err(|_| volume::Error::NoVolume(id.clone()))
 }
 
-/// A node id that is not a number is one that no server has.
+/// No server has an id that is not a number.
 fn server_number(node: &NodeId) -> error::Result<u64> {
     node.as_str().parse().map_err(|_| Error::NoServer(node.to_string()))
 }

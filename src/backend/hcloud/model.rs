@@ -77,7 +77,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// The request's own, and those of its actions.
+    /// The errors of the request and of its actions.
     pub fn problems(&mut self) -> impl Iterator<Item = &mut Problem> {
         let actions = self.action.iter_mut().chain(self.actions.iter_mut().flatten());
         actions.filter_map(|action| action.error.as_mut()).chain(&mut self.error)

@@ -9,10 +9,9 @@ use super::first_use::{self, NEVER_ATTACHED};
 use super::options::{self, FirstUse};
 use super::{Topologies, number, scsi};
 use crate::backend::attached::{self, AttachedDisk};
-use crate::host::Owner;
 use crate::host::filesystem::{FormatOptions, FsType};
 use crate::host::mount::{self, Location, Mount, MountTable};
-use crate::host::{BlockDevice, Namespace, block_device, loop_device, luks};
+use crate::host::{BlockDevice, Namespace, Owner, block_device, loop_device, luks};
 use crate::volume::{
     Capability, Condition, Disk, Error, NodeBackend, NodeContext, OpenVolume, Parameters, PendingStep, Result,
     Topology, VolumeId,
@@ -25,7 +24,7 @@ pub struct Disks {
     pub location: String,
     pub topologies: Topologies,
     pub namespace: Namespace,
-    /// Outlasts the process, and takes files that are found in bare targets.
+    /// A folder that outlasts the process. Files found in an unmounted target are moved here.
     pub lasting_folder: PathBuf,
 }
 
@@ -70,10 +69,7 @@ impl NodeBackend for Disks {
     fn open(&self, id: &VolumeId, capability: Option<&Capability>, node_context: &NodeContext) -> Result<OpenVolume> {
         let number = number(id)?;
         let unsuitable = |reason: String| Error::Unsuitable { id: id.clone(), reason };
-        capability
-            .into_iter()
-            .try_for_each(options::check_capability)
-            .map_err(|error| unsuitable(error.to_string()))?;
+        capability.map_or(Ok(()), options::check_capability).map_err(|error| unsuitable(error.to_string()))?;
         let first_use = FirstUse::take_from(&mut Parameters::from(node_context.volume_context.clone()));
         let FirstUse { format_options, owner } = first_use.as_ref().cloned().unwrap_or_default();
         let mut disk = AttachedDisk::new(open_disk(number, node_context)?, id, owner, format_options)?;
@@ -128,7 +124,7 @@ impl NodeBackend for Disks {
         if !points.iter().all(|point| is_staging_path(point)) {
             return Ok(());
         }
-        // Upstream 1.6 staged, and an orchestrator does not unstage for a driver that says it does not.
+        // Upstream 1.6 staged volumes. The orchestrator will not unstage them, since this driver does not stage.
         for staging in &points {
             self.namespace.enter(|| mount::at(staging)?.map_or(Ok(()), |_| mount::unmount(staging)))?;
         }
@@ -151,7 +147,7 @@ impl NodeBackend for Disks {
     }
 }
 
-/// The kubelet's and Nomad's.
+/// Recognises the staging paths of the kubelet and of Nomad.
 fn is_staging_path(path: &Path) -> bool {
     let has = |folder: &str| path.iter().any(|name| name == folder);
     // Nomad's ends in the volume's usage, as in rw-file-system-single-node-writer. A volume, or a folder that a person

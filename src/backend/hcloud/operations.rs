@@ -4,23 +4,24 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
 use super::actions::{Actions, TIMEOUT};
-use super::api::required;
 use super::model::{GIB, Volume};
-use super::project::Project;
-use super::{Api, Error, Identity, Labels};
+use super::{Api, Error, Identity, Labels, error, required};
 use crate::backend::http::backoff;
 use crate::volume::{self, Guard, KeyedLock, Result, Size, VolumeId};
 
-/// With the pauses between them, about 15 s. Past that the orchestrator's own retries take over.
+/// The rounds and their pauses take about 15 s. After that the orchestrator's retries take over.
 const ROUNDS: usize = 5;
 
 pub struct Operations {
     pub api: Arc<Api>,
-    pub project: Project,
+    pub identity: Identity,
+    own_server: OnceCell<u64>,
     /// The volumes whose first attachment this process has made, so that a repeated call gives the same answer.
     pub first_attached: Mutex<HashSet<u64>>,
     actions: Actions,
@@ -35,8 +36,8 @@ pub struct NewVolume {
     pub labels: Labels,
 }
 
-/// An outcome after which looking again is the right thing: a lost reply, or another action in the way.
-pub fn is_passing(error: &Error) -> bool {
+/// Whether the failure is worth another round: a reply was lost, or another action was in the way.
+pub fn is_transient(error: &Error) -> bool {
     matches!(error, Error::NoAnswer(_))
         || ["locked", "conflict", "rate_limit_exceeded", "uniqueness_error", "volume_already_attached"]
             .iter()
@@ -50,23 +51,27 @@ pub struct Rounds {
 
 impl Rounds {
     pub fn new() -> Self {
-        Self { left: ROUNDS, pauses: backoff(Duration::from_secs(1), Duration::from_secs(8)).build() }
+        Self { left: ROUNDS, pauses: Self::pauses().build() }
+    }
+
+    pub fn pauses() -> ExponentialBuilder {
+        backoff(Duration::from_secs(1), Duration::from_secs(8)).with_max_times(ROUNDS - 1)
     }
 
     fn is_first(&self) -> bool {
         self.left == ROUNDS
     }
 
-    /// For a look after a change that went well.
+    /// Counts a round whose change succeeded. Fails when no round is left.
     pub fn next(&mut self, id: &VolumeId) -> Result<()> {
         self.left -= 1;
         if self.left == 0 { Err(volume::Error::Busy(id.to_string())) } else { Ok(()) }
     }
 
     /// Returns when it is time to look again, or fails with `error`.
-    pub async fn survive(&mut self, error: Error) -> Result<()> {
+    pub async fn retry(&mut self, error: Error) -> Result<()> {
         self.left -= 1;
-        if self.left == 0 || !is_passing(&error) {
+        if self.left == 0 || !is_transient(&error) {
             return Err(error.into());
         }
         tokio::time::sleep(self.pauses.next().unwrap_or_default()).await;
@@ -76,8 +81,8 @@ impl Rounds {
 
 impl Operations {
     pub fn new(api: Arc<Api>, identity: Identity, polling_interval: Duration) -> Self {
-        let (actions, project) = (Actions::new(api.clone(), polling_interval), Project::new(api.clone(), identity));
-        Self { api, project, first_attached: Mutex::default(), actions, servers: KeyedLock::default() }
+        let (actions, own_server) = (Actions::new(api.clone(), polling_interval), OnceCell::new());
+        Self { api, identity, own_server, first_attached: Mutex::default(), actions, servers: KeyedLock::default() }
     }
 
     pub async fn get(&self, id: &VolumeId) -> Result<Volume> {
@@ -99,21 +104,21 @@ impl Operations {
                 Err(error) => error,
             };
             // A project at its limit may say so before it notices the name.
-            if (is_passing(&error) || error.has_code("resource_limit_exceeded"))
+            if (is_transient(&error) || error.has_code("resource_limit_exceeded"))
                 && let Some(existing) = self.api.volume_named(&new.name).await?
             {
                 return self.once_created(existing).await;
             }
-            rounds.survive(error).await?;
+            rounds.retry(error).await?;
         }
     }
 
-    /// With the first reply its action's id was lost too.
+    /// Polls the volume itself, since the id of its action was lost with the first reply.
     async fn once_created(&self, mut volume: Volume) -> Result<Volume> {
-        let deadline = tokio::time::Instant::now() + TIMEOUT;
+        let deadline = Instant::now() + TIMEOUT;
         let mut pauses = backoff(Duration::from_secs(1), Duration::from_secs(10)).build();
         while volume.is_being_created() {
-            if tokio::time::Instant::now() > deadline {
+            if Instant::now() > deadline {
                 return Err(Error::StillRunning(format!("creating volume {}", volume.id)).into());
             }
             tokio::time::sleep(pauses.next().unwrap_or_default()).await;
@@ -128,7 +133,7 @@ impl Operations {
         while let Some(volume) = self.find(id).await?.filter(&is_meant) {
             match volume.server {
                 Some(server) if volume.is_attached_for_its_import() => {
-                    // The import may end well until it has lost its disk, so it takes another look.
+                    // The import can still finish until the disk is detached, so the loop checks again.
                     self.detach(id, Some(server)).await?;
                     rounds.next(id)?;
                     continue;
@@ -137,7 +142,7 @@ impl Operations {
                 None => {}
             }
             match self.api.delete(&format!("volumes/{}", volume.id)).await {
-                Err(error) if !error.has_code("not_found") => rounds.survive(error).await?,
+                Err(error) if !error.has_code("not_found") => rounds.retry(error).await?,
                 _ => break,
             }
         }
@@ -155,7 +160,7 @@ impl Operations {
             }
             match self.act(&volume, "resize", json!({"size": size.0 / GIB})).await {
                 Ok(()) => return Ok(size),
-                Err(error) => rounds.survive(error).await?,
+                Err(error) => rounds.retry(error).await?,
             }
         }
     }
@@ -169,13 +174,30 @@ impl Operations {
     async fn fetch(&self, number: u64, server: Option<u64>) -> Result<Option<Volume>> {
         let found = self.api.volume(number).await?;
         if found.is_none() {
-            self.project.confirm(server).await?;
+            self.confirm_project(server).await?;
         }
         Ok(found)
     }
 
-    /// The volume as it will stay. An action whose reply was lost, or that an earlier process started, may be about
-    /// to change it, and "nothing to do" would then be a lie. A first look that finds work to do needs no such care,
+    /// Call this when something was not found: with another project's token, every volume and server looks deleted. The
+    /// project must have `server`, or the server that this process runs on. The answer is not cached, since the token
+    /// can be replaced.
+    pub async fn confirm_project(&self, server: Option<u64>) -> error::Result<()> {
+        if let Some(server) = server
+            && self.api.server(server).await?.is_some()
+        {
+            return Ok(());
+        }
+        if let Ok(&own) = self.own_server.get_or_try_init(async || self.identity.own_server().await.ok_or(())).await {
+            let missing = || Error::OtherProject(format!("it does not have server {own}, on which this runs"));
+            return self.api.server(own).await?.map(drop).ok_or_else(missing);
+        }
+        let servers = required(self.api.get("servers", &[("per_page", "1".into())]).await?.servers)?;
+        if servers.is_empty() { Err(Error::OtherProject("it has no server".into())) } else { Ok(()) }
+    }
+
+    /// Reads the volume once its running actions have ended. An action whose reply was lost, or that an earlier process
+    /// started, could otherwise change it after we found nothing to do. A first round that finds work does not wait,
     /// since Hetzner refuses that work while an action runs.
     pub async fn look(
         &self,
@@ -200,19 +222,19 @@ impl Operations {
         self.fetch(number, server).await
     }
 
-    /// Waits longer than a queue does by itself, since up to sixteen volumes may be in line. The caller itself waits,
-    /// so that an attach which it has given up on is not sent minutes later.
-    pub async fn turn_at(&self, server: u64) -> Result<Guard> {
-        let deadline = tokio::time::Instant::now() + TIMEOUT;
+    /// Waits beyond `LOCK_TIMEOUT`, since up to sixteen volumes may be in line. It runs in the caller's task, so that
+    /// an attach that the caller has given up on is not sent minutes later.
+    pub async fn lock_server(&self, server: u64) -> Result<Guard> {
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             match self.servers.lock(format!("server {server}")).await {
-                Err(_) if tokio::time::Instant::now() < deadline => {}
+                Err(_) if Instant::now() < deadline => {}
                 outcome => return outcome,
             }
         }
     }
 
-    pub async fn act(&self, volume: &Volume, verb: &str, body: Value) -> std::result::Result<(), Error> {
+    pub async fn act(&self, volume: &Volume, verb: &str, body: Value) -> error::Result<()> {
         let reply = self.api.post(&format!("volumes/{}/actions/{verb}", volume.id), body).await?;
         self.actions.finish(required(reply.action)?).await
     }

@@ -38,11 +38,8 @@ pub struct VolumeOptions {
 
 impl VolumeOptions {
     /// The upstream driver lets unknown parameters pass, so its users' classes may have some.
-    pub fn parse(
-        Requirements { capabilities, mut parameters }: Requirements,
-        base: &Labels,
-        ignore_unknown: bool,
-    ) -> Result<Self> {
+    pub fn parse(requirements: Requirements, base: &Labels, ignore_unknown: bool) -> Result<Self> {
+        let Requirements { capabilities, mut parameters } = requirements;
         capabilities.iter().try_for_each(check_capability)?;
         let mut labels = base.clone();
         for (label, parameter) in CLAIM_LABELS {

@@ -43,8 +43,8 @@ fn try_open(id: u64, link: &Path) -> host::Result<Option<BlockDevice>> {
     Ok(is_ready.then_some(disk))
 }
 
-/// udev has been seen to leave a link on another volume's disk, so only the serial number is believed. A virtual
-/// device has none and is no Hetzner disk that a link could have strayed to; it is taken on the link's word.
+/// udev has been seen to leave a link on another volume's disk, so only the serial number is trusted. A virtual device
+/// has no serial number and cannot be another volume's Hetzner disk, so for it the link is trusted.
 pub fn find(id: u64, link: &Path) -> host::Result<Option<String>> {
     let serial = Serial::Known(id.to_string());
     // A server's root disk has a number for a serial too, from another series.

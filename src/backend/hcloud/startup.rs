@@ -9,11 +9,10 @@ use clap::Args;
 use futures_util::FutureExt;
 use prometheus_client::registry::Registry;
 
-use super::controller::{Cloud, Settings};
 use super::fence::PowerFence;
 use super::metrics::ApiMetrics;
 use super::node::Disks;
-use super::{Api, Identity, Labels, Topologies, VOLUMES_PER_SERVER};
+use super::{Api, Cloud, Identity, Labels, Operations, Topologies, VOLUMES_PER_SERVER};
 use crate::backend::{Backend, Context, Definition, Secret, attached};
 use crate::settings::{self, Result, parsed, switch, switch_variable, url, variable};
 use crate::volume::Features;
@@ -92,14 +91,15 @@ async fn build(mut context: Context<'_>) -> Result<Backend> {
         if let Err(error) = api.check_token().await {
             tracing::error!(%error, "serving without the API until this is put right");
         }
-        let settings = Settings {
-            identity: identity.clone(),
+        let interval = Duration::from_secs(seconds.unwrap_or(POLLING_SECONDS));
+        cloud = Some(Arc::new(Cloud {
+            operations: Operations::new(api.clone(), identity.clone(), interval).into(),
             topologies: topologies.clone(),
             labels,
-            polling_interval: Duration::from_secs(seconds.unwrap_or(POLLING_SECONDS)),
             ignore_unknown_parameters: is_drop_in,
-        };
-        cloud = Some(Arc::new(Cloud::new(api.clone(), settings)));
+            own_location: Default::default(),
+            locks: Default::default(),
+        }));
     }
     if context.mode.serves_node() {
         // The kubelet tries again after such a refusal, and the driver then leaves the key out.
@@ -120,7 +120,7 @@ async fn build(mut context: Context<'_>) -> Result<Backend> {
         tokio::spawn(metrics.clone().serve(address));
     }
     Ok(Backend {
-        fence: api.zip(cloud.clone()).map(|(api, cloud)| Arc::new(PowerFence::new(api, cloud)) as _),
+        fence: cloud.clone().map(|cloud| Arc::new(PowerFence::new(cloud)) as _),
         metrics: Some(Box::new(metrics)),
         ..attached::build(&context, cloud, node, "HCLOUD_ENDPOINT")
     })

@@ -33,10 +33,9 @@ impl Topologies {
 /// The locations that a placement allows, best first. With none, it leaves the choice open.
 pub fn locations(placement: &Placement) -> Result<Vec<String>> {
     let location = |place: &Topology| Some(place.get(LOCATION).or(place.get(REGION))?.trim().to_lowercase());
-    let mut places = placement.preferred.iter().chain(&placement.requisite).peekable();
-    let is_open = places.peek().is_none();
-    let found: Vec<_> = places.filter_map(location).collect();
-    if found.is_empty() && !is_open {
+    let places = || placement.preferred.iter().chain(&placement.requisite);
+    let found: Vec<_> = places().filter_map(location).collect();
+    if found.is_empty() && places().next().is_some() {
         return Err(Error::Unsupported(format!("the requested topology names no location; give the key {LOCATION}")));
     }
     Ok(found)

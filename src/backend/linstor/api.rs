@@ -11,10 +11,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::connection::{Certificates, Connection, Pace};
+use super::connection::{Certificates, Connection, RateLimit};
 use super::error::{Error, Result, Tolerate};
 use crate::backend::http;
-use crate::metrics::requests::{self, Sent};
+use crate::metrics::requests::{Outcome, Sent};
 
 const READ_TIME: Duration = Duration::from_secs(20);
 /// LINSTOR answers a change when the satellites have made it, which can include mkfs.
@@ -29,7 +29,7 @@ pub struct Api {
     client: Mutex<(Certificates, Client)>,
     /// The controller that answered last.
     current: AtomicUsize,
-    /// When the pace would have let all requests so far go out.
+    /// The time by which the rate limit would have allowed all requests so far.
     caught_up: Mutex<Instant>,
 }
 
@@ -37,22 +37,17 @@ impl Api {
     pub fn new(connection: Connection) -> Result<Self> {
         connection.bearer_token()?;
         let certificates = connection.certificates()?;
-        let client = connection.client(&certificates)?;
-        Ok(Self {
-            connection,
-            client: (certificates, client).into(),
-            current: 0.into(),
-            caught_up: Instant::now().into(),
-        })
+        let client = connection.client(&certificates).map(|client| Mutex::new((certificates, client)))?;
+        Ok(Self { connection, client, current: 0.into(), caught_up: Instant::now().into() })
     }
 
     pub(super) async fn get<T: DeserializeOwned>(&self, path: Path<'_>, query: Query<'_>) -> Result<T> {
         let body = self.request(Method::GET, path, query, None).await?;
-        let garbled = |error| Error::NoAnswer(format!("the reply for {} is not LINSTOR's ({error})", path.join("/")));
-        serde_json::from_slice(&body).map_err(garbled)
+        let malformed = |error| Error::NoAnswer(format!("the reply for {} is not LINSTOR's ({error})", path.join("/")));
+        serde_json::from_slice(&body).map_err(malformed)
     }
 
-    /// `None` only on LINSTOR's own word. A proxy's bare 404 says nothing about a volume.
+    /// Gives `None` only if LINSTOR itself says so. A proxy's bare 404 says nothing about a volume.
     pub(super) async fn find<T: DeserializeOwned>(&self, path: Path<'_>) -> Result<Option<T>> {
         match self.get(path, &[]).await {
             Err(error) if error.is_not_found() => Ok(None),
@@ -84,12 +79,11 @@ impl Api {
     async fn request(&self, method: Method, path: Path<'_>, query: Query<'_>, body: Option<&Value>) -> Result<Bytes> {
         let (controllers, first) = (&self.connection.controllers, self.current.load(Ordering::Relaxed));
         let mut failures = Vec::new();
-        for index in first..first + controllers.count() {
-            let controller = controllers.at(index);
+        for (index, controller) in controllers.iter().enumerate().cycle().skip(first).take(controllers.len()) {
             let time = if method == Method::GET { READ_TIME } else { CHANGE_TIME };
             let request = self.client()?.request(method.clone(), url(controller, path)).query(query).timeout(time);
             let request = self.connection.authorize(body.into_iter().fold(request, |to, body| to.json(body)))?;
-            self.keep_pace().await;
+            self.throttle().await;
             let sent = Sent::now(&method);
             let exchange = async {
                 let response = request.send().await?;
@@ -106,7 +100,7 @@ impl Api {
                 Err(error) => (!error.is_connect(), http::explain(error)),
             };
             failures.push(format!("{} ({problem})", controller.origin().ascii_serialization()));
-            self.current.store((index + 1) % controllers.count(), Ordering::Relaxed);
+            self.current.store((index + 1) % controllers.len(), Ordering::Relaxed);
             if was_sent && method != Method::GET {
                 break;
             }
@@ -114,7 +108,7 @@ impl Api {
         Err(Error::NoAnswer(failures.join(", ")))
     }
 
-    /// Built anew when a certificate has been replaced.
+    /// The client is rebuilt when a certificate has been replaced.
     fn client(&self) -> Result<Client> {
         let certificates = self.connection.certificates()?;
         let mut held = self.client.lock().unwrap_or_else(PoisonError::into_inner);
@@ -125,8 +119,8 @@ impl Api {
         Ok(held.1.clone())
     }
 
-    async fn keep_pace(&self) {
-        let Some(Pace { interval, burst }) = self.connection.pace else { return };
+    async fn throttle(&self) {
+        let Some(RateLimit { interval, burst }) = self.connection.rate_limit else { return };
         let backlog = {
             let (mut caught_up, now) = (self.caught_up.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
             *caught_up = now.max(*caught_up) + interval;
@@ -152,10 +146,10 @@ struct Message {
     cause: Option<String>,
 }
 
-/// What a change is answered with. Only a clone has the second form.
+/// The reply to a change. Only a clone gets the second form.
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Outcome {
+enum Reply {
     Messages(Vec<Message>),
     Wrapped {
         #[serde(default)]
@@ -174,17 +168,17 @@ fn interpret(status: StatusCode, body: Bytes) -> Option<Result<Bytes>> {
     }
 }
 
-fn classify(answer: &Result<Bytes>) -> requests::Outcome {
+fn classify(answer: &Result<Bytes>) -> Outcome {
     match answer {
-        Ok(_) => requests::Outcome::Ok,
-        Err(Error::BadCredentials(_)) => requests::Outcome::Unauthorized,
-        Err(_) => requests::Outcome::Refused,
+        Ok(_) => Outcome::Ok,
+        Err(Error::BadCredentials(_)) => Outcome::Unauthorized,
+        Err(_) => Outcome::Refused,
     }
 }
 
-fn refusal(outcome: Outcome) -> Option<Error> {
+fn refusal(reply: Reply) -> Option<Error> {
     const ERROR_BITS: u64 = 0b11 << 62;
-    let (Outcome::Messages(messages) | Outcome::Wrapped { messages }) = outcome;
+    let (Reply::Messages(messages) | Reply::Wrapped { messages }) = reply;
     let first = messages.into_iter().find(|one| one.ret_code.cast_unsigned() & ERROR_BITS == ERROR_BITS)?;
     let text = [first.message, first.cause.unwrap_or_default()].join(" ");
     let message = text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(500).collect();

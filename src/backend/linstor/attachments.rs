@@ -2,13 +2,9 @@
 
 use serde_json::json;
 
-use super::cluster::{Cluster, STATE_LAG, poll};
 use super::drbd_options::allows_two_primaries;
-use super::error::{Error as LinstorError, Tolerate, code};
-use super::ids::Address;
 use super::model::{Definition, Replica, property};
-use super::queries::DEFINITIONS;
-use super::{context, fence};
+use super::{Address, Cluster, DEFINITIONS, Error as LinstorError, STATE_LAG, Tolerate, code, context, fence, poll};
 use crate::volume::{Capability, Context, Error, FenceStatus, Holder, NodeId, Result};
 
 impl Cluster {
@@ -22,11 +18,11 @@ impl Cluster {
         let (definition, volume) = self.api.volume_or_import(address).await?;
         holder.check_may_use(&address.id(), definition.importer())?;
         if definition.begun_from().is_some() && definition.importer().is_none() {
-            // Upstream has finished it, or nobody would know its id.
+            // Upstream must have finished this volume, or the caller would not know its id.
             self.api.set_properties(&address.resource, [].into(), &[property::UNFINISHED]).await?;
         }
         let node = &self.api.online_node(node.as_str()).await?;
-        let replicas = self.make_way(address, &definition, node, capability).await?;
+        let replicas = self.wait_until_free(address, &definition, node, capability).await?;
         // Asking LINSTOR for no change would still make it wait for a satellite that has just died.
         match replicas.iter().find(|one| one.is_on(node) && one.holds_data()) {
             Some(own) if own.flags.has_any(&["INACTIVE"]) => self.add_client(address, node, &replicas).await?,
@@ -42,8 +38,8 @@ impl Cluster {
         Ok(context::for_attachment(&path, definition.filesystem(&volume)))
     }
 
-    /// Fails while the volume is in use where it should not be. DRBD has the last word, at the mount.
-    async fn make_way(
+    /// Fails while more nodes use the volume than its access mode allows. DRBD checks again at the mount.
+    async fn wait_until_free(
         &self,
         address: &Address,
         definition: &Definition,
@@ -56,23 +52,21 @@ impl Cluster {
             Ok((users.map(|one| one.node_name.clone()).collect::<Vec<_>>(), replicas))
         };
         let allowed = usize::from(allows_two_primaries(capability));
-        let (rivals, replicas) = poll(STATE_LAG, look, |(rivals, _)| rivals.len() <= allowed).await?;
-        if rivals.len() > allowed {
-            return Err(Error::InUse { id: address.id(), place: format!("on node {}", rivals.join(" and ")) });
+        let (others, replicas) = poll(STATE_LAG, look, |(others, _)| others.len() <= allowed).await?;
+        if others.len() > allowed {
+            return Err(Error::InUse { id: address.id(), place: format!("on node {}", others.join(" and ")) });
         }
-        self.set_drbd_options((&address.resource, definition), &replicas, capability, !rivals.is_empty()).await?;
+        self.set_drbd_options((&address.resource, definition), &replicas, capability, !others.is_empty()).await?;
         Ok(replicas)
     }
 
     pub async fn add_client(&self, address: &Address, node: &str, replicas: &[Replica]) -> Result<()> {
         let Address { resource, number } = address;
-        let holders: Vec<_> = replicas.iter().filter(|replica| replica.holds_data()).collect();
-        // LINSTOR would oblige with a new and empty disk.
-        if !holders.iter().any(|holder| holder.is_on(node) || holder.can_serve_other_nodes()) {
-            let reason = match holders.first() {
-                Some(holder) => {
-                    format!("it has no DRBD layer and lies on {}; run the workload there", holder.node_name)
-                }
+        let diskful: Vec<_> = replicas.iter().filter(|replica| replica.holds_data()).collect();
+        // LINSTOR would otherwise give the node a new, empty disk.
+        if !diskful.iter().any(|one| one.is_on(node) || one.can_serve_other_nodes()) {
+            let reason = match diskful.first() {
+                Some(one) => format!("it has no DRBD layer and lies on {}; run the workload there", one.node_name),
                 None => "it has no replica left; restore it from a snapshot or a backup".into(),
             };
             return Err(Error::Unsuitable { id: address.id(), reason });
@@ -113,7 +107,7 @@ impl Cluster {
     }
 }
 
-/// In use, on a node that is not lost. A lost node's satellite goes on saying "in use" until LINSTOR misses it too.
+/// Whether the replica is in use on a node that is not lost. LINSTOR goes on saying "in use" until it notices the loss.
 fn is_busy(definition: &Definition, replica: &Replica, all: &[Replica]) -> bool {
     replica.is_in_use() && !matches!(fence::status(definition, all, &replica.node_name), FenceStatus::Lost(_))
 }

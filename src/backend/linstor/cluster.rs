@@ -4,32 +4,47 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::BackoffBuilder;
+use serde_json::json;
 use tokio::sync::RwLock;
 use tokio::time::Instant;
 
-use super::{Api, Labelling, RemoteAccess};
+use super::model::{KIB, VolumeDefinition};
+use super::{Address, Api, DEFINITIONS, Error, Labelling, RemoteAccess};
 use crate::backend::http::backoff;
-use crate::volume::Result;
+use crate::volume::{Result, Size};
 
 /// A satellite reports an unmount, or a new device, a moment after the fact.
 pub const STATE_LAG: Duration = Duration::from_secs(3);
 /// How long one call waits for a snapshot or a clone. A retry goes on waiting.
 pub const COPY_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Settings {
-    pub labelling: Labelling,
-    /// For a class without `allowRemoteVolumeAccess`.
-    pub remote_access: RemoteAccess,
-}
-
 pub struct Cluster {
     pub api: Arc<Api>,
-    pub settings: Settings,
-    /// Read between finding a group and joining it, and written to delete one.
+    pub labelling: Labelling,
+    /// The default for a class without `allowRemoteVolumeAccess`.
+    pub remote_access: RemoteAccess,
+    /// Locked for reading from finding a resource group until joining it, and for writing to delete one.
     pub groups: RwLock<()>,
 }
 
-/// Looks until `is_settled` likes what it sees or `patience` is up, and returns the last sight.
+impl Cluster {
+    /// Grows a volume on all its replicas. It also resumes a resize that an earlier call left unfinished.
+    pub async fn resize(&self, address: &Address, volume: &VolumeDefinition, size: Size) -> Result<()> {
+        if size == volume.size() && !volume.is_resizing() {
+            return Ok(());
+        }
+        let Address { resource, number } = address;
+        let path = [DEFINITIONS, resource, "volume-definitions", &number.to_string()];
+        self.api.put(&path, json!({ "size_kib": size.0 / KIB })).await?;
+        let definition = self.api.definition(resource).await?;
+        if definition.as_ref().and_then(|found| found.volume(*number)).is_some_and(VolumeDefinition::is_resizing) {
+            return Err(Error::StillRunning(format!("resizing {resource}, which needs all its satellites")).into());
+        }
+        Ok(())
+    }
+}
+
+/// Calls `look` until `is_settled` accepts the result or `timeout` is up, and returns the last result.
 pub async fn poll<T, F: Future<Output = super::error::Result<T>>>(
     timeout: Duration,
     look: impl Fn() -> F,

@@ -6,56 +6,39 @@ use reqwest::{Certificate, Client, Identity, RequestBuilder, Url};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::error::{Error, Result};
-use crate::backend::http::{self, Secret, Unreadable};
+use crate::backend::http::{self, Secret};
 
 /// A controller that died with its node sends no reset, and the next one should be tried soon.
 const CONNECT_TIME: Duration = Duration::from_secs(2);
-const SILENCE: Duration = Duration::from_secs(5);
+const UNACKED_TIME: Duration = Duration::from_secs(5);
 
 pub struct Connection {
-    pub controllers: Controllers,
+    pub controllers: Vec<Url>,
     pub user: Option<(String, SecretString)>,
     pub token: Option<Secret>,
     pub root_ca: Option<Secret>,
     /// A certificate and its key.
     pub identity: Option<(Secret, Secret)>,
     pub skips_verification: bool,
-    pub pace: Option<Pace>,
+    pub rate_limit: Option<RateLimit>,
 }
 
-/// A limit on requests.
 #[derive(Clone, Copy)]
-pub struct Pace {
+pub struct RateLimit {
     pub interval: Duration,
     pub burst: u32,
 }
 
 fn read(secret: &Secret) -> Result<SecretString> {
-    let unreadable = |Unreadable { path, cause }| format!("cannot read {path:?}: {cause}; correct the path");
-    secret.read().map_err(unreadable).map_err(Error::BadSetting)
+    secret.read(|path, cause| Error::BadSetting(format!("cannot read {path:?}: {cause}; correct the path")))
 }
 
-/// Never empty.
-pub struct Controllers(Vec<Url>);
-
-impl Controllers {
-    /// Errors quote nothing, since a URL may hold a password.
-    pub fn parse(list: &str, has_tls: bool) -> Result<Self> {
-        let given = list.split([',', '\n']).map(str::trim).filter(|text| !text.is_empty());
-        let urls: Option<Vec<_>> = given.map(|text| parse_url(text, has_tls)).collect();
-        let advice =
-            "write the LINSTOR controllers as host, host:port or an http, https or linstor:// URL, with commas";
-        urls.filter(|urls| !urls.is_empty()).map(Self).ok_or_else(|| Error::BadSetting(advice.into()))
-    }
-
-    pub fn count(&self) -> usize {
-        self.0.len()
-    }
-
-    /// The list repeats, so any index will do.
-    pub fn at(&self, index: usize) -> &Url {
-        &self.0[index % self.0.len()]
-    }
+/// Gives at least one URL. The error quotes nothing, since a URL may hold a password.
+pub fn parse_controllers(list: &str, has_tls: bool) -> Result<Vec<Url>> {
+    let given = list.split([',', '\n']).map(str::trim).filter(|text| !text.is_empty());
+    let urls: Option<Vec<_>> = given.map(|text| parse_url(text, has_tls)).collect();
+    let advice = "write the LINSTOR controllers as host, host:port or an http, https or linstor:// URL, with commas";
+    urls.filter(|urls| !urls.is_empty()).ok_or_else(|| Error::BadSetting(advice.into()))
 }
 
 fn parse_url(text: &str, has_tls: bool) -> Option<Url> {
@@ -71,7 +54,6 @@ fn parse_url(text: &str, has_tls: bool) -> Option<Url> {
     url.set_port(Some(port)).ok().map(|()| url)
 }
 
-/// The certificates as they are now.
 pub struct Certificates {
     root_ca: Option<SecretString>,
     identity: Option<SecretString>,
@@ -87,7 +69,7 @@ impl PartialEq for Certificates {
 }
 
 impl Connection {
-    pub(super) fn certificates(&self) -> Result<Certificates> {
+    pub fn certificates(&self) -> Result<Certificates> {
         let join = |(certificate, key): &(Secret, Secret)| {
             Ok(format!("{}\n{}\n", read(certificate)?.expose_secret(), read(key)?.expose_secret()).into())
         };
@@ -95,15 +77,16 @@ impl Connection {
         Ok(Certificates { root_ca, identity: self.identity.as_ref().map(join).transpose()? })
     }
 
-    pub(super) fn client(&self, certificates: &Certificates) -> Result<Client> {
+    pub fn client(&self, certificates: &Certificates) -> Result<Client> {
         let bad = |advice: &str| Error::BadSetting(advice.into());
-        let mut client = http::client().connect_timeout(CONNECT_TIME).tcp_user_timeout(SILENCE);
+        let mut client = http::client().connect_timeout(CONNECT_TIME).tcp_user_timeout(UNACKED_TIME);
         if let Some(pem) = &certificates.root_ca {
-            let roots = Certificate::from_pem_bundle(pem.expose_secret().as_bytes()).ok();
-            let roots = roots.filter(|roots| !roots.is_empty());
-            client =
-                client.tls_certs_only(roots.ok_or_else(|| bad("LS_ROOT_CA holds no certificate; give it as PEM"))?);
-        } else if self.controllers.0.iter().all(|url| url.scheme() == "http") {
+            let roots = Certificate::from_pem_bundle(pem.expose_secret().as_bytes()).unwrap_or_default();
+            if roots.is_empty() {
+                return Err(bad("LS_ROOT_CA holds no certificate; give it as PEM"));
+            }
+            client = client.tls_certs_only(roots);
+        } else if self.controllers.iter().all(|url| url.scheme() == "http") {
             // The system's roots cost memory, and a machine may have none.
             client = client.tls_certs_only([]);
         }
@@ -116,7 +99,7 @@ impl Connection {
         client.map_err(|error| bad(&format!("the LS_* TLS settings cannot be used: {}", http::explain(error))))
     }
 
-    pub(super) fn authorize(&self, request: RequestBuilder) -> Result<RequestBuilder> {
+    pub fn authorize(&self, request: RequestBuilder) -> Result<RequestBuilder> {
         Ok(match (self.bearer_token()?, &self.user) {
             (Some(token), _) => request.bearer_auth(token.expose_secret()),
             (None, Some((name, password))) => request.basic_auth(name, Some(password.expose_secret())),
@@ -125,7 +108,7 @@ impl Connection {
     }
 
     /// The file holds the token itself, or the JSON that a satellite is given.
-    pub(super) fn bearer_token(&self) -> Result<Option<SecretString>> {
+    pub fn bearer_token(&self) -> Result<Option<SecretString>> {
         #[derive(serde::Deserialize)]
         struct Wrapped {
             token: String,
@@ -145,12 +128,12 @@ mod tests {
 
     #[test]
     fn controllers_get_the_scheme_and_port_that_linbits_clients_give_them() {
-        let urls = |list, has_tls| Controllers::parse(list, has_tls).unwrap().0.into_iter().map(String::from);
+        let urls = |list, has_tls| parse_controllers(list, has_tls).unwrap().into_iter().map(String::from);
         let plain = ["http://a:3370/", "http://b:9/", "https://c:3371/", "http://d/", "http://[::1]:3370/"];
         assert!(urls(" a, LINSTOR://b:9,linstor+ssl://c,http://d:80,[::1]\r\n", false).eq(plain));
         assert!(urls("a,http://b", true).eq(["https://a:3371/", "http://b:3370/"]));
         for bad in ["", " , ", "ftp://a", "a:port"] {
-            assert!(Controllers::parse(bad, false).is_err(), "{bad:?}");
+            assert!(parse_controllers(bad, false).is_err(), "{bad:?}");
         }
     }
 }

@@ -37,7 +37,7 @@ pub fn mount_options(volume_context: &Context) -> Option<&str> {
     get(volume_context, USES_VOLUME_CONTEXT).map(|_| get(volume_context, MOUNT_OPTIONS).unwrap_or(""))
 }
 
-/// Such a volume has its class's parameters in LINSTOR instead.
+/// A volume from before upstream used the context has its class's parameters in LINSTOR.
 pub fn legacy_mount_options(definition: &Definition) -> Option<String> {
     #[derive(serde::Deserialize)]
     struct Annotations {

@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::cluster::Cluster;
 use super::ids::{Address, ObjectName, SnapshotAddress};
-use super::model::{Definition, KIB, Progress, Replica, VolumeDefinition, property};
+use super::model::{Definition, KIB, Progress, Replica, VolumeDefinition};
 use super::options::{self, VolumeOptions};
-use super::request::CreateRequest;
-use super::{Api, Error as LinstorError, Settings, snapshots};
+use super::{Cluster, CreateRequest, Error as LinstorError, snapshots};
 use crate::volume::{
     Capability, Capacity, Condition, Context, ControllerBackend, Description, Error, ErrorKind, Expansion, HeldDisks,
     Holder, KeyedLock, Listing, NodeId, Page, Release, Requirements, Result, SizeRange, Snapshot, SnapshotId,
@@ -26,8 +24,8 @@ pub struct Linstor {
 }
 
 impl Linstor {
-    pub fn new(api: Arc<Api>, settings: Settings) -> Self {
-        Self { cluster: Cluster { api, settings, groups: Default::default() }.into(), locks: KeyedLock::default() }
+    pub fn new(cluster: Cluster) -> Self {
+        Self { cluster: cluster.into(), locks: KeyedLock::default() }
     }
 
     async fn request(&self, spec: VolumeSpec, importer: Option<Holder>) -> Result<CreateRequest> {
@@ -52,7 +50,7 @@ impl ControllerBackend for Linstor {
         Some(self)
     }
 
-    /// An outage of LINSTOR is no fault of the driver's, and passes.
+    /// An outage of LINSTOR is not the driver's fault, so it counts as healthy.
     async fn check_health(&self) -> Result<()> {
         match tokio::time::timeout(HEALTH_TIME, self.cluster.api.greet()).await {
             Ok(Err(error @ (LinstorError::BadCredentials(_) | LinstorError::BadSetting(_)))) => Err(error.into()),
@@ -80,13 +78,12 @@ impl ControllerBackend for Linstor {
     }
 
     async fn list(&self, page: Page) -> Result<Listing<Volume>> {
-        let (definitions, mut replicas) =
-            (self.cluster.api.definitions().await?, self.cluster.api.replicas_with_volumes(None).await?);
+        let definitions = self.cluster.api.definitions().await?;
+        let mut replicas = self.cluster.api.replicas_with_volumes(None).await?;
         replicas.sort_by(|one, other| one.name.cmp(&other.name));
         let mut volumes = Vec::new();
-        for definition in
-            definitions.iter().filter(|one| one.progress() == Progress::Finished || one.importer().is_some())
-        {
+        let is_listed = |one: &&Definition| one.progress() == Progress::Finished || one.importer().is_some();
+        for definition in definitions.iter().filter(is_listed) {
             let Some(resource) = ObjectName::parse(&definition.name) else { continue };
             for volume in definition.volumes().filter(|volume| volume.is_csi_volume()) {
                 let address = Address { resource: resource.clone(), number: volume.volume_number };
@@ -154,7 +151,7 @@ impl ControllerBackend for Linstor {
         self.change(resource.clone(), |cluster| async move { cluster.delete_snapshot(&address, &resource).await }).await
     }
 
-    /// Under the id that was asked for, which may be of an older form.
+    /// Reports the snapshot under the id that was asked for, which may be of an older form.
     async fn get_snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
         let (snapshot, volume) = self.cluster.ready_snapshot(&id).await?;
         let is_meant =
@@ -224,26 +221,24 @@ fn describe(
     replicas: &[Replica],
 ) -> Result<Volume> {
     let live = || replicas.iter().filter(|replica| !replica.flags.is_deleted());
-    let mut troubles: Vec<_> = live().filter_map(|replica| trouble(replica, address.number)).collect();
-    troubles.extend((!live().any(Replica::holds_data)).then(|| "it has no replica".to_owned()));
-    troubles.extend(definition.importer().map(|_| UNFINISHED_IMPORT.to_owned()));
-    let condition = if troubles.is_empty() { Condition::Healthy } else { Condition::Abnormal(troubles.join("; ")) };
+    let mut problems: Vec<_> = live().filter_map(|replica| problem(replica, address.number)).collect();
+    problems.extend((!live().any(Replica::holds_data)).then(|| "it has no replica".to_owned()));
+    problems.extend(definition.importer().map(|_| UNFINISHED_IMPORT.to_owned()));
+    let condition = if problems.is_empty() { Condition::Healthy } else { Condition::Abnormal(problems.join("; ")) };
     let attached_to = live().filter(|one| one.is_in_use()).map(|one| one.node_name.parse()).collect::<Result<_>>()?;
-    let holders: Vec<_> = live().filter(|one| one.holds_data()).map(|one| one.node_name.as_str()).collect();
+    let diskful: Vec<_> = live().filter(|one| one.holds_data()).map(|one| one.node_name.as_str()).collect();
+    let (namespace, claim) = definition.claim().unzip();
     let description = Description {
         name: Some(definition.name.clone()),
-        claim: Description::claim_of(
-            definition.property(property::CLAIM_NAMESPACE),
-            definition.property(property::CLAIM_NAME),
-        ),
+        claim: Description::claim_of(namespace, claim),
         kind: Some(VolumeType::Disk),
         node: None,
-        location: (!holders.is_empty()).then(|| format!("replicas on {}", holders.join(", "))),
+        location: (!diskful.is_empty()).then(|| format!("replicas on {}", diskful.join(", "))),
     };
     Ok(Volume { size: volume.size(), condition, attached_to, description, ..Volume::new(address.id()) })
 }
 
-fn trouble(replica: &Replica, number: u16) -> Option<String> {
+fn problem(replica: &Replica, number: u16) -> Option<String> {
     let node = &replica.node_name;
     let volume = replica.volumes.iter().find(|volume| volume.volume_number == number);
     let disk = volume.and_then(|volume| volume.state.as_ref()?.disk_state.as_deref());

@@ -2,16 +2,13 @@
 
 use serde_json::json;
 
-use super::cluster::{COPY_TIMEOUT, Cluster, poll};
-use super::error::Error as LinstorError;
 use super::group::{self, Filter};
-use super::ids::{Address, ObjectName};
 use super::model::{
     CloneStatus, Cloning, Definition, KIB, Progress, Properties, Replica, Snapshot, VolumeDefinition, property,
 };
 use super::options::VolumeOptions;
-use super::queries::DEFINITIONS;
 use super::request::{CreateRequest, EMPTY};
+use super::{Address, COPY_TIMEOUT, Cluster, DEFINITIONS, Error as LinstorError, ObjectName, poll};
 use crate::volume::{ContentSource, Error, ErrorKind, Holder, Result, Size, Volume};
 
 const COMPLETED_BY_US: &str = concat!("linstor-csi/stowage-", env!("CARGO_PKG_VERSION"));
@@ -21,7 +18,6 @@ enum Source {
     Volume(ObjectName),
 }
 
-/// What is to be built.
 struct Plan<'a> {
     request: &'a CreateRequest,
     /// A copy keeps its source's volume number.
@@ -39,8 +35,8 @@ impl Cluster {
         self.create_over(request, existing).await
     }
 
-    /// `existing` is what has the order's name.
-    pub async fn create_over(&self, request: &CreateRequest, mut existing: Option<Definition>) -> Result<Volume> {
+    /// `existing` is the definition that already has the requested name.
+    async fn create_over(&self, request: &CreateRequest, mut existing: Option<Definition>) -> Result<Volume> {
         if let Some(definition) = &existing {
             if definition.name != *request.resource {
                 return Err(request.taken("letter case, which LINSTOR ignores"));
@@ -49,7 +45,7 @@ impl Cluster {
             // Until a copy is finished, it shows the claim of its source.
             let shows_own_claim = progress == Progress::Finished
                 || progress == Progress::InDoubt && definition.begun_from() == Some(EMPTY);
-            if shows_own_claim && definition.has_volumes() && request.is_anothers(definition) {
+            if shows_own_claim && definition.has_volumes() && request.is_for_other_claim(definition) {
                 return Err(request.taken("claim, after which usePvcName calls the resource"));
             }
             if let (Progress::Finished, Some(volume)) = (progress, definition.volumes().next()) {
@@ -59,11 +55,11 @@ impl Cluster {
                     None => self.describe_new(request, &address, volume.size()).await,
                 };
             }
-            // Nothing shows whether an interrupted mkfs got to its end, and nobody has had the volume yet. A clone is
-            // waited for instead, and a restore that has its data is in doubt, and so is resumed.
+            // Start again: nothing shows whether an interrupted mkfs finished, and nobody has had the volume yet. A
+            // clone is waited for instead, and a restore that has its data is `InDoubt` and is resumed.
             let is_same_clone =
                 |begun| matches!(request.origin, Some(ContentSource::Volume(_))) && begun == request.origin_text();
-            if progress == Progress::Unborn && definition.begun_from().is_some_and(|begun| !is_same_clone(begun)) {
+            if progress == Progress::Incomplete && definition.begun_from().is_some_and(|begun| !is_same_clone(begun)) {
                 self.remove(definition).await?;
                 existing = self.api.definition(&request.resource).await?;
             }
@@ -75,7 +71,9 @@ impl Cluster {
         let outcome = async { self.build(&self.plan(request).await?, existing.as_ref()).await };
         match outcome.await {
             Err(error) if matches!(error.kind(), ErrorKind::Retry | ErrorKind::Unreachable) => Err(error),
-            Err(error) if existing.is_none_or(|found| found.progress() == Progress::Unborn || !found.has_volumes()) => {
+            Err(error)
+                if existing.is_none_or(|found| found.progress() == Progress::Incomplete || !found.has_volumes()) =>
+            {
                 self.abandon(&request.resource).await.and(Err(error))
             }
             Err(error) if error.proves_absence() => {
@@ -143,7 +141,7 @@ impl Cluster {
             (Some(kept), Some(Source::Volume(_))) if !kept.progress().is_under_way() => {
                 return Err(plan.request.taken("history, kept for its snapshots or made by hand"));
             }
-            // All that is left of a deleted volume that has snapshots.
+            // The definition is left over from a deleted volume that has snapshots.
             (Some(kept), _) if !kept.has_volumes() => {
                 let change = json!({
                     "resource_group": group, "override_props": unfinished, "delete_props": [property::COMPLETED_BY],
@@ -174,7 +172,7 @@ impl Cluster {
         Ok(self.api.post(&path, json!({ "volume_definition": volume })).await?)
     }
 
-    /// Onto one node. DRBD fills the other replicas from there.
+    /// Restores onto one node. DRBD fills the other replicas from there.
     async fn restore(&self, plan: &Plan<'_>, snapshot: &Snapshot) -> Result<()> {
         let target = &plan.address.resource;
         let node = self.best_of(&snapshot.nodes, plan.request).await?;
@@ -186,12 +184,10 @@ impl Cluster {
             let onto = json!({ "to_resource": **target, "nodes": [node] });
             return Ok(self.api.post(&path("snapshot-restore-resource"), onto).await?);
         }
-        // An earlier call asked, and never heard how it went.
+        // An earlier call began the restore, and never got the reply.
         let has_data = |replicas: &Vec<Replica>| replicas.iter().any(Replica::serves_data);
-        match has_data(&poll(COPY_TIMEOUT, || self.api.replicas(target), has_data).await?) {
-            true => Ok(()),
-            false => Err(still_filling("restoring", target)),
-        }
+        let replicas = poll(COPY_TIMEOUT, || self.api.replicas(target), has_data).await?;
+        if has_data(&replicas) { Ok(()) } else { Err(still_filling("restoring", target)) }
     }
 
     async fn await_clone(&self, source: &ObjectName, target: &ObjectName) -> Result<()> {
@@ -204,7 +200,7 @@ impl Cluster {
         }
     }
 
-    /// A copy comes at its source's size, and with any other volumes that its source's resource had.
+    /// Grows a copy to the planned size, and removes the other volumes that came with its source's resource.
     async fn fit(&self, Plan { address, size, source, .. }: &Plan<'_>) -> Result<Size> {
         let vanished = || LinstorError::Failed(format!("defining {}", address.resource));
         let definition = self.api.definition(&address.resource).await?.ok_or_else(vanished)?;
@@ -216,19 +212,19 @@ impl Cluster {
         self.resize(address, volume, size).await.map(|()| size)
     }
 
-    /// One request makes it a volume, unless it is to be imported into, and drops what a copy inherited that was true
-    /// only of its source.
+    /// Marks the volume as finished, unless it awaits an import. The same request drops the properties that a copy
+    /// inherited but that were true only of its source.
     async fn finish(&self, request: &CreateRequest) -> Result<()> {
-        let mut set: Properties = request.options.claim_properties();
-        set.extend([match request.importer {
-            Some(_) => (property::UNFINISHED.into(), request.origin_text()),
+        use property::{CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, ORIGIN, REQUESTED_NAME, TWO_PRIMARIES, UNFINISHED};
+        let mut set = Properties::from([match request.importer {
+            Some(_) => (UNFINISHED.into(), request.origin_text()),
             None => completion(),
         }]);
-        set.extend(
-            request.is_named_after_claim().then(|| (property::REQUESTED_NAME.into(), request.name.as_str().into())),
-        );
-        set.extend(request.origin.as_ref().map(|_| (property::ORIGIN.into(), request.origin_text())));
-        use property::{CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, ORIGIN, REQUESTED_NAME, TWO_PRIMARIES, UNFINISHED};
+        if let Some((namespace, name)) = request.options.claim() {
+            set.extend([(CLAIM_NAMESPACE.into(), namespace.into()), (CLAIM_NAME.into(), name.into())]);
+        }
+        set.extend(request.is_named_after_claim().then(|| (REQUESTED_NAME.into(), request.name.as_str().into())));
+        set.extend(request.origin.as_ref().map(|_| (ORIGIN.into(), request.origin_text())));
         let mut stale = vec![UNFINISHED, ORIGIN, CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, REQUESTED_NAME, TWO_PRIMARIES];
         stale.retain(|key| !set.contains_key(*key));
         Ok(self.api.set_properties(&request.resource, set, &stale).await?)
@@ -247,8 +243,38 @@ impl Cluster {
     }
 }
 
+/// A volume that is being imported is built like any other, but marked as finished only once it is filled.
+impl Cluster {
+    /// Gives `None` unless the name is free or its volume is one that stowage left unfinished. `create_over` would
+    /// resume or return any other volume.
+    pub async fn begin_import(&self, request: &CreateRequest) -> Result<Option<Volume>> {
+        let existing = self.api.definition(&request.resource).await?;
+        let is_leftover = |found: &Definition| found.progress() == Progress::Incomplete && found.begun_from().is_some();
+        if existing.as_ref().is_some_and(|found| found.has_volumes() && !is_leftover(found)) {
+            return Ok(None);
+        }
+        self.create_over(request, existing).await.map(Some)
+    }
+
+    pub async fn finish_import(&self, address: &Address, importer: &Holder) -> Result<bool> {
+        if !self.is_import_of(address, importer).await? {
+            return Ok(false);
+        }
+        self.api.set_properties(&address.resource, [completion()].into(), &[property::UNFINISHED]).await?;
+        Ok(true)
+    }
+
+    pub async fn discard_import(&self, address: &Address, importer: &Holder) -> Result<()> {
+        if self.is_import_of(address, importer).await? { self.delete(address).await } else { Ok(()) }
+    }
+
+    async fn is_import_of(&self, address: &Address, importer: &Holder) -> Result<bool> {
+        Ok(self.api.definition(&address.resource).await?.and_then(|found| found.importer()).as_ref() == Some(importer))
+    }
+}
+
 /// The property that marks a volume as finished.
-pub fn completion() -> (String, String) {
+fn completion() -> (String, String) {
     (property::COMPLETED_BY.into(), COMPLETED_BY_US.into())
 }
 

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use super::Error;
-use super::ids::Address;
+use super::{Address, Error};
 use crate::host::{self, BlockDevice, block_device, drbd, loop_device};
-use crate::volume::{Result, VolumeId};
+use crate::volume::{self, Result, VolumeId};
 
 /// A satellite answers before udev has made the device file.
 pub const ARRIVAL: Duration = Duration::from_secs(5);
@@ -44,7 +43,7 @@ pub fn open_as_primary(id: &VolumeId, name: &str) -> Result<BlockDevice> {
         other => other?,
     };
     if device.is_marked_read_only()? {
-        // Upstream leaves this mark after a read-only mount. On a loop device it can be the whole of a refusal.
+        // Upstream leaves this mark after a read-only mount. On a loop device it may be all that forbids writing.
         if name.starts_with("loop") {
             return refused("is read-only, unless `blockdev --setrw` lifts that");
         }
@@ -53,14 +52,13 @@ pub fn open_as_primary(id: &VolumeId, name: &str) -> Result<BlockDevice> {
     Ok(device)
 }
 
-/// Any number of nodes can, as secondaries, while none is primary.
+/// Any number of nodes can read as secondaries while none is primary.
 pub fn open_as_reader(id: &VolumeId, name: &str) -> Result<BlockDevice> {
-    BlockDevice::open_read_only(name).map_err(|error| match is_refusal(&error) {
-        true => {
-            crate::volume::Error::InUse { id: id.clone(), place: "by a writer, or has no data within reach".into() }
-        }
-        false => error.into(),
-    })
+    let place = "by a writer, or has no data within reach";
+    match BlockDevice::open_read_only(name) {
+        Err(error) if is_refusal(&error) => Err(volume::Error::InUse { id: id.clone(), place: place.into() }),
+        other => Ok(other?),
+    }
 }
 
 fn is_refusal(error: &host::Error) -> bool {

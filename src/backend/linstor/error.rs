@@ -24,7 +24,7 @@ pub mod code {
     pub const IN_USE: u16 = 997;
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
     BadSetting(String),
@@ -91,7 +91,7 @@ impl Error {
                 code::IN_USE | code::NO_SNAPSHOTS => ErrorKind::Blocked,
                 code::NOT_CONNECTED | code::NOT_UP_TO_DATE | code::SNAPSHOT_NOT_UP_TO_DATE => ErrorKind::Unreachable,
                 other if code::INVALID.contains(&other) => ErrorKind::Invalid,
-                // Of a pool or a node that the class names. A missing volume is found out before any change.
+                // What is missing is a pool or node that the class names. A missing volume is noticed earlier.
                 other if code::NOT_FOUND.contains(&other) => ErrorKind::Blocked,
                 _ => ErrorKind::Internal,
             },
@@ -112,7 +112,7 @@ fn remedy(code: u16) -> &'static str {
     }
 }
 
-/// For a request that may find its work done already.
+/// Ignores the error of a request whose work was done already.
 pub trait Tolerate {
     fn or_if(self, is_harmless: impl FnOnce(&Error) -> bool) -> Self;
 }

@@ -1,6 +1,6 @@
 //! The proof that a node has lost a volume: a majority of its replicas is cut off from that node, and has quorum.
 //!
-//! Only the survivors' word counts. What LINSTOR shows of the node itself is its last report, however old.
+//! Only the other nodes' reports count. What LINSTOR shows of the node itself is its last report, however old.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,9 +9,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use super::ids::Address;
 use super::model::{Definition, Drbd, Replica, property};
-use super::{Api, Error};
+use super::{Address, Api, Error};
 use crate::volume::{Fence, FenceStatus, NodeId, Result, VolumeId};
 
 pub struct Quorum {
@@ -23,8 +22,8 @@ pub struct Quorum {
 #[derive(Default)]
 struct Round {
     waiting: Vec<String>,
-    /// For each node that DRBD misses, a resource that shows it. These are looked at every time.
-    notes: BTreeMap<String, String>,
+    /// For each disconnected node, a resource that shows the disconnection. These are checked every time.
+    lost: BTreeMap<String, String>,
 }
 
 impl Quorum {
@@ -38,20 +37,18 @@ impl Quorum {
             let definitions = self.api.definitions().await?.into_iter().filter(Definition::is_made_by_a_driver);
             round.waiting = definitions.map(|definition| definition.name).collect();
         }
-        let resources: BTreeSet<_> = round.waiting.pop().into_iter().chain(round.notes.values().cloned()).collect();
-        let mut notes = BTreeMap::<String, _>::new();
+        let resources: BTreeSet<_> = round.waiting.pop().into_iter().chain(round.lost.values().cloned()).collect();
+        let mut lost = BTreeMap::<String, _>::new();
         for resource in resources {
             let replicas = self.api.replicas(&resource).await?;
             let peers = replicas.iter().filter(|one| has_quorum(one)).filter_map(Replica::drbd).flat_map(Drbd::peers);
-            notes.extend(
-                peers.filter(|(_, is_connected)| !is_connected).map(|(peer, _)| (peer.into(), resource.clone())),
-            );
+            lost.extend(peers.filter(|(_, is_up)| !is_up).map(|(peer, _)| (peer.into(), resource.clone())));
         }
-        for (node, resource) in notes.iter().filter(|(node, _)| !round.notes.contains_key(*node)) {
+        for (node, resource) in lost.iter().filter(|(node, _)| !round.lost.contains_key(*node)) {
             tracing::warn!(node, resource, "DRBD has lost its connection to a node");
         }
-        round.notes = notes;
-        Ok(round.notes.keys().cloned().collect())
+        round.lost = lost;
+        Ok(round.lost.keys().cloned().collect())
     }
 }
 
@@ -68,7 +65,7 @@ impl Fence for Quorum {
         Ok(status(&definition, &self.api.replicas(&address.resource).await?, node.as_str()))
     }
 
-    /// DRBD has done the cutting off, or nothing here can.
+    /// Only checks that DRBD has cut the node off, since stowage has no way to do so itself.
     async fn cut_off(&self, id: &VolumeId, node: &NodeId) -> Result<()> {
         match self.status(id, node).await? {
             FenceStatus::Lost(_) => Ok(()),
@@ -79,7 +76,7 @@ impl Fence for Quorum {
     }
 }
 
-/// It could become primary, or has done so.
+/// Whether the replica could become primary, or is primary.
 fn has_quorum(replica: &Replica) -> bool {
     let Some(drbd) = replica.drbd() else { return false };
     drbd.may_promote == Some(true) || replica.is_in_use() && drbd.promotion_score.is_some_and(|score| score > 0)
@@ -99,7 +96,7 @@ pub fn status(definition: &Definition, replicas: &[Replica], node: &str) -> Fenc
         ));
     }
     let is_member = replicas.iter().any(|replica| replica.is_on(node) && !replica.flags.is_deleted());
-    let Some(heir) = others().find(|replica| has_quorum(replica)) else {
+    let Some(survivor) = others().find(|replica| has_quorum(replica)) else {
         return FenceStatus::NoQuorum("no other node has both quorum and up-to-date data".into());
     };
     if !is_member {
@@ -108,7 +105,7 @@ pub fn status(definition: &Definition, replicas: &[Replica], node: &str) -> Fenc
     if may_have_quorum(replicas, node) {
         return FenceStatus::Unprovable("it may have quorum with the nodes whose satellites do not report".into());
     }
-    FenceStatus::Lost(format!("DRBD on {} has quorum and has lost its connection to it", heir.node_name))
+    FenceStatus::Lost(format!("DRBD on {} has quorum and has lost its connection to it", survivor.node_name))
 }
 
 /// Whether `replica` says that it is connected to `node`. `None` if it does not say.
@@ -116,7 +113,7 @@ fn link(replica: &Replica, node: &str) -> Option<bool> {
     Some(replica.drbd()?.peers().find(|(peer, _)| peer.eq_ignore_ascii_case(node))?.1)
 }
 
-/// By the rules of `calc_quorum` in DRBD 9's `drbd_state.c`. Whoever does not deny it may be connected to the node.
+/// Follows `calc_quorum` in DRBD 9's `drbd_state.c`. A replica counts as connected to the node unless it denies that.
 fn may_have_quorum(replicas: &[Replica], node: &str) -> bool {
     let members = || replicas.iter().filter(|one| !one.flags.is_deleted());
     let may_reach = |one: &&Replica| link(one, node) != Some(false);
@@ -124,7 +121,7 @@ fn may_have_quorum(replicas: &[Replica], node: &str) -> bool {
         let voters = || members().filter(|one| one.is_diskless() == is_diskless);
         (voters().filter(may_reach).count() * 2).cmp(&voters().count())
     };
-    // Those with no disk vote only in a tie.
+    // Diskless replicas vote only in a tie.
     let has_votes =
         matches!((share(false), share(true)), (Ordering::Greater, _) | (Ordering::Equal, Ordering::Greater));
     // A node with no disk needs no votes while it reaches one up-to-date peer that has quorum.
@@ -139,8 +136,8 @@ mod tests {
 
     use super::*;
 
-    /// Node `a` is the one in doubt. A replica with no word on its link to `a` has its satellite offline.
-    fn standing_of_a(replicas: &[(&str, &[&str], Option<bool>)]) -> FenceStatus {
+    /// Node `a` is the one in doubt. A replica whose link to `a` is `None` has its satellite offline.
+    fn status_of_a(replicas: &[(&str, &[&str], Option<bool>)]) -> FenceStatus {
         let replica = |(node, flags, is_connected): &(&str, &[&str], Option<bool>)| {
             let drbd =
                 json!({ "may_promote": true, "connections": { "a": { "connected": is_connected == &Some(true) } } });
@@ -156,18 +153,18 @@ mod tests {
     fn a_node_is_lost_only_if_those_that_may_still_reach_it_could_not_give_it_quorum() {
         let (a, b) = (("a", &[][..], None), ("b", &[][..], Some(false)));
         for third in [&[][..], &["DISKLESS"]] {
-            assert!(matches!(standing_of_a(&[a, b, ("c", third, Some(false))]), FenceStatus::Lost(_)));
-            assert!(matches!(standing_of_a(&[a, b, ("c", third, Some(true))]), FenceStatus::Present(_)));
-            assert!(matches!(standing_of_a(&[a, b, ("c", third, None)]), FenceStatus::Unprovable(_)));
+            assert!(matches!(status_of_a(&[a, b, ("c", third, Some(false))]), FenceStatus::Lost(_)));
+            assert!(matches!(status_of_a(&[a, b, ("c", third, Some(true))]), FenceStatus::Present(_)));
+            assert!(matches!(status_of_a(&[a, b, ("c", third, None)]), FenceStatus::Unprovable(_)));
         }
         let two_of_five_dead = [a, b, ("c", &[], Some(false)), ("d", &[], Some(false)), ("e", &[], None)];
-        assert!(matches!(standing_of_a(&two_of_five_dead), FenceStatus::Lost(_)));
+        assert!(matches!(status_of_a(&two_of_five_dead), FenceStatus::Lost(_)));
     }
 
     #[test]
     fn a_diskless_node_is_not_lost_while_it_may_reach_one_peer_that_has_quorum() {
         // The satellites on `a` and `d` are offline. The other two have lost `a`.
-        let standing_of_a = |d_is_connected: bool| {
+        let status_of_a = |d_is_connected: bool| {
             let links = json!({ "a": { "connected": false }, "d": { "connected": d_is_connected } });
             let layer = json!({ "type": "DRBD", "drbd": { "may_promote": true, "connections": links } });
             let survivor = |node| json!({ "name": "data", "node_name": node, "state": {}, "layer_object": layer });
@@ -178,7 +175,7 @@ mod tests {
             status(&serde_json::from_value(definition).unwrap(), &replicas, "a")
         };
 
-        assert!(matches!(standing_of_a(true), FenceStatus::Unprovable(_)));
-        assert!(matches!(standing_of_a(false), FenceStatus::Lost(_)));
+        assert!(matches!(status_of_a(true), FenceStatus::Unprovable(_)));
+        assert!(matches!(status_of_a(false), FenceStatus::Lost(_)));
     }
 }

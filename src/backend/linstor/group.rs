@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::error::{Error, Tolerate, code};
-use super::ids::ObjectName;
 use super::model::Properties;
-use super::{Api, UPSTREAM_NAME};
+use super::{Api, Error, ObjectName, Tolerate, UPSTREAM_NAME, code};
 use crate::volume::Result;
 
 const GROUPS: &str = "resource-groups";
@@ -41,7 +39,7 @@ impl Filter {
         Self { place_count: Some(1), layer_stack: vec!["DRBD".into(), "STORAGE".into()], ..Self::default() }
     }
 
-    /// With whatever is not given taken from `base`.
+    /// Takes each unset field from `base`.
     fn over(&self, base: &Self) -> Self {
         fn pick<T: Clone + Default + PartialEq>(own: &T, base: &T) -> T {
             if *own == T::default() { base.clone() } else { own.clone() }
@@ -63,19 +61,18 @@ impl Filter {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Group {
-    #[serde(default)]
     props: Properties,
-    #[serde(default)]
     select_filter: Filter,
 }
 
 pub struct GroupOptions {
     pub name: ObjectName,
-    /// Only what the class says.
+    /// The settings that the class gives.
     given: Filter,
-    /// With the defaults for the rest.
+    /// `given`, completed with the defaults.
     whole: Filter,
     properties: Properties,
 }
@@ -96,7 +93,7 @@ impl GroupOptions {
         Ok(Self { name: name.unwrap_or_else(hashed), given, whole, properties })
     }
 
-    /// From the top. A named group has its own, unless the class says.
+    /// The layers, topmost first. A named group keeps its own unless the class gives some.
     pub async fn layers(&self, api: &Api) -> Result<Vec<String>> {
         let is_open = self.given.layer_stack.is_empty() && !is_hashed(&self.name);
         Ok(if is_open { self.preview(api).await?.over(&self.whole) } else { self.whole.clone() }.layer_stack)
@@ -141,7 +138,7 @@ impl GroupOptions {
 }
 
 pub async fn properties(api: &Api, name: &str) -> Result<Properties> {
-    Ok(api.find::<Group>(&[GROUPS, name]).await?.map(|group| group.props).unwrap_or_default())
+    Ok(api.find::<Group>(&[GROUPS, name]).await?.unwrap_or_default().props)
 }
 
 pub fn is_hashed(name: &str) -> bool {

@@ -1,13 +1,12 @@
-//! Who a node's diskless resource was made for. LINSTOR cannot change a thing on a condition, so each side makes its
-//! change and then looks at the other's.
+//! The holder that a node's diskless resource was made for. LINSTOR has no conditional update, so each of two racing
+//! calls makes its change and then checks for the other's.
 
-use super::cluster::Cluster;
-use super::ids::Address;
 use super::model::{Definition, Replica, property};
+use super::{Address, Cluster};
 use crate::volume::{Holder, NodeId, Release, Result};
 
 impl Cluster {
-    /// For a node that has no replica with a disk.
+    /// Attaches the volume to a node that has no replica with a disk.
     pub async fn add_client_for(
         &self,
         address: &Address,
@@ -48,17 +47,18 @@ impl Cluster {
         Ok(was_here)
     }
 
-    /// A transfer that runs has its device open, so one on another node that has not was killed.
+    /// A running transfer has its device open, so a transfer on another node whose device is idle was killed.
     pub async fn release_killed_transfers(
         &self,
         address: &Address,
         definition: &Definition,
         replicas: &[Replica],
-        but: &str,
+        except: &str,
     ) {
         let is_idle = |node: &str| !replicas.iter().any(|one| one.is_on(node) && (one.is_in_use() || !one.is_online()));
-        let is_killed =
-            |(node, holder): &(&str, Holder)| holder.is_transfer() && !node.eq_ignore_ascii_case(but) && is_idle(node);
+        let is_killed = |(node, holder): &(&str, Holder)| {
+            holder.is_transfer() && !node.eq_ignore_ascii_case(except) && is_idle(node)
+        };
         for (node, holder) in definition.holders().filter(is_killed).collect::<Vec<_>>() {
             if let Err(error) = self.release(address, node, &holder, Release::Detach).await {
                 tracing::warn!(volume = %address.id(), node, %error, "cannot detach what a transfer left");
@@ -66,7 +66,7 @@ impl Cluster {
         }
     }
 
-    /// From every node if none is named.
+    /// Detaches from every node if none is named.
     pub async fn detach(&self, address: &Address, node: Option<&NodeId>) -> Result<()> {
         let Some(definition) = self.remove_clients(address, node.map(NodeId::as_str)).await? else { return Ok(()) };
         let held: Vec<_> = definition.holders().map(|(its, _)| its).collect();
@@ -77,7 +77,8 @@ impl Cluster {
     }
 
     async fn holder_on(&self, address: &Address, node: &str) -> Result<Option<Holder>> {
-        Ok(self.api.definition(&address.resource).await?.and_then(|definition| definition.holder_on(node)))
+        let Some(definition) = self.api.definition(&address.resource).await? else { return Ok(None) };
+        Ok(definition.holders().find(|(its, _)| its.eq_ignore_ascii_case(node)).map(|(_, holder)| holder))
     }
 
     async fn set_holder(&self, Address { resource, .. }: &Address, node: &str, holder: Option<&Holder>) -> Result<()> {

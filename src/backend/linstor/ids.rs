@@ -64,7 +64,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// An id of another form is one that no volume has.
+    /// No volume has a malformed id, so that is reported as not found.
     pub fn of(id: &VolumeId) -> Result<Self> {
         Self::parse(id.as_str()).ok_or_else(|| Error::NoVolume(id.clone()))
     }

@@ -16,7 +16,6 @@ mod fence;
 mod group;
 mod holders;
 mod ids;
-mod imports;
 mod model;
 mod node;
 mod options;
@@ -24,14 +23,16 @@ mod placement;
 mod queries;
 mod removal;
 mod request;
-mod resize;
 mod snapshots;
 mod startup;
 mod topology;
 
 use api::Api;
-use cluster::Settings;
-use error::Error;
+use cluster::{COPY_TIMEOUT, Cluster, STATE_LAG, poll};
+use error::{Error, Tolerate, code};
+use ids::{Address, ObjectName};
+use queries::DEFINITIONS;
+use request::CreateRequest;
 pub use startup::{Access, DEFINITION, Flags};
 use topology::{Labelling, RemoteAccess};
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use super::error::{Error as LinstorError, Result as Answer};
-use super::ids::Address;
-use super::{Api, Labelling, context, device};
+use super::{Address, Api, Labelling, context, device};
+use crate::backend::Context;
 use crate::backend::attached::{self, AttachedDisk};
 use crate::host::filesystem::FormatOptions;
 use crate::host::mount::{Location, Mount, MountFlags, MountTable};
@@ -27,7 +27,7 @@ pub struct Satellite {
     node: NodeId,
     labelling: Labelling,
     namespace: Namespace,
-    /// Outlasts the process, and takes files that are found in bare targets.
+    /// A folder that outlasts the process. Files found in an unmounted target are moved here.
     lasting_folder: PathBuf,
     runtime: Handle,
     /// The device of each volume that is known to be mounted here. Neither sysfs nor the mount table names a
@@ -36,13 +36,8 @@ pub struct Satellite {
 }
 
 impl Satellite {
-    pub fn new(
-        api: Arc<Api>,
-        node: NodeId,
-        labelling: Labelling,
-        namespace: Namespace,
-        lasting_folder: PathBuf,
-    ) -> Self {
+    pub fn new(api: Arc<Api>, node: NodeId, labelling: Labelling, context: &Context) -> Self {
+        let (namespace, lasting_folder) = (context.namespace.clone(), context.lasting_folder.clone());
         Self { api, node, labelling, namespace, lasting_folder, runtime: Handle::current(), devices: Mutex::default() }
     }
 
@@ -51,8 +46,8 @@ impl Satellite {
     }
 
     fn ask<T>(&self, question: impl Future<Output = Answer<T>>) -> Answer<T> {
-        let silence = |_| LinstorError::NoAnswer(format!("none within {} s", TIMEOUT.as_secs()));
-        self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, question).await }).map_err(silence)?
+        let outage = |_| LinstorError::NoAnswer(format!("none within {} s", TIMEOUT.as_secs()));
+        self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, question).await }).map_err(outage)?
     }
 
     /// `None` if LINSTOR has given this node no device for the volume.
@@ -60,13 +55,13 @@ impl Satellite {
         self.ask(self.api.device_path(address, self.node.as_str()))
     }
 
-    /// An attachment can outlive its definition, whose device number is then given to another volume. So the
-    /// attachment's path counts only while LINSTOR is silent, and only if the device itself bears it out.
+    /// An attachment can outlive its definition, and another volume may then get its device number. So the attachment's
+    /// path is used only while LINSTOR does not answer, and only if the device proves to be the volume's.
     fn find_device(&self, id: &VolumeId, node_context: &NodeContext) -> Result<String> {
         let address = Address::of(id)?;
         let missing = |problem| LinstorError::NoDevice { id: id.clone(), node: self.node.to_string(), problem };
         let remembered = context::get(&node_context.publish_context, context::DEVICE_PATH);
-        let (path, silence) = match (self.reported_path(&address), remembered) {
+        let (path, outage) = match (self.reported_path(&address), remembered) {
             (Ok(Some(path)), _) => (path, None),
             (Ok(None), _) => {
                 self.runtime.block_on(self.api.volume(&address))?;
@@ -77,7 +72,7 @@ impl Satellite {
         };
         host::wait_until(device::ARRIVAL, || Ok(device::name_at(&path).is_some()))?;
         let name = device::name_at(&path).ok_or_else(|| missing(format!("{path:?} is not a block device")))?;
-        match silence {
+        match outage {
             Some(cause) if !device::is_known_to_be(&address, &name, &path) => {
                 Err(LinstorError::UnprovenDevice { id: id.clone(), path, cause: cause.into() }.into())
             }
@@ -110,7 +105,7 @@ impl Satellite {
     }
 }
 
-/// The disk that a mount shows the whole of.
+/// The disk under a mount, unless the mount shows only one folder of it.
 fn disk_under(mount: &Mount) -> Option<String> {
     mount.base_device().filter(|_| attached::is_whole(mount))
 }
@@ -146,7 +141,7 @@ impl NodeBackend for Satellite {
     fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {
         let Ok(address) = Address::of(id) else { return false };
         let Some(disk) = disk_under(mount) else {
-            // Upstream's ReadWriteMany.
+            // Upstream serves ReadWriteMany volumes over NFS.
             return mount.filesystem.starts_with("nfs") && mount.source.ends_with(&*address.resource);
         };
         let is_own = match self.device_of(id) {
@@ -173,7 +168,7 @@ impl NodeBackend for Satellite {
         Ok(())
     }
 
-    /// The state of the replicas is the controller's to report. A node that loses them shows it in the mount.
+    /// The controller reports the state of the replicas. On a node, their loss shows in the mount.
     fn condition(&self, id: &VolumeId) -> Result<Condition> {
         Address::of(id).map(|_| Condition::Healthy)
     }

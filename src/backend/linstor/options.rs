@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::cluster::Cluster;
 use super::group::{Filter, GroupOptions};
-use super::ids::ObjectName;
-use super::model::{KIB, Properties, property};
-use super::{RemoteAccess, Settings, context};
+use super::model::KIB;
+use super::{Cluster, Labelling, ObjectName, RemoteAccess, context};
 use crate::host::filesystem::{FormatOptions, FsType};
 use crate::host::mount::MountFlags;
 use crate::volume::{AccessMode, Capability, Context, Error, Name, Parameters, Requirements, Result, Size, SizeRange};
@@ -50,22 +48,28 @@ pub enum Policy {
     AutoPlace,
     /// On the preferred nodes, in order.
     FollowTopology,
-    /// `nodeList`, `clientList` and `disklessStoragePool`.
-    Manual { with_disk: Vec<String>, without: Vec<String>, diskless_pool: Option<String> },
+    Manual(Manual),
+}
+
+/// `nodeList`, `clientList` and `disklessStoragePool`.
+pub struct Manual {
+    pub with_disk: Vec<String>,
+    pub without: Vec<String>,
+    pub diskless_pool: Option<String>,
 }
 
 impl VolumeOptions {
     pub async fn parse(Requirements { capabilities, parameters }: Requirements, cluster: &Cluster) -> Result<Self> {
-        let Cluster { api, settings, .. } = cluster;
+        let Cluster { api, labelling, remote_access, .. } = cluster;
         let mut given = parameters.with_optional_prefix(PREFIX);
         refuse_what_is_lacking(&mut given)?;
         let claim = given.set_by_orchestrator("pvc/namespace").zip(given.set_by_orchestrator("pvc/name"));
         let claim = claim.map(|(namespace, name)| (namespace.to_owned(), name.to_owned()));
-        let (group, policy) = (take_group(&mut given, settings)?, take_policy(&mut given)?);
+        let (group, policy) = (take_group(&mut given, labelling)?, take_policy(&mut given)?);
         let layers = group.layers(api).await?;
         let has_layer = |name: &str| layers.iter().any(|layer| layer == name);
         let is_networked = has_layer("DRBD") || has_layer("NVME");
-        let usual_access = if is_networked { settings.remote_access.clone() } else { RemoteAccess::local_only() };
+        let usual_access = if is_networked { remote_access.clone() } else { RemoteAccess::local_only() };
         let access = given.take_exact("allowRemoteVolumeAccess", RemoteAccess::SYNTAX, RemoteAccess::parse)?;
         let access = access.unwrap_or(usual_access);
 
@@ -84,19 +88,13 @@ impl VolumeOptions {
     }
 
     pub fn resource_name(&self, name: &Name) -> ObjectName {
-        let claim = self.claim.as_ref().filter(|_| self.is_named_after_claim);
+        let claim = self.claim().filter(|_| self.is_named_after_claim);
         let after_claim = claim.and_then(|(namespace, name)| ObjectName::parse(&format!("{namespace}-{name}")));
         after_claim.unwrap_or_else(|| ObjectName::for_request("vol", name))
     }
 
     pub fn claim(&self) -> Option<(&str, &str)> {
         self.claim.as_ref().map(|(namespace, name)| (namespace.as_str(), name.as_str()))
-    }
-
-    pub fn claim_properties(&self) -> Properties {
-        let pairs =
-            |(namespace, name)| [(property::CLAIM_NAMESPACE.into(), namespace), (property::CLAIM_NAME.into(), name)];
-        self.claim.clone().into_iter().flat_map(pairs).collect()
     }
 
     pub fn size_within(&self, range: SizeRange, source: Option<Size>) -> Result<Size> {
@@ -112,7 +110,7 @@ fn writes_filesystem_from_many_nodes(capability: &Capability) -> bool {
     capability.mode == AccessMode::ClusterWriters && !capability.is_block()
 }
 
-/// For a volume that does not exist yet.
+/// Refuses capabilities that a new volume cannot have.
 pub fn check_new(capabilities: &[Capability]) -> Result<()> {
     if !capabilities.iter().any(writes_filesystem_from_many_nodes) {
         return Ok(());
@@ -158,7 +156,7 @@ pub fn unimplemented_parameter(name: &str, advice: &str) -> Error {
     Error::Unsupported(format!("stowage does not implement the parameter {name:?}; remove it, and {advice}"))
 }
 
-fn take_group(given: &mut Parameters, settings: &Settings) -> Result<GroupOptions> {
+fn take_group(given: &mut Parameters, labelling: &Labelling) -> Result<GroupOptions> {
     let mut count =
         |name| given.take(name, "a number from 1 to 32", |text| text.parse().ok().filter(|n| (1..=32).contains(n)));
     let place_count = match (count("autoPlace")?, count("placementCount")?) {
@@ -167,7 +165,7 @@ fn take_group(given: &mut Parameters, settings: &Settings) -> Result<GroupOption
         }
         (one, other) => one.or(other),
     };
-    let property = |key: &str| settings.labelling.property(key);
+    let property = |key: &str| labelling.property(key);
     let mut properties_in = |name| Result::Ok(take_words(given, name)?.iter().map(|key| property(key)).collect());
     let (replicas_on_same, replicas_on_different) =
         (properties_in("replicasOnSame")?, properties_in("replicasOnDifferent")?);
@@ -202,7 +200,7 @@ fn take_policy(given: &mut Parameters) -> Result<Policy> {
     let bad = |name: &str, expected| Err(Error::BadParameter { name: name.into(), expected });
     match named.as_deref() {
         Some("balanced") => Err(unimplemented_parameter("placementPolicy: Balanced", "use replicasOnDifferent")),
-        _ if !with_disk.is_empty() => Ok(Policy::Manual { with_disk, without, diskless_pool }),
+        _ if !with_disk.is_empty() => Ok(Policy::Manual(Manual { with_disk, without, diskless_pool })),
         named if !without.is_empty() || named == Some("manual") => {
             bad("nodeList", "the nodes that are to hold the data")
         }

@@ -2,25 +2,21 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::Cluster;
 use super::error::{Error as LinstorError, Result as Answer, code};
 use super::group::Filter;
-use super::ids::ObjectName;
 use super::model::Node;
-use super::options::Policy;
-use super::queries::DEFINITIONS;
-use super::request::CreateRequest;
-use super::{Labelling, RemoteAccess};
+use super::options::{Manual, Policy};
+use super::{Cluster, CreateRequest, DEFINITIONS, Labelling, ObjectName, RemoteAccess};
 use crate::volume::{Result, Topology};
 
-/// The satellites, as one order's topology sees them.
-struct Map<'a> {
+/// The satellites, and what is needed to match them against a request's topology.
+struct Layout<'a> {
     nodes: Vec<Node>,
     labelling: &'a Labelling,
     access: &'a RemoteAccess,
 }
 
-impl Map<'_> {
+impl Layout<'_> {
     fn inside(&self, place: &Topology) -> Vec<String> {
         self.labelling.nodes_in(&self.nodes, std::slice::from_ref(place))
     }
@@ -32,7 +28,7 @@ impl Map<'_> {
     }
 
     /// Sets of nodes for the first replica, best first.
-    fn favourites(&self, preferred: &[Topology]) -> Vec<Vec<String>> {
+    fn ranked(&self, preferred: &[Topology]) -> Vec<Vec<String>> {
         let near = |place| [self.inside(place), self.within_reach(std::slice::from_ref(place))];
         let mut sets: Vec<Vec<String>> = Vec::new();
         for set in preferred.iter().flat_map(near) {
@@ -45,63 +41,52 @@ impl Map<'_> {
 }
 
 impl Cluster {
-    async fn map<'a>(&'a self, request: &'a CreateRequest) -> Result<Map<'a>> {
-        Ok(Map {
-            nodes: self.api.satellites().await?,
-            labelling: &self.settings.labelling,
-            access: &request.options.access,
-        })
+    async fn layout<'a>(&'a self, request: &'a CreateRequest) -> Result<Layout<'a>> {
+        Ok(Layout { nodes: self.api.satellites().await?, labelling: &self.labelling, access: &request.options.access })
     }
 
-    /// Counts the replicas that a copy has already.
+    /// The replicas that a copy already has count towards the total.
     pub async fn place(&self, request: &CreateRequest, rules: &Filter) -> Result<()> {
         match &request.options.policy {
             Policy::AutoPlace => self.fill_up(&request.resource, rules.replicas()).await,
             Policy::AutoPlaceTopology => self.place_near(request, rules.replicas()).await,
             Policy::FollowTopology => self.place_in_order(request, rules.replicas()).await,
-            Policy::Manual { with_disk, without, diskless_pool } => {
-                let with_disk = with_disk.iter().map(|node| (node, json!([]), rules.storage_pool_list.first()));
-                let is_drbd = rules.layer_stack.iter().any(|layer| layer == "DRBD") || rules.layer_stack.is_empty();
-                let flag = if is_drbd { "DRBD_DISKLESS" } else { "NVME_INITIATOR" };
-                let wanted: Vec<_> =
-                    with_disk.chain(without.iter().map(|node| (node, json!([flag]), diskless_pool.as_ref()))).collect();
-                self.place_as_told(&request.resource, wanted, rules).await
-            }
+            Policy::Manual(manual) => self.place_manually(&request.resource, manual, rules).await,
         }
     }
 
     async fn place_near(&self, request: &CreateRequest, replicas: usize) -> Result<()> {
-        let (map, resource) = (self.map(request).await?, &request.resource);
-        let allowed = map.within_reach(&request.placement.requisite);
-        let mut holders = self.holders(resource).await?;
-        let has_any = |holders: &[String], nodes: &[String]| holders.iter().any(|holder| nodes.contains(holder));
-        if holders.len() < replicas || !has_any(&holders, &allowed) {
-            // With no preference that can be met, a copy that lies out of reach still needs a replica within it.
-            let last_resort = (!holders.is_empty()).then(|| allowed.clone());
-            for nodes in map.favourites(&request.placement.preferred).into_iter().chain(last_resort) {
+        let (layout, resource) = (self.layout(request).await?, &request.resource);
+        let allowed = layout.within_reach(&request.placement.requisite);
+        let mut diskful = self.diskful(resource).await?;
+        let has_any = |diskful: &[String], nodes: &[String]| diskful.iter().any(|node| nodes.contains(node));
+        if diskful.len() < replicas || !has_any(&diskful, &allowed) {
+            // If no preference can be met, a copy on nodes that are not allowed still needs an allowed replica.
+            let last_resort = (!diskful.is_empty()).then(|| allowed.clone());
+            for nodes in layout.ranked(&request.placement.preferred).into_iter().chain(last_resort) {
                 let one_more = json!({ "node_name_list": nodes, "place_count": 1, "additional_place_count": 1 });
-                if has_any(&holders, &nodes) || fits(self.autoplace(resource, one_more).await)? {
+                if has_any(&diskful, &nodes) || fits(self.autoplace(resource, one_more).await)? {
                     break;
                 }
             }
-            holders = self.holders(resource).await?;
+            diskful = self.diskful(resource).await?;
         }
         let wanted_here = replicas.min(allowed.len());
-        if holders.len() < wanted_here {
+        if diskful.len() < wanted_here {
             self.autoplace(resource, json!({ "node_name_list": allowed, "place_count": wanted_here })).await?;
-            holders = self.holders(resource).await?;
+            diskful = self.diskful(resource).await?;
         }
-        if !has_any(&holders, &allowed) {
+        if !has_any(&diskful, &allowed) {
             return Err(LinstorError::NoPlace.into());
         }
         self.fill_up(resource, replicas).await
     }
 
     async fn place_in_order(&self, request: &CreateRequest, replicas: usize) -> Result<()> {
-        let (map, resource) = (self.map(request).await?, &request.resource);
+        let (layout, resource) = (self.layout(request).await?, &request.resource);
         let wanted = request.placement.preferred.iter().chain(&request.placement.requisite);
         let mut placed = Vec::new();
-        for node in wanted.flat_map(|place| map.inside(place)).collect::<Vec<_>>() {
+        for node in wanted.flat_map(|place| layout.inside(place)).collect::<Vec<_>>() {
             if placed.len() < replicas
                 && !placed.contains(&node)
                 && fits(self.make_available(resource, &node, true).await)?
@@ -115,14 +100,12 @@ impl Cluster {
         self.fill_up(resource, replicas).await
     }
 
-    /// Each node comes with its flags and its pool.
-    async fn place_as_told(
-        &self,
-        resource: &ObjectName,
-        wanted: Vec<(&String, Value, Option<&String>)>,
-        rules: &Filter,
-    ) -> Result<()> {
-        for (node, flags, pool) in wanted {
+    async fn place_manually(&self, resource: &ObjectName, manual: &Manual, rules: &Filter) -> Result<()> {
+        let is_drbd = rules.layer_stack.iter().any(|layer| layer == "DRBD") || rules.layer_stack.is_empty();
+        let flag = if is_drbd { "DRBD_DISKLESS" } else { "NVME_INITIATOR" };
+        let with_disk = manual.with_disk.iter().map(|node| (node, json!([]), rules.storage_pool_list.first()));
+        let without = manual.without.iter().map(|node| (node, json!([flag]), manual.diskless_pool.as_ref()));
+        for (node, flags, pool) in with_disk.chain(without).collect::<Vec<_>>() {
             let node = self.api.node(node).await?.name;
             // LINSTOR turns a tiebreaker that it has just added into what is asked for.
             if self.api.replicas(resource).await?.iter().any(|one| one.is_on(&node) && !one.is_tiebreaker()) {
@@ -137,7 +120,7 @@ impl Cluster {
     }
 
     async fn fill_up(&self, resource: &ObjectName, replicas: usize) -> Result<()> {
-        if self.holders(resource).await?.len() < replicas {
+        if self.diskful(resource).await?.len() < replicas {
             self.autoplace(resource, json!({})).await?;
         }
         Ok(())
@@ -153,18 +136,18 @@ impl Cluster {
         self.api.post(&path, json!({ "diskful": with_disk })).await
     }
 
-    async fn holders(&self, resource: &ObjectName) -> Result<Vec<String>> {
+    async fn diskful(&self, resource: &ObjectName) -> Result<Vec<String>> {
         let replicas = self.api.replicas(resource).await?;
         Ok(replicas.into_iter().filter(|one| one.holds_data()).map(|one| one.node_name).collect())
     }
 
     /// Of the nodes that hold a snapshot, the one to restore it on.
     pub async fn best_of(&self, candidates: &[String], request: &CreateRequest) -> Result<String> {
-        let map = self.map(request).await?;
-        let online = map.nodes.iter().filter(|node| node.is_online()).map(|node| node.name.clone());
+        let layout = self.layout(request).await?;
+        let online = layout.nodes.iter().filter(|node| node.is_online()).map(|node| node.name.clone());
         let online: Vec<_> = online.filter(|node| candidates.contains(node)).collect();
-        let by_rank = map.favourites(&request.placement.preferred).into_iter().flatten();
-        let mut by_rank = by_rank.chain(map.within_reach(&request.placement.requisite)).chain(online.clone());
+        let by_rank = layout.ranked(&request.placement.preferred).into_iter().flatten();
+        let mut by_rank = by_rank.chain(layout.within_reach(&request.placement.requisite)).chain(online.clone());
         let offline = || LinstorError::Offline { node: candidates.join(" and "), status: "offline".into() }.into();
         by_rank.find(|node| online.contains(node)).ok_or_else(offline)
     }
@@ -174,9 +157,9 @@ impl Cluster {
         if request.options.access == RemoteAccess::anywhere() {
             return Ok(Vec::new());
         }
-        let (map, holders) = (self.map(request).await?, self.holders(&request.resource).await?);
-        let holders = map.nodes.iter().filter(|node| holders.contains(&node.name));
-        let places = map.access.around(&holders.map(|node| map.labelling.of_node(node)).collect::<Vec<_>>());
+        let (layout, diskful) = (self.layout(request).await?, self.diskful(&request.resource).await?);
+        let diskful = layout.nodes.iter().filter(|node| diskful.contains(&node.name));
+        let places = layout.access.around(&diskful.map(|node| layout.labelling.of_node(node)).collect::<Vec<_>>());
         Ok(if places.iter().any(|place| place.0.is_empty()) { Vec::new() } else { places })
     }
 }
@@ -184,11 +167,8 @@ impl Cluster {
 /// Whether the nodes had room. Any other failure may have left a replica half made, and ends the attempt.
 fn fits(outcome: Answer<()>) -> Answer<bool> {
     match outcome {
-        Err(error)
-            if error.has_code(code::TOO_FEW_NODES) || error.has_code(code::NOT_CONNECTED) || error.is_not_found() =>
-        {
-            Ok(false)
-        }
+        Err(LinstorError::Refused { code: code::TOO_FEW_NODES | code::NOT_CONNECTED, .. }) => Ok(false),
+        Err(error) if error.is_not_found() => Ok(false),
         other => other.map(|()| true),
     }
 }

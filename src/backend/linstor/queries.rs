@@ -2,12 +2,11 @@
 
 use serde_json::json;
 
-use super::Api;
 use super::error::{Error, Result};
-use super::ids::{Address, ObjectName};
 use super::model::{
     Definition, Node, Progress, Properties, Replica, ReplicaVolume, Snapshot, StoragePool, VolumeDefinition,
 };
+use super::{Address, Api, ObjectName};
 use crate::volume::{self, Holder};
 
 pub const DEFINITIONS: &str = "resource-definitions";
@@ -20,7 +19,7 @@ impl Api {
         self.get::<serde::de::IgnoredAny>(&["controller", "version"], &[]).await.map(drop)
     }
 
-    /// Its name as LINSTOR spells it.
+    /// Gives the node's name as LINSTOR spells it. Fails if the node is offline.
     pub async fn online_node(&self, name: &str) -> Result<String> {
         match self.node(name).await? {
             node if node.is_online() => Ok(node.name),
@@ -37,15 +36,15 @@ impl Api {
         Ok(found.into_iter().find(|definition| name.is(&definition.name)))
     }
 
-    /// A volume whose id a caller can have.
+    /// Finds a volume whose id may have been given out, and refuses an unfinished import.
     pub(super) async fn volume(&self, address: &Address) -> volume::Result<(Definition, VolumeDefinition)> {
         let (definition, volume) = self.volume_or_import(address).await?;
         Holder::Workload.check_may_use(&address.id(), definition.importer()).map(|()| (definition, volume))
     }
 
-    /// Also one whose import has not finished.
+    /// Like `volume`, but accepts an unfinished import.
     pub(super) async fn volume_or_import(&self, address: &Address) -> volume::Result<(Definition, VolumeDefinition)> {
-        let has_id = |found: &Definition| found.progress() != Progress::Unborn || found.importer().is_some();
+        let has_id = |found: &Definition| found.progress() != Progress::Incomplete || found.importer().is_some();
         let definition = self.definition(&address.resource).await?.filter(has_id);
         let volume = definition.as_ref().and_then(|found| found.volume(address.number).cloned());
         definition.zip(volume).ok_or_else(|| volume::Error::NoVolume(address.id()))
@@ -55,12 +54,12 @@ impl Api {
         self.put(&[DEFINITIONS, name], json!({ "override_props": set, "delete_props": remove })).await
     }
 
-    /// Without their volumes, which LINSTOR can answer from memory.
+    /// Leaves out the replicas' volumes, so that LINSTOR can answer from memory.
     pub(super) async fn replicas(&self, name: &str) -> Result<Vec<Replica>> {
         Ok(self.find(&[DEFINITIONS, name, "resources"]).await?.unwrap_or_default())
     }
 
-    /// For this LINSTOR has each satellite measure its thin volumes, and waits for one that has just died.
+    /// This can be slow: LINSTOR has each satellite measure its thin volumes, and waits for one that has just died.
     pub(super) async fn replicas_with_volumes(&self, of: Option<&ObjectName>) -> Result<Vec<Replica>> {
         let found: Vec<Replica> =
             self.get(&["view", "resources"], of.map(|name| ("resources", &**name)).as_slice()).await?;

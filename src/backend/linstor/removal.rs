@@ -1,11 +1,7 @@
 //! Deleting a volume. Its definition stays for as long as it has snapshots, which live under it.
 
-use super::cluster::{Cluster, STATE_LAG, poll};
-use super::error::{Error as LinstorError, code};
-use super::group;
-use super::ids::{Address, ObjectName};
 use super::model::{Definition, Replica};
-use super::queries::DEFINITIONS;
+use super::{Address, Cluster, DEFINITIONS, Error as LinstorError, ObjectName, STATE_LAG, code, group, poll};
 use crate::volume::{Error, Result};
 
 impl Cluster {
@@ -13,7 +9,7 @@ impl Cluster {
         let Address { resource, number } = address;
         let Some(definition) = self.api.definition(resource).await? else { return Ok(()) };
         if definition.volume(*number).is_none() {
-            return self.tidy(resource).await;
+            return self.prune(resource).await;
         }
         if !definition.is_made_by_a_driver() {
             let advice = format!("no CSI driver made {resource}; delete it with `linstor resource-definition delete`");
@@ -30,7 +26,7 @@ impl Cluster {
         }
     }
 
-    /// With all its volumes. What lies on a satellite that is offline goes when that returns.
+    /// Removes the resource with all its volumes. An offline satellite deletes its part when it returns.
     pub async fn remove(&self, definition: &Definition) -> Result<()> {
         let Some(resource) = &ObjectName::parse(&definition.name) else { return Ok(()) };
         if self.api.snapshots(Some(resource)).await?.is_empty() {
@@ -46,7 +42,7 @@ impl Cluster {
         for number in definition.volumes().map(|volume| volume.volume_number).rev().collect::<Vec<_>>() {
             self.remove_volume(resource, number).await?;
         }
-        self.tidy(resource).await
+        self.prune(resource).await
     }
 
     pub async fn remove_volume(&self, resource: &ObjectName, number: u16) -> Result<()> {
@@ -54,11 +50,11 @@ impl Cluster {
     }
 
     /// Deletes a driver's definition once it has neither volumes nor snapshots.
-    pub async fn tidy(&self, resource: &ObjectName) -> Result<()> {
+    pub async fn prune(&self, resource: &ObjectName) -> Result<()> {
         let definition = self.api.definition(resource).await?;
-        let is_spent = |found: &Definition| found.is_made_by_a_driver() && !found.has_volumes();
-        match definition.filter(is_spent) {
-            Some(spent) if self.api.snapshots(Some(resource)).await?.is_empty() => self.remove_definition(&spent).await,
+        let is_empty = |found: &Definition| found.is_made_by_a_driver() && !found.has_volumes();
+        match definition.filter(is_empty) {
+            Some(empty) if self.api.snapshots(Some(resource)).await?.is_empty() => self.remove_definition(&empty).await,
             _ => Ok(()),
         }
     }

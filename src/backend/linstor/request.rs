@@ -1,6 +1,6 @@
 //! A request for a volume, and whether one that exists meets it.
 
-use super::ids::ObjectName;
+use super::ObjectName;
 use super::model::{Definition, VolumeDefinition, property};
 use super::options::VolumeOptions;
 use crate::volume::{ContentSource, Error, Holder, Name, Placement, SizeRange};
@@ -14,7 +14,7 @@ pub struct CreateRequest {
     pub options: VolumeOptions,
     pub origin: Option<ContentSource>,
     pub placement: Placement,
-    /// Who is to fill the volume before it counts as finished.
+    /// The import that must fill the volume before it counts as finished.
     pub importer: Option<Holder>,
 }
 
@@ -33,7 +33,7 @@ impl CreateRequest {
     }
 
     /// Under `usePvcName` the claims `a-b/c` and `a/b-c` ask for one resource, and so do a claim and its successor.
-    pub fn is_anothers(&self, definition: &Definition) -> bool {
+    pub fn is_for_other_claim(&self, definition: &Definition) -> bool {
         let its_claim = definition.claim();
         let is_after_its_claim = its_claim.is_some_and(|(space, name)| self.resource.is(&format!("{space}-{name}")));
         match definition.property(property::REQUESTED_NAME).filter(|_| is_after_its_claim) {
@@ -46,7 +46,7 @@ impl CreateRequest {
         Error::NameTaken { name: self.name.clone(), difference }
     }
 
-    /// How a finished volume of this name differs from the order.
+    /// How a finished volume of this name differs from the request.
     pub fn difference(&self, definition: &Definition, volume: &VolumeDefinition) -> Option<&'static str> {
         let is_ours = definition.property(property::COMPLETED_BY).is_some_and(|maker| maker.contains("stowage"));
         let origin = definition.property(property::ORIGIN).unwrap_or(EMPTY);

@@ -4,47 +4,37 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::json;
 
-use super::cluster::{COPY_TIMEOUT, Cluster, poll};
-use super::error::{Error as LinstorError, Tolerate, code};
 use super::ids::{Address, ObjectName, Shipping, SnapshotAddress};
 use super::model::{self, VolumeDefinition};
-use super::options;
-use super::queries::DEFINITIONS;
+use super::{COPY_TIMEOUT, Cluster, DEFINITIONS, Error as LinstorError, Tolerate, code, options, poll};
 use crate::volume::{Description, Error, Name, Parameters, Result, Snapshot, SnapshotId, VolumeType};
 
 const PREFIX: &str = "snap.linstor.csi.linbit.com/";
 
-/// All but the type are for shipping snapshots out of the cluster.
+/// Every upstream parameter except `type` is for shipping snapshots out of the cluster, and is refused.
 pub fn check_parameters(mut given: Parameters) -> Result<()> {
     let is_usual = |key: &str, value: &str| {
         value.is_empty() || key.eq_ignore_ascii_case("type") && value.eq_ignore_ascii_case("InCluster")
     };
     if let Some((key, _)) = given.take_under(PREFIX).into_iter().find(|(key, value)| !is_usual(key, value)) {
-        return Err(options::unimplemented_parameter(
-            &format!("{PREFIX}{key}"),
-            "ship snapshots with `linstor backup`",
-        ));
+        let advice = "ship snapshots with `linstor backup`";
+        return Err(options::unimplemented_parameter(&format!("{PREFIX}{key}"), advice));
     }
     given.without_foreign().finish()
 }
 
-/// One for each CSI volume in it.
+/// Gives one snapshot for each CSI volume in LINSTOR's snapshot.
 pub fn describe(snapshot: &model::Snapshot) -> Vec<Snapshot> {
     let names = ObjectName::parse(&snapshot.resource_name).zip(ObjectName::parse(&snapshot.name));
     let Some((resource, name)) = names.filter(|_| snapshot.is_ready()) else { return Vec::new() };
     let milliseconds = snapshot.snapshots.iter().filter_map(|one| one.create_timestamp).min().unwrap_or(0);
+    let created = UNIX_EPOCH + Duration::from_millis(milliseconds);
     let describe = |volume: &VolumeDefinition| {
         let source = Address { resource: resource.clone(), number: volume.volume_number };
-        let created = UNIX_EPOCH + Duration::from_millis(milliseconds);
+        let id = SnapshotAddress::id_for(&source, &name);
         let description =
             Description { name: Some(name.to_string()), kind: Some(VolumeType::Disk), ..Description::default() };
-        Snapshot {
-            id: SnapshotAddress::id_for(&source, &name),
-            source: source.id(),
-            size: volume.size(),
-            created,
-            description,
-        }
+        Snapshot { id, source: source.id(), size: volume.size(), created, description }
     };
     snapshot.volume_definitions.iter().filter(|volume| volume.is_csi_volume()).map(describe).collect()
 }
@@ -99,7 +89,7 @@ impl Cluster {
         Ok(outcome.or_if(|error| error.has_code(code::SNAPSHOT_EXISTS))?)
     }
 
-    /// Finished or not.
+    /// Also finds an unfinished snapshot.
     pub async fn find_snapshot(&self, address: &SnapshotAddress) -> Result<Option<model::Snapshot>> {
         let mut found = self.api.snapshots(address.source.as_ref().map(|source| &source.resource)).await?;
         found.retain(|one| address.name.is(&one.name) && !one.flags.is_deleted());
@@ -138,7 +128,7 @@ impl Cluster {
             Some(snapshot) => self.discard(&snapshot).await?,
             None => {}
         }
-        self.tidy(resource).await
+        self.prune(resource).await
     }
 
     async fn discard(&self, snapshot: &model::Snapshot) -> Result<()> {

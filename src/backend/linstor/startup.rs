@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args};
 
-use super::cluster::Settings;
-use super::connection::{Connection, Controllers, Pace};
+use super::connection::{Connection, RateLimit, parse_controllers};
 use super::controller::Linstor;
 use super::fence::Quorum;
 use super::node::Satellite;
-use super::{Api, Labelling, RemoteAccess};
+use super::{Api, Cluster, Labelling, RemoteAccess};
 use crate::backend::{Backend, Context, Definition, Secret, attached};
 use crate::settings::{Result, path, switch, variable};
 use crate::volume::Features;
@@ -90,18 +89,18 @@ impl Access {
         let list = given.or_else(|| variable("LS_CONTROLLERS")).unwrap_or("localhost".into());
         let token_file = self.linstor_token_file.clone().or_else(|| variable("LS_BEARER_TOKEN_FILE").map(Into::into));
         let interval = Duration::try_from_secs_f64(self.linstor_api_requests_per_second.recip()).ok();
-        let pace = |interval: Duration| Pace {
+        let rate_limit = |interval: Duration| RateLimit {
             interval: interval.min(Duration::from_secs(60)),
             burst: self.linstor_api_burst.max(1),
         };
         let connection = Connection {
-            controllers: Controllers::parse(&list, root_ca.is_some() || identity.is_some())?,
+            controllers: parse_controllers(&list, root_ca.is_some() || identity.is_some())?,
             user: variable("LS_USERNAME").map(|name| (name, variable("LS_PASSWORD").unwrap_or_default().into())),
             token: token_file.map(Secret::File),
             root_ca,
             identity,
             skips_verification: self.linstor_skip_tls_verification,
-            pace: interval.map(pace),
+            rate_limit: interval.map(rate_limit),
         };
         Ok(Api::new(connection)?.into())
     }
@@ -113,12 +112,13 @@ fn build(context: Context) -> Result<Backend> {
     let api = flags.access.api()?;
     let namespace = flags.linstor_property_namespace.trim().trim_end_matches('/').to_owned();
     let labelling = Labelling { namespace, by_storage_pool: flags.linstor_label_by_storage_pool };
-    let settings = Settings { labelling: labelling.clone(), remote_access: flags.linstor_remote_access.clone() };
-    let controller = context.mode.serves_controller().then(|| Arc::new(Linstor::new(api.clone(), settings)));
+    let remote_access = flags.linstor_remote_access.clone();
+    let cluster = Cluster { api: api.clone(), labelling: labelling.clone(), remote_access, groups: Default::default() };
+    let controller = context.mode.serves_controller().then(|| Arc::new(Linstor::new(cluster)));
     let fence = controller.is_some().then(|| Arc::new(Quorum::new(api.clone())) as _);
     if context.mode.serves_node() {
-        let (id, namespace, folder) = (context.node_id()?, context.namespace.clone(), context.lasting_folder.clone());
-        node = Some(context.node(id.clone(), Satellite::new(api, id, labelling, namespace, folder)));
+        let id = context.node_id()?;
+        node = Some(context.node(id.clone(), Satellite::new(api, id, labelling, &context)));
     }
     Ok(Backend { fence, ..attached::build(&context, controller, node, "LS_CONTROLLERS") })
 }

@@ -6,7 +6,6 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::model::{Node, StoragePool};
-
 use crate::volume::{Topology, parse_switch};
 
 const HOSTNAME: &str = "linbit.com/hostname";
@@ -21,25 +20,25 @@ pub struct Labelling {
 }
 
 impl Labelling {
-    pub(super) fn of_node(&self, node: &Node) -> Topology {
+    pub fn of_node(&self, node: &Node) -> Topology {
         let key = |property: &str| Some(property.strip_prefix(&self.namespace)?.strip_prefix('/')?.to_owned());
         let own = node.props.iter().filter_map(|(property, value)| Some((key(property)?, value.clone())));
         Topology(own.chain([(HOSTNAME.to_owned(), node.name.clone())]).collect())
     }
 
-    pub(super) fn with_pools(&self, node: &Node, pools: &[StoragePool]) -> Topology {
+    pub fn with_pools(&self, node: &Node, pools: &[StoragePool]) -> Topology {
         let own = pools.iter().filter(|pool| self.by_storage_pool && pool.node_name == node.name);
         let labels = own.map(|pool| (format!("{POOL_PREFIX}{}", pool.storage_pool_name), "true".to_owned()));
         Topology(self.of_node(node).0.into_iter().chain(labels).collect())
     }
 
     /// The property that a class means by a topology key.
-    pub(super) fn property(&self, key: &str) -> String {
+    pub fn property(&self, key: &str) -> String {
         if key.starts_with("Aux/") { key.to_owned() } else { format!("{}/{key}", self.namespace) }
     }
 
     /// The names of the nodes in any of these places.
-    pub(super) fn nodes_in(&self, nodes: &[Node], places: &[Topology]) -> Vec<String> {
+    pub fn nodes_in(&self, nodes: &[Node], places: &[Topology]) -> Vec<String> {
         let is_in = |node: &Node, place: &Topology| match place.get(HOSTNAME) {
             Some(name) => name.trim().eq_ignore_ascii_case(&node.name),
             None => {
@@ -70,7 +69,7 @@ impl RemoteAccess {
         Self(vec![Rule::default()])
     }
 
-    pub(super) fn local_only() -> Self {
+    pub fn local_only() -> Self {
         Self(vec![Rule { from_same: vec![HOSTNAME.to_owned()] }])
     }
 
@@ -83,7 +82,7 @@ impl RemoteAccess {
     }
 
     /// The places that are within reach of any of these. One with no keys is everywhere.
-    pub(super) fn around<'a>(&self, places: impl IntoIterator<Item = &'a Topology>) -> Vec<Topology> {
+    pub fn around<'a>(&self, places: impl IntoIterator<Item = &'a Topology>) -> Vec<Topology> {
         let narrowed = |place: &Topology, rule: &Rule| -> BTreeMap<_, _> {
             rule.from_same.iter().filter_map(|key| Some((key.clone(), place.get(key)?.to_owned()))).collect()
         };

@@ -42,7 +42,7 @@ impl VolumeDefinition {
         self.props.contains_key(property::MEMBER)
     }
 
-    /// Any other is the state of upstream's NFS server.
+    /// Any other volume holds the state of upstream's NFS server.
     pub fn is_csi_volume(&self) -> bool {
         self.volume_number == 0 || self.is_member()
     }
@@ -52,9 +52,9 @@ impl VolumeDefinition {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Progress {
     /// Under way, and no driver can have given out its id.
-    Unborn,
-    /// Under way, yet marked as completed: a restore, which copies that mark from its source, or a volume that upstream
-    /// finished and that may hold data by now.
+    Incomplete,
+    /// Under way, yet marked as completed. It is a restore, which copies the mark from its source, or a volume that
+    /// upstream finished and that may hold data by now.
     InDoubt,
     Finished,
     /// Made by hand, or begun by upstream, which marks only what it has finished.
@@ -63,7 +63,7 @@ pub enum Progress {
 
 impl Progress {
     pub fn is_under_way(self) -> bool {
-        matches!(self, Self::Unborn | Self::InDoubt)
+        matches!(self, Self::Incomplete | Self::InDoubt)
     }
 }
 
@@ -84,27 +84,23 @@ impl Definition {
         self.volumes().next().is_some()
     }
 
-    /// What stowage began to make it from, until that is done.
+    /// The source that stowage is making the volume from. `None` once it is finished.
     pub fn begun_from(&self) -> Option<&str> {
         self.property(property::UNFINISHED)
     }
 
-    /// Whose import of it has not finished. One that upstream has marked as completed since may hold a workload's data,
-    /// and is no longer an import.
+    /// The holder of an unfinished import. If upstream has since marked the volume as completed, it may hold a
+    /// workload's data and no longer counts as an import.
     pub fn importer(&self) -> Option<Holder> {
-        let begun_from = self.begun_from().filter(|_| self.progress() == Progress::Unborn)?;
+        let begun_from = self.begun_from().filter(|_| self.progress() == Progress::Incomplete)?;
         begun_from.strip_prefix(property::IMPORT_BY).map(Holder::parse)
     }
 
-    /// Each node that has a holder on record, in lower case.
+    /// Each recorded holder, with its node's name in lower case.
     pub fn holders(&self) -> impl Iterator<Item = (&str, Holder)> {
         self.props
             .iter()
             .filter_map(|(key, value)| Some((key.strip_prefix(property::HOLDER_ON)?, Holder::parse(value))))
-    }
-
-    pub fn holder_on(&self, node: &str) -> Option<Holder> {
-        self.holders().find(|(its, _)| its.eq_ignore_ascii_case(node)).map(|(_, holder)| holder)
     }
 
     /// The namespace and the name of the claim that it was made for.
@@ -116,7 +112,7 @@ impl Definition {
         let is_under_way = self.begun_from().is_some() || self.flags.has_any(&["CLONING"]);
         match is_under_way {
             true if self.props.contains_key(property::COMPLETED_BY) => Progress::InDoubt,
-            true => Progress::Unborn,
+            true => Progress::Incomplete,
             false if self.is_made_by_a_driver() => Progress::Finished,
             false => Progress::Unmarked,
         }

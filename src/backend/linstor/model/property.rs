@@ -7,7 +7,7 @@ pub const UNFINISHED: &str = "Aux/stowage-unfinished";
 pub const ORIGIN: &str = "Aux/stowage-origin";
 /// The start of the value of `UNFINISHED` during an import. The importer follows.
 pub const IMPORT_BY: &str = "import by ";
-/// Followed by a node's name: who the node's diskless resource was made for, unless that is a workload.
+/// A node's name follows. The value is the holder of that node's diskless resource, unless that is a workload.
 pub const HOLDER_ON: &str = "Aux/stowage-holder/";
 /// The name that was asked for, on a resource that is called after its claim instead.
 pub const REQUESTED_NAME: &str = "Aux/stowage-name";

@@ -17,7 +17,7 @@ pub struct Replica {
     layer_object: Option<Layer>,
     #[serde(default)]
     pub volumes: Vec<ReplicaVolume>,
-    /// Of a storage pool that several nodes reach.
+    /// The name of its storage pool, if several nodes share that.
     pub shared_name: Option<String>,
 }
 
@@ -108,7 +108,7 @@ impl Replica {
         std::iter::successors(self.layer_object.as_ref(), |layer| layer.children.first())
     }
 
-    /// What its satellite says of DRBD. An offline one's last word stays in LINSTOR, and is left out here.
+    /// The DRBD state that the satellite reports. LINSTOR keeps an offline satellite's last report, which is left out.
     pub fn drbd(&self) -> Option<&Drbd> {
         self.layers().find_map(|layer| layer.drbd.as_ref()).filter(|_| self.is_online())
     }
