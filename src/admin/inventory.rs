@@ -14,11 +14,11 @@ use crate::volume::{
 
 const MEASURED_AT_ONCE: usize = 4;
 
-/// Unlike a list in CSI, it shows what it can while a node is down.
+/// Unlike a CSI list, this shows what it can while a node is down.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Inventory<T> {
     pub items: Vec<T>,
-    /// Why there may be more.
+    /// Why items may be missing.
     pub gaps: Vec<String>,
 }
 
@@ -39,7 +39,7 @@ pub struct VolumeInfo {
     /// The id of the volume or snapshot that it was copied from.
     pub source: Option<String>,
     pub problem: Option<String>,
-    /// On the node that was asked. Only a request for one volume fills this.
+    /// Its mount points on the node that was asked. Lists leave this out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mounts: Option<Vec<PathBuf>>,
 }
@@ -149,7 +149,7 @@ impl Admin {
         }
     }
 
-    /// `None` for text that is no id of anything.
+    /// Gives `None` if `id` is malformed, or if nothing has that id.
     async fn found<T>(&self, id: &str, lookup: impl Future<Output = Result<T>>) -> Result<Option<T>> {
         let error = match lookup.await {
             Err(error @ Error::WentWithNode(_)) => return Err(error),
@@ -194,7 +194,7 @@ impl<T> Inventory<T> {
         if matches.len() > 1 {
             return Err(Error::Ambiguous { what, named, ids: matches.iter().map(id).collect::<Vec<_>>().join(", ") });
         }
-        // With a node down, the name may be that of another volume there, or of one that the caller would take for gone.
+        // A node that is down may hold an item of this name, so neither a match nor a miss is certain.
         match (matches.pop(), self.gaps.into_iter().next()) {
             (Some(item), None) => Ok(item),
             (None, None) => Err(Error::NoneNamed { what, named }),

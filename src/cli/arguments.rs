@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::failure::bad_arguments;
+use super::bad_arguments;
 use crate::settings::Result;
 use crate::volume::Name;
 

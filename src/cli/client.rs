@@ -10,8 +10,8 @@ use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
 use tonic::transport::Channel;
 
-use super::failure::{Exit, Failure};
 use super::output::Format;
+use super::{Exit, Failure};
 use crate::admin::protocol::Request;
 use crate::csi::COMMAND_AGENT;
 use crate::csi::admin::{AdminClient, Json};

@@ -1,12 +1,10 @@
 //! The driver that a command has reached, and which calls that process can take.
 
-use std::path::Path;
-
 use tonic::transport::Channel;
 
+use super::refuse;
 use crate::admin::{DriverInfo, Inventory, SnapshotInfo, VolumeInfo, protocol};
 use crate::cli::client::{Client, Options};
-use crate::cli::failure::refuse;
 use crate::cli::output::Format;
 use crate::proto::controller_client::ControllerClient;
 use crate::proto::node_client::NodeClient;
@@ -14,26 +12,15 @@ use crate::settings::Result;
 use crate::volume::Features;
 
 pub struct Driver {
-    client: Client,
+    pub client: Client,
     pub info: DriverInfo,
     pub output: Format,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Measure {
-    /// Reads all of a directory volume.
-    Yes,
-    No,
 }
 
 impl Driver {
     pub async fn connect(options: &Options) -> Result<Self> {
         let client = options.connect().await?;
         Ok(Self { info: client.ask(protocol::Describe).await?, client, output: options.output })
-    }
-
-    pub fn socket(&self) -> &Path {
-        &self.client.socket
     }
 
     pub fn controller(&self) -> Result<ControllerClient<Channel>> {
@@ -75,12 +62,12 @@ impl Driver {
         self.info.backend.features()
     }
 
-    pub async fn volume(&self, named: &str, measure: Measure) -> Result<VolumeInfo> {
-        self.client.ask(protocol::Volume { named: named.into(), measure: measure == Measure::Yes }).await
+    pub async fn volume(&self, named: &str) -> Result<VolumeInfo> {
+        self.client.ask(protocol::Volume { named: named.into(), measure: false }).await
     }
 
-    pub async fn volumes(&self, measure: Measure) -> Result<Inventory<VolumeInfo>> {
-        self.client.ask(protocol::Volumes { measure: measure == Measure::Yes }).await
+    pub async fn volumes(&self) -> Result<Inventory<VolumeInfo>> {
+        self.client.ask(protocol::Volumes { measure: false }).await
     }
 
     pub async fn snapshot(&self, named: &str) -> Result<SnapshotInfo> {

@@ -40,7 +40,7 @@ impl<W> TimedOutput<W> {
         Self { out, recent: VecDeque::new(), recent_bytes: 0 }
     }
 
-    /// Waits as long again as the reader took over the last bytes.
+    /// Waits for as long as the reader took to accept the most recent writes.
     pub async fn wait_for_reader(self) {
         if output_may_be_dropped() {
             tokio::time::sleep(self.recent.iter().map(|(_, took)| took).sum::<Duration>().min(LONGEST_WAIT)).await;

@@ -58,7 +58,6 @@ impl From<Status> for Failure {
     }
 }
 
-/// Says why on standard error.
 pub fn report(error: Box<dyn Error>) -> ExitCode {
     let failure =
         error.downcast::<Failure>().map(|failure| *failure).unwrap_or_else(|other| match other.downcast::<Status>() {

@@ -19,6 +19,9 @@ mod volume;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use client::Options;
+use driver::Driver;
+use failure::{Exit, Failure, bad_arguments, is_not_found, refuse};
 
 use crate::settings::Result;
 
@@ -75,7 +78,7 @@ impl Arguments {
                 clap_complete::generate(shell, &mut Self::command(), "stowage", &mut script);
                 output::print(String::from_utf8_lossy(&script).trim_end())
             }
-            Command::LinstorWaitUntil(settings) => compat::wait_until(settings),
+            Command::LinstorWaitUntil(settings) => client::block_on(compat::wait_until(settings)),
         }
     }
 }

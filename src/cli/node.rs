@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::client::Options;
+use super::Options;
 use super::output::{Confirmation, or_dash, table};
 use crate::admin::protocol;
 use crate::settings::Result;
@@ -58,9 +58,8 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
         Action::List => {
             let nodes = client.ask(protocol::Nodes).await?;
             let header = ["NODE", "STATE", "PROBLEM"].map(String::from);
-            options
-                .output
-                .print(&json!({ "items": nodes }), |_| table([header].into_iter().chain(nodes.iter().map(row))))
+            let rows = [header].into_iter().chain(nodes.iter().map(row));
+            options.output.print(&json!({ "items": nodes }), |_| table(rows))
         }
         Action::Release { node, confirmation } => {
             confirmation.ask(&format!(

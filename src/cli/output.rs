@@ -7,7 +7,7 @@ use comfy_table::Table;
 use comfy_table::presets::NOTHING;
 use serde::Serialize;
 
-use super::failure::{Exit, Failure};
+use super::refuse;
 use crate::settings::Result;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -60,7 +60,6 @@ pub struct Confirmation {
 
 impl Confirmation {
     pub fn ask(&self, question: &str) -> Result<()> {
-        let refuse = |message: String| Err(Failure::new(Exit::Refused, message).into());
         if self.yes {
             return Ok(());
         }
@@ -72,7 +71,7 @@ impl Confirmation {
         io::stdin().read_line(&mut answer)?;
         match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(()),
-            _ => refuse("nothing was changed".into()),
+            _ => refuse("nothing was changed"),
         }
     }
 }

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 
 use crate::volume::Size;
 
-/// Whoever types a smaller number with no unit has megabytes or gigabytes in mind.
+/// A smaller number without a unit was probably meant as megabytes or gigabytes.
 const SMALLEST_WITHOUT_UNIT: u64 = 1 << 20;
 
 /// As in Kubernetes, `G` is 1000³ bytes and `Gi` is 1024³. Letter case, spaces and a final `B` do not matter.

@@ -6,16 +6,14 @@ use clap::{Args, Subcommand};
 use k8s_openapi::jiff::Timestamp;
 
 use super::arguments::name;
-use super::client::Options;
-use super::driver::{Driver, Measure};
-use super::failure::refuse;
 use super::output::{Confirmation, or_dash, printable, table};
 use super::volume::delete::{delete_each, question};
 use super::volume::report::{self, check_complete, fact_sheet};
-use super::{failure, size, transfer};
+use super::{Driver, Options, failure, refuse, size, transfer};
 use crate::admin::{SnapshotInfo, VolumeInfo};
 use crate::proto::{CreateSnapshotRequest, DeleteSnapshotRequest};
 use crate::settings::Result;
+use crate::transfer::Subject;
 use crate::volume::Name;
 
 /// With the time added, a name still fits in LINSTOR's 48 bytes.
@@ -87,7 +85,7 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
         Action::Show { snapshot } => options.output.print(&driver.await?.snapshot(&snapshot).await?, details),
         Action::Create(create) => create.run(&driver.await?).await,
         Action::Delete { snapshots, confirmation } => delete(&driver.await?, &snapshots, &confirmation).await,
-        Action::Export(export) => transfer::export_snapshot(&options, export).await,
+        Action::Export(export) => export.run(&options, Subject::Snapshot).await,
     }
 }
 
@@ -95,11 +93,11 @@ async fn list(driver: &Driver, of: Option<&str>) -> Result<()> {
     let mut snapshots = driver.snapshots().await?;
     let volumes = match of {
         Some(named) => {
-            let volume = driver.volume(named, Measure::No).await?;
+            let volume = driver.volume(named).await?;
             snapshots.items.retain(|snapshot| snapshot.volume == volume.id);
             vec![volume]
         }
-        None => driver.volumes(Measure::No).await?.items,
+        None => driver.volumes().await?.items,
     };
     let header = ["NAME", "VOLUME", "TYPE", "NODE", "SIZE", "CREATED"].map(String::from);
     let labels: BTreeMap<_, _> = volumes.iter().map(|volume| (&volume.id, report::label(volume))).collect();
@@ -111,27 +109,24 @@ async fn list(driver: &Driver, of: Option<&str>) -> Result<()> {
 impl Create {
     async fn run(self, driver: &Driver) -> Result<()> {
         let (mut controller, others) = (driver.controller()?, driver.snapshots().await?.items);
-        let volume = driver.volume(&self.volume, Measure::No).await?;
+        let volume = driver.volume(&self.volume).await?;
         let name = self.name.map_or_else(|| dated_name(&volume), |name| name.as_str().into());
-        // CSI answers with the old snapshot, which would then pass for today's.
+        // For a name that is taken, CSI returns the old snapshot, which would look like a new one.
+        let taken = || refuse(format!("a snapshot named {name:?} exists already; choose another name"));
         if others.iter().any(|other| other.name.as_ref() == Some(&name)) {
-            return refuse(taken(&name));
+            return taken();
         }
         let parameters = self.allow_torn.then(|| ("allowTorn".into(), "true".into())).into_iter().collect();
         let source_volume_id = volume.id.to_string();
         let request = CreateSnapshotRequest { name: name.clone(), source_volume_id, parameters, ..Default::default() };
         let id = controller.create_snapshot(request).await?.into_inner().snapshot.unwrap_or_default().snapshot_id;
-        // LINSTOR lists a name that it cannot spell as a hash.
+        // LINSTOR lists a name that is invalid there as a hash, which the check above misses.
         if others.iter().any(|other| other.id.as_str() == id) {
-            return refuse(taken(&name));
+            return taken();
         }
         let say = |snapshot: &_| format!("created snapshot {} of volume {}", label(snapshot), report::label(&volume));
         driver.output.print(&driver.snapshot(&id).await?, say)
     }
-}
-
-fn taken(name: &str) -> String {
-    format!("a snapshot named {name:?} exists already; choose another name")
 }
 
 fn dated_name(volume: &VolumeInfo) -> String {

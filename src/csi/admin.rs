@@ -7,7 +7,6 @@ use tonic::Request;
 use super::call::{Answer, Call};
 use crate::admin::Admin;
 use crate::admin::protocol::Message;
-use crate::volume::Error;
 
 mod proto {
     tonic::include_proto!("stowage.admin");
@@ -22,12 +21,8 @@ pub(super) struct Service(pub Arc<Admin>);
 #[tonic::async_trait]
 impl proto::admin_server::Admin for Service {
     async fn ask(&self, request: Request<Json>) -> Answer<Json> {
-        let request = serde_json::from_slice::<Message>(&request.into_inner().text);
+        let request = super::request::from_json::<Message>(&request.into_inner().text);
         let call = Call::new(request.as_ref().map_or("AdminAsk", Message::method));
-        call.run(async {
-            let unknown = |_| Error::Unsupported("the driver does not know this request; upgrade it".into());
-            Ok(Json { text: self.0.answer(request.map_err(unknown)?).await?.get().into() })
-        })
-        .await
+        call.run(async { Ok(Json { text: self.0.answer(request?).await?.get().into() }) }).await
     }
 }

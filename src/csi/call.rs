@@ -49,7 +49,7 @@ fn status(error: Error) -> Status {
     status
 }
 
-/// Logs itself when dropped, so a call whose caller hung up has its line too. Of the request only the subject, a
+/// A call is logged when it is dropped, even if its caller hung up. Only the request's subject, a
 /// name or an id, is logged: the rest may hold secrets.
 pub struct Call {
     method: &'static str,

@@ -8,7 +8,6 @@ use super::call::{Answer, Call};
 use super::proto::controller_service_capability::{Rpc, Type, rpc};
 use super::proto::*;
 use super::request::{self, given};
-
 use crate::node::Node;
 use crate::nomad::ControllerGuard;
 use crate::volume::{
@@ -40,7 +39,7 @@ fn capabilities(Features { attaches, copies, reports_capacity, .. }: Features) -
 pub struct Service {
     pub backend: Arc<dyn ControllerBackend>,
     pub features: Features,
-    /// The node that this process is as well.
+    /// Set if this process also serves the Node service.
     pub node: Option<Arc<Node>>,
     pub nomad: Option<ControllerGuard>,
 }
@@ -64,7 +63,7 @@ impl Service {
         self.backend.held_disks().filter(|_| request.metadata().contains_key(BY_HAND))
     }
 
-    /// A transfer on that node is told twice, since it may begin while the volume is being attached.
+    /// Warns any transfer on that node both before and after attaching, since one may start in between.
     async fn attach(
         &self,
         id: VolumeId,
@@ -187,10 +186,8 @@ impl controller_server::Controller for Service {
                 status: Some(VolumeStatus::from(&volume)),
                 volume: Some(volume::Volume::into(volume)),
             };
-            Ok(ListVolumesResponse {
-                entries: items.into_iter().map(entry).collect(),
-                next_token: next.unwrap_or_default(),
-            })
+            let entries = items.into_iter().map(entry).collect();
+            Ok(ListVolumesResponse { entries, next_token: next.unwrap_or_default() })
         };
         Call::new("ListVolumes").run(work).await
     }
@@ -204,11 +201,11 @@ impl controller_server::Controller for Service {
         let work = async {
             let (id, requirements) =
                 (volume_id.parse()?, request::requirements(volume_capabilities.clone(), parameters.clone())?);
-            let objection = self.backend.validate(id, requirements).await?;
+            let problem = self.backend.validate(id, requirements).await?;
             let all =
                 validate_volume_capabilities_response::Confirmed { volume_context, volume_capabilities, parameters };
-            let confirmed = objection.is_none().then_some(all);
-            Ok(ValidateVolumeCapabilitiesResponse { confirmed, message: objection.unwrap_or_default() })
+            let confirmed = problem.is_none().then_some(all);
+            Ok(ValidateVolumeCapabilitiesResponse { confirmed, message: problem.unwrap_or_default() })
         };
         Call::on("ValidateVolumeCapabilities", &volume_id).run(work).await
     }

@@ -14,23 +14,22 @@ use crate::nomad::Probes;
 #[derive(Clone, Debug)]
 pub struct DriverName(String);
 
-#[derive(Debug, thiserror::Error)]
-#[error("write a domain name of at most 63 letters, digits, dashes and dots, such as local.stowage.csi")]
-pub struct BadDriverName;
-
 impl FromStr for DriverName {
-    type Err = BadDriverName;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, BadDriverName> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let name = text.trim().to_ascii_lowercase();
-        let alphanumeric = |c: char| c.is_ascii_alphanumeric();
-        let is_label = |label: &str| {
-            label.starts_with(alphanumeric)
-                && label.ends_with(alphanumeric)
-                && label.chars().all(|c| alphanumeric(c) || c == '-')
-        };
-        if name.len() <= 63 && name.split('.').all(is_label) { Ok(Self(name)) } else { Err(BadDriverName) }
+        let fix = "write a domain name of at most 63 letters, digits, dashes and dots, such as local.stowage.csi";
+        (name.len() <= 63 && is_domain_name(&name)).then_some(Self(name)).ok_or(fix)
     }
+}
+
+/// Whether `text` is a domain name in lower case. The caller checks its length.
+pub fn is_domain_name(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.split('.').all(|label| {
+        label.starts_with(is_plain) && label.ends_with(is_plain) && label.chars().all(|c| is_plain(c) || c == '-')
+    })
 }
 
 impl DriverName {

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use call::NOTHING_MADE;
 pub use controller::BY_HAND;
-pub use identity::DriverName;
+pub use identity::{DriverName, is_domain_name};
 use proto::controller_server::ControllerServer;
 use proto::identity_server::IdentityServer;
 use proto::node_server::NodeServer;
@@ -26,7 +26,7 @@ use transport::MAX_MESSAGE_BYTES;
 use crate::admin::Admin;
 use crate::nomad::{ControllerGuard, MountGuard, Probes, Task};
 
-/// What stowage's own commands call themselves. They are the operator's, and belong to no Nomad namespace.
+/// The user agent of stowage's own commands. They act for the operator, and belong to no Nomad namespace.
 pub const COMMAND_AGENT: &str = "stowage-command";
 
 /// A service that is left out answers `UNIMPLEMENTED`.
@@ -48,11 +48,7 @@ pub fn routes(admin: Arc<Admin>, nomad: Option<Arc<Task>>, lasting_folder: &Path
         let service = node::Service { guard: MountGuard::new(node.clone(), nomad), node };
         routes = routes.add_service(NodeServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES));
     }
-    routes
-        .add_service(
-            admin::AdminServer::new(admin::Service(admin.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES),
-        )
-        .add_service(
-            transfer::TransferServer::new(transfer::Service(admin)).max_decoding_message_size(MAX_MESSAGE_BYTES),
-        )
+    let commands = admin::AdminServer::new(admin::Service(admin.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let transfers = transfer::TransferServer::new(transfer::Service(admin));
+    routes.add_service(commands).add_service(transfers.max_decoding_message_size(MAX_MESSAGE_BYTES))
 }

@@ -136,14 +136,8 @@ fn publish(node: &Node, request: Request<NodePublishVolumeRequest>) -> Result<Pu
     let staging =
         (!node.features.attaches).then(|| staging_for(node, &target, &request.staging_target_path)).transpose()?;
     let context = request::node_context(request.volume_context, request.publish_context, request.secrets);
-    Ok(Publish {
-        mounting: Mounting { id, capability, context },
-        staging,
-        target,
-        read_only: request.readonly,
-        group,
-        caller,
-    })
+    let mounting = Mounting { id, capability, context };
+    Ok(Publish { mounting, staging, target, read_only: request.readonly, group, caller })
 }
 
 fn staging_for(node: &Node, target: &MountPoint, path: &str) -> Result<MountPoint> {

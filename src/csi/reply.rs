@@ -1,4 +1,4 @@
-//! The model's types into responses.
+//! Converts the model's types into responses.
 
 use super::proto::volume_content_source::{SnapshotSource, Type, VolumeSource};
 use super::proto::{self, volume_usage};

@@ -1,4 +1,4 @@
-//! Requests into the model's types.
+//! Converts requests into the model's types.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -50,12 +50,6 @@ impl TryFrom<proto::VolumeContentSource> for ContentSource {
     }
 }
 
-impl From<proto::Topology> for Topology {
-    fn from(topology: proto::Topology) -> Self {
-        Self(topology.segments)
-    }
-}
-
 impl From<proto::TopologyRequirement> for Placement {
     fn from(requirement: proto::TopologyRequirement) -> Self {
         let convert = |places: Vec<proto::Topology>| places.into_iter().filter_map(place).collect();
@@ -65,7 +59,7 @@ impl From<proto::TopologyRequirement> for Placement {
 
 /// A topology with no segments says nothing.
 pub fn place(topology: proto::Topology) -> Option<Topology> {
-    (!topology.segments.is_empty()).then(|| topology.into())
+    (!topology.segments.is_empty()).then_some(Topology(topology.segments))
 }
 
 pub fn capability(capability: Option<proto::VolumeCapability>) -> Result<Capability> {
@@ -99,9 +93,8 @@ pub fn mount_group(capability: Option<&proto::VolumeCapability>) -> Result<Optio
         problem: "is no group's number; give one such as 999".into(),
     };
     // chown reads the largest number as "leave unchanged".
-    given(&mount.volume_mount_group)
-        .map(|text| text.parse().ok().filter(|&id| id != u32::MAX).ok_or_else(bad))
-        .transpose()
+    let parse = |text: &str| text.parse().ok().filter(|&id| id != u32::MAX).ok_or_else(bad);
+    given(&mount.volume_mount_group).map(parse).transpose()
 }
 
 pub fn requirements(
@@ -148,7 +141,13 @@ pub fn page(max_entries: i32, starting_token: &str) -> Result<Page> {
     Ok(Page { token: given(starting_token).map(str::to_owned), limit })
 }
 
-/// An optional string field.
+/// Reads the request of one of stowage's own commands, which may be of a newer release than the driver.
+pub fn from_json<T: serde::de::DeserializeOwned>(text: &[u8]) -> Result<T> {
+    serde_json::from_slice(text)
+        .map_err(|_| Error::Unsupported("the driver does not know this request; upgrade it".into()))
+}
+
+/// Reads an optional string field, where blank means absent.
 pub fn given(text: &str) -> Option<&str> {
     Some(text.trim()).filter(|text| !text.is_empty())
 }

@@ -1,24 +1,23 @@
 //! The service behind `stowage volume export` and `import`.
 //!
-//! A transfer runs in a task of its own, which a hang-up or a shutdown asks to end and does not cancel.
+//! A transfer runs in its own task. A hang-up or a shutdown asks that task to end, but does not cancel it.
 
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_stream::wrappers::ReceiverStream;
-
 use tonic::{Request, Response, Status, Streaming};
 
 use super::call::{Answer, Call};
+use super::request::from_json;
 use super::transport::Slot;
 use crate::admin::Admin;
 use crate::transfer::{self, ExportRequest, ImportRequest};
-use crate::volume::{Error, Result, TransferError};
+use crate::volume::{Error, TransferError};
 
 mod proto {
     tonic::include_proto!("stowage.transfer");
@@ -37,26 +36,21 @@ impl Frame {
     pub fn of_data(data: Vec<u8>) -> Self {
         Self { json: Vec::new(), data }
     }
-
-    fn request<T: DeserializeOwned>(&self) -> Result<T> {
-        let unknown = |_| Error::Unsupported("the driver does not know this request; upgrade it".into());
-        serde_json::from_slice(&self.json).map_err(unknown)
-    }
 }
 
 pub(super) struct Service(pub Arc<Admin>);
 
 #[tonic::async_trait]
 impl Transfer for Service {
-    type ExportStream = BoxStream<'static, std::result::Result<Frame, Status>>;
+    type ExportStream = BoxStream<'static, Result<Frame, Status>>;
 
     async fn export(&self, request: Request<Frame>) -> Answer<Self::ExportStream> {
-        let (admin, (watch, present)) = (self.0.clone(), Watch::over(&request));
+        let (admin, slot) = (self.0.clone(), request.extensions().get().cloned());
+        let (present, caller) = oneshot::channel();
         let (sender, data) = mpsc::channel(1);
-        let request = request.get_ref().request::<ExportRequest>();
+        let request = from_json::<ExportRequest>(&request.get_ref().json);
         let call = Call::on("AdminExport", request.as_ref().map_or("", |request| request.subject.named()));
         let task = tokio::spawn(call.run(async move {
-            let Watch { slot, caller } = watch;
             let report = transfer::export(&admin, request?, sender, interruption(&slot, caller)).await?;
             Ok(Frame::of_json(&report)?)
         }));
@@ -66,14 +60,14 @@ impl Transfer for Service {
     }
 
     async fn import(&self, request: Request<Streaming<Frame>>) -> Answer<Frame> {
-        let (admin, (watch, present)) = (self.0.clone(), Watch::over(&request));
+        let (admin, slot) = (self.0.clone(), request.extensions().get().cloned());
+        let (present, caller) = oneshot::channel();
         let mut frames = request.into_inner();
-        let request = frames.message().await?.unwrap_or_default().request::<ImportRequest>();
+        let request = from_json::<ImportRequest>(&frames.message().await?.unwrap_or_default().json);
         let call = Call::on("AdminImport", request.as_ref().map_or("", |request| &request.name));
         let task = tokio::spawn(call.run(async move {
             // A stream that breaks off has merely ended, and the archive shows whether it is whole.
             let data = stream::unfold(frames, async |mut frames| Some((frames.message().await.ok()??.data, frames)));
-            let Watch { slot, caller } = watch;
             let report = transfer::import(&admin, request?, data, interruption(&slot, caller)).await?;
             Ok(Frame::of_json(&report)?)
         }));
@@ -81,23 +75,7 @@ impl Transfer for Service {
     }
 }
 
-/// What can end a transfer early.
-struct Watch {
-    /// While this is kept, the driver does not exit.
-    slot: Option<Arc<Slot>>,
-    caller: oneshot::Receiver<()>,
-}
-
-/// Dropped when the caller hangs up.
-type Present = oneshot::Sender<()>;
-
-impl Watch {
-    fn over<T>(request: &Request<T>) -> (Self, Present) {
-        let (present, caller) = oneshot::channel();
-        (Self { slot: request.extensions().get().cloned(), caller }, present)
-    }
-}
-
+/// The task keeps the `slot` until it ends, so that the driver does not exit under it.
 async fn interruption(slot: &Option<Arc<Slot>>, caller: oneshot::Receiver<()>) -> TransferError {
     tokio::select! {
         Some(()) = OptionFuture::from(slot.as_deref().map(Slot::shutdown)) => TransferError::Stopping,
@@ -105,6 +83,7 @@ async fn interruption(slot: &Option<Arc<Slot>>, caller: oneshot::Receiver<()>) -
     }
 }
 
-async fn outcome(task: JoinHandle<Answer<Frame>>, _present: Present) -> Answer<Frame> {
+/// A hang-up drops this future and with it `_present`, which tells the task.
+async fn outcome(task: JoinHandle<Answer<Frame>>, _present: oneshot::Sender<()>) -> Answer<Frame> {
     task.await.map_err(|panic| Status::internal(Error::from(panic).to_string()))?
 }

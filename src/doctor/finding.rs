@@ -18,7 +18,7 @@ pub enum Status {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finding {
-    /// That of the check, which may have several findings.
+    /// The check's id. A check may have several findings.
     pub id: String,
     pub status: Status,
     /// The driver that found this out about itself.
@@ -73,7 +73,7 @@ impl Check {
         self.failed_with(format!("cannot tell: {error}"), "put that right, then run this again").into_warning()
     }
 
-    /// The findings, or where there are none, that all is well.
+    /// Gives the findings, or one OK finding if there are none.
     pub fn ok_unless(self, findings: impl IntoIterator<Item = Finding>, message: impl Into<String>) -> Vec<Finding> {
         let findings: Vec<_> = findings.into_iter().collect();
         if findings.is_empty() { vec![self.ok(message)] } else { findings }
@@ -92,7 +92,7 @@ pub fn bytes(count: u64) -> impl Display {
     ByteSize(count).display().iec()
 }
 
-/// For a command that the operator is to paste.
+/// Quotes `text` for a command that the operator will paste.
 pub fn shell_word(text: impl AsRef<std::ffi::OsStr>) -> String {
     shlex::try_quote(&text.as_ref().to_string_lossy()).map(Into::into).unwrap_or_default()
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::finding::{Check, Finding};
+use super::{Check, Finding};
 use crate::host::filesystem::FsType;
 use crate::host::{Context, mount};
 use crate::volume::Features;

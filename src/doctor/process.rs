@@ -1,6 +1,6 @@
 //! Whether this process has the privileges and the tools that mounting takes.
 
-use super::finding::{Check, Finding};
+use super::{Check, Finding};
 use crate::host::container::Container;
 use crate::host::filesystem::FsType;
 use crate::host::{luks, privileges};
@@ -26,7 +26,7 @@ fn capabilities(container: Option<&Container>) -> Finding {
     }
 }
 
-/// Only the default filesystem's are sure to be needed.
+/// A missing tool is a failure only for the default filesystem.
 fn tools(features: Features) -> Vec<Finding> {
     let for_filesystems = FsType::ALL.map(|kind| (kind.name(), kind.check_tools()));
     let uses: Vec<_> =

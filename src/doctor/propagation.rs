@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::process::Pid;
 
-use super::finding::{Check, Finding};
+use super::{Check, Finding};
 use crate::host::mount::{self, Detached, MountFlags};
 use crate::host::{self, Context, files};
 use crate::volume::Result;
@@ -25,7 +25,7 @@ pub fn check(folder: &Path, process: Option<Pid>, orchestrator: &str, fix: &str)
     Ok(finding.about(folder.display()))
 }
 
-/// No tag in the mount table proves propagation. So this mounts an empty folder on itself, and asks as a publish does.
+/// No tag in the mount table proves propagation, so this mounts an empty folder on itself and checks as publish does.
 fn probe(parent: &Path, orchestrator: Option<Pid>) -> Result<bool> {
     let folder = parent.join(format!(".doctor-{}", host::random_name()?));
     files::make_private_folder(&folder)?;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::finding::{Check, Finding, shell_word};
+use super::{Check, Finding, shell_word};
 use crate::host::files;
 
 pub const RESCUED: Check = Check("volumes.rescued");

@@ -14,7 +14,7 @@ pub enum TimeoutError {
     Failed(#[from] volume::Error),
 }
 
-/// One for each kind of work, which then has at most one thread stuck however often the driver is examined.
+/// Each kind of work has its own, so that repeated checkups leave at most one thread stuck on it.
 pub struct Timeout {
     seconds: u64,
     watchdog: LazyLock<Watchdog>,

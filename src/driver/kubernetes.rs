@@ -33,12 +33,10 @@ impl Duties {
             if *failover == Some(true) {
                 return Err("--failover needs --kubernetes".into());
             }
-            let is_stray = kubelet_dir.is_some() || peer_service.is_some();
-            return if is_stray {
-                Err("--kubelet-dir and --peer-service need --kubernetes".into())
-            } else {
-                Ok(Self::default())
-            };
+            if kubelet_dir.is_some() || peer_service.is_some() {
+                return Err("--kubelet-dir and --peer-service need --kubernetes".into());
+            }
+            return Ok(Self::default());
         }
         let mut duties = Self::default();
         if settings.mode.serves_node() {
@@ -55,7 +53,7 @@ impl Duties {
             let no_api =
                 |error| format!("cannot find the API server: {error}; run in a pod with a token, or set KUBECONFIG");
             let client = match wants_failover(settings) {
-                true => crate::kubernetes::client::vigilant().await,
+                true => crate::kubernetes::client::with_keepalive().await,
                 false => kube::Client::try_default().await.map_err(Into::into),
             };
             let client = client.map_err(no_api)?;
@@ -71,8 +69,7 @@ impl Duties {
         Ok(duties)
     }
 
-    /// Turns failover on, if this is a controller that is meant to do it.
-    pub fn guard_with(&mut self, fence: Option<Arc<dyn Fence>>, settings: &Settings) -> Result<()> {
+    pub fn enable_failover(&mut self, fence: Option<Arc<dyn Fence>>, settings: &Settings) -> Result<()> {
         if wants_failover(settings) && self.controller.is_some() {
             let backend = settings.backend;
             let unable = || {

@@ -1,7 +1,5 @@
 //! The driver's log, on standard error.
 
-use std::error::Error;
-
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -22,10 +20,4 @@ pub fn start(settings: &Settings) {
             std::panic::set_hook(Box::new(|error| tracing::error!(%error, "a thread has panicked")));
         }
     }
-}
-
-/// Ends the process with a last line in the log, for a reader that would drop a line of plain text.
-pub fn exit_with(error: &dyn Error) -> ! {
-    tracing::error!(%error, "cannot serve");
-    std::process::exit(libc::EXIT_FAILURE)
 }

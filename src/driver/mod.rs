@@ -33,7 +33,11 @@ pub fn run(settings: Settings) -> Result<()> {
     logging::start(&settings);
     let format = settings.log_format;
     match run_to_end(settings) {
-        Err(error) if format == LogFormat::Json => logging::exit_with(&*error),
+        // A reader of JSON logs would drop a last line of plain text.
+        Err(error) if format == LogFormat::Json => {
+            tracing::error!(%error, "cannot serve");
+            std::process::exit(libc::EXIT_FAILURE)
+        }
         outcome => outcome,
     }
 }
@@ -45,11 +49,8 @@ fn run_to_end(settings: Settings) -> Result<()> {
     }
     // The real work blocks and has threads of its own. Dropping the runtime waits for it, so that a change whose
     // caller hung up is finished too.
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
-        .enable_all()
-        .build()?
-        .block_on(serve(settings, container))
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    runtime.block_on(serve(settings, container))
 }
 
 fn check_machine(container: Option<&Container>) -> Result<()> {
@@ -71,10 +72,9 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
     let name = settings.driver_name.clone().unwrap_or_else(|| DriverName::of_backend(settings.backend));
     let namespace = Namespace::default();
     let mut duties = Duties::prepare(&settings, &name, &namespace).await?;
-    let health = OptionFuture::from(settings.health_listen.map(|address| net::listen(address, "--health-listen")))
-        .await
-        .transpose()?;
-    // Whoever sees the socket may count on the ports.
+    let health = settings.health_listen.map(|address| net::listen(address, "--health-listen"));
+    let health = OptionFuture::from(health).await.transpose()?;
+    // The ports are bound first, so that a client that sees the socket can rely on them.
     let peering = Peering::prepare(&settings.peers, settings.mode, duties.discovery.take()).await?;
     let listener = Listener::bind(&endpoint)?;
 
@@ -119,7 +119,7 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
         registration: registration.clone(),
         nomad: nomad.clone(),
     };
-    duties.guard_with(backend.fence.clone(), &settings)?;
+    duties.enable_failover(backend.fence.clone(), &settings)?;
     let admin = Arc::new(Admin { info, backend, checkup: Box::new(checkup) });
     if let Some(listener) = health {
         tokio::spawn(health::Health { admin: admin.clone(), registration }.serve(listener));

@@ -14,7 +14,7 @@ const SILENCE: Duration = Duration::from_secs(4);
 
 /// A client that notices within seconds when its API server has died with a node. The usual one waits five minutes on
 /// such a watch, and for ever on a request.
-pub async fn vigilant() -> Result<Client, Box<dyn Error>> {
+pub async fn with_keepalive() -> Result<Client, Box<dyn Error>> {
     let config = Config::infer().await?;
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);

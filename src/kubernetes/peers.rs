@@ -42,10 +42,8 @@ impl Discovery for ServiceDiscovery {
     async fn addresses(&self) -> Vec<Result<SocketAddr, Error>> {
         if !matches!(tokio::time::timeout(FIRST_LIST_TIME, self.slices.wait_until_ready()).await, Ok(Ok(()))) {
             let cause = "the API server has not listed its EndpointSlices".into();
-            return vec![Err(Error::Unreachable {
-                node: Peer::Unresolved(format!("behind the Service {}", self.service)),
-                cause,
-            })];
+            let node = Peer::Unresolved(format!("behind the Service {}", self.service));
+            return vec![Err(Error::Unreachable { node, cause })];
         }
         let mut addresses: Vec<_> = self.slices.state().iter().flat_map(|slice| addresses_in(slice)).collect();
         // A dual-stack Service lists each pod once for each family.

@@ -22,7 +22,7 @@ pub fn rewrite(arguments: &[OsString]) -> Option<Vec<OsString>> {
     Some(serve("hcloud", UPSTREAM_NAME, mode, others.into_iter().cloned()))
 }
 
-/// A token alone is no sign, since many a shell has one. One that a template left empty counts, so that it is reported.
+/// A token alone proves nothing, since many shells have one. An empty token counts, so that it is reported later.
 fn is_monolith_job() -> bool {
     let is_set = |name| std::env::var_os(name).is_some();
     is_set("CSI_ENDPOINT") && (is_set("HCLOUD_TOKEN") || is_set("HCLOUD_TOKEN_FILE"))

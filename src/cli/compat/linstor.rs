@@ -13,9 +13,9 @@ enum Meaning {
     Own(&'static str),
     /// It tunes something that stowage does not have, such as a cache.
     Idle,
-    /// Turned on, it asks for something that stowage lacks. Says what happens instead.
+    /// It turns on a feature that stowage lacks. The text says what happens instead.
     Lacking(&'static str),
-    /// The same, where going on without it would be unsafe.
+    /// Stowage lacks this feature too, and running without it would be unsafe.
     Refused,
 }
 
@@ -95,7 +95,7 @@ fn own_value(flag: &str, value: &str) -> String {
     }
 }
 
-/// This flag, unlike LS_CONTROLLERS, leaves a URL its scheme's own port.
+/// In this flag, unlike in LS_CONTROLLERS, a URL without a port means port 80 or 443.
 fn with_web_port(text: &str) -> Option<String> {
     let url = reqwest::Url::parse(text).ok().filter(|url| url.port().is_none() && url.username().is_empty())?;
     Some(format!("{}://{}:{}{}", url.scheme(), url.host_str()?, url.port_or_known_default()?, url.path()))

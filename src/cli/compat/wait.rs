@@ -23,16 +23,15 @@ enum Condition {
     SatelliteOnline { node: String },
 }
 
-pub fn wait_until(WaitUntil { condition, access }: WaitUntil) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+pub async fn wait_until(WaitUntil { condition, access }: WaitUntil) -> Result<()> {
     let api = access.api()?;
     loop {
         let outcome = match &condition {
-            Condition::ApiOnline => runtime.block_on(api.greet()),
-            Condition::SatelliteOnline { node } => runtime.block_on(api.online_node(node.trim())).map(drop),
+            Condition::ApiOnline => api.greet().await,
+            Condition::SatelliteOnline { node } => api.online_node(node.trim()).await.map(drop),
         };
         let Err(error) = outcome else { return Ok(()) };
         eprintln!("stowage: waiting: {error}");
-        std::thread::sleep(Duration::from_secs(2));
+        tokio::time::sleep(Duration::from_secs(2)).await;
     }
 }

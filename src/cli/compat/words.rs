@@ -11,7 +11,7 @@ pub fn called<'a>(arguments: &'a [OsString], prefix: &str) -> Option<(&'a str, &
     [1, 0].into_iter().find_map(|index| Some((suffix(index).filter(|_| !is_flag(index))?, arguments.get(index + 1..)?)))
 }
 
-/// For an upstream that runs the same command everywhere, and gives its controller no privileges.
+/// Upstream runs the same command everywhere, so only a lack of privileges shows a controller.
 pub fn mode_by_privileges() -> &'static str {
     if crate::host::privileges::missing().is_empty() { "all" } else { "controller" }
 }

@@ -14,7 +14,7 @@ use crate::settings::Result;
 type Outcome = std::result::Result<Vec<Finding>, String>;
 
 /// Starts this command again, as the examiner.
-pub fn consult() -> Result<Vec<Finding>> {
+pub fn spawn() -> Result<Vec<Finding>> {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("stowage").args(std::env::args_os().skip(1)).arg("--examiner");
     // Whoever reads this command's output waits for every process that has it open.

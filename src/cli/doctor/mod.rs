@@ -13,16 +13,14 @@ use serde_json::json;
 use sockets::Socket;
 use tokio::time::timeout;
 
-use super::client::Options;
-use super::failure::{Exit, Failure};
+use super::Options;
 use crate::admin::{DriverInfo, protocol};
 use crate::backend::{self, BackendKind};
 use crate::doctor::{self, Check, Finding, Status};
 use crate::host::container::Container;
 use crate::kubernetes::checks as kubelet;
 use crate::kubernetes::kubelet::Home;
-use crate::settings::Result;
-use crate::settings::{choice, host_name, path};
+use crate::settings::{Result, choice, host_name, path};
 
 const DRIVER: Check = Check("driver.answers");
 
@@ -66,15 +64,11 @@ pub async fn run(command: Command) -> Result<()> {
     if command.examiner {
         return examiner::report(command.examine().await);
     }
-    let findings = examiner::consult()?;
+    let findings = examiner::spawn()?;
     command.options.output.print(&json!({ "items": findings }), |_| report::for_people(&findings))?;
     let mut failed: Vec<_> = findings.iter().filter(|one| one.status == Status::Failure).map(|one| &*one.id).collect();
     failed.dedup();
-    if failed.is_empty() {
-        Ok(())
-    } else {
-        Err(Failure::new(Exit::Failed, format!("failed: {}", failed.join(", "))).into())
-    }
+    if failed.is_empty() { Ok(()) } else { Err(format!("failed: {}", failed.join(", ")).into()) }
 }
 
 impl Command {
@@ -108,7 +102,7 @@ impl Command {
         Ok([findings, of_kubelet].concat())
     }
 
-    /// What a driver would have checked. One that has a socket and gave no answer may be at work all the same.
+    /// Runs the checks that no driver ran. A driver that has a socket may be running even if it did not answer.
     async fn examine_unserved(
         &self,
         drivers: &[DriverInfo],

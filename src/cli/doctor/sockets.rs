@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use rustix::process::Pid;
 
 use crate::backend::BackendKind;
-use crate::cli::failure::{Exit, Failure};
+use crate::cli::{Exit, Failure};
 use crate::csi::DriverName;
 use crate::csi::transport::Endpoint;
 use crate::doctor::{Check, Finding};
@@ -23,11 +23,11 @@ pub struct Socket {
     pub endpoint: Endpoint,
     /// Its path, as the operator knows it.
     pub name: String,
-    /// The endpoint may lead through this, into another namespace.
+    /// Stays open because the endpoint's path may lead through it into another namespace.
     _folder: Option<File>,
 }
 
-/// One that is named, or else the default if it is there, as in stowage's pod, or else those that the orchestrator has.
+/// Prefers a named socket, then the default one (as in stowage's pod), then those in the orchestrator's folders.
 pub fn find(given: Option<Endpoint>, home: Option<&Home>) -> Result<Vec<Socket>> {
     let is_named = given.is_some() || variable("CSI_ENDPOINT").is_some();
     let endpoint = Endpoint::or_default(given)?;
@@ -43,18 +43,18 @@ fn of_kubelet(home: &Home) -> host::Result<Vec<Socket>> {
     home.namespace().enter(|| Ok(folders.filter_map(|folder| Socket::within(&folder, &folder)).collect()))
 }
 
-/// Nomad names a socket's folder `csi/plugins/<allocation>`, whoever's it is. So this goes by the program that has one.
+/// Nomad names a socket's folder `csi/plugins/<allocation>`, for every driver, so this looks for stowage processes.
 fn of_nomad() -> host::Result<Vec<Socket>> {
     let is_stowage = |process: &Pid| {
-        let program = fs::read_link(format!("/proc/{}/exe", process.as_raw_pid())).unwrap_or_default();
-        let owner = fs::metadata(format!("/proc/{}", process.as_raw_pid())).map(|folder| folder.uid());
+        let program = fs::read_link(format!("/proc/{process}/exe")).unwrap_or_default();
+        let owner = fs::metadata(format!("/proc/{process}")).map(|folder| folder.uid());
         program.ends_with("stowage") && owner.is_ok_and(|uid| uid == 0)
     };
     let socket_of = |process: Pid| {
         let table = MountTable::of(process).ok()?;
         let mount =
             table.iter().find(|mount| mount.root.path().parent().is_some_and(|up| up.ends_with("csi/plugins")))?;
-        let root = PathBuf::from(format!("/proc/{}/root", process.as_raw_pid()));
+        let root = PathBuf::from(format!("/proc/{process}/root"));
         Socket::within(&root.join(mount.point.strip_prefix("/").ok()?), mount.root.path())
     };
     let mut seen = BTreeSet::new();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 
-use crate::cli::failure::{bad_arguments, refuse};
+use crate::cli::{bad_arguments, refuse};
 use crate::host::{self, files};
 use crate::settings::Result;
 

@@ -20,16 +20,13 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::arguments::{name, parameter, parameter_map};
 use super::client::{Client, Options};
 use super::exec::TimedOutput;
-use super::failure::bad_arguments;
-use super::failure::{Exit, Failure};
 use super::output::{self, printable};
-use super::size;
+use super::{Exit, Failure, bad_arguments, size};
 use crate::admin::protocol;
 use crate::csi::transfer::{Frame, TransferClient};
 use crate::host::filesystem::FsType;
 use crate::host::signals;
-use crate::settings::Result;
-use crate::settings::choice;
+use crate::settings::{Result, choice};
 use crate::transfer::{ExportRequest, Exported, ImportRequest, Imported, PIECE_BYTES, Subject};
 use crate::volume::{Format, Name, Size, VolumeType};
 
@@ -89,16 +86,8 @@ pub struct Import {
     parameters: Vec<(String, String)>,
 }
 
-pub async fn export_volume(options: &Options, export: Export) -> Result<()> {
-    export.run(options, Subject::Volume).await
-}
-
-pub async fn export_snapshot(options: &Options, export: Export) -> Result<()> {
-    export.run(options, Subject::Snapshot).await
-}
-
 impl Export {
-    async fn run(self, options: &Options, subject: fn(String) -> Subject) -> Result<()> {
+    pub async fn run(self, options: &Options, subject: fn(String) -> Subject) -> Result<()> {
         let request = ExportRequest { subject: subject(self.named), format: self.format, allow_torn: self.allow_torn };
         let Some(path) = named_file(&self.file) else {
             let out = standard_stream(io::stdout(), "name a file to write, or redirect standard output")?;
@@ -199,7 +188,7 @@ fn named_file(argument: &Option<PathBuf>) -> Option<&Path> {
     argument.as_deref().filter(|path| *path != Path::new("-"))
 }
 
-/// Unbuffered, since the standard library would look for the end of each line.
+/// Gives an unbuffered file, since Rust's standard output scans each write for line ends.
 fn standard_stream(stream: impl AsFd + IsTerminal, fix: &str) -> Result<File> {
     if stream.is_terminal() {
         return bad_arguments(format!("an archive cannot pass through a terminal; {fix}"));
@@ -207,7 +196,7 @@ fn standard_stream(stream: impl AsFd + IsTerminal, fix: &str) -> Result<File> {
     Ok(stream.as_fd().try_clone_to_owned()?.into())
 }
 
-/// It shows only on a terminal, and goes when it is dropped.
+/// The bar shows only on a terminal, and is cleared when dropped.
 fn progress_bar(expected_bytes: Option<u64>) -> Result<ProgressBar> {
     let (bar, template) = match expected_bytes {
         Some(bytes) => (ProgressBar::new(bytes), "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left"),

@@ -7,18 +7,14 @@ use clap::Args;
 use super::report::{label, summary};
 use crate::backend::BackendKind;
 use crate::cli::arguments::{name, parameter, parameter_map};
-use crate::cli::driver::{Driver, Measure};
-use crate::cli::failure::{bad_arguments, refuse};
-use crate::cli::size;
+use crate::cli::{Driver, bad_arguments, refuse, size};
 use crate::host::filesystem::FsType;
 use crate::proto::volume_capability::access_mode::Mode;
-use crate::proto::volume_capability::{AccessMode, AccessType, BlockVolume, MountVolume};
 use crate::proto::{self, CapacityRange, CreateVolumeRequest, TopologyRequirement, VolumeCapability};
-use crate::settings::Result;
-use crate::settings::choice;
+use crate::settings::{Result, choice};
 use crate::volume::{ContentSource, Name, NodeId, Size, Topology, VolumeType};
 
-/// A disk has no record for these. They reach its node through the orchestrator, so here they would be lost.
+/// A disk does not store these parameters. Only an orchestrator passes them to the node, so here they would be lost.
 const KEPT_BY_ORCHESTRATORS: [&str; 5] = ["uid", "gid", "mode", "fsFormatOptions", "mountOpts"];
 
 #[derive(Args)]
@@ -67,27 +63,28 @@ pub struct Create {
 impl Create {
     pub async fn run(self, driver: &Driver) -> Result<()> {
         let mut controller = driver.controller()?;
+        let capability = VolumeCapability::new(self.block, self.filesystem, Vec::new(), Mode::SingleNodeWriter);
         let request = CreateVolumeRequest {
             name: self.name.as_str().into(),
             capacity_range: self.size.map(at_least),
-            volume_capabilities: vec![capability(self.block, self.filesystem, Vec::new(), Mode::SingleNodeWriter)],
+            volume_capabilities: vec![capability],
             parameters: self.parameters(driver)?,
             accessibility_requirements: self.placement(driver).await?,
             volume_content_source: self.origin(driver).await?.map(ContentSource::into),
             ..Default::default()
         };
-        // CSI answers with the old volume, whose data would then pass for empty or for freshly restored.
-        let earlier = driver.volumes(Measure::No).await?.items;
+        // For a name that is taken, CSI returns the old volume, which would look new or freshly restored.
+        let earlier = driver.volumes().await?.items;
         let taken = || refuse(format!("a volume named {:?} exists already; choose another name", self.name));
         if earlier.iter().any(|other| other.name.as_deref() == Some(self.name.as_str())) {
             return taken();
         }
         let created = controller.create_volume(request).await?.into_inner().volume.unwrap_or_default();
-        // LINSTOR keeps only a digest of a name that it could not take.
+        // LINSTOR lists a name that is invalid there as a hash, which the check above misses.
         if earlier.iter().any(|other| other.id.as_str() == created.volume_id) {
             return taken();
         }
-        let volume = driver.volume(&created.volume_id, Measure::No).await?;
+        let volume = driver.volume(&created.volume_id).await?;
         driver.output.print(&volume, |volume| format!("created volume {}: {}", label(volume), summary(volume)))
     }
 
@@ -146,7 +143,7 @@ impl Create {
     async fn origin(&self, driver: &Driver) -> Result<Option<ContentSource>> {
         Ok(match (&self.from_snapshot, &self.from_volume) {
             (Some(named), _) => Some(ContentSource::Snapshot(driver.snapshot(named).await?.id)),
-            (None, Some(named)) => Some(ContentSource::Volume(driver.volume(named, Measure::No).await?.id)),
+            (None, Some(named)) => Some(ContentSource::Volume(driver.volume(named).await?.id)),
             (None, None) => None,
         })
     }
@@ -154,11 +151,4 @@ impl Create {
 
 pub fn at_least(size: Size) -> CapacityRange {
     CapacityRange { required_bytes: size.into(), limit_bytes: 0 }
-}
-
-pub fn capability(block: bool, filesystem: Option<FsType>, mount_flags: Vec<String>, mode: Mode) -> VolumeCapability {
-    let fs_type = filesystem.map(|kind| kind.to_string()).unwrap_or_default();
-    let mount = MountVolume { fs_type, mount_flags, ..Default::default() };
-    let access = if block { AccessType::Block(BlockVolume {}) } else { AccessType::Mount(mount) };
-    VolumeCapability { access_type: Some(access), access_mode: Some(AccessMode { mode: mode.into() }) }
 }

@@ -5,10 +5,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::report::{label, summary};
-use crate::admin::VolumeInfo;
-use crate::cli::driver::{Driver, Measure};
-use crate::cli::failure::refuse;
+use crate::admin::{VolumeInfo, protocol};
 use crate::cli::output::Confirmation;
+use crate::cli::{Driver, refuse};
 use crate::proto::DeleteVolumeRequest;
 use crate::settings::Result;
 
@@ -30,7 +29,7 @@ impl Delete {
         let mut controller = driver.controller()?;
         let mut volumes: Vec<VolumeInfo> = Vec::new();
         for named in &self.volumes {
-            let volume = driver.volume(named, Measure::Yes).await?;
+            let volume = driver.client.ask(protocol::Volume { named: named.clone(), measure: true }).await?;
             check_deletable(&volume)?;
             if volumes.iter().all(|other| other.id != volume.id) {
                 volumes.push(volume);

@@ -1,7 +1,7 @@
 //! Which mounts `stowage volume mount` made. The mount table cannot tell them from an orchestrator's.
 //!
-//! `<socket>.mounts/` has a note for each. A note is written before its mount and removed after it, so whatever a kill
-//! leaves, `stowage volume unmount` clears.
+//! `<socket>.mounts/` has a note for each. A note is written before mounting and removed after unmounting, so
+//! `stowage volume unmount` can clean up after a killed command.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -26,9 +26,9 @@ pub struct Note {
     pub is_held: bool,
 }
 
-/// One command has it at a time, so that no disk is detached between another command's attach and its mount.
+/// One command holds the ledger at a time, so that no disk is detached between another's attach and its mount.
 pub struct Ledger {
-    folder: PathBuf,
+    pub folder: PathBuf,
     _lock: File,
 }
 
@@ -44,15 +44,11 @@ impl Ledger {
         Ok(Self { folder, _lock: lock })
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.folder
-    }
-
     pub fn at(&self, path: &Path) -> Result<Option<Note>> {
         read(&self.entry(path, "json"))
     }
 
-    /// A mount within another comes first.
+    /// Nested mounts come before the mounts that hold them.
     pub fn of(&self, volume: &VolumeId) -> Result<Vec<Note>> {
         let mut notes = Vec::new();
         for name in files::names_in(&self.folder)?.iter().filter(|name| name.ends_with(".json")) {

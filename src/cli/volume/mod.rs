@@ -2,7 +2,6 @@
 
 mod create;
 pub mod delete;
-
 mod ledger;
 mod mount;
 mod place;
@@ -13,10 +12,9 @@ mod unmount;
 
 use clap::{Args, Subcommand};
 
-use super::client::Options;
-use super::driver::Driver;
-use super::{failure, transfer};
+use super::{Driver, Options, failure, transfer};
 use crate::settings::Result;
+use crate::transfer::Subject;
 
 #[derive(Args)]
 #[command(after_help = failure::EXIT_CODES)]
@@ -61,7 +59,7 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
         Action::Mount(mount) => mount.run(&driver.await?).await,
         Action::Unmount(unmount) => unmount.run(&driver.await?).await,
         Action::Resize(resize) => resize.run(&driver.await?).await,
-        Action::Export(export) => transfer::export_volume(&options, export).await,
+        Action::Export(export) => export.run(&options, Subject::Volume).await,
         Action::Import(import) => transfer::import(&options, import).await,
     }
 }

@@ -5,17 +5,15 @@ use std::path::Path;
 use clap::Args;
 use serde_json::json;
 
-use super::create::capability;
 use super::ledger::{Ledger, Note};
 use super::place::{self, Folder};
 use super::report::label;
 use super::teardown::{Teardown, by_hand};
 use crate::admin::VolumeInfo;
-use crate::cli::driver::{Driver, Measure};
-use crate::cli::failure::refuse;
+use crate::cli::{Driver, refuse};
 use crate::host::filesystem::FsType;
 use crate::proto::volume_capability::access_mode::Mode;
-use crate::proto::{ControllerPublishVolumeRequest, NodePublishVolumeRequest};
+use crate::proto::{ControllerPublishVolumeRequest, NodePublishVolumeRequest, VolumeCapability};
 use crate::settings::Result;
 
 #[derive(Args)]
@@ -50,8 +48,8 @@ pub struct Mount {
 impl Mount {
     pub async fn run(self, driver: &Driver) -> Result<()> {
         driver.check_can_mount()?;
-        let (path, ledger) = (place::resolve(&self.path)?, Ledger::open(driver.socket())?);
-        let volume = driver.volume(&self.volume, Measure::No).await?;
+        let (path, ledger) = (place::resolve(&self.path)?, Ledger::open(&driver.client.socket)?);
+        let volume = driver.volume(&self.volume).await?;
         let teardown = Teardown { driver, ledger: &ledger };
         // A directory that lies on no one node is in a shared pool, and may be mounted on all of them.
         let is_for_all_nodes = volume.is_directory() && volume.nodes.is_empty();
@@ -68,13 +66,8 @@ impl Mount {
                     teardown.release(&stale).await?;
                 }
                 let stays_attached = is_attached_by_another(driver, &ledger, &volume)?;
-                let note = Note {
-                    volume: volume.id.clone(),
-                    folder: Folder::at(&path),
-                    path: path.clone(),
-                    stays_attached,
-                    is_held: true,
-                };
+                let (volume, folder) = (volume.id.clone(), Folder::at(&path));
+                let note = Note { volume, folder, path: path.clone(), stays_attached, is_held: true };
                 self.mount_anew(&teardown, &note, mode).await?;
             }
         }
@@ -103,7 +96,7 @@ impl Mount {
 
     async fn publish(&self, teardown: &Teardown<'_>, note: &Note, mode: Mode) -> Result<()> {
         let Teardown { driver, ledger } = teardown;
-        let volume_capability = Some(capability(self.block, self.filesystem, self.flags.clone(), mode));
+        let volume_capability = Some(VolumeCapability::new(self.block, self.filesystem, self.flags.clone(), mode));
         let mut request = NodePublishVolumeRequest {
             volume_id: note.volume.to_string(),
             target_path: note.path.display().to_string(),
@@ -114,25 +107,21 @@ impl Mount {
         if driver.attaches() {
             let (volume_id, node_id) = (note.volume.to_string(), driver.node_id());
             let attach = ControllerPublishVolumeRequest { volume_id, node_id, volume_capability, ..Default::default() };
-            request.publish_context = driver
-                .controller()?
-                .controller_publish_volume(by_hand(attach, note.is_held))
-                .await?
-                .into_inner()
-                .publish_context;
+            let attached = driver.controller()?.controller_publish_volume(by_hand(attach, note.is_held)).await?;
+            request.publish_context = attached.into_inner().publish_context;
         } else {
             request.staging_target_path = ledger.staging(note).display().to_string();
         }
         driver.node()?.node_publish_volume(request).await?;
-        // Publishing has staged the volume, and no longer depends on that. Left by the socket, its files would be
-        // within reach of whatever cleans that folder.
+        // The published mount no longer needs the staging mount. That lies beside the socket, where anything that
+        // cleans the folder could delete the volume's files.
         teardown.unstage(note).await
     }
 }
 
 fn check_free(path: &Path, driver: &Driver, ledger: &Ledger) -> Result<()> {
     let pool = driver.info.pool.as_ref().and_then(|pool| pool.canonicalize().ok());
-    if pool.is_some_and(|pool| path.starts_with(pool)) || path.starts_with(ledger.folder()) {
+    if pool.is_some_and(|pool| path.starts_with(pool)) || path.starts_with(&ledger.folder) {
         return refuse(format!("{path:?} lies among stowage's own files; use another path"));
     }
     // The driver would make it for root alone, and leave it behind.

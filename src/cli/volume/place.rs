@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::cli::failure::{bad_arguments, refuse};
+use crate::cli::{bad_arguments, refuse};
 use crate::host::{Context, files, mount};
 use crate::settings::Result;
 
@@ -20,7 +20,7 @@ pub fn resolve(typed: &str) -> Result<PathBuf> {
     }
 }
 
-/// Any failure counts as a missing end, since a filesystem that has failed must still be unmounted.
+/// Any failure is treated as a missing last component, since a filesystem that has failed must still be unmounted.
 fn real(path: &Path) -> io::Result<PathBuf> {
     fs::canonicalize(path).or_else(|cause| {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(cause)?;
@@ -42,7 +42,7 @@ pub fn is_vacant(path: &Path) -> Result<bool> {
     Ok(look().doing(|| format!("look at {path:?}"))?)
 }
 
-/// A shell that stands in the folder would write beneath a new mount, and keeps an old one busy.
+/// A shell whose working directory is there would write beneath a new mount, or keep an old one busy.
 pub fn check_not_inside(path: &Path) -> Result<()> {
     if std::env::current_dir().is_ok_and(|current| current.starts_with(path)) {
         return refuse(format!("the current folder is within {path:?}; leave it first"));

@@ -2,11 +2,9 @@
 
 use clap::Args;
 
-use crate::admin::VolumeInfo;
-use crate::cli::driver::{Driver, Measure};
-use crate::cli::failure::{Exit, Failure};
+use crate::admin::{VolumeInfo, protocol};
 use crate::cli::output::{or_dash, printable, table};
-use crate::cli::size;
+use crate::cli::{Driver, Exit, Failure, size};
 use crate::settings::Result;
 
 #[derive(Args)]
@@ -37,15 +35,9 @@ struct Measuring {
     no_measure: bool,
 }
 
-impl From<Measuring> for Measure {
-    fn from(Measuring { no_measure }: Measuring) -> Self {
-        if no_measure { Self::No } else { Self::Yes }
-    }
-}
-
 impl List {
     pub async fn run(self, driver: &Driver) -> Result<()> {
-        let volumes = driver.volumes(self.measuring.into()).await?;
+        let volumes = driver.client.ask(protocol::Volumes { measure: !self.measuring.no_measure }).await?;
         let header = ["NAME", "TYPE", "NODE", "SIZE", "USED", "LOCATION"].map(String::from);
         driver.output.print(&volumes, |all| table([header].into_iter().chain(all.items.iter().map(row))))?;
         for volume in &volumes.items {
@@ -59,7 +51,8 @@ impl List {
 
 impl Show {
     pub async fn run(self, driver: &Driver) -> Result<()> {
-        driver.output.print(&driver.volume(&self.volume, self.measuring.into()).await?, details)
+        let request = protocol::Volume { named: self.volume, measure: !self.measuring.no_measure };
+        driver.output.print(&driver.client.ask(request).await?, details)
     }
 }
 

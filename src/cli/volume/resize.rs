@@ -7,10 +7,7 @@ use clap::Args;
 use super::create::at_least;
 use super::report::{label, summary};
 use crate::admin::VolumeInfo;
-use crate::cli::driver::{Driver, Measure};
-use crate::cli::failure::Failure;
-use crate::cli::failure::refuse;
-use crate::cli::size;
+use crate::cli::{Driver, Failure, refuse, size};
 use crate::proto::{ControllerExpandVolumeRequest, NodeExpandVolumeRequest};
 use crate::settings::Result;
 use crate::volume::Size;
@@ -28,7 +25,7 @@ pub struct Resize {
 
 impl Resize {
     pub async fn run(self, driver: &Driver) -> Result<()> {
-        let mut volume = driver.volume(&self.volume, Measure::No).await?;
+        let mut volume = driver.volume(&self.volume).await?;
         let (name, present) = (label(&volume), volume.size_bytes);
         // The driver rounds sizes up, so asking for the same size again does not mean to shrink.
         if Size(self.size.0.next_multiple_of(driver.features().size_step)) < present {

@@ -7,8 +7,7 @@ use tonic::metadata::MetadataValue;
 
 use super::ledger::{Ledger, Note};
 use super::place;
-use crate::cli::driver::{Driver, Measure};
-use crate::cli::failure::is_not_found;
+use crate::cli::{Driver, is_not_found};
 use crate::csi::BY_HAND;
 use crate::host::{Context, files};
 use crate::proto::{ControllerUnpublishVolumeRequest, NodeUnpublishVolumeRequest, NodeUnstageVolumeRequest};
@@ -30,7 +29,7 @@ pub struct Teardown<'a> {
 }
 
 impl Teardown<'_> {
-    /// Says whether there was a mount.
+    /// Returns whether a mount was removed.
     pub async fn take_down(&self, note: &Note) -> Result<bool> {
         let was_mounted = place::is_mounted(&note.path)?;
         // Files that someone has put in the bare folder since are theirs, and the driver would move them to `rescued`.
@@ -43,7 +42,7 @@ impl Teardown<'_> {
         Ok(was_mounted && !place::is_mounted(&note.path)?)
     }
 
-    /// For a note whose mount is gone, or never came.
+    /// Cleans up after a mount that is gone or was never made.
     pub async fn release(&self, note: &Note) -> Result<()> {
         self.unstage(note).await?;
         if !note.stays_attached {
@@ -63,12 +62,12 @@ impl Teardown<'_> {
         Ok(())
     }
 
-    /// With `is_held`, only while the attachment is that of a mount by hand.
+    /// With `is_held`, this detaches only if no orchestrator has taken the attachment over.
     pub async fn detach_if_unused(&self, id: &VolumeId, is_held: bool) -> Result<()> {
         if !self.driver.attaches() {
             return Ok(());
         }
-        let is_unused = match self.driver.volume(id.as_str(), Measure::No).await {
+        let is_unused = match self.driver.volume(id.as_str()).await {
             Err(error) if is_not_found(&*error) => false,
             found => found?.mounts.is_some_and(|mounts| mounts.is_empty()),
         };

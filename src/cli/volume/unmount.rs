@@ -9,8 +9,7 @@ use super::ledger::{Ledger, Note};
 use super::place;
 use super::report::label;
 use super::teardown::Teardown;
-use crate::cli::driver::{Driver, Measure};
-use crate::cli::failure::{Exit, Failure, is_not_found, refuse};
+use crate::cli::{Driver, Exit, Failure, is_not_found, refuse};
 use crate::settings::Result;
 use crate::volume::VolumeId;
 
@@ -32,7 +31,7 @@ pub struct Unmount {
 impl Unmount {
     pub async fn run(self, driver: &Driver) -> Result<()> {
         driver.check_can_mount()?;
-        let teardown = Teardown { driver, ledger: &Ledger::open(driver.socket())? };
+        let teardown = Teardown { driver, ledger: &Ledger::open(&driver.client.socket)? };
         let (volume, notes) = self.select(&teardown).await?;
         let mut unmounted = Vec::new();
         for mut note in notes {
@@ -52,7 +51,7 @@ impl Unmount {
         if matches!(subject.split_once('/').map_or(subject, |(first, _)| first), "" | "." | "..") {
             return noted_at(ledger, &place::resolve(subject)?);
         }
-        let volume = match driver.volume(subject, Measure::No).await {
+        let volume = match driver.volume(subject).await {
             Err(error) if is_not_found(&*error) => {
                 return place::resolve(subject).and_then(|path| noted_at(ledger, &path)).map_err(|_| error);
             }

@@ -1,15 +1,14 @@
 //! Counts the calls in flight, and refuses those for which there is no room.
 
 use std::convert::Infallible;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
+use http::{Request, Response};
 use tokio::sync::watch;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::service::Routes;
-use tower::{Service, ServiceExt};
+use tower::ServiceExt;
 
 use crate::csi::call::watch_until_handled;
 
@@ -20,7 +19,6 @@ pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// health checks.
 pub const MAX_CALLS_IN_FLIGHT: usize = 256;
 
-/// The routes, behind the limit.
 #[derive(Clone)]
 pub struct Admission {
     routes: Routes,
@@ -68,18 +66,8 @@ impl Admission {
         });
         verdict.map(|()| Slot { load: self.load.clone(), exempt })
     }
-}
 
-impl Service<http::Request<Body>> for Admission {
-    type Response = http::Response<Body>;
-    type Error = Infallible;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Infallible>> + Send>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
+    pub fn call(&self, mut request: Request<Body>) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<> {
         let path = request.uri().path().to_owned();
         let (slot, routes) = (self.admit(&path), self.routes.clone());
         let response = async move {
@@ -91,13 +79,13 @@ impl Service<http::Request<Body>> for Admission {
                 Err(status) => status.into_http(),
             }
         };
-        Box::pin(async move { Ok(watch_until_handled(&path, response).await) })
+        async move { Ok(watch_until_handled(&path, response).await) }
     }
 }
 
 /// One call's share of the load, given back when the call ends or its caller hangs up.
 ///
-/// Every request has its own in its extensions. Work that outlasts its handler keeps it, and so is waited for.
+/// Each request's extensions hold its slot. Work that outlasts the handler keeps the slot, so a shutdown waits for it.
 pub struct Slot {
     load: watch::Sender<Load>,
     exempt: bool,

@@ -42,11 +42,17 @@ impl Listener {
         let place = Place { dir, name: name.to_owned() };
         let path = place.path_for_people();
         let _lock = place.lock().map_err(failed("lock the folder of", &path))?;
-        match place.occupant().map_err(failed("examine", &path))? {
-            Occupant::Nothing => {}
-            Occupant::StaleSocket => place.remove().map_err(failed("remove the stale socket", &path))?,
-            Occupant::LiveSocket => return Err(Error::InUse { path }),
-            Occupant::OtherFile => return Err(Error::NotASocket { path }),
+        match place.stat().map(|stat| FileType::from_raw_mode(stat.st_mode)) {
+            Ok(FileType::Socket) => match place.connect() {
+                // `AGAIN` comes from a listener whose backlog is full.
+                Ok(()) | Err(Errno::AGAIN) => return Err(Error::InUse { path }),
+                Err(Errno::CONNREFUSED) => place.remove().map_err(failed("remove the stale socket", &path))?,
+                Err(Errno::NOENT) => {}
+                Err(errno) => return Err(failed("examine", &path)(errno)),
+            },
+            Ok(_) => return Err(Error::NotASocket { path }),
+            Err(Errno::NOENT) => {}
+            Err(errno) => return Err(failed("examine", &path)(errno)),
         }
         let socket = place.listen().map_err(failed("listen on", &path))?;
         let file_id = place.file_id().map_err(failed("examine", &path))?;
@@ -80,13 +86,6 @@ struct Place {
     name: String,
 }
 
-enum Occupant {
-    Nothing,
-    StaleSocket,
-    LiveSocket,
-    OtherFile,
-}
-
 impl Place {
     /// A socket address holds 108 bytes. This path is short however deep the folder lies.
     fn folder(&self) -> PathBuf {
@@ -116,19 +115,8 @@ impl Place {
         self.stat().map(|stat| (stat.st_dev, stat.st_ino))
     }
 
-    fn occupant(&self) -> Result<Occupant, Errno> {
-        match self.stat().map(|stat| FileType::from_raw_mode(stat.st_mode)) {
-            Ok(FileType::Socket) => match rustix::net::connect(new_socket()?, &self.address()?) {
-                // `AGAIN` is a listener whose backlog is full.
-                Ok(()) | Err(Errno::AGAIN) => Ok(Occupant::LiveSocket),
-                Err(Errno::CONNREFUSED) => Ok(Occupant::StaleSocket),
-                Err(Errno::NOENT) => Ok(Occupant::Nothing),
-                Err(errno) => Err(errno),
-            },
-            Ok(_) => Ok(Occupant::OtherFile),
-            Err(Errno::NOENT) => Ok(Occupant::Nothing),
-            Err(errno) => Err(errno),
-        }
+    fn connect(&self) -> Result<(), Errno> {
+        rustix::net::connect(new_socket()?, &self.address()?)
     }
 
     fn remove(&self) -> Result<(), Errno> {

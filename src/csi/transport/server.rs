@@ -25,13 +25,15 @@ const MAX_CANCELLED_UNSEEN: usize = 1024;
 /// Serves until `shutdown` completes, then gives up the socket, finishes the calls in flight and returns.
 pub async fn serve(listener: Listener, routes: Routes, shutdown: impl Future<Output = ()> + Send) -> Result<(), Error> {
     let admission = Admission::new(routes);
+    let admitting = admission.clone();
+    let service = tower::service_fn(move |request| admitting.call(request));
     let stop_accepting = Notify::new();
     let server = Server::builder()
         // With a limit on streams, clients would queue their calls where `Admission` cannot refuse them.
         .max_concurrent_streams(None)
         .http2_max_pending_accept_reset_streams(Some(MAX_CANCELLED_UNSEEN))
         .max_frame_size(MAX_FRAME_BYTES as u32)
-        .serve_with_incoming_shutdown(admission.clone(), listener.then(accepted), stop_accepting.notified());
+        .serve_with_incoming_shutdown(service, listener.then(accepted), stop_accepting.notified());
     let drained = async {
         shutdown.await;
         stop_accepting.notify_one();

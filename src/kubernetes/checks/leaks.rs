@@ -10,7 +10,7 @@ use crate::volume::Result;
 
 pub const KUBELET_MOUNTS: Check = Check("leaks.kubelet_mounts");
 
-/// Of any CSI driver. To be called in the kubelet's namespace, with the real path of its directory.
+/// Covers all CSI drivers. Call it in the kubelet's namespace, with the real path of its directory.
 pub fn of_kubelet(directory: &Path, volumes: &[PodVolume]) -> Result<Vec<Finding>> {
     let table = MountTable::own()?;
     let is_csi = |point: &Path| {

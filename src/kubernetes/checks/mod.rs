@@ -33,9 +33,8 @@ pub async fn find(given: Option<PathBuf>) -> std::result::Result<Home, Vec<Findi
         (Ok(Some(home)), _) => return Ok(home),
         (Ok(None), Some(path)) => {
             let fix = "give --kubelet-dir the kubelet's --root-dir, or leave it out to have it found";
-            DIRECTORY
-                .failure(format!("{path:?} is no kubelet's directory, as it has no pods"), fix)
-                .about(path.display())
+            let problem = format!("{path:?} is no kubelet's directory, as it has no pods");
+            DIRECTORY.failure(problem, fix).about(path.display())
         }
         (Ok(None), None) => {
             DIRECTORY.skipped("no kubelet is in sight; on a node, run this as root or give --kubelet-dir")
@@ -48,10 +47,8 @@ pub async fn find(given: Option<PathBuf>) -> std::result::Result<Home, Vec<Findi
 /// `earlier` is what the drivers have found.
 pub async fn examine(home: Home, earlier: &[Finding]) -> Vec<Finding> {
     let path = home.directory.clone();
-    let whose = home
-        .process
-        .as_ref()
-        .map_or("whose process is out of sight".into(), |(process, _)| format!("process {}", process.as_raw_pid()));
+    let whose =
+        home.process.as_ref().map_or("whose process is out of sight".into(), |(pid, _)| format!("process {pid}"));
     let mut findings = vec![DIRECTORY.ok(format!("{path:?} is that of the kubelet, {whose}")).about(path.display())];
     let is_proven = earlier.iter().any(|finding| finding.id == PROPAGATION.0 && finding.status != Status::Skipped);
     let namespace = home.namespace();

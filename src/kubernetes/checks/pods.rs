@@ -89,7 +89,7 @@ fn survey(home: &Home) -> Result<Vec<host::Result<Case>>> {
     })
 }
 
-/// `held` is what the pod's containers have of its folder, if any of them is seen to run.
+/// `held` lists the parts of the pod's folder that its containers have mounted. It is `None` if none is seen to run.
 fn state_of(volume: &PodVolume, bare: &Location, held: Option<&[Location]>, sees_all: bool) -> host::Result<State> {
     let holds_bare = held.into_iter().flatten().any(|place| bare.contains(place));
     if let Some(mount) = mount::at(&volume.target)? {
@@ -169,7 +169,7 @@ impl Case {
     }
 }
 
-/// A large folder must not cost the finding.
+/// Measuring has a time limit, so that a large folder cannot hold up the finding.
 async fn written_to(folder: Option<File>) -> String {
     let unknown = || "how much is there cannot be measured".to_owned();
     let Some(folder) = folder else { return unknown() };

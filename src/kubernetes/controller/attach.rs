@@ -1,4 +1,4 @@
-//! The attacher's job: makes each VolumeAttachment true, and undoes it before the object goes.
+//! The attacher's job: attaches the volume of each VolumeAttachment, and detaches it before the object goes.
 
 use std::future::ready;
 
@@ -8,20 +8,14 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
-use super::context::Context;
-use super::driver::Ability;
 use super::error::{Error, Result, worth_reporting};
 use super::metadata::{add_finalizer, annotate, annotation, is_deleted, remove_finalizer};
 use super::summary::attachment::{NODE_ID, finalizer, needs_work, volume_name};
-use super::{capability, queue, secrets, status};
+use super::{Ability, Context, capability, queue, secrets, status};
 use crate::csi::proto::{ControllerPublishVolumeRequest, ControllerUnpublishVolumeRequest};
 
 pub async fn run(context: &Context) {
-    if !context.driver.can(Ability::PublishUnpublishVolume) {
-        return;
-    }
-    let attacher =
-        Attacher { context, api: Api::all(context.client.clone()), finalizer: finalizer(&context.settings.driver) };
+    let attacher = Attacher { context, api: &context.attachments.api, finalizer: finalizer(&context.settings.driver) };
 
     let on_changed_nodes = context.csi_nodes.changes().flat_map(|node| {
         let node = node.name_any();
@@ -30,7 +24,7 @@ pub async fn run(context: &Context) {
     let changed = context.attachments.changes_to(|one| (one.is_deleted, one.is_attached, one.needs_work));
     let attachments = stream::select(changed, on_changed_nodes)
         .filter_map(|attachment| ready(attachment.needs_work.then(|| attachment.name.clone())));
-    let volumes = context.volumes_to_look_at(|volume| volume.is_deleted && volume.handle.is_some());
+    let volumes = context.due_volumes(|volume| volume.is_deleted && volume.handle.is_some());
     tokio::join!(
         queue::work("attach", attachments, |name| attacher.reconcile(name)),
         queue::work("release", volumes, |name| attacher.release_volume(name)),
@@ -39,8 +33,8 @@ pub async fn run(context: &Context) {
 
 struct Attacher<'a> {
     context: &'a Context,
-    api: Api<VolumeAttachment>,
-    /// On an attachment until it is undone, and on its volume, without which it could not be undone.
+    api: &'a Api<VolumeAttachment>,
+    /// Stays on an attachment until it is detached, and on its PersistentVolume, which detaching needs.
     finalizer: String,
 }
 
@@ -60,7 +54,7 @@ impl Attacher<'_> {
             (self.attach(&attachment).await, "attachError", "FailedAttachVolume")
         };
         let Some(error) = worth_reporting(&outcome) else { return outcome };
-        status::update(&self.api, &attachment, json!({ field: status::stamped(error) })).await?;
+        status::update(self.api, &attachment, json!({ field: status::stamped(error) })).await?;
         let claim = self.volume(&attachment).await.ok().and_then(|(volume, _)| volume.spec?.claim_ref);
         self.context.events.on_failure(&claim.unwrap_or_else(|| attachment.object_ref(&())), reason, outcome).await
     }
@@ -81,52 +75,49 @@ impl Attacher<'_> {
         };
 
         // A call that fails may attach all the same, so what detaching needs is in place first.
-        add_finalizer(&self.context.volume_api(), &volume, &self.finalizer).await?;
-        let attachment = annotate(&self.api, attachment, NODE_ID, Some(&request.node_id)).await?;
-        add_finalizer(&self.api, &attachment, &self.finalizer).await?;
+        add_finalizer(&self.context.volumes.api, &volume, &self.finalizer).await?;
+        let attachment = annotate(self.api, attachment, NODE_ID, Some(&request.node_id)).await?;
+        add_finalizer(self.api, &attachment, &self.finalizer).await?;
 
         let published = driver.controller().controller_publish_volume(request).await?.into_inner();
         let attached =
             json!({ "attached": true, "attachmentMetadata": published.publish_context, "attachError": null });
-        status::update(&self.api, &attachment, attached).await.map(drop)
+        status::update(self.api, &attachment, attached).await.map(drop)
     }
 
     async fn detach(&self, attachment: &VolumeAttachment) -> Result<()> {
         let (_, source) = self.volume(attachment).await?;
+        // The recorded id comes first, since the node may be gone, or another machine may have its name by now.
+        let recorded = annotation(attachment, NODE_ID).map(String::from);
         let request = ControllerUnpublishVolumeRequest {
-            node_id: holder(self.context, attachment)?,
+            node_id: recorded.map_or_else(|| registered_id(self.context, attachment), Ok)?,
             secrets: secrets::load(&self.context.client, source.controller_publish_secret_ref.as_ref()).await?,
             volume_id: source.volume_handle,
         };
         self.context.driver.controller().controller_unpublish_volume(request).await?;
         let detached = json!({ "attached": false, "attachmentMetadata": null, "detachError": null });
-        let attachment = status::update(&self.api, attachment, detached).await?;
-        remove_finalizer(&self.api, &attachment, &self.finalizer).await
+        let attachment = status::update(self.api, attachment, detached).await?;
+        remove_finalizer(self.api, &attachment, &self.finalizer).await
     }
 
     /// Lets a deleted volume go once no attachment names it.
     async fn release_volume(&self, name: String) -> Result<()> {
-        let api = self.context.volume_api();
+        let api = &self.context.volumes.api;
         let Some(volume) = api.get_opt(&name).await?.filter(is_deleted) else { return Ok(()) };
         if self.context.node_attached_to(&name).is_some() {
             return Ok(());
         }
-        remove_finalizer(&api, &volume, &self.finalizer).await
+        remove_finalizer(api, &volume, &self.finalizer).await
     }
 
     async fn volume(&self, attachment: &VolumeAttachment) -> Result<(PersistentVolume, CSIPersistentVolumeSource)> {
         let name = volume_name(attachment).filter(|name| secrets::is_object_name(name));
         let name = name.ok_or_else(|| Error::unusable("the attachment names no volume; set persistentVolumeName"))?;
-        let volume = self.context.volume_api().get(name).await?;
+        let volume = self.context.volumes.api.get(name).await?;
         let source = self.context.own_source(&volume).cloned();
         let foreign = || Error::unusable(format!("PersistentVolume {name} has another driver; make that the attacher"));
         Ok((volume, source.ok_or_else(foreign)?))
     }
-}
-
-/// The id that the volume was attached to. The node may be gone, or another machine may have its name by now.
-fn holder(context: &Context, attachment: &VolumeAttachment) -> Result<String> {
-    annotation(attachment, NODE_ID).map_or_else(|| registered_id(context, attachment), |id| Ok(id.to_owned()))
 }
 
 fn registered_id(context: &Context, attachment: &VolumeAttachment) -> Result<String> {

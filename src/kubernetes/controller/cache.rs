@@ -44,13 +44,13 @@ impl fmt::Display for Key {
 
 pub type Changes<V> = UnboundedReceiverStream<Arc<V>>;
 
-/// Told of an object before and after a change.
+/// Is called with an object's state before and after each change.
 type Listener<V> = Box<dyn Fn(Option<&Entry<V>>, Option<&Entry<V>>) + Send>;
 
 /// Keeps a `V` for each `K`. Cached objects lag behind the API server and lack some metadata, so change them with
 /// patches only.
 pub struct Cache<K, V = K> {
-    api: Api<K>,
+    pub api: Api<K>,
     config: watcher::Config,
     keep: Box<dyn Fn(K) -> V + Send + Sync>,
     state: Mutex<State<V>>,
@@ -69,7 +69,7 @@ struct Entry<V> {
     kept: Arc<V>,
 }
 
-impl<K: Object + Send + 'static> Cache<K> {
+impl<K: Object + Sync> Cache<K> {
     pub fn new(api: Api<K>) -> Self {
         Self::selecting(api, watcher::Config::default())
     }
@@ -79,7 +79,7 @@ impl<K: Object + Send + 'static> Cache<K> {
     }
 }
 
-impl<K: Object + Send + 'static, V> Cache<K, V> {
+impl<K: Object, V: Send + Sync + 'static> Cache<K, V> {
     pub fn keeping(api: Api<K>, keep: impl Fn(K) -> V + Send + Sync + 'static) -> Self {
         let state = Mutex::new(State { objects: BTreeMap::new(), listeners: Vec::new(), revision: 0 });
         let config = watcher::Config::default().page_size(PAGE_SIZE);
@@ -146,9 +146,7 @@ impl<K: Object + Send + 'static, V> Cache<K, V> {
     fn state(&self) -> MutexGuard<'_, State<V>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
 
-impl<K: Object + Send + 'static, V: Send + Sync + 'static> Cache<K, V> {
     /// Every object there is, then each one that appears, changes or goes (in its last state).
     pub fn changes(&self) -> Changes<V> {
         self.listen(|before, after| before.version != after.version)

@@ -2,11 +2,9 @@
 
 use k8s_openapi::api::core::v1::PersistentVolumeSpec;
 
-use super::driver::{Ability, Driver};
-use super::error::{Error, Result};
+use super::{Ability, Driver, Error, Result};
 use crate::csi::proto::VolumeCapability;
 use crate::csi::proto::volume_capability::access_mode::Mode;
-use crate::csi::proto::volume_capability::{AccessMode, AccessType, BlockVolume, MountVolume};
 
 pub fn is_block(volume_mode: Option<&str>) -> bool {
     volume_mode == Some("Block")
@@ -36,14 +34,7 @@ fn with_mode(driver: &Driver, volume: &PersistentVolumeSpec, mode: &str) -> Resu
         ("ReadWriteOnce" | "ReadWriteOncePod", false) => Mode::SingleNodeWriter,
         _ => return Err(Error::unusable(format!("the access mode {mode:?} is unknown; use ReadWriteOnce"))),
     };
-    let access = if is_block(volume.volume_mode.as_deref()) {
-        AccessType::Block(BlockVolume {})
-    } else {
-        AccessType::Mount(MountVolume {
-            fs_type: volume.csi.as_ref().and_then(|source| source.fs_type.clone()).unwrap_or_default(),
-            mount_flags: volume.mount_options.clone().unwrap_or_default(),
-            ..Default::default()
-        })
-    };
-    Ok(VolumeCapability { access_type: Some(access), access_mode: Some(AccessMode { mode: mode.into() }) })
+    let filesystem = volume.csi.as_ref().and_then(|source| source.fs_type.as_ref());
+    let flags = volume.mount_options.clone().unwrap_or_default();
+    Ok(VolumeCapability::new(is_block(volume.volume_mode.as_deref()), filesystem, flags, mode))
 }

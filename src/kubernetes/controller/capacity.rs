@@ -9,21 +9,17 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt, stream};
 use k8s_openapi::api::storage::v1::{CSIDriver, CSIStorageCapacity, StorageClass};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ObjectMeta, PostParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::cache::{Cache, Key};
 use super::class::Parameters;
-use super::context::Context;
-use super::driver::Ability;
-use super::error::Result;
-use super::metadata::{is_deleted, short_hash};
+use super::metadata::{is_deleted, merge, short_hash};
 use super::quantity::{bytes, quantity};
-use super::queue;
 use super::topology::{self, Segment};
+use super::{Cache, Context, Key, Result, queue};
 use crate::csi::proto::{GetCapacityRequest, GetCapacityResponse, Topology};
 
 const DRIVER_LABEL: &str = "csi.storage.k8s.io/drivername";
@@ -52,21 +48,17 @@ impl fmt::Display for Item {
 
 struct Publisher<'a> {
     context: &'a Context,
-    api: Api<CSIStorageCapacity>,
     published: Cache<CSIStorageCapacity>,
     owners: Cache<CSIDriver>,
 }
 
 pub async fn run(context: &Context) {
-    if !context.driver.can(Ability::GetCapacity) {
-        return;
-    }
     let driver = &context.settings.driver;
     let api = Api::namespaced(context.client.clone(), &context.settings.namespace);
     let own = Config::default().labels(&format!("{DRIVER_LABEL}={driver},{MANAGER_LABEL}={MANAGER}"));
     let named = Config::default().fields(&format!("metadata.name={driver}"));
-    let published = Cache::selecting(api.clone(), own);
-    let job = Publisher { context, api, published, owners: Cache::selecting(Api::all(context.client.clone()), named) };
+    let published = Cache::selecting(api, own);
+    let job = Publisher { context, published, owners: Cache::selecting(Api::all(context.client.clone()), named) };
     tokio::join!(job.published.watch(), job.owners.watch(), job.publish());
 }
 
@@ -107,8 +99,11 @@ impl Publisher<'_> {
         if class.provisioner != self.context.settings.driver || !topology::waits_for_consumer(class) {
             return BTreeSet::new();
         }
-        let has_topology = self.context.driver.has_topology();
-        if has_topology { topology::allowed_by(self.context, class) } else { [Segment::new()].into() }
+        if self.context.driver.has_topology {
+            topology::allowed_by(self.context, class)
+        } else {
+            [Segment::new()].into()
+        }
     }
 
     fn wanted_for(&self, class: &StorageClass) -> Vec<Item> {
@@ -128,7 +123,7 @@ impl Publisher<'_> {
         let owner = owner.filter(|owner| owner.spec.storage_capacity == Some(true) && !is_deleted(&**owner));
         let Some((class, owner)) = class.zip(owner) else {
             if self.published.get(&key).is_some() {
-                self.api.delete_opt(&item.name, &DeleteParams::default()).await?;
+                self.published.api.delete_opt(&item.name, &DeleteParams::default()).await?;
             }
             return Ok(());
         };
@@ -157,8 +152,8 @@ impl Publisher<'_> {
         };
         match self.published.get(&key) {
             Some(old) if says_the_same(&old, &object) => return outcome,
-            Some(_) => self.api.patch(&item.name, &PatchParams::default(), &Patch::Merge(&object)).await?,
-            None => self.api.create(&PostParams::default(), &object).await?,
+            Some(_) => merge(&self.published.api, &item.name, json!(object)).await?,
+            None => self.published.api.create(&PostParams::default(), &object).await?,
         };
         outcome
     }

@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, SecretReference};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 
-use super::error::{Error, Result};
 use super::secrets::{self, RESERVED_PREFIX, Strings, Tokens};
+use super::{Error, Result};
 
 const SECRET_USES: [&str; 7] = [
     "provisioner",

@@ -7,14 +7,11 @@ use futures_util::stream::{self, BoxStream};
 use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass, VolumeAttachment};
 use kube::core::PartialObjectMeta;
-use kube::{Api, Client, Resource};
+use kube::{Api, Client};
 
-use super::cache::Cache;
-use super::driver::{Ability, Driver};
 use super::events::Events;
 use super::metadata::Object;
-use super::settings::Settings;
-use super::summary;
+use super::{Ability, Cache, Driver, Settings, summary};
 
 pub struct Context {
     pub client: Client,
@@ -78,10 +75,6 @@ impl Context {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    pub fn volume_api(&self) -> Api<PersistentVolume> {
-        Api::all(self.client.clone())
-    }
-
     /// What the driver calls a node, if it is registered there.
     pub fn node_id(&self, node: &str) -> Option<String> {
         let registered = self.csi_nodes.named(node)?;
@@ -94,7 +87,7 @@ impl Context {
     }
 
     /// The name of each PersistentVolume that `is_due` after a change to it, or when an attachment of it comes or goes.
-    pub fn volumes_to_look_at(&self, is_due: fn(&summary::Volume) -> bool) -> BoxStream<'_, String> {
+    pub fn due_volumes(&self, is_due: fn(&summary::Volume) -> bool) -> BoxStream<'_, String> {
         let changed = self.volumes.changes().map(|volume| Some(volume.name.clone()));
         let attached = self.attachments.changes_to(|_| ()).map(|attachment| attachment.volume.clone());
         let is_due = move |name: &String| self.volumes.named(name).is_some_and(|volume| is_due(&volume));
@@ -107,9 +100,10 @@ impl Context {
     }
 }
 
-fn summaries<K, V: 'static>(client: &Client, settings: &Settings, of: fn(&str, &K) -> V) -> Cache<K, V>
+fn summaries<K, V>(client: &Client, settings: &Settings, of: fn(&str, &K) -> V) -> Cache<K, V>
 where
-    K: Object + Resource<DynamicType = ()> + Send + 'static,
+    K: Object<DynamicType = ()>,
+    V: Send + Sync + 'static,
 {
     let driver = settings.driver.clone();
     Cache::keeping(Api::all(client.clone()), move |object| of(&driver, &object))

@@ -1,30 +1,23 @@
 //! Frees the shared volumes of a node that is deleted or has the `out-of-service` taint.
 //!
 //! A pool may also serve machines that were never in this cluster, so a node that the cluster does not know proves
-//! nothing. Each node that has run the driver therefore gets a ConfigMap in the controller's namespace, by which a
-//! controller that starts after the deletion learns of it.
-
-use std::time::Duration;
+//! nothing. Each node that has run the driver therefore gets a ConfigMap, so that a controller that starts after
+//! the node's deletion still learns of it.
 
 use futures_util::{StreamExt, stream};
-use k8s_openapi::api::core::v1::{ConfigMap, Node};
-use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams};
+use k8s_openapi::api::core::v1::Node;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::cache::Cache;
-use super::context::Context;
-use super::driver::Ability;
-use super::error::{Error, Result};
 use super::metadata::short_hash;
-use super::queue;
+use super::records::{LIST_RETRY, Records, entry};
+use super::{Ability, Cache, Context, Error, Result, queue};
 use crate::volume::Absence;
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 const DRIVER_LABEL: &str = "stowage.csi/node-of";
 const NAME: &str = "node";
 const ID: &str = "id";
-const LIST_INTERVAL: Duration = Duration::from_secs(5);
 
 struct Member {
     name: String,
@@ -41,18 +34,18 @@ impl Member {
 struct Departures<'a> {
     context: &'a Context,
     nodes: Cache<Node, Member>,
-    records: Api<ConfigMap>,
+    records: Records,
 }
 
 pub async fn run(context: &Context) {
     // Kubernetes itself detaches what is attached, and a volume with a topology has nowhere else to go.
-    if context.driver.can(Ability::PublishUnpublishVolume) || context.driver.has_topology() {
+    if context.driver.can(Ability::PublishUnpublishVolume) || context.driver.has_topology {
         return;
     }
     let job = Departures {
         context,
         nodes: Cache::keeping(Api::all(context.client.clone()), Member::of),
-        records: Api::namespaced(context.client.clone(), &context.settings.namespace),
+        records: Records::new(context, DRIVER_LABEL),
     };
     tokio::join!(job.nodes.watch(), job.follow());
 }
@@ -69,18 +62,18 @@ impl Departures<'_> {
     }
 
     async fn recorded_nodes(&self) -> Vec<String> {
-        let own = ListParams::default().labels(&format!("{DRIVER_LABEL}={}", self.context.settings.driver));
         loop {
-            match self.records.list(&own).await {
+            match self.records.list().await {
                 Ok(records) => return records.iter().filter_map(|record| entry(record, NAME)).collect(),
                 Err(error) => tracing::warn!(%error, "cannot list the nodes that have run the driver; retrying"),
             }
-            tokio::time::sleep(LIST_INTERVAL).await;
+            tokio::time::sleep(LIST_RETRY).await;
         }
     }
 
     async fn reconcile(&self, name: String) -> Result<()> {
-        let recorded = self.records.get_opt(&self.record_name(&name)).await?.and_then(|record| entry(&record, ID));
+        let record_name = format!("stowage-node-{}", short_hash(&json!([self.context.settings.driver, name])));
+        let recorded = self.records.api.get_opt(&record_name).await?.and_then(|record| entry(&record, ID));
         let Some(id) = self.context.node_id(&name).or(recorded.clone()) else { return Ok(()) };
         let Some(node) = self.nodes.named(&name) else {
             // The id may live on under another name. A retry would then succeed while that node's driver restarts.
@@ -89,11 +82,11 @@ impl Departures<'_> {
             {
                 return Err(error);
             }
-            return self.remove_record(&name).await;
+            return self.records.remove(&record_name).await;
         };
         if recorded.as_ref() != Some(&id) {
-            self.remove_record(&name).await?;
-            self.add_record(&name, &id).await?;
+            self.records.remove(&record_name).await?;
+            self.records.add(record_name, [(NAME.into(), name), (ID.into(), id.clone())].into()).await?;
         }
         if node.is_out_of_service { self.release(&id, Absence::Off).await } else { Ok(()) }
     }
@@ -107,28 +100,4 @@ impl Departures<'_> {
         let node = id.parse().map_err(|error| Error::unusable(format!("the node's id is unusable: {error}")))?;
         self.context.driver.release_node(node, absence).await
     }
-
-    fn record_name(&self, node: &str) -> String {
-        format!("stowage-node-{}", short_hash(&json!([self.context.settings.driver, node])))
-    }
-
-    async fn add_record(&self, node: &str, id: &str) -> Result<()> {
-        let labels = Some([(DRIVER_LABEL.into(), self.context.settings.driver.clone())].into());
-        let record = ConfigMap {
-            metadata: ObjectMeta { name: Some(self.record_name(node)), labels, ..Default::default() },
-            data: Some([(NAME.into(), node.into()), (ID.into(), id.into())].into()),
-            ..Default::default()
-        };
-        self.records.create(&PostParams::default(), &record).await?;
-        Ok(())
-    }
-
-    async fn remove_record(&self, node: &str) -> Result<()> {
-        self.records.delete_opt(&self.record_name(node), &DeleteParams::default()).await?;
-        Ok(())
-    }
-}
-
-fn entry(record: &ConfigMap, key: &str) -> Option<String> {
-    record.data.as_ref()?.get(key).cloned()
 }

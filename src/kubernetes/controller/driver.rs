@@ -6,7 +6,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
-use super::error::Result;
+use super::Result;
 use crate::admin::protocol::{Message, Release};
 use crate::csi::admin::{AdminClient, Json};
 use crate::csi::proto::controller_client::ControllerClient;
@@ -28,7 +28,7 @@ type WithDeadline = InterceptedService<Channel, fn(Request<()>) -> std::result::
 pub struct Driver {
     channel: WithDeadline,
     abilities: Vec<Ability>,
-    has_topology: bool,
+    pub has_topology: bool,
 }
 
 impl Driver {
@@ -72,9 +72,5 @@ impl Driver {
 
     pub fn can(&self, ability: Ability) -> bool {
         self.abilities.contains(&ability)
-    }
-
-    pub fn has_topology(&self) -> bool {
-        self.has_topology
     }
 }

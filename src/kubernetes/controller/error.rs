@@ -1,5 +1,7 @@
 //! Why a job could not finish with an object. The text ends up in an Event, so it is written for the object's owner.
 
+use http::StatusCode;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -18,18 +20,17 @@ impl Error {
         Self::Unusable(problem.into())
     }
 
-    /// Someone else changed the object first, which is no news to its owner.
+    /// Someone else changed the object first. That is not worth an Event.
     pub fn is_conflict(&self) -> bool {
-        self.api_code() == Some(http::StatusCode::CONFLICT.as_u16())
+        self.has_status(StatusCode::CONFLICT)
     }
 
     pub fn is_not_found(&self) -> bool {
-        self.api_code() == Some(http::StatusCode::NOT_FOUND.as_u16())
+        self.has_status(StatusCode::NOT_FOUND)
     }
 
-    fn api_code(&self) -> Option<u16> {
-        let Self::Api(error) = self else { return None };
-        if let kube::Error::Api(status) = &**error { Some(status.code) } else { None }
+    fn has_status(&self, code: StatusCode) -> bool {
+        matches!(self, Self::Api(error) if matches!(&**error, kube::Error::Api(status) if code == status.code))
     }
 }
 

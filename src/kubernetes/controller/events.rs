@@ -1,15 +1,13 @@
 //! Events, as `kubectl describe` shows them. A repeat raises the count of the first one.
 
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::Timestamp;
-use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
 use serde_json::json;
 
 use super::error::{Error, Result, worth_reporting};
-use super::metadata::short_hash;
-use super::settings::Settings;
+use super::metadata::{merge, short_hash};
+use super::{Settings, status};
 
 const LONGEST_MESSAGE: usize = 1024;
 
@@ -52,7 +50,7 @@ impl Events {
         let api = Api::<Event>::namespaced(self.client.clone(), about.namespace.as_deref().unwrap_or("default"));
         // The name follows from the content, so a repeat is recognised by any controller, with nothing remembered.
         let name = format!("stowage.{}", short_hash(&json!([about.uid, about.name, reason, message])));
-        let now = Time(Timestamp::now());
+        let now = status::now();
         let event = Event {
             metadata: ObjectMeta { name: Some(name.clone()), ..Default::default() },
             involved_object: about.clone(),
@@ -71,7 +69,6 @@ impl Events {
         }
         let first = api.get(&name).await?;
         let repeat = json!({ "count": first.count.unwrap_or(1).saturating_add(1), "lastTimestamp": now });
-        api.patch(&name, &PatchParams::default(), &Patch::Merge(repeat)).await?;
-        Ok(())
+        merge(&api, &name, repeat).await.map(drop)
     }
 }

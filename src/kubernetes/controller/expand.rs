@@ -2,30 +2,23 @@
 
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, PersistentVolume, PersistentVolumeClaim};
-use kube::api::{Patch, PatchParams};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use tonic::Code;
 
-use super::cache::Key;
-use super::context::Context;
-use super::driver::Ability;
-use super::error::{Error, Result};
+use super::metadata::merge;
 use super::quantity::{self, STORAGE, quantity};
 use super::summary::growth::{
     CONTROLLER_ERROR, CONTROLLER_IN_PROGRESS, CONTROLLER_INFEASIBLE, NODE_PENDING, OWN_CONDITIONS, RESIZING,
     WAITING_FOR_NODE, allocated, condition, conditions, next_size, stage, volume_to_grow,
 };
-use super::{capability, queue, secrets, status};
+use super::{Context, Error, Key, Result, capability, queue, secrets, status};
 use crate::csi::proto::{CapacityRange, ControllerExpandVolumeRequest, ControllerExpandVolumeResponse};
 
 /// Tells the kubelets that share a volume that they have nothing to do.
 const NODE_NOT_NEEDED: &str = "volume.kubernetes.io/node-expansion-not-required";
 
 pub async fn run(context: &Context) {
-    if !context.driver.can(Ability::ExpandVolume) {
-        return;
-    }
     let changed = context.claims.changes_to(|claim| claim.growth.clone());
     let growing = changed.filter_map(|claim| std::future::ready(claim.growth.is_some().then(|| claim.key.clone())));
     queue::work("expand", growing, |key| reconcile(context, key)).await;
@@ -40,7 +33,7 @@ async fn reconcile(context: &Context, key: Key) -> Result<()> {
     // The two caches lag by different amounts, and the next step depends on how the two objects compare.
     let Some(claim) = context.claim_api(&key.namespace).get_opt(&key.name).await? else { return Ok(()) };
     let Some(volume_name) = volume_to_grow(&claim) else { return Ok(()) };
-    let volume = context.volume_api().get(volume_name).await?;
+    let volume = context.volumes.api.get(volume_name).await?;
     let (Some(spec), Some(source)) = (&volume.spec, context.own_source(&volume)) else { return Ok(()) };
     if spec.claim_ref.as_ref().is_none_or(|bound| bound.uid != claim.uid()) {
         return Ok(());
@@ -76,8 +69,8 @@ impl Expansion<'_> {
             Err(error) => return self.note_failure(&error).await.and(Err(error)),
         };
         let capacity = json!({ "capacity": { STORAGE: quantity(grown.capacity_bytes) } });
-        let change = Patch::Merge(json!({ "metadata": { "uid": self.volume.uid() }, "spec": capacity }));
-        self.context.volume_api().patch(&self.volume.name_any(), &PatchParams::default(), &change).await?;
+        let change = json!({ "metadata": { "uid": self.volume.uid() }, "spec": capacity });
+        merge(&self.context.volumes.api, &self.volume.name_any(), change).await?;
 
         if grown.node_expansion_required {
             let message = "the node finishes growing the volume, as soon as a pod uses it";

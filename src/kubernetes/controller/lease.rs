@@ -12,8 +12,7 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::error::{Error, Result};
-use super::settings::Settings;
+use super::{Error, Result, Settings};
 
 #[derive(Clone, Copy)]
 pub struct Timing {
@@ -31,8 +30,8 @@ impl Timing {
         poll: Duration::from_secs(2),
         call: Duration::from_secs(4),
     };
-    /// For failover, which waits for a new leader when the old one was on the lost node.
-    pub const BRISK: Self = Self {
+    /// Failover uses this, because it must wait for a new leader if the old one was on the lost node.
+    pub const FAST: Self = Self {
         lease_seconds: 6,
         renew_deadline: Duration::from_secs(5),
         poll: Duration::from_secs(1),
@@ -56,7 +55,7 @@ struct Sighting {
 
 impl Election {
     pub fn new(client: Client, settings: &Settings, timing: Timing) -> Self {
-        // The upstream provisioner's name for it, so that the two never run at once.
+        // The upstream provisioner uses the same name, so that the two never run at once.
         let name = settings.driver.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         Self { api: Api::namespaced(client, &settings.namespace), name, identity: settings.identity.clone(), timing }
     }
@@ -66,7 +65,7 @@ impl Election {
         let mut sighting = None;
         loop {
             let started = Instant::now();
-            match self.briefly(self.try_to_win(&mut sighting)).await {
+            match self.with_timeout(self.try_to_win(&mut sighting)).await {
                 Ok(true) => {
                     tracing::info!(lease = self.name, identity = self.identity, "became the leader");
                     return started;
@@ -84,7 +83,7 @@ impl Election {
             let deadline = renewed + self.timing.renew_deadline;
             let renewal = async {
                 sleep(self.timing.poll).await;
-                (Instant::now(), self.briefly(self.pass_to(Some(&self.identity))).await)
+                (Instant::now(), self.with_timeout(self.pass_to(Some(&self.identity))).await)
             };
             match timeout_at(deadline, renewal).await {
                 Ok((sent, Ok(true))) => renewed = sent,
@@ -96,10 +95,10 @@ impl Election {
 
     /// Lets another controller take over at once. Call it only after all work has stopped.
     pub async fn resign(&self) {
-        let mut outcome = self.briefly(self.pass_to(None)).await;
+        let mut outcome = self.with_timeout(self.pass_to(None)).await;
         // A renewal that was on its way may have landed in between.
         if outcome.as_ref().is_err_and(Error::is_conflict) {
-            outcome = self.briefly(self.pass_to(None)).await;
+            outcome = self.with_timeout(self.pass_to(None)).await;
         }
         if let Err(error) = outcome {
             tracing::warn!(lease = self.name, %error, "cannot release the lease; it will expire");
@@ -140,7 +139,7 @@ impl Election {
         Duration::from_secs(seconds.unwrap_or(Timing::USUAL.lease_seconds.into()))
     }
 
-    async fn briefly(&self, call: impl Future<Output = Result<bool>>) -> Result<bool> {
+    async fn with_timeout(&self, call: impl Future<Output = Result<bool>>) -> Result<bool> {
         timeout(self.timing.call, call)
             .await
             .unwrap_or_else(|_| Err(Error::unusable("the Kubernetes API did not answer")))

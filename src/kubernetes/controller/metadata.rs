@@ -9,10 +9,10 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::error::Result;
+use super::Result;
 
-pub trait Object: Resource + Clone + DeserializeOwned + Debug {}
-impl<K: Resource + Clone + DeserializeOwned + Debug> Object for K {}
+pub trait Object: Resource + Clone + DeserializeOwned + Debug + Send + 'static {}
+impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Object for K {}
 
 /// An empty annotation counts as none.
 pub fn annotation<'a>(object: &'a impl Resource, name: &str) -> Option<&'a str> {
@@ -55,8 +55,12 @@ pub async fn annotate<K: Object>(api: &Api<K>, object: &K, name: &str, value: Op
 
 async fn patch<K: Object>(api: &Api<K>, object: &K, mut metadata: Value) -> Result<K> {
     metadata["resourceVersion"] = json!(object.resource_version());
-    let change = Patch::Merge(json!({ "metadata": metadata }));
-    Ok(api.patch(&object.name_any(), &PatchParams::default(), &change).await?)
+    merge(api, &object.name_any(), json!({ "metadata": metadata })).await
+}
+
+/// Sends a JSON merge patch. It holds for any version of the object, unless `change` names one.
+pub async fn merge<K: Object>(api: &Api<K>, name: &str, change: Value) -> Result<K> {
+    Ok(api.patch(name, &PatchParams::default(), &Patch::Merge(change)).await?)
 }
 
 /// For the name of an object that must be found again from its content.

@@ -2,28 +2,8 @@
 //!
 //! No job spawns a task: all of them are one future, so dropping it stops every one at once.
 //!
-//! # Permissions
-//!
-//! | Scope | Group | Resource | Verbs |
-//! | --- | --- | --- | --- |
-//! | cluster | core | `persistentvolumes` | get, list, watch, create, patch, delete |
-//! | cluster | core | `persistentvolumeclaims` | get, list, watch, patch |
-//! | cluster | core | `persistentvolumeclaims/status` | patch |
-//! | cluster | core | `nodes` | list, watch |
-//! | cluster | core | `events` | get, create, patch |
-//! | cluster | core | `secrets` | get, and only if a class names a secret |
-//! | cluster | `storage.k8s.io` | `storageclasses`, `csinodes`, `csidrivers` | list, watch |
-//! | cluster | `storage.k8s.io` | `volumeattachments` | get, list, watch, patch, and only if the driver attaches |
-//! | cluster | `storage.k8s.io` | `volumeattachments/status` | patch, and only if the driver attaches |
-//! | cluster | `snapshot.storage.k8s.io` | `volumesnapshots` | get, patch |
-//! | cluster | `snapshot.storage.k8s.io` | `volumesnapshotclasses` | get |
-//! | cluster | `snapshot.storage.k8s.io` | `volumesnapshotcontents` | get, list, watch, patch |
-//! | cluster | `snapshot.storage.k8s.io` | `volumesnapshotcontents/status` | patch |
-//! | own namespace | core | `configmaps` | get, list, create, delete |
-//! | own namespace | `coordination.k8s.io` | `leases` | get, create, update |
-//! | own namespace | `storage.k8s.io` | `csistoragecapacities` | list, watch, create, patch, delete |
-//!
-//! Failover needs more, which `docs/failover.md` lists.
+//! `deploy/helm/stowage/templates/rbac.yaml` lists the permissions that the jobs need, and `docs/failover.md` those
+//! that failover adds.
 
 mod attach;
 mod cache;
@@ -43,6 +23,7 @@ mod provision;
 mod quantity;
 mod queue;
 mod reclaim;
+mod records;
 mod resource;
 mod secrets;
 mod settings;
@@ -55,15 +36,17 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::join_all;
 use tonic::transport::Channel;
 
 use crate::volume::Fence;
+use cache::{Cache, Key};
 use context::Context;
-use driver::Driver;
-pub use error::Error;
+use driver::{Ability, Driver};
+pub use error::{Error, Result};
 use failover::Heartbeats;
 use lease::{Election, Timing};
+use secrets::Strings;
 pub use settings::Settings;
 
 /// Does the jobs whenever this controller is the leader, until `shutdown`. A fence turns failover on.
@@ -73,15 +56,15 @@ pub async fn run(
     settings: Settings,
     fence: Option<Arc<dyn Fence>>,
     shutdown: impl Future<Output = ()> + Send,
-) -> Result<(), Error> {
+) -> Result<()> {
     let mut shutdown = pin!(shutdown);
     let driver = tokio::select! {
         driver = Driver::connect(csi) => driver?,
         () = &mut shutdown => return Ok(()),
     };
-    let timing = if fence.is_some() { Timing::BRISK } else { Timing::USUAL };
+    let timing = if fence.is_some() { Timing::FAST } else { Timing::USUAL };
     let election = Election::new(client.clone(), &settings, timing);
-    let lead_in_turn = async {
+    let campaign = async {
         loop {
             let mut heartbeats = Heartbeats::default();
             let elected = tokio::select! {
@@ -98,7 +81,7 @@ pub async fn run(
         }
     };
     tokio::select! {
-        () = lead_in_turn => {}
+        () = campaign => {}
         () = shutdown => {}
     }
     election.resign().await;
@@ -107,14 +90,15 @@ pub async fn run(
 
 async fn work(context: &Context, fence: Option<&dyn Fence>, heartbeats: Heartbeats) {
     context.ready().await;
-    let jobs: Vec<BoxFuture<()>> = vec![
-        provision::run(context).boxed(),
-        reclaim::run(context).boxed(),
-        capacity::run(context).boxed(),
-        attach::run(context).boxed(),
-        expand::run(context).boxed(),
-        snapshots::run(context).boxed(),
-        departures::run(context).boxed(),
+    let jobs = [
+        (Ability::CreateDeleteVolume, provision::run(context).boxed()),
+        (Ability::CreateDeleteVolume, reclaim::run(context).boxed()),
+        (Ability::GetCapacity, capacity::run(context).boxed()),
+        (Ability::PublishUnpublishVolume, attach::run(context).boxed()),
+        (Ability::ExpandVolume, expand::run(context).boxed()),
+        (Ability::CreateDeleteSnapshot, snapshots::run(context).boxed()),
     ];
-    join_all(jobs.into_iter().chain(fence.map(|fence| failover::run(context, fence, heartbeats).boxed()))).await;
+    let jobs = jobs.into_iter().filter_map(|(needed, job)| context.driver.can(needed).then_some(job));
+    let failover = fence.map(|fence| failover::run(context, fence, heartbeats).boxed());
+    join_all(jobs.chain([departures::run(context).boxed()]).chain(failover)).await;
 }

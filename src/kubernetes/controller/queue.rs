@@ -12,7 +12,7 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 
-use super::error::{Error, Result};
+use super::{Error, Result};
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_secs(120);
@@ -30,7 +30,32 @@ where
     K: Clone + Eq + Hash + Display,
     F: Future<Output = Result<()>>,
 {
-    let worker = Worker { job, reconcile, first_attempts: Semaphore::new(SLOTS), retries: Semaphore::new(SLOTS) };
+    let (first_attempts, retries) = (&Semaphore::new(SLOTS), &Semaphore::new(SLOTS));
+    let reconcile = &reconcile;
+    let retry = |key: K, again: Arc<Notify>| async move {
+        let (mut slots, mut delay) = (first_attempts, FIRST_DELAY);
+        loop {
+            let slot = slots.acquire().await;
+            // This attempt sees every change so far.
+            again.notified().now_or_never();
+            let mut attempt = Box::pin(timeout(LONGEST_ATTEMPT, reconcile(key.clone())));
+            let quick = timeout(SLOT_TIME, &mut attempt).await;
+            drop(slot);
+            let outcome = match quick {
+                Ok(outcome) => outcome,
+                Err(_) => attempt.await,
+            };
+            match outcome.unwrap_or_else(|_| Err(Error::unusable("the attempt took too long"))) {
+                Ok(()) => return key,
+                Err(error) if error.is_conflict() => tracing::debug!(job, object = %key, %error, "retrying"),
+                Err(error) => tracing::warn!(job, object = %key, %error, retry_in = ?delay, "failed"),
+            }
+            sleep(FIRST_DELAY).await;
+            let _ = timeout(delay - FIRST_DELAY, again.notified()).await;
+            (slots, delay) = (retries, LONGEST_DELAY.min(delay * 2));
+        }
+    };
+
     let mut triggers = pin!(triggers.fuse());
     let mut active: HashMap<K, Arc<Notify>> = HashMap::new();
     let mut running = FuturesUnordered::new();
@@ -45,43 +70,7 @@ where
         };
         match active.get(&key) {
             Some(again) => again.notify_one(),
-            None => running.push(worker.settle(key.clone(), active.entry(key).or_default().clone())),
-        }
-    }
-}
-
-struct Worker<R> {
-    job: &'static str,
-    reconcile: R,
-    first_attempts: Semaphore,
-    retries: Semaphore,
-}
-
-impl<R> Worker<R> {
-    async fn settle<K: Clone + Display, F: Future<Output = Result<()>>>(&self, key: K, again: Arc<Notify>) -> K
-    where
-        R: Fn(K) -> F,
-    {
-        let (mut slots, mut delay) = (&self.first_attempts, FIRST_DELAY);
-        loop {
-            let slot = slots.acquire().await;
-            // This attempt sees every change so far.
-            again.notified().now_or_never();
-            let mut attempt = Box::pin(timeout(LONGEST_ATTEMPT, (self.reconcile)(key.clone())));
-            let quick = timeout(SLOT_TIME, &mut attempt).await;
-            drop(slot);
-            let outcome = match quick {
-                Ok(outcome) => outcome,
-                Err(_) => attempt.await,
-            };
-            match outcome.unwrap_or_else(|_| Err(Error::unusable("the attempt took too long"))) {
-                Ok(()) => return key,
-                Err(error) if error.is_conflict() => tracing::debug!(job = self.job, object = %key, %error, "retrying"),
-                Err(error) => tracing::warn!(job = self.job, object = %key, %error, retry_in = ?delay, "failed"),
-            }
-            sleep(FIRST_DELAY).await;
-            let _ = timeout(delay - FIRST_DELAY, again.notified()).await;
-            (slots, delay) = (&self.retries, LONGEST_DELAY.min(delay * 2));
+            None => running.push(retry(key.clone(), active.entry(key).or_default().clone())),
         }
     }
 }

@@ -5,13 +5,9 @@ use kube::api::{DeleteParams, ObjectMeta, Preconditions};
 use kube::{Resource, ResourceExt};
 
 use super::class::Parameters;
-use super::context::Context;
-use super::driver::Ability;
-use super::error::{Error, Result};
 use super::metadata::{add_finalizer, annotation, remove_finalizer};
-use super::queue;
-use super::secrets::{self, Strings};
 use super::summary::volume::{FINALIZER, Step, reclaim_step};
+use super::{Context, Error, Result, Strings, queue, secrets};
 use crate::csi::proto::DeleteVolumeRequest;
 
 pub const DELETION_SECRET: [&str; 2] = [
@@ -20,10 +16,7 @@ pub const DELETION_SECRET: [&str; 2] = [
 ];
 
 pub async fn run(context: &Context) {
-    if !context.driver.can(Ability::CreateDeleteVolume) {
-        return;
-    }
-    let names = context.volumes_to_look_at(|volume| volume.needs_reclaiming);
+    let names = context.due_volumes(|volume| volume.needs_reclaiming);
     queue::work("reclaim", names, |name| reconcile(context, name)).await;
 }
 
@@ -33,13 +26,13 @@ pub fn deletion_secret(volume: &PersistentVolume) -> Option<SecretReference> {
 }
 
 async fn reconcile(context: &Context, name: String) -> Result<()> {
-    let api = context.volume_api();
+    let api = &context.volumes.api;
     // Never from the cache: someone may just have changed the policy to save the data.
     let Some(volume) = api.get_opt(&name).await? else { return Ok(()) };
     match reclaim_step(&context.settings.driver, &volume) {
         None => Ok(()),
-        Some(Step::Hold) => add_finalizer(&api, &volume, FINALIZER).await.map(drop),
-        Some(Step::LetGo) => remove_finalizer(&api, &volume, FINALIZER).await,
+        Some(Step::AddFinalizer) => add_finalizer(api, &volume, FINALIZER).await.map(drop),
+        Some(Step::RemoveFinalizer) => remove_finalizer(api, &volume, FINALIZER).await,
         Some(Step::Delete { handle }) => {
             let outcome = delete(context, &volume, handle).await;
             context.events.on_failure(&volume.object_ref(&()), "VolumeFailedDelete", outcome).await
@@ -48,7 +41,7 @@ async fn reconcile(context: &Context, name: String) -> Result<()> {
 }
 
 async fn delete(context: &Context, volume: &PersistentVolume, handle: &str) -> Result<()> {
-    let (api, name) = (context.volume_api(), volume.name_any());
+    let (api, name) = (&context.volumes.api, volume.name_any());
     if let Some(node) = context.node_attached_to(&name) {
         return Err(Error::unusable(format!("the volume is still attached to {node}; it is deleted once detached")));
     }
@@ -63,7 +56,7 @@ async fn delete(context: &Context, volume: &PersistentVolume, handle: &str) -> R
     let preconditions = Some(Preconditions { uid: volume.uid(), resource_version: None });
     let deleted = api.delete_opt(&name, &DeleteParams { preconditions, ..Default::default() }).await?;
     match deleted.and_then(|answer| answer.left()) {
-        Some(lingering) => remove_finalizer(&api, &lingering, FINALIZER).await,
+        Some(lingering) => remove_finalizer(api, &lingering, FINALIZER).await,
         None => Ok(()),
     }
 }

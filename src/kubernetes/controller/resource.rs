@@ -2,32 +2,24 @@
 
 /// For a kind that has the struct's name, no namespace, and the version `v1`. The struct needs a field `metadata`.
 macro_rules! cluster_resource {
-    ($kind:ident, $group:expr, $plural:literal) => {
-        impl kube::Resource for $kind {
-            type DynamicType = ();
+    ($kind:ident, $group:expr, $api_version:expr, $plural:literal) => {
+        impl k8s_openapi::Resource for $kind {
+            const API_VERSION: &str = $api_version;
+            const GROUP: &str = $group;
+            const KIND: &str = stringify!($kind);
+            const VERSION: &str = "v1";
+            const URL_PATH_SEGMENT: &str = $plural;
             type Scope = k8s_openapi::ClusterResourceScope;
+        }
 
-            fn kind((): &()) -> std::borrow::Cow<'_, str> {
-                stringify!($kind).into()
-            }
+        impl k8s_openapi::Metadata for $kind {
+            type Ty = kube::api::ObjectMeta;
 
-            fn group((): &()) -> std::borrow::Cow<'_, str> {
-                $group.into()
-            }
-
-            fn version((): &()) -> std::borrow::Cow<'_, str> {
-                "v1".into()
-            }
-
-            fn plural((): &()) -> std::borrow::Cow<'_, str> {
-                $plural.into()
-            }
-
-            fn meta(&self) -> &kube::api::ObjectMeta {
+            fn metadata(&self) -> &Self::Ty {
                 &self.metadata
             }
 
-            fn meta_mut(&mut self) -> &mut kube::api::ObjectMeta {
+            fn metadata_mut(&mut self) -> &mut Self::Ty {
                 &mut self.metadata
             }
         }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Secret, SecretReference};
 use kube::{Api, Client};
 
-use super::error::{Error, Result};
+use super::{Error, Result};
 
 /// Class parameters that start with this are for Kubernetes, not for the driver.
 pub const RESERVED_PREFIX: &str = "csi.storage.k8s.io/";
@@ -69,11 +69,7 @@ fn resolve(key: &str, template: &str, tokens: &Strings) -> Result<String> {
 
 /// Whether `text` can name an object, and so is safe in the path of a request.
 pub fn is_object_name(text: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_label = |label: &str| {
-        label.starts_with(is_plain) && label.ends_with(is_plain) && label.chars().all(|c| is_plain(c) || c == '-')
-    };
-    text.len() <= 253 && text.split('.').all(is_label)
+    text.len() <= 253 && crate::csi::is_domain_name(text)
 }
 
 #[cfg(test)]

@@ -9,8 +9,8 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
-use super::error::{Error, Result};
 use super::metadata::Object;
+use super::{Error, Result};
 use crate::csi::NOTHING_MADE;
 
 /// Merges `status` into the object's, unless another object has taken its name. Gives the object as it is afterwards.
@@ -46,7 +46,7 @@ pub fn settles(status: &Status, is_repeat: bool) -> bool {
     match status.code() {
         _ if status.source().is_some() => false,
         Code::InvalidArgument | Code::OutOfRange | Code::NotFound | Code::Unimplemented | Code::AlreadyExists => true,
-        // These calls made nothing, but may not have got to look for what an earlier one made.
+        // These calls made nothing, but may have failed before looking for what an earlier call made.
         Code::ResourceExhausted
         | Code::FailedPrecondition
         | Code::PermissionDenied

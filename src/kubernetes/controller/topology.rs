@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::TopologySelectorTerm;
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 
-use super::context::Context;
+use super::Context;
 
 /// Node labels that mark out one place, such as a node or a zone.
 pub type Segment = BTreeMap<String, String>;
@@ -32,7 +32,7 @@ pub fn allowed_by(context: &Context, class: &StorageClass) -> BTreeSet<Segment> 
     nodes.iter().filter_map(|node| of_node(context, &node.name_any())).collect()
 }
 
-/// Whether or not the driver runs on them now.
+/// Whether any node is in the segment, even one that does not run the driver now.
 pub fn has_nodes(context: &Context, segment: &Segment) -> bool {
     context.nodes.all().iter().any(|node| segment.iter().all(|(key, value)| node.labels().get(key) == Some(value)))
 }

@@ -35,12 +35,8 @@ impl Home {
         match hint {
             Hint::Directory { path, pod_uid } => {
                 let proof = path.join("pods").join(pod_uid.as_deref().unwrap_or_default());
-                let home = Self { directory: path.clone(), process: None };
-                if proof.is_dir() {
-                    Ok(home)
-                } else {
-                    Err(Error::WrongDirectory { path: path.clone(), missing: proof })
-                }
+                let home = proof.is_dir().then(|| Self { directory: path.clone(), process: None });
+                home.ok_or_else(|| Error::WrongDirectory { path: path.clone(), missing: proof })
             }
             Hint::PodUid(uid) => Self::of_pod(uid),
         }
@@ -77,7 +73,7 @@ impl Home {
         Ok(None)
     }
 
-    /// Where the directory's path holds.
+    /// The mount namespace in which the directory's path is valid.
     pub fn namespace(&self) -> Namespace {
         let namespace = Namespace::default();
         self.process.iter().for_each(|(_, view)| namespace.follow(view.clone()));
@@ -98,7 +94,7 @@ impl Home {
     }
 }
 
-/// All that are in sight. Any of them may end while it is looked at.
+/// All visible processes. Any of them may end while it is looked at.
 pub fn processes() -> host::Result<impl Iterator<Item = Pid>> {
     Ok(files::names_in(Path::new("/proc"))?.into_iter().filter_map(|name| Pid::from_raw(name.parse().ok()?)))
 }
@@ -107,10 +103,10 @@ fn kubelets() -> host::Result<impl Iterator<Item = Pid>> {
     Ok(processes()?.filter(|&process| is_kubelet(process)))
 }
 
-/// Any pod can take the name and the mount points, but not the node's own PID and user namespaces as root.
+/// Any pod can copy the kubelet's name and mount points, but cannot be root in the node's PID and user namespaces.
 fn is_kubelet(process: Pid) -> bool {
-    let name = fs::read_to_string(format!("/proc/{}/comm", process.as_raw_pid())).unwrap_or_default();
-    let status = |process: Pid, part| fs::metadata(format!("/proc/{}/{part}", process.as_raw_pid())).ok();
+    let name = fs::read_to_string(format!("/proc/{process}/comm")).unwrap_or_default();
+    let status = |process: Pid, part| fs::metadata(format!("/proc/{process}/{part}")).ok();
     let is_of_init = |part| status(process, part).zip(status(Pid::INIT, part)).is_some_and(|(a, b)| a.ino() == b.ino());
     KUBELETS.iter().any(|kubelet| name.starts_with(kubelet))
         && status(process, "").is_some_and(|folder| folder.uid() == 0)
@@ -129,7 +125,7 @@ fn directory_of_any_pod(mount_point: &Path) -> Option<PathBuf> {
 
 /// MicroK8s keeps the kubelet's flags in a file, so only its mounts show its directory.
 fn root_dir_flag(process: Pid) -> Option<PathBuf> {
-    let line = fs::read_to_string(format!("/proc/{}/cmdline", process.as_raw_pid())).ok()?;
+    let line = fs::read_to_string(format!("/proc/{process}/cmdline")).ok()?;
     let mut words = line.split('\0').flat_map(|word| word.splitn(2, '='));
     words.find(|word| *word == "--root-dir").and(words.next()).map(PathBuf::from)
 }

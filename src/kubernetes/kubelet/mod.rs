@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use discovery::{Hint, Home, processes};
+use futures_util::FutureExt;
 pub use registration::Obstacle;
 use tokio::sync::watch;
 use tonic::service::Routes;
@@ -52,7 +53,7 @@ impl Kubelet {
     /// Finds the kubelet and makes `namespace` follow it.
     pub fn find(driver: &str, hint: Hint, namespace: Namespace) -> Result<Self, Error> {
         let home = Home::find(&hint)?;
-        settle_in(&home, &namespace);
+        follow(&home, &namespace);
         let plugin_folder = open(&namespace, &plugin_folder(&home.directory, driver))?;
         let obstacle = watch::Sender::new(Some(Obstacle::NotYet));
         Ok(Self { driver: driver.to_owned(), hint, home, namespace, obstacle, plugin_folder })
@@ -95,24 +96,19 @@ impl Kubelet {
             let registration =
                 registration::routes(&self.driver, sockets[0].display().to_string(), self.obstacle.clone());
 
-            let (stop, stopped) = watch::channel(());
-            let until_stopped = || {
-                let mut stopped = stopped.clone();
-                async move { drop(stopped.changed().await) }
-            };
-            let watching = async {
-                let _stop = stop;
+            let (shutdown, displaced) = (shutdown.clone(), self.displaced(&sockets));
+            let is_shutdown = async {
                 tokio::select! {
-                    () = shutdown.clone() => Ok(true),
-                    () = self.displaced(&sockets) => Ok(false),
+                    () = shutdown => true,
+                    () = displaced => false,
                 }
-            };
-            let (is_shutdown, (), ()) = tokio::try_join!(
-                watching,
-                transport::serve(csi_listener, csi.clone(), until_stopped()),
-                transport::serve(listener, registration, until_stopped()),
+            }
+            .shared();
+            tokio::try_join!(
+                transport::serve(csi_listener, csi.clone(), is_shutdown.clone().map(drop)),
+                transport::serve(listener, registration, is_shutdown.clone().map(drop)),
             )?;
-            if is_shutdown {
+            if is_shutdown.await {
                 return Ok(());
             }
             self.obstacle.send_replace(Some(Obstacle::NotAgain));
@@ -132,7 +128,7 @@ impl Kubelet {
             {
                 let has_moved = !std::mem::replace(&mut self.home, found).is_same_as(&self.home);
                 if has_moved {
-                    return settle_in(&self.home, &self.namespace);
+                    return follow(&self.home, &self.namespace);
                 }
             }
             let are_there = self.namespace.enter(|| host::Result::Ok(sockets.iter().all(|socket| socket.exists())));
@@ -143,7 +139,7 @@ impl Kubelet {
     }
 }
 
-fn settle_in(home: &Home, namespace: &Namespace) {
+fn follow(home: &Home, namespace: &Namespace) {
     tracing::info!(directory = ?home.directory, "found the kubelet");
     if let Some((_, view)) = &home.process {
         namespace.follow(view.clone());

@@ -40,7 +40,7 @@ impl Record {
 
 pub struct PodVolume {
     pub pod_uid: String,
-    /// That of the PersistentVolume.
+    /// The PersistentVolume's name.
     pub name: String,
     /// Where the driver is to mount it.
     pub target: PathBuf,
@@ -49,7 +49,7 @@ pub struct PodVolume {
 }
 
 impl PodVolume {
-    /// Of all drivers, in the order of their paths.
+    /// Lists the volumes of all drivers, sorted by path.
     pub fn all(directory: &Path) -> Result<Vec<Self>> {
         let mut volumes = Vec::new();
         for pod_uid in files::names_in(&directory.join("pods"))? {
@@ -82,7 +82,7 @@ impl PodVolume {
         })
     }
 
-    /// This is its name unless the spec says otherwise. A pod on the host's network has none of its own.
+    /// The host name is the pod's name unless the spec sets another. A pod on the host's network has none.
     pub fn pod_host_name(&self) -> Option<String> {
         let hosts = fs::read_to_string(self.pod_folder.join("etc-hosts")).ok()?;
         let entries = hosts.strip_prefix("# Kubernetes-managed hosts file.\n")?.lines();
@@ -96,7 +96,7 @@ impl PodVolume {
 pub fn running(pods: &Location) -> Result<BTreeMap<String, Vec<Location>>> {
     let (mut namespaces, mut running) = (BTreeSet::new(), BTreeMap::<_, Vec<_>>::new());
     for process in processes()? {
-        let namespace = fs::metadata(format!("/proc/{}/ns/mnt", process.as_raw_pid())).map(|link| link.ino()).ok();
+        let namespace = fs::metadata(format!("/proc/{process}/ns/mnt")).map(|link| link.ino()).ok();
         if namespace.is_some_and(|namespace| namespaces.contains(&namespace)) {
             continue;
         }

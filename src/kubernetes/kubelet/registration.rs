@@ -18,7 +18,6 @@ pub enum Obstacle {
     NotYet,
     #[error("the kubelet has not registered the driver again yet")]
     NotAgain,
-    /// With the kubelet's own words.
     #[error("the kubelet refused the driver: {0}")]
     Refused(String),
 }

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::ResourceExt;
 use kube::api::{DeleteParams, Preconditions};
-use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use crate::kubernetes::controller::context::Context;
-use crate::kubernetes::controller::error::{Error, Result};
-use crate::kubernetes::controller::metadata::{annotate, annotation, is_deleted};
-use crate::kubernetes::controller::summary::attachment::CUT_OFF;
-use crate::kubernetes::controller::{status, summary};
+use crate::kubernetes::controller::{
+    Context, Error, Result,
+    metadata::{annotate, annotation, is_deleted},
+    status, summary,
+    summary::attachment::CUT_OFF,
+};
 use crate::volume::{NodeId, VolumeId};
 
 #[derive(Clone, PartialEq)]
@@ -34,29 +35,24 @@ pub struct AttachmentIndex {
 }
 
 impl AttachmentIndex {
-    /// By the node's name. Those that are being deleted are the attacher's to finish.
+    /// Groups them by node name. Attachments that are being deleted are left to the attacher.
     pub fn by_node(&mut self, context: &Context) -> &BTreeMap<String, Vec<Attachment>> {
         let revisions = [context.attachments.revision(), context.volumes.revision(), context.csi_nodes.revision()];
         if revisions != self.revisions {
-            // So that the old and the new are never in memory together.
+            // Clearing first keeps the old and the new entries from being in memory together.
             self.by_node.clear();
-            *self = Self { revisions, by_node: Attachment::by_node(context) };
+            self.revisions = revisions;
+            for object in context.attachments.matching(|object| object.is_own && !object.is_deleted) {
+                if let Some(attachment) = Attachment::read(context, &object) {
+                    self.by_node.entry(object.node.clone()).or_default().push(attachment);
+                }
+            }
         }
         &self.by_node
     }
 }
 
 impl Attachment {
-    fn by_node(context: &Context) -> BTreeMap<String, Vec<Self>> {
-        let mut found = BTreeMap::<_, Vec<_>>::new();
-        for object in context.attachments.matching(|object| object.is_own && !object.is_deleted) {
-            if let Some(attachment) = Self::read(context, &object) {
-                found.entry(object.node.clone()).or_default().push(attachment);
-            }
-        }
-        found
-    }
-
     fn read(context: &Context, object: &summary::Attachment) -> Option<Self> {
         let label = object.volume.clone()?;
         Some(Self {
@@ -73,7 +69,7 @@ impl Attachment {
     /// Says whether the attachment is still in force.
     pub async fn mark(&self, context: &Context) -> Result<bool> {
         let Some(object) = self.fetch(context).await? else { return Ok(false) };
-        annotate(&api(context), &object, CUT_OFF, Some("true")).await.map(|_| true)
+        annotate(&context.attachments.api, &object, CUT_OFF, Some("true")).await.map(|_| true)
     }
 
     /// Has the attacher attach the volume again, which does no harm if the cut never happened.
@@ -81,23 +77,25 @@ impl Attachment {
         let Some(object) = self.fetch(context).await?.filter(|object| annotation(object, CUT_OFF).is_some()) else {
             return Ok(());
         };
-        let object = status::update(&api(context), &object, json!({ "attached": false })).await?;
-        annotate(&api(context), &object, CUT_OFF, None).await.map(drop)
+        let object = status::update(&context.attachments.api, &object, json!({ "attached": false })).await?;
+        annotate(&context.attachments.api, &object, CUT_OFF, None).await.map(drop)
     }
 
     pub async fn delete(&self, context: &Context) -> Result<()> {
         let only_this = Preconditions { uid: self.uid.clone(), resource_version: None };
-        let outcome = api(context).delete(&self.name, &DeleteParams::default().preconditions(only_this)).await;
+        let outcome =
+            context.attachments.api.delete(&self.name, &DeleteParams::default().preconditions(only_this)).await;
         unless_gone(outcome).map(drop)
     }
 
     async fn fetch(&self, context: &Context) -> Result<Option<VolumeAttachment>> {
-        Ok(api(context).get_opt(&self.name).await?.filter(|object| object.uid() == self.uid && !is_deleted(object)))
+        Ok(context
+            .attachments
+            .api
+            .get_opt(&self.name)
+            .await?
+            .filter(|object| object.uid() == self.uid && !is_deleted(object)))
     }
-}
-
-fn api(context: &Context) -> Api<VolumeAttachment> {
-    Api::all(context.client.clone())
 }
 
 /// Whether a deletion found its object. A conflict means that another object has the name by now.

@@ -1,6 +1,6 @@
-//! What is remembered of a node between looks, and when the next is due.
+//! What is remembered of a suspect node between checks, and when its next check is due.
 //!
-//! A node may stay down for weeks, and a look may spend a cloud's requests.
+//! A node may stay down for weeks, and each check may count against a cloud's rate limit.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -12,15 +12,15 @@ use super::journal::Journal;
 use super::survey::Finding;
 use crate::volume::VolumeId;
 
-/// The pause between looks is this share of the time since anything changed. It is thus no longer than a survey's own
-/// for half a minute, in which the storage's timeouts run out.
+/// The pause between checks is the time since the last change, divided by this. So every survey checks the node for
+/// the first half minute, while the storage's timeouts run out.
 const PAUSE_DIVISOR: u32 = 60;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Case {
     finding: Finding,
     changed: Instant,
-    /// `None` while a look is under way.
+    /// `None` while a check is under way.
     due: Option<Instant>,
     notes: Arc<Notes>,
 }
@@ -32,7 +32,7 @@ pub struct Notes {
 }
 
 impl Notes {
-    /// Takes note of a look, and gives how long every look has found the volume lost.
+    /// Records a check, and returns how long the volume has been lost without a break.
     pub fn time_lost(&self, volume: &VolumeId, is_lost: bool) -> Duration {
         let mut since = self.lost_since.lock().unwrap_or_else(PoisonError::into_inner);
         if is_lost {
@@ -54,15 +54,15 @@ impl Case {
         }
     }
 
-    pub fn take_turn(&mut self, now: Instant) -> bool {
+    pub fn begin_check(&mut self, now: Instant) -> bool {
         self.due.take_if(|due| *due <= now).is_some()
     }
 
-    pub fn end_turn(&mut self, now: Instant) {
+    pub fn end_check(&mut self, now: Instant) {
         self.due = Some(now + LONGEST_PAUSE.min((now - self.changed) / PAUSE_DIVISOR));
     }
 
-    pub fn papers(&self) -> (Finding, Arc<Notes>) {
+    pub fn state(&self) -> (Finding, Arc<Notes>) {
         (self.finding.clone(), self.notes.clone())
     }
 }
@@ -73,7 +73,7 @@ mod tests {
 
     fn looks(case: &mut Case, start: Instant, seconds: std::ops::Range<u64>) -> usize {
         let rounds = seconds.map(|second| start + Duration::from_secs(second));
-        rounds.filter(|now| case.take_turn(*now).then(|| case.end_turn(*now)).is_some()).count()
+        rounds.filter(|now| case.begin_check(*now).then(|| case.end_check(*now)).is_some()).count()
     }
 
     #[test]

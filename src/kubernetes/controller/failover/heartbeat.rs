@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::{Api, Client, ResourceExt};
 use tokio::time::Instant;
 
-use crate::kubernetes::controller::cache::{Cache, Key};
+use crate::kubernetes::controller::{Cache, Key};
 
 const LEASES: &str = "kube-node-lease";
 const USUAL_LEASE_SECONDS: u64 = 40;
@@ -37,12 +37,12 @@ impl Heartbeats {
     /// Follows the kubelets while this controller stands by, so that as a new leader it knows which are late already.
     pub async fn follow(&mut self, client: Client) {
         let leases = leases(client);
-        let feeling = leases.changes().for_each(|lease| {
+        let observing = leases.changes().for_each(|lease| {
             self.forget_if_all_silent(Instant::now());
-            self.feel(&lease, &leases);
+            self.observe(&lease, &leases);
             std::future::ready(())
         });
-        tokio::join!(leases.watch(), feeling);
+        tokio::join!(leases.watch(), observing);
     }
 
     /// When a standby hears no kubelet at all, it is more likely the API server or its own watch that was silent.
@@ -53,10 +53,10 @@ impl Heartbeats {
     }
 
     /// Takes note of a Lease that has changed or gone.
-    pub fn feel(&mut self, lease: &Lease, leases: &Cache<Lease>) {
+    pub fn observe(&mut self, lease: &Lease, leases: &Cache<Lease>) {
         let (node, now) = (lease.name_any(), Instant::now());
         match leases.get(&Key::of(lease)) {
-            Some(lease) => self.0.entry(node).or_insert_with(|| Heartbeat::new(&lease, now)).feel(&lease, now),
+            Some(lease) => self.0.entry(node).or_insert_with(|| Heartbeat::new(&lease, now)).observe(&lease, now),
             None => drop(self.0.remove(&node)),
         }
     }
@@ -64,7 +64,7 @@ impl Heartbeats {
     /// Goes by a fresh list. The standby's watch may have been cut off, so a beat found now may be long past.
     pub fn catch_up(&mut self, leases: &Cache<Lease>) {
         self.0.retain(|node, _| leases.get(&Key::new(LEASES, node)).is_some());
-        leases.all().iter().for_each(|lease| self.feel(lease, leases));
+        leases.all().iter().for_each(|lease| self.observe(lease, leases));
         self.0.values_mut().for_each(|heartbeat| heartbeat.has_beaten = false);
     }
 
@@ -97,7 +97,7 @@ impl Heartbeat {
         Self { renewal: spec.renew_time, since: now, interval, has_beaten: false }
     }
 
-    fn feel(&mut self, lease: &Lease, now: Instant) {
+    fn observe(&mut self, lease: &Lease, now: Instant) {
         let fresh = Self::new(lease, now);
         if fresh.renewal != self.renewal {
             *self = Self { has_beaten: true, ..fresh };

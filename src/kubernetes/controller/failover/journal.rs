@@ -24,7 +24,7 @@ pub enum Decision {
     NodeBack,
 }
 
-/// The last decision about each subject, such as a volume or a pod. The wording may differ from one look to the next,
+/// The last decision about each subject, such as a volume or a pod. The wording may differ from one check to the next,
 /// so it does not count.
 #[derive(Default)]
 pub struct Journal(Mutex<BTreeMap<String, Decision>>);

@@ -19,9 +19,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use super::context::Context;
-use super::error::Result;
-use super::queue;
+use super::{Context, Result, queue};
 use crate::volume::Fence;
 
 use case::Case;
@@ -37,7 +35,7 @@ pub async fn run(context: &Context, fence: &dyn Fence, heartbeats: Heartbeats) {
     let jobs = async {
         failover.surveyor.ready().await;
         let rounds = stream::unfold(Duration::ZERO, |pause| failover.next_round(pause));
-        queue::work("failover", rounds.flat_map(stream::iter), |node| failover.attend_to(node)).await;
+        queue::work("failover", rounds.flat_map(stream::iter), |node| failover.reconcile(node)).await;
     };
     tokio::join!(failover.surveyor.watch(), jobs);
 }
@@ -51,34 +49,34 @@ struct Failover<'a> {
 }
 
 impl Failover<'_> {
-    /// The nodes that are due for a look, and the pause before the next round.
+    /// The nodes that are due for a check, and the pause before the next round.
     async fn next_round(&self, pause: Duration) -> Option<(Vec<String>, Duration)> {
         sleep(pause).await;
         let started = Instant::now();
-        let due = self.take_note(self.surveyor.survey().await);
+        let due = self.update_cases(self.surveyor.survey().await);
         Some((due, SURVEY_INTERVAL.saturating_sub(started.elapsed())))
     }
 
-    fn take_note(&self, survey: Survey) -> Vec<String> {
+    fn update_cases(&self, survey: Survey) -> Vec<String> {
         let (mut cases, now) = (self.cases(), Instant::now());
         cases.retain(|node, _| survey.contains_key(node));
         let mut due = Vec::new();
         for (node, finding) in survey {
             let case = cases.entry(node.clone()).or_insert_with(|| Case::open(finding.clone(), now));
             case.update(finding, now);
-            if case.take_turn(now) {
+            if case.begin_check(now) {
                 due.push(node);
             }
         }
         due
     }
 
-    /// After a failure it is the queue that retries, with its backoff.
-    async fn attend_to(&self, node: String) -> Result<()> {
-        let Some((finding, notes)) = self.cases().get(&node).map(Case::papers) else { return Ok(()) };
+    /// After a failure the queue retries, with its own backoff.
+    async fn reconcile(&self, node: String) -> Result<()> {
+        let Some((finding, notes)) = self.cases().get(&node).map(Case::state) else { return Ok(()) };
         Rescue::new(self.context, self.fence, &node, &notes).act_on(&finding).await?;
         if let Some(case) = self.cases().get_mut(&node) {
-            case.end_turn(Instant::now());
+            case.end_check(Instant::now());
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use crate::volume::VolumeId;
 
-/// Their presence counts, whatever the value, as it does for the second one upstream.
+/// Either annotation opts a pod out, whatever its value. Upstream treats the second one the same way.
 const OPT_OUTS: [&str; 2] = ["stowage.csi/ignore-failover", "drbd.linbit.com/ignore-fail-over"];
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
@@ -60,7 +60,7 @@ fn claim_name(pod: &Pod, volume: &Volume) -> Option<String> {
     generated.or_else(|| Some(volume.persistent_volume_claim.as_ref()?.claim_name.clone()))
 }
 
-/// A replacement gets a copy of its own. A kind that is not listed, or not known yet, counts as shared.
+/// A replacement pod gets its own copy of these. A kind that is not listed, or not known yet, counts as shared.
 fn ends_with_pod(volume: &Volume) -> bool {
     let Volume { config_map, downward_api, empty_dir, git_repo, projected, secret, .. } = volume;
     let is_from_api = config_map.is_some() || downward_api.is_some() || projected.is_some() || secret.is_some();
@@ -85,14 +85,14 @@ fn is_writable(spec: &PodSpec, volume: &Volume) -> bool {
 
 pub struct Plan<'a> {
     pub moved: Vec<&'a Workload>,
-    /// Each with the reason.
+    /// The pods that stay, each with the reason.
     pub spared: Vec<(&'a Workload, String)>,
     /// No pod that stays uses these.
     pub freed: BTreeSet<VolumeId>,
 }
 
 impl<'a> Plan<'a> {
-    /// A pod that stays keeps all its volumes, and so keeps the pods that share one, which could not start elsewhere.
+    /// A pod that stays keeps all its volumes. Pods that share one of them stay too, as they could not start elsewhere.
     pub fn new(workloads: &'a [Workload], lost: &BTreeSet<VolumeId>) -> Self {
         let moved = workloads.iter().filter(|workload| !workload.volumes.is_disjoint(lost)).collect();
         let mut plan = Self { moved, spared: Vec::new(), freed: lost.clone() };

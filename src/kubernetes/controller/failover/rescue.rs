@@ -1,6 +1,6 @@
-//! One look at one node, and what follows from it: taint, cut off, delete the pods, release the volumes.
+//! One check of one node, and what follows from it: taint, cut off, delete the pods, release the volumes.
 //!
-//! Each step is safe to repeat, and an attachment outlasts them all, so a look that is cut short is simply done again.
+//! Each step is safe to repeat, and an attachment outlasts them all, so a check that is cut short is simply done again.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -16,9 +16,8 @@ use super::journal::Decision;
 use super::node::{NodeApi, taint_key};
 use super::pods::{Plan, Workload};
 use super::survey::{Finding, Outage};
-use crate::kubernetes::controller::cache::Key;
-use crate::kubernetes::controller::context::Context;
 use crate::kubernetes::controller::error::{Error, Result, worth_reporting};
+use crate::kubernetes::controller::{Context, Key};
 use crate::volume::{Fence, FenceStatus, VolumeId};
 
 /// How long a node whose kubelet still answers has to reconnect. One that has only just been given a volume looks lost
@@ -45,7 +44,8 @@ impl<'a> Rescue<'a> {
     pub async fn act_on(&self, finding: &Finding) -> Result<()> {
         let outcome = self.decide(finding).await;
         if let Some(error) = worth_reporting(&outcome) {
-            self.say("failure", Decision::Failed, &format!("Failover could not finish, and will retry: {error}")).await;
+            self.record("failure", Decision::Failed, &format!("Failover could not finish, and will retry: {error}"))
+                .await;
         }
         outcome
     }
@@ -54,7 +54,7 @@ impl<'a> Rescue<'a> {
         if finding.is_back {
             if self.node.set_tainted(false).await? {
                 let why = "The node is back in Kubernetes and in the storage, so its taint is removed";
-                self.say("taint", Decision::NodeBack, why).await;
+                self.record("taint", Decision::NodeBack, why).await;
             }
             return Ok(());
         }
@@ -63,11 +63,11 @@ impl<'a> Rescue<'a> {
             signs => signs,
         };
         if finding.is_tainted && finding.kubelet_answers && finding.attachments.is_empty() {
-            self.say("taint", Decision::StillLost, &format!("The node keeps its taint, because {signs}")).await;
+            self.record("taint", Decision::StillLost, &format!("The node keeps its taint, because {signs}")).await;
         }
         if let Some(Outage { lost, of }) = finding.outage.filter(|_| !finding.attachments.is_empty()) {
             let why = format!("Nothing is moved off the node, although {signs}: {lost} of {of} nodes look lost");
-            self.say("outage", Decision::MostNodesLost, &why).await;
+            self.record("outage", Decision::MostNodesLost, &why).await;
             return Ok(());
         }
         let verdicts =
@@ -96,7 +96,7 @@ impl<'a> Rescue<'a> {
             Ok(FenceStatus::Present(evidence)) if attachment.is_marked => {
                 attachment.restore(self.context).await?;
                 let why = format!("Volume {} is attached again, as the node is back: {evidence}", attachment.label);
-                self.say(&format!("cut {}", attachment.label), Decision::Undone, &why).await;
+                self.record(&format!("cut {}", attachment.label), Decision::Undone, &why).await;
                 return Ok(None);
             }
             Ok(FenceStatus::Present(evidence)) => (Decision::NotNeeded, evidence),
@@ -105,14 +105,14 @@ impl<'a> Rescue<'a> {
             Err(error) => (Decision::Failed, error.to_string()),
         };
         let why = format!("Volume {} stays on the node, although {signs}: {evidence}", attachment.label);
-        self.say(&format!("{} while {signs}", attachment.label), decision, &why).await;
+        self.record(&format!("{} while {signs}", attachment.label), decision, &why).await;
         Ok(None)
     }
 
     async fn evacuate(&self, mut losses: Vec<Loss<'_>>, signs: &str) -> Result<()> {
         let (node, workloads) = tokio::try_join!(self.node.get(), self.workloads())?;
         let plan = Plan::new(&workloads, &volumes_of(&losses));
-        // With no pod and no word of a mount, Kubernetes detaches by itself.
+        // If no pod uses a volume and the Node reports no mount, Kubernetes detaches by itself.
         losses.retain(|(Attachment { volume, .. }, _)| {
             let has_pod = plan.moved.iter().any(|one| one.volumes.contains(volume) && !one.is_force_deleted());
             let is_in_use = node.as_ref().is_none_or(|node| node.uses(&self.context.settings.driver, volume));
@@ -121,7 +121,12 @@ impl<'a> Rescue<'a> {
         let outcome =
             if losses.is_empty() { Ok(()) } else { self.free(losses, &workloads, node.is_some(), signs).await };
         for (workload, reason) in &plan.spared {
-            self.say_of(&workload.pod, Decision::SparedPod, &format!("stays with its volumes, because {reason}")).await;
+            self.record_for_pod(
+                &workload.pod,
+                Decision::SparedPod,
+                &format!("stays with its volumes, because {reason}"),
+            )
+            .await;
         }
         outcome
     }
@@ -145,15 +150,15 @@ impl<'a> Rescue<'a> {
         if is_newly_tainted {
             let taint = taint_key(&self.context.settings.driver);
             let why = format!("The node has the taint {taint}:NoSchedule until it is back, because {signs}");
-            self.say("taint", Decision::Tainted, &why).await;
+            self.record("taint", Decision::Tainted, &why).await;
         }
         for (Attachment { label, .. }, evidence) in &losses {
             let why = format!("The node can no longer write to volume {label}: {evidence}");
-            self.say(&format!("cut {label}"), Decision::CutOff, &why).await;
+            self.record(&format!("cut {label}"), Decision::CutOff, &why).await;
         }
         for (workload, _) in plan.moved.iter().zip(&deletions).filter(|(_, deletion)| matches!(deletion, Ok(true))) {
             let what = "is deleted so that it can start elsewhere, because the node is cut off from its volumes";
-            self.say_of(&workload.pod, Decision::DeletedPod, what).await;
+            self.record_for_pod(&workload.pod, Decision::DeletedPod, what).await;
         }
         cuts.into_iter().chain(deletions).try_for_each(|step| step.map(drop)).and(release)
     }
@@ -167,7 +172,7 @@ impl<'a> Rescue<'a> {
         self.fence.cut_off(&attachment.volume, &attachment.node).await.map(|()| true).map_err(failed)
     }
 
-    /// With no grace, since the kubelet that would confirm the end is gone. False if there was nothing to do.
+    /// Allows no grace period, since no kubelet is left to confirm the end. False if there was nothing to do.
     async fn delete(&self, workload: &Workload) -> Result<bool> {
         if workload.is_force_deleted() {
             return Ok(false);
@@ -179,8 +184,8 @@ impl<'a> Rescue<'a> {
     }
 
     /// The attach/detach controller goes by its own memory, and takes up to a minute to notice an attachment that was
-    /// deleted under it. So it is led to do the detaching, except where no Node is left to tell it through. It detaches
-    /// nothing that a pod on the node still wants.
+    /// deleted under it. So while the Node exists, this only reports the volumes unused and lets that controller
+    /// detach them. It detaches nothing that a pod on the node still wants.
     async fn release(&self, attachments: &[&Attachment], has_node: bool) -> Result<()> {
         if has_node {
             self.node.report_unused(&attachments.iter().map(|one| &one.volume).collect::<Vec<_>>()).await
@@ -205,11 +210,11 @@ impl<'a> Rescue<'a> {
         volume.handle.as_ref()?.parse().ok()
     }
 
-    async fn say(&self, subject: &str, decision: Decision, why: &str) {
+    async fn record(&self, subject: &str, decision: Decision, why: &str) {
         self.notes.journal.record(&self.context.events, &[&self.node.reference()], subject, decision, why).await;
     }
 
-    async fn say_of(&self, pod: &Pod, decision: Decision, what: &str) {
+    async fn record_for_pod(&self, pod: &Pod, decision: Decision, what: &str) {
         let (why, subject) = (format!("Pod {} {what}", Key::of(pod)), pod.uid().unwrap_or_default());
         let on = [&self.node.reference(), &pod.object_ref(&())];
         self.notes.journal.record(&self.context.events, &on, &subject, decision, &why).await;

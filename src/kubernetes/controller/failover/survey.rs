@@ -1,4 +1,4 @@
-//! Which nodes need a look, from what the storage and Kubernetes say of them.
+//! Which nodes need a check, from what the storage and Kubernetes say of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::ready;
@@ -13,23 +13,22 @@ use tokio::time::{Instant, timeout};
 use super::attachment::{Attachment, AttachmentIndex};
 use super::heartbeat::{self, HeartbeatState, Heartbeats};
 use super::node::Node;
-use crate::kubernetes::controller::cache::Cache;
-use crate::kubernetes::controller::context::Context;
+use crate::kubernetes::controller::{Cache, Context};
 use crate::volume::{Fence, NodeId};
 
 /// The storage's own controller may have died with the node, and Kubernetes' signs must still be read.
 const SUSPECTS_TIME: Duration = Duration::from_secs(3);
 
-/// By the node's name. A node that needs no look is not in it.
+/// By the node's name. A node that needs no check is not in it.
 pub type Survey = BTreeMap<String, Finding>;
 
-/// Whenever this changes, the node gets a look at once.
+/// Whenever this changes, the node is checked at once.
 #[derive(Clone, Default, PartialEq)]
 pub struct Finding {
     /// Why the node looks lost.
     pub signs: Vec<&'static str>,
     pub attachments: Vec<Attachment>,
-    /// Set when more than half of the driver's nodes look lost, which is more likely a fault of whoever is looking.
+    /// Set when more than half of the driver's nodes look lost, since the fault is then more likely the observer's.
     pub outage: Option<Outage>,
     pub storage_answers: bool,
     pub kubelet_answers: bool,
@@ -71,7 +70,7 @@ impl<'a> Surveyor<'a> {
     /// Keeps the caches current, and never returns.
     pub async fn watch(&self) {
         let heartbeats = self.leases.changes().for_each(|lease| {
-            self.memory().heartbeats.feel(&lease, &self.leases);
+            self.memory().heartbeats.observe(&lease, &self.leases);
             ready(())
         });
         tokio::join!(self.nodes.watch(), self.leases.watch(), heartbeats);
@@ -116,10 +115,9 @@ impl<'a> Surveyor<'a> {
             let is_back = is_tainted && is_alive && storage_answers && !is_half_done;
             if is_back || is_half_done || !signs.is_empty() {
                 let attachments = attachments.to_vec();
-                survey.insert(
-                    name,
-                    Finding { signs, attachments, outage: None, storage_answers, kubelet_answers, is_tainted, is_back },
-                );
+                let finding =
+                    Finding { signs, attachments, outage: None, storage_answers, kubelet_answers, is_tainted, is_back };
+                survey.insert(name, finding);
             }
         }
         for finding in survey.values_mut() {

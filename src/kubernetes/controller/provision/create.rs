@@ -11,11 +11,8 @@ use super::source::Source;
 use crate::csi::proto::{
     CapacityRange, CreateVolumeRequest, DeleteVolumeRequest, Topology, TopologyRequirement, Volume,
 };
-use crate::kubernetes::controller::context::Context;
-use crate::kubernetes::controller::error::{Error, Result};
-use crate::kubernetes::controller::secrets::Strings;
 use crate::kubernetes::controller::topology::{self, Segment};
-use crate::kubernetes::controller::{capability, quantity, status};
+use crate::kubernetes::controller::{Context, Error, Result, Strings, capability, quantity, status};
 
 /// An answer that settles an order. After an error instead, the volume may or may not exist.
 pub enum Outcome {
@@ -32,8 +29,8 @@ pub async fn create(context: &Context, order: &Order, secrets: Strings, is_repea
     // A place whose nodes have been deleted is not waited for.
     let mut places: Vec<_> = order.requisite.iter().collect();
     places.retain(|segment| topology::has_nodes(context, segment));
-    let is_deserted = places.is_empty() && !order.requisite.is_empty();
-    if is_deserted {
+    let has_no_nodes = places.is_empty() && !order.requisite.is_empty();
+    if has_no_nodes {
         places.extend(&order.requisite);
     }
     let to_csi = |segment: &Segment| Topology { segments: segment.clone() };
@@ -53,7 +50,7 @@ pub async fn create(context: &Context, order: &Order, secrets: Strings, is_repea
 
     let made = match context.driver.controller().create_volume(request).await {
         Ok(response) => response.into_inner().volume.ok_or_else(|| Status::internal("the driver gave no volume"))?,
-        Err(status) if is_deserted => return Ok(Outcome::NotThere(status.into())),
+        Err(status) if has_no_nodes => return Ok(Outcome::NotThere(status.into())),
         Err(status) => return judge(status, is_repeat, order.pinned_to.is_some()),
     };
     let flaw = match made.capacity_bytes {

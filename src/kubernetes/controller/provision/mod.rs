@@ -11,41 +11,26 @@ mod source;
 
 use std::fmt;
 use std::future::ready;
-use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim};
 use kube::api::PostParams;
 use kube::{Resource, ResourceExt};
-
 use tokio::sync::Mutex;
 
-use super::cache::Key;
-use super::context::Context;
-use super::driver::Ability;
-use super::error::{Error, Result};
 use super::metadata::{annotate, annotation, is_deleted};
-use super::secrets::{self, Strings};
+use super::records::LIST_RETRY;
 use super::summary::claim::{SELECTED_NODE, is_waiting, volume_name};
-use super::{queue, reclaim, topology};
+use super::{Context, Error, Key, Result, Strings, queue, reclaim, secrets, topology};
 use create::Outcome;
 use order::{Order, Orders};
 use plan::Plan;
 
-const LIST_RETRY: Duration = Duration::from_secs(5);
-
-/// One claim, told from a later one of the same name.
+/// One claim. The uid tells it from a later claim of the same name.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Target {
     claim: Key,
     uid: String,
-}
-
-impl From<ObjectReference> for Target {
-    fn from(claim: ObjectReference) -> Self {
-        let key = Key { namespace: claim.namespace.unwrap_or_default(), name: claim.name.unwrap_or_default() };
-        Self { claim: key, uid: claim.uid.unwrap_or_default() }
-    }
 }
 
 impl fmt::Display for Target {
@@ -55,9 +40,6 @@ impl fmt::Display for Target {
 }
 
 pub async fn run(context: &Context) {
-    if !context.driver.can(Ability::CreateDeleteVolume) {
-        return;
-    }
     let job = &Provisioner { context, orders: Orders::new(context), protecting: Mutex::new(()) };
     let changed =
         context.claims.changes_to(|claim| claim.request.clone()).filter(|claim| ready(claim.request.is_some()));
@@ -65,7 +47,7 @@ pub async fn run(context: &Context) {
     let unblocked = unblocked.flat_map(|_| stream::iter(context.claims.matching(|claim| claim.request.is_some())));
     let waiting =
         stream::select(changed, unblocked).map(|claim| Target { claim: claim.key.clone(), uid: claim.uid.clone() });
-    let inherited = stream::once(job.inherited()).flat_map(stream::iter).map(Target::from);
+    let inherited = stream::once(job.inherited()).flat_map(stream::iter);
     let targets = stream::select(inherited, waiting);
     queue::work("provision", targets.boxed(), |target| job.reconcile(target)).await;
 }
@@ -79,10 +61,14 @@ struct Provisioner<'a> {
 
 impl Provisioner<'_> {
     /// The claims of the orders that earlier leaders left.
-    async fn inherited(&self) -> Vec<ObjectReference> {
+    async fn inherited(&self) -> Vec<Target> {
+        let target = |claim: ObjectReference| Target {
+            claim: Key { namespace: claim.namespace.unwrap_or_default(), name: claim.name.unwrap_or_default() },
+            uid: claim.uid.unwrap_or_default(),
+        };
         loop {
             match self.orders.list().await {
-                Ok(orders) => return orders.into_iter().map(|order| order.claim).collect(),
+                Ok(orders) => return orders.into_iter().map(|order| target(order.claim)).collect(),
                 Err(error) => tracing::warn!(%error, "cannot list unfinished volumes; retrying"),
             }
             tokio::time::sleep(LIST_RETRY).await;
@@ -104,7 +90,7 @@ impl Provisioner<'_> {
     async fn advance(&self, volume: &str, claim: Option<&PersistentVolumeClaim>) -> Result<()> {
         let Context { events, settings, .. } = self.context;
         let order = self.orders.get(volume).await?;
-        if self.context.volume_api().get_metadata_opt(volume).await?.is_some() {
+        if self.context.volumes.api.get_metadata_opt(volume).await?.is_some() {
             return if let Some(order) = order { self.close(&order).await } else { Ok(()) };
         }
         if let Some(order) = order {
@@ -154,7 +140,7 @@ impl Provisioner<'_> {
         }
         let (refusal, wrong_node) = match create::create(self.context, order, secrets, is_repeat).await? {
             Outcome::Made(volume) => {
-                self.context.volume_api().create(&PostParams::default(), &volume).await?;
+                self.context.volumes.api.create(&PostParams::default(), &volume).await?;
                 tracing::info!(volume = volume.name_any(), claim = order.claim.name, "provisioned");
                 if claim.is_some() {
                     let message = format!("Successfully provisioned volume {}", volume.name_any());

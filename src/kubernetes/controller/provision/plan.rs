@@ -9,14 +9,16 @@ use kube::{Resource, ResourceExt};
 
 use super::order::Order;
 use super::source::{self, Source};
-use crate::kubernetes::controller::class::Parameters;
-use crate::kubernetes::controller::context::Context;
-use crate::kubernetes::controller::error::{Error, Result};
-use crate::kubernetes::controller::metadata::annotation;
-use crate::kubernetes::controller::secrets::{RESERVED_PREFIX, Strings};
-use crate::kubernetes::controller::summary::claim::{SELECTED_NODE, volume_name};
-use crate::kubernetes::controller::summary::volume;
-use crate::kubernetes::controller::{capability, quantity, reclaim, topology};
+use crate::kubernetes::controller::{
+    Context, Error, Result, capability,
+    class::Parameters,
+    metadata::annotation,
+    quantity, reclaim,
+    secrets::{RESERVED_PREFIX, Strings},
+    summary::claim::{SELECTED_NODE, volume_name},
+    summary::volume,
+    topology,
+};
 
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 const MODIFY_SECRET: [&str; 2] =
@@ -67,7 +69,7 @@ pub async fn plan(context: &Context, claim: &PersistentVolumeClaim) -> Result<Pl
         ("pv/name", volume_name(&claim.uid().unwrap_or_default())),
     ];
     order.parameters.extend(names.map(|(key, name)| (format!("{RESERVED_PREFIX}{key}"), name)));
-    if context.driver.has_topology() { place(context, order, &class, selected) } else { Ok(Plan::Make(order.into())) }
+    if context.driver.has_topology { place(context, order, &class, selected) } else { Ok(Plan::Make(order.into())) }
 }
 
 /// A copy may only be possible where its source lies, and the scheduler knows nothing of that: asked again, it could

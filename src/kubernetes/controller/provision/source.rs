@@ -1,20 +1,20 @@
 //! What a new volume is a copy of: checking that the claim may copy it, and keeping it while the copy is made.
 
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, ResourceExt};
 use serde::{Deserialize, Serialize};
 
 use crate::csi::proto::VolumeContentSource;
 use crate::csi::proto::volume_content_source::{SnapshotSource, Type, VolumeSource};
-use crate::kubernetes::controller::capability::is_block;
-use crate::kubernetes::controller::context::Context;
-use crate::kubernetes::controller::driver::Ability;
-use crate::kubernetes::controller::error::{Error, Result};
-use crate::kubernetes::controller::metadata::{add_finalizer, annotation, is_deleted, remove_finalizer};
-use crate::kubernetes::controller::quantity;
-use crate::kubernetes::controller::secrets::is_object_name;
-use crate::kubernetes::controller::snapshots::GROUP as SNAPSHOT_GROUP;
+use crate::kubernetes::controller::{
+    Ability, Context, Error, Result,
+    capability::is_block,
+    metadata::{Object, add_finalizer, annotation, is_deleted, remove_finalizer},
+    quantity,
+    secrets::is_object_name,
+    snapshots::{GROUP as SNAPSHOT_GROUP, snapshot_kind},
+};
 
 const ALLOW_MODE_CHANGE: &str = "snapshot.storage.kubernetes.io/allow-volume-mode-change";
 
@@ -35,10 +35,8 @@ pub struct Source {
 
 /// The API server mirrors `dataSource` in `dataSourceRef`, which alone can name other kinds.
 pub fn is_for_populator(claim: &PersistentVolumeClaimSpec) -> bool {
-    claim
-        .data_source_ref
-        .as_ref()
-        .is_some_and(|source| Kind::named(source.api_group.as_deref(), &source.kind).is_none())
+    let source = claim.data_source_ref.as_ref();
+    source.is_some_and(|source| Kind::named(source.api_group.as_deref(), &source.kind).is_none())
 }
 
 impl Kind {
@@ -108,13 +106,11 @@ impl Source {
     /// Gives the handle and the least size of a copy.
     async fn inspect_claim(&self, context: &Context, wants_block: bool) -> Result<(String, i64)> {
         self.require(context.driver.can(Ability::CloneVolume), "cannot be cloned by this driver; use a snapshot")?;
-        let claim = context.claim_api(&self.namespace).get_opt(&self.name).await?;
-        let claim = claim.ok_or_else(|| self.refusal("does not exist; create it, or name another"))?;
-        self.require(!is_deleted(&claim), "is being deleted; name another")?;
+        let claim = self.fetch(context.claim_api(&self.namespace)).await?;
 
         let unbound = || self.refusal("is not bound yet; the copy starts when it is");
         let name = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()).filter(|name| is_object_name(name));
-        let volume = context.volume_api().get_opt(name.ok_or_else(unbound)?).await?.ok_or_else(unbound)?;
+        let volume = context.volumes.api.get_opt(name.ok_or_else(unbound)?).await?.ok_or_else(unbound)?;
         // Anyone can write `volumeName`. Only the volume's own reference shows that it belongs to the claim.
         let is_its_own = |uid: Option<String>| uid.is_some() && uid == claim.uid();
         let spec = volume.spec.as_ref().filter(|spec| is_its_own(spec.claim_ref.clone().and_then(|owner| owner.uid)));
@@ -126,9 +122,7 @@ impl Source {
 
     async fn inspect_snapshot(&self, context: &Context, wants_block: bool) -> Result<(String, i64)> {
         self.require(context.driver.can(Ability::CreateDeleteSnapshot), "cannot be restored by this driver")?;
-        let snapshot = self.api(context).get_opt(&self.name).await?;
-        let snapshot = snapshot.ok_or_else(|| self.refusal("does not exist; create it, or name another"))?;
-        self.require(!is_deleted(&snapshot), "is being deleted; name another")?;
+        let snapshot = self.fetch(self.api(context)).await?;
 
         let unready = || self.refusal("is not ready yet; the copy starts when it is");
         let status = &snapshot.data["status"];
@@ -151,6 +145,12 @@ impl Source {
         Ok((handle.into(), size.as_ref().map_or(Ok(0), quantity::bytes)?))
     }
 
+    async fn fetch<K: Object>(&self, api: Api<K>) -> Result<K> {
+        let object = api.get_opt(&self.name).await?;
+        let object = object.ok_or_else(|| self.refusal("does not exist; create it, or name another"))?;
+        self.require(!is_deleted(&object), "is being deleted; name another").map(|()| object)
+    }
+
     fn api(&self, context: &Context) -> Api<DynamicObject> {
         let resource = match self.kind {
             Kind::PersistentVolumeClaim => ApiResource::erase::<PersistentVolumeClaim>(&()),
@@ -170,8 +170,4 @@ impl Source {
     fn refusal(&self, problem: &str) -> Error {
         Error::unusable(format!("the source, {:?} {}, {problem}", self.kind, self.name))
     }
-}
-
-fn snapshot_kind(kind: &str) -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk(SNAPSHOT_GROUP, "v1", kind))
 }

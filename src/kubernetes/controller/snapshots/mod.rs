@@ -13,16 +13,12 @@ use kube::api::ListParams;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
-use super::cache::Cache;
-use super::context::Context;
-use super::driver::Ability;
-use super::error::{Error, Result};
 use super::metadata::{add_finalizer, annotate, annotation, has_finalizer, is_deleted, remove_finalizer};
 use super::secrets::{self, RESERVED_PREFIX, Strings, Tokens};
-use super::{queue, status};
+use super::{Ability, Cache, Context, Error, Result, queue, status};
 use crate::csi::proto::{CreateSnapshotRequest, DeleteSnapshotRequest, ListSnapshotsRequest, Snapshot};
-pub use resources::GROUP;
 use resources::{DeletionPolicy, VolumeSnapshotClass, VolumeSnapshotContent as Content, bound_uid, may_go, missing};
+pub use resources::{GROUP, snapshot_kind};
 
 const FINALIZER: &str = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection";
 /// Set while a snapshot may exist whose handle is not written down. Deletion waits for it to go.
@@ -33,9 +29,6 @@ const SECRET_NAMESPACE: &str = "snapshot.storage.kubernetes.io/deletion-secret-n
 const DEFINITIONS_POLL: Duration = Duration::from_secs(10);
 
 pub async fn run(context: &Context) {
-    if !context.driver.can(Ability::CreateDeleteSnapshot) {
-        return;
-    }
     let api = Api::all(context.client.clone());
     wait_for_definitions(&api).await;
     let snapshotter = Snapshotter { context, contents: Cache::new(api.clone()), api };
@@ -48,7 +41,7 @@ pub async fn run(context: &Context) {
     );
 }
 
-/// Many clusters never install them, which is no reason to fill the log. Any other failure is the watch's to report.
+/// Many clusters never install the snapshot CRDs, so that is logged only once. The watch reports any other failure.
 async fn wait_for_definitions(api: &Api<Content>) {
     let are_missing = || async {
         api.list_metadata(&ListParams::default().limit(1)).await.is_err_and(|error| Error::from(error).is_not_found())
@@ -102,16 +95,16 @@ impl Snapshotter<'_> {
 
     /// Asks the driver, and writes the answer in the status whether good or bad.
     async fn make_ready(&self, mut content: Content) -> Result<Content> {
-        let was_in_doubt = is_being_created(&content);
-        // One that was taken and then lost is waited for. Taken again, it would hold other data under its old time.
-        let taken = content.status.snapshot_handle.clone().filter(|_| !was_in_doubt);
+        let is_repeat = is_being_created(&content);
+        // A snapshot that was taken and then lost is not taken again, as it would hold newer data under its old time.
+        let taken = content.status.snapshot_handle.clone().filter(|_| !is_repeat);
         let (answer, reason) = match content.spec.source.snapshot_handle.clone().or(taken) {
-            _ if content.status.ready_to_use => return self.end_doubt(content).await,
+            _ if content.status.ready_to_use => return self.clear_being_created(content).await,
             Some(handle) => (self.look_up(&content, handle).await, "SnapshotContentCheckandUpdateFailed"),
             None => (self.take(&mut content).await, "SnapshotCreationFailed"),
         };
         let error = match self.context.events.on_failure(&content.object_ref(&()), reason, answer).await {
-            Ok(snapshot) => return self.end_doubt(self.record(&content, snapshot).await?).await,
+            Ok(snapshot) => return self.clear_being_created(self.record(&content, snapshot).await?).await,
             Err(error) if error.is_conflict() => return Err(error),
             Err(error) => error,
         };
@@ -121,9 +114,9 @@ impl Snapshotter<'_> {
             recheck::withdraw_readiness(self.context, &content, &error).await?;
         }
         // A failed copy leaves nothing, so a first call's own failure settles it too.
-        let is_first_failure = !was_in_doubt && status::refusal(&error).is_some();
-        if is_first_failure || matches!(&error, Error::Driver(answer) if status::settles(answer, was_in_doubt)) {
-            self.end_doubt(content).await?;
+        let is_first_failure = !is_repeat && status::refusal(&error).is_some();
+        if is_first_failure || matches!(&error, Error::Driver(answer) if status::settles(answer, is_repeat)) {
+            self.clear_being_created(content).await?;
         }
         Err(error)
     }
@@ -177,13 +170,13 @@ impl Snapshotter<'_> {
         status::update(&self.api, content, found).await
     }
 
-    async fn end_doubt(&self, content: Content) -> Result<Content> {
+    async fn clear_being_created(&self, content: Content) -> Result<Content> {
         if is_being_created(&content) { annotate(&self.api, &content, BEING_CREATED, None).await } else { Ok(content) }
     }
 
     async fn delete(&self, content: &Content) -> Result<()> {
-        let doomed = content.status.snapshot_handle.clone();
-        let Some(snapshot_id) = doomed.filter(|_| content.spec.deletion_policy == DeletionPolicy::Delete) else {
+        let handle = content.status.snapshot_handle.clone();
+        let Some(snapshot_id) = handle.filter(|_| content.spec.deletion_policy == DeletionPolicy::Delete) else {
             return remove_finalizer(&self.api, content, FINALIZER).await;
         };
         let request = DeleteSnapshotRequest { snapshot_id, secrets: self.secrets(content).await? };

@@ -3,19 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
-use kube::{Api, Resource};
+use kube::api::DynamicObject;
+use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 use tonic::Code;
 
-use super::resources::{GROUP, VolumeSnapshotContent as Content, bound_uid, may_go, missing};
+use super::resources::{VolumeSnapshotContent as Content, bound_uid, may_go, missing, snapshot_kind};
 use crate::csi::proto::ListSnapshotsRequest;
-use crate::kubernetes::controller::cache::Cache;
-use crate::kubernetes::controller::context::Context;
-use crate::kubernetes::controller::driver::Ability;
-use crate::kubernetes::controller::error::{Error, Result};
 use crate::kubernetes::controller::metadata::is_deleted;
-use crate::kubernetes::controller::status;
+use crate::kubernetes::controller::{Ability, Cache, Context, Error, Result, status};
 use crate::pool::Key;
 
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -36,7 +32,7 @@ pub async fn run(context: &Context, contents: &Cache<Content>) {
             let Some(handle) = content.status.snapshot_handle.as_ref().filter(|it| !listed.contains(*it)) else {
                 continue;
             };
-            // One wait for each node is enough.
+            // After a node fails to answer, its other snapshots are skipped.
             let node = Key::node_in(handle);
             if !silent.contains(&node) && check(context, &content, handle).await.is_err() {
                 silent.insert(node);
@@ -51,8 +47,8 @@ pub async fn run(context: &Context, contents: &Cache<Content>) {
 pub async fn withdraw_readiness(context: &Context, content: &Content, cause: &Error) -> Result<()> {
     let reference = &content.spec.volume_snapshot_ref;
     let Some((namespace, name)) = reference.namespace.as_ref().zip(reference.name.as_ref()) else { return Ok(()) };
-    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", "VolumeSnapshot"));
-    let api = Api::<DynamicObject>::namespaced_with(context.client.clone(), namespace, &kind);
+    let api =
+        Api::<DynamicObject>::namespaced_with(context.client.clone(), namespace, &snapshot_kind("VolumeSnapshot"));
     let is_bound = |snapshot: &DynamicObject| snapshot.metadata.uid.as_deref() == bound_uid(content);
     if let Some(snapshot) =
         api.get_opt(name).await?.filter(|it| is_bound(it) && it.data["status"]["readyToUse"] == true)
@@ -77,9 +73,8 @@ async fn check(context: &Context, content: &Content, handle: &str) -> Result<()>
         Err(status) => return Err(status.into()),
     };
     // It may have been deleted on purpose meanwhile.
-    let name = content.metadata.name.as_deref().unwrap_or_default();
     let api = Api::<Content>::all(context.client.clone());
-    if let Some(content) = api.get_opt(name).await?.filter(|fresh| !may_go(fresh)) {
+    if let Some(content) = api.get_opt(&content.name_any()).await?.filter(|fresh| !may_go(fresh)) {
         context.events.warning(&content.object_ref(&()), "SnapshotLost", &loss.to_string()).await;
         status::update(&api, &content, json!({ "readyToUse": false, "error": status::stamped(&loss) })).await?;
     }

@@ -1,20 +1,22 @@
 //! The fields that stowage reads of the custom resources in `snapshot.storage.k8s.io`.
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::api::ObjectMeta;
+use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use serde::Deserialize;
 
-use crate::kubernetes::controller::error::Error;
-use crate::kubernetes::controller::metadata::{annotation, is_deleted};
-use crate::kubernetes::controller::resource::cluster_resource;
-use crate::kubernetes::controller::secrets::Strings;
+use crate::kubernetes::controller::{
+    Error, Strings,
+    metadata::{annotation, is_deleted},
+    resource::cluster_resource,
+};
 
 pub const GROUP: &str = "snapshot.storage.k8s.io";
-/// The snapshot-controller's leave to delete.
+const API_VERSION: &str = "snapshot.storage.k8s.io/v1";
+/// The snapshot-controller sets this to allow deletion.
 const BEING_DELETED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted";
 
-cluster_resource!(VolumeSnapshotClass, GROUP, "volumesnapshotclasses");
-cluster_resource!(VolumeSnapshotContent, GROUP, "volumesnapshotcontents");
+cluster_resource!(VolumeSnapshotClass, GROUP, API_VERSION, "volumesnapshotclasses");
+cluster_resource!(VolumeSnapshotContent, GROUP, API_VERSION, "volumesnapshotcontents");
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct VolumeSnapshotClass {
@@ -71,6 +73,10 @@ pub fn may_go(content: &VolumeSnapshotContent) -> bool {
 
 pub fn bound_uid(content: &VolumeSnapshotContent) -> Option<&str> {
     content.spec.volume_snapshot_ref.uid.as_deref().filter(|uid| !uid.is_empty())
+}
+
+pub fn snapshot_kind(kind: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", kind))
 }
 
 pub fn missing(handle: &str) -> Error {

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use crate::kubernetes::controller::metadata::{annotation, has_finalizer, is_deleted};
 
 pub const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
-/// Put on before the cut, so that a later leader knows that "attached" may no longer be true.
+/// Set before a node is cut off, so that a later leader knows that "attached" may no longer be true.
 pub const CUT_OFF: &str = "stowage.csi/cut-off";
 
 pub struct Attachment {

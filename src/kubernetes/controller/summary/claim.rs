@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::growth::Growth;
-use crate::kubernetes::controller::cache::Key;
+use crate::kubernetes::controller::Key;
 use crate::kubernetes::controller::metadata::{annotation, is_deleted, short_hash};
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";

@@ -1,15 +1,14 @@
 //! How far an expansion has come, and what is next.
 //!
 //! The claim's status holds all progress. `allocatedResources` is the size being worked towards, and
-//! `allocatedResourceStatuses` says whose turn it is.
+//! `allocatedResourceStatuses` says whether the controller or the kubelet acts next.
 
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimCondition};
 
-use crate::kubernetes::controller::error::{Error, Result};
 use crate::kubernetes::controller::quantity::{self, STORAGE};
-use crate::kubernetes::controller::status;
+use crate::kubernetes::controller::{Error, Result, status};
 
 pub const CONTROLLER_IN_PROGRESS: &str = "ControllerResizeInProgress";
 pub const CONTROLLER_INFEASIBLE: &str = "ControllerResizeInfeasible";
@@ -23,10 +22,10 @@ pub const CONTROLLER_ERROR: &str = "ControllerResizeError";
 const NODE_ERROR: &str = "NodeResizeError";
 pub const OWN_CONDITIONS: [&str; 4] = [RESIZING, WAITING_FOR_NODE, CONTROLLER_ERROR, NODE_ERROR];
 
-/// A kubelet that has given up tries again only when it is given the turn again.
+/// A kubelet that has given up retries only after the controller hands the expansion back.
 const PAUSE_AFTER_NODE_GAVE_UP: Duration = Duration::from_secs(300);
 
-/// What about a claim that asks for more makes it worth another look.
+/// The fields of a growing claim whose change triggers the expand job.
 #[derive(Clone, PartialEq)]
 pub struct Growth {
     requested: Option<i64>,
@@ -69,7 +68,7 @@ pub fn condition<'a>(claim: &'a PersistentVolumeClaim, kind: &str) -> Option<&'a
     conditions(claim).find(|condition| condition.type_ == kind)
 }
 
-/// The size to ask the driver for, or `None` while it is the kubelet's turn.
+/// The size to ask the driver for, or `None` while the kubelet is to act.
 ///
 /// A step that may have taken effect is finished at its own size first, so that quota is charged for what the volume
 /// really has. After a refusal the request counts again, which lets the owner take back a size that is too large.
@@ -80,9 +79,8 @@ pub fn next_size(claim: &PersistentVolumeClaim, volume_size: i64) -> Result<Opti
         Some(NODE_PENDING | NODE_IN_PROGRESS) => Some(begun).filter(|begun| volume_size < *begun),
         Some(NODE_INFEASIBLE) => {
             let since = condition(claim, NODE_ERROR).and_then(|error| error.last_transition_time.as_ref());
-            if since
-                .is_some_and(|since| status::now().0.duration_since(since.0).unsigned_abs() < PAUSE_AFTER_NODE_GAVE_UP)
-            {
+            let waited = since.map(|since| status::now().0.duration_since(since.0).unsigned_abs());
+            if waited.is_some_and(|waited| waited < PAUSE_AFTER_NODE_GAVE_UP) {
                 return Err(Error::unusable("the node could not grow the volume; see the claim's conditions"));
             }
             Some(begun)

@@ -1,4 +1,4 @@
-//! The little that is cached of the kinds that a cluster has thousands of. Whole, each takes several kilobytes.
+//! Summaries of the objects that a cluster has thousands of. A whole object would take several kilobytes of cache.
 //!
 //! A summary says whether a job has work. The job then reads the object itself from the API server.
 

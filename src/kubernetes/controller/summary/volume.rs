@@ -38,8 +38,8 @@ pub fn own_source<'a>(driver: &str, volume: &'a PersistentVolume) -> Option<&'a 
 }
 
 pub enum Step<'a> {
-    Hold,
-    LetGo,
+    AddFinalizer,
+    RemoveFinalizer,
     Delete { handle: &'a str },
 }
 
@@ -50,11 +50,11 @@ pub fn reclaim_step<'a>(driver: &str, volume: &'a PersistentVolume) -> Option<St
     }
     let is_held = has_finalizer(volume, FINALIZER);
     if volume.spec.as_ref()?.persistent_volume_reclaim_policy.as_deref() != Some(DELETE) {
-        return is_held.then_some(Step::LetGo);
+        return is_held.then_some(Step::RemoveFinalizer);
     }
     match volume.status.as_ref()?.phase.as_deref()? {
         "Released" if is_held || !is_deleted(volume) => Some(Step::Delete { handle: &source.volume_handle }),
-        "Bound" if !is_held && !is_deleted(volume) => Some(Step::Hold),
+        "Bound" if !is_held && !is_deleted(volume) => Some(Step::AddFinalizer),
         _ => None,
     }
 }
