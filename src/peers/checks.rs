@@ -24,12 +24,13 @@ impl PoolMembers {
         }
         match (tokio::time::timeout(TIMEOUT, self.list()).await, &self.cluster) {
             (Ok(Ok(nodes)), Some(cluster)) => {
-                let pools = match cluster.keeps_catalogs() {
+                let pools = match cluster.keeps_catalogs {
                     true => POOLS.ok_unless(problems(POOLS, &nodes, true), "each node that answers has its pool"),
                     false => vec![POOLS.skipped("all nodes use one pool")],
                 };
-                [answers(&nodes), pools, FORGOTTEN.ok_unless(forgotten(&nodes), "no node that was forgotten answers")]
-                    .concat()
+                let summary = format!("nodes, all answering: {}", nodes.iter().filter(|node| node.answers).count());
+                let answers = PEERS.ok_unless(problems(PEERS, &nodes, false), summary);
+                [answers, pools, FORGOTTEN.ok_unless(forgotten(&nodes), "no node that was forgotten answers")].concat()
             }
             // It may be this very node that was forgotten.
             (Ok(Ok(nodes)), None) => {
@@ -42,17 +43,10 @@ impl PoolMembers {
 }
 
 fn problems(check: Check, nodes: &[NodeInfo], of_answering: bool) -> impl Iterator<Item = Finding> {
-    nodes.iter().filter(move |node| node.answers == of_answering).filter_map(
-        move |NodeInfo { name, problem, .. }| {
-            let finding = check.failed_with(problem.as_ref()?, "check the list of peers, and that each node runs");
-            Some(Finding { subject: name.as_ref().map(ToString::to_string), ..finding })
-        },
-    )
-}
-
-fn answers(nodes: &[NodeInfo]) -> Vec<Finding> {
-    let findings = problems(PEERS, nodes, false);
-    PEERS.ok_unless(findings, format!("nodes, all answering: {}", nodes.iter().filter(|node| node.answers).count()))
+    nodes.iter().filter(move |node| node.answers == of_answering).filter_map(move |node| {
+        let finding = check.failed_with(node.problem.as_ref()?, "check the list of peers, and that each node runs");
+        Some(Finding { subject: node.name.as_ref().map(ToString::to_string), ..finding })
+    })
 }
 
 fn forgotten(nodes: &[NodeInfo]) -> Vec<Finding> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::future::{OptionFuture, join_all};
@@ -13,7 +13,7 @@ use super::link::{Health, Link};
 use super::member::decode;
 use super::protocol::{Hello, Message, Request};
 use super::{Discovery, Keyring, Member, Reachability, Responder};
-use crate::volume::{ControllerBackend, Error, ErrorKind, NodeLabel, Peer, Result};
+use crate::volume::{Error, ErrorKind, Mutex, NodeLabel, Peer, Result};
 
 /// One answer from each node that gave one, and why the others did not.
 pub struct Answers<T> {
@@ -32,15 +32,16 @@ impl Answers<Box<RawValue>> {
 }
 
 pub struct Cluster {
-    own: Option<Arc<Responder>>,
+    /// `None` in a controller that has no pool.
+    pub(super) own: Option<Arc<Responder>>,
     discovery: Box<dyn Discovery>,
     driver: String,
     keyring: Arc<Keyring>,
     forgotten: BTreeSet<NodeLabel>,
     links: Mutex<BTreeMap<SocketAddr, Arc<Link>>>,
     /// Whether each node has a pool of its own, of which the others keep a catalog.
-    keeps_catalogs: bool,
-    last_survey: Mutex<LastSurvey>,
+    pub keeps_catalogs: bool,
+    pub(super) last_survey: Mutex<LastSurvey>,
     /// Keeps two rounds from sending the same catalogs.
     pub(super) syncing: tokio::sync::Mutex<()>,
 }
@@ -54,7 +55,6 @@ pub(super) struct LastSurvey {
 }
 
 impl Cluster {
-    /// `own` is `None` in a controller that has no pool.
     pub fn new(
         own: Option<Arc<Responder>>,
         discovery: Box<dyn Discovery>,
@@ -63,33 +63,8 @@ impl Cluster {
         forgotten: BTreeSet<NodeLabel>,
         keeps_catalogs: bool,
     ) -> Self {
-        Self {
-            own,
-            discovery,
-            driver,
-            keyring,
-            forgotten,
-            links: Mutex::default(),
-            keeps_catalogs,
-            last_survey: Mutex::default(),
-            syncing: tokio::sync::Mutex::default(),
-        }
-    }
-
-    pub fn keeps_catalogs(&self) -> bool {
-        self.keeps_catalogs
-    }
-
-    pub(super) fn has_pool(&self) -> bool {
-        self.own.is_some()
-    }
-
-    /// Another node's trouble is no reason to restart this one.
-    pub async fn check_own_health(&self) -> Result<()> {
-        match &self.own {
-            Some(own) => own.pool.check_health().await,
-            None => Ok(()),
-        }
+        let (links, last_survey, syncing) = Default::default();
+        Self { own, discovery, driver, keyring, forgotten, links, keeps_catalogs, last_survey, syncing }
     }
 
     /// The nodes that the operator has declared gone for good: by the flag, in this node's pool, or in the pool of a
@@ -100,15 +75,15 @@ impl Cluster {
             nodes.extend(own.pool.forgotten().await.unwrap_or_default());
         }
         // A link that leads back to this node is not asked again, so what it last heard is out of date.
-        let heard = self.as_members(self.links().values()).into_iter().filter_map(|member| match member {
+        let heard = self.as_members(self.links.lock().values()).into_iter().filter_map(|member| match member {
             Member::Peer(link) if !link.health().is_down() => link.identity(),
             _ => None,
         });
         nodes.extend(heard.flat_map(|identity| identity.forgotten));
-        nodes.difference(&self.last_survey().recalled).chain(&self.forgotten).cloned().collect()
+        nodes.difference(&self.last_survey.lock().recalled).chain(&self.forgotten).cloned().collect()
     }
 
-    /// It also counts as a failure that a node with data is on no list, or has lost its pool.
+    /// A node that holds data but is unlisted, or has lost its pool, also counts as a failure.
     pub async fn ask_everyone<R: Request>(&self, request: R) -> Answers<R::Reply> {
         self.send_to_everyone(&request.into()).await.decode()
     }
@@ -137,7 +112,7 @@ impl Cluster {
         Reachability { answering: given.into_keys().collect(), failures, pool_problems: BTreeMap::new() }
     }
 
-    /// The nodes on the roster now, and why it may be incomplete.
+    /// The nodes that are listed now, and why the list may be incomplete.
     pub async fn members(&self) -> (Vec<Member>, Vec<Error>) {
         let (mut listed, mut failures) = (BTreeSet::new(), Vec::new());
         for address in self.discovery.addresses().await {
@@ -149,11 +124,10 @@ impl Cluster {
         if self.own.is_none() && listed.is_empty() && failures.is_empty() {
             failures.push(Error::NoPeers);
         }
-        let mut links = self.links();
+        let mut links = self.links.lock();
         for &address in &listed {
-            links
-                .entry(address)
-                .or_insert_with(|| Link::new(address, self.driver.clone(), self.keyring.clone()).into());
+            let new_link = || Link::new(address, self.driver.clone(), self.keyring.clone()).into();
+            links.entry(address).or_insert_with(new_link);
         }
         // What could not be looked up this time is taken to be as it was.
         if !failures.is_empty() {
@@ -171,20 +145,20 @@ impl Cluster {
         (self.as_members(links.iter().filter(|(address, _)| listed.contains(address)).map(|(_, link)| link)), failures)
     }
 
-    /// Where the node answers. That of this process's own node is known only if the roster has it.
+    /// Where the node answers. This node's own address is known only if it is listed.
     pub(super) fn address_of(&self, node: &NodeLabel) -> Option<SocketAddr> {
         let leads_there =
             |link: &Link| link.health() == Health::Up && link.identity().is_some_and(|it| it.node == *node);
-        self.links().values().find(|link| leads_there(link)).map(|link| link.address)
+        self.links.lock().values().find(|link| leads_there(link)).map(|link| link.address)
     }
 
-    /// The members, and the nodes that have left the roster with volumes on them.
+    /// The members, and the nodes that have left the list with volumes on them.
     pub async fn members_past_and_present(&self) -> (Vec<Member>, Vec<Error>) {
         let (_, failures) = self.members().await;
-        (self.as_members(self.links().values()), failures)
+        (self.as_members(self.links.lock().values()), failures)
     }
 
-    /// The roster may list this node too, which is asked directly instead.
+    /// The list may include this node, which is asked directly instead.
     fn as_members<'a>(&self, links: impl Iterator<Item = &'a Arc<Link>>) -> Vec<Member> {
         let own = self.own.clone().map(Member::Own);
         let own_node = own.as_ref().and_then(Member::node);
@@ -215,8 +189,8 @@ impl Cluster {
         let forgotten = if silent.is_empty() { BTreeSet::new() } else { self.forgotten().await };
         // A node may be known by two addresses, of which one is stale.
         let matters = |node: &NodeLabel| !given.contains_key(node) && !forgotten.contains(node);
-        failures
-            .extend(silent.into_iter().filter(|(node, _)| node.as_ref().is_none_or(matters)).map(|(_, error)| error));
+        silent.retain(|(node, _)| node.as_ref().is_none_or(matters));
+        failures.extend(silent.into_iter().map(|(_, error)| error));
         for node in given.keys().cloned().collect::<Vec<_>>() {
             if let Err(error) = self.check_unique(&node).await {
                 given.remove(&node);
@@ -226,7 +200,7 @@ impl Cluster {
         Answers { given, failures }
     }
 
-    /// Asks no other node while this one is where it last was.
+    /// Contacts no other node unless this one has left its last address.
     pub async fn ask<R: Request>(&self, node: &NodeLabel, request: R) -> Result<R::Reply> {
         decode(self.send(node, &request.into()).await?)
     }
@@ -242,8 +216,8 @@ impl Cluster {
         }
     }
 
-    /// For nodes that share one pool. It asks one after another until one gives an answer that is not its own trouble.
-    /// `also_passed` are further kinds of error to pass over.
+    /// Asks the nodes of a shared pool one by one. It passes over a node that is unreachable or blocked, or that fails
+    /// with a kind in `also_passed`.
     pub async fn ask_any<R: Request>(&self, request: R, also_passed: &[ErrorKind]) -> Result<R::Reply> {
         decode(self.send_to_any(&request.into(), also_passed).await?)
     }
@@ -251,7 +225,7 @@ impl Cluster {
     async fn send_to_any(&self, message: &Message, also_passed: &[ErrorKind]) -> Result<Box<RawValue>> {
         let passed = [&[ErrorKind::Unreachable, ErrorKind::Blocked], also_passed].concat();
         let (mut members, mut refusals) = self.members().await;
-        members.sort_by_key(Member::is_down);
+        members.sort_by_key(|member| member.health() != Health::Up);
         for member in members {
             match member.send(None, message).await {
                 Err(error) if passed.contains(&error.kind()) => refusals.push(error),
@@ -263,7 +237,7 @@ impl Cluster {
     }
 
     fn known(&self, node: &NodeLabel) -> Option<Member> {
-        let members = self.as_members(self.links().values());
+        let members = self.as_members(self.links.lock().values());
         members.into_iter().filter(|member| member.node().as_ref() == Some(node)).min_by_key(Member::health)
     }
 
@@ -287,10 +261,8 @@ impl Cluster {
             Some(Error::Unreachable { node, cause }) => format!("node {node} is silent ({cause})"),
             Some(other) => other.to_string(),
         };
-        Err(Error::Unreachable {
-            node: Peer::Named(node.clone()),
-            cause: format!("no peer answers to that name, and {trouble}"),
-        })
+        let cause = format!("no peer answers to that name, and {trouble}");
+        Err(Error::Unreachable { node: Peer::Named(node.clone()), cause })
     }
 
     /// With two pools under one name, a delete could go to the wrong one and report the volume gone.
@@ -299,7 +271,7 @@ impl Cluster {
             return Ok(());
         }
         // One of them may have been stopped or renamed since it was last heard.
-        let namesakes: Vec<_> = self.links().values().cloned().map(Member::Peer).collect();
+        let namesakes: Vec<_> = self.links.lock().values().cloned().map(Member::Peer).collect();
         let namesakes = namesakes.iter().filter(|member| member.node().as_ref() == Some(node));
         join_all(namesakes.map(|member| member.ask_briefly(Hello))).await;
         if self.has_two_pools(node) { Err(Error::Namesakes(node.clone())) } else { Ok(()) }
@@ -307,17 +279,9 @@ impl Cluster {
 
     fn has_two_pools(&self, node: &NodeLabel) -> bool {
         let own = self.own.as_ref().filter(|own| own.pool.node() == node).and_then(|own| own.pool.known_id());
-        let links = self.links();
+        let links = self.links.lock();
         let namesakes = links.values().filter(|link| !link.health().is_down()).filter_map(|link| link.identity());
         let pools = namesakes.filter(|it| it.node == *node && !it.pool.is_empty()).map(|it| it.pool).chain(own);
         pools.collect::<BTreeSet<_>>().len() > 1
-    }
-
-    pub(super) fn last_survey(&self) -> MutexGuard<'_, LastSurvey> {
-        self.last_survey.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn links(&self) -> MutexGuard<'_, BTreeMap<SocketAddr, Arc<Link>>> {
-        self.links.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -68,7 +68,7 @@ pub struct Listed {
 }
 
 impl Listed {
-    /// A name with several addresses stands for as many peers, but for each only once.
+    /// Each address of a name is a peer. Only one address family is used, so that no peer counts twice.
     async fn look_up(&self, name: &PeerName) -> Vec<Result<SocketAddr, Error>> {
         let lookup = tokio::net::lookup_host((name.host.as_str(), name.port.unwrap_or(self.like.port())));
         match tokio::time::timeout(LOOKUP_TIME, lookup).await.unwrap_or_else(|late| Err(late.into())) {
@@ -92,7 +92,7 @@ impl Listed {
 impl Discovery for Listed {
     async fn addresses(&self) -> Vec<Result<SocketAddr, Error>> {
         let (from_file, failure) = self.read_file().map_or_else(|error| (Vec::new(), Some(error)), |all| (all, None));
-        // A file that is being rewritten is empty for a moment, and one that lists nobody lacks even this node.
+        // A file that is being rewritten is empty for a moment, and a real list names at least this node.
         let is_empty = self.file.is_some() && self.names.is_empty() && from_file.is_empty();
         let failure = failure.or(is_empty.then_some(Error::NoPeers));
         let found = join_all(self.names.iter().chain(&from_file).map(|name| self.look_up(name))).await;

@@ -2,14 +2,14 @@
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::{fs, io};
 
 use ring::pbkdf2;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::CertifiedKey;
 
-use crate::volume::digest;
+use crate::volume::{Mutex, digest};
 
 const MIN_SECRET_BYTES: usize = 16;
 const MAX_SECRETS: usize = 8;
@@ -52,16 +52,11 @@ impl PeerKey {
     }
 }
 
-/// The file holds a secret on each line but comments, and is read at each use. Two processes can talk if they have one in common.
+/// Each line of the file is a secret or a comment. The file is read at each use. Two processes can talk if they share a
+/// secret.
 pub struct Keyring {
     file: PathBuf,
     last: Mutex<(Vec<u8>, Vec<PeerKey>)>,
-}
-
-impl std::fmt::Debug for Keyring {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.file.fmt(f)
-    }
 }
 
 impl Keyring {
@@ -75,7 +70,7 @@ impl Keyring {
 
     /// A file that has gone missing or bad, as in the middle of a rewrite, leaves the last good keys in force.
     pub fn keys(&self) -> Vec<PeerKey> {
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.last.lock();
         let content = fs::read(&self.file).unwrap_or_default();
         if content != last.0 {
             match derive_all(&content) {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hyper_util::rt::TokioIo;
@@ -18,10 +18,10 @@ use super::proto::peer_client::PeerClient;
 use super::proto::{Answer, Question};
 use super::protocol::{MAX_MESSAGE_BYTES, Message, Refusal, VERSION};
 use super::{Keyring, tls};
-use crate::volume::{Error, NodeLabel, Peer, Result};
+use crate::volume::{Error, Mutex, NodeLabel, Peer, Result};
 
 const CONNECT_TIME: Duration = Duration::from_secs(3);
-/// A request may take hours, as a copy does. Pings tell that from a node that has stopped.
+/// A request may take hours, as a copy does. Pings tell a slow request from a stopped node.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIME: Duration = Duration::from_secs(4);
 /// An attempt that fails sooner than this was refused, and trying again costs little.
@@ -56,7 +56,7 @@ impl Health {
 
 #[derive(Default)]
 struct State {
-    /// With the name of the key that it was made with.
+    /// The connection, and the name of the key that it was made with.
     channel: Option<(Channel, String)>,
     identity: Option<Identity>,
     health: Health,
@@ -75,28 +75,28 @@ impl Link {
         Self { address, driver, keyring, state: Mutex::default() }
     }
 
-    /// As of its last answer.
+    /// Who answered at this address last.
     pub fn identity(&self) -> Option<Identity> {
-        self.state().identity.clone()
+        self.state.lock().identity.clone()
     }
 
     /// Names an address that has not answered since this process started, by where the catalogs last saw a node.
     pub fn presume(&self, node: NodeLabel) {
         let presumed = Identity { node, pool: String::new(), holds_data: false, forgotten: Vec::new() };
-        self.state().identity.get_or_insert(presumed);
+        self.state.lock().identity.get_or_insert(presumed);
     }
 
     pub fn health(&self) -> Health {
-        self.state().health
+        self.state.lock().health
     }
 
-    /// Whether the roster no longer has this address.
+    /// Whether this address has left the list of peers.
     pub fn has_left(&self) -> bool {
-        self.state().has_left
+        self.state.lock().has_left
     }
 
     pub fn set_left(&self, has_left: bool) {
-        self.state().has_left = has_left;
+        self.state.lock().has_left = has_left;
     }
 
     /// `meant` is the node that must be at this address, if it matters which.
@@ -110,7 +110,7 @@ impl Link {
         let Answer { node, pool, holds_data, outcome, forgotten } = self.exchange(question).await.map_err(fail)?;
         let node = NodeLabel::parse(&node).ok_or_else(|| self.fail(Health::Down, "its answer names no node"))?;
         {
-            let mut state = self.state();
+            let mut state = self.state.lock();
             let forgotten = forgotten.iter().filter_map(|name| NodeLabel::parse(name)).collect();
             state.identity = Some(Identity { node: node.clone(), pool, holds_data, forgotten });
             state.health = Health::Up;
@@ -121,7 +121,7 @@ impl Link {
 
     /// Notes that the address did not answer.
     pub fn fail(&self, health: Health, cause: &str) -> Error {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.health = if health.is_down() { health } else { state.health.max(health) };
         let name = state.identity.as_ref().map(|identity| identity.node.clone());
         let node = name.map_or(Peer::At(self.address), |name| Peer::NamedAt(name, self.address));
@@ -133,9 +133,9 @@ impl Link {
     pub(super) async fn exchange(&self, question: Question) -> std::result::Result<Answer, String> {
         let send = async |channel, question| {
             let reply = PeerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES).ask(question).await;
-            reply.map(tonic::Response::into_inner).inspect_err(|_| self.state().channel = None)
+            reply.map(tonic::Response::into_inner).inspect_err(|_| self.state.lock().channel = None)
         };
-        let kept = self.state().channel.clone();
+        let kept = self.state.lock().channel.clone();
         if let Some((channel, key)) = kept
             && self.keyring.find(&key).is_some()
             && let Ok(answer) = send(channel, question.clone()).await
@@ -153,7 +153,7 @@ impl Link {
     async fn reconnect(&self) -> std::result::Result<Channel, String> {
         let connecting = tokio::time::timeout(CONNECT_TIME, self.connect());
         let (channel, key) = connecting.await.map_err(|_| "it does not answer")?.map_err(|error| error.to_string())?;
-        self.state().channel = Some((channel.clone(), key.name));
+        self.state.lock().channel = Some((channel.clone(), key.name));
         Ok(channel)
     }
 
@@ -173,9 +173,5 @@ impl Link {
             return Ok((channel.map_err(io::Error::other)?, key));
         }
         Err(io::Error::other("the TLS handshake failed, so it has another peer secret or is not stowage"))
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

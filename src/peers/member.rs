@@ -12,7 +12,7 @@ use crate::volume::{LOCK_TIMEOUT, NodeLabel, Result};
 
 /// How long to wait for a request that takes no real work.
 const BRIEF: Duration = Duration::from_secs(3);
-/// A node that hung is still asked, for it may be back, but it delays the caller less.
+/// A node that hung may be back, so it is still asked, but with a shorter timeout.
 const BRIEF_IF_HUNG: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
@@ -28,11 +28,6 @@ impl Member {
             Self::Own(responder) => Some(responder.pool.node().clone()),
             Self::Peer(link) => link.identity().map(|identity| identity.node),
         }
-    }
-
-    /// Whether the last attempt to reach it failed.
-    pub fn is_down(&self) -> bool {
-        self.health() != Health::Up
     }
 
     pub(super) fn health(&self) -> Health {

@@ -1,6 +1,6 @@
 //! The nodes that keep a pool, and declaring one of them stopped or gone for good.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -12,7 +12,7 @@ use crate::settings::Mode;
 use crate::volume::{Absence, Error, ErrorKind, Members, NodeInfo, NodeLabel, Result, VolumeId};
 
 pub struct PoolMembers {
-    /// It is opened only if there is no cluster.
+    /// The pool is opened only if there is no cluster.
     pub pool: Pool,
     pub cluster: Option<Arc<Cluster>>,
     pub mode: Mode,
@@ -23,11 +23,7 @@ impl Members for PoolMembers {
     async fn list(&self) -> Result<Vec<NodeInfo>> {
         let Reachability { answering: up, failures, pool_problems } = match &self.cluster {
             Some(cluster) => cluster.greet_everyone().await,
-            None => Reachability {
-                answering: [self.pool.node().clone()].into(),
-                failures: Vec::new(),
-                pool_problems: BTreeMap::new(),
-            },
+            None => Reachability { answering: [self.pool.node().clone()].into(), ..Reachability::default() },
         };
         let forgotten = self.forgotten().await?;
         let known = |name: &NodeLabel| NodeInfo {
@@ -53,10 +49,10 @@ impl Members for PoolMembers {
     /// The record is kept in the pools, so it outlasts any controller and every controller learns of it.
     async fn forget(&self, node: NodeLabel, undo: bool) -> Result<Vec<NodeLabel>> {
         self.check_is_controller()?;
-        if !undo && self.shows_life(&node).await {
+        if !undo && self.is_alive(&node).await {
             return Err(Error::NotGone(node));
         }
-        // A shared pool can ask the node with no peers. Peers of an earlier release cannot do that.
+        // A shared pool can ask the node without any peers, but a peer of an earlier release cannot.
         let is_shared = self.pool.owner().is_none();
         if !undo
             && is_shared
@@ -76,7 +72,7 @@ impl Members for PoolMembers {
 
     async fn forget_lost_pool(&self, node: NodeLabel) -> Result<()> {
         self.check_is_controller()?;
-        match self.cluster.as_ref().filter(|cluster| cluster.keeps_catalogs()) {
+        match self.cluster.as_ref().filter(|cluster| cluster.keeps_catalogs) {
             Some(cluster) => cluster.forget_lost_pool(&node).await,
             None => Err(Error::Unsupported("only the local backend with peers remembers each node's pool".into())),
         }
@@ -84,7 +80,7 @@ impl Members for PoolMembers {
 
     async fn release(&self, node: NodeLabel, absence: Absence) -> Result<Vec<VolumeId>> {
         let Some(cluster) = &self.cluster else { return self.pool.release_node(node, absence).await };
-        if cluster.keeps_catalogs() {
+        if cluster.keeps_catalogs {
             return Err(Error::NothingToRelease);
         }
         // A node of an earlier release does not answer through the pool, and cannot read this request. If it is the
@@ -105,7 +101,7 @@ impl PoolMembers {
     }
 
     /// A slow answer is waited for, and a refusal counts as an answer.
-    async fn shows_life(&self, node: &NodeLabel) -> bool {
+    async fn is_alive(&self, node: &NodeLabel) -> bool {
         let Some(cluster) = &self.cluster else { return self.pool.node() == node };
         let Answers { given, failures } = cluster.ask_everyone(Hello).await;
         let is_its =
@@ -115,20 +111,21 @@ impl PoolMembers {
 }
 
 async fn forget_everywhere(cluster: &Cluster, node: NodeLabel, undo: bool) -> Result<Vec<NodeLabel>> {
-    // One record is enough to count while no later ruling is within reach. So an undo must not leave any.
-    let must_reach_all = undo && cluster.keeps_catalogs();
+    // One leftover record makes the node count as forgotten while no later ruling is reachable, so an undo must reach
+    // all.
+    let must_reach_all = undo && cluster.keeps_catalogs;
     let is_anothers = |error: &Error| error.unreachable_node() != Some(&node);
     if must_reach_all && let Some(error) = cluster.greet_everyone().await.failures.into_iter().find(is_anothers) {
         return Err(error);
     }
-    // A node that was away for the forgetting still has a catalog of this one, which an undo must not revive.
+    // A node that missed the `forget` still has a catalog of this node, and an undo must not revive it.
     let mut number = None;
-    if cluster.keeps_catalogs() {
+    if cluster.keeps_catalogs {
         let last = cluster.sync_catalogs().await.rulings().get(&node).map_or(0, |ruling| ruling.number);
         number = Some(last.saturating_add(1));
     }
     let Answers { given, failures } = cluster.ask_everyone(Forget { node: node.clone(), undo, number }).await;
-    if cluster.keeps_catalogs() {
+    if cluster.keeps_catalogs {
         cluster.sync_catalogs().await;
     }
     match failures.into_iter().find(|error| given.is_empty() || is_anothers(error)) {

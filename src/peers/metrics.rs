@@ -2,13 +2,14 @@
 
 use super::{Cluster, Reachability};
 use crate::metrics::text::{self, add_gauges};
-use crate::volume::{Error, NodeLabel, Peer};
+use crate::volume::{Error, Peer};
 
 impl Cluster {
     /// Forgotten nodes that are down are left out.
-    pub async fn metrics(&self, driver: &str, own: Option<NodeLabel>) -> String {
+    pub async fn metrics(&self, driver: &str) -> String {
         let Reachability { answering, failures, .. } = self.greet_everyone().await;
-        let up = answering.into_iter().filter(|node| Some(node) != own.as_ref()).map(|node| (node.to_string(), 1));
+        let own = self.own.as_ref().map(|own| own.pool.node());
+        let up = answering.into_iter().filter(|node| Some(node) != own).map(|node| (node.to_string(), 1));
         let samples = failures.iter().map(|error| (label(error), 0)).chain(up);
         let mut registry = text::registry(driver);
         let samples = samples.map(|(peer, is_up)| (vec![("peer", peer)], is_up));

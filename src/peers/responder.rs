@@ -1,16 +1,15 @@
 //! Answers a peer's request, or this process's own, from this node's pool.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde_json::value::RawValue;
 
 use super::protocol::*;
 use crate::pool::{Key, Pool};
-use crate::volume::{ControllerBackend, NodeLabel, Result};
+use crate::volume::{ControllerBackend, Mutex, NodeLabel, Result};
 
-/// How long a placement is remembered. It only has to bring concurrent calls together: after that the catalogs tell.
+/// How long a placement is remembered. It only has to make concurrent calls agree; later calls use the catalogs.
 const MEMORY: Duration = Duration::from_secs(60);
 const MAX_PLACEMENTS: usize = 4096;
 
@@ -37,7 +36,7 @@ impl Responder {
             }
             Message::Propose(proposal) => reply::<Propose>(self.propose(proposal)),
             Message::Withdraw(Withdraw { key, node }) => {
-                self.placements().retain(|recorded, (place, _)| (recorded, &*place) != (&key, &node));
+                self.placements.lock().retain(|recorded, (place, _)| (recorded, &*place) != (&key, &node));
                 reply::<Withdraw>(pool.withdraw(node, key).await?)
             }
             Message::Forget(it) => reply::<Forget>(pool.rule(it.node, !it.undo, it.number).await?),
@@ -62,7 +61,7 @@ impl Responder {
     }
 
     fn propose(&self, Propose { key, node, replacing }: Propose) -> NodeLabel {
-        let mut placements = self.placements();
+        let mut placements = self.placements.lock();
         placements.retain(|_, (_, since)| since.elapsed() < MEMORY);
         if let Some((recorded, _)) = placements.get(&key).filter(|(recorded, _)| Some(recorded) != replacing.as_ref()) {
             return recorded.clone();
@@ -73,9 +72,5 @@ impl Responder {
         }
         placements.insert(key, (node.clone(), Instant::now()));
         node
-    }
-
-    fn placements(&self) -> MutexGuard<'_, BTreeMap<Key, (NodeLabel, Instant)>> {
-        self.placements.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -29,7 +29,7 @@ impl ListItem for Snapshot {
     }
 }
 
-/// Chooses the nodes that get each kind of request, and is a [`ControllerBackend`] by that. By default any node will do.
+/// Chooses the node for each request; by default any will do. Every `Route` is a [`ControllerBackend`].
 #[async_trait]
 pub trait Route: Send + Sync {
     fn cluster(&self) -> &Cluster;
@@ -82,8 +82,10 @@ impl Route for AnyNode {
 
 #[async_trait]
 impl<R: Route> ControllerBackend for R {
+    /// Another node's trouble is no reason to restart this one.
     async fn check_health(&self) -> Result<()> {
-        self.cluster().check_own_health().await
+        let Some(own) = &self.cluster().own else { return Ok(()) };
+        own.pool.check_health().await
     }
 
     fn node_of(&self, id: &str) -> Option<NodeLabel> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -19,12 +19,12 @@ use super::proto::peer_server::{Peer, PeerServer};
 use super::proto::{Answer, Question};
 use super::protocol::{MAX_MESSAGE_BYTES, Message, Refusal, VERSION};
 use super::{Keyring, Responder, tls};
-use crate::volume::{self, Error, Result};
+use crate::volume::{self, Error, Mutex, Result};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
 /// Bounds what strangers can make this process hold.
 const MAX_HANDSHAKES: usize = 256;
-/// Keeps one stranger from using up all of those.
+/// Keeps one stranger from using up `MAX_HANDSHAKES`.
 const MAX_HANDSHAKES_PER_HOST: usize = 64;
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(250);
@@ -49,13 +49,13 @@ pub async fn serve(
         .await
 }
 
-/// The hosts with handshakes under way. Each handshake holds its host's `Arc`, so that counts them.
+/// The hosts with handshakes under way. Each holds its host's `Arc`, whose strong count counts them.
 #[derive(Default)]
 struct Hosts(Mutex<HashMap<IpAddr, Arc<()>>>);
 
 impl Hosts {
     fn enter(&self, host: IpAddr) -> Option<Arc<()>> {
-        let mut hosts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut hosts = self.0.lock();
         hosts.retain(|_, handshakes| Arc::strong_count(handshakes) > 1);
         let handshakes = hosts.entry(host).or_default();
         (Arc::strong_count(handshakes) <= MAX_HANDSHAKES_PER_HOST).then(|| handshakes.clone())
@@ -115,10 +115,8 @@ impl Peer for Service {
         }
         let question = call.into_inner();
         if question.version > VERSION {
-            let asked = question.version;
-            return Err(Status::unimplemented(format!(
-                "it speaks peer protocol {VERSION} and not {asked}; upgrade it"
-            )));
+            let problem = format!("it speaks peer protocol {VERSION} and not {}; upgrade it", question.version);
+            return Err(Status::unimplemented(problem));
         }
         if question.driver != self.driver {
             return Err(Status::invalid_argument(format!("it serves the driver {}; check the port", self.driver)));

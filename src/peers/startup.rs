@@ -45,7 +45,7 @@ pub struct Flags {
     pub forget_nodes: Option<BTreeSet<NodeLabel>>,
 }
 
-/// Under its own name, clap would take a `Vec` for a flag that is repeated.
+/// Without this alias, clap would treat a `Vec` as a repeated flag.
 type List<T> = Vec<T>;
 
 fn nodes(text: &str) -> crate::volume::Result<BTreeSet<NodeLabel>> {
@@ -53,7 +53,7 @@ fn nodes(text: &str) -> crate::volume::Result<BTreeSet<NodeLabel>> {
     names.map(|name| Ok(name.parse::<NodeId>()?.label())).collect()
 }
 
-/// The flags, checked, and the port, bound. Both are done before anything else is touched.
+/// The checked flags and the bound port. Both are prepared before anything else is touched.
 pub struct Peering {
     /// `None` on a node that only answers, as those of the Helm chart do.
     discovery: Option<Box<dyn Discovery>>,

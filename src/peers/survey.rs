@@ -1,4 +1,4 @@
-//! One look at all the local pools: those that answer, and what their catalogs say of those that do not.
+//! Asks all local pools for their state, and uses their catalogs for those that do not answer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,10 +11,11 @@ use crate::pool::catalog::{Overview, PoolRef, Ruling, Summary};
 use crate::volume::{Error, NodeLabel, Peer, Result};
 
 /// Which nodes answer, and why the others do not.
+#[derive(Default)]
 pub struct Reachability {
     pub answering: BTreeSet<NodeLabel>,
     pub failures: Vec<Error>,
-    /// Of nodes that answer, but cannot use their pools or have lost them.
+    /// The errors of nodes that answer, but cannot use their pools or have lost them.
     pub pool_problems: BTreeMap<NodeLabel, Error>,
 }
 
@@ -31,11 +32,11 @@ pub struct Survey {
     pub forgotten: BTreeSet<NodeLabel>,
     /// Every other node that has a name, and why it is not present.
     absent: BTreeMap<NodeLabel, Error>,
-    /// Those of them that hold data and are on no list.
+    /// The absent nodes that hold data and are on no list.
     unlisted: BTreeSet<NodeLabel>,
-    /// Those of them that answered from another pool than the one with their data.
+    /// The absent nodes that answered from another pool than the one with their data.
     lost: BTreeMap<NodeLabel, Present>,
-    /// One for each silent address that no node is known at.
+    /// An error for each silent address whose node is unknown.
     unnamed: Vec<Error>,
     /// Why the list of peers may be incomplete.
     pub discovery_failures: Vec<Error>,
@@ -59,7 +60,7 @@ impl Cluster {
             }
         }
         let recalled = survey.rulings().into_iter().filter(|(_, ruling)| !ruling.is_forgotten);
-        self.last_survey().recalled = recalled.map(|(node, _)| node).collect();
+        self.last_survey.lock().recalled = recalled.map(|(node, _)| node).collect();
         survey.forgotten = self.forgotten().await;
         silent.into_iter().for_each(|(member, error)| survey.add_silent(&member, error));
         for node in survey.present.keys().cloned().collect::<Vec<_>>() {
@@ -69,7 +70,7 @@ impl Cluster {
             }
         }
         survey.add_remembered();
-        self.last_survey().lost = survey.lost.keys().cloned().collect();
+        self.last_survey.lock().lost = survey.lost.keys().cloned().collect();
         survey
     }
 
@@ -78,7 +79,7 @@ impl Cluster {
         self.survey(&Key::of_marker()).await
     }
 
-    /// A survey in which `node` is present. It is waited for longer than the others.
+    /// Fails unless `node` is present. That node gets longer to answer than the others.
     pub async fn survey_with(&self, node: &NodeLabel, key: &Key) -> Result<Survey> {
         let mut survey = self.survey(key).await;
         if !survey.has_heard(node) {
@@ -93,7 +94,7 @@ impl Cluster {
 
     /// As of the last survey.
     pub fn has_lost_its_pool(&self, node: &NodeLabel) -> bool {
-        self.last_survey().lost.contains(node)
+        self.last_survey.lock().lost.contains(node)
     }
 
     /// Gives up the pool that a node has lost. Its new pool keeps the record, so every controller learns of it.
@@ -121,7 +122,7 @@ impl Survey {
         self.overviews().flat_map(|overview| &overview.catalogs)
     }
 
-    /// The latest on each node that has ever been forgotten.
+    /// The latest ruling on each node that has ever been forgotten.
     pub fn rulings(&self) -> BTreeMap<NodeLabel, Ruling> {
         let mut latest = BTreeMap::new();
         for (node, &ruling) in self.overviews().flat_map(|overview| &overview.rulings) {
@@ -149,7 +150,7 @@ impl Survey {
         self.absent.remove(node).unwrap_or_else(|| Error::NotAPeer(node.clone()))
     }
 
-    /// Why some node is not present, and at best one without a name.
+    /// Why some node is absent. A node without a name is preferred.
     pub fn any_failure(&mut self) -> Option<Error> {
         let named = self.absent().next().cloned();
         self.unnamed.pop().or_else(|| self.discovery_failures.pop()).or_else(|| Some(self.why_absent(&named?)))
@@ -164,7 +165,7 @@ impl Survey {
         self.forgotten.contains(&pool.node) || self.present.get(&pool.node).is_some_and(is_replaced)
     }
 
-    /// The pools that its node is known to have had besides this one.
+    /// The other pools that this pool's node is known to have had.
     pub(super) fn other_pools_of(&self, pool: &PoolRef) -> BTreeSet<PoolRef> {
         let pools = self.catalogs().map(|catalog| &catalog.pool);
         pools.filter(|other| other.node == pool.node && *other != pool).cloned().collect()
@@ -172,8 +173,7 @@ impl Survey {
 
     /// Whether the node answered, if only to refuse.
     pub(super) fn has_heard(&self, node: &NodeLabel) -> bool {
-        let has_refused = matches!(self.absent.get(node), Some(Error::Remote { .. } | Error::PoolUnusable { .. }));
-        self.present.contains_key(node) || self.lost.contains_key(node) || has_refused
+        self.present.contains_key(node) || self.lost.contains_key(node) || self.absent.get(node).is_some_and(is_refusal)
     }
 
     /// Whether the node is listed, or is known to hold data.
@@ -181,14 +181,12 @@ impl Survey {
         self.present.contains_key(node) || self.absent.contains_key(node)
     }
 
-    /// What asking everyone on the list cannot show: a node that is not on it, and an answer that may have come from
-    /// the wrong pool.
+    /// The failures that asking every listed node cannot reveal: an unlisted node, and an answer that may have come
+    /// from the wrong pool.
     pub(super) fn into_gaps(self, has_answered: impl Fn(&NodeLabel) -> bool) -> Vec<Error> {
         let Self { absent, unlisted, lost, forgotten, .. } = self;
         let is_gap = |node: &NodeLabel| unlisted.contains(node) || lost.contains_key(node) || has_answered(node);
-        // A node that cannot open its pool can still be greeted, and refuses all else itself.
-        let has_refused = |error: &Error| matches!(error, Error::Remote { .. } | Error::PoolUnusable { .. });
-        let gaps = absent.into_iter().filter(|(node, error)| is_gap(node) && !has_refused(error));
+        let gaps = absent.into_iter().filter(|(node, error)| is_gap(node) && !is_refusal(error));
         gaps.filter(|(node, _)| !forgotten.contains(node)).map(|(_, error)| error).collect()
     }
 
@@ -239,4 +237,9 @@ impl Survey {
             }
         }
     }
+}
+
+/// A node that cannot open its pool still answers a greeting, and itself refuses every other request.
+fn is_refusal(error: &Error) -> bool {
+    matches!(error, Error::Remote { .. } | Error::PoolUnusable { .. })
 }

@@ -15,7 +15,7 @@ use super::{Cluster, Survey};
 use crate::pool::catalog::{Catalog, Holdings, Summary, fingerprint};
 use crate::volume::{NodeLabel, Result};
 
-/// Between two rounds in the whole cluster.
+/// The mean time between two rounds in the whole cluster.
 const INTERVAL: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
@@ -26,9 +26,9 @@ impl Cluster {
             let mut retry = FIRST_RETRY;
             loop {
                 let survey = self.sync_catalogs().await;
-                // Where this process is a node, all the others take their turns too.
-                let takers = if self.has_pool() { survey.present.len().max(1) } else { 1 };
-                let pause = INTERVAL.mul_f64(takers as f64 * (0.5 + fastrand::f64()));
+                // If this process is a node, every other node runs rounds too.
+                let syncers = if self.own.is_some() { survey.present.len().max(1) } else { 1 };
+                let pause = INTERVAL.mul_f64(syncers as f64 * (0.5 + fastrand::f64()));
                 let is_whole = survey.absent_count() == 0;
                 tokio::time::sleep(if is_whole { pause } else { retry.min(pause) }).await;
                 retry = if is_whole { FIRST_RETRY } else { retry.min(pause) * 2 };
@@ -64,14 +64,15 @@ impl Cluster {
     /// Whether any catalog differed from its pool.
     async fn copy_entries(&self, survey: &Survey, with_addresses: bool) -> bool {
         let fetching: Vec<_> = keepers(survey).map(|(_, keeper)| fetch(keeper)).collect();
-        let with_print = |holdings: Holdings| (holdings.pool.node.clone(), (fingerprint(&holdings.entries), holdings));
-        let all: BTreeMap<_, _> = join_all(fetching).await.into_iter().flatten().map(with_print).collect();
+        let with_fingerprint =
+            |holdings: Holdings| (holdings.pool.node.clone(), (fingerprint(&holdings.entries), holdings));
+        let all: BTreeMap<_, _> = join_all(fetching).await.into_iter().flatten().map(with_fingerprint).collect();
         let mut sending = Vec::new();
         for (node, keeper) in keepers(survey) {
             let Some((_, kept)) = all.get(node) else { continue };
             let is_current = |owner: &Present, print: &String| {
                 let address = self.address_of(&owner.pool.node).filter(|_| with_addresses);
-                // A catalog that was completed after the survey got its address then.
+                // A catalog that was completed after the survey already has the current address.
                 let has_moved = |it: &Summary| it.is_complete && address.is_some() && it.address != address;
                 kept.catalogs.iter().any(|(pool, kept)| *pool == owner.pool && kept == print)
                     && !summary(keeper, owner).is_some_and(has_moved)
@@ -106,7 +107,7 @@ fn summary<'a>(keeper: &'a Present, of: &Present) -> Option<&'a Summary> {
     keeper.overview()?.catalogs.iter().find(|catalog| catalog.pool == of.pool)
 }
 
-/// Tells one node of the rulings that it missed, and rids it of what no longer counts.
+/// Sends one node the rulings that it missed, and clears its obsolete catalogs.
 async fn tidy(survey: &Survey, keeper: &Present) -> Result<()> {
     let (Some(overview), member, own) = (keeper.overview(), &keeper.member, &keeper.pool.node) else { return Ok(()) };
     for (node, latest) in survey.rulings() {
@@ -115,12 +116,12 @@ async fn tidy(survey: &Survey, keeper: &Present) -> Result<()> {
         }
     }
     // A node that knows no peers, as on Kubernetes, cannot tell who has left.
-    let has_company = keepers(survey).count() > 1;
-    // Naming the pools that starting afresh gave up keeps it from covering a later loss too.
-    if overview.history.replaces_any && has_company && survey.absent_count() == 0 {
+    let has_peers = keepers(survey).count() > 1;
+    // The replaced pools are named, so that one fresh start does not excuse a later loss too.
+    if overview.history.replaces_any && has_peers && survey.absent_count() == 0 {
         member.ask_patiently(own, ReplacePools(survey.other_pools_of(&keeper.pool))).await?;
     }
-    let knows_all = has_company && !survey.has_unnamed() && survey.discovery_failures.is_empty();
+    let knows_all = has_peers && !survey.has_unnamed() && survey.discovery_failures.is_empty();
     for Summary { pool, holds_data, is_complete, .. } in &overview.catalogs {
         let (pool, is_given_up) = (pool.clone(), survey.is_given_up(pool));
         match survey.present.get(&pool.node) {

@@ -1,4 +1,4 @@
-//! What a real server does with callers that no release of stowage would be.
+//! How a real server treats callers that behave like no release of stowage.
 
 use std::net::SocketAddr;
 use std::sync::Arc;

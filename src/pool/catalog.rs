@@ -1,7 +1,8 @@
 //! What a local pool knows of every node's pool: a folder `peers/<node>@<pool id>` with an empty file for each entry.
 //!
-//! A catalog speaks for a node only while that node cannot. One entry too many makes a call wait for the node, and one
-//! too few could give a name two volumes. So an entry is added before its volume is made, and removed after it is gone.
+//! A catalog is consulted only while its node does not answer. One entry too many makes a call wait for the node, and
+//! one too few could give a name two volumes. So an entry is added before its volume is made, and removed after it is
+//! gone.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -14,9 +15,9 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub use super::marker::History;
-use super::open::{OpenPool, SCRATCH, key_of_scratch};
+use super::open::{SCRATCH, key_of_scratch};
 pub use super::rulings::Ruling;
-use super::{EntryKind, Key, Pool};
+use super::{EntryKind, Key, OpenPool, Pool};
 use crate::host::lock::Sharing;
 use crate::host::{self, Context, files};
 use crate::volume::{NodeLabel, Result, digest};
@@ -58,7 +59,7 @@ impl fmt::Display for PoolRef {
     }
 }
 
-/// Both become paths, so what a peer sends is checked as it is read.
+/// These types become paths, so a peer's values are checked as they are read.
 macro_rules! serde_as_text {
     ($type:ty, $parse:path) => {
         impl Serialize for $type {
@@ -77,7 +78,7 @@ macro_rules! serde_as_text {
 serde_as_text!(PoolRef, PoolRef::parse);
 serde_as_text!(Key, Key::parse_any);
 
-/// What a pool knows about one key, short of whether it has it.
+/// What a pool knows about one key, apart from whether it has the entry.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overview {
     /// Whether it is building or deleting that entry.
@@ -120,7 +121,7 @@ pub struct Catalog {
     /// `None` keeps the one on record.
     pub address: Option<SocketAddr>,
     pub entries: BTreeSet<Key>,
-    /// These stay if they are there, as do recent ones. `None` for a forgotten node, of which nothing stays.
+    /// These keys are not removed, nor are recent ones. `None`, for a forgotten node, spares no key.
     pub unfinished: Option<BTreeSet<Key>>,
 }
 
@@ -171,7 +172,7 @@ impl Pool {
                 touch(&folder.join(&name), SystemTime::now())
             };
             if let Err(error) = added {
-                // A full pool must not stop creates on the others. It can still say that it no longer knows all.
+                // A full pool must not stop creates on the others. It can still mark its catalog as incomplete.
                 tracing::warn!(%pool, %error, "cannot keep a catalog complete");
                 files::remove(&folder.join(COMPLETE))?;
             }
@@ -194,10 +195,8 @@ impl Pool {
     }
 
     pub async fn set_catalog(&self, Catalog { pool, address, entries, unfinished }: Catalog) -> Result<()> {
-        // The turn makes this the only writer of the address.
-        let (this, guard) = (self.clone(), self.locks.lock(&pool).await?);
-        crate::volume::uninterrupted(guard, move || {
-            let root = this.root()?;
+        // The lock makes this the only writer of the address.
+        self.change(pool.to_string(), move |root| {
             let folder = root.make_catalog(&pool)?;
             let present = entries_in(&folder)?;
             for key in present.difference(&entries) {
@@ -252,10 +251,8 @@ impl OpenPool<'_> {
 
     fn catalogs(&self) -> Result<Vec<(PoolRef, PathBuf)>> {
         let folder = self.catalog_folder();
-        Ok(files::names_if_any(&folder)?
-            .into_iter()
-            .filter_map(|name| Some((PoolRef::parse(&name)?, folder.join(name))))
-            .collect())
+        let names = files::names_if_any(&folder)?;
+        Ok(names.iter().filter_map(|name| Some((PoolRef::parse(name)?, folder.join(name)))).collect())
     }
 
     fn make_catalog(&self, pool: &PoolRef) -> Result<PathBuf> {
@@ -269,7 +266,8 @@ impl OpenPool<'_> {
         Ok(folder)
     }
 
-    fn unfinished(&self) -> Result<BTreeSet<Key>> {
+    /// The entries that are being built or deleted.
+    pub(super) fn unfinished(&self) -> Result<BTreeSet<Key>> {
         Ok(files::names_in(&self.join(SCRATCH))?.iter().filter_map(|name| key_of_scratch(name)).collect())
     }
 }

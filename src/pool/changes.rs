@@ -1,35 +1,28 @@
 //! Creating, expanding and deleting. Each of these takes the locks it needs and is safe to repeat.
 
-use std::os::fd::AsFd;
 use std::time::SystemTime;
 
-use super::entry::Entry;
-use super::open::{OpenPool, RECORD};
-use super::options::VolumeOptions;
-use super::record::{self, Record};
-use super::{EntryKind, Key, Lock, store};
+use super::open::RECORD;
+use super::{Entry, EntryKind, Key, Lock, OpenPool, Record, VolumeOptions, mount_inside, record, store};
 use crate::host::files;
 use crate::host::lock::Sharing;
-use crate::host::mount::Location;
 use crate::volume::{ContentSource, Error, Result, Size, SizeRange, SnapshotSpec, Tearing, VolumeId, VolumeSpec};
 
 impl OpenPool<'_> {
     pub fn volume(&self, id: &VolumeId) -> Result<Entry> {
-        self.find(EntryKind::Volumes, id.as_str())?.ok_or_else(|| Error::NoVolume(id.clone()))
+        self.read(&self.pool.volume_key(id)?)?.ok_or_else(|| Error::NoVolume(id.clone()))
     }
 
-    pub fn find(&self, entry_kind: EntryKind, id: &str) -> Result<Option<Entry>> {
-        Ok(self.pool.key(entry_kind, id)?.map(|key| self.read(&key)).transpose()?.flatten())
+    pub fn find(&self, kind: EntryKind, id: &str) -> Result<Option<Entry>> {
+        Ok(self.pool.key(kind, id)?.map(|key| self.read(&key)).transpose()?.flatten())
     }
 
     /// Reads an entry that cannot then change until the guard is dropped.
     pub fn locked(&self, origin: &ContentSource) -> Result<(Entry, Lock)> {
-        let (entry_kind, id, sharing) = match origin {
-            ContentSource::Volume(id) => (EntryKind::Volumes, id.as_str(), Sharing::Exclusive),
-            ContentSource::Snapshot(id) => (EntryKind::Snapshots, id.as_str(), Sharing::Shared),
-        };
+        let kind = EntryKind::of(origin);
+        let sharing = if kind == EntryKind::Volumes { Sharing::Exclusive } else { Sharing::Shared };
         let missing = origin.clone().missing();
-        let Some(Entry { key, .. }) = self.find(entry_kind, id)? else { return Err(missing) };
+        let Some(Entry { key, .. }) = self.find(kind, origin.id())? else { return Err(missing) };
         let lock = self.lock(&key, sharing)?;
         let entry = self.read(&key)?.ok_or(missing)?;
         entry.check_content()?;
@@ -117,21 +110,14 @@ impl OpenPool<'_> {
         if let Some(place) = self.pool.scope().use_elsewhere(key)? {
             return Ok(Some(place));
         }
-        let folder = Location::of(files::open_folder(&self.join(key.path()))?.as_fd())?;
-        match self
-            .pool
-            .namespace
-            .mounts_covering(folder.may_contain())?
-            .iter()
-            .find(|mount| folder.contains(&mount.root))
-        {
-            Some(mount) => Ok(Some(format!("at {:?}", mount.point))),
+        match mount_inside(&self.join(key.path()), &self.pool.namespace)? {
+            Some(point) => Ok(Some(format!("at {point:?}"))),
             None => store::all().find_map(|store| store.place_of_use(self, key).transpose()).transpose(),
         }
     }
 }
 
-/// An entry that a retry found. The process that made it may have died before its name was durable.
+/// Checks and syncs an entry that a retry found, since the process that made it may have died before syncing.
 fn settled(existing: Entry) -> Result<Entry> {
     existing.check_content()?;
     files::sync_parent(&existing.folder)?;

@@ -4,9 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::entry::Entry;
-use super::options::VolumeOptions;
-use super::{EntryKind, Key, Pool};
+use super::{Entry, EntryKind, Key, Pool, VolumeOptions};
 use crate::host::lock::Sharing;
 use crate::host::tree::{self, Fingerprint};
 use crate::host::{Context, files};
@@ -16,7 +14,7 @@ use crate::volume::{
     WriteFn,
 };
 
-/// An entry's folder or image. It holds no lock, so it keeps no workload waiting, and looks for changes instead.
+/// An entry's folder or image. It holds no lock, so that no workload waits for it, and detects changes instead.
 pub struct UnlockedData {
     data: Data,
     /// For an image: its fingerprint, and where it was in use, when it was opened.
@@ -56,15 +54,16 @@ impl Pool {
         confirm: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<Volume> {
         let options = VolumeOptions::parse(spec.requirements.clone(), self)?;
-        self.change(Key::new(EntryKind::Volumes, &spec.name), move |root, key| {
-            let _lock = root.lock(key, Sharing::Exclusive)?;
-            if root.holds(key)? {
+        let key = Key::new(EntryKind::Volumes, &spec.name);
+        self.change(self.id(&key), move |root| {
+            let _lock = root.lock(&key, Sharing::Exclusive)?;
+            if root.holds(&key)? {
                 return Err(Error::NameTaken { name: spec.name, difference: "source" });
             }
             let (record, store) = options.record(&spec, None)?;
             root.ensure_room(store.space(root, &record, spec.size.required().is_some())?)?;
             let fill = |draft: &Entry| store.write(root, draft, &options, format, write);
-            root.describe(&root.add(key, (record, store), fill, |_| confirm())?)
+            root.describe(&root.add(&key, (record, store), fill, |_| confirm())?)
         })
         .await
     }

@@ -2,10 +2,8 @@
 
 use async_trait::async_trait;
 
-use super::entry::Entry;
-use super::open::{NAMESPACE_FOLDER, NEARLY_FULL, OpenPool, RECORD};
-use super::options::VolumeOptions;
-use super::{EntryKind, Key, Pool, reserve};
+use super::open::{NAMESPACE_FOLDER, NEARLY_FULL, RECORD};
+use super::{Entry, EntryKind, Key, OpenPool, Pool, VolumeOptions, reserve};
 use crate::host::space::Space;
 use crate::host::{files, filesystem};
 use crate::volume::{
@@ -14,7 +12,7 @@ use crate::volume::{
     Topology, Volume, VolumeId, VolumeSpec, VolumeType, uninterrupted,
 };
 
-/// More than stowage frees for a moment when it draws on the reserve.
+/// This exceeds the number of inodes that spending the reserve frees for a moment.
 const FEW_INODES: u64 = 64;
 
 impl Pool {
@@ -36,20 +34,21 @@ impl Pool {
         uninterrupted((), move || work(&pool.root()?)).await
     }
 
+    /// Runs `work` after this process's earlier work on the same subject has ended.
     pub(super) async fn change<T: Send + 'static>(
         &self,
-        key: Key,
-        work: impl FnOnce(&OpenPool, &Key) -> Result<T> + Send + 'static,
+        subject: String,
+        work: impl FnOnce(&OpenPool) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (pool, guard) = (self.clone(), self.locks.lock(self.id(&key)).await?);
-        uninterrupted(guard, move || work(&pool.root()?, &key)).await
+        let (pool, guard) = (self.clone(), self.locks.lock(subject).await?);
+        uninterrupted(guard, move || work(&pool.root()?)).await
     }
 }
 
 #[async_trait]
 impl ControllerBackend for Pool {
     async fn check_health(&self) -> Result<()> {
-        self.read(|root| root.pool.scope().check_health(&root.folder)).await
+        self.read(|root| root.pool.scope().check_node_id(&root.folder)).await
     }
 
     fn node_of(&self, id: &str) -> Option<NodeLabel> {
@@ -66,13 +65,13 @@ impl ControllerBackend for Pool {
         }
         let options = VolumeOptions::parse(spec.requirements.clone(), self)?;
         let key = Key::new(EntryKind::Volumes, &spec.name);
-        self.change(key, move |root, key| root.describe(&root.create_volume(key, &spec, &options)?)).await
+        self.change(self.id(&key), move |root| root.describe(&root.create_volume(&key, &spec, &options)?)).await
     }
 
     /// An existing folder has no key, so this succeeds and the folder stays.
     async fn delete(&self, id: VolumeId) -> Result<()> {
         let Some(key) = self.key(EntryKind::Volumes, id.as_str())? else { return Ok(()) };
-        self.change(key, move |root, key| root.delete_volume(key, &id)).await
+        self.change(self.id(&key), move |root| root.delete_volume(&key, &id)).await
     }
 
     async fn get(&self, id: VolumeId) -> Result<Volume> {
@@ -114,8 +113,8 @@ impl ControllerBackend for Pool {
 
     async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion> {
         self.refuse_folder(&id)?;
-        let key = self.key(EntryKind::Volumes, id.as_str())?.ok_or_else(|| Error::NoVolume(id.clone()))?;
-        let record = self.change(key, move |root, _| root.expand(&id, size)).await?.record;
+        let key = self.volume_key(&id)?;
+        let record = self.change(self.id(&key), move |root| root.expand(&id, size)).await?.record;
         Ok(Expansion { size: record.size, continues_on_node: record.kind.is_device() })
     }
 
@@ -125,12 +124,12 @@ impl ControllerBackend for Pool {
         let tearing = if parameters.take_switch("allowTorn")? == Some(true) { Tearing::Allow } else { Tearing::Refuse };
         parameters.finish()?;
         let key = Key::new(EntryKind::Snapshots, &spec.name);
-        self.change(key, move |root, key| root.as_snapshot(root.create_snapshot(key, &spec, tearing)?)).await
+        self.change(self.id(&key), move |root| root.as_snapshot(root.create_snapshot(&key, &spec, tearing)?)).await
     }
 
     async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {
         let Some(key) = self.key(EntryKind::Snapshots, id.as_str())? else { return Ok(()) };
-        self.change(key, |root, key| root.delete_snapshot(key)).await
+        self.change(self.id(&key), move |root| root.delete_snapshot(&key)).await
     }
 
     async fn get_snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
@@ -157,14 +156,13 @@ impl OpenPool<'_> {
         if let Some(folder) = self.pool.folder(id) {
             return folder.describe(self.pool);
         }
-        let missing = || Error::NoVolume(id.clone());
-        let key = self.pool.key(EntryKind::Volumes, id.as_str())?.ok_or_else(missing)?;
-        let mut volume = self.inspect_key(&key)?.ok_or_else(missing)?;
+        let key = self.pool.volume_key(id)?;
+        let mut volume = self.inspect_key(&key)?.ok_or_else(|| Error::NoVolume(id.clone()))?;
         if volume.condition == Condition::Healthy {
             volume.condition = self.condition_for(volume.description.kind)?;
         }
         volume.is_contested = self.is_contested(&key);
-        // This is the one call that comes again and again while a workload clears out its volume.
+        // Only this call is repeated while a workload frees space, so it refills the reserve.
         reserve::refill(&self.folder);
         Ok(volume)
     }
@@ -193,14 +191,20 @@ impl OpenPool<'_> {
     fn inspect_key(&self, key: &Key) -> Result<Option<Volume>> {
         match self.read(key) {
             Ok(found) => found.map(|entry| self.describe(&entry)).transpose(),
-            Err(error) => self.volume_at(key, Size::default(), None, Err(error)).map(Some),
+            Err(error) => self.bare_volume(key, Err(error)).map(Some),
         }
     }
 
+    fn bare_volume(&self, key: &Key, health: Result<()>) -> Result<Volume> {
+        let condition = health.map_or_else(|error| Condition::Abnormal(error.to_string()), |()| Condition::Healthy);
+        let topology = self.pool.owner().map(Topology::of_node).into_iter().collect();
+        Ok(Volume { topology, condition, ..Volume::new(self.pool.id(key).parse()?) })
+    }
+
     pub fn describe(&self, entry: &Entry) -> Result<Volume> {
-        let volume =
-            self.volume_at(&entry.key, entry.record.size, entry.record.origin.clone(), entry.check_content())?;
-        Ok(Volume { description: self.description(entry), ..volume })
+        let volume = self.bare_volume(&entry.key, entry.check_content())?;
+        let (size, origin) = (entry.record.size, entry.record.origin.clone());
+        Ok(Volume { size, origin, description: self.description(entry), ..volume })
     }
 
     fn as_snapshot(&self, entry: Entry) -> Result<Snapshot> {
@@ -223,12 +227,6 @@ impl OpenPool<'_> {
         }
     }
 
-    fn volume_at(&self, key: &Key, size: Size, origin: Option<ContentSource>, health: Result<()>) -> Result<Volume> {
-        let condition = health.map_or_else(|error| Condition::Abnormal(error.to_string()), |()| Condition::Healthy);
-        let topology = self.pool.owner().map(Topology::of_node).into_iter().collect();
-        Ok(Volume { size, origin, topology, condition, ..Volume::new(self.pool.id(key).parse()?) })
-    }
-
     /// CSI has no way to list a snapshot as damaged, so one is logged and left out.
     fn sound_snapshot(&self, key: &Key) -> Option<Result<Snapshot>> {
         match self.read(key).transpose()?.and_then(|entry| self.as_snapshot(entry)) {
@@ -241,11 +239,10 @@ impl OpenPool<'_> {
     }
 
     /// A page's token is the last id of the page before.
-    fn keys_from(&self, entry_kind: EntryKind, page: &Page) -> Result<impl Iterator<Item = Key>> {
-        let last =
-            page.token.as_ref().map(|token| Key::from_id(entry_kind, token).ok_or(Error::BadToken)).transpose()?;
+    fn keys_from(&self, kind: EntryKind, page: &Page) -> Result<impl Iterator<Item = Key>> {
+        let last = page.token.as_ref().map(|token| Key::from_id(kind, token).ok_or(Error::BadToken)).transpose()?;
         let owner = self.pool.owner().cloned();
         let is_later = move |key: &Key| last.as_ref().is_none_or(|(last, its_owner)| (key, &owner) > (last, its_owner));
-        Ok(self.keys(entry_kind)?.into_iter().filter(is_later))
+        Ok(self.keys(kind)?.into_iter().filter(is_later))
     }
 }

@@ -3,9 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::Key;
-use super::record::Record;
 use super::store::Store;
+use super::{Key, Record};
 use crate::host::{self, Context};
 use crate::volume::{Error, Result, VolumeId};
 

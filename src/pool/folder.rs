@@ -8,7 +8,7 @@ use rustix::io::Errno;
 
 use super::open::FOLDERS;
 use super::reserve::RESERVE;
-use super::{EntryKind, Key, Pool};
+use super::{Key, Pool};
 use crate::host::Context;
 use crate::host::mount::Mount;
 use crate::volume::{Access, Capability, Description, Error, Result, Volume, VolumeId, VolumeType};
@@ -43,8 +43,8 @@ impl Folder {
 
     pub fn is_shown_by(&self, mount: &Mount) -> bool {
         // A user's folder may have the same name as the one that holds a directory volume's data.
-        let above = mount.root.path().parent().and_then(Path::file_name).and_then(|name| name.to_str());
-        let is_volume = above.is_some_and(|name| Key::parse(EntryKind::Volumes, name).is_some());
+        let above = mount.root.path().parent().and_then(Path::file_name);
+        let is_volume = above.and_then(|name| Key::of_volume(name.to_str()?)).is_some();
         self.path.file_name().is_some() && mount.root.path().ends_with(&self.path) && !is_volume
     }
 
@@ -60,14 +60,9 @@ impl Folder {
         if FOLDERS.contains(&top) || top == RESERVE || pool.scope().keeps_files_in(top) {
             return bad("names one of stowage's own folders; move the data to a folder with another name");
         }
-        let (flags, resolve) = (OFlags::DIRECTORY | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
-        match rustix::fs::openat2(
-            pool.open_folder()?,
-            &self.path,
-            flags,
-            Mode::empty(),
-            resolve | ResolveFlags::NO_XDEV,
-        ) {
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+        match rustix::fs::openat2(pool.open_folder()?, &self.path, flags, Mode::empty(), resolve) {
             Err(Errno::NOENT | Errno::NOTDIR) => Err(Error::NoVolume(self.id.clone())),
             Err(Errno::LOOP | Errno::XDEV) => {
                 bad("leads through a symlink or into another mount; name the real folder")

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use super::open::OpenPool;
-use super::{Pool, reserve};
+use super::{OpenPool, Pool, reserve};
 use crate::host::files;
 use crate::volume::{NodeLabel, Result};
 
@@ -15,7 +14,7 @@ fn file(pool: &Path, node: &NodeLabel) -> PathBuf {
     pool.join(format!("{PREFIX}{node}"))
 }
 
-/// The file is opened, since NFS may answer a mere look from its cache.
+/// The file is opened, since NFS may answer a `stat` from its cache.
 pub fn is_forgotten(pool: &Path, node: &NodeLabel) -> Result<bool> {
     files::revalidate(pool);
     Ok(files::read(&file(pool, node))?.is_some())
@@ -48,9 +47,5 @@ impl Pool {
     pub async fn summary(&self) -> (bool, BTreeSet<NodeLabel>) {
         let read = self.read(|root| Ok((root.pool.marker_check.has_content()?, root.forgotten()?)));
         read.await.unwrap_or((true, BTreeSet::new()))
-    }
-
-    pub(super) async fn set_forgotten(&self, node: NodeLabel, is_forgotten: bool) -> Result<()> {
-        self.read(move |root| set(&root.folder, &node, is_forgotten)).await
     }
 }

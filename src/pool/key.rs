@@ -37,41 +37,45 @@ impl EntryKind {
 /// A digest of the name, so that a retry finds its volume without a scan and no user's text becomes a path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
-    entry_kind: EntryKind,
+    pub kind: EntryKind,
     digest: String,
 }
 
 impl Key {
-    pub fn new(entry_kind: EntryKind, name: &Name) -> Self {
-        Self { entry_kind, digest: digest(name.as_str()) }
+    pub fn new(kind: EntryKind, name: &Name) -> Self {
+        Self { kind, digest: digest(name.as_str()) }
     }
 
-    pub fn parse(entry_kind: EntryKind, text: &str) -> Option<Self> {
+    pub fn parse(kind: EntryKind, text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
-        let digest = text.strip_prefix(entry_kind.prefix())?;
+        let digest = text.strip_prefix(kind.prefix())?;
         let well_formed = digest.len() == 32 && digest.bytes().all(|byte| byte.is_ascii_hexdigit());
-        well_formed.then(|| Self { entry_kind, digest: digest.to_owned() })
+        well_formed.then(|| Self { kind, digest: digest.to_owned() })
+    }
+
+    pub fn of_volume(text: &str) -> Option<Self> {
+        Self::parse(EntryKind::Volumes, text)
     }
 
     pub fn parse_any(text: &str) -> Option<Self> {
-        Self::parse(EntryKind::Volumes, text).or_else(|| Self::parse(EntryKind::Snapshots, text))
+        Self::of_volume(text).or_else(|| Self::parse(EntryKind::Snapshots, text))
     }
 
     /// The volume that a path below `volumes/` leads into.
     pub fn of_volume_in(path: &Path) -> Option<Self> {
-        Self::parse(EntryKind::Volumes, path.iter().next()?.to_str()?)
+        Self::of_volume(path.iter().next()?.to_str()?)
     }
 
-    /// Stands for the pool's marker among the locks.
+    /// The key that locks the pool's marker.
     pub fn of_marker() -> Self {
-        Self { entry_kind: EntryKind::Snapshots, digest: "0".repeat(32) }
+        Self { kind: EntryKind::Snapshots, digest: "0".repeat(32) }
     }
 
     /// Splits an id: `<key>@<node>`, or in a shared pool the key alone. `None` for an id that no pool gave out.
-    pub fn from_id(entry_kind: EntryKind, id: &str) -> Option<(Self, Option<NodeLabel>)> {
+    pub fn from_id(kind: EntryKind, id: &str) -> Option<(Self, Option<NodeLabel>)> {
         match id.split_once('@') {
-            Some((key, node)) => Some((Self::parse(entry_kind, key)?, Some(NodeLabel::parse(node)?))),
-            None => Some((Self::parse(entry_kind, id)?, None)),
+            Some((key, node)) => Some((Self::parse(kind, key)?, Some(NodeLabel::parse(node)?))),
+            None => Some((Self::parse(kind, id)?, None)),
         }
     }
 
@@ -84,25 +88,21 @@ impl Key {
         owner.map_or_else(|| self.to_string(), |node| format!("{self}@{node}"))
     }
 
-    pub fn entry_kind(&self) -> EntryKind {
-        self.entry_kind
-    }
-
     /// The folder's path within the pool.
     pub fn path(&self) -> PathBuf {
-        Path::new(self.entry_kind.folder()).join(self.to_string())
+        Path::new(self.kind.folder()).join(self.to_string())
     }
 
     /// The byte of the pool's lock file that stands for this key. Every release must compute the same.
     pub fn lock_offset(&self) -> i64 {
         let number = self.digest.chars().take(14).filter_map(|c| c.to_digit(16)).fold(0, |n, d| n << 4 | i64::from(d));
-        number << 1 | i64::from(self.entry_kind == EntryKind::Snapshots)
+        number << 1 | i64::from(self.kind == EntryKind::Snapshots)
     }
 }
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.entry_kind.prefix(), self.digest)
+        write!(f, "{}{}", self.kind.prefix(), self.digest)
     }
 }
 
@@ -131,7 +131,7 @@ mod tests {
         }
 
         #[test]
-        fn no_id_leads_out_of_its_shelf(id in "vol-[0-9a-f]{29}([0-9a-f]{3}|/\\.\\.|\\PC{0,4})@[a-z./]{1,3}") {
+        fn no_id_leads_out_of_its_folder(id in "vol-[0-9a-f]{29}([0-9a-f]{3}|/\\.\\.|\\PC{0,4})@[a-z./]{1,3}") {
             if let Some((key, _)) = Key::from_id(EntryKind::Volumes, &id) {
                 let path = key.path();
                 let parts: Vec<_> = path.components().collect();

@@ -5,7 +5,7 @@ use std::fs::{self, File, Permissions};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,12 +13,12 @@ use super::catalog::PoolRef;
 use super::open::{FOLDERS, LOCKS};
 use super::record::{self, FORMAT, Unreadable};
 use super::scope::OWNER_ONLY;
-use super::{Key, Scope};
+use super::{EntryKind, Key, Scope};
 use crate::host::lock::Sharing;
 use crate::host::mount::Location;
 use crate::host::space::Space;
 use crate::host::{self, Context, files};
-use crate::volume::{Error, LOCK_TIMEOUT, NodeLabel, Result};
+use crate::volume::{Error, LOCK_TIMEOUT, Mutex, NodeLabel, Result};
 
 const MARKER: &str = "pool.json";
 
@@ -39,11 +39,11 @@ pub struct Marker {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct History {
-    /// Whether it has kept catalogs since it was made. If so, a node that it has no catalog of got no volume meanwhile.
+    /// Whether it has kept catalogs since it was made. If so, a node without a catalog has had no new volume since.
     pub has_always_kept_catalogs: bool,
     /// The node's earlier pools, which the operator has given up.
     pub replaces: BTreeSet<PoolRef>,
-    /// The operator has started afresh, and the peers have yet to say which pools that gives up.
+    /// The operator has started afresh, and the peers have not yet named the pools that this one replaces.
     pub replaces_any: bool,
 }
 
@@ -61,7 +61,6 @@ pub struct MarkerCheck {
     known: Mutex<Option<Known>>,
 }
 
-#[derive(Clone)]
 struct Known {
     id: String,
     place: Location,
@@ -72,18 +71,13 @@ impl MarkerCheck {
         Self { path, node, scope, known: Mutex::default() }
     }
 
-    /// The pool's id, if it has been opened since start.
     pub fn known_id(&self) -> Option<String> {
-        self.known().as_ref().map(|known| known.id.clone())
+        self.known.lock().as_ref().map(|known| known.id.clone())
     }
 
     /// Where the pool lay when it was opened.
     pub fn known_place(&self) -> Option<Location> {
-        self.known().as_ref().map(|known| known.place.clone())
-    }
-
-    fn known(&self) -> MutexGuard<'_, Option<Known>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.lock().as_ref().map(|known| known.place.clone())
     }
 
     /// Opens the pool, or makes it where there has never been one. Its disk cannot be unmounted while the returned
@@ -106,8 +100,8 @@ impl MarkerCheck {
         Ok(self.read()?.is_some_and(|marker| Some(marker.id) == self.known_id()).then_some(folder))
     }
 
-    /// A lazy unmount takes the disk away even from an open folder. So each try for the lock checks anew, and what
-    /// makes a folder a pool is written through the descriptor: it cannot land in the bare folder beneath.
+    /// A lazy unmount works even while a folder is open. So each try for the lock checks the marker again, and all
+    /// writes go through the descriptor, so that they cannot land in the bare folder beneath.
     fn open_anew(&self) -> Result<File> {
         self.admit()?;
         fs::create_dir_all(&self.path).doing(|| "create it".into())?;
@@ -121,7 +115,7 @@ impl MarkerCheck {
         let marker = self.lay_out(&held, self.admit()?)?;
         // In this order, a caller that waits for the lock finds either the override or the pool that is known.
         self.scope.on_open(&folder, &marker.id)?;
-        *self.known() = Some(Known { id: marker.id, place: Location::of(folder.as_fd())? });
+        *self.known.lock() = Some(Known { id: marker.id, place: Location::of(folder.as_fd())? });
         files::remove(&held.join(OVERRIDE))?;
         Ok(folder)
     }
@@ -153,8 +147,8 @@ impl MarkerCheck {
     }
 
     pub fn has_content(&self) -> Result<bool> {
-        for entry_kind in [super::EntryKind::Volumes, super::EntryKind::Snapshots] {
-            let folder = self.path.join(entry_kind.folder());
+        for kind in [EntryKind::Volumes, EntryKind::Snapshots] {
+            let folder = self.path.join(kind.folder());
             let entries = files::absent_as_none(fs::read_dir(&folder)).doing(|| format!("list {folder:?}"))?;
             if entries.is_some_and(|mut entries| entries.next().is_some()) {
                 return Ok(true);
@@ -180,14 +174,13 @@ impl MarkerCheck {
         for name in FOLDERS {
             files::make_private_folder(&folder.join(name))?;
         }
-        let is_local = self.scope.owner().is_some();
+        let owner = self.scope.owner();
+        let is_local = owner.is_some();
         let is_afresh = is_local && files::exists(&folder.join(OVERRIDE))?;
         let (id, mut history) = match found {
-            Some(marker) if marker.node.as_ref() == self.scope.owner() => match is_afresh {
-                true => (marker.id, marker.history),
-                false => return Ok(marker),
-            },
-            Some(Marker { id, node: Some(node), history, .. }) if self.scope.owner().is_some() => {
+            Some(marker) if marker.node.as_ref() == owner && is_afresh => (marker.id, marker.history),
+            Some(marker) if marker.node.as_ref() == owner => return Ok(marker),
+            Some(Marker { id, node: Some(node), history, .. }) if is_local => {
                 if self.has_content()? {
                     let own = &self.node;
                     let problem = format!(
@@ -199,9 +192,8 @@ impl MarkerCheck {
             }
             Some(Marker { node, .. }) => {
                 let backend = if node.is_some() { "local" } else { "shared" };
-                return Err(
-                    self.unusable(format!("it is a {backend} pool; use --backend {backend}, or another --pool"))
-                );
+                let problem = format!("it is a {backend} pool; use --backend {backend}, or another --pool");
+                return Err(self.unusable(problem));
             }
             None => {
                 let has_always_kept_catalogs = is_local && !is_afresh;
@@ -209,7 +201,7 @@ impl MarkerCheck {
             }
         };
         history.replaces_any |= is_afresh;
-        let marker = Marker { format: FORMAT, id, node: self.scope.owner().cloned(), history };
+        let marker = Marker { format: FORMAT, id, node: owner.cloned(), history };
         files::replace(&folder.join(MARKER), &record::encode(&marker)?)?;
         files::sync_parent(&self.path)?;
         Ok(marker)

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use prometheus_client::registry::Registry;
-
 use tokio::time::Instant;
 
 use super::stats::{EntryStats, PoolStats};
@@ -17,7 +16,7 @@ use crate::volume::Size;
 /// Listing the volumes takes a twentieth of the time at most, since a network filesystem pays dearly for it.
 const STATS_REST: u32 = 19;
 
-/// How many volumes are held as text at a time. That of 10,000 would take megabytes.
+/// How many volumes are held as text at a time. The text for 10,000 would take megabytes.
 const ENCODED_AT_ONCE: usize = 200;
 
 pub struct PoolMetrics {
@@ -40,7 +39,7 @@ impl PoolMetrics {
         let space = self.space.current(deadline, on_own_thread(measure)).await?;
         let stats = self.stats.latest(deadline, on_own_thread(list)).await;
 
-        // It is empty for a shared pool, so that all nodes report that alike.
+        // The label is empty for a shared pool, so that all nodes report the same series.
         let node = self.pool.owner().map(ToString::to_string).unwrap_or_default();
         let mut registry = text::registry(driver);
         add_space(&mut registry, &node, &space);

@@ -26,17 +26,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use entry::Entry;
 pub use folder::Folder;
 pub use key::{EntryKind, Key};
 use marker::MarkerCheck;
 pub use metrics::PoolMetrics;
-pub use node::is_mount_of;
+pub use node::{is_mount_of, locate, mount_inside};
 use open::OpenPool;
+use options::VolumeOptions;
+use record::Record;
 pub use scope::{Lock, Scope, try_kernel_lock};
 
 use crate::host::lock::Sharing;
 use crate::host::{Namespace, Watchdog};
-use crate::volume::{Error, KeyedLock, NodeLabel, Result};
+use crate::volume::{Error, KeyedLock, NodeLabel, Result, VolumeId};
 
 /// How long the pool's filesystem may take to answer before it counts as hung.
 const HANG: Duration = Duration::from_secs(5);
@@ -55,14 +58,9 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// `node` is the one that this process runs on.
     pub fn new(path: PathBuf, node: NodeLabel, scope: Arc<dyn Scope>, namespace: Namespace) -> Self {
-        Self {
-            marker_check: Arc::new(MarkerCheck::new(path, node, scope)),
-            watchdog: Arc::default(),
-            locks: Arc::default(),
-            namespace,
-        }
+        let marker_check = Arc::new(MarkerCheck::new(path, node, scope));
+        Self { marker_check, watchdog: Arc::default(), locks: Arc::default(), namespace }
     }
 
     /// The pool's id, if it has been opened since start.
@@ -79,8 +77,8 @@ impl Pool {
         &self.marker_check.path
     }
 
-    /// Opens or makes the pool and undoes what a kill left. Rubbish may be large, so it goes in the background, as
-    /// does the rest if the pool cannot be opened yet.
+    /// Opens or makes the pool and undoes what a kill left. Leftover folders may be large, so they are removed in the
+    /// background. A failed recovery is retried there too.
     pub fn recover(&self) -> Result<()> {
         let recover =
             |pool: &Self| pool.root().and_then(|root| store::all().try_for_each(|store| store.recover(&root)));
@@ -105,7 +103,7 @@ impl Pool {
         self.watchdog.run(HANG, move || marker_check.open())?.ok_or_else(hung)?
     }
 
-    /// For work that can be put off, and so does not wait long for the lock.
+    /// Runs work that can be put off, so it waits only briefly for the lock.
     pub fn while_locked(&self, key: &Key, work: impl FnOnce() -> Result<()>) -> Result<()> {
         let root = self.root()?;
         let lock = root.lock_within(Duration::from_secs(2), key, Sharing::Exclusive)?;
@@ -137,12 +135,17 @@ impl Pool {
         key.id(self.owner())
     }
 
-    /// `None` for an id that this backend never gave out. Of another node's, this pool cannot tell whether it exists.
-    fn key(&self, entry_kind: EntryKind, id: &str) -> Result<Option<Key>> {
-        match Key::from_id(entry_kind, id) {
+    /// `None` for an id that this backend never gave out. Another node's id is an error, since this pool cannot tell
+    /// whether that entry exists.
+    fn key(&self, kind: EntryKind, id: &str) -> Result<Option<Key>> {
+        match Key::from_id(kind, id) {
             Some((key, owner)) if owner.as_ref() == self.owner() => Ok(Some(key)),
             Some((_, Some(owner))) if self.owner().is_some() => Err(Error::NotAPeer(owner)),
             _ => Ok(None),
         }
+    }
+
+    fn volume_key(&self, id: &VolumeId) -> Result<Key> {
+        self.key(EntryKind::Volumes, id.as_str())?.ok_or_else(|| Error::NoVolume(id.clone()))
     }
 }

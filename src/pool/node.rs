@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::open::{FOLDERS, NAMESPACE_FOLDER, RESCUED};
 use super::{EntryKind, Key, Pool, options, reserve, store};
 use crate::host::mount::{Location, Mount, MountTable};
-use crate::host::{self, files};
+use crate::host::{self, Namespace, files};
 use crate::volume::{
     AccessMode, Capability, Condition, ContentSource, Directory, Error, NodeBackend, NodeContext, OpenVolume, Result,
     Size, Topology, VolumeId,
@@ -15,9 +15,9 @@ use crate::volume::{
 
 impl Pool {
     fn own_key(&self, id: &VolumeId) -> Result<Key> {
-        match self.key(EntryKind::Volumes, id.as_str()) {
+        match self.volume_key(id) {
             Err(Error::NotAPeer(owner)) => Err(Error::WrongNode { id: id.clone(), owner, here: self.node().clone() }),
-            found => found?.ok_or_else(|| Error::NoVolume(id.clone())),
+            other => other,
         }
     }
 
@@ -51,6 +51,17 @@ pub fn is_mount_of(key: &Key, mount: &Mount) -> bool {
     store::all().any(|store| store.is_mount_of(key, mount))
 }
 
+pub fn locate(folder: &Path) -> Result<Location> {
+    Ok(Location::of(files::open_folder(folder)?.as_fd())?)
+}
+
+/// A path at which the folder, or anything in it, is mounted.
+pub fn mount_inside(folder: &Path, namespace: &Namespace) -> Result<Option<PathBuf>> {
+    let folder = locate(folder)?;
+    let table = namespace.mounts_covering(folder.may_contain())?;
+    Ok(table.iter().find(|mount| folder.contains(&mount.root)).map(|mount| mount.point.clone()))
+}
+
 impl NodeBackend for Pool {
     fn topology(&self) -> Result<Option<Topology>> {
         Ok(self.owner().map(Topology::of_node))
@@ -60,13 +71,8 @@ impl NodeBackend for Pool {
         if let Some(existing) = self.folder(id) {
             let (folder, size, cache_time) = (existing.open(self)?, Size::default(), self.cache_time());
             capability.map_or(Ok(()), |capability| existing.check(capability))?;
-            return Ok(OpenVolume::Directory(Directory {
-                folder,
-                size,
-                is_foreign: true,
-                cache_time,
-                _lock: Box::new(()),
-            }));
+            let directory = Directory { folder, size, is_foreign: true, cache_time, _lock: Box::new(()) };
+            return Ok(OpenVolume::Directory(directory));
         }
         self.own_key(id)?;
         let root = self.root()?;
@@ -116,7 +122,7 @@ impl NodeBackend for Pool {
         let name = key.or(self.folder(id).map(|_| "folder".into())).ok_or_else(|| Error::NoVolume(id.clone()))?;
         let root = self.root()?;
         for folder in FOLDERS {
-            let own = Location::of(files::open_folder(&root.join(folder))?.as_fd())?;
+            let own = locate(&root.join(folder))?;
             if own.contains(stray) || stray.contains(&own) {
                 let problem = "it overlaps the pool; give the path that the volume was published at";
                 return Err(Error::BadMountPoint { path: stray.path().to_owned(), problem });

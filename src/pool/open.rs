@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use super::entry::Entry;
-use super::record::{self, FORMAT, Record, Unreadable};
+use super::record::{self, FORMAT, Unreadable};
 use super::store::{self, Store};
-use super::{EntryKind, Key, Lock, Pool, reserve};
+use super::{Entry, EntryKind, Key, Lock, Pool, Record, reserve};
 use crate::host::lock::Sharing;
 use crate::host::space::Space;
 use crate::host::{self, files};
@@ -36,7 +35,7 @@ pub struct OpenPool<'a> {
 
 impl OpenPool<'_> {
     pub fn join(&self, relative: impl AsRef<Path>) -> PathBuf {
-        self.pool.marker_check.path.join(relative)
+        self.pool.path().join(relative)
     }
 
     /// Excludes other processes as well as other threads.
@@ -55,23 +54,19 @@ impl OpenPool<'_> {
     }
 
     pub fn free(&self) -> Result<Size> {
-        Ok(Size(Space::at(&self.pool.marker_check.path)?.bytes.available))
+        Ok(Size(Space::at(self.pool.path())?.bytes.available))
     }
 
     pub fn ensure_room(&self, wanted: Size) -> Result<()> {
         let free = self.free()?;
-        if wanted > free {
-            Err(Error::PoolFull { pool: self.pool.marker_check.path.clone(), free, wanted })
-        } else {
-            Ok(())
-        }
+        if wanted > free { Err(Error::PoolFull { pool: self.pool.path().into(), free, wanted }) } else { Ok(()) }
     }
 
     /// `None` only when the entry's folder does not exist.
     pub fn read(&self, key: &Key) -> Result<Option<Entry>> {
         let folder = self.join(key.path());
         let id = self.pool.id(key);
-        files::revalidate(&self.join(key.entry_kind().folder()));
+        files::revalidate(&self.join(key.kind.folder()));
         if self.was_removed_elsewhere(&folder) {
             return Ok(None);
         }
@@ -98,9 +93,9 @@ impl OpenPool<'_> {
     }
 
     /// The keys of all volumes or of all snapshots, in order.
-    pub fn keys(&self, entry_kind: EntryKind) -> Result<Vec<Key>> {
-        let names = files::names_in(&self.join(entry_kind.folder()))?;
-        let mut keys: Vec<_> = names.iter().filter_map(|name| Key::parse(entry_kind, name)).collect();
+    pub fn keys(&self, kind: EntryKind) -> Result<Vec<Key>> {
+        let names = files::names_in(&self.join(kind.folder()))?;
+        let mut keys: Vec<_> = names.iter().filter_map(|name| Key::parse(kind, name)).collect();
         keys.sort_unstable();
         Ok(keys)
     }
@@ -133,7 +128,7 @@ impl OpenPool<'_> {
         Ok(Entry { folder, ..draft })
     }
 
-    /// The entry is gone, for good, before any of its data is. The caller holds the key's lock.
+    /// Removes the entry durably before it deletes any data. The caller holds the key's lock.
     pub fn discard(&self, key: &Key) -> Result<()> {
         let (folder, scratch) = (self.join(key.path()), self.new_scratch(key)?);
         self.clear_scratch(key)?;
@@ -143,7 +138,7 @@ impl OpenPool<'_> {
                 other => other?,
             }
         }
-        // Also on a retry: the process that renamed may have died before it synced.
+        // A retry syncs too, since the process that renamed may have died before it synced.
         files::sync_parent(&folder)?;
         destroy(&scratch)?;
         reserve::refill(&self.folder);
@@ -152,7 +147,7 @@ impl OpenPool<'_> {
 
     /// Removes what killed processes left half built or half deleted.
     pub fn sweep(&self) -> Result<()> {
-        for key in files::names_in(&self.join(SCRATCH))?.iter().filter_map(|name| key_of_scratch(name)) {
+        for key in self.unfinished()? {
             if let Some(_lock) = self.lock_within(Duration::from_secs(1), &key, Sharing::Exclusive)? {
                 files::sync_parent(&self.join(key.path()))?;
                 warn_if_left(self.clear_scratch(&key));
@@ -182,8 +177,8 @@ impl OpenPool<'_> {
     }
 }
 
-/// A rename can need space where a removal does not. Without its record the entry is damaged, so what a kill leaves of
-/// it can be deleted and cannot be mounted.
+/// A rename can need space where a removal does not. Without its record the entry is damaged, so after a kill it can be
+/// deleted but not mounted.
 fn remove_in_place(folder: &Path) -> host::Result<()> {
     files::remove(&folder.join(RECORD))?;
     files::sync(folder)?;

@@ -4,9 +4,9 @@ use std::time::SystemTime;
 
 use clap::ValueEnum;
 
-use super::Pool;
-use super::record::{FORMAT, Record};
+use super::record::FORMAT;
 use super::store::{self, Properties, Store};
+use super::{Pool, Record};
 use crate::host::Owner;
 use crate::host::filesystem::FsType;
 use crate::volume::{AccessMode, Capability, Error, Requirements, Result, Size, VolumeSpec, VolumeType};
@@ -36,7 +36,7 @@ impl VolumeOptions {
         if preallocate && kind.is_some_and(|kind| !kind.is_device()) {
             return Err(Error::Unsupported("a directory cannot be preallocated; set type=image".into()));
         }
-        // Block access wins over `type`, so that one storage class can serve both kinds of claim.
+        // Block access wins over `type`, so that one storage class can serve both block and filesystem claims.
         let needs_device = preallocate || capabilities.iter().any(Capability::is_block);
         let kind = if needs_device { kind.filter(|kind| kind.is_device()).or(Some(VolumeType::Image)) } else { kind };
         let mut filesystems = capabilities.iter().filter_map(Capability::filesystem);

@@ -39,7 +39,7 @@ pub enum Unreadable {
     Malformed(serde_json::Error),
 }
 
-/// Reads the format number first, for nothing else can be assumed of a later format.
+/// Reads the format number first, because nothing else can be assumed of a later format.
 pub fn decode<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T, Unreadable> {
     #[derive(Deserialize)]
     struct Versioned {

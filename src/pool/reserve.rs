@@ -60,8 +60,8 @@ pub(super) fn spend_half(pool: &Path) {
     }
 }
 
-/// Makes the pieces that are missing: up to half of them with any room that there is, before a workload takes it, and
-/// the rest once there is plenty. A pool works without them, so this cannot fail.
+/// Makes the missing pieces. Half are made as soon as there is any room, before a workload takes it, and the rest once
+/// there is plenty. A pool works without them, so a failure is only logged.
 pub(super) fn refill(pool: &File) {
     let pool = files::path_through(pool);
     let folder = pool.join(RESERVE);

@@ -1,19 +1,18 @@
-//! Numbers each forgetting of a node and each undoing of that, in a file `peers/<node>.ruling`.
+//! Numbers each ruling, which is a `node forget` or its undo, in a file `peers/<node>.ruling`.
 //!
-//! A node that was away for one still has the record from before. The numbers tell its peers which record is the later.
+//! A node that missed a ruling still has the earlier one. The numbers tell its peers which is later.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::open::OpenPool;
-use super::{Pool, forgotten};
+use super::{OpenPool, Pool, forgotten};
 use crate::host::files;
-use crate::volume::{Error, NodeLabel, Result, uninterrupted};
+use crate::volume::{Error, NodeLabel, Result};
 
 const SUFFIX: &str = ".ruling";
 
-/// Of two, the greater holds.
+/// The greater of two rulings wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ruling {
     pub number: u64,
@@ -21,23 +20,20 @@ pub struct Ruling {
 }
 
 impl Pool {
-    /// With no `number`, it is the next after this pool's own. A shared pool is the only one, and needs none.
+    /// `number` defaults to one more than this pool's last. A shared pool has the only record, so it needs no number.
     pub async fn rule(&self, node: NodeLabel, is_forgotten: bool, number: Option<u64>) -> Result<()> {
         let node = NodeLabel::parse(node.as_str()).ok_or(Error::Missing("valid node"))?;
         if self.owner().is_none() {
-            return self.set_forgotten(node, is_forgotten).await;
+            return self.read(move |root| forgotten::set(&root.folder, &node, is_forgotten)).await;
         }
-        let (pool, name) = (self.clone(), format!("{node}{SUFFIX}"));
-        let guard = self.locks.lock(&name).await?;
-        let of = node.clone();
-        let last = self.read(move |root| Ok(root.rulings()?.get(&of).map_or(0, |ruling| ruling.number))).await?;
-        let number = number.unwrap_or(last.saturating_add(1));
-        if number < last {
-            return Ok(());
-        }
-        self.set_forgotten(node, is_forgotten).await?;
-        uninterrupted(guard, move || {
-            let root = pool.root()?;
+        let name = format!("{node}{SUFFIX}");
+        self.change(name.clone(), move |root| {
+            let last = root.rulings()?.get(&node).map_or(0, |ruling| ruling.number);
+            let number = number.unwrap_or(last.saturating_add(1));
+            if number < last {
+                return Ok(());
+            }
+            forgotten::set(&root.folder, &node, is_forgotten)?;
             files::make_private_folder(&root.catalog_folder())?;
             files::sync_parent(&root.catalog_folder())?;
             Ok(files::replace(&root.catalog_folder().join(name), number.to_string().as_bytes())?)

@@ -30,7 +30,8 @@ pub trait Scope: Send + Sync {
     /// Called when this process first opens the pool, under the marker's lock.
     fn on_open(&self, pool: &File, id: &str) -> Result<()>;
 
-    fn check_health(&self, _pool: &File) -> Result<()> {
+    /// Fails while another machine has this node's id.
+    fn check_node_id(&self, _pool: &File) -> Result<()> {
         Ok(())
     }
 

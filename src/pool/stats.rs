@@ -2,9 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::EntryKind;
-use super::entry::Entry;
-use super::open::OpenPool;
+use super::{Entry, EntryKind, OpenPool};
 use crate::volume::{Error, Result, Size, VolumeType};
 
 pub struct PoolStats {
@@ -33,7 +31,7 @@ impl OpenPool<'_> {
         for key in keys {
             match self.read(&key).and_then(|found| found.map(measure).transpose()) {
                 Ok(found) => stats.sound.extend(found),
-                // It was deleted between two looks.
+                // The entry was deleted while it was read.
                 Err(_) if matches!(self.read(&key), Ok(None)) => {}
                 Err(error) => stats.failures.push(error),
             }
@@ -47,5 +45,5 @@ fn measure(entry: Entry) -> Result<EntryStats> {
     let used = entry.record.kind.is_device().then(|| entry.store.used(&entry)).transpose()?;
     let Entry { id, record, .. } = entry;
     let (name, claim) = (record.name.as_str().into(), record.claim.as_deref().map(Into::into));
-    Ok(EntryStats { id: id.as_str().into(), name, claim, kind: record.kind, size: record.size, used })
+    Ok(EntryStats { id: id.into(), name, claim, kind: record.kind, size: record.size, used })
 }

@@ -89,7 +89,7 @@ pub struct Writer {
     pub cancel: CancelToken,
 }
 
-/// Tells work that is not reading from its caller whether it is still wanted.
+/// Lets work notice that its caller has gone, even while it reads no input.
 #[derive(Clone, Default)]
 pub struct CancelToken(Arc<OnceLock<()>>);
 

@@ -53,7 +53,7 @@ pub trait ControllerBackend: Send + Sync {
     /// Why the volume cannot be used this way, or `None` if it can.
     async fn validate(&self, id: VolumeId, requirements: Requirements) -> Result<Option<String>>;
 
-    async fn capacity(&self, _usage: Requirements, _at: Option<Topology>) -> Result<Capacity> {
+    async fn capacity(&self, _requirements: Requirements, _at: Option<Topology>) -> Result<Capacity> {
         Err(Error::NotOffered("capacity"))
     }
 
@@ -70,7 +70,7 @@ pub trait ControllerBackend: Send + Sync {
         None
     }
 
-    /// From every node if none is named. Needs nothing of the node, which may be gone.
+    /// Detaches from every node if none is named. This works even if the node is gone.
     async fn detach(&self, _id: VolumeId, _node: Option<NodeId>) -> Result<()> {
         Err(Error::NotOffered("attaching"))
     }

@@ -1,4 +1,4 @@
-//! What tells a person which volume or snapshot this is. CSI has no place for it.
+//! Details that help a person recognise a volume or snapshot. CSI has no fields for them.
 
 use std::fmt;
 
@@ -39,7 +39,7 @@ pub enum VolumeType {
     /// A device that the backend attaches.
     #[value(skip)]
     Disk,
-    /// One that only a later release knows.
+    /// A type that only a later release knows.
     #[value(skip)]
     #[serde(other)]
     Unknown,

@@ -214,8 +214,8 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// Whether this refusal to make something also shows that no earlier call made it. The same kinds of error can
-    /// come before any look, as for a node that is out of reach.
+    /// Whether this refusal to make something also shows that no earlier call made it. `NoSuchPlace` does not, because
+    /// it can arise before any pool is searched.
     pub fn proves_absence(&self) -> bool {
         matches!(self.kind(), ErrorKind::Exhausted | ErrorKind::SourceChanged) && !matches!(self, Self::NoSuchPlace(_))
     }

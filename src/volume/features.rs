@@ -10,7 +10,7 @@ pub struct Features {
     pub has_topology: bool,
     /// Each volume lies on one node, which a request can choose.
     pub is_node_local: bool,
-    /// Stowage gives volumes to a workload's group. If it does not, the kubelet does, and spares no volume.
+    /// Stowage gives volumes to a workload's group. Otherwise the kubelet does so, for every volume.
     pub applies_mount_group: bool,
     /// A volume remembers the filesystem that it was created for.
     pub records_filesystem: bool,

@@ -8,7 +8,8 @@ use super::{NodeId, Result, VolumeId};
 
 #[async_trait]
 pub trait Fence: Send + Sync {
-    /// The nodes that the storage itself has lost touch with. A hint and no proof, cheap enough to ask every second.
+    /// The nodes that the storage itself has lost touch with. This is only a hint, and is cheap enough to ask every
+    /// second.
     async fn suspects(&self) -> Result<BTreeSet<NodeId>> {
         Ok(BTreeSet::new())
     }
@@ -16,7 +17,7 @@ pub trait Fence: Send + Sync {
     /// Changes nothing.
     async fn status(&self, id: &VolumeId, node: &NodeId) -> Result<FenceStatus>;
 
-    /// Succeeds only once the node cannot write to the volume. Looks again first, and is safe to repeat.
+    /// Succeeds only once the node cannot write to the volume. It checks the status again first, and is safe to repeat.
     async fn cut_off(&self, id: &VolumeId, node: &NodeId) -> Result<()>;
 }
 

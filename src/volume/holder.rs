@@ -63,15 +63,15 @@ impl fmt::Display for Holder {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Release {
     Detach,
-    /// A workload uses it by now.
+    /// A workload has taken it over.
     Keep,
 }
 
 /// What stowage's own commands need of a backend that attaches disks. Every call is safe to repeat.
 #[async_trait]
 pub trait HeldDisks: Send + Sync {
-    /// Records the holder before it attaches. An attachment that is there already stays with its holder, unless this
-    /// one [replaces](Holder::replaces) that.
+    /// Records the holder before it attaches. An attachment that is there already stays with its holder, unless the new
+    /// holder [replaces](Holder::replaces) it.
     async fn attach_for(&self, holder: Holder, id: VolumeId, node: NodeId, capability: Capability) -> Result<Context>;
 
     /// Changes nothing unless the attachment is still this holder's. Says whether the node still had the disk.
@@ -81,7 +81,7 @@ pub trait HeldDisks: Send + Sync {
     /// other volume has the name.
     async fn begin_import(&self, importer: Holder, spec: VolumeSpec) -> Result<Option<Volume>>;
 
-    /// Makes it an ordinary volume. False if another import has taken its place.
+    /// Makes the import an ordinary volume. Returns false if another import has taken its place.
     async fn finish_import(&self, importer: Holder, id: VolumeId, node: NodeId) -> Result<bool>;
 
     /// Deletes the volume if it is an unfinished import of this importer's. Fails if something else may have used it.

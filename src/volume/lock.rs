@@ -1,7 +1,7 @@
-//! Makes operations on one thing take turns, and keeps a caller that hangs up from cutting one short.
+//! Serialises the operations on one subject, and keeps a caller that hangs up from cutting one short.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use super::{Error, Result};
@@ -9,11 +9,25 @@ use super::{Error, Result};
 /// How long an operation waits for the one before it.
 pub const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A mutex that stays usable after a thread has panicked while holding it.
+#[derive(Default)]
+pub struct Mutex<T>(std::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub fn new(value: T) -> Self {
+        Self(value.into())
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 type Queue = tokio::sync::Mutex<()>;
 pub type Guard = tokio::sync::OwnedMutexGuard<()>;
 
-/// A queue for each subject. Turns come in the order of arrival, so a slow call cannot undo a later one, and a call
-/// that is dropped while it waits has done nothing.
+/// A lock for each subject. Callers get it in order of arrival, so a slow call cannot undo a later one, and a call that
+/// is dropped while it waits has done nothing.
 #[derive(Default)]
 pub struct KeyedLock(Mutex<HashMap<String, Weak<Queue>>>);
 
@@ -43,7 +57,7 @@ impl KeyedLock {
     }
 
     fn queue(&self, subject: &str) -> Arc<Queue> {
-        let mut locks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut locks = self.0.lock();
         locks.retain(|_, queue| queue.strong_count() > 0);
         locks.get(subject).and_then(Weak::upgrade).unwrap_or_else(|| {
             let queue = Arc::default();
@@ -53,13 +67,13 @@ impl KeyedLock {
     }
 }
 
-/// Runs blocking work to its end, holding `turns` until then, even if this future is dropped.
+/// Runs blocking work to its end, holding `guards` until then, even if this future is dropped.
 pub async fn uninterrupted<T: Send + 'static>(
     guards: impl Send + 'static,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let task = tokio::task::spawn_blocking(move || {
-        let _turns = guards;
+        let _guards = guards;
         work()
     });
     task.await?

@@ -42,6 +42,6 @@ pub struct NodeInfo {
 pub enum Absence {
     /// An operator has said that it is off.
     Off,
-    /// It may only be cut off. It keeps its images, which a second writer would destroy.
+    /// It may merely be cut off, so it keeps its images: a second writer would destroy them.
     Unexplained,
 }

@@ -21,27 +21,28 @@ mod transfer_error;
 
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
+
 pub use capability::{Access, AccessMode, Capability};
 pub use contents::{CancelToken, Consistency, Contents, Data, Format, ReadFn, Reader, Tearing, WriteFn, Writer};
 pub use controller::{ControllerBackend, PartialList};
+pub use description::{Description, VolumeType};
 pub use error::{Error, ErrorKind, FORGET, Peer, Result};
 pub use features::Features;
 pub use fence::{Fence, FenceStatus};
 pub use holder::{HeldDisks, Holder, Release, UNFINISHED_IMPORT};
+pub use lock::{Guard, KeyedLock, LOCK_TIMEOUT, Mutex, uninterrupted};
 pub use members::{Absence, Members, NodeInfo};
 pub use names::{Name, NodeId, NodeLabel, SnapshotId, VolumeId, digest};
 pub use node::{CONTESTED_MARK, Directory, Disk, NodeBackend, NodeContext, OpenVolume, PendingStep};
-pub use transfer_error::TransferError;
-
-pub use description::{Description, VolumeType};
-pub use lock::{Guard, KeyedLock, LOCK_TIMEOUT, uninterrupted};
 pub use page::{Listing, Page};
 pub use parameters::{Parameters, parse_switch};
 pub use size::{Size, SizeRange};
 pub use thin::ThinDisk;
 pub use topology::{Placement, Topology};
+pub use transfer_error::TransferError;
 
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Volume {
     pub id: VolumeId,
     /// Zero when it is not known.
@@ -70,15 +71,14 @@ impl Volume {
 
     /// A healthy volume of which nothing else is known.
     pub fn new(id: VolumeId) -> Self {
-        let (topology, attached_to) = (Vec::new(), Vec::new());
         Self {
             id,
             size: Size(0),
             origin: None,
-            topology,
+            topology: Vec::new(),
             condition: Condition::Healthy,
             context: [].into(),
-            attached_to,
+            attached_to: Vec::new(),
             description: Description::default(),
             is_contested: false,
         }
@@ -89,7 +89,7 @@ impl Volume {
 pub type Context = std::collections::BTreeMap<String, String>;
 
 /// Always complete: a backend reports no snapshot that is still being made.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
     pub id: SnapshotId,
     pub source: VolumeId,
@@ -100,7 +100,7 @@ pub struct Snapshot {
 }
 
 /// What a volume was filled from.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ContentSource {
     Snapshot(SnapshotId),
@@ -123,14 +123,14 @@ impl ContentSource {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
     Healthy,
     Abnormal(String),
 }
 
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct VolumeSpec {
     pub name: Name,
     pub size: SizeRange,
@@ -141,26 +141,26 @@ pub struct VolumeSpec {
 }
 
 /// How a volume is to be used and what it is to be like.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Requirements {
     pub capabilities: Vec<Capability>,
     pub parameters: Parameters,
 }
 
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SnapshotSpec {
     pub name: Name,
     pub source: VolumeId,
     pub parameters: Parameters,
 }
 
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Capacity {
     pub available: Size,
     pub largest_volume: Size,
 }
 
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Expansion {
     pub size: Size,
     /// Whether the node still has a device or a filesystem to grow.

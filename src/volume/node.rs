@@ -32,8 +32,8 @@ pub trait NodeBackend: Send + Sync {
         Ok(capability.clone())
     }
 
-    /// Makes the volume's data available on this node, if it can be used with `capability`. Nothing else changes
-    /// the volume while the source is held.
+    /// Makes the volume's data available on this node, if it can be used with `capability`. Nothing else changes the
+    /// volume until the result is dropped.
     fn open(&self, id: &VolumeId, capability: Option<&Capability>, context: &NodeContext) -> Result<OpenVolume>;
 
     /// Like [`Self::open`], for growing a volume that is mounted here.
@@ -46,14 +46,14 @@ pub trait NodeBackend: Send + Sync {
         self.open(id, capability, context)
     }
 
-    /// Called, while the source is held, before the volume is mounted at `point`. Fails if another node has it and
+    /// Called while the volume is open, before the volume is mounted at `point`. Fails if another node has it and
     /// `mode` does not allow that. `for_writer` is false for a staging path and for a read-only mount.
     fn announce_mount(&self, _id: &VolumeId, _point: &Path, _mode: AccessMode, _for_writer: bool) -> Result<()> {
         Ok(())
     }
 
-    /// Tells this volume's mounts from another's without touching the storage, which may be gone. It is for a path that
-    /// a caller has named, and in doubt takes the caller's word.
+    /// Tells this volume's mounts from another's without touching the storage, which may be gone. The caller has named
+    /// the mount's path, so in doubt the answer is true.
     fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool;
 
     /// The mounts that are known to be this volume's. A backend leaves out those that it is in doubt about.

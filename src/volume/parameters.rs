@@ -32,7 +32,7 @@ impl Parameters {
         Self { optional_prefix, ..self }
     }
 
-    /// Drops those with another prefix, which are for some other program.
+    /// Drops the parameters with another program's prefix.
     #[must_use]
     pub fn without_foreign(mut self) -> Self {
         let is_own = |key: &str| !self.optional_prefix.is_empty() && after(self.optional_prefix, key).is_some();
@@ -40,19 +40,19 @@ impl Parameters {
         self
     }
 
-    /// Says whether it had a value.
+    /// Removes a parameter, and says whether it had a value.
     pub fn discard(&mut self, name: &str) -> bool {
         let spellings = self.given.extract_if(.., |key, _| spells(key, self.optional_prefix, name));
         spellings.filter(|(_, value)| !value.trim().is_empty()).count() > 0
     }
 
-    /// All that start with `prefix`, by the rest of their names.
+    /// Removes and returns the parameters that start with `prefix`, without the prefix.
     pub fn take_under(&mut self, prefix: &str) -> BTreeMap<String, String> {
         let taken = self.given.extract_if(.., |key, _| after(prefix, key).is_some());
         taken.filter_map(|(key, value)| Some((after(prefix, &key)?.to_owned(), value.trim().to_owned()))).collect()
     }
 
-    /// `parse` gets the value trimmed and in lower case. An empty value, as a template leaves it, counts as none.
+    /// `parse` gets the value trimmed and in lower case. An empty value, which a template may leave, counts as none.
     pub fn take<T>(
         &mut self,
         name: &'static str,
@@ -102,7 +102,7 @@ impl Parameters {
         self.given.get(&format!("{ORCHESTRATOR_PREFIX}{name}")).map(String::as_str)
     }
 
-    /// The Kubernetes claim that they come with, as `namespace/name`.
+    /// The Kubernetes claim that the request is for, as `namespace/name`.
     pub fn claim(&self) -> Option<String> {
         Description::claim_of(self.set_by_orchestrator("pvc/namespace"), self.set_by_orchestrator("pvc/name"))
     }

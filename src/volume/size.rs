@@ -58,8 +58,8 @@ impl SizeRange {
         self.choose(present, step, (present, "its present size"))
     }
 
-    /// The size to give: a multiple of `step` bytes that is in the range and no less than `minimum`, which `reason`
-    /// explains. With nothing required it is as near to `default` as the limit allows.
+    /// Chooses a multiple of `step` bytes that is in the range and no less than `minimum`, which `reason` explains.
+    /// With nothing required it is as near to `default` as the limit allows.
     pub fn choose(self, default: Size, step: u64, (minimum, reason): (Size, &'static str)) -> Result<Size> {
         let limit = self.limit.unwrap_or(Size(i64::MAX.unsigned_abs()));
         let wanted = self.required.unwrap_or(default.min(Size(limit.0 / step * step)));

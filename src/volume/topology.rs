@@ -25,7 +25,7 @@ impl Topology {
     }
 }
 
-/// Where a new volume may lie, and where it had best.
+/// The allowed and the preferred places for a new volume.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Placement {
     /// Empty allows any place.

@@ -63,7 +63,7 @@ pub enum TransferError {
 }
 
 impl TransferError {
-    /// Work that was interrupted reports only a broken pipe, and what it could not tidy away.
+    /// Replaces the broken pipe that interrupted work reports with the real cause, but keeps any `LeftBehind`.
     pub fn explain(self, outcome: Error) -> Error {
         let Error::Backend { cause, .. } = outcome else { return self.into() };
         match cause.downcast().map(|boxed| *boxed) {

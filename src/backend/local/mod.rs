@@ -66,7 +66,7 @@ struct OneNode {
     watchdog: Watchdog,
 }
 
-/// Entries come and go only under their locks, so the end of one is when the pool may have filled or emptied.
+/// Entries change only under their locks, so each unlock notes whether the pool now holds data.
 struct NoteDataAtEnd(Arc<PoolNotes>);
 
 impl Drop for NoteDataAtEnd {

@@ -1,12 +1,11 @@
 //! Shows every process on the pool which directory volumes are mounted, whatever its mount namespace.
 //!
-//! An image has its lock for that. A directory's mark is the sticky bit on its entry's folder, which takes no space
+//! An image's lock already shows this. A directory's mark is the sticky bit on its entry's folder, which takes no space
 //! and so can be set in a full pool. It needs no sync, since no mount outlasts a power cut.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
-use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
@@ -40,13 +39,13 @@ impl MountMarks {
         Ok(self.mode(key)?.is_some_and(|mode| mode & MARK != 0))
     }
 
-    /// For a process that mounts volumes, where a marked one is mounted by another such process. A mark that no mount
-    /// backs is one that a reboot, a kill or `umount` has left.
+    /// Where another process has a marked volume mounted. A mark without a mount was left by a reboot, a kill or
+    /// `umount`.
     pub fn use_in_other_namespace(&self, key: &Key) -> Result<Option<String>> {
         if !self.is_set(key)? || self.is_mounted_here(key)? {
             return Ok(None);
         }
-        let (folder, mut seen) = (self.locate(key)?, BTreeSet::new());
+        let (folder, mut seen) = (pool::locate(&self.folder(key))?, BTreeSet::new());
         for pid in files::names_in("/proc".as_ref())?.iter().filter_map(|name| Pid::from_raw(name.parse().ok()?)) {
             let process = format!("/proc/{}", pid.as_raw_pid());
             let view =
@@ -65,14 +64,14 @@ impl MountMarks {
 
     /// Marks what was mounted before this process started.
     pub fn set_all(&self) -> Result<()> {
-        let volumes = Location::of(files::open_folder(&self.pool.join(EntryKind::Volumes.folder()))?.as_fd())?;
+        let volumes = pool::locate(&self.pool.join(EntryKind::Volumes.folder()))?;
         let key_of = |root: &Location| Key::of_volume_in(volumes.path_to(root)?);
         self.namespace.mounts()?.iter().filter_map(|mount| key_of(&mount.root)).try_for_each(|key| self.set(&key))
     }
 
     pub fn clear_stale(&self) -> Result<()> {
         let names = files::names_in(&self.pool.join(EntryKind::Volumes.folder()))?;
-        for key in names.iter().filter_map(|name| Key::parse(EntryKind::Volumes, name)) {
+        for key in names.iter().filter_map(|name| Key::of_volume(name)) {
             if !self.is_set(&key)? || self.is_mounted_here(&key)? {
                 continue;
             }
@@ -88,14 +87,13 @@ impl MountMarks {
     }
 
     fn is_mounted_here(&self, key: &Key) -> Result<bool> {
-        let folder = self.locate(key)?;
-        Ok(self.namespace.mounts_covering(folder.may_contain())?.iter().any(|mount| folder.contains(&mount.root)))
+        Ok(pool::mount_inside(&self.folder(key), &self.namespace)?.is_some())
     }
 
     fn write(&self, key: &Key, is_set: bool) -> Result<()> {
         let Some(mode) = self.mode(key)?.filter(|mode| (mode & MARK != 0) != is_set) else { return Ok(()) };
         match fs::set_permissions(self.folder(key), Permissions::from_mode(mode ^ MARK)) {
-            // The volume must still mount, to be read or cleaned. A delete needs more of such a pool than this did.
+            // The volume must still mount, to be read or cleaned. Such a pool would refuse a delete too.
             Err(error) if matches!(error.kind(), ReadOnlyFilesystem | StorageFull | QuotaExceeded) => {
                 tracing::warn!(%key, %error, "cannot note in the pool whether a volume is mounted");
                 Ok(())
@@ -107,10 +105,6 @@ impl MountMarks {
     fn mode(&self, key: &Key) -> Result<Option<u32>> {
         let found = files::absent_as_none(fs::symlink_metadata(self.folder(key))).doing(|| format!("look at {key}"))?;
         Ok(found.filter(fs::Metadata::is_dir).map(|found| found.permissions().mode()))
-    }
-
-    fn locate(&self, key: &Key) -> Result<Location> {
-        Ok(Location::of(files::open_folder(&self.folder(key))?.as_fd())?)
     }
 
     fn folder(&self, key: &Key) -> PathBuf {

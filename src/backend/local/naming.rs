@@ -1,8 +1,8 @@
 //! Keeps one name to one volume or snapshot, whichever node is down.
 //!
 //! A survey finds an entry on a node that answers, and the catalogs find one on a node that does not. A new entry is
-//! announced to all of them before it is made. Two majorities share a node, so a survey that reaches one learns of
-//! every announcement that did. Nothing is locked, so a controller that dies holds up no retry.
+//! announced to all of them before it is made. Two majorities share a node, so a survey that reaches a majority learns
+//! of every announcement that reached one. Nothing is locked, so a controller that dies holds up no retry.
 
 use std::time::Duration;
 
@@ -98,7 +98,7 @@ impl Naming<'_> {
         let request = &Announce { pool: pool.clone(), key: self.key.clone() };
         let mut asking = FuturesUnordered::new();
         for (node, present) in &self.survey.present {
-            // A node that keeps no catalogs is no reason to refuse. No survey that it takes part in relies on them.
+            // A node that keeps no catalogs is no reason to refuse. A survey that includes it does not rely on them.
             asking.push(async move {
                 match present.overview() {
                     Some(_) => (node, present.member.ask_patiently(node, request.clone()).await),

@@ -1,12 +1,12 @@
 //! Choosing the node for a new volume or snapshot.
 //!
 //! Two controllers that make one volume at once might choose differently, and one would then be refused. So each
-//! proposes its choice to the name's arbiter, a node picked by hashing, and follows the first proposal that it heard.
+//! proposes its choice to the name's arbiter, a node picked by hashing, and follows the first proposal that the arbiter
+//! heard.
 
 use std::collections::BTreeSet;
 
 use super::naming::Naming;
-
 use crate::peers::protocol::{Create, CreateSnapshot, Propose, Request};
 use crate::peers::{Cluster, Member};
 use crate::pool::{EntryKind, Key};
@@ -89,7 +89,8 @@ async fn create_on_best(cluster: &Cluster, key: &Key, spec: &VolumeSpec) -> Resu
     let open = survey.present.iter().filter(|(node, _)| is_open(node));
     let free: Vec<_> = open.map(|(node, present)| (node.clone(), present.status.free)).collect();
 
-    let Some(arbiter) = arbiter_among(&key.to_string(), free.iter().map(|(node, _)| node.clone())) else {
+    let arbiter = free.iter().map(|(node, _)| node).max_by_key(|node| digest(&format!("arbiter {key} {node}")));
+    let Some(arbiter) = arbiter.cloned() else {
         let allowed = survey.absent().find(|node| placement.allows(node)).cloned();
         let cause = allowed.map(|node| survey.why_absent(&node));
         let cause = cause.or_else(|| survey.has_unnamed().then(|| survey.any_failure()).flatten());
@@ -116,10 +117,6 @@ async fn create_on_best(cluster: &Cluster, key: &Key, spec: &VolumeSpec) -> Resu
         ruled_out = Some(agreed);
     }
     Err(refusal)
-}
-
-fn arbiter_among(key: &str, nodes: impl IntoIterator<Item = NodeLabel>) -> Option<NodeLabel> {
-    nodes.into_iter().max_by_key(|node| digest(&format!("arbiter {key} {node}")))
 }
 
 async fn no_such_place(cluster: &Cluster) -> Error {

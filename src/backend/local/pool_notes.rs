@@ -13,7 +13,7 @@ use crate::host::mount::{self, Detached, Location};
 use crate::pool::EntryKind;
 use crate::volume::digest;
 
-/// On the folder that the pool's disk covers, and so in sight only when the disk is not mounted.
+/// This is set on the folder that the pool's disk covers, so it is visible only when the disk is not mounted.
 const COVERED: &str = "trusted.stowage.covered-by-pool";
 
 pub struct PoolNotes {
@@ -68,8 +68,7 @@ impl PoolNotes {
     }
 
     fn holds_data(&self) -> Option<bool> {
-        let has_entries =
-            |entry_kind: EntryKind| Some(fs::read_dir(self.pool.join(entry_kind.folder())).ok()?.next().is_some());
+        let has_entries = |kind: EntryKind| Some(fs::read_dir(self.pool.join(kind.folder())).ok()?.next().is_some());
         Some(has_entries(EntryKind::Volumes)? || has_entries(EntryKind::Snapshots)?)
     }
 

@@ -35,7 +35,7 @@ impl Route for Router {
         Err(if is_snapshot && is_gone(&self.0, &owner, &error).await { Error::WentWithNode(owner) } else { error })
     }
 
-    /// Only the pool that had something can say that it is gone, unless the operator has said so of that pool.
+    /// Only the pool that held an entry can confirm that it is gone, unless the operator has given up that pool.
     async fn ask_to_delete<R: Request<Reply = ()>>(&self, subject: ContentSource, request: R) -> Result<()> {
         let Ok((key, owner)) = locate(&subject) else { return Ok(()) };
         let delete = async {
@@ -53,7 +53,7 @@ impl Route for Router {
         }
     }
 
-    /// Each node gives its own first page after the token, and the first page of them all is among those.
+    /// Each node gives its own first page after the token, and the merged page is drawn from those.
     async fn ask_for_page<T: ListItem, R: Request<Reply = Listing<T>>>(
         &self,
         of: Option<VolumeId>,
@@ -84,7 +84,7 @@ impl Route for Router {
         Ok(PartialList { items: given.into_values().flat_map(|listing| listing.items).collect(), gaps, nodes })
     }
 
-    /// What can be had now, so a node that is down adds nothing.
+    /// Reports what is available now, so a node that is down adds nothing.
     async fn ask_for_capacity(&self, protocol::Capacity(requirements, at): protocol::Capacity) -> Result<Capacity> {
         let request = protocol::Capacity(requirements, None);
         if let Some(place) = at {

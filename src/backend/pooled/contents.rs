@@ -52,7 +52,7 @@ impl Contents for PoolContents {
 
 impl PoolContents {
     fn other_pools(&self) -> Option<&Cluster> {
-        self.cluster.as_deref().filter(|cluster| cluster.keeps_catalogs())
+        self.cluster.as_deref().filter(|cluster| cluster.keeps_catalogs)
     }
 
     /// Two local volumes of one name would make every later call for that name a matter of chance.

@@ -15,7 +15,7 @@ use crate::metrics::{Metrics, Parts, Sampler};
 use crate::peers::{Cluster, PoolMembers};
 use crate::pool::{self, Pool, PoolMetrics};
 use crate::settings::Result;
-use crate::volume::{ControllerBackend, NodeLabel};
+use crate::volume::ControllerBackend;
 
 /// `route` makes the controller of a process that has peers.
 pub fn build(
@@ -44,7 +44,6 @@ pub fn build(
     let members = Arc::new(PoolMembers { pool: pool.clone(), cluster: cluster.clone(), mode });
     let metrics = PooledMetrics {
         driver: context.driver.into(),
-        own_node: own.as_ref().map(|pool| pool.node().clone()),
         pool: own.clone().map(PoolMetrics::new),
         cluster: cluster.clone(),
         peers: Sampler::resting(0),
@@ -86,7 +85,6 @@ impl Checks for PooledChecks {
 
 struct PooledMetrics {
     driver: String,
-    own_node: Option<NodeLabel>,
     pool: Option<PoolMetrics>,
     cluster: Option<Arc<Cluster>>,
     peers: Sampler<String>,
@@ -96,8 +94,8 @@ struct PooledMetrics {
 impl Metrics for PooledMetrics {
     async fn collect(&self, deadline: Instant) -> Parts {
         let of_peers = async {
-            let (cluster, driver, own) = (self.cluster.clone()?, self.driver.clone(), self.own_node.clone());
-            self.peers.latest(deadline, async move { Some(cluster.metrics(&driver, own).await) }).await
+            let (cluster, driver) = (self.cluster.clone()?, self.driver.clone());
+            self.peers.latest(deadline, async move { Some(cluster.metrics(&driver).await) }).await
         };
         let (peers, pool) = tokio::join!(of_peers, async { self.pool.as_ref()?.collect(&self.driver, deadline).await });
         Box::new(peers.map(Arc::unwrap_or_clone).into_iter().chain(pool.into_iter().flatten()))

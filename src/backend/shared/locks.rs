@@ -5,16 +5,16 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Settings;
 use crate::host::lock::{self, Sharing};
 use crate::host::{self, Context, files, mount};
 use crate::pool::{self, Key, Lock, forgotten, reserve};
-use crate::volume::{Error, NodeLabel, Result};
+use crate::volume::{Error, Mutex, NodeLabel, Result};
 
-/// Lock files, for want of kernel locks.
+/// The folder of lock files, used where kernel locks do not work.
 pub const HELD: &str = "held";
 const DRAFT: &str = ".new";
 
@@ -33,12 +33,6 @@ struct Own {
     has_leaked: AtomicBool,
 }
 
-impl Own {
-    fn live(&self) -> MutexGuard<'_, HashSet<String>> {
-        self.live.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Locks {
     pub(super) fn new(settings: Arc<Settings>) -> Self {
         Self { settings, verdict: Mutex::default(), own: Arc::default() }
@@ -46,7 +40,7 @@ impl Locks {
 
     pub fn kernel_locks_work(&self, pool: &File) -> Result<bool> {
         let mount = mount::id_holding(pool.as_fd())?;
-        let mut verdict = self.verdict.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut verdict = self.verdict.lock();
         if let Some((_, work)) = verdict.filter(|(tested, _)| *tested == mount) {
             return Ok(work);
         }
@@ -76,11 +70,9 @@ impl Locks {
 
     /// Ends the locks of a node that has stopped.
     pub fn end_all_of(&self, node: &NodeLabel) -> Result<()> {
-        let held = self.settings.path.join(HELD);
+        let (held, role) = (self.settings.path.join(HELD), format!("{node}@node@"));
         for folder in files::names_if_any(&held)?.iter().map(|name| held.join(name)) {
-            for holder in
-                files::names_if_any(&folder)?.iter().filter(|holder| holder.starts_with(&format!("{node}@node@")))
-            {
+            for holder in files::names_if_any(&folder)?.iter().filter(|holder| holder.starts_with(&role)) {
                 files::absent_as_none(end(&folder, holder)).doing(|| format!("clear {folder:?}"))?;
             }
         }
@@ -90,7 +82,8 @@ impl Locks {
     /// The lock is `held/<key>/`, with one file in it that is named for the holder. A rename puts both there at once,
     /// and fails if a holder's file is there already.
     fn try_lock_folder(&self, pool: &File, key: &Key) -> Result<Option<Lock>> {
-        // Any node would end its lock. That of the marker it needs to open the pool, and so to be taken back.
+        // Any node may break a forgotten node's locks, so it takes none. It does need the marker's, to open the pool
+        // for an undo.
         if *key != Key::of_marker() && forgotten::is_forgotten(&self.settings.path, &self.settings.node)? {
             return Err(Error::Forgotten(self.settings.node.clone()));
         }
@@ -108,12 +101,12 @@ impl Locks {
         let draft = held.join(host::random_name()? + DRAFT);
         files::make_private_folder(&held)?;
         files::make_private_folder(&draft)?;
-        self.own.live().insert(signature.clone());
+        self.own.live.lock().insert(signature.clone());
         let moved = File::create_new(draft.join(&signature)).map(drop).and_then(|()| fs::rename(&draft, &folder));
         let Err(error) = moved else {
             return Ok(Some(Box::new(Held { folder, _pool: pool, signature, own: self.own.clone() })));
         };
-        self.own.live().remove(&signature);
+        self.own.live.lock().remove(&signature);
         let _ = files::remove(&draft);
         let is_taken = matches!(error.kind(), ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists);
         if is_taken { Ok(None) } else { Ok(Err(error).doing(|| format!("take {folder:?}"))?) }
@@ -124,14 +117,14 @@ impl Locks {
         self.own.has_leaked.swap(false, Relaxed)
     }
 
-    /// A lock outlives a holder that is killed. Only the holder's own node can tell that, and it ends the lock; for a
-    /// forgotten node, any may.
+    /// A lock outlives a holder that is killed. Only the holder's node can tell, so only it ends the lock. Any node may
+    /// end a forgotten node's lock.
     fn is_held(&self, folder: &Path) -> Result<bool> {
         let role = self.role();
         for holder in files::names_if_any(folder)? {
             let node = holder.split('@').next().and_then(NodeLabel::parse);
             let is_forgotten = node.map_or(Ok(false), |node| forgotten::is_forgotten(&self.settings.path, &node))?;
-            if !is_forgotten && (self.own.live().contains(&holder) || !holder.starts_with(&role)) {
+            if !is_forgotten && (self.own.live.lock().contains(&holder) || !holder.starts_with(&role)) {
                 return Ok(true);
             }
             files::absent_as_none(end(folder, &holder)).doing(|| format!("clear {folder:?}"))?;
@@ -160,7 +153,7 @@ fn test_kernel_locks(pool: &File) -> Result<bool> {
 }
 
 struct Held {
-    /// It leads through `_pool`.
+    /// This path is valid only while `_pool` is open.
     folder: PathBuf,
     _pool: File,
     signature: String,
@@ -170,7 +163,7 @@ struct Held {
 impl Drop for Held {
     fn drop(&mut self) {
         let outcome = end(&self.folder, &self.signature);
-        self.own.live().remove(&self.signature);
+        self.own.live.lock().remove(&self.signature);
         if let Err(error) = outcome {
             tracing::warn!(lock = ?self.folder.file_name(), %error, "cannot end a lock now; will keep trying");
             self.own.has_leaked.store(true, Relaxed);
@@ -180,7 +173,7 @@ impl Drop for Held {
 
 fn end(folder: &Path, holder: &str) -> std::io::Result<()> {
     fs::remove_file(folder.join(holder))?;
-    // This fails, rightly, if the next holder has moved in.
+    // This fails, rightly, if the next holder has taken the lock.
     let _ = fs::remove_dir(folder);
     Ok(())
 }

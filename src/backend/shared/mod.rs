@@ -3,7 +3,6 @@
 mod locks;
 mod mount_records;
 mod presence;
-mod release;
 mod scope;
 mod settle;
 

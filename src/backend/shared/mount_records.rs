@@ -1,7 +1,7 @@
 //! Which nodes have a volume mounted, since no node sees another's mount table.
 //!
 //! `claims/<key>/<node>@<digest>[@sole|@many]` holds the path of one mount. It is written before the mount and removed
-//! after it, under the volume's lock, and by its own node unless that is released or forgotten. So a claim may outlive
+//! after it, under the volume's lock, and by its own node unless that is released or forgotten. So a record may outlive
 //! its mount, and never the reverse.
 
 use std::ffi::OsString;
@@ -12,9 +12,10 @@ use std::sync::Arc;
 
 use super::Settings;
 use crate::host::{files, machine};
-use crate::pool::{EntryKind, Key, forgotten, reserve};
+use crate::pool::{Key, forgotten, reserve};
 use crate::volume::{Error, FORGET, NodeLabel, Result, VolumeId, digest};
 
+/// Earlier releases use this name on disk. It has nothing to do with PersistentVolumeClaims.
 pub const MOUNT_RECORDS: &str = "claims";
 
 pub struct MountRecords(pub(super) Arc<Settings>);
@@ -25,11 +26,12 @@ pub enum Exclusivity {
     /// Its access mode allows one node.
     Sole,
     Many,
-    /// The mount was found and its access mode was not. It keeps new nodes out, and not those that have such a mount too.
+    /// The mount was found and its access mode was not. It keeps out all nodes but those with such a mount too.
     Unknown,
 }
 
 impl Exclusivity {
+    /// `Unknown` comes last, since every name ends with its empty suffix.
     const ALL: [Self; 3] = [Self::Sole, Self::Many, Self::Unknown];
 
     fn suffix(self) -> &'static str {
@@ -60,7 +62,7 @@ impl MountRecord {
 }
 
 impl MountRecords {
-    /// Goes through the open `pool`, so that the claim cannot land beneath a filesystem that was unmounted meanwhile.
+    /// Goes through the open `pool`, so that the record cannot land beneath a filesystem that was unmounted meanwhile.
     pub fn add(&self, pool: &File, key: &Key, mount_point: &Path, exclusivity: Exclusivity) -> Result<()> {
         if forgotten::is_forgotten(&self.0.path, &self.0.node)? {
             return Err(Error::Forgotten(self.0.node.clone()));
@@ -81,31 +83,26 @@ impl MountRecords {
         Ok(files::sync_parent(&folder)?)
     }
 
-    /// Whether a claim guards the mount at `point`. It may be that of another driver on this machine.
+    /// Whether a record guards the mount at `point`. It may belong to another driver on this machine.
     pub fn covers(&self, key: &Key, point: &Path) -> Result<bool> {
         let mount = mount_digest(point);
-        Ok(self
-            .on(key)?
-            .iter()
-            .any(|record| record.node == self.0.node || record.file.to_string_lossy().contains(&mount)))
+        Ok(self.on(key)?.iter().any(|record| self.is_own(record) || record.file.to_string_lossy().contains(&mount)))
     }
 
-    /// The tenure of a new mount whose access mode allows one node. Fails if another node has the volume.
+    /// The exclusivity of a new mount whose access mode allows one node. Fails if another node has the volume.
     pub fn exclusivity_for_one_node(
         &self,
         key: &Key,
         is_mounted: impl Fn(&Path) -> Result<bool>,
     ) -> Result<Exclusivity> {
         let holders = self.in_force(key)?.into_iter().filter(|record| record.exclusivity != Exclusivity::Many);
-        let (own, others): (Vec<_>, Vec<_>) = holders.partition(|record| record.node == self.0.node);
+        let (own, others): (Vec<_>, Vec<_>) = holders.partition(|record| self.is_own(record));
         let Some(rival) = others.iter().max_by_key(|record| record.exclusivity == Exclusivity::Sole) else {
             return Ok(Exclusivity::Sole);
         };
-        for record in own
-            .iter()
-            .filter(|record| record.exclusivity == Exclusivity::Sole || rival.exclusivity == Exclusivity::Unknown)
-        {
-            if is_mounted(&record.mount_point()?)? {
+        for record in own {
+            let may_stay = record.exclusivity == Exclusivity::Sole || rival.exclusivity == Exclusivity::Unknown;
+            if may_stay && is_mounted(&record.mount_point()?)? {
                 return Ok(record.exclusivity);
             }
         }
@@ -113,9 +110,9 @@ impl MountRecords {
         Err(Error::InUse { id: VolumeId::made(key.to_string()), place })
     }
 
-    /// The complaint, if another node took the volume while this one, which still has it mounted, was away.
+    /// The error to report if another node took the volume while this one, which still has it mounted, was away.
     pub fn takeover(&self, key: &Key) -> Result<Option<Error>> {
-        let (own, others): (Vec<_>, Vec<_>) = self.on(key)?.into_iter().partition(|record| record.node == self.0.node);
+        let (own, others): (Vec<_>, Vec<_>) = self.on(key)?.into_iter().partition(|record| self.is_own(record));
         let has_room = own.iter().any(|record| record.exclusivity != Exclusivity::Unknown);
         let holder = others.into_iter().find(|record| record.exclusivity == Exclusivity::Sole && !has_room);
         Ok(holder.map(|record| Error::TakenOver { id: key.to_string(), holder: record.node }))
@@ -123,20 +120,19 @@ impl MountRecords {
 
     pub fn remove_those_of(&self, node: &NodeLabel, key: &Key) -> Result<()> {
         // The folder stays: without the volume's lock, another node may be about to write in it.
-        Ok(self
-            .on(key)?
-            .iter()
-            .filter(|record| record.node == *node)
-            .try_for_each(|record| files::remove(&record.file))?)
+        for record in self.on(key)?.iter().filter(|record| record.node == *node) {
+            files::remove(&record.file)?;
+        }
+        Ok(())
     }
 
-    /// Removes this node's claims whose mounts are gone. The last ones stay while one of the volume's `mounts` here is
-    /// claimed by nobody, as a bind mount of a subfolder is not. Says whether all stale claims went.
+    /// Removes this node's records whose mounts are gone, and says whether all of them went. The last ones stay while
+    /// any of `mounts` has no record, such as a bind mount of a subfolder.
     pub fn prune(&self, key: &Key, mounts: &[PathBuf], is_mounted: impl Fn(&Path) -> Result<bool>) -> Result<bool> {
         let (mut recorded, mut own_are_live) = (Vec::new(), Vec::new());
         for record in self.on(key)? {
             let point = record.mount_point()?;
-            if record.node == self.0.node {
+            if self.is_own(&record) {
                 own_are_live.push(is_mounted(&point)?);
             }
             recorded.push(point);
@@ -145,7 +141,7 @@ impl MountRecords {
         if are_last && mounts.iter().any(|point| !recorded.contains(point)) {
             return Ok(false);
         }
-        self.remove_if(key, |record| Ok(record.node == self.0.node && !is_mounted(&record.mount_point()?)?))?;
+        self.remove_if(key, |record| Ok(self.is_own(record) && !is_mounted(&record.mount_point()?)?))?;
         Ok(true)
     }
 
@@ -155,12 +151,12 @@ impl MountRecords {
                 files::remove(&record.file)?;
             }
         }
-        // This fails, rightly, while other claims remain.
+        // This fails, rightly, while other records remain.
         let _ = std::fs::remove_dir(self.folder(key));
         Ok(())
     }
 
-    /// The claims of forgotten nodes go, or they would count again once the nodes were off the list.
+    /// Removes the records of forgotten nodes first, or they would count again after an undo.
     fn in_force(&self, key: &Key) -> Result<Vec<MountRecord>> {
         self.remove_if(key, |record| forgotten::is_forgotten(&self.0.path, &record.node))?;
         self.on(key)
@@ -168,22 +164,23 @@ impl MountRecords {
 
     /// Where the volume is mounted, as far as this process cannot see for itself.
     pub fn of_others(&self, key: &Key) -> Result<Option<String>> {
-        let is_in_sight = |record: &MountRecord| self.0.identity.is_some() && record.node == self.0.node;
+        let is_in_sight = |record: &MountRecord| self.0.identity.is_some() && self.is_own(record);
         self.in_force(key)?.iter().find(|record| !is_in_sight(record)).map(MountRecord::describe).transpose()
     }
 
-    /// The volumes that the node has claims on.
+    /// The volumes that the node has records for.
     pub fn keys_of(&self, node: &NodeLabel) -> Result<Vec<Key>> {
-        let mut keys = Vec::new();
-        for key in files::names_if_any(&self.0.path.join(MOUNT_RECORDS))?
-            .iter()
-            .filter_map(|name| Key::parse(EntryKind::Volumes, name))
-        {
+        let (names, mut keys) = (files::names_if_any(&self.0.path.join(MOUNT_RECORDS))?, Vec::new());
+        for key in names.iter().filter_map(|name| Key::of_volume(name)) {
             if self.on(&key)?.iter().any(|record| record.node == *node) {
                 keys.push(key);
             }
         }
         Ok(keys)
+    }
+
+    fn is_own(&self, record: &MountRecord) -> bool {
+        record.node == self.0.node
     }
 
     fn on(&self, key: &Key) -> Result<Vec<MountRecord>> {

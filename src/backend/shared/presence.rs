@@ -1,20 +1,19 @@
 //! Which driver runs as each node, and whether it still reaches the pool.
 //!
-//! `present@<node>/` holds one empty file, the node's card, and all that it says is in its name. To ask whether its
-//! driver is alive, another process renames it as asked, and the driver answers by renaming it back. Taking over an
-//! asked card succeeds only while there has been no answer, so none of this needs a lock. Only the first card needs
-//! space.
+//! `present@<node>/` holds one empty file, the node's card, whose name identifies the driver. To ask whether that
+//! driver is alive, another process renames the card to `asked.*`, and the driver answers by renaming it to `here.*`.
+//! Taking over an asked card succeeds only while there has been no answer, so none of this needs a lock. Only the first
+//! card needs space.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use crate::host::{self, Context, files, machine};
 use crate::pool::reserve;
-use crate::volume::{Error, NodeLabel, Result, digest};
+use crate::volume::{Error, Mutex, NodeLabel, Result, digest};
 
 pub const PREFIX: &str = "present@";
 /// How often a node looks for a question.
@@ -141,19 +140,15 @@ impl Cards {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Rival {
-    Running,
-    /// It is silent, and has volumes mounted.
-    Silent,
-}
+/// Makes the error that says why this driver may not use its node id.
+type Refusal = fn(NodeLabel) -> Error;
 
 /// This driver's hold on its node id.
 pub struct Presence {
     node: NodeLabel,
     own: Identity,
     /// Also keeps two threads from asking at once.
-    refusal: Mutex<Option<(Instant, Rival)>>,
+    refusal: Mutex<Option<(Instant, Refusal)>>,
     was_doubted: AtomicBool,
 }
 
@@ -162,7 +157,8 @@ impl Presence {
         Self { node, own, refusal: Mutex::default(), was_doubted: false.into() }
     }
 
-    /// Whether the node was asked for, or had no card, since this was last called. It may then have lost its claims.
+    /// Whether the node was asked if it is alive, or had no card, since this was last called. It may then have lost its
+    /// mount records.
     pub fn was_doubted(&self) -> bool {
         self.was_doubted.swap(false, Relaxed)
     }
@@ -174,7 +170,7 @@ impl Presence {
         let own = all.iter().find(|card| card.owner == self.own);
         self.was_doubted.fetch_or(own.is_none_or(|card| card.is_asked), Relaxed);
         let Some(own) = own else { return Ok(false) };
-        // Another thread may have answered first, but so may a rival have taken the card.
+        // If the rename fails, either another thread has answered or a rival has taken the card.
         let is_own = !own.is_asked
             || cards.replace(own, &Card::new(&self.own, false)?)?
             || cards.all()?.iter().any(|card| card.owner == self.own);
@@ -186,22 +182,17 @@ impl Presence {
         if self.answer(&files::path_through(pool))? {
             return Ok(());
         }
-        let mut refusal = self.refusal.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut refusal = self.refusal.lock();
         if refusal.is_none_or(|(since, _)| since.elapsed() > REFUSAL_TIME) {
-            let earlier =
-                std::mem::replace(&mut *refusal, self.join(pool, has_mounts)?.map(|rival| (Instant::now(), rival)));
-            if earlier.is_none() && refusal.is_some() {
+            let latest = self.join(pool, has_mounts)?.map(|error| (Instant::now(), error));
+            if std::mem::replace(&mut *refusal, latest).is_none() && latest.is_some() {
                 tracing::error!(node = %self.node, "another machine has this node id; run `stowage doctor`");
             }
         }
-        match *refusal {
-            None => Ok(()),
-            Some((_, Rival::Running)) => Err(Error::NodeIdInUse(self.node.clone())),
-            Some((_, Rival::Silent)) => Err(Error::NodeIdHasMounts(self.node.clone())),
-        }
+        refusal.map_or(Ok(()), |(_, error)| Err(error(self.node.clone())))
     }
 
-    fn join(&self, pool: &File, has_mounts: impl Fn() -> Result<bool>) -> Result<Option<Rival>> {
+    fn join(&self, pool: &File, has_mounts: impl Fn() -> Result<bool>) -> Result<Option<Refusal>> {
         let path = files::path_through(pool);
         let cards = Cards::of(&path, &self.node);
         for _ in 0..TRIES {
@@ -222,11 +213,11 @@ impl Presence {
                 },
                 Reply::Answered => break,
                 Reply::Silence(card) if card.owner.is_on_another_machine(&self.own) && has_mounts()? => {
-                    return Ok(Some(Rival::Silent));
+                    return Ok(Some(Error::NodeIdHasMounts));
                 }
                 Reply::Silence(card) => drop(cards.replace(&card, &own)?),
             }
         }
-        Ok(Some(Rival::Running))
+        Ok(Some(Error::NodeIdInUse))
     }
 }

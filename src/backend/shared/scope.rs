@@ -10,10 +10,10 @@ use std::time::Duration;
 use super::Settings;
 use super::locks::{HELD, Locks};
 use super::mount_records::{Exclusivity, MOUNT_RECORDS, MountRecords};
-use super::presence::{self, Presence};
+use super::presence::{self, Cards, Presence, Reply};
 use crate::host::lock::Sharing;
 use crate::host::mount::{self, Mount, MountTable};
-use crate::host::{Context, Namespace, Watchdog, privileges};
+use crate::host::{Context, Namespace, Watchdog, files, privileges};
 use crate::pool::{Key, Lock, Pool, Scope, forgotten};
 use crate::volume::{Absence, AccessMode, Error, NodeLabel, Result, VolumeId};
 
@@ -24,7 +24,7 @@ pub(super) struct AllNodes {
     pub settings: Arc<Settings>,
     pub records: MountRecords,
     pub locks: Locks,
-    /// `None` in a process that mounts nothing. It takes no record for its own, so its node id matters little.
+    /// `None` in a process that mounts nothing. It treats no record as its own, so its node id matters little.
     pub presence: Option<Presence>,
     /// Whether this node may have records that no mount backs, or mounts with no record.
     pub is_unsettled: AtomicBool,
@@ -43,12 +43,6 @@ impl AllNodes {
             settings: settings.clone(),
         });
         (Pool::new(settings.path.clone(), settings.node.clone(), scope.clone(), namespace), scope)
-    }
-
-    /// Fails while another machine has this node's id. Each would take the other's claims for stale ones of its own.
-    pub fn check_node_id(&self, pool: &File) -> Result<()> {
-        let has_mounts = || Ok(!self.records.keys_of(&self.settings.node)?.is_empty());
-        self.presence.as_ref().map_or(Ok(()), |presence| presence.ensure(pool, has_mounts))
     }
 
     /// A pool made in a bare mount point would be this node's alone, and nobody would notice. So one is made unasked
@@ -96,8 +90,10 @@ impl Scope for AllNodes {
         Ok(())
     }
 
-    fn check_health(&self, pool: &File) -> Result<()> {
-        self.check_node_id(pool)
+    /// Two machines with one id would each take the other's mount records for stale ones of its own.
+    fn check_node_id(&self, pool: &File) -> Result<()> {
+        let has_mounts = || Ok(!self.records.keys_of(&self.settings.node)?.is_empty());
+        self.presence.as_ref().map_or(Ok(()), |presence| presence.ensure(pool, has_mounts))
     }
 
     fn keeps_files_in(&self, name: &str) -> bool {
@@ -139,7 +135,29 @@ impl Scope for AllNodes {
     }
 
     fn release_node(&self, pool: &Pool, node: &NodeLabel, absence: Absence) -> Result<Vec<VolumeId>> {
-        self.release_stopped_node(pool, node, absence)
+        let (folder, records) = (pool.open_folder()?, &self.records);
+        let cards = Cards::of(&files::path_through(&folder), node);
+        match cards.ask()? {
+            Reply::Answered => return Err(Error::NotGone(node.clone())),
+            Reply::Nobody if records.keys_of(node)?.is_empty() => return Ok(Vec::new()),
+            Reply::Nobody => return Err(Error::CannotAsk(node.clone())),
+            Reply::Silence(_) => {}
+        }
+        // The volumes' locks are not taken, as the node may have died with one.
+        let mut released = Vec::new();
+        for key in records.keys_of(node)? {
+            if absence == Absence::Off || pool.allows_many_nodes(&key)? {
+                records.remove_those_of(node, &key)?;
+                released.push(key);
+            }
+        }
+        self.locks.end_all_of(node)?;
+        // Should the node have returned meanwhile, either of these makes it record its mounts again.
+        if records.keys_of(node)?.is_empty() { cards.clear() } else { cards.ask().map(drop) }?;
+        if !released.is_empty() {
+            tracing::info!(%node, volumes = released.len(), "released the volumes of a stopped node");
+        }
+        released.iter().map(|key| key.to_string().parse()).collect()
     }
 
     fn conflicts(&self, pool: &File) -> Result<Option<Vec<Error>>> {

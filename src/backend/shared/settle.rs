@@ -10,13 +10,13 @@ use super::mount_records::Exclusivity;
 use super::presence::{ANSWER_INTERVAL, Presence};
 use super::scope::AllNodes;
 use crate::host::mount::{self, Mount, MountTable};
-use crate::pool::{self, Key, Pool};
+use crate::pool::{self, Key, Pool, Scope};
 use crate::volume::Result;
 
 const SETTLE_INTERVAL: Duration = Duration::from_secs(1);
 
 impl AllNodes {
-    /// Answering has a thread of its own, so that a node that is busy settling is not taken for dead.
+    /// Answering has a thread of its own, so that a node that is busy with its records is not taken for dead.
     pub fn settle_in_background(self: Arc<Self>, pool: Pool) {
         let scope = self.clone();
         thread::spawn(move || {
@@ -31,7 +31,7 @@ impl AllNodes {
         });
         thread::spawn(move || {
             while let Some(presence) = &self.presence {
-                // Probe reports a pool that cannot be read.
+                // CSI's `Probe` reports a pool that cannot be read.
                 let _ = presence.answer(&self.settings.path);
                 thread::sleep(ANSWER_INTERVAL);
             }

@@ -41,7 +41,6 @@ static READING: Timeout = Timeout::of_seconds(20);
 
 const CHECK_THE_DISK: &str = "check the pool's disk or file server, and mount it anew";
 
-/// What is known of a pool's use.
 #[derive(Clone, Copy)]
 pub struct Use {
     pub may_be_served: bool,
@@ -62,7 +61,7 @@ pub async fn check(
     path: PathBuf,
     open: impl FnOnce() -> Result<Option<Pool>> + Send + 'static,
     container: Option<Container>,
-    usage: Use,
+    pool_use: Use,
 ) -> Vec<Finding> {
     let folder = path.clone();
     let opening = OPENING.run(move || {
@@ -86,7 +85,7 @@ pub async fn check(
     };
     let mut findings = vec![mounted.about(path.display()), lasting, free_bytes(space.bytes), free_inodes(space.inodes)];
     if let Some(pool) = pool {
-        let (written, read) = tokio::join!(write(pool.clone()), read(pool, space.bytes.available, usage));
+        let (written, read) = tokio::join!(write(pool.clone()), read(pool, space.bytes.available, pool_use));
         findings.extend(written.into_iter().chain(read));
     }
     findings
@@ -107,12 +106,11 @@ fn lasts(path: &Path, holder: &Mount, container: Option<&Container>) -> Result<F
         let problem = format!("the pool lies {place}, so its volumes would be lost");
         return Ok(LASTS.failure(problem, container.how_to_keep(path)));
     }
-    Ok(match holder.is_in_memory() {
-        true => {
-            LASTS.warning("the pool lies in memory, so a reboot loses its volumes", "give --pool a folder on a disk")
-        }
-        false => LASTS.ok(format!("it lies on {}, mounted at {:?}", holder.filesystem, holder.point)),
-    })
+    if holder.is_in_memory() {
+        let problem = "the pool lies in memory, so a reboot loses its volumes";
+        return Ok(LASTS.warning(problem, "give --pool a folder on a disk"));
+    }
+    Ok(LASTS.ok(format!("it lies on {}, mounted at {:?}", holder.filesystem, holder.point)))
 }
 
 fn free_bytes(usage: Usage) -> Finding {
@@ -160,7 +158,7 @@ async fn write(pool: Pool) -> Vec<Finding> {
     vec![WRITABLE.ok("a file can be written"), chown.map_or_else(|error| OWNERS.cannot_tell(error), owners), reflinks]
 }
 
-/// Whether the refusal is doctor's own, and says nothing of the pool.
+/// Whether the error comes from doctor's own lack of privileges, and not from the pool.
 fn lacks_rights(cause: &host::Error) -> bool {
     cause.errno() == Some(Errno::ACCESS) && !privileges::missing().is_empty()
 }
@@ -183,25 +181,19 @@ fn owners(chown: Chown) -> Finding {
     }
 }
 
-async fn read(pool: Pool, free: u64, usage: Use) -> Vec<Finding> {
+async fn read(pool: Pool, free: u64, pool_use: Use) -> Vec<Finding> {
     let reading = READING.run(move || {
         let contents =
             contents(&pool, free).unwrap_or_else(|error| [OVERCOMMIT, DAMAGE].map(|it| it.cannot_tell(&error)).into());
-        let frozen = FROZEN.or_cannot_tell(frozen(&pool, usage.may_be_served));
+        let frozen = FROZEN.or_cannot_tell(frozen(&pool, pool_use.may_be_served));
         let errors = mounts::ERRORS.or_cannot_tell(mounts::errors(&pool));
-        let leaks = match usage.mounts_in_sight {
+        let leaks = match pool_use.mounts_in_sight {
             true => mounts::leaks(&pool),
             false => skip_all(&[mounts::POOL_MOUNTS, mounts::LOOP_DEVICES], MOUNTS_NOTHING),
         };
-        Ok([
-            contents,
-            errors,
-            frozen,
-            CONFLICTS.or_cannot_tell(conflicts(&pool)),
-            vec![doctor::rescued(&pool.path().join(RESCUED))],
-            leaks,
-        ]
-        .concat())
+        let conflicts = CONFLICTS.or_cannot_tell(conflicts(&pool));
+        let rescued = vec![doctor::rescued(&pool.path().join(RESCUED))];
+        Ok([contents, errors, frozen, conflicts, rescued, leaks].concat())
     });
     reading.await.unwrap_or_else(|error| {
         let others = [OVERCOMMIT, mounts::ERRORS, FROZEN, doctor::RESCUED, mounts::POOL_MOUNTS, mounts::LOOP_DEVICES];
@@ -238,7 +230,7 @@ fn overcommit(volumes: &PoolStats, free: u64) -> Finding {
     OVERCOMMIT.warning(format!("{message}, so writes may fail in volumes that seem to have room"), fix)
 }
 
-/// Nothing on the disk tells a copy that runs from one that was killed. But a driver thaws the latter as it starts.
+/// A running copy and a killed one look alike on disk, but a starting driver thaws what a killed copy left.
 fn frozen(pool: &Pool, may_be_served: bool) -> Result<Vec<Finding>> {
     let may_be_copying = may_be_served || matches!(pool.ownership()?, Some(Ownership::Shared));
     let findings = pool.frozen()?.into_iter().map(|(id, time)| {

@@ -23,7 +23,7 @@ pub fn leaks(pool: &Pool) -> Vec<Finding> {
 }
 
 fn pool_mounts(pool: &Pool, table: &MountTable) -> Result<Vec<Finding>> {
-    let findings = pool.mounts_of_nothing(table)?.into_iter().map(|point| {
+    let findings = pool.mounts_of_deleted_volumes(table)?.into_iter().map(|point| {
         let fix = format!("stop whatever uses it, then run `umount {}`", shell_word(&point));
         POOL_MOUNTS
             .failure(format!("{point:?} is a mount of a volume that no longer exists"), fix)

@@ -1,4 +1,4 @@
-//! A look at the pool for `stowage doctor`. It makes no pool and repairs nothing. Each call blocks, perhaps for good.
+//! Probes for `stowage doctor`. They make no pool and repair nothing. Any of them may block for ever.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -11,12 +11,12 @@ use std::time::Duration;
 use crate::host::mount::{Location, Mount, MountTable};
 use crate::host::tree::{self, Method};
 use crate::host::{self, Context, block_device, files, loop_device};
-use crate::pool::open::{FROZEN, OpenPool, RESCUED, key_of_scratch};
+use crate::pool::open::{FROZEN, RESCUED, key_of_scratch};
 use crate::pool::store::image::image_path;
-use crate::pool::{EntryKind, Key, Pool};
+use crate::pool::{EntryKind, Key, OpenPool, Pool};
 use crate::volume::{NodeLabel, Result};
 
-/// Whose a pool is, by its marker.
+/// Who owns a pool, according to its marker.
 pub enum Ownership {
     Node(NodeLabel),
     Shared,
@@ -32,7 +32,7 @@ pub enum Chown {
 pub struct LoopUse {
     pub name: String,
     pub image: PathBuf,
-    /// If not, it goes when whoever has it open lets go.
+    /// An unpinned device is detached when its last user closes it.
     pub is_pinned: bool,
     pub is_mounted: bool,
 }
@@ -70,14 +70,13 @@ impl Pool {
     pub fn frozen(&self) -> Result<Vec<(String, Duration)>> {
         let folder = self.path().join(FROZEN);
         let since = |name: &String| fs::metadata(folder.join(name)).and_then(|file| file.modified()).ok();
-        let frozen = |name: &String| {
-            Some((self.id(&Key::parse(EntryKind::Volumes, name)?), since(name)?.elapsed().unwrap_or_default()))
-        };
+        let frozen =
+            |name: &String| Some((self.id(&Key::of_volume(name)?), since(name)?.elapsed().unwrap_or_default()));
         Ok(files::names_in(&folder)?.iter().filter_map(frozen).collect())
     }
 
     /// The mounts of directory volumes that no longer exist.
-    pub fn mounts_of_nothing(&self, table: &MountTable) -> Result<Vec<PathBuf>> {
+    pub fn mounts_of_deleted_volumes(&self, table: &MountTable) -> Result<Vec<PathBuf>> {
         let pool = Location::of(self.as_it_is()?.folder.as_fd())?;
         let mut points = Vec::new();
         for mount in table.iter() {
@@ -98,8 +97,8 @@ impl Pool {
         for name in block_device::names()? {
             let Some(path) = loop_device::backing_file(&name) else { continue };
             let Some(key) = path.parent().and_then(Path::file_name).and_then(key_named) else { continue };
-            // The start of the path is as the process that attached it saw it, so it is the inode that counts. An
-            // image that has been deleted can be known only by its path.
+            // The path is from the mount namespace that attached the device, so inodes are compared. A deleted image
+            // can be recognised only by its path.
             let image = pool.join(image_path(&key));
             let file = status(&image)?;
             if file.is_none() && !path.starts_with(&pool) {
@@ -111,12 +110,8 @@ impl Pool {
                 None => status(&pool)?.is_some_and(|folder| folder.dev() == backing.device),
             };
             if is_own {
-                devices.push(LoopUse {
-                    is_mounted: mounted.contains(&name),
-                    name,
-                    image,
-                    is_pinned: backing.is_pinned,
-                });
+                let is_mounted = mounted.contains(&name);
+                devices.push(LoopUse { name, image, is_pinned: backing.is_pinned, is_mounted });
             }
         }
         Ok(devices)
@@ -146,7 +141,7 @@ fn key_in(path: &Path) -> Option<Key> {
     path.iter().nth(1).filter(|_| !path.starts_with(RESCUED)).and_then(key_named)
 }
 
-/// A folder that is being deleted has an ending after its key.
+/// A folder that is being deleted has a suffix after its key.
 fn key_named(folder: &OsStr) -> Option<Key> {
-    key_of_scratch(folder.to_str()?).filter(|key| key.entry_kind() == EntryKind::Volumes)
+    key_of_scratch(folder.to_str()?).filter(|key| key.kind == EntryKind::Volumes)
 }

@@ -32,7 +32,7 @@ impl Store for DirectoryStore {
         Ok(flags.check_known()?)
     }
 
-    /// The default size is no reason to refuse a directory that nobody gave a size.
+    /// A directory without a requested size does not need room for the default size.
     fn space(&self, _: &OpenPool, record: &Record, has_size: bool) -> Result<Size> {
         Ok(if has_size { record.size } else { Size(1 << 20) })
     }

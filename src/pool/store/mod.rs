@@ -4,16 +4,12 @@ mod directory;
 pub mod image;
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
-use super::entry::Entry;
-use super::open::OpenPool;
-use super::options::VolumeOptions;
-use super::record::Record;
-use super::{Key, Lock, Pool};
+use super::{Entry, Key, Lock, OpenPool, Pool, Record, VolumeOptions};
 use crate::host::filesystem::FsType;
 use crate::host::mount::{Mount, MountTable};
 use crate::host::{self, files};
@@ -80,7 +76,7 @@ pub trait Store: Send + Sync {
     }
 
     /// Says how the data is damaged, if it is. `found` describes the entry's content.
-    fn inspect(&self, entry: &Entry, found: &std::fs::Metadata) -> Result<Option<String>>;
+    fn inspect(&self, entry: &Entry, found: &Metadata) -> Result<Option<String>>;
 
     /// The space that the data takes up in the pool.
     fn used(&self, entry: &Entry) -> Result<Size>;

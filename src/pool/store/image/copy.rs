@@ -6,9 +6,9 @@ use super::freeze::Freeze;
 use crate::host::filesystem::FsType;
 use crate::host::tree::{self, Method, Mirror};
 use crate::host::{BlockDevice, Context};
-use crate::pool::entry::Entry;
-use crate::pool::open::{NEARLY_FULL, OpenPool};
+use crate::pool::open::NEARLY_FULL;
 use crate::pool::store::until_whole;
+use crate::pool::{Entry, EntryKind, OpenPool};
 use crate::volume::{PendingStep, Result, Tearing, ThinDisk};
 
 impl OpenPool<'_> {
@@ -29,7 +29,12 @@ impl OpenPool<'_> {
         let copy = || Ok(tree::copy_file(from, to).map(drop)?);
         let copy_watching = |device| until_whole(source, tearing, || copy_raw(device, from, to));
         match &self.own_loop_device(&source.key)? {
-            None => self.while_unattached(source, copy),
+            // A snapshot is never attached, and any number of restores may read it at once.
+            None if source.key.kind == EntryKind::Snapshots => copy(),
+            None => {
+                let _sole = self.sole_user(source)?;
+                copy()
+            }
             Some(raw) if raw.is_pinned()? => copy_watching(raw.device()),
             Some(mounted) => {
                 // A freeze empties the journal into the image. Without room, ext4 fails and xfs waits for it.
@@ -45,11 +50,11 @@ impl OpenPool<'_> {
                     Freeze::Certain if mirror.is_some() => {
                         let before = mounted.device().changes()?;
                         catch_up()?;
-                        // Someone may have thawed it by hand. A clone of the whole file is of one instant even so.
+                        // Someone may have thawed it by hand. A clone of the whole file is consistent even then.
                         if mounted.device().changes()? == before { Ok(()) } else { copy() }
                     }
                     Freeze::Certain => copy(),
-                    Freeze::Borrowed => copy_watching(mounted.device()),
+                    Freeze::ByOther => copy_watching(mounted.device()),
                 })
             }
         }

@@ -12,10 +12,8 @@ use crate::host::filesystem::{Allocation, FsType};
 use crate::host::loop_device::{self, LoopDevice};
 use crate::host::mount::Mount;
 use crate::host::{self, BlockDevice, Context, Owner, files, tree};
-use crate::pool::entry::Entry;
-use crate::pool::open::OpenPool;
 use crate::pool::store::{self, Store};
-use crate::pool::{EntryKind, Key, Pool};
+use crate::pool::{Entry, Key, Lock, OpenPool, Pool};
 use crate::volume::{Disk, Error, PendingStep, Result, Size, ThinDisk, digest};
 
 const UNSEEN_USER: &str = "through a loop device that this node has not mounted";
@@ -26,7 +24,7 @@ impl Pool {
         // A shared filesystem gets another device number when it is mounted anew, and a local pool another id when
         // its marker is replaced.
         let pool = if self.owner().is_some() { self.marker_check.known_place()?.to_string() } else { self.known_id()? };
-        Some(format!("stowage:{}", digest(&format!("{pool} {}", self.marker_check.node))))
+        Some(format!("stowage:{}", digest(&format!("{pool} {}", self.node()))))
     }
 
     /// Works without the pool's filesystem, which may be hung or gone.
@@ -64,13 +62,6 @@ impl OpenPool<'_> {
         Ok(Image { volume, image, attached, allocation, _lock: Box::new(lock) })
     }
 
-    pub(super) fn while_unattached(&self, source: &Entry, copy: impl FnOnce() -> Result<()>) -> Result<()> {
-        // A snapshot is never attached, and any number of restores may read it at once.
-        let is_volume = source.key.entry_kind() == EntryKind::Volumes;
-        let _sole = is_volume.then(|| self.sole_user(source)).transpose()?;
-        copy()
-    }
-
     pub(super) fn check_images_work(&self) -> Result<()> {
         if Mount::holding(self.folder.as_fd())?.is_smb() {
             return Err(Error::NoImagesOnSmb(self.pool.path().to_owned()));
@@ -79,7 +70,7 @@ impl OpenPool<'_> {
     }
 
     /// A lock that is free does not show that another node has stopped writing: a partition may have taken it away.
-    fn sole_user(&self, volume: &Entry) -> Result<File> {
+    pub(super) fn sole_user(&self, volume: &Entry) -> Result<File> {
         self.check_images_work()?;
         self.check_not_used_elsewhere(volume)?;
         let image = volume.open_image()?;
@@ -115,7 +106,7 @@ impl OpenPool<'_> {
     }
 }
 
-/// Waits a moment, for a device that is going away still holds the lock.
+/// Waits a moment, because a device that is going away still holds the lock.
 fn try_flock(image: &File) -> Result<bool> {
     Ok(host::wait_briefly(|| match image.try_lock() {
         Ok(()) => Ok(true),
@@ -129,7 +120,7 @@ pub struct Image {
     image: File,
     attached: LoopDevice,
     allocation: Allocation,
-    _lock: Box<dyn Send>,
+    _lock: Lock,
 }
 
 impl Disk for Image {

@@ -5,7 +5,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use crate::host::{self, Context, files, space};
-use crate::pool::entry::Entry;
+use crate::pool::Entry;
 use crate::volume::{Error, PendingStep, Result, Size};
 
 const CANNOT_PREALLOCATE: &str = "the pool's filesystem cannot reserve space, as it has no fallocate (NFS has it from \
@@ -50,7 +50,8 @@ impl Entry {
     }
 
     pub(super) fn is_due(&self, step: PendingStep) -> Result<bool> {
-        // A listing comes from a network filesystem's server. A cached "yes" could format what another node has filled.
+        // A listing comes from a network filesystem's server. A stale mark could format an image that another node has
+        // filled.
         let mark = self.mark(step);
         Ok(files::names_in(&self.folder)?.iter().any(|name| mark.ends_with(name)))
     }

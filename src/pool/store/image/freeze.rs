@@ -10,8 +10,8 @@ use crate::host::filesystem::{self, FsType};
 use crate::host::lock::Sharing;
 use crate::host::mount::Detached;
 use crate::host::{BlockDevice, Context, Namespace, files};
-use crate::pool::open::{FROZEN, OpenPool};
-use crate::pool::{EntryKind, Key};
+use crate::pool::open::FROZEN;
+use crate::pool::{Key, OpenPool};
 use crate::volume::Result;
 
 /// Work that takes no longer than this is not worth doing ahead of a freeze.
@@ -21,7 +21,7 @@ const BRIEF: Duration = Duration::from_millis(10);
 pub enum Freeze {
     Certain,
     /// Someone else froze it, such as a backup tool's hook, and may thaw it at any time.
-    Borrowed,
+    ByOther,
 }
 
 impl OpenPool<'_> {
@@ -41,10 +41,10 @@ impl OpenPool<'_> {
         work_ahead(&root, prepare)?;
         // No fsync: a freeze does not outlast the kernel.
         let mark = self.freeze_mark(key);
-        fs::write(&mark, self.pool.marker_check.node.as_str()).doing(|| format!("create {mark:?}"))?;
+        fs::write(&mark, self.pool.node().as_str()).doing(|| format!("create {mark:?}"))?;
         if let Err(error) = filesystem::freeze(&root) {
             files::remove(&mark)?;
-            return if error.errno() == Some(Errno::BUSY) { copy(Freeze::Borrowed) } else { Err(error.into()) };
+            return if error.errno() == Some(Errno::BUSY) { copy(Freeze::ByOther) } else { Err(error.into()) };
         }
         let copied = copy(Freeze::Certain);
         filesystem::thaw(&root)?;
@@ -53,7 +53,7 @@ impl OpenPool<'_> {
     }
 
     pub(super) fn thaw_all(&self) -> Result<()> {
-        for key in files::names_in(&self.join(FROZEN))?.iter().filter_map(|name| Key::parse(EntryKind::Volumes, name)) {
+        for key in files::names_in(&self.join(FROZEN))?.iter().filter_map(|name| Key::of_volume(name)) {
             if !self.was_frozen_here(&key)? {
                 continue;
             }
@@ -80,10 +80,10 @@ impl OpenPool<'_> {
         Ok(files::remove(&mark)?)
     }
 
-    /// The mark names its node, as only that one can thaw.
+    /// The mark names the node that froze the volume, since only that node can thaw it.
     fn was_frozen_here(&self, key: &Key) -> Result<bool> {
         let node = files::read(&self.freeze_mark(key))?;
-        Ok(node.is_some_and(|node| node.is_empty() || node == self.pool.marker_check.node.as_str().as_bytes()))
+        Ok(node.is_some_and(|node| node.is_empty() || node == self.pool.node().as_str().as_bytes()))
     }
 
     fn freeze_mark(&self, key: &Key) -> PathBuf {

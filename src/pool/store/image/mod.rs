@@ -17,7 +17,7 @@ use crate::host::mount::{Mount, MountTable};
 use crate::host::tree::{self, Neighbours};
 use crate::host::{Context, loop_device};
 use crate::node::fill_filesystem;
-use crate::pool::{EntryKind, Key, Lock, Pool};
+use crate::pool::{Key, Lock, Pool};
 use crate::volume::{Capability, Error, Format, OpenVolume, PendingStep, Result, Size, Tearing, WriteFn};
 
 const CONTENT: &str = "image";
@@ -127,7 +127,7 @@ impl Store for ImageStore {
     fn mounted(&self, pool: &OpenPool, table: &MountTable) -> Result<BTreeMap<Key, Vec<PathBuf>>> {
         let key_behind = |mount: &Mount| {
             let image = loop_device::backing_file(&mount.base_device()?)?;
-            Key::parse(EntryKind::Volumes, image.parent()?.file_name()?.to_str()?)
+            Key::of_volume(image.parent()?.file_name()?.to_str()?)
         };
         let mut mounted = BTreeMap::new();
         for key in table.iter().filter_map(key_behind).collect::<BTreeSet<_>>() {

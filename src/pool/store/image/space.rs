@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::host::space::{self, Overwrite, Space};
 use crate::host::{Context, tree};
-use crate::pool::entry::Entry;
 use crate::pool::open::NEARLY_FULL;
-use crate::pool::reserve;
+use crate::pool::{Entry, reserve};
 use crate::volume::{Error, ErrorKind, Result, Size, ThinDisk};
 
 #[derive(Debug, thiserror::Error)]
