@@ -78,18 +78,20 @@ fn one_bad_name_among_several_keeps_them_all() -> Result<()> {
 }
 
 #[test]
-fn a_claims_name_alone_is_not_trusted_beside_a_volume_whose_claim_is_not_on_record() -> Result<()> {
+fn a_claims_name_alone_finds_the_one_volume_that_is_recorded_for_such_a_claim() -> Result<()> {
     sandbox(|sandbox| {
         let driver = sandbox.driver().start()?;
         let run = |line: &str| typed(sandbox, &driver, line);
-        driver.create("pvc-old", Kind::Directory)?;
+        let unclaimed = driver.create("pvc-old", Kind::Directory)?;
         driver.create_with(super::for_claim(NewVolume::new("pvc-new", Kind::Directory), "staging", "uploads"))?;
 
-        run("volume delete uploads --yes").assert_exits(3, "stowage volume list");
-        run("volume delete pvc-old").assert_exits(4, "Kubernetes claim");
+        assert_eq!(run("volume show staging/uploads").json()?["name"], "pvc-new");
+        run("volume delete uploads").assert_exits(4, "Kubernetes claim");
+        let (question, code) = answer_on_terminal(run("volume delete pvc-old"), "n\n")?;
+        assert!(code == Some(4) && !question.contains("Kubernetes claim"), "{code:?}: {question}");
 
-        run("volume delete staging/uploads --yes").text()?;
-        assert_eq!(driver.list()?.len(), 1);
+        assert_eq!(names(&run("volume delete uploads --yes").json()?), ["pvc-new"]);
+        assert_eq!(driver.list()?, [unclaimed.id]);
         Ok(())
     })
 }
