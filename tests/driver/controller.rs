@@ -6,28 +6,6 @@ use std::os::unix::fs::MetadataExt;
 use crate::harness::proto::*;
 use crate::harness::{Volume, *};
 
-fn an_answered_create_is_repeatable_and_deletion_leaves_nothing(sandbox: &Sandbox, kind: Kind) -> Result<()> {
-    let mut driver = sandbox.driver().start()?;
-    let volume = driver.create("data", kind)?;
-    assert_eq!(volume.created.capacity_bytes, kind.small_size());
-    assert_eq!(volume.created.accessible_topology, [node_topology("node-a")]);
-
-    driver.restart()?;
-
-    assert_eq!(driver.create("data", kind)?, volume);
-    let found = driver.get(&volume)?;
-    assert_eq!(found.volume.as_ref(), Some(&volume.created));
-    assert!(!found.status.and_then(|status| status.volume_condition).context("no condition")?.abnormal);
-    assert_eq!(driver.list()?, [volume.id.as_str()]);
-
-    driver.delete(&volume)?;
-    driver.delete(&volume)?;
-    driver.get(&volume).assert_fails(Code::NotFound, &volume.id);
-    assert!(driver.pool_entries("volumes")?.is_empty() && driver.pool_entries("tmp")?.is_empty());
-    Ok(())
-}
-test_each_kind!(an_answered_create_is_repeatable_and_deletion_leaves_nothing: Directory, Ext4, Block);
-
 #[test]
 fn a_name_is_reused_only_by_a_request_that_its_volume_satisfies() -> Result<()> {
     sandbox(|sandbox| {
@@ -208,25 +186,6 @@ fn a_volume_is_made_only_where_its_topology_allows() -> Result<()> {
         Ok(())
     })
 }
-
-fn expansion_lasts_and_never_shrinks(sandbox: &Sandbox, kind: Kind) -> Result<()> {
-    let mut driver = sandbox.driver().start()?;
-    let volume = driver.create("data", kind)?;
-    let grown = driver.expand(&volume, 64 * MIB)?;
-    assert_eq!((grown.capacity_bytes, grown.node_expansion_required), (64 * MIB, kind != Kind::Directory));
-
-    driver.restart()?;
-
-    assert_eq!(driver.expand(&volume, 64 * MIB)?, grown);
-    assert_eq!(driver.expand(&volume, 16 * MIB)?.capacity_bytes, 64 * MIB);
-    assert_eq!(driver.get(&volume)?.volume.context("no volume")?.capacity_bytes, 64 * MIB);
-    if kind != Kind::Directory {
-        let image = fs::metadata(driver.image(&volume))?;
-        assert_eq!((image.len(), image.blocks()), (64 << 20, 0));
-    }
-    Ok(())
-}
-test_each_kind!(expansion_lasts_and_never_shrinks: Directory, Ext4, Block);
 
 #[test]
 fn a_preallocated_image_stays_allocated_when_it_is_grown_or_copied() -> Result<()> {

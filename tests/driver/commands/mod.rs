@@ -1,9 +1,9 @@
 //! Stowage's own commands, run as an operator would against a real driver.
 
-mod doctor;
+pub mod doctor;
 mod nodes;
 mod snapshots;
-mod transfer;
+pub mod transfer;
 mod volumes;
 
 use std::ffi::OsStr;

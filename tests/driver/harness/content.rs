@@ -23,7 +23,7 @@ pub fn check_filesystem(image: &Path, kind: Kind) -> Result<()> {
         Kind::Ext4 => cmd!("e2fsck", "-f", "-n", image).map(drop),
         Kind::Xfs => cmd!("xfs_repair", "-f", "-n", image).map(drop),
         Kind::Btrfs => cmd!("btrfs", "check", "--readonly", image).map(drop),
-        Kind::Directory | Kind::Block => anyhow::bail!("a {kind:?} volume has no filesystem to check"),
+        _ => anyhow::bail!("a {kind:?} volume has no filesystem to check"),
     }
 }
 

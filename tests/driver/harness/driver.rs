@@ -232,6 +232,11 @@ impl Driver {
         self.pool().join("volumes").join(volume.key())
     }
 
+    /// The file or folder in which the volume's store keeps its data.
+    pub fn content(&self, volume: &Volume) -> PathBuf {
+        self.volume_folder(volume).join(volume.kind.content_name())
+    }
+
     /// The file behind an image volume.
     pub fn image(&self, volume: &Volume) -> PathBuf {
         self.volume_folder(volume).join("image")

@@ -29,6 +29,7 @@ mod command;
 mod content;
 mod disk;
 mod driver;
+mod kinds;
 mod loops;
 mod mounts;
 mod payload;
@@ -48,13 +49,12 @@ pub use command::{Process, run, wait_until};
 pub use content::{check_filesystem, is_bare, visible_size};
 pub use disk::Disk;
 pub use driver::{Driver, DriverBuilder, STOWAGE};
+pub use kinds::Kind;
+pub(crate) use kinds::{define_kind, test_cases, test_each_kind, test_each_store, test_kind, with_kinds};
 pub use loops::LoopDevice;
 pub use mounts::{Mount, mounts_at, mounts_seen_by, mounts_under};
 pub use payload::{expect_payload, is_frozen, write_payload};
-pub(crate) use requests::test_each_kind;
-pub use requests::{
-    Capability, GIB, Kind, MIB, NewVolume, Volume, at_least, node_topology, snapshot_request, topology,
-};
+pub use requests::{Capability, GIB, MIB, NewVolume, Volume, at_least, node_topology, snapshot_request, topology};
 pub use rpc::{AssertFails, Pending, Reply, Rpc, block_on};
 pub use sandbox::{Sandbox, sandbox};
 pub use sanity::{csi_sanity, csi_sanity_with};

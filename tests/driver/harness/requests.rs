@@ -4,64 +4,20 @@ use stowage::proto::volume_capability::{AccessMode, AccessType, BlockVolume, Mou
 use stowage::proto::volume_content_source::{SnapshotSource, Type as Source, VolumeSource};
 use stowage::proto::*;
 
-use super::Mode;
+use super::{Kind, Mode};
 
 pub const MIB: i64 = 1 << 20;
 pub const GIB: i64 = 1 << 30;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Directory,
-    Ext4,
-    Xfs,
-    Btrfs,
-    Block,
-}
-
 impl Kind {
-    pub const ALL: [Self; 5] = [Self::Directory, Self::Ext4, Self::Xfs, Self::Btrfs, Self::Block];
-
-    /// Empty for directories and block volumes.
-    pub fn fs_type(self) -> &'static str {
-        match self {
-            Self::Directory | Self::Block => "",
-            Self::Ext4 => "ext4",
-            Self::Xfs => "xfs",
-            Self::Btrfs => "btrfs",
-        }
-    }
-
-    /// The size of a test's volume unless it asks for another.
-    pub fn small_size(self) -> i64 {
-        match self {
-            Self::Directory | Self::Ext4 | Self::Block => 32 * MIB,
-            Self::Xfs => 320 * MIB,
-            Self::Btrfs => 256 * MIB,
-        }
-    }
-
     pub fn capability(self) -> VolumeCapability {
-        let access_type = match self {
-            Self::Block => AccessType::Block(BlockVolume {}),
-            _ => AccessType::Mount(MountVolume { fs_type: self.fs_type().into(), ..Default::default() }),
+        let access_type = match self.has_files() {
+            false => AccessType::Block(BlockVolume {}),
+            true => AccessType::Mount(MountVolume { fs_type: self.fs_type().into(), ..Default::default() }),
         };
         VolumeCapability { access_type: Some(access_type), access_mode: None }.mode(Mode::SingleNodeWriter)
     }
 }
-
-/// Turns `fn name(&Sandbox, Kind) -> Result<()>` into one test for each kind: `test_each_kind!(name: Ext4, Block)`.
-macro_rules! test_each_kind {
-    ($name:ident: $($kind:ident),+) => {
-        #[allow(non_snake_case)]
-        mod $name {$(
-            #[test]
-            fn $kind() -> $crate::harness::Result<()> {
-                $crate::harness::sandbox(|sandbox| super::$name(sandbox, $crate::harness::Kind::$kind))
-            }
-        )+}
-    };
-}
-pub(crate) use test_each_kind;
 
 /// Changes the capability in a request or a volume.
 pub trait Capability: Sized {
@@ -102,7 +58,8 @@ impl NewVolume {
             ..Default::default()
         };
         let volume = Self { kind, request }.size(kind.small_size());
-        if kind.fs_type().is_empty() { volume } else { volume.parameter("type", "image") }
+        // These two are what the driver makes when no type is given.
+        if matches!(kind, Kind::Directory | Kind::Block) { volume } else { volume.parameter("type", kind.store()) }
     }
 
     pub fn size(self, bytes: i64) -> Self {

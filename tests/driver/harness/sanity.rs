@@ -12,7 +12,7 @@ const FEWEST_SPECS: usize = 60;
 
 /// The two may be one driver. Fails if the suite does, or leaves a volume behind.
 pub fn csi_sanity(controller: &Driver, node: &Driver, kind: Kind) -> Result<()> {
-    csi_sanity_with(controller, node, kind, if kind == Kind::Directory { "type: directory" } else { "type: image" })
+    csi_sanity_with(controller, node, kind, &format!("type: {}", kind.store()))
 }
 
 /// `class` is the volumes' parameters, as YAML.
@@ -25,7 +25,7 @@ pub fn csi_sanity_with(controller: &Driver, node: &Driver, kind: Kind, class: &s
         ("mountdir", node.kubelet().join("target").display().to_string()),
         ("stagingdir", node.kubelet().join("staging").display().to_string()),
         ("testvolumeparameters", parameters.display().to_string()),
-        ("testvolumeaccesstype", if kind == Kind::Block { "block" } else { "mount" }.into()),
+        ("testvolumeaccesstype", if kind.has_files() { "mount" } else { "block" }.into()),
         ("testvolumesize", (32 * MIB).to_string()),
         ("testvolumeexpandsize", (64 * MIB).to_string()),
     ];

@@ -1,43 +1,12 @@
 //! Unpublish never deletes a file, and never hangs.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::process::Signal;
 
 use crate::harness::*;
-
-test_each_kind!(unpublishing_one_of_two_pods_keeps_every_file: Directory, Ext4, Block);
-fn unpublishing_one_of_two_pods_keeps_every_file(sandbox: &Sandbox, kind: Kind) -> Result<()> {
-    let driver = sandbox.driver().start()?;
-    let (volume, leaving) = driver.mounted("data", kind)?;
-    let staying = driver.publish(&volume, "staying")?;
-
-    driver.unpublish(&volume, &leaving)?;
-
-    expect_payload(&staying, "data")?;
-    assert_eq!(driver.pool_entries("rescued")?, [""; 0]);
-    write_payload(&staying, "still writable")
-}
-
-test_each_kind!(a_failed_unmount_loses_nothing: Directory, Ext4);
-fn a_failed_unmount_loses_nothing(sandbox: &Sandbox, kind: Kind) -> Result<()> {
-    let driver = sandbox.driver().start()?;
-    let (volume, busy) = driver.mounted("data", kind)?;
-    let other = driver.publish(&volume, "other")?;
-    let open_file = File::open(busy.join("payload"))?;
-
-    let refusal = driver.unpublish(&volume, &busy).expect_err("a file is open");
-
-    assert!(refusal.message().contains(&*busy.to_string_lossy()), "{refusal}");
-    expect_payload(&busy, "data")?;
-    drop(open_file);
-    driver.unpublish(&volume, &busy)?;
-    expect_payload(&other, "data")?;
-    assert_eq!(driver.pool_entries("rescued")?, [""; 0]);
-    Ok(())
-}
 
 /// What a pod writes when its volume is not really there.
 fn write_stray_files(target: &Path, text: &str) -> Result<()> {

@@ -1,14 +1,12 @@
 //! Snapshots, restores and clones.
 
-mod contents;
 mod freezing;
 mod listing;
-mod space;
 mod writers;
 
 use crate::harness::proto::Snapshot;
 use crate::harness::*;
 
-fn restore(driver: &Driver, name: &str, kind: Kind, snapshot: &Snapshot) -> Reply<Volume> {
+pub fn restore(driver: &Driver, name: &str, kind: Kind, snapshot: &Snapshot) -> Reply<Volume> {
     driver.create_with(NewVolume::new(name, kind).restoring(snapshot))
 }

@@ -2,52 +2,6 @@
 
 use super::*;
 
-test_each_kind!(an_import_that_is_interrupted_leaves_nothing_and_can_be_repeated: Directory, Ext4);
-fn an_import_that_is_interrupted_leaves_nothing_and_can_be_repeated(sandbox: &Sandbox, kind: Kind) -> Result<()> {
-    let (mut driver, archive) = (sandbox.driver().start()?, bulky_tar(sandbox)?);
-    let start = |driver: &Driver| -> Result<Paused> {
-        let form = if kind == Kind::Directory { "directory" } else { "image" };
-        let paused = Paused::import(import(driver, "data", "-").args(["--size=32MiB", "--type", form]), &archive)?;
-        assert_eq!((driver.pool_entries("tmp")?.len(), driver.list()?.len()), (1, 0));
-        Ok(paused)
-    };
-
-    start(&driver)?.kill()?;
-    expect_volumes(sandbox, &driver, 0)?;
-
-    let paused = start(&driver)?;
-    driver.restart()?;
-    paused.expect_exit(5, "stopped answering")?;
-    expect_volumes(sandbox, &driver, 0)?;
-
-    let paused = start(&driver)?;
-    assert!(driver.terminate()?.success());
-    assert_eq!(driver.pool_entries("tmp")?, [""; 0]);
-    paused.expect_exit(5, "shutting down")?;
-
-    driver.restart()?;
-    start(&driver)?.expect_exit(0, "")?;
-    let volume = Volume::with_id(&driver.list()?[0], kind);
-    assert_eq!(describe(&driver.mount(&volume)?)?, describe(&sandbox.path("source"))?);
-    Ok(())
-}
-
-test_each_kind!(a_workload_starts_during_an_export_and_its_write_spoils_the_archive: Directory, Ext4);
-fn a_workload_starts_during_an_export_and_its_write_spoils_the_archive(sandbox: &Sandbox, kind: Kind) -> Result<()> {
-    let (driver, archive) = (sandbox.driver().start()?, sandbox.path("torn.tar"));
-    let volume = filled(&driver, "data", kind, BULK)?;
-    driver.unmount(&volume)?;
-    let strict = Paused::export(&mut export(&driver, "data", "-"))?;
-    let lenient = Paused::export(export(&driver, "data", "-").arg("--allow-torn"))?;
-
-    shell(&driver.mount(&volume)?, "echo changed | dd of=bulk conv=notrunc,fsync status=none")?;
-
-    fs::write(&archive, strict.expect_exit(4, "export a snapshot")?)?;
-    import(&driver, "copy", &archive).assert_exits(1, "cut short");
-    fs::write(&archive, lenient.expect_exit(0, "TORN")?)?;
-    import(&driver, "copy", &archive).text().map(drop)
-}
-
 test_each_kind!(a_mounted_image_is_exported_only_as_torn: Ext4, Block);
 fn a_mounted_image_is_exported_only_as_torn(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let (driver, archive) = (sandbox.driver().start()?, sandbox.path("data.tar"));

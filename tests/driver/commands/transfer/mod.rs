@@ -18,10 +18,10 @@ use super::{Outcome, stowage};
 use crate::harness::*;
 
 /// More than the pipes and windows between a driver and a test hold.
-const BULK: &str = "head -c 12M /dev/urandom >bulk";
+pub const BULK: &str = "head -c 12M /dev/urandom >bulk";
 
 /// One of everything that a volume can hold and tar can carry.
-const VARIETY: &str = r#"
+pub const VARIETY: &str = r#"
     long=$(printf 'n%.0s' {1..200}); mkdir -p a/b "$long/$long" empty
     echo text >a/file; : >a/nothing; echo deep >"$long/$long/$long"; echo odd >$'caf\xe9\nline'
     ln a/file hard; ln "$long/$long/$long" far; ln -s /etc absolute; ln -s "../$long/$long" a/relative
@@ -33,12 +33,12 @@ const VARIETY: &str = r#"
     setfattr -n security.capability -v 0x0100000200200000000000000000000000000000 tail
     touch -h -d @1000000000.123456789 . a absolute; touch -d @-86400.25 a/nothing"#;
 
-fn shell(folder: &Path, script: &str) -> Result<String> {
+pub fn shell(folder: &Path, script: &str) -> Result<String> {
     cmd!("bash", "-euo", "pipefail", "-c", format!("cd \"$0\"; {script}"), folder)
 }
 
 /// All that a workload can tell of a tree.
-fn describe(folder: &Path) -> Result<String> {
+pub fn describe(folder: &Path) -> Result<String> {
     let script = r"
         find . ! -type d -printf '%p %y %m %U:%G %n %T@ %l %s\n' -o -printf '%p %m %U:%G %T@\n' | sort | cat -v
         find . -type f -print0 | sort -z | xargs -0r sha256sum | cat -v
@@ -49,30 +49,30 @@ fn describe(folder: &Path) -> Result<String> {
 }
 
 /// A new, mounted volume on which `script` has run.
-fn filled(driver: &Driver, name: &str, kind: Kind, script: &str) -> Result<Volume> {
+pub fn filled(driver: &Driver, name: &str, kind: Kind, script: &str) -> Result<Volume> {
     let volume = driver.create(name, kind)?;
     shell(&driver.mount(&volume)?, script)?;
     Ok(volume)
 }
 
-fn export(driver: &Client, named: &str, file: impl AsRef<OsStr>) -> Command {
+pub fn export(driver: &Client, named: &str, file: impl AsRef<OsStr>) -> Command {
     let mut command = stowage(driver, ["volume", "export", named]);
     command.arg(file);
     command
 }
 
-fn import(driver: &Client, name: &str, file: impl AsRef<OsStr>) -> Command {
+pub fn import(driver: &Client, name: &str, file: impl AsRef<OsStr>) -> Command {
     let mut command = stowage(driver, ["volume", "import", name]);
     command.arg(file);
     command
 }
 
-fn volume_of(report: &Value, kind: Kind) -> Result<Volume> {
+pub fn volume_of(report: &Value, kind: Kind) -> Result<Volume> {
     Ok(Volume::with_id(report["id"].as_str().context("the report has no id")?, kind))
 }
 
 /// Runs `export | import`, and returns the import's report.
-fn pipe(export: &mut Command, import: &mut Command) -> Result<Value> {
+pub fn pipe(export: &mut Command, import: &mut Command) -> Result<Value> {
     let mut exporting = export.stdout(Stdio::piped()).spawn()?;
     let report = import.stdin(exporting.stdout.take().context("no pipe")?).json()?;
     ensure!(exporting.wait()?.success(), "the export failed");
@@ -80,21 +80,21 @@ fn pipe(export: &mut Command, import: &mut Command) -> Result<Value> {
 }
 
 /// A command in the middle of a transfer, which goes no further until the test lets it.
-struct Paused {
+pub struct Paused {
     child: Child,
     /// What an export has written, or what an import has yet to get.
     bytes: Vec<u8>,
 }
 
 impl Paused {
-    fn export(command: &mut Command) -> Result<Self> {
+    pub fn export(command: &mut Command) -> Result<Self> {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let mut bytes = vec![0; 1 << 20];
         child.stdout.as_mut().context("no pipe")?.read_exact(&mut bytes)?;
         Ok(Self { child, bytes })
     }
 
-    fn import(command: &mut Command, archive: &Path) -> Result<Self> {
+    pub fn import(command: &mut Command, archive: &Path) -> Result<Self> {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
         let mut start = fs::read(archive)?;
         let bytes = start.split_off(start.len() * 3 / 4);
@@ -103,7 +103,7 @@ impl Paused {
     }
 
     /// Lets it run to its end, checks how that is, and returns what an export wrote.
-    fn expect_exit(mut self, code: i32, fragment: &str) -> Result<Vec<u8>> {
+    pub fn expect_exit(mut self, code: i32, fragment: &str) -> Result<Vec<u8>> {
         if let Some(mut input) = self.child.stdin.take() {
             // The command may have ended already.
             let _ = input.write_all(&self.bytes);
@@ -114,21 +114,21 @@ impl Paused {
         Ok([self.bytes, output.stdout].concat())
     }
 
-    fn kill(mut self) -> Result<()> {
+    pub fn kill(mut self) -> Result<()> {
         self.child.kill()?;
         Ok(self.child.wait().map(drop)?)
     }
 }
 
 /// Waits until the pool has this many volumes, and no trace of any other.
-fn expect_volumes(sandbox: &Sandbox, driver: &Driver, count: usize) -> Result<()> {
+pub fn expect_volumes(sandbox: &Sandbox, driver: &Driver, count: usize) -> Result<()> {
     wait_until("the pool has no drafts", || Ok(driver.pool_entries("tmp")?.is_empty()))?;
     assert_eq!(driver.pool_entries("volumes")?.len(), count);
     sandbox.expect_loop_devices(0)
 }
 
 /// A plain tar of [`BULK`], which is also in the folder `source`.
-fn bulky_tar(sandbox: &Sandbox) -> Result<std::path::PathBuf> {
+pub fn bulky_tar(sandbox: &Sandbox) -> Result<std::path::PathBuf> {
     shell(&sandbox.folder("source")?, &format!("{BULK}; tar --format=posix -cf ../bulk.tar ."))?;
     Ok(sandbox.path("bulk.tar"))
 }

@@ -56,30 +56,6 @@ fn no_archive_touches_anything_outside_its_volume() -> Result<()> {
     })
 }
 
-test_each_kind!(an_export_that_is_cut_or_changed_is_refused: Directory, Ext4);
-fn an_export_that_is_cut_or_changed_is_refused(sandbox: &Sandbox, kind: Kind) -> Result<()> {
-    let (driver, archive, bad) = (sandbox.driver().start()?, sandbox.path("good.tar"), sandbox.path("bad.tar"));
-    driver.unmount(&driver.mounted("data", kind)?.0)?;
-    export(&driver, "data", &archive).text()?;
-    let good = fs::read(archive)?;
-    let replace = |old: &[u8], new: &[u8]| -> Result<Vec<u8>> {
-        let at = good.windows(old.len()).position(|window| window == old).context("not in the archive")?;
-        Ok([&good[..at], new, &good[at + old.len()..]].concat())
-    };
-
-    for (bytes, code, fragment) in [
-        (good[..good.len() / 2].to_vec(), 1, "cut short"),
-        (good[..good.len() - 512].to_vec(), 1, "cut short"),
-        (replace(b"data 77\n", b"data 78\n")?, 1, "checksum does not match"),
-        ([&good[..], &good].concat(), 1, "data follows its end"),
-        (replace(br#""version":1"#, br#""version":2"#)?, 4, "upgrade stowage"),
-    ] {
-        fs::write(&bad, bytes)?;
-        import(&driver, "copy", &bad).assert_exits(code, fragment);
-    }
-    expect_volumes(sandbox, &driver, 1)
-}
-
 #[test]
 fn other_input_that_cannot_be_imported_whole_is_refused_with_its_fix() -> Result<()> {
     sandbox(|sandbox| {

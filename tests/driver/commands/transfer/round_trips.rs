@@ -7,49 +7,6 @@ use serde_json::json;
 
 use super::*;
 
-test_each_kind!(files_come_back_with_all_that_a_workload_can_see_of_them: Directory, Ext4, Xfs, Btrfs);
-fn files_come_back_with_all_that_a_workload_can_see_of_them(sandbox: &Sandbox, kind: Kind) -> Result<()> {
-    let (driver, archive) = (sandbox.driver().start()?, sandbox.path("data.tar"));
-    let source = filled(&driver, "data", kind, VARIETY)?;
-    let original = describe(&driver.target(&source, "pod"))?;
-    driver.unmount(&source)?;
-
-    let exported = export(&driver, " data\n", &archive).args(["--format", "Files"]).json()?;
-    let imported = import(&driver, "copy\r\n", &archive).json()?;
-
-    let (sum, bytes) = (&cmd!("sha256sum", archive)?[..64], archive.metadata()?.len());
-    let expected = json!({ "id": source.id, "format": "files", "torn": false, "archive_bytes": bytes, "sha256": sum });
-    assert_eq!(exported, expected);
-    let (copy, form) = (volume_of(&imported, kind)?, if kind == Kind::Directory { "directory" } else { "image" });
-    let expected = json!({
-        "id": copy.id, "name": "copy", "type": form, "size_bytes": kind.small_size(), "archive_bytes": bytes, "sha256": sum
-    });
-    assert_eq!(imported, expected);
-    assert!(bytes < 1 << 20, "holes took up {bytes} bytes");
-    expect_volumes(sandbox, &driver, 2)?;
-    if kind != Kind::Directory {
-        check_filesystem(&driver.image(&copy), kind)?;
-    }
-    assert_eq!(describe(&driver.mount(&copy)?)?, original);
-    Ok(())
-}
-
-test_each_kind!(the_snapshot_of_a_mounted_volume_comes_back_beside_it: Directory, Ext4, Btrfs, Block);
-fn the_snapshot_of_a_mounted_volume_comes_back_beside_it(sandbox: &Sandbox, kind: Kind) -> Result<()> {
-    let driver = sandbox.driver().start()?;
-    let (source, target) = driver.mounted("data", kind)?;
-    driver.snapshot("nightly", &source)?;
-    write_payload(&target, "later")?;
-
-    let mut exporting = stowage(&driver, ["snapshot", "export", "nightly"]);
-    let report = pipe(&mut exporting, stowage(&driver, ["volume", "import", "copy"]).args(["--size", "400 mib"]))?;
-
-    let copy = driver.mount(&volume_of(&report, kind)?)?;
-    expect_payload(&copy, "data")?;
-    assert!(visible_size(&copy)? > 300 * MIB);
-    expect_payload(&target, "later")
-}
-
 #[test]
 fn gnu_tar_extracts_both_formats_without_a_word_and_the_seal_checks_by_hand() -> Result<()> {
     sandbox(|sandbox| {

@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use crate::harness::proto::NodeStageVolumeRequest;
 use crate::harness::*;
 
-test_each_kind!(data_outlives_its_mount_and_nothing_outlives_the_volume: Directory, Ext4, Xfs, Btrfs, Block);
+test_each_store!(data_outlives_its_mount_and_nothing_outlives_the_volume, and Xfs, Btrfs);
 fn data_outlives_its_mount_and_nothing_outlives_the_volume(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let (volume, target) = driver.mounted("data", kind)?;
@@ -24,7 +24,7 @@ fn data_outlives_its_mount_and_nothing_outlives_the_volume(sandbox: &Sandbox, ki
     driver.expect_nothing_attached(sandbox)
 }
 
-test_each_kind!(ten_publishes_make_one_mount: Directory, Ext4, Xfs, Btrfs, Block);
+test_each_store!(ten_publishes_make_one_mount, and Xfs, Btrfs);
 fn ten_publishes_make_one_mount(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let (volume, target) = driver.mounted("data", kind)?;
@@ -42,7 +42,7 @@ fn ten_publishes_make_one_mount(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     driver.expect_nothing_attached(sandbox)
 }
 
-test_each_kind!(simultaneous_publishes_make_one_mount: Directory, Ext4, Block);
+test_each_store!(simultaneous_publishes_make_one_mount);
 fn simultaneous_publishes_make_one_mount(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let volume = driver.create("data", kind)?;
@@ -56,7 +56,7 @@ fn simultaneous_publishes_make_one_mount(sandbox: &Sandbox, kind: Kind) -> Resul
     Ok(())
 }
 
-test_each_kind!(a_symlinked_kubelet_folder_with_odd_characters_works: Directory, Ext4, Block);
+test_each_store!(a_symlinked_kubelet_folder_with_odd_characters_works);
 fn a_symlinked_kubelet_folder_with_odd_characters_works(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     // The mount table escapes spaces, tabs and backslashes.
     let (link, real) = (sandbox.path("kubelet"), sandbox.folder("big disk\t\\040/kubelet é")?);
@@ -74,7 +74,7 @@ fn a_symlinked_kubelet_folder_with_odd_characters_works(sandbox: &Sandbox, kind:
     expect_payload(&driver.publish(&volume, "next")?, "data")
 }
 
-test_each_kind!(a_target_in_use_is_neither_taken_nor_freed_by_another_volume: Directory, Ext4, Block);
+test_each_store!(a_target_in_use_is_neither_taken_nor_freed_by_another_volume);
 fn a_target_in_use_is_neither_taken_nor_freed_by_another_volume(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let (_, target) = driver.mounted("first", kind)?;
@@ -87,7 +87,7 @@ fn a_target_in_use_is_neither_taken_nor_freed_by_another_volume(sandbox: &Sandbo
     expect_payload(&target, "first")
 }
 
-test_each_kind!(a_mounted_volume_cannot_be_deleted: Directory, Ext4, Btrfs, Block);
+test_each_store!(a_mounted_volume_cannot_be_deleted, and Btrfs);
 fn a_mounted_volume_cannot_be_deleted(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let (volume, target) = driver.mounted("data", kind)?;

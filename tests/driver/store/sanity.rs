@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-test_each_kind!(csi_sanity_passes: Directory, Ext4, Block);
+test_each_store!(csi_sanity_passes);
 fn csi_sanity_passes(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     csi_sanity(&driver, &driver, kind)?;

@@ -5,8 +5,8 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use super::restore;
 use crate::harness::*;
+use crate::snapshots::restore;
 
 fn copies_share_blocks_on_a_pool_with_reflinks(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let disk = sandbox.disk("disk", "xfs", 400 * MIB)?;
@@ -14,7 +14,7 @@ fn copies_share_blocks_on_a_pool_with_reflinks(sandbox: &Sandbox, kind: Kind) ->
     let driver = sandbox.driver().pool(disk.path()).start()?;
     let source = driver.create("source", kind)?;
     let target = driver.mount(&source)?;
-    fs::write(if kind == Kind::Block { target.clone() } else { target.join("bulk") }, vec![1; 16 << 20])?;
+    fs::write(if kind.has_files() { target.join("bulk") } else { target.clone() }, vec![1; 16 << 20])?;
     write_payload(&target, "before")?;
     cmd!("sync", "--file-system", target, disk.path())?;
     let free_before = free()?;
@@ -25,9 +25,9 @@ fn copies_share_blocks_on_a_pool_with_reflinks(sandbox: &Sandbox, kind: Kind) ->
     write_payload(&target, "after")?;
     expect_payload(&driver.mount(&restored)?, "before")
 }
-test_each_kind!(copies_share_blocks_on_a_pool_with_reflinks: Directory, Ext4, Block);
+test_each_store!(copies_share_blocks_on_a_pool_with_reflinks);
 
-test_each_kind!(a_copy_that_does_not_fit_harms_no_running_volume: Directory, Ext4);
+test_each_store!(a_copy_that_does_not_fit_harms_no_running_volume if files);
 fn a_copy_that_does_not_fit_harms_no_running_volume(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let disk = sandbox.disk("disk", "ext4", 200 * MIB)?;
     let driver = sandbox.driver().pool(disk.path().join("pool")).start()?;

@@ -21,7 +21,7 @@ fn owned_volume(kind: Kind) -> NewVolume {
     NewVolume::new("data", kind).parameter("uid", "1000").parameter("gid", "2000").parameter("mode", "2770")
 }
 
-test_each_kind!(owner_and_mode_let_a_task_without_root_write: Directory, Ext4, Xfs, Btrfs);
+test_each_store!(owner_and_mode_let_a_task_without_root_write if files, and Xfs, Btrfs);
 fn owner_and_mode_let_a_task_without_root_write(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let target = driver.mount(&driver.create_with(owned_volume(kind))?)?;
@@ -33,7 +33,7 @@ fn owner_and_mode_let_a_task_without_root_write(sandbox: &Sandbox, kind: Kind) -
     Ok(())
 }
 
-test_each_kind!(an_owner_that_the_workload_changed_is_kept: Directory, Ext4);
+test_each_store!(an_owner_that_the_workload_changed_is_kept if files);
 fn an_owner_that_the_workload_changed_is_kept(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let volume = driver.create_with(owned_volume(kind))?;
@@ -47,7 +47,7 @@ fn an_owner_that_the_workload_changed_is_kept(sandbox: &Sandbox, kind: Kind) -> 
     Ok(())
 }
 
-test_each_kind!(mount_flags_take_effect: Directory, Ext4, Xfs, Btrfs);
+test_each_store!(mount_flags_take_effect if files, and Xfs, Btrfs);
 fn mount_flags_take_effect(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let volume = driver.create("data", kind)?.mount_flags(&["noexec,nosuid", " nodev ", "noatime"]);
@@ -63,7 +63,7 @@ fn mount_flags_take_effect(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     Ok(())
 }
 
-test_each_kind!(filesystem_flags_reach_an_image_and_are_harmless_on_a_directory: Directory, Ext4, Xfs);
+test_each_store!(filesystem_flags_reach_an_image_and_are_harmless_on_a_directory if files, and Xfs);
 fn filesystem_flags_reach_an_image_and_are_harmless_on_a_directory(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let disk = sandbox.disk("disk", "ext4", GIB)?;
     let driver = sandbox.driver().pool(disk.path()).start()?;
@@ -72,12 +72,12 @@ fn filesystem_flags_reach_an_image_and_are_harmless_on_a_directory(sandbox: &San
     let target = driver.mount(&volume)?;
 
     write_payload(&target, "data")?;
-    assert_eq!(mounts_at(&target)?[0].has_option("discard"), kind != Kind::Directory);
+    assert_eq!(mounts_at(&target)?[0].has_option("discard"), kind.has_device());
     assert!(!mounts_at(disk.path())?[0].has_option("discard"));
     Ok(())
 }
 
-test_each_kind!(an_unknown_mount_flag_is_refused_without_its_value: Directory, Ext4, Xfs, Btrfs);
+test_each_store!(an_unknown_mount_flag_is_refused_without_its_value if files, and Xfs, Btrfs);
 fn an_unknown_mount_flag_is_refused_without_its_value(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let volume = driver.create("data", kind)?.mount_flags(&["password=hunter2"]);
@@ -89,7 +89,7 @@ fn an_unknown_mount_flag_is_refused_without_its_value(sandbox: &Sandbox, kind: K
     driver.expect_nothing_attached(sandbox)
 }
 
-test_each_kind!(a_repeat_with_other_flags_is_refused: Directory, Ext4);
+test_each_store!(a_repeat_with_other_flags_is_refused if files);
 fn a_repeat_with_other_flags_is_refused(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let (volume, _) = driver.mounted("data", kind)?;
@@ -103,7 +103,7 @@ fn a_repeat_with_other_flags_is_refused(sandbox: &Sandbox, kind: Kind) -> Result
     Ok(())
 }
 
-test_each_kind!(a_reader_cannot_write_while_a_writer_can: Directory, Ext4, Xfs, Btrfs, Block);
+test_each_store!(a_reader_cannot_write_while_a_writer_can, and Xfs, Btrfs);
 fn a_reader_cannot_write_while_a_writer_can(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let (volume, writer) = driver.mounted("data", kind)?;
@@ -129,7 +129,7 @@ fn a_reader_cannot_write_while_a_writer_can(sandbox: &Sandbox, kind: Kind) -> Re
     driver.expect_nothing_attached(sandbox)
 }
 
-test_each_kind!(the_reader_only_mode_is_read_only: Directory, Ext4, Block);
+test_each_store!(the_reader_only_mode_is_read_only);
 fn the_reader_only_mode_is_read_only(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let (volume, _) = driver.mounted("data", kind)?;
@@ -141,7 +141,7 @@ fn the_reader_only_mode_is_read_only(sandbox: &Sandbox, kind: Kind) -> Result<()
     expect_payload(&target, "data")
 }
 
-test_each_kind!(the_ro_flag_holds_from_the_first_mount: Directory, Ext4, Xfs, Btrfs);
+test_each_store!(the_ro_flag_holds_from_the_first_mount if files, and Xfs, Btrfs);
 fn the_ro_flag_holds_from_the_first_mount(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let target = driver.mount(&driver.create_with(owned_volume(kind).mount_flags(&["ro"]))?)?;
@@ -151,7 +151,7 @@ fn the_ro_flag_holds_from_the_first_mount(sandbox: &Sandbox, kind: Kind) -> Resu
     Ok(())
 }
 
-test_each_kind!(the_rw_flag_does_not_undo_a_read_only_publish: Directory, Ext4);
+test_each_store!(the_rw_flag_does_not_undo_a_read_only_publish if files);
 fn the_rw_flag_does_not_undo_a_read_only_publish(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let volume = driver.create("data", kind)?.mount_flags(&["rw"]);
@@ -161,7 +161,7 @@ fn the_rw_flag_does_not_undo_a_read_only_publish(sandbox: &Sandbox, kind: Kind) 
     Ok(())
 }
 
-test_each_kind!(a_single_writer_volume_has_one_target_at_a_time: Directory, Ext4, Block);
+test_each_store!(a_single_writer_volume_has_one_target_at_a_time);
 fn a_single_writer_volume_has_one_target_at_a_time(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let mut driver = sandbox.driver().start()?;
     let volume = driver.create_with(NewVolume::new("data", kind).mode(Mode::SingleNodeSingleWriter))?;
@@ -175,7 +175,7 @@ fn a_single_writer_volume_has_one_target_at_a_time(sandbox: &Sandbox, kind: Kind
     write_payload(&driver.publish(&volume, "second")?, "data")
 }
 
-test_each_kind!(a_multi_writer_volume_is_shared_between_targets: Directory, Ext4, Block);
+test_each_store!(a_multi_writer_volume_is_shared_between_targets);
 fn a_multi_writer_volume_is_shared_between_targets(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let volume = driver.create_with(NewVolume::new("data", kind).mode(Mode::SingleNodeMultiWriter))?;
@@ -185,5 +185,5 @@ fn a_multi_writer_volume_is_shared_between_targets(sandbox: &Sandbox, kind: Kind
         write_payload(writer, label)?;
         expect_payload(reader, label)?;
     }
-    sandbox.expect_loop_devices(usize::from(kind != Kind::Directory))
+    sandbox.expect_loop_devices(usize::from(kind.has_device()))
 }

@@ -59,7 +59,7 @@ fn a_mounted_ext4_grows_or_says_that_it_will_at_the_next_stage() -> Result<()> {
     })
 }
 
-test_each_kind!(an_unmounted_volume_grows_at_its_next_stage: Ext4, Xfs, Btrfs, Block);
+test_each_store!(an_unmounted_volume_grows_at_its_next_stage if device, and Xfs, Btrfs);
 fn an_unmounted_volume_grows_at_its_next_stage(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let (volume, _) = driver.mounted("data", kind)?;
@@ -70,7 +70,7 @@ fn an_unmounted_volume_grows_at_its_next_stage(sandbox: &Sandbox, kind: Kind) ->
     assert_grown(&volume, &driver.mount(&volume)?)
 }
 
-test_each_kind!(a_larger_restore_or_clone_fills_its_size: Ext4, Xfs, Btrfs, Block);
+test_each_store!(a_larger_restore_or_clone_fills_its_size if device, and Xfs, Btrfs);
 fn a_larger_restore_or_clone_fills_its_size(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let (source, _) = driver.mounted("data", kind)?;

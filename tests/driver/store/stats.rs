@@ -15,7 +15,7 @@ fn condition(driver: &Driver, volume: &Volume, path: &Path) -> Result<VolumeCond
     driver.stats(volume, path)?.volume_condition.context("no condition")
 }
 
-test_each_kind!(usage_follows_what_is_written: Directory, Ext4, Xfs);
+test_each_store!(usage_follows_what_is_written if files, and Xfs);
 fn usage_follows_what_is_written(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     // A disk of its own keeps other writers out of a directory's numbers.
     let disk = sandbox.disk("disk", "tmpfs", GIB)?;
@@ -47,7 +47,7 @@ fn a_block_volume_reports_its_size() -> Result<()> {
     })
 }
 
-test_each_kind!(stats_are_given_only_where_the_volume_is_mounted: Directory, Ext4, Btrfs, Block);
+test_each_store!(stats_are_given_only_where_the_volume_is_mounted, and Btrfs);
 fn stats_are_given_only_where_the_volume_is_mounted(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let (volume, target) = driver.mounted("data", kind)?;
@@ -63,15 +63,13 @@ fn stats_are_given_only_where_the_volume_is_mounted(sandbox: &Sandbox, kind: Kin
     Ok(())
 }
 
-test_each_kind!(a_volume_whose_data_was_removed_is_abnormal_and_can_be_unmounted: Directory, Ext4, Block);
+test_each_store!(a_volume_whose_data_was_removed_is_abnormal_and_can_be_unmounted);
 fn a_volume_whose_data_was_removed_is_abnormal_and_can_be_unmounted(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;
     let (volume, target) = driver.mounted("data", kind)?;
 
-    match kind {
-        Kind::Directory => fs::remove_dir_all(driver.volume_folder(&volume).join("data"))?,
-        _ => fs::remove_file(driver.image(&volume))?,
-    }
+    let content = driver.content(&volume);
+    if content.is_dir() { fs::remove_dir_all(content) } else { fs::remove_file(content) }?;
 
     assert!(condition(&driver, &volume, &target)?.abnormal);
     driver.unmount(&volume)?;
@@ -108,7 +106,7 @@ fn an_ext4_that_has_met_an_error_is_abnormal_until_it_is_checked() -> Result<()>
     })
 }
 
-test_each_kind!(a_full_pool_shows_in_the_condition: Directory, Ext4, Block);
+test_each_store!(a_full_pool_shows_in_the_condition);
 fn a_full_pool_shows_in_the_condition(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let disk = sandbox.disk("disk", "tmpfs", 48 * MIB)?;
     let driver = sandbox.driver().pool(disk.path()).start()?;

@@ -5,8 +5,8 @@ use std::io::{Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::restore;
 use crate::harness::*;
+use crate::snapshots::restore;
 
 /// All are mounted at once, although the copies carry their source's filesystem UUID.
 fn copies_hold_the_data_of_their_instant_and_outlive_their_source(sandbox: &Sandbox, kind: Kind) -> Result<()> {
@@ -39,7 +39,7 @@ fn copies_hold_the_data_of_their_instant_and_outlive_their_source(sandbox: &Sand
     assert_eq!(restore(&driver, "late", kind, &snapshot)?, late);
     expect_payload(&driver.mount(&late)?, "first")
 }
-test_each_kind!(copies_hold_the_data_of_their_instant_and_outlive_their_source: Directory, Ext4, Xfs, Btrfs, Block);
+test_each_store!(copies_hold_the_data_of_their_instant_and_outlive_their_source, and Xfs, Btrfs);
 
 fn usable_size(target: &Path) -> Result<i64> {
     if !target.is_dir() {
@@ -65,7 +65,7 @@ fn a_copy_may_be_larger_than_its_source_but_not_smaller(sandbox: &Sandbox, kind:
     }
     Ok(())
 }
-test_each_kind!(a_copy_may_be_larger_than_its_source_but_not_smaller: Ext4, Xfs, Btrfs, Block);
+test_each_store!(a_copy_may_be_larger_than_its_source_but_not_smaller if device, and Xfs, Btrfs);
 
 fn a_restore_keeps_owners_modes_times_links_and_holes(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let in_folder = |folder: &Path, script: &str| cmd!("sh", "-ec", format!(r#"cd "$0"; {script}"#), folder);
@@ -83,7 +83,7 @@ fn a_restore_keeps_owners_modes_times_links_and_holes(sandbox: &Sandbox, kind: K
     assert_eq!(fs::metadata(restored.join("a/old"))?.mtime(), 1_000_000_000);
     Ok(())
 }
-test_each_kind!(a_restore_keeps_owners_modes_times_links_and_holes: Directory, Ext4);
+test_each_store!(a_restore_keeps_owners_modes_times_links_and_holes if files);
 
 #[test]
 fn a_copy_of_a_volume_that_was_never_mounted_is_usable() -> Result<()> {
