@@ -4,7 +4,7 @@ mod backends;
 mod contract;
 mod logs;
 mod pools;
-mod scrape;
+pub mod scrape;
 
 use std::collections::BTreeSet;
 

@@ -4,6 +4,7 @@ pub mod cluster;
 mod lost_pools;
 mod membership;
 mod names;
+mod node_pods;
 mod one_pool;
 mod outages;
 mod placement;

@@ -26,7 +26,7 @@ struct Finding {
 }
 
 #[derive(Debug, Deserialize)]
-struct Report {
+pub struct Report {
     items: Vec<Finding>,
 }
 
@@ -48,7 +48,7 @@ fn doctor_through(sandbox: &Sandbox, wrapper: &[impl AsRef<OsStr>]) -> Result<Co
     Ok(command)
 }
 
-fn checkup(sandbox: &Sandbox, driver: &Client) -> Result<Report> {
+pub fn checkup(sandbox: &Sandbox, driver: &Client) -> Result<Report> {
     Report::of(doctor(sandbox)?.env_remove("STOWAGE_POOL").arg("--endpoint").arg(driver.socket()))
 }
 
@@ -69,7 +69,7 @@ impl Report {
         self.items.iter().filter(|one| one.status == "failure").map(|one| one.id.as_str()).collect()
     }
 
-    fn statuses(&self, id: &str) -> Vec<&str> {
+    pub fn statuses(&self, id: &str) -> Vec<&str> {
         self.items.iter().filter(|one| one.id == id).map(|one| one.status.as_str()).collect()
     }
 
