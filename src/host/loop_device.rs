@@ -68,7 +68,7 @@ impl LoopDevice {
                 other => return other.doing(|| format!("set up {device}")).map(|()| Self(device)),
             }
         }
-        Err(Errno::AGAIN).doing(|| "claim a free loop device".into())
+        Err(Errno::AGAIN).doing(|| "get a free loop device".into())
     }
 
     /// The device with this tag whose backing file's path ends in `tail`.

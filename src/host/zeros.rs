@@ -12,7 +12,7 @@ const PAGE_BYTES: usize = 4096;
 
 /// Whether the ranges, which must be aligned to sectors, hold only zeros. Reads bypass the page cache, because it may
 /// be stale and a whole disk would evict the workloads' pages.
-pub fn fill(device: &BlockDevice, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<bool> {
+pub fn cover(device: &BlockDevice, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<bool> {
     let direct = File::options().read(true).custom_flags(libc::O_DIRECT).open(files::path_through(device.file()));
     let direct = direct.doing(|| format!("open {device}"))?;
     let (mut memory, zeros) = (vec![0u8; CHUNK_BYTES + PAGE_BYTES], vec![0u8; CHUNK_BYTES]);

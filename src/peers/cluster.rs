@@ -25,7 +25,7 @@ impl Answers<Box<RawValue>> {
     fn decode<T: serde::de::DeserializeOwned>(self) -> Answers<T> {
         let (mut given, mut failures) = (BTreeMap::new(), self.failures);
         for (node, reply) in self.given {
-            given.extend(decode(reply).map_err(|error| failures.push(error)).ok().map(|reply| (node, reply)));
+            given.extend(decode(&reply).map_err(|error| failures.push(error)).ok().map(|reply| (node, reply)));
         }
         Answers { given, failures }
     }
@@ -202,7 +202,7 @@ impl Cluster {
 
     /// Contacts no other node unless this one has left its last address.
     pub async fn ask<R: Request>(&self, node: &NodeLabel, request: R) -> Result<R::Reply> {
-        decode(self.send(node, &request.into()).await?)
+        decode(&self.send(node, &request.into()).await?)
     }
 
     async fn send(&self, node: &NodeLabel, message: &Message) -> Result<Box<RawValue>> {
@@ -219,7 +219,7 @@ impl Cluster {
     /// Asks the nodes of a shared pool one by one. It passes over a node that is unreachable or blocked, or that fails
     /// with a kind in `also_passed`.
     pub async fn ask_any<R: Request>(&self, request: R, also_passed: &[ErrorKind]) -> Result<R::Reply> {
-        decode(self.send_to_any(&request.into(), also_passed).await?)
+        decode(&self.send_to_any(&request.into(), also_passed).await?)
     }
 
     async fn send_to_any(&self, message: &Message, also_passed: &[ErrorKind]) -> Result<Box<RawValue>> {

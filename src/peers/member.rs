@@ -56,12 +56,12 @@ impl Member {
     }
 
     pub async fn ask_briefly<R: Request>(&self, request: R) -> Result<R::Reply> {
-        decode(self.send_briefly(&request.into()).await?)
+        decode(&self.send_briefly(&request.into()).await?)
     }
 
     /// For work on the disk of a node that has just answered, and may be busy.
     pub async fn ask_patiently<R: Request>(&self, node: &NodeLabel, request: R) -> Result<R::Reply> {
-        decode(self.send_within(LOCK_TIMEOUT, Health::Slow, Some(node), &request.into()).await?)
+        decode(&self.send_within(LOCK_TIMEOUT, Health::Slow, Some(node), &request.into()).await?)
     }
 
     /// The id of its pool, as of its last answer.
@@ -89,6 +89,6 @@ impl Member {
     }
 }
 
-pub(super) fn decode<T: serde::de::DeserializeOwned>(reply: Box<RawValue>) -> Result<T> {
+pub(super) fn decode<T: serde::de::DeserializeOwned>(reply: &RawValue) -> Result<T> {
     Ok(serde_json::from_str(reply.get())?)
 }

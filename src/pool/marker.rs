@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::PoolRef;
 use super::open::{FOLDERS, LOCKS};
-use super::record::{self, FORMAT, Unreadable};
+use super::record::{self, Unreadable};
 use super::scope::OWNER_ONLY;
 use super::{EntryKind, Key, Scope};
 use crate::host::lock::Sharing;
@@ -20,7 +20,9 @@ use crate::host::space::Space;
 use crate::host::{self, Context, files};
 use crate::volume::{Error, LOCK_TIMEOUT, Mutex, NodeLabel, Result};
 
-const MARKER: &str = "pool.json";
+pub const MARKER: &str = "pool.json";
+/// The layout of the pool. A later one is refused.
+const FORMAT: u32 = 1;
 
 /// An operator makes this file to say that the folder is to be used as it now is.
 const OVERRIDE: &str = "start-afresh";
@@ -209,7 +211,7 @@ impl MarkerCheck {
 
     fn read(&self) -> Result<Option<Marker>> {
         let Some(json) = files::read(&self.path.join(MARKER))? else { return Ok(None) };
-        record::decode(&json).map(Some).map_err(|problem| {
+        record::decode(&json, FORMAT).map(Some).map_err(|problem| {
             self.unusable(match problem {
                 Unreadable::Newer(format) => {
                     format!("it has the newer format {format} and this release reads up to {FORMAT}; upgrade stowage")

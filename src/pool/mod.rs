@@ -29,6 +29,7 @@ use std::time::Duration;
 use entry::Entry;
 pub use folder::Folder;
 pub use key::{EntryKind, Key};
+pub use marker::MARKER;
 use marker::MarkerCheck;
 pub use metrics::PoolMetrics;
 pub use node::{is_mount_of, locate, mount_inside};

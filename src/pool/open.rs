@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use super::record::{self, FORMAT, Unreadable};
+use super::record::{self, Unreadable};
 use super::store::{self, Store};
 use super::{Entry, EntryKind, Key, Lock, Pool, Record, reserve};
 use crate::host::lock::Sharing;
@@ -70,6 +70,7 @@ impl OpenPool<'_> {
         if self.was_removed_elsewhere(&folder) {
             return Ok(None);
         }
+        let newest = store::all().fold(0, |newest, store| store.properties().record_format.max(newest));
         let problem = match files::read(&folder.join(RECORD)) {
             Ok(None) if !files::exists(&folder)? => return Ok(None),
             // A reader that holds no lock can look just before the folder is moved into place.
@@ -77,14 +78,14 @@ impl OpenPool<'_> {
             Ok(None) => format!("its {RECORD} is missing"),
             Err(cause) if cause.is_lost_server() => return Err(self.pool.marker_check.unusable(cause.to_string())),
             Err(cause) => cause.to_string(),
-            Ok(Some(json)) => match record::decode::<Record>(&json) {
+            Ok(Some(json)) => match record::decode::<Record>(&json, newest) {
                 Ok(record) => match store::of(record.kind) {
                     Some(store) => return Ok(Some(Entry { key: key.clone(), id, folder, record, store })),
                     None => format!("its {RECORD} cannot be read (it has an unknown type)"),
                 },
                 Err(Unreadable::Malformed(cause)) => format!("its {RECORD} cannot be read ({cause})"),
                 Err(Unreadable::Newer(format)) => {
-                    let problem = format!("{id} has the format {format}, newer than {FORMAT}; upgrade stowage");
+                    let problem = format!("{id} has the format {format}, newer than {newest}; upgrade stowage");
                     return Err(self.pool.marker_check.unusable(problem));
                 }
             },

@@ -4,7 +4,6 @@ use std::time::SystemTime;
 
 use clap::ValueEnum;
 
-use super::record::FORMAT;
 use super::store::{self, Properties, Store};
 use super::{Pool, Record};
 use crate::host::Owner;
@@ -79,7 +78,7 @@ impl VolumeOptions {
             None => (DEFAULT_SIZE, (Size(1), "one block")),
         };
         let record = Record {
-            format: FORMAT,
+            format: store.properties().record_format,
             name: spec.name.clone(),
             kind,
             size: spec.size.choose(default, store.properties().size_step, minimum)?,

@@ -8,9 +8,6 @@ use crate::host::Owner;
 use crate::host::filesystem::FsType;
 use crate::volume::{AccessMode, ContentSource, Name, Size, VolumeType};
 
-/// The layout of the pool and of its records. A later one is refused.
-pub const FORMAT: u32 = 1;
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub format: u32,
@@ -40,13 +37,13 @@ pub enum Unreadable {
 }
 
 /// Reads the format number first, because nothing else can be assumed of a later format.
-pub fn decode<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T, Unreadable> {
+pub fn decode<T: serde::de::DeserializeOwned>(json: &[u8], newest: u32) -> Result<T, Unreadable> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,
     }
     match serde_json::from_slice(json).map_err(Unreadable::Malformed)? {
-        Versioned { format } if format > FORMAT => Err(Unreadable::Newer(format)),
+        Versioned { format } if format > newest => Err(Unreadable::Newer(format)),
         Versioned { .. } => serde_json::from_slice(json).map_err(Unreadable::Malformed),
     }
 }

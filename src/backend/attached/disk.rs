@@ -104,12 +104,12 @@ impl Disk for AttachedDisk {
         let ends = [part(0, START_BYTES), part(size.saturating_sub(END_BYTES), END_BYTES)];
         let spread = (0..SAMPLES).map(|sample| size / SAMPLES / 4096 * 4096 * sample).chain(SPARE_SUPERBLOCKS);
         let likely = ends.into_iter().chain(spread.map(|offset| part(offset, SAMPLE_BYTES)));
-        if size == 0 || !zeros::fill(&self.raw, likely)? {
+        if size == 0 || !zeros::cover(&self.raw, likely)? {
             return Ok(false);
         }
         if !self.is_new.get() {
             tracing::info!(device = %self.raw, size = %Size(size), "reading a whole disk to prove it blank");
-            self.is_new.set(zeros::fill(&self.raw, [part(START_BYTES, size)])?);
+            self.is_new.set(zeros::cover(&self.raw, [part(START_BYTES, size)])?);
         }
         Ok(self.is_new.get())
     }

@@ -15,7 +15,7 @@ use super::{Api, Error, Identity, Labels, error, required};
 use crate::backend::http::backoff;
 use crate::volume::{self, Guard, KeyedLock, Result, Size, VolumeId};
 
-/// The rounds and their pauses take about 15 s. After that the orchestrator's retries take over.
+/// The rounds and their pauses take 15 to 30 s. After that the orchestrator's retries take over.
 const ROUNDS: usize = 5;
 
 pub struct Operations {

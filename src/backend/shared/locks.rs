@@ -142,7 +142,7 @@ fn test_kernel_locks(pool: &File) -> Result<bool> {
     let probe = files::path_through(pool).join(format!("locks-test-{}", host::random_name()?));
     let mut outcome = lock::reach_other_machines(&probe).map_err(Error::from);
     let _ = fs::remove_file(&probe);
-    let marker = files::path_through(pool).join("pool.json");
+    let marker = files::path_through(pool).join(crate::pool::MARKER);
     if outcome.as_ref().is_err_and(reserve::is_lack_of_space) && files::exists(&marker)? {
         host::wait_briefly(|| {
             outcome = lock::reach_other_machines(&marker).map_err(Error::from);

@@ -124,7 +124,7 @@ impl Scope for AllNodes {
     fn note_unmount(self: Arc<Self>, pool: &Pool, key: Key) -> Result<()> {
         let (scope, pool, id) = (self.clone(), pool.clone(), key.to_string());
         if !matches!(self.watchdog.run(SETTLE_TIME, move || scope.settle(&pool, &key))?, Some(Ok(()))) {
-            tracing::warn!(volume = %id, "cannot withdraw this node's claim now; will keep trying");
+            tracing::warn!(volume = %id, "cannot remove this node's mount record now; will keep trying");
             self.is_unsettled.store(true, Relaxed);
         }
         Ok(())

@@ -22,7 +22,13 @@ pub struct DirectoryStore;
 
 impl Store for DirectoryStore {
     fn properties(&self) -> Properties {
-        Properties { noun: "a directory", content_name: CONTENT, size_step: 1, allows_many_nodes: true }
+        Properties {
+            noun: "a directory",
+            content_name: CONTENT,
+            record_format: 1,
+            size_step: 1,
+            allows_many_nodes: true,
+        }
     }
 
     fn check_capability(&self, capability: &Capability) -> Result<()> {

@@ -33,6 +33,8 @@ pub struct Properties {
     pub noun: &'static str,
     /// The name of the data, beside the record.
     pub content_name: &'static str,
+    /// A new store takes the next number. Earlier releases then refuse its records, and do not take them for damaged.
+    pub record_format: u32,
     /// Sizes are rounded up to a multiple of this many bytes.
     pub size_step: u64,
     /// Whether the data survives being mounted on two nodes at once.

@@ -118,7 +118,6 @@ fn one_command_frees_a_stopped_node_which_may_then_return(site: &mut Site) -> Re
     let ([mut a, b, _c], controller) = site.start_as_peers()?;
     let (volume, _) = a.mounted("data", Kind::Directory)?;
     let release = || stowage(&controller, ["node", "release", " node-a\r\n", "--yes"]);
-    release().assert_exits(4, "still answers");
     cut_power(&mut a)?;
     stowage(&controller, ["node", "release", "node-a"]).assert_exits(4, "--yes");
     b.stage(&volume).assert_fails(Code::FailedPrecondition, "on node node-a");
@@ -130,7 +129,10 @@ fn one_command_frees_a_stopped_node_which_may_then_return(site: &mut Site) -> Re
     a.restart()?;
     a.stage(&volume).assert_fails(Code::FailedPrecondition, "on node node-b");
     b.unmount(&volume)?;
-    expect_payload(&a.mount(&volume)?, "data")
+    expect_payload(&a.mount(&volume)?, "data")?;
+    // This comes last, because a node that has been asked takes its volumes' locks, and would then die with one.
+    release().assert_exits(4, "still answers");
+    Ok(())
 }
 
 test_on!(a_released_node_that_returns_guards_its_mounts_again: Bindfs);

@@ -32,8 +32,8 @@ pub fn command_line() -> Result<(Names, Names)> {
 
 /// Those of other programs' interfaces. Nothing lists them but the source that reads them.
 pub fn variables_without_a_flag() -> Result<Names> {
-    let pattern = r#"\b(variable|parsed|switch|pem)\("\K[A-Z_]+"#;
-    Ok(cmd!("grep", "-rhoP", pattern, repository("src/cli"))?.lines().map(str::to_owned).collect())
+    let pattern = r#"\b(variable|parsed|switch_variable|pem)\("\K[A-Z_]+"#;
+    Ok(cmd!("grep", "-rhoP", pattern, repository("src"))?.lines().map(str::to_owned).collect())
 }
 
 pub fn chart_values() -> Result<Names> {

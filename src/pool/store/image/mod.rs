@@ -31,7 +31,13 @@ pub fn image_path(key: &Key) -> PathBuf {
 
 impl Store for ImageStore {
     fn properties(&self) -> Properties {
-        Properties { noun: "an image", content_name: CONTENT, size_step: 4096, allows_many_nodes: false }
+        Properties {
+            noun: "an image",
+            content_name: CONTENT,
+            record_format: 1,
+            size_step: 4096,
+            allows_many_nodes: false,
+        }
     }
 
     fn check_capability(&self, _: &Capability) -> Result<()> {
