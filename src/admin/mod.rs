@@ -35,6 +35,9 @@ pub struct Admin {
 
 impl Admin {
     pub async fn answer(&self, message: Message) -> Result<Box<RawValue>> {
+        if matches!(message, Message::Forget(_) | Message::ForgetLostPool(_) | Message::Release(_)) {
+            self.backend.controller()?;
+        }
         Ok(match message {
             Message::Describe => reply::<Describe>(self.info.clone()),
             Message::Volumes(it) => reply::<Volumes>(self.list_volumes(it.measure).await?),

@@ -80,9 +80,11 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
         }
         Action::Forget { node, undo, confirmation, .. } => {
             if !undo {
-                let effect = match client.ask(protocol::Describe).await?.backend.features().is_node_local {
-                    true => "Deleting its volumes will then succeed without reaching its disk.",
-                    false => "Other nodes may then delete or write what it has mounted, so make sure that it is off.",
+                let effect = match client.ask(protocol::Describe).await?.backend.features() {
+                    it if it.is_node_local || it.attaches => {
+                        "Deleting its volumes will then succeed without reaching its disk."
+                    }
+                    _ => "Other nodes may then delete or write what it has mounted, so make sure that it is off.",
                 };
                 confirmation.ask(&format!("Declare node {node} gone for good? {effect}"))?;
             }

@@ -113,8 +113,7 @@ impl Node {
 fn read_volume(id: &VolumeId, volume: &OpenVolume, size: Size, format: Format, read: ReadFn) -> Result<Consistency> {
     let copy = |file: &fs::File| file.try_clone().doing(|| format!("open volume {id} again"));
     match (volume, format) {
-        (OpenVolume::Directory(_), Format::Image) => Err(TransferError::NoImage.into()),
-        (OpenVolume::Directory(directory), Format::Files) => {
+        (OpenVolume::Directory(directory), _) => {
             read_files(&Data { file: copy(&directory.folder)?, size, filesystem: None }, read, directory.cache_time)
         }
         (OpenVolume::Disk(disk), Format::Files) => {

@@ -16,6 +16,8 @@ pub struct PoolMembers {
     pub pool: Pool,
     pub cluster: Option<Arc<Cluster>>,
     pub mode: Mode,
+    /// `--forget-nodes`.
+    pub flagged: BTreeSet<NodeLabel>,
 }
 
 #[async_trait]
@@ -42,13 +44,16 @@ impl Members for PoolMembers {
     }
 
     async fn forgotten(&self) -> Result<BTreeSet<NodeLabel>> {
-        let Some(cluster) = &self.cluster else { return self.pool.forgotten().await };
+        let Some(cluster) = &self.cluster else { return Ok(&self.pool.forgotten().await? | &self.flagged) };
         Ok(cluster.forgotten().await)
     }
 
     /// The record is kept in the pools, so it outlasts any controller and every controller learns of it.
     async fn forget(&self, node: NodeLabel, undo: bool) -> Result<Vec<NodeLabel>> {
         self.check_is_controller()?;
+        if undo && self.flagged.contains(&node) {
+            return Err(Error::Forgotten(node));
+        }
         if !undo && self.is_alive(&node).await {
             return Err(Error::NotGone(node));
         }

@@ -28,7 +28,7 @@ impl Pool {
     /// `None` if the source has to be mounted to be read in this format.
     pub async fn open_unlocked(&self, source: ContentSource, format: Format) -> Result<Option<UnlockedData>> {
         if matches!(&source, ContentSource::Volume(id) if self.folder(id).is_some()) {
-            return Ok(None);
+            return if format == Format::Image { Err(TransferError::NoImage.into()) } else { Ok(None) };
         }
         self.read(move |root| {
             let (entry, _lock) = root.locked(&source)?;

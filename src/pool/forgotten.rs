@@ -23,10 +23,12 @@ pub fn is_forgotten(pool: &Path, node: &NodeLabel) -> Result<bool> {
 pub fn set(pool: &File, node: &NodeLabel, is_forgotten: bool) -> Result<()> {
     let path = file(&files::path_through(pool), node);
     let write = || Ok(files::write(&path, b"Gone for good. To take this back: stowage node forget --undo\n")?);
-    if is_forgotten {
-        reserve::spend_if_full(pool, write)?
-    } else {
-        files::remove(&path)?
+    match (is_forgotten, files::read(&path)?) {
+        (false, _) => files::remove(&path)?,
+
+        // Even an empty file counts, so a failure must not leave a new one.
+        (true, None) => reserve::spend_if_full(pool, write).inspect_err(|_| drop(files::remove(&path)))?,
+        (true, Some(_)) => reserve::spend_if_full(pool, write)?,
     }
     Ok(files::sync_parent(&path)?)
 }

@@ -28,7 +28,10 @@ impl Pool {
 
     /// Whether the volume's data survives being mounted on two nodes at once.
     pub fn allows_many_nodes(&self, key: &Key) -> Result<bool> {
-        Ok(self.root()?.read(key).ok().flatten().is_some_and(|volume| volume.store.properties().allows_many_nodes))
+        // The record may be damaged, so this goes by the data that is there.
+        let names = files::names_if_any(&self.root()?.join(key.path()))?;
+        let mut kinds = store::all().map(|store| store.properties());
+        Ok(kinds.any(|kind| kind.allows_many_nodes && names.iter().any(|name| name == kind.content_name)))
     }
 
     /// The volumes that are mounted on this node, each with the mount points that other nodes must be told of.

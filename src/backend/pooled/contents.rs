@@ -18,6 +18,8 @@ pub struct PoolContents {
     pub pool: Pool,
     pub node: Arc<Node>,
     pub cluster: Option<Arc<Cluster>>,
+    /// Whether a controller keeps this pool's catalogs of the other nodes up to date.
+    pub has_catalogs: bool,
 }
 
 #[async_trait]
@@ -63,7 +65,7 @@ impl PoolContents {
                 let Answers { given, failures } = cluster.ask_everyone(protocol::Survey { key }).await;
                 (given.values().any(|status| status.has_it), failures)
             }
-            None => (self.pool.is_in_another_catalog(key).await?, Vec::new()),
+            None => (self.has_catalogs && self.pool.is_in_another_catalog(key).await?, Vec::new()),
         };
         match failures.into_iter().next() {
             _ if is_taken => Err(TransferError::Exists(name.clone()).into()),

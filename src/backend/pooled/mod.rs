@@ -40,8 +40,11 @@ pub fn build(
         peering.start(context.driver, own.clone(), context.forgotten.clone(), features.is_node_local)
     });
     let node = mode.serves_node().then(|| context.node(id, pool.clone()));
-    let contents = |node| Box::new(PoolContents { pool: pool.clone(), node, cluster: cluster.clone() }) as _;
-    let members = Arc::new(PoolMembers { pool: pool.clone(), cluster: cluster.clone(), mode });
+    let has_catalogs = features.is_node_local && peer_server.is_some();
+    let contents =
+        |node| Box::new(PoolContents { pool: pool.clone(), node, cluster: cluster.clone(), has_catalogs }) as _;
+    let members =
+        Arc::new(PoolMembers { pool: pool.clone(), cluster: cluster.clone(), mode, flagged: context.forgotten });
     let metrics = PooledMetrics {
         driver: context.driver.into(),
         pool: own.clone().map(PoolMetrics::new),

@@ -45,6 +45,16 @@ impl AllNodes {
         (Pool::new(settings.path.clone(), settings.node.clone(), scope.clone(), namespace), scope)
     }
 
+    /// An undo does not last while `--forget-nodes` still names the node.
+    fn record_forgotten(&self, pool: &File) -> Result<()> {
+        for node in &self.settings.to_forget {
+            if !forgotten::is_forgotten(&self.settings.path, node)? {
+                forgotten::set(pool, node, true)?;
+            }
+        }
+        Ok(())
+    }
+
     /// A pool made in a bare mount point would be this node's alone, and nobody would notice. So one is made unasked
     /// only where something has plainly been mounted for it.
     fn is_plainly_mounted(&self) -> Result<bool> {
@@ -76,11 +86,7 @@ impl Scope for AllNodes {
     }
 
     fn on_open(&self, pool: &File, _: &str) -> Result<()> {
-        for node in &self.settings.to_forget {
-            if !forgotten::is_forgotten(&self.settings.path, node)? {
-                forgotten::set(pool, node, true)?;
-            }
-        }
+        self.record_forgotten(pool)?;
         // A node clears its locks later, once it knows that they are not another machine's.
         if !self.serves_node()
             && let Err(error) = self.locks.clear_abandoned()
@@ -103,6 +109,7 @@ impl Scope for AllNodes {
     fn try_lock(&self, pool: &File, key: &Key, sharing: Sharing) -> Result<Option<Lock>> {
         if *key != Key::of_marker() {
             self.check_node_id(pool)?;
+            self.record_forgotten(pool)?;
         }
         self.locks.try_take(pool, key, sharing)
     }

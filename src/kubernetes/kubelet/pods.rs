@@ -54,6 +54,9 @@ impl PodVolume {
         let mut volumes = Vec::new();
         for pod_uid in files::names_in(&directory.join("pods"))? {
             let pod_folder = directory.join("pods").join(&pod_uid);
+            if pod_folder.is_file() {
+                continue;
+            }
             for name in files::names_if_any(&pod_folder.join(CSI_VOLUMES))? {
                 let target = pod_folder.join(CSI_VOLUMES).join(&name).join(TARGET);
                 let (pod_uid, pod_folder) = (pod_uid.clone(), pod_folder.clone());

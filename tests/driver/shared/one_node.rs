@@ -132,6 +132,7 @@ fn one_command_frees_a_stopped_node_which_may_then_return(site: &mut Site) -> Re
     expect_payload(&a.mount(&volume)?, "data")?;
     // This comes last, because a node that has been asked takes its volumes' locks, and would then die with one.
     release().assert_exits(4, "still answers");
+    b.stage(&volume).assert_fails(Code::FailedPrecondition, "on node node-a");
     Ok(())
 }
 

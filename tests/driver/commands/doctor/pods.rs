@@ -96,6 +96,7 @@ fn a_pod_on_a_bare_folder_is_named_with_its_volume_its_driver_and_what_it_has_wr
         let pod = |name| Pod::new(sandbox, name);
         let (bare, covered, lost, crashed) = (pod("bare")?, pod("covered")?, pod("lost")?, pod("crashed")?);
         mount_volume(&lost.target)?;
+        fs::write(directory.join("pods/stray-file"), "")?;
         let _containers = [bare.start(sandbox)?, covered.start(sandbox)?, lost.start(sandbox)?];
         mount_volume(&covered.target)?;
         cmd!("umount", lost.target)?;
