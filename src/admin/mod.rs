@@ -54,6 +54,13 @@ impl Admin {
                 let members = self.backend.members.as_ref().ok_or(Error::NothingToRelease)?;
                 reply::<Release>(members.release(it.node.label(), it.absence).await?)
             }
+            Message::Restore(it) => {
+                reply::<Restore>(self.backend.controller()?.restore(it.volume, it.snapshot).await?.into())
+            }
+            Message::Jobs => reply::<Jobs>(self.backend.controller()?.jobs().await),
+            Message::CancelJob(it) => {
+                reply::<CancelJob>(self.backend.controller()?.cancel_job(it.kind, it.subject).await)
+            }
             Message::Checkup => reply::<Checkup>(self.checkup.run().await),
         }?)
     }

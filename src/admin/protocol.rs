@@ -5,7 +5,7 @@
 use super::{DriverInfo, Inventory, SnapshotInfo, VolumeInfo};
 use crate::doctor::Finding;
 use crate::requests::requests;
-use crate::volume::{Absence, NodeId, NodeInfo, NodeLabel, VolumeId};
+use crate::volume::{Absence, JobInfo, JobKind, NodeId, NodeInfo, NodeLabel, SnapshotId, VolumeId};
 
 requests! {
     without_arguments {
@@ -13,6 +13,7 @@ requests! {
         Snapshots -> Inventory<SnapshotInfo>;
         Nodes -> Vec<NodeInfo>;
         Checkup -> Vec<Finding>;
+        Jobs -> Vec<JobInfo>;
     }
     /// Measuring a directory reads all of it.
     Volumes { measure: bool } -> Inventory<VolumeInfo>;
@@ -23,6 +24,8 @@ requests! {
     Forget { node: NodeId, undo: bool } -> Vec<NodeLabel>;
     ForgetLostPool { node: NodeId } -> Vec<NodeLabel>;
     Release { node: NodeId, absence: Absence } -> Vec<VolumeId>;
+    Restore { volume: VolumeId, snapshot: SnapshotId } -> VolumeInfo;
+    CancelJob { kind: JobKind, subject: String } -> ();
 }
 
 impl Message {
@@ -35,6 +38,8 @@ impl Message {
             Self::Nodes => "AdminNodes",
             Self::Release(_) => "AdminRelease",
             Self::Forget(_) | Self::ForgetLostPool(_) => "AdminForget",
+            Self::Restore(_) => "AdminRestore",
+            Self::Jobs | Self::CancelJob(_) => "AdminJobs",
             Self::Checkup => "AdminCheckup",
         }
     }

@@ -18,6 +18,7 @@ mod namespace;
 pub mod net;
 mod owner;
 pub mod privileges;
+mod progress;
 pub mod signals;
 pub mod space;
 mod tool;
@@ -35,6 +36,7 @@ pub use error::{Context, Error, Result, is_lost_server};
 use files::path_through;
 pub use namespace::{Namespace, View};
 pub use owner::Owner;
+pub use progress::Progress;
 use tool::Tool;
 pub use watchdog::Watchdog;
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 
 use super::{
-    Capability, Capacity, Context, Error, Expansion, HeldDisks, Listing, NodeId, NodeLabel, Page, Requirements, Result,
-    Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Volume, VolumeId, VolumeSpec,
+    Capability, Capacity, Context, Error, Expansion, HeldDisks, JobInfo, JobKind, Listing, NodeId, NodeLabel, Page,
+    Requirements, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Volume, VolumeId, VolumeSpec,
 };
 
 /// Every change is safe to repeat, and runs to its end even if the future is dropped. A method that belongs to a
@@ -74,6 +74,21 @@ pub trait ControllerBackend: Send + Sync {
     async fn detach(&self, _id: VolumeId, _node: Option<NodeId>) -> Result<()> {
         Err(Error::NotOffered("attaching"))
     }
+
+    /// Puts a volume that is not in use back to one of its snapshots, whole or not at all. It keeps its id and its size.
+    async fn restore(&self, _id: VolumeId, _snapshot: SnapshotId) -> Result<Volume> {
+        Err(Error::Unsupported(
+            "only a volume in a pool is restored in place; make a new volume from the snapshot".into(),
+        ))
+    }
+
+    /// The jobs that are running, on the nodes that answer.
+    async fn jobs(&self) -> Vec<JobInfo> {
+        Vec::new()
+    }
+
+    /// Stops the job, if it runs. Calls that wait for it fail with [`Error::Cancelled`], and nothing is left of it.
+    async fn cancel_job(&self, _kind: JobKind, _subject: String) {}
 
     async fn create_snapshot(&self, _spec: SnapshotSpec) -> Result<Snapshot> {
         Err(Error::NotOffered("snapshots"))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustix::io::Errno;
 
-use super::{Name, NodeLabel, Size, SnapshotId, VolumeId};
+use super::{JobInfo, Name, NodeLabel, Size, SnapshotId, VolumeId};
 use crate::host;
 use crate::host::filesystem::UnknownFsType;
 use crate::host::mount::BadFlag;
@@ -57,6 +57,10 @@ pub enum Error {
     #[error("{path:?} already has {occupant} mounted on it; unmount that first, or use another path")]
     PathTaken { path: PathBuf, occupant: &'static str },
 
+    #[error("the copy for {0} was cancelled, and nothing is left of it")]
+    Cancelled(String),
+    #[error("the copy goes on, with {0}; repeat the call to wait for it")]
+    StillCopying(JobInfo),
     #[error("another operation on {0} is still running; retry when it has finished")]
     Busy(String),
     #[error(
@@ -246,7 +250,8 @@ impl Error {
             | Self::WentWithNode(_)
             | Self::NotMountedAt { .. } => ErrorKind::NotFound,
             Self::NameTaken { .. } | Self::PathTaken { .. } => ErrorKind::Conflict,
-            Self::BadToken | Self::Busy(_) => ErrorKind::Retry,
+            Self::Cancelled(_) => ErrorKind::SourceChanged,
+            Self::BadToken | Self::StillCopying(_) | Self::Busy(_) => ErrorKind::Retry,
             Self::PoolFull { .. } | Self::NoSuchPlace(_) | Self::SourceElsewhere(_) => ErrorKind::Exhausted,
             Self::PoolUnusable { .. }
             | Self::NoLocks(_)

@@ -66,6 +66,11 @@ pub trait NodeBackend: Send + Sync {
 
     fn condition(&self, id: &VolumeId) -> Result<Condition>;
 
+    /// The size of a volume that nothing keeps within it, and that has no filesystem of its own to report its use.
+    fn unenforced_size(&self, _id: &VolumeId) -> Option<Size> {
+        None
+    }
+
     /// Whether the storage is known to answer, so that a volume that is abnormal can still be measured.
     fn is_responsive(&self) -> bool {
         false
@@ -107,7 +112,13 @@ pub trait Disk: Send {
         FormatOptions::default()
     }
 
+    /// What the user asked for.
     fn owner(&self) -> Owner;
+
+    /// What the root folder of a new filesystem gets.
+    fn owner_of_new_root(&self) -> Owner {
+        self.owner()
+    }
 
     fn allocation(&self) -> Allocation;
 

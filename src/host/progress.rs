@@ -1,0 +1,40 @@
+//! How far a long copy or removal has come, and the means to stop it.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use rustix::io::Errno;
+
+/// A copy counts bytes, and a removal counts files.
+#[derive(Default)]
+pub struct Progress {
+    done: AtomicU64,
+    total: AtomicU64,
+    is_cancelled: AtomicBool,
+}
+
+impl Progress {
+    /// Begins a pass over this much. Zero means that the amount is not known.
+    pub fn begin(&self, total: u64) {
+        self.done.store(0, Relaxed);
+        self.total.store(total, Relaxed);
+    }
+
+    /// Fails with `ECANCELED` once the work is no longer wanted.
+    pub fn advance(&self, amount: u64) -> io::Result<()> {
+        self.done.fetch_add(amount, Relaxed);
+        if self.is_cancelled() { Err(Errno::CANCELED.into()) } else { Ok(()) }
+    }
+
+    pub fn done_and_total(&self) -> (u64, u64) {
+        (self.done.load(Relaxed), self.total.load(Relaxed))
+    }
+
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Relaxed);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(Relaxed)
+    }
+}

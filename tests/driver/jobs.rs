@@ -1,0 +1,1 @@
+//! Copies and deletes that outlast their calls.

@@ -1,0 +1,1 @@
+//! A pool grants only what it can keep.

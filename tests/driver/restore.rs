@@ -1,0 +1,1 @@
+//! Putting a volume back to a snapshot.
