@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
-use super::{Context, Result, tree};
+use super::{Context, Progress, Result, tree};
 
 pub(super) const DESCRIPTORS: &str = "/proc/self/fd/";
 
@@ -90,8 +90,13 @@ pub fn sync_parent(path: &Path) -> Result<()> {
 
 /// Removes a file, or a folder with all in it. One that is missing is no error.
 pub fn remove(path: &Path) -> Result<()> {
+    remove_reporting(path, &Progress::default())
+}
+
+/// Like [`remove`]. `progress` counts the entries below `path`, and cancelling it fails the removal with `ECANCELED`.
+pub fn remove_reporting(path: &Path, progress: &Progress) -> Result<()> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-    tree::remove(File::open(parent).doing(|| format!("open {parent:?}"))?.as_fd(), name)
+    tree::remove(File::open(parent).doing(|| format!("open {parent:?}"))?.as_fd(), name, progress)
 }
 
 pub fn absent_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {

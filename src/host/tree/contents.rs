@@ -114,17 +114,33 @@ impl Reserve {
 pub struct Copier {
     buffer: Vec<u8>,
     may_reflink: bool,
-    reserve: Reserve,
+    reserve: Option<Reserve>,
 }
 
 impl Copier {
     pub fn new() -> Self {
-        Self { buffer: vec![0; BUFFER], may_reflink: true, reserve: Reserve::default() }
+        Self::with(Neighbours::Some)
+    }
+
+    pub fn with(neighbours: Neighbours) -> Self {
+        let reserve = (neighbours == Neighbours::Some).then(Reserve::default);
+        Self { buffer: vec![0; BUFFER], may_reflink: true, reserve }
     }
 
     /// Fills an empty `destination`. Plain reads and writes stand in for `copy_file_range`, which would write out the
     /// holes of a filesystem that cannot report them.
     pub fn fill(&mut self, source: &File, destination: &File, length: u64) -> io::Result<Method> {
+        self.fill_reporting(source, destination, length, |_| Ok(()))
+    }
+
+    /// Like [`Self::fill`]. It tells `report` the size of each piece that it reads, and stops if that fails.
+    pub fn fill_reporting(
+        &mut self,
+        source: &File,
+        destination: &File,
+        length: u64,
+        mut report: impl FnMut(u64) -> io::Result<()>,
+    ) -> io::Result<Method> {
         if self.may_reflink {
             match fs::ioctl_ficlone(destination, source) {
                 Ok(()) => return Ok(Method::Reflink),
@@ -136,7 +152,8 @@ impl Copier {
         let mut written = 0;
         let mut pieces = Pieces::new(source, length);
         while let Some((offset, size)) = pieces.advance()? {
-            self.reserve.check(destination, size)?;
+            report(size as u64)?;
+            self.reserve.as_mut().map_or(Ok(()), |reserve| reserve.check(destination, size))?;
             let piece = &mut self.buffer[..size];
             match source.read_exact_at(piece, offset) {
                 // The source was truncated meanwhile.

@@ -12,20 +12,37 @@ use rustix::fs::{self, AtFlags, FileType, Mode};
 
 use super::entry::{Identity, create_file, open_directory, unless_gone};
 use super::workers::{CopyWorkers, Job};
-use super::{Attributes, Entry, Fingerprint, Flush, Inode, Step, Walk, drop_acls, times_show_mapped_writes};
-use crate::host::{Context, Result};
+use super::{
+    Attributes, Entry, Fingerprint, Flush, Inode, Neighbours, Step, Walk, drop_acls, times_show_mapped_writes,
+};
+use crate::host::{Context, Progress, Result};
 
-/// Copies the contents and attributes of `source` into the empty directory `destination`, durably.
+/// The empty folder that a new ext4 filesystem comes with.
+const LOST_AND_FOUND: &str = "lost+found";
+
+pub fn copy(source: BorrowedFd, destination: BorrowedFd) -> Result<Fingerprint> {
+    copy_reporting(source, destination, Neighbours::Some, &Progress::default())
+}
+
+/// Copies the contents and attributes of `source` into `destination`, durably. That is an empty directory, or the root
+/// of a new filesystem.
 ///
 /// `source` may be in use: entries that vanish are skipped, and the copy is of one instant if the result equals a
 /// [`fingerprint`](super::fingerprint) taken afterwards. Mount points are copied empty. Nothing else may write to
 /// `destination`.
-pub fn copy(source: BorrowedFd, destination: BorrowedFd) -> Result<Fingerprint> {
+///
+/// `progress` advances by the bytes that [`usage`](super::usage) counts. Cancelling it fails the copy with `ECANCELED`.
+pub fn copy_reporting(
+    source: BorrowedFd,
+    destination: BorrowedFd,
+    neighbours: Neighbours,
+    progress: &Progress,
+) -> Result<Fingerprint> {
     let starting = || "start copying the folder".to_owned();
     let flush = Flush::new(destination).doing(starting)?;
-    let mut copy = TreeCopy::start(source, destination, &flush).doing(starting)?;
+    let mut copy = TreeCopy::start(source, destination, &flush, progress).doing(starting)?;
     thread::scope(|scope| {
-        let mut workers = CopyWorkers::new(scope, &flush);
+        let mut workers = CopyWorkers::new(scope, &flush, neighbours, progress);
         while let Some(step) = copy.source.step().doing(|| format!("return to {:?}", copy.source.describe(".")))? {
             let (result, name) = match step {
                 Step::Found(name) => (copy.entry(&name), name),
@@ -50,13 +67,19 @@ struct TreeCopy<'fd> {
     /// Where each inode with several names was first copied to.
     linked: HashMap<Identity, PathBuf>,
     flush: &'fd Flush,
+    progress: &'fd Progress,
     fingerprint: Fingerprint,
     /// See [`Job::digests`].
     digests: Option<Arc<AtomicU64>>,
 }
 
 impl<'fd> TreeCopy<'fd> {
-    fn start(source: BorrowedFd, root: BorrowedFd<'fd>, flush: &'fd Flush) -> io::Result<Self> {
+    fn start(
+        source: BorrowedFd,
+        root: BorrowedFd<'fd>,
+        flush: &'fd Flush,
+        progress: &'fd Progress,
+    ) -> io::Result<Self> {
         let mut top = Entry::open(source, ".")?;
         let mut fingerprint = Fingerprint::default();
         fingerprint.add_settled(&mut top)?;
@@ -68,6 +91,7 @@ impl<'fd> TreeCopy<'fd> {
             directory: root.try_clone_to_owned()?,
             linked: HashMap::new(),
             flush,
+            progress,
             fingerprint,
             digests: (!times_show_mapped_writes(source)?).then(Arc::default),
         })
@@ -75,13 +99,20 @@ impl<'fd> TreeCopy<'fd> {
 
     /// Creates the entry, so a directory is complete when the walk leaves it. Returns the job of filling a file.
     fn entry(&mut self, name: &OsStr) -> io::Result<Option<Job>> {
+        self.progress.advance(0)?;
         let Some(mut entry) = self.source.open(name)? else { return Ok(None) };
+        if name == LOST_AND_FOUND && self.source.trail().next().is_none() {
+            unless_gone(fs::unlinkat(self.root, name, AtFlags::REMOVEDIR))?;
+        }
         if self.source.is_mount_point(&entry) {
             return self.mount_point(name, &entry).map(|()| None);
         }
         self.fingerprint.add_settled(&mut entry)?;
         if let Some(first) = self.linked.get(&entry.identity()) {
             return self.link(first, name).map(|()| None);
+        }
+        if entry.kind() != FileType::RegularFile {
+            self.progress.advance(entry.used_bytes())?;
         }
         let job = match entry.kind() {
             FileType::Directory => return self.enter_directory(name, entry).map(|()| None),
@@ -90,7 +121,7 @@ impl<'fd> TreeCopy<'fd> {
                 let Some(file) = unless_gone(entry.read())? else { return Ok(None) };
                 let copy = create_file(&self.directory, name)?.into();
                 let (path, digests) = (self.source.describe(name), self.digests.clone());
-                Some(Job { source: file.into(), copy, stat: entry.stat, path, digests })
+                Some(Job { source: file.into(), copy, stat: entry.stat, used_bytes: entry.used_bytes(), path, digests })
             }
             _ => self.special(name, &entry).map(|()| None)?,
         };

@@ -8,6 +8,7 @@ use linux_raw_sys::general::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, NFS_SUPER_MAGI
 use ring::digest::{Context, SHA256};
 
 use super::contents::{BUFFER, Pieces, is_zero, read_padded};
+use crate::host::Progress;
 
 /// The smallest unit in which a file or an archive has holes.
 const SECTOR: usize = 512;
@@ -30,11 +31,13 @@ impl Digest {
         Self(context)
     }
 
-    /// Digests the first `length` bytes of `file`, which is `inode` or a copy of it.
-    pub fn of(file: &File, inode: u64, length: u64) -> io::Result<u64> {
+    /// Digests the first `length` bytes of `file`, which is `inode` or a copy of it. It stops if `progress` is
+    /// cancelled, and adds nothing to it.
+    pub fn of(file: &File, inode: u64, length: u64, progress: &Progress) -> io::Result<u64> {
         let (mut digest, mut pieces) = (Self::new(inode), Pieces::new(file, length));
         let mut buffer = vec![0; length.min(BUFFER as u64) as usize];
         while let Some((offset, size)) = pieces.advance()? {
+            progress.advance(0)?;
             digest.add(offset, read_padded(file, offset, &mut buffer[..size])?);
         }
         Ok(digest.finish())

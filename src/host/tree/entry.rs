@@ -43,6 +43,11 @@ impl Entry {
         Mode::from_raw_mode(self.stat.stx_mode.into())
     }
 
+    /// The space that it takes up.
+    pub fn used_bytes(&self) -> u64 {
+        self.stat.stx_blocks * 512
+    }
+
     pub fn attributes(&self) -> Result<Attributes> {
         Attributes::read(Inode::Pinned(self.handle.as_fd()), self.stat)
     }

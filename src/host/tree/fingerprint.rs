@@ -11,7 +11,7 @@ use rustix::fs::{FileType, Statx};
 
 use super::entry::{self, unless_gone};
 use super::{Digest, Entry, Step, Walk, times_show_mapped_writes};
-use crate::host::{Context, Result, checked};
+use crate::host::{Context, Progress, Result, checked};
 
 /// Twice the longest tick of the clock that the kernel stamps files with.
 const TIMESTAMP_GRAIN: Duration = Duration::from_millis(20);
@@ -51,7 +51,7 @@ impl Fingerprint {
     }
 }
 
-/// Equals what [`copy`](super::copy) returned if no entry has changed since it was read.
+/// Equals what [`copy_reporting`](super::copy_reporting) returned if no entry has changed since it was read.
 pub fn fingerprint(source: BorrowedFd) -> Result<Fingerprint> {
     let examining = || "examine the folder".to_owned();
     let root = Entry::open(source, ".").doing(examining)?;
@@ -78,7 +78,8 @@ fn digest_of(entry: &Entry) -> io::Result<u64> {
     if entry.kind() != FileType::RegularFile || entry.stat.stx_size == 0 {
         return Ok(0);
     }
-    unless_gone(entry.read())?.map_or(Ok(0), |file| Digest::of(&file.into(), entry.stat.stx_ino, entry.stat.stx_size))
+    let Some(file) = unless_gone(entry.read())? else { return Ok(0) };
+    Digest::of(&file.into(), entry.stat.stx_ino, entry.stat.stx_size, &Progress::default())
 }
 
 /// The result changes whenever the file is written to.

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::entry::{Entry, unless_gone};
 use super::walk::{Step, Walk};
-use crate::host::{Context, Result, filesystem, path_through};
+use crate::host::{Context, Progress, Result, filesystem, path_through};
 
 /// One pass is enough unless something is still adding or moving entries.
 const PASSES: usize = 8;
@@ -19,7 +19,8 @@ const PASSES: usize = 8;
 /// Removes `name` and everything below it. It is no error if it is missing, or if another thread is removing it too.
 ///
 /// Modes and flags that forbid the removal are changed, but not those of `parent`. A mount point is an error.
-pub fn remove(parent: BorrowedFd, name: &OsStr) -> Result<()> {
+/// `progress` counts the entries below `name`.
+pub fn remove(parent: BorrowedFd, name: &OsStr, progress: &Progress) -> Result<()> {
     let removing = || format!("remove {name:?}");
     if Path::new(name).file_name() != Some(name) {
         return Err(io::Error::other("it is not the name of one entry")).doing(removing);
@@ -31,7 +32,7 @@ pub fn remove(parent: BorrowedFd, name: &OsStr) -> Result<()> {
         }
         unprotect(&top);
         let flags = if top.is_directory() {
-            empty(Walk::new(top).doing(removing)?, name.as_ref())?;
+            empty(Walk::new(top).doing(removing)?, name.as_ref(), progress)?;
             AtFlags::REMOVEDIR
         } else {
             // NFS only renames a file that is held.
@@ -46,10 +47,10 @@ pub fn remove(parent: BorrowedFd, name: &OsStr) -> Result<()> {
     Err(io::Error::other("something keeps writing to it; stop that, then retry")).doing(removing)
 }
 
-fn empty(mut walk: Walk, top: &Path) -> Result<()> {
+fn empty(mut walk: Walk, top: &Path, progress: &Progress) -> Result<()> {
     while let Some(step) = walk.step().doing(|| format!("return to {:?}", top.join(walk.describe("."))))? {
         let (result, name) = match step {
-            Step::Found(name) => (unlink_or_enter(&mut walk, &name), name),
+            Step::Found(name) => (progress.advance(1).and_then(|()| unlink_or_enter(&mut walk, &name)), name),
             Step::Left(name) => (unlink(&walk, &name, AtFlags::REMOVEDIR), name),
         };
         result.doing(|| format!("remove {:?}", top.join(walk.describe(&name))))?;

@@ -14,6 +14,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 
 use super::*;
+use crate::host::Progress;
 use crate::transfer::archive::{Writer, pack};
 
 /// A folder that holds `from/` and `to/`, in a mount namespace that belongs to the test's thread.
@@ -66,7 +67,7 @@ impl Scratch {
     }
 
     fn remove(&self, name: &str) -> crate::host::Result<()> {
-        remove(self.open(".").as_fd(), name.as_ref())
+        remove(self.open(".").as_fd(), name.as_ref(), &Progress::default())
     }
 
     fn listing(&self, folder: &str) -> String {
@@ -224,8 +225,8 @@ fn a_mount_point_is_copied_empty_and_stops_a_removal() {
     assert_eq!(scratch.sh("find to -empty | sort"), "to/file\nto/mounted\n");
 
     let refused = |result: crate::host::Result<()>| assert!(result.unwrap_err().to_string().contains("unmount it"));
-    refused(remove(scratch.open("from").as_fd(), "file".as_ref()));
-    refused(remove(scratch.open("from").as_fd(), "mounted".as_ref()));
+    refused(remove(scratch.open("from").as_fd(), "file".as_ref(), &Progress::default()));
+    refused(remove(scratch.open("from").as_fd(), "mounted".as_ref(), &Progress::default()));
     scratch.sh("umount from/file");
     refused(scratch.remove("from"));
     assert_eq!(scratch.sh("cat outside/file"), "kept\n");
@@ -290,7 +291,7 @@ fn closed_folders_are_removed_by_a_root_with_no_extra_rights() {
         sets.effective = CapabilitySet::SETUID;
         sets.permitted = CapabilitySet::SETUID;
         rustix::thread::set_capabilities(None, sets).unwrap();
-        remove(parent.as_fd(), "from".as_ref())
+        remove(parent.as_fd(), "from".as_ref(), &Progress::default())
     };
 
     thread::scope(|scope| scope.spawn(without_rights).join()).unwrap().unwrap();
@@ -303,7 +304,7 @@ fn only_the_name_of_one_entry_can_be_removed() {
     let scratch = Scratch::new();
     scratch.sh("mkdir from/a");
     for name in ["", ".", "..", "a/", "../to"] {
-        assert!(remove(scratch.open("from").as_fd(), name.as_ref()).is_err(), "{name:?}");
+        assert!(remove(scratch.open("from").as_fd(), name.as_ref(), &Progress::default()).is_err(), "{name:?}");
     }
     assert_eq!(scratch.sh("find . | sort"), ".\n./from\n./from/a\n./to\n");
 }

@@ -11,9 +11,9 @@ use std::{io, mem, panic};
 
 use rustix::fs::Statx;
 
-use super::contents::Copier;
+use super::contents::{Copier, Neighbours};
 use super::{Attributes, Digest, Flush, Inode, expose_mapped_writes};
-use crate::host::{Context, Result, path_through};
+use crate::host::{Context, Progress, Result, path_through};
 
 /// Waking a thread costs as much as filling a small file, so they are handed over this many at a time.
 const BATCH: usize = 16;
@@ -29,6 +29,8 @@ static HELPERS: AtomicUsize = AtomicUsize::new(0);
 pub struct CopyWorkers<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
     flush: &'env Flush,
+    neighbours: Neighbours,
+    progress: &'env Progress,
     copier: Copier,
     files_seen: usize,
     batch: Vec<Job>,
@@ -41,8 +43,14 @@ struct Helper<'scope> {
 }
 
 impl<'scope, 'env> CopyWorkers<'scope, 'env> {
-    pub fn new(scope: &'scope Scope<'scope, 'env>, flush: &'env Flush) -> Self {
-        Self { scope, flush, copier: Copier::new(), files_seen: 0, batch: Vec::new(), helpers: Vec::new() }
+    pub fn new(
+        scope: &'scope Scope<'scope, 'env>,
+        flush: &'env Flush,
+        neighbours: Neighbours,
+        progress: &'env Progress,
+    ) -> Self {
+        let copier = Copier::with(neighbours);
+        Self { scope, flush, neighbours, progress, copier, files_seen: 0, batch: Vec::new(), helpers: Vec::new() }
     }
 
     /// The error may be that of an earlier job.
@@ -63,11 +71,11 @@ impl<'scope, 'env> CopyWorkers<'scope, 'env> {
     }
 
     fn spawn(&self) -> Option<Helper<'scope>> {
-        let (slot, flush) = (Slot::take()?, self.flush);
+        let (slot, flush, neighbours, progress) = (Slot::take()?, self.flush, self.neighbours, self.progress);
         let (inbox, batches) = mpsc::sync_channel::<Vec<Job>>(BACKLOG);
         let work = move || {
-            let (_slot, mut copier) = (slot, Copier::new());
-            batches.into_iter().flatten().try_for_each(|job| job.run(&mut copier, flush))
+            let (_slot, mut copier) = (slot, Copier::with(neighbours));
+            batches.into_iter().flatten().try_for_each(|job| job.run(&mut copier, flush, progress))
         };
         Some(Helper { inbox, thread: thread::Builder::new().spawn_scoped(self.scope, work).ok()? })
     }
@@ -88,7 +96,7 @@ impl<'scope, 'env> CopyWorkers<'scope, 'env> {
     }
 
     fn work(&mut self) -> Result<()> {
-        self.batch.drain(..).try_for_each(|job| job.run(&mut self.copier, self.flush))
+        self.batch.drain(..).try_for_each(|job| job.run(&mut self.copier, self.flush, self.progress))
     }
 }
 
@@ -120,23 +128,32 @@ pub struct Job {
     pub source: File,
     pub copy: File,
     pub stat: Statx,
+    /// What the file adds to the progress in all, however much is read of it.
+    pub used_bytes: u64,
     pub path: PathBuf,
     /// The sum of the digests of what was copied, if one is kept.
     pub digests: Option<Arc<AtomicU64>>,
 }
 
 impl Job {
-    fn run(self, copier: &mut Copier, flush: &Flush) -> Result<()> {
-        let Self { source, copy, stat, path, digests } = self;
+    fn run(self, copier: &mut Copier, flush: &Flush, progress: &Progress) -> Result<()> {
+        let Self { source, copy, stat, used_bytes, path, digests } = self;
+        let mut unreported = used_bytes;
+        let mut report = |bytes: u64| {
+            let share = bytes.min(unreported);
+            unreported -= share;
+            progress.advance(share)
+        };
         let fill = || -> io::Result<()> {
             if stat.stx_size > 0 {
                 expose_mapped_writes(&source)?;
-                copier.fill(&source, &copy, stat.stx_size)?;
+                copier.fill_reporting(&source, &copy, stat.stx_size, &mut report)?;
                 if let Some(sum) = digests {
                     let copied = File::open(path_through(&copy))?;
-                    sum.fetch_add(Digest::of(&copied, stat.stx_ino, stat.stx_size)?, Ordering::Relaxed);
+                    sum.fetch_add(Digest::of(&copied, stat.stx_ino, stat.stx_size, progress)?, Ordering::Relaxed);
                 }
             }
+            report(used_bytes)?;
             Attributes::read(Inode::Open(source.as_fd()), stat)?.apply(Inode::Open(copy.as_fd()))?;
             Ok(flush.add(copy.into())?)
         };
