@@ -155,17 +155,17 @@ fn only_capabilities_that_a_volume_has_are_confirmed() -> Result<()> {
 }
 
 #[test]
-fn capacity_is_the_free_space_of_the_pool_and_zero_for_what_it_cannot_serve() -> Result<()> {
+fn capacity_is_the_free_space_less_the_headroom_and_zero_for_what_it_cannot_serve() -> Result<()> {
     sandbox(|sandbox| {
         let disk = sandbox.disk("disk", "tmpfs", 64 * MIB)?;
         let driver = sandbox.driver().pool(disk.path()).start()?;
         let capacity = |request: GetCapacityRequest| driver.call(request).map(|answer| answer.available_capacity);
         let on = |node| GetCapacityRequest { accessible_topology: Some(node_topology(node)), ..Default::default() };
-        assert!((63 * MIB..=64 * MIB).contains(&capacity(GetCapacityRequest::default())?));
+        assert!((63 * MIB..63 * MIB + MIB / 2).contains(&capacity(GetCapacityRequest::default())?));
 
         driver.create_with(NewVolume::new("data", Kind::Block).parameter("preallocate", "true"))?;
 
-        assert!((31 * MIB..=32 * MIB).contains(&capacity(on("node-a"))?));
+        assert!((30 * MIB..=31 * MIB).contains(&capacity(on("node-a"))?));
         assert_eq!(capacity(on("node-b"))?, 0);
         let volume_capabilities = vec![Kind::Directory.capability().mode(Mode::MultiNodeMultiWriter)];
         assert_eq!(capacity(GetCapacityRequest { volume_capabilities, ..Default::default() })?, 0);

@@ -1,19 +1,25 @@
 //! Every release opens a pool of format 1, as `tests/fixtures/pool-format-1.tar.gz` holds it. Never remake that file.
 
+use std::path::Path;
+
 use crate::harness::*;
 
 const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/pool-format-1.tar.gz");
 
+pub fn unpack_pool(folder: &Path) -> Result<()> {
+    cmd!("tar", "--extract", "--numeric-owner", "--file", ARCHIVE, "--directory", folder).map(drop)
+}
+
 /// Each volume in the archive was made by this request. It holds the payload `current`, and has a snapshot of the same
 /// name that holds `earlier`.
-fn request(name: &str, kind: Kind) -> NewVolume {
+pub fn request(name: &str, kind: Kind) -> NewVolume {
     let volume = NewVolume::new(name, kind).size(8 * MIB);
     if kind == Kind::Block { volume } else { volume.parameter("uid", "1000").parameter("mode", "0750") }
 }
 
 fn a_pool_of_format_1_opens_whole(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let pool = sandbox.folder("pool")?;
-    cmd!("tar", "--extract", "--numeric-owner", "--file", ARCHIVE, "--directory", pool)?;
+    unpack_pool(&pool)?;
     let driver = sandbox.driver().pool(pool).start()?;
     let (volumes, snapshots) = (driver.list()?, driver.list_snapshots()?);
     assert_eq!((volumes.len(), snapshots.len()), (3, 3));

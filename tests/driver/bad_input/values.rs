@@ -103,11 +103,17 @@ fn bad_parameters_are_refused_by_name() -> Result<()> {
 fn parameters_work_as_people_and_orchestrators_write_them() -> Result<()> {
     sandbox(|sandbox| {
         let driver = sandbox.driver().start()?;
-        let written = [(" Type", "IMAGE\r\n"), ("UID", " 12 "), ("mode", "750"), ("csi.storage.k8s.io/pvc/name", "db")];
-        let new = NewVolume::new("data", Kind::Directory);
+        let written = [
+            (" Type", "IMAGE\r\n"),
+            ("UID", " 12 "),
+            ("mode", "750"),
+            ("preAllocate", " No"),
+            ("csi.storage.k8s.io/pvc/name", "db"),
+        ];
+        let new = NewVolume::by_default("data");
         let volume = driver.create_with(written.iter().fold(new, |new, (name, value)| new.parameter(name, value)))?;
 
-        assert!(driver.image(&volume).is_file());
+        assert_eq!(allocated_bytes(&driver.image(&volume))?, 0);
         assert_eq!(cmd!("stat", "--format=%u %a", driver.mount(&volume)?)?, "12 750");
         Ok(())
     })

@@ -93,6 +93,11 @@ impl Client {
         })
     }
 
+    /// What the driver says that it can grant to a volume with no parameters.
+    pub fn capacity(&self) -> Reply<i64> {
+        Ok(self.call(GetCapacityRequest::default())?.available_capacity)
+    }
+
     pub fn expand(&self, volume: &Volume, bytes: i64) -> Reply<ControllerExpandVolumeResponse> {
         self.call(ControllerExpandVolumeRequest {
             volume_id: volume.id.clone(),

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Result;
@@ -17,10 +18,15 @@ pub fn visible_size(target: &Path) -> Result<i64> {
     Ok((filesystem.f_blocks * filesystem.f_frsize).try_into()?)
 }
 
+/// The space that a file takes on its disk.
+pub fn allocated_bytes(file: &Path) -> Result<i64> {
+    Ok((fs::metadata(file)?.blocks() * 512).try_into()?)
+}
+
 /// Fails unless the filesystem's own checker finds nothing wrong with an unmounted image.
 pub fn check_filesystem(image: &Path, kind: Kind) -> Result<()> {
     match kind {
-        Kind::Ext4 => cmd!("e2fsck", "-f", "-n", image).map(drop),
+        Kind::Ext4 | Kind::Reserved => cmd!("e2fsck", "-f", "-n", image).map(drop),
         Kind::Xfs => cmd!("xfs_repair", "-f", "-n", image).map(drop),
         Kind::Btrfs => cmd!("btrfs", "check", "--readonly", image).map(drop),
         _ => anyhow::bail!("a {kind:?} volume has no filesystem to check"),

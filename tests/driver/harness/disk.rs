@@ -35,6 +35,12 @@ impl Disk {
         file.extension().is_some_and(|extension| extension == IMAGE_EXTENSION)
     }
 
+    /// The bytes that a user other than root can still have.
+    pub fn free(&self) -> Result<i64> {
+        let filesystem = rustix::fs::statvfs(&self.path)?;
+        Ok((filesystem.f_bavail * filesystem.f_frsize).try_into()?)
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

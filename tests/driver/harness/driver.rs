@@ -197,6 +197,32 @@ impl Driver {
         self.wait().map(drop)
     }
 
+    /// Kills the driver and the processes that it started, as the end of its container does. No guardian is left to
+    /// thaw a volume.
+    pub fn kill_with_guardian(&mut self) -> Result<()> {
+        // A driver that still ran could start another.
+        self.pause()?;
+        let parent = self.pid.as_raw_nonzero().to_string();
+        for entry in fs::read_dir("/proc")? {
+            let folder = entry?.path();
+            let pid = folder.file_name().and_then(|name| Pid::from_raw(name.to_str()?.parse().ok()?));
+            if let Some(pid) = pid.filter(|_| stat_field(&folder, 1).as_ref() == Some(&parent)) {
+                kill_process(pid, Signal::KILL)?;
+            }
+        }
+        self.kill()
+    }
+
+    /// Sends SIGSTOP, and waits until no thread is in a system call any more. SIGCONT undoes it.
+    pub fn pause(&self) -> Result<()> {
+        self.signal(Signal::STOP)?;
+        wait_until("the driver has stopped", || {
+            let threads = fs::read_dir(format!("/proc/{}/task", self.pid.as_raw_nonzero()))?;
+            let mut states = threads.filter_map(|thread| stat_field(&thread.ok()?.path(), 0));
+            Ok(states.all(|state| state.eq_ignore_ascii_case("t")))
+        })
+    }
+
     /// Sends SIGTERM and waits.
     pub fn terminate(&mut self) -> Result<ExitStatus> {
         self.signal(Signal::TERM)?;
@@ -267,6 +293,12 @@ impl Driver {
         ensure!(mounts.is_empty(), "mounts are left: {mounts:#?}");
         sandbox.expect_loop_devices(0)
     }
+}
+
+/// A field of proc_pid_stat(5), counted from the state. A process that has ended has none.
+fn stat_field(process: &Path, index: usize) -> Option<String> {
+    let stat = fs::read_to_string(process.join("stat")).ok()?;
+    Some(stat.rsplit_once(')')?.1.split_whitespace().nth(index)?.to_owned())
 }
 
 impl Deref for Driver {

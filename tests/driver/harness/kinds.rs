@@ -5,6 +5,7 @@ use super::MIB;
 /// Passes the list to another macro, after that macro's own arguments. A new store adds an entry here.
 ///
 /// - `store` is the volume's `type`, and `content` the name of its data in the pool.
+/// - `reserved` is its `preallocate`. Requests name both, so that a kind means the same whatever the defaults are.
 /// - `filesystem` is the one that is asked for, and `mib` the size unless a test asks for another.
 /// - `files` says that a workload gets a folder, and `device` that a loop device of the volume's size is behind it.
 /// - `contract` puts it through the whole suite. Without it, a kind joins only the tests that name it.
@@ -12,18 +13,21 @@ macro_rules! with_kinds {
     ($then:ident $($arguments:tt)*) => {
         $crate::harness::$then! {
             [$($arguments)*]
-            // kind   store        content  filesystem mib  files  device contract
-            Directory ["directory" "data"   ""         32]  [true  false  true]
-            Ext4      ["image"     "image"  "ext4"     32]  [true  true   true]
-            Xfs       ["image"     "image"  "xfs"      320] [true  true   false]
-            Btrfs     ["image"     "image"  "btrfs"    256] [true  true   false]
-            Block     ["image"     "image"  ""         32]  [false true   true]
+            // kind   store        content  reserved filesystem mib  files  device contract
+            Directory ["directory" "data"   false    ""         32]  [true  false  true]
+            Ext4      ["image"     "image"  false    "ext4"     32]  [true  true   true]
+            Xfs       ["image"     "image"  false    "xfs"      320] [true  true   false]
+            Btrfs     ["image"     "image"  false    "btrfs"    256] [true  true   false]
+            Block     ["image"     "image"  false    ""         32]  [false true   true]
+            Reserved  ["image"     "image"  true     "ext4"     32]  [true  true   true]
         }
     };
 }
 
 macro_rules! define_kind {
-    ([] $($kind:ident [$store:tt $content:tt $filesystem:tt $mib:tt] [$files:tt $device:tt $contract:tt])+) => {
+    ([] $(
+        $kind:ident [$store:tt $content:tt $reserved:tt $filesystem:tt $mib:tt] [$files:tt $device:tt $contract:tt]
+    )+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Kind {
             $($kind),+
@@ -38,6 +42,10 @@ macro_rules! define_kind {
 
             pub fn content_name(self) -> &'static str {
                 match self { $(Self::$kind => $content),+ }
+            }
+
+            pub fn is_reserved(self) -> bool {
+                match self { $(Self::$kind => $reserved),+ }
             }
 
             /// Empty for directories and block volumes.

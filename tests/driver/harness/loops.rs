@@ -26,8 +26,25 @@ impl LoopDevice {
     pub fn detach(&self) {
         // Once free, the number may go to another process at any time.
         if self.path.file_name().and_then(|name| Self::attached(name.to_str()?)).as_ref() == Some(self) {
+            self.resume_mappings();
+            for name in self.mappings() {
+                let _ = cmd!("dmsetup", "remove", "--deferred", "--noudevsync", name);
+            }
             let _ = cmd!("losetup", "--detach", self.path);
         }
+    }
+
+    pub(super) fn resume_mappings(&self) {
+        for name in self.mappings() {
+            let _ = cmd!("dmsetup", "resume", "--noudevsync", name);
+        }
+    }
+
+    /// Stowage's mappings over this device. There are none where the kernel has no device-mapper.
+    fn mappings(&self) -> Vec<String> {
+        let holders = Path::new("/sys/block").join(self.path.file_name().unwrap_or_default()).join("holders");
+        let holders = fs::read_dir(holders).into_iter().flatten();
+        holders.filter_map(|holder| mapping_name(holder.ok()?.file_name().to_str()?)).collect()
     }
 
     /// A file that was opened in a mount namespace that has since ended shows only its path within its filesystem.
@@ -38,6 +55,12 @@ impl LoopDevice {
             && cmd!("losetup", "--noheadings", "--output", "BACK-MAJ:MIN", self.path)
                 .is_ok_and(|device| filesystems.contains(&device))
     }
+}
+
+/// The name of a device such as `dm-0`, if it is one of stowage's mappings.
+pub(super) fn mapping_name(device: &str) -> Option<String> {
+    let name = fs::read_to_string(format!("/sys/block/{device}/dm/name")).ok()?;
+    name.starts_with("stowage-").then(|| name.trim_end().to_owned())
 }
 
 /// The devices whose file lies under `root`, followed by the devices stacked on those.

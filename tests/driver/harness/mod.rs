@@ -46,7 +46,7 @@ pub use api_server::ApiServer;
 pub use client::Client;
 pub(crate) use command::cmd;
 pub use command::{Process, run, wait_until};
-pub use content::{check_filesystem, is_bare, visible_size};
+pub use content::{allocated_bytes, check_filesystem, is_bare, visible_size};
 pub use disk::Disk;
 pub use driver::{Driver, DriverBuilder, STOWAGE};
 pub use kinds::Kind;

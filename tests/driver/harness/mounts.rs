@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::process::{Pid, getpid};
 use serde::Deserialize;
 
-use super::cmd;
+use super::{cmd, loops};
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 pub struct Mount {
@@ -26,6 +26,18 @@ impl Mount {
     /// Looks among the options of both the mount and its filesystem.
     pub fn has_option(&self, option: &str) -> bool {
         self.options.split(',').any(|present| present == option)
+    }
+
+    /// The kernel's name for the device, such as `loop3` or `dm-0`.
+    pub fn device_name(&self) -> Result<String> {
+        let source = Path::new(&self.source);
+        let device = source.canonicalize().unwrap_or_else(|_| source.into());
+        Ok(device.file_name().context("the mount has no device")?.to_string_lossy().into_owned())
+    }
+
+    /// Whether a loop device is behind it, directly or under one of stowage's mappings.
+    pub fn is_of_image(&self) -> bool {
+        self.device_name().is_ok_and(|name| name.starts_with("loop") || loops::mapping_name(&name).is_some())
     }
 }
 

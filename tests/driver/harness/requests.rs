@@ -17,6 +17,12 @@ impl Kind {
         };
         VolumeCapability { access_type: Some(access_type), access_mode: None }.mode(Mode::SingleNodeWriter)
     }
+
+    /// What asks a pool for this kind.
+    pub fn parameters(self) -> Vec<(&'static str, &'static str)> {
+        let preallocate = ("preallocate", if self.is_reserved() { "true" } else { "false" });
+        [("type", self.store())].into_iter().chain(self.has_device().then_some(preallocate)).collect()
+    }
 }
 
 /// Changes the capability in a request or a volume.
@@ -58,8 +64,18 @@ impl NewVolume {
             ..Default::default()
         };
         let volume = Self { kind, request }.size(kind.small_size());
-        // These two are what the driver makes when no type is given.
-        if matches!(kind, Kind::Directory | Kind::Block) { volume } else { volume.parameter("type", kind.store()) }
+        kind.parameters().into_iter().fold(volume, |volume, (name, value)| volume.parameter(name, value))
+    }
+
+    /// A request that names no parameter and no filesystem, as a claim of a bare class does.
+    pub fn by_default(name: &str) -> Self {
+        Self { kind: Kind::Reserved, ..Self::new(name, Kind::Directory).without_parameters() }
+    }
+
+    /// Leaves the type and the reservation to the driver.
+    pub fn without_parameters(mut self) -> Self {
+        self.request.parameters.clear();
+        self
     }
 
     pub fn size(self, bytes: i64) -> Self {

@@ -153,9 +153,11 @@ impl Sandbox {
 impl Drop for Sandbox {
     /// The namespaces take mounts and processes with them. Freezes and loop devices would outlive them.
     fn drop(&mut self) {
+        // A thaw writes, and so would wait for ever on a suspended mapping.
+        loops::under(&self.root).unwrap_or_default().iter().for_each(LoopDevice::resume_mappings);
         // Outer filesystems come first: thawing an image writes to the disk that holds it.
         for mount in self.mounts().unwrap_or_default() {
-            if mount.source.starts_with("/dev/loop") {
+            if mount.is_of_image() {
                 let _ = cmd!("fsfreeze", "--unfreeze", mount.target);
             }
         }

@@ -12,7 +12,8 @@ const FEWEST_SPECS: usize = 60;
 
 /// The two may be one driver. Fails if the suite does, or leaves a volume behind.
 pub fn csi_sanity(controller: &Driver, node: &Driver, kind: Kind) -> Result<()> {
-    csi_sanity_with(controller, node, kind, &format!("type: {}", kind.store()))
+    let lines: Vec<_> = kind.parameters().iter().map(|(name, value)| format!("{name}: {value:?}")).collect();
+    csi_sanity_with(controller, node, kind, &lines.join("\n"))
 }
 
 /// `class` is the volumes' parameters, as YAML.

@@ -149,7 +149,7 @@ fn a_controller_killed_before_the_persistent_volume_exists_leaks_nothing() -> Re
 fn a_claim_goes_back_to_the_scheduler_from_a_node_that_is_full_or_gone() -> Result<()> {
     sandbox(|sandbox| {
         let mut fleet = Fleet::start(sandbox)?;
-        fleet.add_waiting_class("solid", json!({ "preallocate": "true" }))?;
+        fleet.add_waiting_class("solid", json!({}))?;
         fleet.add_claim("big", "solid", sized("128Mi"))?;
         fleet.select("big", "small")?;
         fleet.wait_until_sent_back("big")?;

@@ -44,7 +44,7 @@ fn the_pod_of_a_clone_or_a_restore_ends_up_on_the_node_of_the_source() -> Result
         let mut fleet = Fleet::start(sandbox)?;
         install_snapshot_support(&mut fleet.api)?;
         fleet.start_scheduler()?;
-        fleet.add_waiting_class("local", json!({}))?;
+        fleet.add_waiting_class("local", json!({ "type": "directory" }))?;
         fleet.add_claim("original", "local", json!({}))?;
         assert_eq!(fleet.schedule("original", "small")?, "small");
         fs::write(data_of(&fleet, &fleet.small, "original")?.join("file"), "copied")?;
@@ -83,7 +83,7 @@ fn the_pod_of_a_clone_or_a_restore_ends_up_on_the_node_of_the_source() -> Result
 fn a_source_outlives_its_deletion_until_its_last_clone_is_made() -> Result<()> {
     sandbox(|sandbox| {
         let mut fleet = Fleet::start(sandbox)?;
-        fleet.add_waiting_class("local", json!({}))?;
+        fleet.add_waiting_class("local", json!({ "type": "directory" }))?;
         fleet.add_claim("original", "local", json!({}))?;
         fleet.select("original", "small")?;
         fs::write(data_of(&fleet, &fleet.small, "original")?.join("file"), "copied")?;
@@ -116,23 +116,24 @@ fn published_capacity_steers_the_scheduler_and_follows_volumes_nodes_and_classes
         let spec = json!({ "attachRequired": false, "storageCapacity": true });
         fleet.add("storage.k8s.io/v1", "CSIDriver", DRIVER, json!({ "spec": spec }))?;
         fleet.add_class("immediate", json!({}))?;
-        fleet.add_waiting_class("solid", json!({ "preallocate": "true" }))?;
+        fleet.add_waiting_class("solid", json!({}))?;
         let has_free = |large: i64| {
             wait_for_capacities(
                 &fleet,
                 &format!("large has {large} MiB"),
-                |all| matches!(all[..], [("large", one), ("small", other)] if is_about(one, large) && is_about(other, 64)),
+                |all| matches!(all[..], [("large", one), ("small", other)] if is_about(one, large) && is_about(other, 63)),
             )
         };
-        has_free(512)?;
+        // A hundredth of each pool is headroom.
+        has_free(512 - 5)?;
 
         let template = json!({ "spec": claim_spec("solid", sized("128Mi")) });
         fleet.add_pod("job", "small", json!({ "ephemeral": { "volumeClaimTemplate": template } }))?;
         assert_eq!(fleet.node_of_pod("job")?, "large");
-        // With its first volume, a pool sets a hundredth of itself aside.
-        has_free(384 - 5)?;
+        // With its first volume, a pool sets a hundredth of itself aside as well.
+        has_free(384 - 10)?;
         fleet.api.kubectl(&["delete", "pod/job", "--force"])?;
-        has_free(512 - 5)?;
+        has_free(512 - 10)?;
         assert_eq!(fleet.volume_counts()?, [0, 0]);
 
         fleet.api.delete("node/small")?;

@@ -26,7 +26,7 @@ fn volumes_and_capacity_follow_free_space() -> Result<()> {
         let start = |index: usize, size| {
             let name = format!("disk-{index}");
             sandbox.disk(&name, "tmpfs", size)?;
-            node(sandbox, index)?.pool(sandbox.path(name)).start()
+            node(sandbox, index)?.pool(sandbox.path(name)).flags(["--headroom=0%"]).start()
         };
         let nodes = [start(0, 16 * MIB)?, start(1, 256 * MIB)?, start(2, 768 * MIB)?];
         let free = |node: Option<&str>| {

@@ -16,7 +16,7 @@ use rustix::fs::FallocateFlags;
 use crate::harness::*;
 
 /// Takes every byte that root can get, in the file `filler`.
-fn take_all_bytes(filler: &Path) -> Result<()> {
+pub fn take_all_bytes(filler: &Path) -> Result<()> {
     let file = match File::options().create(true).append(true).open(filler) {
         Err(error) if error.kind() == io::ErrorKind::StorageFull => return Ok(()),
         other => other?,

@@ -15,3 +15,16 @@ fn a_pool_that_cannot_reserve_space_says_so() -> Result<()> {
         driver.use_once("data", Kind::Ext4)
     })
 }
+
+#[test]
+fn the_default_volume_is_a_sparse_image_on_a_pool_that_cannot_reserve_space() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().pool(sandbox.disk("disk", "ext3", 64 * MIB)?.path()).start()?;
+
+        let volume = driver.create_with(NewVolume::by_default("data"))?;
+
+        assert!(allocated_bytes(&driver.image(&volume))? < 16 * MIB);
+        assert_eq!(driver.create_with(NewVolume::by_default("data"))?, volume);
+        write_payload(&driver.mount(&volume)?, "data")
+    })
+}

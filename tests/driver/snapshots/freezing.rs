@@ -1,33 +1,47 @@
 //! A volume is left as frozen or as thawed as it was found.
 
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
 use std::{fs, thread};
+
+use rustix::process::Signal;
 
 use super::restore;
 use crate::harness::*;
 
-fn a_freeze_left_by_a_kill_is_thawed_at_the_next_start(sandbox: &Sandbox, kind: Kind) -> Result<()> {
-    let mut driver = sandbox.driver().start()?;
+/// Leaves the driver stopped in the middle of a snapshot, with the source frozen. Returns the source and its target.
+fn pause_in_a_freeze(driver: &Driver, kind: Kind) -> Result<(Volume, PathBuf)> {
     let source = driver.create_with(NewVolume::new("source", kind).size(320 * MIB))?;
     let target = driver.mount(&source)?;
-    // Enough data that the copy lasts long enough to aim at.
+    // Enough data that the freeze lasts long enough to aim at.
     fs::write(target.join("bulk"), vec![1; 100 << 20])?;
     write_payload(&target, "kept")?;
-    let copy_has_begun = |driver: &Driver| -> Result<bool> {
-        let image = |name| fs::metadata(driver.pool().join("tmp").join(name).join("image"));
-        Ok(driver.pool_entries("tmp")?.iter().flat_map(image).any(|image| image.len() > 0))
-    };
 
-    wait_until("a kill lands during the copy", || {
-        driver.restart()?;
-        wait_until("tmp is swept", || Ok(driver.pool_entries("tmp")?.is_empty()))?;
-        driver.list_snapshots()?.iter().try_for_each(|snapshot| driver.delete_snapshot(snapshot))?;
+    wait_until("the driver is stopped during a freeze", || {
         let call = driver.spawn(snapshot_request("copy", &source));
-        while !copy_has_begun(&driver)? && !call.is_finished() {
-            thread::yield_now();
+        while !call.is_finished() {
+            if !driver.pool_entries("frozen")?.is_empty() {
+                driver.pause()?;
+                if is_frozen(&target)? {
+                    return Ok(true);
+                }
+                driver.signal(Signal::CONT)?;
+            }
+            thread::sleep(Duration::from_millis(1));
         }
-        driver.kill()?;
-        is_frozen(&target)
+        driver.delete_snapshot(&call.wait()?.snapshot.context("no snapshot")?)?;
+        Ok(false)
     })?;
+    Ok((source, target))
+}
+
+fn a_freeze_left_by_a_kill_is_thawed_at_the_next_start(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let mut driver = sandbox.driver().start()?;
+    let (source, target) = pause_in_a_freeze(&driver, kind)?;
+
+    driver.kill_with_guardian()?;
+    assert!(is_frozen(&target)?);
     driver.restart()?;
     driver.probe()?;
 
@@ -36,7 +50,19 @@ fn a_freeze_left_by_a_kill_is_thawed_at_the_next_start(sandbox: &Sandbox, kind: 
     let restored = restore(&driver, "restored", kind, &driver.snapshot("copy", &source)?)?;
     expect_payload(&driver.mount(&restored)?, "kept")
 }
-test_each_kind!(a_freeze_left_by_a_kill_is_thawed_at_the_next_start: Ext4, Xfs);
+test_each_kind!(a_freeze_left_by_a_kill_is_thawed_at_the_next_start: Reserved, Ext4, Xfs);
+
+fn a_writer_goes_on_when_the_driver_dies_alone_during_a_freeze(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let mut driver = sandbox.driver().start()?;
+    let (_, target) = pause_in_a_freeze(&driver, kind)?;
+    let mut writer = Process::spawn(Command::new("touch").arg(target.join("during")))?;
+
+    driver.kill()?;
+
+    assert!(writer.wait()?.success() && !is_frozen(&target)?);
+    write_payload(&target, "with no driver")
+}
+test_each_kind!(a_writer_goes_on_when_the_driver_dies_alone_during_a_freeze: Reserved, Xfs, Btrfs);
 
 #[test]
 fn a_snapshot_that_fails_leaves_its_source_thawed() -> Result<()> {
@@ -68,4 +94,4 @@ fn a_volume_that_its_user_froze_is_copied_and_stays_frozen(sandbox: &Sandbox, ki
     assert!(is_frozen(&target)? && driver.pool_entries("frozen")?.is_empty());
     expect_payload(&driver.mount(&restored)?, "kept")
 }
-test_each_kind!(a_volume_that_its_user_froze_is_copied_and_stays_frozen: Ext4, Xfs, Btrfs);
+test_each_kind!(a_volume_that_its_user_froze_is_copied_and_stays_frozen: Reserved, Ext4, Xfs, Btrfs);

@@ -78,7 +78,7 @@ fn a_snapshot_under_a_writer_shows_one_instant(sandbox: &Sandbox, kind: Kind) ->
     let driver = settings.start()?;
     under_a_writer(&driver, kind, |source| expect_consistent(&driver, kind, &driver.snapshot("copy", source)?))
 }
-test_each_kind!(a_snapshot_under_a_writer_shows_one_instant: Ext4, Xfs, Btrfs, Block);
+test_each_kind!(a_snapshot_under_a_writer_shows_one_instant: Reserved, Ext4, Xfs, Btrfs, Block);
 
 fn a_snapshot_that_is_prepared_before_the_freeze_shows_one_instant(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().pool(sandbox.disk("disk", "xfs", GIB)?.path()).start()?;
@@ -89,7 +89,7 @@ fn a_snapshot_that_is_prepared_before_the_freeze_shows_one_instant(sandbox: &San
         Ok(())
     })
 }
-test_each_kind!(a_snapshot_that_is_prepared_before_the_freeze_shows_one_instant: Ext4, Xfs, Btrfs);
+test_each_kind!(a_snapshot_that_is_prepared_before_the_freeze_shows_one_instant: Reserved, Ext4, Xfs, Btrfs);
 
 fn a_torn_snapshot_is_refused_unless_it_is_allowed(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;

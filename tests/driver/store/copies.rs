@@ -95,13 +95,13 @@ fn a_copy_of_a_volume_that_was_never_mounted_is_usable() -> Result<()> {
 }
 
 #[test]
-fn a_copy_takes_the_type_and_size_of_its_source_and_cannot_change_type() -> Result<()> {
+fn a_copy_takes_the_type_and_size_of_its_source_and_an_image_cannot_become_a_directory() -> Result<()> {
     sandbox(|sandbox| {
         let driver = sandbox.driver().start()?;
         let source = driver.create("source", Kind::Ext4)?;
         write_payload(&driver.mount(&source)?, "kept")?;
         let snapshot = driver.snapshot("copy", &source)?;
-        let unspecified = NewVolume::new("restored", Kind::Directory).restoring(&snapshot).size(0);
+        let unspecified = NewVolume::by_default("restored").restoring(&snapshot).size(0);
 
         driver
             .create_with(unspecified.clone().parameter("type", "directory"))
@@ -118,7 +118,7 @@ fn a_copy_takes_the_type_and_size_of_its_source_and_cannot_change_type() -> Resu
 fn a_restore_must_ask_for_the_filesystem_that_the_image_holds() -> Result<()> {
     sandbox(|sandbox| {
         let driver = sandbox.driver().start()?;
-        let unnamed = NewVolume::new("source", Kind::Directory).parameter("type", "image").size(320 * MIB);
+        let unnamed = NewVolume::by_default("source").size(320 * MIB);
         let source = driver.create_with(unnamed)?;
         write_payload(&driver.mount(&source)?, "source")?;
         let snapshot = driver.snapshot("copy", &source)?;

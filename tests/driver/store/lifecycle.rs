@@ -1,7 +1,7 @@
 //! A volume in the pool, from its creation to its deletion.
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::symlink;
 
 use crate::harness::*;
 
@@ -39,8 +39,10 @@ fn expansion_lasts_and_never_shrinks(sandbox: &Sandbox, kind: Kind) -> Result<()
     assert_eq!(driver.expand(&volume, 16 * MIB)?.capacity_bytes, 64 * MIB);
     assert_eq!(driver.get(&volume)?.volume.context("no volume")?.capacity_bytes, 64 * MIB);
     if kind.store() == "image" {
-        let image = fs::metadata(driver.image(&volume))?;
-        assert_eq!((image.len(), image.blocks()), (64 << 20, 0));
+        let image = driver.image(&volume);
+        let expected = if kind.is_reserved() { 64 * MIB..65 * MIB } else { 0..1 };
+        assert_eq!(fs::metadata(&image)?.len(), 64 << 20);
+        assert!(expected.contains(&allocated_bytes(&image)?), "{:?}", fs::metadata(image));
     }
     Ok(())
 }

@@ -8,3 +8,12 @@ fn csi_sanity_passes(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     csi_sanity(&driver, &driver, kind)?;
     driver.expect_nothing_attached(sandbox)
 }
+
+#[test]
+fn csi_sanity_passes_with_no_parameters() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        csi_sanity_with(&driver, &driver, Kind::Reserved, "{}")?;
+        driver.expect_nothing_attached(sandbox)
+    })
+}

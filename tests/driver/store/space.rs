@@ -8,7 +8,7 @@ use std::thread;
 use crate::harness::*;
 use crate::snapshots::restore;
 
-fn copies_share_blocks_on_a_pool_with_reflinks(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+fn copies_share_blocks_on_a_pool_with_reflinks_unless_they_are_reserved(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let disk = sandbox.disk("disk", "xfs", 400 * MIB)?;
     let free = || rustix::fs::statvfs(disk.path()).map(|pool| pool.f_bfree * pool.f_frsize);
     let driver = sandbox.driver().pool(disk.path()).start()?;
@@ -21,11 +21,13 @@ fn copies_share_blocks_on_a_pool_with_reflinks(sandbox: &Sandbox, kind: Kind) ->
 
     let restored = restore(&driver, "restored", kind, &driver.snapshot("copy", &source)?)?;
 
-    assert!(free_before.saturating_sub(free()?) < 8 << 20);
+    let taken = free_before.saturating_sub(free()?);
+    // The snapshot of a reserved image takes the room of its data, and the restored one that of its size.
+    assert!(if kind.is_reserved() { taken >= (16 + 32) << 20 } else { taken < 8 << 20 }, "{taken}");
     write_payload(&target, "after")?;
     expect_payload(&driver.mount(&restored)?, "before")
 }
-test_each_store!(copies_share_blocks_on_a_pool_with_reflinks);
+test_each_store!(copies_share_blocks_on_a_pool_with_reflinks_unless_they_are_reserved);
 
 test_each_store!(a_copy_that_does_not_fit_harms_no_running_volume if files);
 fn a_copy_that_does_not_fit_harms_no_running_volume(sandbox: &Sandbox, kind: Kind) -> Result<()> {
@@ -46,7 +48,7 @@ fn a_copy_that_does_not_fit_harms_no_running_volume(sandbox: &Sandbox, kind: Kin
         (refusal, writer.join())
     });
 
-    refusal.assert_fails(Code::ResourceExhausted, "space");
+    refusal.assert_fails(Code::ResourceExhausted, "free");
     written.expect("the writer does not panic")?;
     assert_eq!(driver.pool_entries("tmp")?, [""; 0]);
     write_payload(&target, "still writable")?;

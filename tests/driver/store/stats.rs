@@ -96,7 +96,7 @@ fn an_ext4_that_has_met_an_error_is_abnormal_until_it_is_checked() -> Result<()>
         let driver = sandbox.driver().start()?;
         let (volume, target) = driver.mounted("data", Kind::Ext4)?;
 
-        fs::write(mounts_at(&target)?[0].source.replace("/dev", "/sys/fs/ext4") + "/trigger_fs_error", "a test")?;
+        fs::write(format!("/sys/fs/ext4/{}/trigger_fs_error", mounts_at(&target)?[0].device_name()?), "a test")?;
 
         wait_until("the volume is abnormal", || Ok(condition(&driver, &volume, &target)?.abnormal))?;
         driver.unmount(&volume)?;

@@ -79,8 +79,8 @@ test_each_store!(an_import_that_is_interrupted_leaves_nothing_and_can_be_repeate
 fn an_import_that_is_interrupted_leaves_nothing_and_can_be_repeated(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let (mut driver, archive) = (sandbox.driver().start()?, bulky_tar(sandbox)?);
     let start = |driver: &Driver| -> Result<Paused> {
-        let form = kind.store();
-        let paused = Paused::import(import(driver, "data", "-").args(["--size=32MiB", "--type", form]), &archive)?;
+        let class = kind.parameters().into_iter().flat_map(|(name, value)| ["-p".into(), format!("{name}={value}")]);
+        let paused = Paused::import(import(driver, "data", "-").arg("--size=32MiB").args(class), &archive)?;
         assert_eq!((driver.pool_entries("tmp")?.len(), driver.list()?.len()), (1, 0));
         Ok(paused)
     };

@@ -53,7 +53,8 @@ fn a_disk_that_kubernetes_attached_stays_attached() -> Result<()> {
     in_cloud(|cloud| {
         let driver = cloud.driver(FIRST)?;
         let run = |line: &str| typed(cloud.sandbox, &driver, line);
-        let volume = driver.create_with(for_claim(NewVolume::new("pvc-1", Kind::Block), "shop", "db"))?;
+        let volume =
+            driver.create_with(for_claim(NewVolume::new("pvc-1", Kind::Block).without_parameters(), "shop", "db"))?;
         let look_inside = || {
             for name in ["one", "two"] {
                 run("volume mount shop/db --block").arg(driver.kubelet().join(name)).text()?;

@@ -90,9 +90,9 @@ fn a_volume_is_made_on_the_node_that_was_asked_unless_another_is_named() -> Resu
         let run = |line: &str| typed(sandbox, &b, line);
 
         for name in ["one", "two", "three", "four"] {
-            assert_eq!(run(&format!("volume create {name}")).json()?["nodes"], json!(["node-b"]));
+            assert_eq!(run(&format!("volume create {name} --size 8MiB")).json()?["nodes"], json!(["node-b"]));
         }
-        assert_eq!(run("volume create far --node node-c").json()?["nodes"], json!(["node-c"]));
+        assert_eq!(run("volume create far --size 8MiB --node node-c").json()?["nodes"], json!(["node-c"]));
 
         run("volume mount far far").assert_exits(4, "lies on node node-c");
         expect_no_trace(sandbox, &b)?;

@@ -38,15 +38,16 @@ fn expect_no_trace(sandbox: &Sandbox, driver: &Client) -> Result<()> {
     sandbox.expect_loop_devices(0)
 }
 
-test_each_kind!(a_newcomer_takes_a_volume_through_its_life: Directory, Ext4, Block);
+test_each_kind!(a_newcomer_takes_a_volume_through_its_life: Directory, Reserved, Ext4, Block);
 fn a_newcomer_takes_a_volume_through_its_life(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let mut driver = sandbox.driver().start()?;
     let client = driver.client();
     let run = |line: &str| typed(sandbox, &client, line);
     let (making, mounting) = match kind {
-        Kind::Directory => ("", ""),
+        Kind::Reserved => ("", ""),
+        Kind::Directory => ("--type directory", ""),
         Kind::Block => ("--block", "--block"),
-        _ => ("--type image", ""),
+        _ => ("-p preallocate=false", ""),
     };
     let path = sandbox.folder("mnt")?.join("data");
 

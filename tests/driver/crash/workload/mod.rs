@@ -91,13 +91,15 @@ pub struct Workload {
     tenants: [Tenant; Kind::ALL.len()],
     /// What the driver listed before the tenants moved in.
     others: BTreeSet<String>,
+    /// Every other kill takes the guardian too, which leaves the thawing to the restart.
+    spares_guardian: bool,
 }
 
 impl Workload {
     pub fn new(driver: Driver, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let tenants = Kind::ALL.map(|kind| Tenant::new(driver.client(), kind, random.fork()));
-        Self { driver, tenants, others: BTreeSet::new() }
+        Self { driver, tenants, others: BTreeSet::new(), spares_guardian: false }
     }
 
     pub fn move_in(&mut self) -> Result<()> {
@@ -115,7 +117,12 @@ impl Workload {
 
     /// Works for `life`, ends the driver with `signal` in the midst of it, starts another, and reads everything back.
     pub fn interrupt(&mut self, life: Duration, signal: Signal) -> Result<()> {
+        let spares_guardian = self.spares_guardian;
+        self.spares_guardian = !spares_guardian;
         self.work_then(life, |driver| {
+            if signal == Signal::KILL && !spares_guardian {
+                return driver.kill_with_guardian();
+            }
             driver.signal(signal)?;
             let status = driver.wait()?;
             ensure!(signal == Signal::KILL || status.success(), "the driver ended with {status}");

@@ -35,13 +35,13 @@ impl<'a> PowerSupply<'a> {
         let status = format!("/proc/{}/stat", driver.pid().as_raw_nonzero());
         wait_until("the driver has stopped", || Ok(fs::read_to_string(&status)?.to_lowercase().contains(") t ")))?;
         rustix::fs::ioctl_ficlone(remains, disk)?;
-        driver.kill()
+        driver.kill_with_guardian()
     }
 
     /// Takes away all mounts and loop devices, and mounts the disk as it was at the cut.
     pub fn reboot(&self, driver: &Driver) -> Result<()> {
         for mount in driver.mounts()?.iter().rev() {
-            if mount.source.starts_with("/dev/loop") {
+            if mount.is_of_image() {
                 let _ = cmd!("fsfreeze", "--unfreeze", mount.target);
             }
             cmd!("umount", mount.target)?;

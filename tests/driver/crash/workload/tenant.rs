@@ -196,7 +196,7 @@ impl Tenant {
             (State::Staged, 3..6) => Call::Unstage(index),
             (State::Staged, _) => Call::Publish(index),
             // Growing a mounted ext4 takes a capability that containers often lack.
-            (State::Published, 3..6) if self.kind != Kind::Ext4 => Call::NodeExpand(index),
+            (State::Published, 3..6) if self.kind.fs_type() != "ext4" => Call::NodeExpand(index),
             (State::Published, _) => Call::Unpublish(index),
         }
     }
