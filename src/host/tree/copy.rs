@@ -1,19 +1,19 @@
 //! Copying a tree with all that a workload can see of it.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, mem, thread};
 
 use rustix::fs::{self, AtFlags, FileType, Mode};
 
-use super::entry::{Identity, create_file, open_directory, unless_gone};
+use super::entry::{create_file, open_directory, unless_gone};
 use super::workers::{CopyWorkers, Job};
 use super::{
-    Attributes, Entry, Fingerprint, Flush, Inode, Neighbours, Step, Walk, drop_acls, times_show_mapped_writes,
+    Attributes, Entry, Fingerprint, FirstPaths, Flush, Inode, Neighbours, Step, Walk, drop_acls,
+    times_show_mapped_writes,
 };
 use crate::host::{Context, Progress, Result};
 
@@ -43,7 +43,7 @@ pub fn copy_reporting(
     let mut copy = TreeCopy::start(source, destination, &flush, progress).doing(starting)?;
     thread::scope(|scope| {
         let mut workers = CopyWorkers::new(scope, &flush, neighbours, progress);
-        while let Some(step) = copy.source.step().doing(|| format!("return to {:?}", copy.source.describe(".")))? {
+        while let Some(step) = copy.source.step().doing(|| format!("list {:?}", copy.source.describe(".")))? {
             let (result, name) = match step {
                 Step::Found(name) => (copy.entry(&name), name),
                 Step::Left(name) => (copy.leave_directory().map(|()| None), name),
@@ -65,7 +65,7 @@ struct TreeCopy<'fd> {
     /// The attributes of unfinished directories. They are applied last, so no entry inherits an ACL or disturbs a time.
     postponed: Vec<Attributes>,
     /// Where each inode with several names was first copied to.
-    linked: HashMap<Identity, PathBuf>,
+    linked: FirstPaths,
     flush: &'fd Flush,
     progress: &'fd Progress,
     fingerprint: Fingerprint,
@@ -89,7 +89,7 @@ impl<'fd> TreeCopy<'fd> {
             source: Walk::new(top)?,
             root,
             directory: root.try_clone_to_owned()?,
-            linked: HashMap::new(),
+            linked: FirstPaths::default(),
             flush,
             progress,
             fingerprint,
@@ -108,8 +108,8 @@ impl<'fd> TreeCopy<'fd> {
             return self.mount_point(name, &entry).map(|()| None);
         }
         self.fingerprint.add_settled(&mut entry)?;
-        if let Some(first) = self.linked.get(&entry.identity()) {
-            return self.link(first, name).map(|()| None);
+        if let Some(first) = self.linked.get(&entry) {
+            return self.link(&first, name).map(|()| None);
         }
         if entry.kind() != FileType::RegularFile {
             self.progress.advance(entry.used_bytes())?;
@@ -125,9 +125,7 @@ impl<'fd> TreeCopy<'fd> {
             }
             _ => self.special(name, &entry).map(|()| None)?,
         };
-        if entry.stat.stx_nlink > 1 {
-            self.linked.insert(entry.identity(), self.source.trail().chain([name]).collect());
-        }
+        self.linked.insert(&entry, &self.source, name);
         Ok(job)
     }
 

@@ -16,7 +16,7 @@ pub struct Entry {
 }
 
 /// Tells inodes apart. The birth time is there because inode numbers are reused at once.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Identity {
     mount: u64,
     device: (u32, u32),

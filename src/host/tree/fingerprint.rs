@@ -1,6 +1,5 @@
 //! Telling whether a tree changed while it was copied.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -10,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{FileType, Statx};
 
 use super::entry::{self, unless_gone};
+use super::links::SeenInodes;
 use super::{Digest, Entry, Step, Walk, times_show_mapped_writes};
 use crate::host::{Context, Progress, Result, checked};
 
@@ -58,7 +58,7 @@ pub fn fingerprint(source: BorrowedFd) -> Result<Fingerprint> {
     let mut fingerprint = Fingerprint::default();
     fingerprint.add(&root.stat);
     let mut walk = Walk::new(root).doing(examining)?;
-    let (reads_contents, mut linked) = (!times_show_mapped_writes(source).doing(examining)?, HashSet::new());
+    let (reads_contents, mut seen) = (!times_show_mapped_writes(source).doing(examining)?, SeenInodes::default());
     while let Some(step) = walk.step().doing(examining)? {
         let Step::Found(name) = step else { continue };
         let found = walk.open(&name).doing(|| format!("examine {:?}", walk.describe(&name)))?;
@@ -66,7 +66,7 @@ pub fn fingerprint(source: BorrowedFd) -> Result<Fingerprint> {
         fingerprint.add(&entry.stat);
         if entry.is_directory() {
             walk.enter(&name, entry).doing(|| format!("list {:?}", walk.describe(&name)))?;
-        } else if reads_contents && (entry.stat.stx_nlink == 1 || linked.insert(entry.identity())) {
+        } else if reads_contents && seen.insert(&entry) {
             fingerprint.add_contents(digest_of(&entry).doing(|| format!("read {:?}", walk.describe(&name)))?);
         }
     }

@@ -12,6 +12,8 @@ pub mod extents;
 mod fingerprint;
 mod flush;
 mod group;
+mod links;
+mod listing;
 mod mirror;
 mod remove;
 #[cfg(test)]
@@ -29,6 +31,7 @@ pub use extents::{Blocks, Extents, shared_bytes};
 pub use fingerprint::{Fingerprint, expose_mapped_writes, fingerprint, fingerprint_of_file};
 pub use flush::{Flush, while_writing_back};
 pub use group::share_with_group;
+pub use links::FirstPaths;
 pub use mirror::Mirror;
 pub use remove::remove;
 pub use usage::{Used, usage, used_bytes};

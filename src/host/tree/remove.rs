@@ -48,12 +48,19 @@ pub fn remove(parent: BorrowedFd, name: &OsStr, progress: &Progress) -> Result<(
 }
 
 fn empty(mut walk: Walk, top: &Path, progress: &Progress) -> Result<()> {
-    while let Some(step) = walk.step().doing(|| format!("return to {:?}", top.join(walk.describe("."))))? {
+    while let Some(step) = walk.step().doing(|| format!("list {:?}", top.join(walk.describe("."))))? {
         let (result, name) = match step {
             Step::Found(name) => (progress.advance(1).and_then(|()| unlink_or_enter(&mut walk, &name)), name),
             Step::Left(name) => (unlink(&walk, &name, AtFlags::REMOVEDIR), name),
         };
         result.doing(|| format!("remove {:?}", top.join(walk.describe(&name))))?;
+        // The kernel frees a file's blocks after it has unlocked the folder, and may wait for the disk to discard them.
+        // Threads overlap those waits. Whatever they cannot remove is left to the steps above.
+        walk.skip_handled(|folder, name| {
+            !progress.is_cancelled()
+                && fs::unlinkat(folder, name, AtFlags::empty()).is_ok()
+                && progress.advance(1).is_ok()
+        });
     }
     Ok(())
 }

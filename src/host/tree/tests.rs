@@ -1,5 +1,7 @@
 //! Copies and removals on real filesystems. They need root.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -9,10 +11,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use rustix::fs::{Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 
+use super::listing::Listing;
 use super::*;
 use crate::host::Progress;
 use crate::transfer::archive::{Writer, pack};
@@ -59,7 +63,15 @@ impl Scratch {
     }
 
     fn copy(&self) -> Fingerprint {
-        copy(self.open("from").as_fd(), self.open("to").as_fd()).unwrap()
+        self.copy_with(Neighbours::Some, &Progress::default()).unwrap()
+    }
+
+    fn copy_with(&self, neighbours: Neighbours, progress: &Progress) -> crate::host::Result<Fingerprint> {
+        copy_reporting(self.open("from").as_fd(), self.open("to").as_fd(), neighbours, progress)
+    }
+
+    fn usage(&self) -> Used {
+        usage(self.open("from").as_fd()).unwrap()
     }
 
     fn fingerprint(&self) -> Fingerprint {
@@ -188,7 +200,12 @@ fn entries_swapped_for_symlinks_and_fifos_never_lead_outside() {
         });
         let copy_to = |round| {
             fs::create_dir(scratch.path(&format!("to/{round}"))).unwrap();
-            copy(from.as_fd(), scratch.open(&format!("to/{round}")).as_fd())
+            copy_reporting(
+                from.as_fd(),
+                scratch.open(&format!("to/{round}")).as_fd(),
+                Neighbours::Some,
+                &Progress::default(),
+            )
         };
         let copies = (0..10).map(copy_to).collect();
         done.store(true, Ordering::Relaxed);
@@ -377,7 +394,7 @@ fn one_file_that_fails_among_many_fails_the_copy_and_is_named() {
         // ramfs takes no extended attributes.
         let flags = rustix::fs::XattrFlags::empty();
         rustix::fs::lsetxattr(scratch.path(&format!("from/{position}")), "user.a", b"", flags).unwrap();
-        let error = copy(scratch.open("from").as_fd(), scratch.open("to").as_fd()).unwrap_err();
+        let error = scratch.copy_with(Neighbours::Some, &Progress::default()).unwrap_err();
         assert!(error.to_string().contains(&format!("copy \"{position}\"")), "{error}");
     }
 }
@@ -426,4 +443,131 @@ fn clearing_zeroes_what_was_there_up_to_a_length_and_fills_no_hole() {
 
     assert!(fs::read(scratch.path("device")).unwrap() == [&vec![0; 4 << 20][..], b"ft"].concat());
     assert!(device.metadata().unwrap().blocks() < 1024);
+}
+
+#[test]
+fn a_listing_in_parts_gives_each_name_once_while_names_are_replaced_and_added() {
+    for filesystem in ["ext4", "xfs", "btrfs", "ramfs"] {
+        let scratch = Scratch::on(filesystem);
+        scratch.sh("cd from; touch $(seq 2000)");
+        let folder = Entry::open(scratch.open("from").as_fd(), ".").unwrap();
+        let (mut listing, mut seen) = (Listing::of(&folder, 4096).unwrap(), BTreeSet::new());
+        while let Some(name) = listing.next(&folder).unwrap() {
+            assert!(listing.held_bytes() < 20_000, "{filesystem}");
+            let path = scratch.path("from").join(&name);
+            fs::write(scratch.path("new"), "").unwrap();
+            fs::rename(scratch.path("new"), &path).unwrap();
+            fs::write(path.with_added_extension("x"), "").unwrap();
+            assert!(seen.insert(name), "{path:?} came twice on {filesystem}");
+        }
+        assert!((1..=2000).all(|number| seen.contains(&OsString::from(number.to_string()))), "{filesystem}");
+    }
+}
+
+#[test]
+fn a_walk_does_not_list_the_rest_of_a_moved_folder_in_another() {
+    let scratch = Scratch::on("ramfs");
+    // The names are too many for one part.
+    scratch.sh("mkdir -p from/a; cd from/a; seq -f %0250g 20000 | xargs mkdir");
+    let mut walk = Walk::new(Entry::open(scratch.open("from").as_fd(), ".").unwrap()).unwrap();
+    for _ in 0..2 {
+        let Some(Step::Found(name)) = walk.step().unwrap() else { panic!("a folder is missing") };
+        walk.enter(&name, walk.open(&name).unwrap().unwrap()).unwrap();
+    }
+    let inner = scratch.path("from").join(walk.trail().collect::<PathBuf>());
+    fs::rename(inner, scratch.path("to/inner")).unwrap();
+    scratch.sh("mv from/a to/; cd from; touch $(seq 100)");
+
+    while let Some(step) = walk.step().unwrap() {
+        assert!(matches!(step, Step::Left(_)));
+    }
+}
+
+#[test]
+fn usage_and_progress_count_as_du_does() {
+    for filesystem in ["ext4", "xfs", "btrfs"] {
+        let scratch = Scratch::on(filesystem);
+        scratch.sh("cd from; mkdir a b; seq 30000 | split -l 100 - a/; ln a/* b/; seq 500000 > large; ln -s a link
+             truncate -s 50M sparse; fallocate -l 1M reserved; sync -f .");
+        let du = |flags: &str| -> u64 {
+            scratch.sh(&format!("cd from; du -c {flags} * | tail -1 | cut -f1")).trim().parse().unwrap()
+        };
+        let (used, copied, removed) = (scratch.usage(), Progress::default(), Progress::default());
+
+        scratch.copy_with(Neighbours::Some, &copied).unwrap();
+
+        assert_eq!(used, Used { bytes: du("-B1"), inodes: du("--inodes") }, "{filesystem}");
+        assert_eq!(copied.done_and_total().0, used.bytes, "{filesystem}");
+        assert_eq!(scratch.listing("to"), scratch.listing("from"), "{filesystem}");
+        remove(scratch.open(".").as_fd(), "to".as_ref(), &removed).unwrap();
+        assert_eq!(removed.done_and_total().0, 606, "{filesystem}");
+    }
+}
+
+#[test]
+fn hard_links_in_two_subvolumes_are_not_confused() {
+    let scratch = Scratch::on("btrfs");
+    scratch
+        .sh("cd from; btrfs subvolume create a; echo a > a/1; ln a/1 a/2; btrfs subvolume snapshot a b; echo b > b/1");
+    scratch.copy();
+    assert_eq!(scratch.sh("cat to/*/*"), "a\na\nb\nb\n");
+    assert_eq!(scratch.usage().inodes, 4);
+}
+
+#[test]
+fn a_cancelled_copy_stops_within_a_file() {
+    let scratch = Scratch::on("ramfs");
+    // ramfs reports holes as data, so this takes minutes to read.
+    scratch.sh("echo start > from/large; truncate -s 1T from/large");
+    let progress = Progress::default();
+    let outcome = thread::scope(|scope| {
+        let copy = scope.spawn(|| scratch.copy_with(Neighbours::None, &progress));
+        while progress.done_and_total().0 == 0 && !copy.is_finished() {
+            thread::yield_now();
+        }
+        progress.cancel();
+        copy.join().unwrap()
+    });
+    assert_eq!(outcome.unwrap_err().errno(), Some(Errno::CANCELED));
+    assert!(fs::metadata(scratch.path("to/large")).unwrap().len() < 1 << 20);
+}
+
+#[test]
+fn a_cancelled_removal_stops() {
+    let (scratch, progress) = (Scratch::new(), Progress::default());
+    scratch.sh("cd from; touch $(seq 500)");
+    progress.cancel();
+    let error = remove(scratch.open(".").as_fd(), "from".as_ref(), &progress).unwrap_err();
+    assert_eq!((error.errno(), scratch.usage().inodes), (Some(Errno::CANCELED), 500));
+}
+
+#[test]
+fn only_a_copy_without_neighbours_may_fill_its_destination() {
+    let scratch = Scratch::new();
+    scratch.sh("yes | head -c 31M > from/file; mount -t tmpfs -o size=32M none to");
+    assert_eq!(scratch.copy_with(Neighbours::Some, &Progress::default()).unwrap_err().errno(), Some(Errno::NOSPC));
+    scratch.sh("rm to/file");
+    scratch.copy_with(Neighbours::None, &Progress::default()).unwrap();
+    scratch.sh("cmp from/file to/file");
+}
+
+#[test]
+fn a_copy_into_a_new_ext4_replaces_its_lost_and_found_only_with_the_sources() {
+    for (script, expected) in [("true", ""), ("mkdir from/lost+found; touch from/lost+found/kept", "kept\n")] {
+        let scratch = Scratch::new();
+        scratch.sh(&format!("truncate -s 32M disk; mkfs.ext4 -q disk; mount -o loop disk to; {script}"));
+        scratch.copy_with(Neighbours::None, &Progress::default()).unwrap();
+        assert_eq!(scratch.sh("ls to/lost+found"), expected);
+    }
+}
+
+#[test]
+fn protected_entries_and_mount_points_among_many_files_are_treated_as_when_alone() {
+    let scratch = Scratch::on("ext4");
+    scratch.sh("echo kept > to/file; cd from; touch $(seq 1000); mkdir -p a/b mounted; touch a/b/c $(seq 1001 2000)
+         chattr +i 500 a/b/c; ln -s ../to link; mount --bind ../to mounted");
+    assert!(scratch.remove("from").unwrap_err().to_string().contains("unmount it"));
+    scratch.sh("umount from/mounted");
+    scratch.remove("from").unwrap();
+    assert_eq!(scratch.sh("ls; cat to/file"), "lost+found\nto\nkept\n");
 }

@@ -1,8 +1,8 @@
 //! The space that a tree takes up.
 
-use std::collections::HashSet;
 use std::os::fd::BorrowedFd;
 
+use super::links::SeenInodes;
 use super::{Entry, Step, Walk};
 use crate::host::{Context, Result};
 
@@ -21,13 +21,13 @@ pub fn used_bytes(folder: BorrowedFd) -> Result<u64> {
 pub fn usage(folder: BorrowedFd) -> Result<Used> {
     let measuring = || "measure the folder".to_owned();
     let mut walk = Entry::open(folder, ".").and_then(Walk::new).doing(measuring)?;
-    let (mut used, mut linked) = (Used::default(), HashSet::new());
+    let (mut used, mut seen) = (Used::default(), SeenInodes::default());
     while let Some(step) = walk.step().doing(measuring)? {
         let Step::Found(name) = step else { continue };
         let Some(entry) = walk.open(&name).doing(measuring)?.filter(|entry| !walk.is_mount_point(entry)) else {
             continue;
         };
-        if entry.is_directory() || entry.stat.stx_nlink == 1 || linked.insert(entry.stat.stx_ino) {
+        if seen.insert(&entry) {
             used.bytes += entry.used_bytes();
             used.inodes += 1;
         }

@@ -1,14 +1,17 @@
-//! A depth-first walk that needs neither recursion nor a descriptor for each level.
+//! A depth-first walk that needs neither recursion nor a descriptor for each level, and little memory.
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use rustix::fs::Dir;
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 
 use super::entry::{Entry, Identity, unless_gone};
+use super::listing::Listing;
+
+/// The memory for the names of all levels. Each level may take half of what those above it have left.
+const LISTING_BYTES: usize = 8 << 20;
+const MIN_LISTING_BYTES: usize = 128 << 10;
 
 pub enum Step {
     /// A name in the current directory. The walk goes below it only after [`Walk::enter`].
@@ -29,12 +32,14 @@ pub struct Walk {
 struct Level {
     name: OsString,
     identity: Identity,
-    unvisited: Vec<OsString>,
+    unvisited: Listing,
+    /// The bytes that the listings of the levels above take.
+    held_above: usize,
 }
 
 impl Walk {
     pub fn new(root: Entry) -> Result<Self> {
-        let levels = vec![Level::list(OsStr::new("."), &root)?];
+        let levels = vec![Level::list(OsStr::new("."), &root, 0)?];
         Ok(Self { current: Entry::open(root.handle.as_fd(), ".")?, root, levels, depth: 0 })
     }
 
@@ -52,17 +57,22 @@ impl Walk {
     }
 
     pub fn enter(&mut self, name: &OsStr, directory: Entry) -> Result<()> {
-        self.levels.push(Level::list(name, &directory)?);
+        let held = self.levels.last().map_or(0, |level| level.held_above + level.unvisited.held_bytes());
+        self.levels.push(Level::list(name, &directory, held)?);
         self.current = directory;
         self.depth += 1;
         Ok(())
     }
 
     pub fn step(&mut self) -> Result<Option<Step>> {
-        if let Some(name) = self.levels.last_mut().and_then(|level| level.unvisited.pop()) {
-            return Ok(Some(Step::Found(name)));
-        }
         let below_root = self.levels.len() > 1;
+        match self.levels.last_mut().map_or(Ok(None), |level| level.unvisited.next(&self.current)) {
+            Ok(Some(name)) => return Ok(Some(Step::Found(name))),
+            Ok(None) => {}
+            // Another machine has removed the directory since its listing began.
+            Err(Errno::STALE) if below_root => {}
+            Err(errno) => return Err(errno),
+        }
         let Some(finished) = self.levels.pop_if(|_| below_root) else { return Ok(None) };
         if self.depth == self.levels.len() {
             self.depth -= 1;
@@ -74,6 +84,13 @@ impl Walk {
         Ok(Some(Step::Left(finished.name)))
     }
 
+    /// Lets `handle` deal with many of the current directory's names at once. See [`Listing::skip_handled`].
+    pub fn skip_handled(&mut self, handle: impl Fn(BorrowedFd, &OsStr) -> bool + Sync) {
+        if let Some(level) = self.levels.last_mut() {
+            level.unvisited.skip_handled(|name| handle(self.current.handle.as_fd(), name));
+        }
+    }
+
     /// After a rename `..` leads somewhere else. This descends from the root again, and skips the levels that moved.
     fn retrace(&mut self) -> Result<()> {
         self.current = Entry::open(self.root.handle.as_fd(), ".")?;
@@ -83,7 +100,7 @@ impl Walk {
             self.current = next;
             self.depth += 1;
         }
-        self.levels[self.depth + 1..].iter_mut().for_each(|level| level.unvisited.clear());
+        self.levels[self.depth + 1..].iter_mut().for_each(|level| level.unvisited = Listing::default());
         Ok(())
     }
 
@@ -101,23 +118,9 @@ impl Walk {
 }
 
 impl Level {
-    fn list(name: &OsStr, directory: &Entry) -> Result<Self> {
-        let mut found = Vec::new();
-        if let Some(opened) = unless_gone(directory.read())? {
-            for entry in Dir::new(opened)? {
-                let entry = entry?;
-                let name = OsStr::from_bytes(entry.file_name().to_bytes());
-                if name != "." && name != ".." {
-                    found.push((entry.ino(), name.to_owned()));
-                }
-            }
-        }
-        // A name that is replaced during the listing can appear twice.
-        found.sort_unstable_by(|a, b| a.1.cmp(&b.1));
-        found.dedup_by(|a, b| a.1 == b.1);
-        // Visiting in inode order reads the disk in order.
-        found.sort_unstable_by_key(|(inode, _)| *inode);
-        let unvisited = found.into_iter().rev().map(|(_, name)| name).collect();
-        Ok(Self { name: name.to_owned(), identity: directory.identity(), unvisited })
+    fn list(name: &OsStr, directory: &Entry, held_above: usize) -> Result<Self> {
+        let room = (LISTING_BYTES.saturating_sub(held_above) / 2).max(MIN_LISTING_BYTES);
+        let unvisited = Listing::of(directory, room)?;
+        Ok(Self { name: name.to_owned(), identity: directory.identity(), unvisited, held_above })
     }
 }

@@ -1,12 +1,11 @@
 //! Writing a tree or an image into an archive.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, Mode};
 
@@ -14,8 +13,8 @@ use super::holes::find_data;
 use super::nesting::Nesting;
 use super::{Content, Layout, Member, Writer};
 use crate::host::tree::contents::{BUFFER, read_padded, steps};
-use crate::host::tree::entry::{self, Identity, unless_gone};
-use crate::host::tree::{self, Attributes, Digest, Entry, Fingerprint, Inode, Step, Walk};
+use crate::host::tree::entry::{self, unless_gone};
+use crate::host::tree::{self, Attributes, Digest, Entry, Fingerprint, FirstPaths, Inode, Step, Walk};
 use crate::host::{Context, Result};
 
 /// Appends `source` and all below it, except sockets, which tar cannot hold. Mount points are archived empty.
@@ -23,7 +22,7 @@ use crate::host::{Context, Result};
 /// `source` may be in use. The archive is of one instant if the result equals a later [`tree::fingerprint`].
 pub fn pack(source: BorrowedFd, archive: &mut Writer<impl Write>) -> Result<Fingerprint> {
     let mut pack = TreePack::start(source, archive).doing(|| "start exporting the folder".to_owned())?;
-    while let Some(step) = pack.walk.step().doing(|| format!("return to {:?}", pack.walk.describe(".")))? {
+    while let Some(step) = pack.walk.step().doing(|| format!("list {:?}", pack.walk.describe(".")))? {
         if let Step::Found(name) = step {
             pack.entry(&name).doing(|| format!("export {:?}", pack.walk.describe(&name)))?;
         }
@@ -45,8 +44,7 @@ pub fn pack_image(image: &File, length: u64, archive: &mut Writer<impl Write>) -
 struct TreePack<'a, W> {
     walk: Walk,
     archive: &'a mut Writer<W>,
-    /// The first path of each inode that has several.
-    linked: HashMap<Identity, PathBuf>,
+    linked: FirstPaths,
     fingerprint: Fingerprint,
     takes_digests: bool,
     nesting: Nesting,
@@ -64,7 +62,7 @@ impl<'a, W: Write> TreePack<'a, W> {
         Ok(Self {
             walk: Walk::new(top)?,
             archive,
-            linked: HashMap::new(),
+            linked: FirstPaths::default(),
             fingerprint,
             takes_digests: !tree::times_show_mapped_writes(source)?,
             nesting,
@@ -81,18 +79,17 @@ impl<'a, W: Write> TreePack<'a, W> {
             return self.archive.append(&Member { path, content, attributes: Attributes::basic(entry.stat) });
         }
         self.fingerprint.add_settled(&mut entry)?;
-        if let Some(first) = self.linked.get(&entry.identity()) {
-            let content = Content::HardLink(first.clone());
+        if let Some(first) = self.linked.get(&entry) {
+            let content = Content::HardLink(Path::new(".").join(first));
             return self.archive.append(&Member { path, content, attributes: Attributes::basic(entry.stat) });
         }
         let attributes = entry.attributes()?;
-        let first_of_several = (entry.stat.stx_nlink > 1 && !is_directory).then(|| (entry.identity(), path.clone()));
         let content = match entry.kind() {
             FileType::Socket => return Ok(()),
             FileType::RegularFile => {
                 // A network filesystem cannot reopen a file that was deleted after it was pinned.
                 let Some(file) = unless_gone(entry.read())?.map(File::from) else { return Ok(()) };
-                self.linked.extend(first_of_several);
+                self.linked.insert(&entry, &self.walk, name);
                 tree::expose_mapped_writes(&file)?;
                 let size = (entry.stat.stx_size, entry.stat.stx_blocks);
                 let mut digest = (self.takes_digests && size.0 > 0).then(|| Digest::new(entry.stat.stx_ino));
@@ -102,14 +99,15 @@ impl<'a, W: Write> TreePack<'a, W> {
             }
             FileType::Directory => {
                 self.nesting.enter(self.walk.trail().count() + 1, &attributes)?;
-                self.walk.enter(name, entry).map(|()| Content::Directory)?
+                self.walk.enter(name, entry)?;
+                return self.archive.append(&Member { path, content: Content::Directory, attributes });
             }
             FileType::Symlink => {
                 Content::Symlink(OsStr::from_bytes(fs::readlinkat(&entry.handle, "", Vec::new())?.as_bytes()).into())
             }
             _ => Content::Special(fs::makedev(entry.stat.stx_rdev_major, entry.stat.stx_rdev_minor)),
         };
-        self.linked.extend(first_of_several);
+        self.linked.insert(&entry, &self.walk, name);
         self.archive.append(&Member { path, content, attributes })
     }
 }
