@@ -59,7 +59,8 @@ impl Admin {
             }
             Message::Jobs => reply::<Jobs>(self.backend.controller()?.jobs().await),
             Message::CancelJob(it) => {
-                reply::<CancelJob>(self.backend.controller()?.cancel_job(it.kind, it.subject).await)
+                self.backend.controller()?.cancel_job(it.kind, it.subject).await;
+                reply::<CancelJob>(())
             }
             Message::Checkup => reply::<Checkup>(self.checkup.run().await),
         }?)

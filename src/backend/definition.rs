@@ -13,6 +13,7 @@ use crate::host::container::Container;
 use crate::metrics::Metrics;
 use crate::node::Node;
 use crate::peers::{PeerServer, Peering};
+use crate::pool::Headroom;
 use crate::settings::{Mode, Result, host_name};
 use crate::volume::{self, Contents, ControllerBackend, Features, Fence, Members, NodeBackend, NodeId, NodeLabel};
 
@@ -29,6 +30,7 @@ pub struct Context<'a> {
     pub given_node_id: Option<&'a NodeId>,
     pub socket: Option<&'a Path>,
     pub pool: &'a Path,
+    pub headroom: Option<Headroom>,
     pub peering: Option<Peering>,
     pub forgotten: BTreeSet<NodeLabel>,
     /// Where workloads get their volumes.

@@ -16,12 +16,15 @@ pub const SYSCALLS: Check = Check("kernel.syscalls");
 const LOOP: Check = Check("kernel.loop");
 const FILESYSTEMS: Check = Check("kernel.filesystems");
 const DM_CRYPT: Check = Check("kernel.dm_crypt");
+const DM_SNAPSHOT: Check = Check("kernel.dm_snapshot");
 const DRBD: Check = Check("kernel.drbd");
 
 pub fn check(features: Features) -> Vec<Finding> {
     let mut findings = vec![syscalls(), loop_devices()];
     findings.extend(FILESYSTEMS.or_cannot_tell(filesystems()));
-    findings.extend(features.uses_luks.then(dm_crypt));
+    let for_snapshots = "snapshots that hardly pause a volume's writers";
+    findings.extend((!features.attaches).then(|| optional_module(DM_SNAPSHOT, "dm-snapshot", for_snapshots)));
+    findings.extend(features.uses_luks.then(|| optional_module(DM_CRYPT, "dm-crypt", "encrypted volumes")));
     findings.extend(features.uses_drbd.then(drbd));
     findings
 }
@@ -61,10 +64,10 @@ fn filesystems() -> crate::host::Result<Vec<Finding>> {
     Ok(FILESYSTEMS.ok_unless(problems, "the kernel has ext4, xfs and btrfs"))
 }
 
-fn dm_crypt() -> Finding {
-    let is_loaded = Path::new("/sys/module/dm_crypt").exists();
-    match (!is_loaded).then(|| unloaded(DM_CRYPT, "dm-crypt", "encrypted volumes")).flatten() {
-        None => DM_CRYPT.ok("the kernel has dm-crypt"),
+fn optional_module(check: Check, module: &str, users: &str) -> Finding {
+    let is_loaded = Path::new("/sys/module").join(module.replace('-', "_")).exists();
+    match (!is_loaded).then(|| unloaded(check, module, users)).flatten() {
+        None => check.ok(format!("the kernel has {module}")),
         Some(problem) if problem.fix.is_some() => problem.into_warning(),
         Some(unknown) => unknown,
     }

@@ -89,6 +89,7 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
         given_node_id: settings.node_id.as_ref(),
         socket: settings.endpoint.as_ref().map(Endpoint::path),
         pool: &settings.pool,
+        headroom: settings.headroom,
         peering,
         forgotten: settings.peers.forget_nodes.clone().unwrap_or_default(),
         namespace: namespace.clone(),

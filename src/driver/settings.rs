@@ -9,6 +9,7 @@ use crate::backend::{BackendKind, hcloud, linstor};
 use crate::csi::DriverName;
 use crate::csi::transport::Endpoint;
 use crate::peers;
+use crate::pool::Headroom;
 use crate::settings::{Mode, choice, listen_address, path, switch};
 use crate::volume::NodeId;
 
@@ -29,6 +30,10 @@ pub struct Settings {
     /// The folder that holds the volumes.
     #[arg(long, env = "STOWAGE_POOL", value_name = "DIR", default_value = "/var/lib/stowage", value_parser = path)]
     pub pool: PathBuf,
+
+    /// The space that reservations and copies leave free, such as 5G or 10% [default: 20% beside a kubelet, else 1% up to 1GiB]
+    #[arg(long, env = "STOWAGE_HEADROOM", value_name = "SIZE")]
+    pub headroom: Option<Headroom>,
 
     /// Which CSI services to run: all, controller or node.
     #[arg(long, env = "STOWAGE_MODE", default_value = "all", value_parser = choice::<Mode>)]

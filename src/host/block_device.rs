@@ -31,14 +31,8 @@ impl BlockDevice {
     fn open_for(name: &str, is_writable: bool) -> Result<Self> {
         let path = Path::new("/dev").join(name);
         let open = || {
-            let number = device_number(name)?;
-            // A container's own /dev lacks the devices that appeared after it started.
-            if !path.exists() {
-                match rustix::fs::mknodat(CWD, &path, FileType::BlockDevice, Mode::RUSR | Mode::WUSR, number) {
-                    Ok(()) | Err(Errno::EXIST) => {}
-                    Err(errno) => return Err(errno.into()),
-                }
-            }
+            let number = device_number(&sysfs(name))?;
+            make_node_if_missing(&path, &sysfs(name))?;
             let file = File::options().read(true).write(is_writable).open(&path)?;
             if file.metadata()?.rdev() == number { Ok(file) } else { Err(io::Error::other("it is another device")) }
         };
@@ -76,6 +70,24 @@ impl BlockDevice {
 
     pub fn size(&self) -> Result<u64> {
         (&self.file).seek(SeekFrom::End(0)).doing(|| format!("measure {self}"))
+    }
+
+    /// As `major:minor`.
+    pub(super) fn number(&self) -> Result<String> {
+        attribute(&self.name, "dev").doing(|| format!("read the number of {self}"))
+    }
+
+    /// A discard punches a hole in a loop device's file. Newer kernels keep this setting for the device's next user.
+    pub fn allow_discards(&self, allow: bool) -> Result<()> {
+        let set = || {
+            let wanted = if allow { attribute(&self.name, "queue/discard_max_hw_bytes")? } else { "0".into() };
+            // A change waits for the queue to drain, which takes milliseconds.
+            if (attribute(&self.name, "queue/discard_max_bytes")? == "0") == (wanted == "0") {
+                return Ok(());
+            }
+            fs::write(sysfs(&self.name).join("queue/discard_max_bytes"), wanted)
+        };
+        set().doing(|| format!("set whether {self} takes discards"))
     }
 
     pub fn flush(&self) -> Result<()> {
@@ -140,6 +152,17 @@ pub fn whole_disk(device: &str) -> String {
     attribute(device, "partition").ok().and_then(|_| parent()).unwrap_or_else(|| device.to_owned())
 }
 
+/// The size of the sectors of a device, or of the disk that it is a partition of.
+pub fn sector_bytes(device: &str) -> Option<u32> {
+    attribute(&whole_disk(device), "queue/logical_block_size").ok()?.parse().ok()
+}
+
+/// The same for the device that holds a file. `None` on a filesystem that names none, such as btrfs or NFS.
+pub fn sector_bytes_under(file: &File) -> Option<u32> {
+    let number = file.metadata().ok()?.dev();
+    sector_bytes(&name_of_number(&format!("{}:{}", rustix::fs::major(number), rustix::fs::minor(number)))?)
+}
+
 /// Reads the size from sysfs, because opening some devices has side effects.
 pub fn size_of(device: &str) -> Result<u64> {
     let sectors = attribute(device, "size").and_then(|text| text.parse::<u64>().map_err(io::Error::other));
@@ -194,8 +217,22 @@ pub(super) fn attribute(device: &str, name: &str) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\n').to_owned())
 }
 
-fn device_number(name: &str) -> io::Result<u64> {
-    let text = attribute(name, "dev")?;
-    let numbers = text.split_once(':').and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()));
+/// A container's own /dev lacks the devices that appeared after it started. `folder` is the device's, in sysfs.
+pub(super) fn make_node_if_missing(path: &Path, folder: &Path) -> io::Result<()> {
+    if path.exists() {
+        return Ok(());
+    }
+    let kind = if folder.starts_with(sysfs("")) { FileType::BlockDevice } else { FileType::CharacterDevice };
+    let number = device_number(folder)?;
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    match rustix::fs::mknodat(CWD, path, kind, Mode::RUSR | Mode::WUSR, number) {
+        Err(Errno::EXIST) => Ok(()),
+        other => Ok(other?),
+    }
+}
+
+fn device_number(folder: &Path) -> io::Result<u64> {
+    let text = fs::read_to_string(folder.join("dev"))?;
+    let numbers = text.trim().split_once(':').and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()));
     numbers.map(|(major, minor)| rustix::fs::makedev(major, minor)).ok_or(io::ErrorKind::InvalidData.into())
 }

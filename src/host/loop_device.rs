@@ -14,12 +14,12 @@ use linux_raw_sys::loop_device::{
 use rustix::io::Errno;
 
 use super::block_device::{self, attribute};
-use super::{BlockDevice, Context, Namespace, Result, ioctl, wait_briefly};
+use super::{BlockDevice, Context, Namespace, Result, device_mapper, ioctl, wait_briefly};
 
 const AUTOCLEAR: u32 = LO_FLAGS_AUTOCLEAR as u32;
 
-/// Fixed, because a filesystem records the sector size that it was made on.
-const SECTOR_BYTES: u32 = 512;
+/// What a device has unless it is told otherwise.
+pub const SECTOR_BYTES: u32 = 512;
 
 /// Another process may take a free device between our finding it and our configuring it.
 const ATTACH_ATTEMPTS: usize = 1000;
@@ -30,8 +30,8 @@ pub struct LoopDevice(BlockDevice);
 
 impl LoopDevice {
     /// The device keeps the open file, and with it any `flock` taken on it. A tag has at most 63 bytes.
-    pub fn attach(backing: &File, tag: &str) -> Result<Self> {
-        Self::configure(backing, tag, 0)
+    pub fn attach(backing: &File, tag: &str, sector_bytes: u32) -> Result<Self> {
+        Self::configure(backing, tag, 0, sector_bytes)
     }
 
     /// A device that shows `base` and refuses writes. A read-only mount of a device file would not refuse them.
@@ -39,7 +39,10 @@ impl LoopDevice {
         match Self::refresh_view(base)? {
             // The view has its own page cache, which a new reader must not inherit.
             Some(view) => view.0.forget_cache().map(|()| view),
-            None => Self::configure(base.file(), VIEW_TAG, LO_FLAGS_READ_ONLY as u32),
+            None => {
+                let sector_bytes = block_device::sector_bytes(base.name()).unwrap_or(SECTOR_BYTES);
+                Self::configure(base.file(), VIEW_TAG, LO_FLAGS_READ_ONLY as u32, sector_bytes)
+            }
         }
     }
 
@@ -50,7 +53,7 @@ impl LoopDevice {
         Ok(view)
     }
 
-    fn configure(backing: &File, tag: &str, flags: u32) -> Result<Self> {
+    fn configure(backing: &File, tag: &str, flags: u32, block_size: u32) -> Result<Self> {
         let control = File::open("/dev/loop-control")
             .doing(|| "open /dev/loop-control (load the loop module, and give a container the host's /dev)".into())?;
         let mut info = empty_info();
@@ -58,7 +61,7 @@ impl LoopDevice {
         info.lo_flags = flags | AUTOCLEAR | LO_FLAGS_DIRECT_IO as u32;
         info.lo_file_name.iter_mut().take(63).zip(tag.bytes()).for_each(|(slot, byte)| *slot = byte);
         let fd = backing.as_raw_fd().cast_unsigned();
-        let mut config = loop_config { fd, block_size: SECTOR_BYTES, info, __reserved: [0; 8] };
+        let mut config = loop_config { fd, block_size, info, __reserved: [0; 8] };
         for _ in 0..ATTACH_ATTEMPTS {
             let number = ioctl::plain(&control, LOOP_CTL_GET_FREE).doing(|| "find a free loop device".into())?;
             let Some(device) = unless_gone(BlockDevice::open(&format!("loop{number}")))? else { continue };
@@ -75,7 +78,7 @@ impl LoopDevice {
     pub fn find(tail: &Path, tag: &str) -> Result<Option<Self>> {
         let usable = |name: &String| match Self::open_matching(name, tail, tag) {
             // The backing file is lost, so the device is useless and its tag cannot be read.
-            Err(error) if error.is_lost_for_good() => None,
+            Err(error) if has_lost_its_file(&error) => None,
             other => other.transpose(),
         };
         backed_by(tail)?.iter().find_map(usable).transpose()
@@ -131,26 +134,28 @@ impl LoopDevice {
     }
 }
 
-/// Detaches the devices that [`LoopDevice::find`] would find, and their read-only views, where no mount uses them.
+/// Detaches the devices that [`LoopDevice::find`] would find, with their mappings and read-only views, where no mount uses them.
 pub fn release_unused(tail: &Path, tag: &str, namespace: &Namespace) -> Result<()> {
     for name in backed_by(tail)? {
-        let views = backed_by(Path::new(&name))?;
-        let is_concerned = |device: &str| device == name || views.iter().any(|view| view == device);
-        let table = namespace.mounts_covering(|mount| mount.device_name().is_some_and(is_concerned))?;
-        let is_mounted = |name: &String| table.iter().any(|mount| mount.device_name() == Some(name));
+        let top = device_mapper::over(&name).unwrap_or_else(|| name.clone());
+        let views = backed_by(Path::new(&top))?;
+        let is_concerned = |device: String| device == top || views.contains(&device);
+        let table = namespace.mounts_covering(|mount| mount.kernel_device_name().is_some_and(is_concerned))?;
+        let is_mounted = |name: &String| table.iter().any(|mount| mount.kernel_device_name().as_ref() == Some(name));
         // Reading a device's tag stats its file, which hangs if that is on a lost server. So ask only when needed.
-        if views.iter().all(is_mounted) && (is_mounted(&name) || !views.is_empty()) {
+        if views.iter().all(is_mounted) && (is_mounted(&top) || !views.is_empty()) {
             continue;
         }
         // Another pool may have a volume of the same name. Its device and view must be left alone.
         let own = match LoopDevice::open_matching(&name, tail, tag) {
             // The backing file is lost, so the device is useless and its tag cannot be read.
-            Err(error) if error.is_lost_for_good() => unless_gone(BlockDevice::open(&name))?.map(LoopDevice),
+            Err(error) if has_lost_its_file(&error) => unless_gone(BlockDevice::open(&name))?.map(LoopDevice),
             other => other?,
         };
         let Some(device) = own else { continue };
-        release_unused_views(&name, namespace)?;
-        if !is_mounted(&name) && backed_by(Path::new(&name))?.is_empty() {
+        release_unused_views(&top, namespace)?;
+        if !is_mounted(&top) && backed_by(Path::new(&top))?.is_empty() {
+            device_mapper::release(&name)?;
             device.detach()?;
             wait_briefly(|| Ok(!is_backed_by(&name, tail)))?;
         }
@@ -160,6 +165,11 @@ pub fn release_unused(tail: &Path, tag: &str, namespace: &Namespace) -> Result<(
 
 pub fn release_unused_views(base: &str, namespace: &Namespace) -> Result<()> {
     release_unused(Path::new(base), VIEW_TAG, namespace)
+}
+
+/// Asking for a device's tag stats its file. That fails on a lost server, and on a filesystem that has shut down.
+fn has_lost_its_file(error: &super::Error) -> bool {
+    error.is_lost_for_good() || error.errno() == Some(Errno::IO)
 }
 
 fn empty_info() -> loop_info64 {

@@ -3,10 +3,13 @@
 
 pub mod block_device;
 pub mod container;
+pub mod device_mapper;
 pub mod drbd;
 mod error;
 pub mod files;
 pub mod filesystem;
+mod guardian;
+pub mod image;
 mod ioctl;
 pub mod lock;
 pub mod loop_device;
@@ -34,6 +37,7 @@ use block_device::read_at;
 use error::checked;
 pub use error::{Context, Error, Result, is_lost_server};
 use files::path_through;
+pub use guardian::Guardian;
 pub use namespace::{Namespace, View};
 pub use owner::Owner;
 pub use progress::Progress;

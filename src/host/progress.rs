@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
@@ -11,9 +12,15 @@ pub struct Progress {
     done: AtomicU64,
     total: AtomicU64,
     is_cancelled: AtomicBool,
+    deadline: Option<Instant>,
 }
 
 impl Progress {
+    /// For work that cancels itself after this long.
+    pub fn for_at_most(time: Duration) -> Self {
+        Self { deadline: Some(Instant::now() + time), ..Self::default() }
+    }
+
     /// Begins a pass over this much. Zero means that the amount is not known.
     pub fn begin(&self, total: u64) {
         self.done.store(0, Relaxed);
@@ -35,6 +42,6 @@ impl Progress {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.is_cancelled.load(Relaxed)
+        self.is_cancelled.load(Relaxed) || self.deadline.is_some_and(|deadline| Instant::now() > deadline)
     }
 }

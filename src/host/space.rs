@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use linux_raw_sys::general::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC};
-use rustix::fs::{self, FallocateFlags, SeekFrom};
+use rustix::fs::{self, FallocateFlags, IFlags, SeekFrom};
 use rustix::io::Errno;
 
 use super::{Context, Result};
@@ -49,6 +49,35 @@ pub fn allocate(file: &File, range: Range<u64>) -> rustix::io::Result<bool> {
     Ok(false)
 }
 
+/// Has btrfs overwrite the blocks of this file, which must be empty, in place. It would otherwise need new ones for each
+/// write, whatever was allocated. Other filesystems are left alone.
+pub fn set_no_cow(file: &File) -> rustix::io::Result<()> {
+    if fs::fstatfs(file)?.f_type as u32 != BTRFS_SUPER_MAGIC {
+        return Ok(());
+    }
+    // A file cannot be both compressed and overwritten in place.
+    let flags = fs::ioctl_getflags(file)? - IFlags::COMPRESSED;
+    fs::ioctl_setflags(file, flags)?;
+    fs::ioctl_setflags(file, flags | IFlags::NOCOW)
+}
+
+pub fn has_no_cow(file: &File) -> bool {
+    fs::ioctl_getflags(file).is_ok_and(|flags| flags.contains(IFlags::NOCOW))
+}
+
+pub fn punch_hole(file: &File, range: Range<u64>) -> rustix::io::Result<()> {
+    fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, range.start, range.end - range.start)
+}
+
+/// The subvolumes of one btrfs have device numbers of their own, so there it goes by the size.
+pub fn are_on_one_filesystem(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| {
+        let (found, filesystem) = (fs::stat(path).ok()?, fs::statfs(path).ok()?);
+        Some(if filesystem.f_type as u32 == BTRFS_SUPER_MAGIC { (0, filesystem.f_blocks) } else { (found.st_dev, 0) })
+    };
+    identity(one).is_some_and(|it| Some(it) == identity(other))
+}
+
 /// Frees the blocks that [`allocate`] gave and nothing has written to. The file must have no writer.
 pub fn release_unwritten(file: &File) -> rustix::io::Result<()> {
     let (mut offset, length) = (0, fs::seek(file, SeekFrom::End(0))?);
@@ -59,7 +88,7 @@ pub fn release_unwritten(file: &File) -> rustix::io::Result<()> {
             other => other?,
         };
         if start < offset {
-            fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start, offset - start)?;
+            punch_hole(file, start..offset)?;
         }
     }
     Ok(())
@@ -82,6 +111,7 @@ impl Overwrite {
         Ok(match fs::fstatfs(file).doing(|| "identify a file's filesystem".into())?.f_type as u32 {
             EXT4_SUPER_MAGIC | TMPFS_MAGIC => Self::InPlace,
             XFS_SUPER_MAGIC => Self::InPlaceUnlessShared,
+            BTRFS_SUPER_MAGIC if has_no_cow(file) => Self::InPlaceUnlessShared,
             BTRFS_SUPER_MAGIC | ZFS_SUPER_MAGIC => Self::Elsewhere,
             _ => Self::Unknown,
         })

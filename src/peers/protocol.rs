@@ -14,8 +14,8 @@ use crate::pool::Key;
 use crate::pool::catalog::{self, Catalog, Overview, PoolRef, Rival};
 use crate::requests::requests;
 use crate::volume::{
-    self, Absence, Error, ErrorKind, Expansion, Listing, NodeLabel, Page, Requirements, Size, SizeRange, Snapshot,
-    SnapshotId, SnapshotSpec, Topology, Volume, VolumeId, VolumeSpec,
+    self, Absence, Error, ErrorKind, Expansion, JobInfo, JobKind, Listing, NodeLabel, Page, Requirements, Size,
+    SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Volume, VolumeId, VolumeSpec,
 };
 
 pub const VERSION: u32 = 1;
@@ -28,6 +28,7 @@ requests! {
         /// Asks only for the identity that every answer carries.
         Hello -> ();
         Holdings -> catalog::Holdings;
+        Jobs -> Vec<JobInfo>;
     }
     Survey { key: Key } -> PoolStatus;
     /// Records that `key` is to be made on `node`, unless a node other than `replacing` is on record. The reply is the
@@ -55,6 +56,8 @@ requests! {
     Objection(VolumeId, Requirements) -> Option<String>;
     Capacity(Requirements, Option<Topology>) -> volume::Capacity;
     Expand(VolumeId, SizeRange) -> Expansion;
+    Restore(VolumeId, SnapshotId) -> Volume;
+    CancelJob(JobKind, String) -> ();
     CreateSnapshot(SnapshotSpec) -> Snapshot;
     DeleteSnapshot(SnapshotId) -> ();
     GetSnapshot(SnapshotId) -> Snapshot;

@@ -53,6 +53,12 @@ impl Responder {
             Message::Objection(Objection(id, wanted)) => reply::<Objection>(pool.validate(id, wanted).await?),
             Message::Capacity(Capacity(wanted, at)) => reply::<Capacity>(pool.capacity(wanted, at).await?),
             Message::Expand(Expand(id, size)) => reply::<Expand>(pool.expand(id, size).await?),
+            Message::Restore(Restore(id, snapshot)) => reply::<Restore>(pool.restore(id, snapshot).await?),
+            Message::Jobs => reply::<Jobs>(pool.jobs().await),
+            Message::CancelJob(CancelJob(kind, subject)) => {
+                pool.cancel_job(kind, subject).await;
+                reply::<CancelJob>(())
+            }
             Message::CreateSnapshot(it) => reply::<CreateSnapshot>(pool.create_snapshot(it.0).await?),
             Message::DeleteSnapshot(it) => reply::<DeleteSnapshot>(pool.delete_snapshot(it.0).await?),
             Message::GetSnapshot(it) => reply::<GetSnapshot>(pool.get_snapshot(it.0).await?),

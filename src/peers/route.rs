@@ -8,8 +8,8 @@ use super::Cluster;
 use super::protocol::*;
 use crate::pool::{Folder, Key};
 use crate::volume::{
-    self, ContentSource, ControllerBackend, Expansion, Listing, NodeLabel, Page, PartialList, Requirements, Result,
-    Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Volume, VolumeId, VolumeSpec,
+    self, ContentSource, ControllerBackend, Expansion, JobInfo, JobKind, Listing, NodeLabel, Page, PartialList,
+    Requirements, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Volume, VolumeId, VolumeSpec,
 };
 
 /// A volume or a snapshot, as an item of a list.
@@ -138,6 +138,23 @@ impl<R: Route> ControllerBackend for R {
 
     async fn create_snapshot(&self, spec: SnapshotSpec) -> Result<Snapshot> {
         self.ask_for_snapshot(CreateSnapshot(spec)).await
+    }
+
+    async fn restore(&self, id: VolumeId, snapshot: SnapshotId) -> Result<Volume> {
+        self.ask_about(ContentSource::Volume(id.clone()), Restore(id, snapshot)).await
+    }
+
+    /// A node of an earlier release has no jobs, and refuses the request.
+    async fn jobs(&self) -> Vec<JobInfo> {
+        self.cluster().ask_listed(Jobs).await.given.into_values().flatten().collect()
+    }
+
+    async fn cancel_job(&self, kind: JobKind, subject: String) {
+        for job in self.jobs().await.into_iter().filter(|job| job.kind == kind && job.subject == subject) {
+            if let Err(error) = self.cluster().ask(&job.node, CancelJob(kind, job.subject)).await {
+                tracing::warn!(%error, "cannot cancel a copy");
+            }
+        }
     }
 
     async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {

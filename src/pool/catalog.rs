@@ -15,8 +15,9 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub use super::marker::History;
-use super::open::{SCRATCH, key_of_scratch};
+use super::open::SCRATCH;
 pub use super::rulings::Ruling;
+use super::scratch::key_of_scratch;
 use super::{EntryKind, Key, OpenPool, Pool};
 use crate::host::lock::Sharing;
 use crate::host::{self, Context, files};

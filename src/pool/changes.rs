@@ -1,14 +1,19 @@
 //! Creating, expanding and deleting. Each of these takes the locks it needs and is safe to repeat.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::account::{Grant, Purpose};
 use super::open::RECORD;
+use super::store::{Source, Store};
 use super::{Entry, EntryKind, Key, Lock, OpenPool, Record, VolumeOptions, mount_inside, record, store};
-use crate::host::files;
 use crate::host::lock::Sharing;
-use crate::volume::{ContentSource, Error, Result, Size, SizeRange, SnapshotSpec, Tearing, VolumeId, VolumeSpec};
+use crate::host::{Context, Progress, files};
+use crate::volume::{
+    ContentSource, Error, Format, Result, Size, SizeRange, SnapshotSpec, Tearing, VolumeId, VolumeSpec,
+};
 
-impl OpenPool<'_> {
+impl<'pool> OpenPool<'pool> {
     pub fn volume(&self, id: &VolumeId) -> Result<Entry> {
         self.read(&self.pool.volume_key(id)?)?.ok_or_else(|| Error::NoVolume(id.clone()))
     }
@@ -24,12 +29,25 @@ impl OpenPool<'_> {
         let missing = origin.clone().missing();
         let Some(Entry { key, .. }) = self.find(kind, origin.id())? else { return Err(missing) };
         let lock = self.lock(&key, sharing)?;
-        let entry = self.read(&key)?.ok_or(missing)?;
-        entry.check_content()?;
+        let mut entry = self.read(&key)?.ok_or(missing)?;
+        if let Err(error) = entry.check_content() {
+            // A kill may have interrupted a restore.
+            if kind == EntryKind::Snapshots || self.clear_scratch(&key).is_err() {
+                return Err(error);
+            }
+            entry = self.read(&key)?.ok_or(error)?;
+            entry.check_content()?;
+        }
         Ok((entry, lock))
     }
 
-    pub fn create_volume(&self, key: &Key, spec: &VolumeSpec, options: &VolumeOptions) -> Result<Entry> {
+    pub fn create_volume(
+        &self,
+        key: &Key,
+        spec: &VolumeSpec,
+        options: &VolumeOptions,
+        progress: &Arc<Progress>,
+    ) -> Result<Entry> {
         let _lock = self.lock(key, Sharing::Exclusive)?;
         let excluded = self.pool.owner().filter(|owner| !spec.placement.allows(owner));
         if let Some(existing) = self.read(key)? {
@@ -40,20 +58,51 @@ impl OpenPool<'_> {
             };
         }
         let source = spec.origin.as_ref().map(|origin| self.locked(origin)).transpose()?;
-        let source = source.as_ref().map(|(entry, _lock)| entry);
-        let (record, store) = options.record(spec, source.map(Entry::record_as_found).transpose()?.as_ref())?;
+        let original = source.as_ref().map(|(entry, _)| entry.record_as_found()).transpose()?;
+        let (record, store) = options.record(self, spec, original.as_ref())?;
         if let Some(owner) = excluded {
             return Err(Error::NoSuchPlace(owner.to_string()));
         }
-        self.ensure_room(store.space(self, &record, spec.size.required().is_some())?)?;
-        let fill = |draft: &Entry| match source {
-            Some(source) => store.copy(self, source, draft, Tearing::Refuse),
-            None => store.create(draft),
+        let grant = self.admit(&record, store, spec.size.required().is_some())?;
+        let is_crossing = original.as_ref().is_some_and(|original| original.kind != record.kind);
+        let fill = |draft: &Entry| {
+            grant.spend(|| store.create(draft))?;
+            let Some((entry, lock)) = source else { return Ok(()) };
+            let source = Source { entry: &entry, lock, tearing: Tearing::Refuse, progress };
+            if is_crossing {
+                store.write(self, draft, options, Format::Files, source.into_files(self)?)
+            } else {
+                store.copy(self, source, draft)
+            }
         };
-        self.add(key, (record, store), fill, |draft| store.finish(draft, options, source.is_none()))
+        let finish = |draft: &Entry| {
+            if !is_crossing {
+                store.finish(draft, options, original.is_none())?;
+            }
+            check_wanted(progress)
+        };
+        self.build(self.place(key), (record, store), fill, finish)
     }
 
-    pub fn create_snapshot(&self, key: &Key, spec: &SnapshotSpec, tearing: Tearing) -> Result<Entry> {
+    /// Fails unless the pool has room for a new volume, and holds that room for one that reserves it.
+    pub fn admit(&self, record: &Record, store: &dyn Store, has_size: bool) -> Result<Grant<'pool>> {
+        self.admit_bytes(store.space(self, record, has_size)?, record.preallocate)
+    }
+
+    fn admit_bytes(&self, wanted: Size, is_reserved: bool) -> Result<Grant<'pool>> {
+        if !is_reserved {
+            self.ensure_room(wanted)?;
+        }
+        self.grant(if is_reserved { wanted } else { Size(0) }, Purpose::Reservation)
+    }
+
+    pub fn create_snapshot(
+        &self,
+        key: &Key,
+        spec: &SnapshotSpec,
+        tearing: Tearing,
+        progress: &Arc<Progress>,
+    ) -> Result<Entry> {
         let origin = ContentSource::Volume(spec.source.clone());
         let _lock = self.lock(key, Sharing::Exclusive)?;
         match self.read(key)? {
@@ -61,23 +110,29 @@ impl OpenPool<'_> {
             Some(_) => return Err(Error::NameTaken { name: spec.name.clone(), difference: "source" }),
             None => {}
         }
-        let (source, _source_lock) = self.locked(&origin)?;
+        let (source, lock) = self.locked(&origin)?;
         let (name, origin, created) = (spec.name.clone(), Some(origin), SystemTime::now());
         let record = Record { name, origin, created, preallocate: false, ..source.record.clone() };
-        self.add(key, (record, source.store), |draft| source.store.copy(self, &source, draft, tearing), |_| Ok(()))
+        let fill = |draft: &Entry| {
+            source.store.create(draft)?;
+            source.store.copy(self, Source { entry: &source, lock, tearing, progress }, draft)
+        };
+        self.build(self.place(key), (record, source.store), fill, |_| check_wanted(progress))
     }
 
     pub fn expand(&self, id: &VolumeId, range: SizeRange) -> Result<Entry> {
         let (mut volume, _lock) = self.locked(&ContentSource::Volume(id.clone()))?;
-        let size = range.grow(volume.record.size, volume.store.properties().size_step)?;
+        let step = volume.store.properties().size_step;
+        let size = range.grow(volume.record.size, step)?;
         if size == volume.record.size {
             files::sync(&volume.folder)?;
             return Ok(volume);
         }
-        self.ensure_room(Size(size.0 - volume.record.size.0))?;
+        let size = volume.record_as_found()?.size_to_grow_to(range, size, step)?;
+        let grant = self.admit_bytes(Size(size.0 - volume.record.size.0), volume.record.preallocate)?;
         volume.record.size = size;
         // The data grows first. Data that is larger than its record says is sound, and data that is smaller is not.
-        volume.store.grow(&volume)?;
+        grant.spend(|| volume.store.grow(&volume))?;
         files::replace(&volume.folder.join(RECORD), &record::encode(&volume.record)?)?;
         Ok(volume)
     }
@@ -115,6 +170,10 @@ impl OpenPool<'_> {
             None => store::all().find_map(|store| store.place_of_use(self, key).transpose()).transpose(),
         }
     }
+}
+
+pub(super) fn check_wanted(progress: &Progress) -> Result<()> {
+    Ok(progress.advance(0).doing(|| "finish the copy".into())?)
 }
 
 /// Checks and syncs an entry that a retry found, since the process that made it may have died before syncing.

@@ -1,13 +1,11 @@
 //! Reading an entry out of the pool, and building one from a stream.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Entry, EntryKind, Key, Pool, VolumeOptions};
 use crate::host::lock::Sharing;
 use crate::host::tree::{self, Fingerprint};
-use crate::host::{Context, files};
+
 use crate::node::read_files;
 use crate::volume::{
     Consistency, ContentSource, Data, Error, Format, Reader, Result, Tearing, TransferError, Volume, VolumeSpec,
@@ -20,8 +18,7 @@ pub struct UnlockedData {
     /// For an image: its fingerprint, and where it was in use, when it was opened.
     image: Option<(Fingerprint, Option<String>)>,
     cache_time: Duration,
-    path: PathBuf,
-    source: ContentSource,
+    entry: Entry,
 }
 
 impl Pool {
@@ -40,7 +37,7 @@ impl Pool {
             };
             let image = image.map(|place| Result::Ok((tree::fingerprint_of_file(&file)?, place))).transpose()?;
             let data = Data { file, size: entry.record.size, filesystem: entry.record_as_found()?.filesystem };
-            Ok(Some(UnlockedData { data, image, cache_time: root.pool.cache_time(), path: entry.content(), source }))
+            Ok(Some(UnlockedData { data, image, cache_time: root.pool.cache_time(), entry }))
         })
         .await
     }
@@ -60,10 +57,15 @@ impl Pool {
             if root.holds(&key)? {
                 return Err(Error::NameTaken { name: spec.name, difference: "source" });
             }
-            let (record, store) = options.record(&spec, None)?;
-            root.ensure_room(store.space(root, &record, spec.size.required().is_some())?)?;
-            let fill = |draft: &Entry| store.write(root, draft, &options, format, write);
-            root.describe(&root.add(&key, (record, store), fill, |_| confirm())?)
+            let (mut record, store) = options.record(root, &spec, None)?;
+            // The image's filesystem may have been made on small sectors.
+            record.sector_bytes = record.sector_bytes.filter(|_| format == Format::Files);
+            let grant = root.admit(&record, store, spec.size.required().is_some())?;
+            let fill = |draft: &Entry| {
+                grant.spend(|| store.create(draft))?;
+                store.write(root, draft, &options, format, write)
+            };
+            root.describe(&root.build(root.place(&key), (record, store), fill, |_| confirm())?)
         })
         .await
     }
@@ -75,7 +77,7 @@ impl UnlockedData {
         let consistency = match &self.image {
             None => read_files(&self.data, read, self.cache_time)?,
             Some((_, Some(place))) if tearing == Tearing::Refuse => {
-                return Err(TransferError::Mounted { id: self.source.id().into(), place: place.clone() }.into());
+                return Err(TransferError::Mounted { id: self.entry.id.clone(), place: place.clone() }.into());
             }
             Some((before, place)) => {
                 read(&self.data)?;
@@ -83,12 +85,6 @@ impl UnlockedData {
                 Consistency::of(place.is_none() && tree::fingerprint_of_file(&self.data.file)? == *before)
             }
         };
-        // A folder that was deleted before it was read looks like an empty one that did not change.
-        let look =
-            || Ok::<_, std::io::Error>((files::absent_as_none(self.path.metadata())?, self.data.file.metadata()?));
-        match look().doing(|| format!("look for {:?}", self.path))? {
-            (Some(found), held) if found.ino() == held.ino() => Ok(consistency),
-            _ => Err(self.source.missing()),
-        }
+        self.entry.check_still_has(&self.data.file).map(|()| consistency)
     }
 }

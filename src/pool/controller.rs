@@ -1,15 +1,19 @@
 //! The pool as the controller sees it.
 
-use async_trait::async_trait;
+use std::sync::Arc;
 
+use async_trait::async_trait;
+use futures_util::future::OptionFuture;
+
+use super::jobs::Job;
 use super::open::{NAMESPACE_FOLDER, NEARLY_FULL, RECORD};
-use super::{Entry, EntryKind, Key, OpenPool, Pool, VolumeOptions, reserve};
+use super::{Entry, EntryKind, Key, OpenPool, Pool, Record, VolumeOptions, reserve};
 use crate::host::space::Space;
 use crate::host::{files, filesystem};
 use crate::volume::{
     Absence, CONTESTED_MARK, Capacity, Condition, ContentSource, ControllerBackend, Description, Error, Expansion,
-    Listing, NodeLabel, Page, Requirements, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Tearing,
-    Topology, Volume, VolumeId, VolumeSpec, VolumeType, uninterrupted,
+    Guard, JobInfo, JobKind, Listing, NodeLabel, Page, Requirements, Result, Size, SizeRange, Snapshot, SnapshotId,
+    SnapshotSpec, Tearing, Topology, Volume, VolumeId, VolumeSpec, uninterrupted,
 };
 
 /// This exceeds the number of inodes that spending the reserve frees for a moment.
@@ -43,6 +47,29 @@ impl Pool {
         let (pool, guard) = (self.clone(), self.locks.lock(subject).await?);
         uninterrupted(guard, move || work(&pool.root()?)).await
     }
+
+    /// Runs, as a job, a change of `id` that copies `source`.
+    async fn copy(
+        &self,
+        id: String,
+        source: ContentSource,
+        job: Job,
+        work: impl FnOnce(&OpenPool) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let (pool, subject) = (self.clone(), id.clone());
+        self.run_job(id, job, async move {
+            let volume = pool.key(EntryKind::Volumes, source.id()).ok().flatten();
+            let _reading =
+                OptionFuture::from(volume.as_ref().map(|key| pool.lock_for_reading(key))).await.transpose()?;
+            pool.change(subject, work).await
+        })
+        .await
+    }
+
+    /// A copy gives up its source's own lock, so that the source can be mounted. This keeps out all else meanwhile.
+    async fn lock_for_reading(&self, key: &Key) -> Result<Guard> {
+        self.locks.lock(format!("{}, which is being copied,", self.id(key))).await
+    }
 }
 
 #[async_trait]
@@ -65,12 +92,24 @@ impl ControllerBackend for Pool {
         }
         let options = VolumeOptions::parse(spec.requirements.clone(), self)?;
         let key = Key::new(EntryKind::Volumes, &spec.name);
-        self.change(self.id(&key), move |root| root.describe(&root.create_volume(&key, &spec, &options)?)).await
+        let (id, may_be_here) = (self.id(&key), self.owner().is_none_or(|owner| spec.placement.allows(owner)));
+        let Some(origin) = spec.origin.clone().filter(|_| may_be_here) else {
+            return self
+                .change(id, move |root| root.describe(&root.create_volume(&key, &spec, &options, &Arc::default())?))
+                .await;
+        };
+        let job = Job::new(JobKind::Volume, spec.name.as_str(), serde_json::to_string(&spec)?);
+        let progress = job.progress.clone();
+        self.copy(id.clone(), origin, job, move |root| root.create_volume(&key, &spec, &options, &progress).map(drop))
+            .await?;
+        self.read(move |root| root.describe(&root.volume(&id.parse()?)?)).await
     }
 
     /// An existing folder has no key, so this succeeds and the folder stays.
     async fn delete(&self, id: VolumeId) -> Result<()> {
         let Some(key) = self.key(EntryKind::Volumes, id.as_str())? else { return Ok(()) };
+        self.cancel(&self.id(&key)).await;
+        let _not_read = self.lock_for_reading(&key).await?;
         self.change(self.id(&key), move |root| root.delete_volume(&key, &id)).await
     }
 
@@ -105,15 +144,18 @@ impl ControllerBackend for Pool {
 
     async fn capacity(&self, requirements: Requirements, at: Option<Topology>) -> Result<Capacity> {
         let elsewhere = at.zip(self.owner()).is_some_and(|(place, owner)| place.node().as_ref() != Some(owner));
-        if VolumeOptions::parse(requirements, self)?.kind(None).is_err() || elsewhere {
-            return Ok(Capacity::default());
-        }
-        self.read(|root| root.free()).await.map(|free| Capacity { available: free, largest_volume: free })
+        let options = VolumeOptions::parse(requirements, self)?;
+        let Some((kind, _)) = options.kind(None).ok().filter(|_| !elsewhere) else { return Ok(Capacity::default()) };
+        let measure = move |root: &OpenPool| {
+            if options.reserves(root, kind) { Ok(root.room()?.grantable()) } else { root.free() }
+        };
+        self.read(measure).await.map(|free| Capacity { available: free, largest_volume: free })
     }
 
     async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion> {
         self.refuse_folder(&id)?;
         let key = self.volume_key(&id)?;
+        let _not_read = self.lock_for_reading(&key).await?;
         let record = self.change(self.id(&key), move |root| root.expand(&id, size)).await?.record;
         Ok(Expansion { size: record.size, continues_on_node: record.kind.is_device() })
     }
@@ -124,11 +166,46 @@ impl ControllerBackend for Pool {
         let tearing = if parameters.take_switch("allowTorn")? == Some(true) { Tearing::Allow } else { Tearing::Refuse };
         parameters.finish()?;
         let key = Key::new(EntryKind::Snapshots, &spec.name);
-        self.change(self.id(&key), move |root| root.as_snapshot(root.create_snapshot(&key, &spec, tearing)?)).await
+        let (id, source) = (self.id(&key), ContentSource::Volume(spec.source.clone()));
+        let job = Job::new(JobKind::Snapshot, spec.name.as_str(), serde_json::to_string(&spec)?);
+        let progress = job.progress.clone();
+        self.copy(id.clone(), source, job, move |root| root.create_snapshot(&key, &spec, tearing, &progress).map(drop))
+            .await?;
+        self.get_snapshot(id.parse()?).await
+    }
+
+    async fn restore(&self, id: VolumeId, snapshot: SnapshotId) -> Result<Volume> {
+        self.refuse_folder(&id)?;
+        let subject = self.id(&self.volume_key(&id)?);
+        let job = Job::new(JobKind::Restore, &subject, snapshot.to_string());
+        let (volume, progress) = (id.clone(), job.progress.clone());
+        self.copy(subject, ContentSource::Volume(id.clone()), job, move |root| {
+            root.restore(&volume, &snapshot, &progress)
+        })
+        .await?;
+        self.get(id).await
+    }
+
+    async fn jobs(&self) -> Vec<JobInfo> {
+        self.running_jobs()
+    }
+
+    async fn cancel_job(&self, kind: JobKind, subject: String) {
+        let id_for = |kind| subject.parse().ok().map(|name| self.id(&Key::new(kind, &name)));
+        let id = match kind {
+            JobKind::Volume => id_for(EntryKind::Volumes),
+            JobKind::Snapshot => id_for(EntryKind::Snapshots),
+            JobKind::Restore => Some(subject),
+            JobKind::Delete | JobKind::Unknown => None,
+        };
+        if let Some(id) = id {
+            self.cancel(&id).await;
+        }
     }
 
     async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {
         let Some(key) = self.key(EntryKind::Snapshots, id.as_str())? else { return Ok(()) };
+        self.cancel(&self.id(&key)).await;
         self.change(self.id(&key), move |root| root.delete_snapshot(&key)).await
     }
 
@@ -159,7 +236,7 @@ impl OpenPool<'_> {
         let key = self.pool.volume_key(id)?;
         let mut volume = self.inspect_key(&key)?.ok_or_else(|| Error::NoVolume(id.clone()))?;
         if volume.condition == Condition::Healthy {
-            volume.condition = self.condition_for(volume.description.kind)?;
+            volume.condition = self.condition_for(&self.volume(id)?.record)?;
         }
         volume.is_contested = self.is_contested(&key);
         // Only this call is repeated while a workload frees space, so it refills the reserve.
@@ -173,14 +250,14 @@ impl OpenPool<'_> {
         folder.join(CONTESTED_MARK).exists()
     }
 
-    /// What the state of the pool's filesystem means for a volume of this type.
-    fn condition_for(&self, kind: Option<VolumeType>) -> Result<Condition> {
+    /// What the state of the pool's filesystem means for this volume.
+    fn condition_for(&self, record: &Record) -> Result<Condition> {
         let Space { bytes, inodes } = Space::at(self.pool.path())?;
         let problem = if filesystem::recorded_errors(self.pool.path()) > 0 {
             "the pool's filesystem has met errors; look for their cause in the kernel log, then check it with e2fsck"
-        } else if bytes.available < NEARLY_FULL.0 {
+        } else if bytes.available < NEARLY_FULL.0 && !record.preallocate {
             "the pool is full, so writes may fail; free some space in it"
-        } else if kind.is_some_and(|kind| !kind.is_device()) && inodes.total > 0 && inodes.available < FEW_INODES {
+        } else if !record.kind.is_device() && inodes.total > 0 && inodes.available < FEW_INODES {
             "the pool is out of inodes, so new files may fail; delete some files in it"
         } else {
             return Ok(Condition::Healthy);

@@ -1,5 +1,7 @@
 //! Volumes and their snapshots, in one folder. `docs/architecture.md` shows the layout.
 
+mod abilities;
+mod account;
 pub mod catalog;
 mod changes;
 pub mod checks;
@@ -8,6 +10,7 @@ mod controller;
 mod entry;
 mod folder;
 pub mod forgotten;
+mod jobs;
 mod key;
 mod marker;
 mod metrics;
@@ -16,8 +19,10 @@ mod open;
 mod options;
 mod record;
 pub mod reserve;
+mod restore;
 mod rulings;
 mod scope;
+mod scratch;
 mod stats;
 mod store;
 
@@ -26,6 +31,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use account::{Account, Headroom};
 use entry::Entry;
 pub use folder::Folder;
 pub use key::{EntryKind, Key};
@@ -54,6 +60,9 @@ pub struct Pool {
     marker_check: Arc<MarkerCheck>,
     watchdog: Arc<Watchdog>,
     locks: Arc<KeyedLock>,
+    abilities: Arc<abilities::Abilities>,
+    account: Arc<Account>,
+    jobs: Arc<jobs::Jobs>,
     /// Where this node's volumes are mounted.
     pub namespace: Namespace,
 }
@@ -61,7 +70,19 @@ pub struct Pool {
 impl Pool {
     pub fn new(path: PathBuf, node: NodeLabel, scope: Arc<dyn Scope>, namespace: Namespace) -> Self {
         let marker_check = Arc::new(MarkerCheck::new(path, node, scope));
-        Self { marker_check, watchdog: Arc::default(), locks: Arc::default(), namespace }
+        Self {
+            marker_check,
+            watchdog: Arc::default(),
+            locks: Arc::default(),
+            abilities: Arc::default(),
+            account: Arc::default(),
+            jobs: Arc::default(),
+            namespace,
+        }
+    }
+
+    pub fn with_account(self, account: Account) -> Self {
+        Self { account: account.into(), ..self }
     }
 
     /// The pool's id, if it has been opened since start.

@@ -116,6 +116,11 @@ impl NodeBackend for Pool {
         Ok(takeover.map_or(condition, |error| Condition::Abnormal(error.to_string())))
     }
 
+    fn unenforced_size(&self, id: &VolumeId) -> Option<Size> {
+        let record = self.root().and_then(|root| root.volume(id)).ok()?.record;
+        (!record.kind.is_device()).then_some(record.size)
+    }
+
     fn is_responsive(&self) -> bool {
         self.open_folder().is_ok()
     }

@@ -1,4 +1,4 @@
-//! The folders of an open pool, and how an entry enters and leaves them whole.
+//! The folders of an open pool, its locks, and reading its entries.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -7,8 +7,8 @@ use std::time::Duration;
 use rustix::io::Errno;
 
 use super::record::{self, Unreadable};
-use super::store::{self, Store};
-use super::{Entry, EntryKind, Key, Lock, Pool, Record, reserve};
+
+use super::{Entry, EntryKind, Key, Lock, Pool, Record, store};
 use crate::host::lock::Sharing;
 use crate::host::space::Space;
 use crate::host::{self, files};
@@ -101,101 +101,10 @@ impl OpenPool<'_> {
         Ok(keys)
     }
 
-    /// Builds an entry out of sight and moves it into place. The caller holds the key's lock.
-    ///
-    /// `fill` and `finish` together must make the content durable. What `fill` leaves unsynced shares a journal commit
-    /// with the record, which makes the later syncs cheap.
-    pub fn add(
-        &self,
-        key: &Key,
-        (record, store): (Record, &'static dyn Store),
-        fill: impl FnOnce(&Entry) -> Result<()>,
-        finish: impl FnOnce(&Entry) -> Result<()>,
-    ) -> Result<Entry> {
-        reserve::refill(&self.folder);
-        let draft = Entry { key: key.clone(), id: self.pool.id(key), folder: self.new_scratch(key)?, record, store };
-        let folder = self.join(key.path());
-        let build = || -> Result<()> {
-            self.clear_scratch(key)?;
-            files::make_private_folder(&draft.folder)?;
-            fill(&draft)?;
-            files::write(&draft.folder.join(RECORD), &record::encode(&draft.record)?)?;
-            finish(&draft)?;
-            files::sync(&draft.folder)?;
-            files::rename(&draft.folder, &folder)?;
-            Ok(files::sync_parent(&folder)?)
-        };
-        build().inspect_err(|_| warn_if_left(self.clear_scratch(key)))?;
-        Ok(Entry { folder, ..draft })
-    }
-
-    /// Removes the entry durably before it deletes any data. The caller holds the key's lock.
-    pub fn discard(&self, key: &Key) -> Result<()> {
-        let (folder, scratch) = (self.join(key.path()), self.new_scratch(key)?);
-        self.clear_scratch(key)?;
-        if !self.was_removed_elsewhere(&folder) && files::exists(&folder)? {
-            match files::rename(&folder, &scratch).map_err(Error::from) {
-                Err(error) if reserve::is_lack_of_space(&error) => remove_in_place(&folder)?,
-                other => other?,
-            }
-        }
-        // A retry syncs too, since the process that renamed may have died before it synced.
-        files::sync_parent(&folder)?;
-        destroy(&scratch)?;
-        reserve::refill(&self.folder);
-        Ok(())
-    }
-
-    /// Removes what killed processes left half built or half deleted.
-    pub fn sweep(&self) -> Result<()> {
-        for key in self.unfinished()? {
-            if let Some(_lock) = self.lock_within(Duration::from_secs(1), &key, Sharing::Exclusive)? {
-                files::sync_parent(&self.join(key.path()))?;
-                warn_if_left(self.clear_scratch(&key));
-            }
-        }
-        if self.pool.marker_check.has_content()? {
-            reserve::refill(&self.folder);
-        }
-        Ok(())
-    }
-
-    fn clear_scratch(&self, key: &Key) -> host::Result<()> {
-        let names = files::names_in(&self.join(SCRATCH))?;
-        let mut own = names.iter().filter(|name| key_of_scratch(name).as_ref() == Some(key));
-        own.try_for_each(|name| destroy(&self.join(SCRATCH).join(name)))
-    }
-
     /// Listing the folder also renews what this node has cached of it.
-    fn was_removed_elsewhere(&self, folder: &Path) -> bool {
+    pub(super) fn was_removed_elsewhere(&self, folder: &Path) -> bool {
         self.pool.owner().is_none() && files::names_in(folder).is_err_and(|error| error.errno() == Some(Errno::NOENT))
     }
-
-    /// No name is used twice. After another node has moved a draft into place, this node's cache may still lead from
-    /// the draft's name to the same folder, now a live volume.
-    fn new_scratch(&self, key: &Key) -> Result<PathBuf> {
-        Ok(self.join(SCRATCH).join(format!("{key}.{}", host::random_name()?)))
-    }
-}
-
-/// A rename can need space where a removal does not. Without its record the entry is damaged, so after a kill it can be
-/// deleted but not mounted.
-fn remove_in_place(folder: &Path) -> host::Result<()> {
-    files::remove(&folder.join(RECORD))?;
-    files::sync(folder)?;
-    destroy(folder)
-}
-
-/// Every store is asked, since the folder may have no record.
-fn destroy(folder: &Path) -> host::Result<()> {
-    if folder.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-        store::all().try_for_each(|store| store.destroy(folder))?;
-    }
-    files::remove(folder)
-}
-
-pub fn key_of_scratch(name: &str) -> Option<Key> {
-    Key::parse_any(name.split('.').next()?)
 }
 
 pub fn wait_for_lock(timeout: Duration, mut attempt: impl FnMut() -> Result<Option<Lock>>) -> Result<Option<Lock>> {
@@ -205,10 +114,4 @@ pub fn wait_for_lock(timeout: Duration, mut attempt: impl FnMut() -> Result<Opti
         Ok(!matches!(outcome, Ok(None)))
     })?;
     outcome
-}
-
-fn warn_if_left(removal: host::Result<()>) {
-    if let Err(error) = removal {
-        tracing::warn!(%error, "left a temporary folder for the next start to remove");
-    }
 }

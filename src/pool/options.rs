@@ -5,21 +5,24 @@ use std::time::SystemTime;
 use clap::ValueEnum;
 
 use super::store::{self, Properties, Store};
-use super::{Pool, Record};
-use crate::host::Owner;
-use crate::host::filesystem::FsType;
+use super::{OpenPool, Pool, Record};
+use crate::host::filesystem::{FormatOptions, FsType};
+use crate::host::{Owner, block_device, loop_device};
 use crate::volume::{AccessMode, Capability, Error, Requirements, Result, Size, VolumeSpec, VolumeType};
 
 const DEFAULT_SIZE: Size = Size(1 << 30);
 
 /// The parameters and capabilities of a request, checked against each other.
 pub struct VolumeOptions {
-    /// `type`: `directory` or `image`. By default a copy is what its source is, and anything else is a directory.
+    /// `type`: `directory` or `image`. By default a copy is what its source is. Anything else is an image, or in a
+    /// shared pool a directory, which can move between nodes.
     kind: Option<VolumeType>,
     /// `uid`, `gid` and `mode`.
     pub owner: Owner,
-    /// `preallocate`: `true` reserves all of an image's space at once. By default an image is sparse.
-    preallocate: bool,
+    /// `preallocate`: `false` makes an image sparse. By default all its space is reserved, if the filesystem can.
+    preallocate: Option<bool>,
+    /// `fsFormatOptions`: arguments for mkfs, such as `-i 4096`.
+    format_options: Option<String>,
     filesystem: Option<FsType>,
     capabilities: Vec<Capability>,
     is_shared: bool,
@@ -29,21 +32,37 @@ impl VolumeOptions {
     pub fn parse(Requirements { capabilities, mut parameters }: Requirements, pool: &Pool) -> Result<Self> {
         let kind = parameters.take("type", "directory or image", |text| VolumeType::from_str(text, true).ok())?;
         let owner = parameters.take_owner()?;
-        let preallocate = parameters.take_switch("preallocate")?.unwrap_or(false);
+        let preallocate = parameters.take_switch("preallocate")?;
+        let as_given = |text: &str| FormatOptions::parse(text).map(|_| text.to_owned());
+        let format_options = parameters.take_exact("fsFormatOptions", FormatOptions::SYNTAX, as_given)?;
         parameters.finish()?;
 
-        if preallocate && kind.is_some_and(|kind| !kind.is_device()) {
+        if preallocate == Some(true) && kind.is_some_and(|kind| !kind.is_device()) {
             return Err(Error::Unsupported("a directory cannot be preallocated; set type=image".into()));
         }
+        if format_options.is_some() && kind.is_some_and(|kind| !kind.is_device()) {
+            return Err(Error::Unsupported(
+                "a directory is not formatted; leave out fsFormatOptions, or set type=image".into(),
+            ));
+        }
         // Block access wins over `type`, so that one storage class can serve both block and filesystem claims.
-        let needs_device = preallocate || capabilities.iter().any(Capability::is_block);
+        let needs_device =
+            preallocate == Some(true) || format_options.is_some() || capabilities.iter().any(Capability::is_block);
         let kind = if needs_device { kind.filter(|kind| kind.is_device()).or(Some(VolumeType::Image)) } else { kind };
         let mut filesystems = capabilities.iter().filter_map(Capability::filesystem);
         let filesystem = filesystems.next();
         if filesystems.any(|other| Some(other) != filesystem) {
             return Err(Error::Unsupported("the capabilities name different filesystems; name one".into()));
         }
-        Ok(Self { kind, owner, preallocate, filesystem, capabilities, is_shared: pool.owner().is_none() })
+        Ok(Self {
+            kind,
+            owner,
+            preallocate,
+            format_options,
+            filesystem,
+            capabilities,
+            is_shared: pool.owner().is_none(),
+        })
     }
 
     /// Whether the volume is ever to hold a filesystem that stowage mounts.
@@ -53,15 +72,34 @@ impl VolumeOptions {
 
     /// The kind of volume that meets these options, as a copy of `source` if there is one.
     pub fn kind(&self, source: Option<&Record>) -> Result<(VolumeType, &'static dyn Store)> {
-        let kind = self.kind.or(source.map(|source| source.kind)).unwrap_or(VolumeType::Directory);
+        let kind = self.kind.or(source.map(|source| source.kind)).unwrap_or_else(|| self.default_kind());
         let store = store::of(kind).ok_or(Error::NotOffered("store for this type"))?;
         self.capabilities.iter().try_for_each(|capability| check_capability(store, capability, self.is_shared))?;
         Ok((kind, store))
     }
 
-    pub fn record(&self, spec: &VolumeSpec, source: Option<&Record>) -> Result<(Record, &'static dyn Store)> {
+    fn default_kind(&self) -> VolumeType {
+        // Sidecars and job templates fill in ext4 unasked, so only another filesystem shows that one is wanted.
+        let names_filesystem = self.filesystem.is_some_and(|kind| kind != FsType::default());
+        let is_for_one_node = !self.capabilities.iter().any(|capability| capability.mode.spans_nodes());
+        if !self.is_shared || names_filesystem && is_for_one_node { VolumeType::Image } else { VolumeType::Directory }
+    }
+
+    /// Whether a new volume of this type takes all its space at once.
+    pub fn reserves(&self, pool: &OpenPool, kind: VolumeType) -> bool {
+        kind.is_device() && self.preallocate.unwrap_or_else(|| pool.can_reserve())
+    }
+
+    pub fn record(
+        &self,
+        pool: &OpenPool,
+        spec: &VolumeSpec,
+        source: Option<&Record>,
+    ) -> Result<(Record, &'static dyn Store)> {
         let (kind, store) = self.kind(source)?;
-        if let Some(source) = source
+        // The files of a directory can be put on a new filesystem.
+        let is_crossing = source.is_some_and(|source| !source.kind.is_device()) && kind.is_device() && self.mounts();
+        if let Some(source) = source.filter(|_| !is_crossing)
             && let Some(difference) = self.content_difference(source)
         {
             let noun = store::of(source.kind).map_or("", |store| store.properties().noun);
@@ -70,21 +108,33 @@ impl VolumeOptions {
         }
         let filesystem = self.filesystem.or(source.and_then(|source| source.filesystem));
         let filesystem = filesystem.filter(|_| kind.is_device());
+        let smallest = Size(filesystem.unwrap_or_default().minimum_bytes());
         let (default, minimum) = match source {
+            Some(source) if is_crossing && source.size < smallest => (smallest, (smallest, "the filesystem's minimum")),
             Some(source) => (source.size, (source.size, "the size of the source")),
-            None if kind.is_device() && self.mounts() => {
-                (DEFAULT_SIZE, (Size(filesystem.unwrap_or_default().minimum_bytes()), "the filesystem's minimum"))
-            }
+            None if kind.is_device() && self.mounts() => (DEFAULT_SIZE, (smallest, "the filesystem's minimum")),
             None => (DEFAULT_SIZE, (Size(1), "one block")),
+        };
+        let step = store.properties().size_step;
+        let size = spec.size.choose(default, step, minimum)?;
+        // Direct I/O needs the sectors of the pool's disk. A raw volume keeps the size that disk images assume.
+        let sector_bytes = match source.filter(|_| !is_crossing) {
+            Some(source) => source.sector_bytes,
+            None if kind.is_device() && self.mounts() => {
+                block_device::sector_bytes_under(&pool.folder).filter(|&bytes| bytes > loop_device::SECTOR_BYTES)
+            }
+            None => None,
         };
         let record = Record {
             format: store.properties().record_format,
             name: spec.name.clone(),
             kind,
-            size: spec.size.choose(default, store.properties().size_step, minimum)?,
+            size: source.map_or(Ok(size), |source| source.size_to_grow_to(spec.size, size, step))?,
             filesystem,
             owner: source.filter(|_| !self.owner.is_given()).map_or(self.owner, |source| source.owner),
-            preallocate: self.preallocate,
+            preallocate: self.reserves(pool, kind),
+            format_options: self.format_options.clone(),
+            sector_bytes,
             origin: spec.origin.clone(),
             created: SystemTime::now(),
             claim: spec.requirements.parameters.claim(),
@@ -95,18 +145,21 @@ impl VolumeOptions {
         Ok((record, store))
     }
 
-    /// How an existing volume differs from the one that `spec` would make.
+    /// How an existing volume differs from what `spec` asks for. It may have been made under other defaults.
     pub fn difference(&self, spec: &VolumeSpec, existing: &Record) -> Result<Option<&'static str>> {
-        let (kind, _) = self.kind(spec.origin.as_ref().map(|_| existing))?;
         let differences = [
             (spec.origin != existing.origin, "source"),
-            (kind != existing.kind, "type"),
+            (self.kind.is_some_and(|kind| kind != existing.kind), "type"),
             (!spec.size.admits(existing.size), "size"),
             (self.owner != existing.owner && (self.owner.is_given() || spec.origin.is_none()), "uid, gid or mode"),
-            (self.preallocate != existing.preallocate, "preallocate"),
+            (self.preallocate.is_some_and(|asked| asked != existing.preallocate), "preallocate"),
+            (self.format_options != existing.format_options, "fsFormatOptions"),
         ];
         let first = differences.into_iter().find_map(|(differs, what)| differs.then_some(what));
-        Ok(first.or(self.content_difference(existing)))
+        match first.or(self.content_difference(existing)) {
+            None => self.kind(Some(existing)).map(|_| None),
+            difference => Ok(difference),
+        }
     }
 
     /// Why an existing volume cannot be used as asked. What the options leave open is not held against it.

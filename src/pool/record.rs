@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::Owner;
 use crate::host::filesystem::FsType;
-use crate::volume::{AccessMode, ContentSource, Name, Size, VolumeType};
+use crate::volume::{AccessMode, ContentSource, Error, Name, Size, SizeRange, VolumeType};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -29,6 +29,24 @@ pub struct Record {
     /// first mode, which may be one for a single node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub many_nodes: Option<AccessMode>,
+    /// `fsFormatOptions`, as it was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format_options: Option<String>,
+    /// The sector size of an image's device, if it is not 512. A filesystem records the size that it was made on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sector_bytes: Option<u32>,
+}
+
+impl Record {
+    /// Raises `size` to one that the filesystem can grow to, so that what is granted reaches the workload.
+    pub fn size_to_grow_to(&self, range: SizeRange, size: Size, step: u64) -> Result<Size, Error> {
+        let least = Size(self.filesystem.map_or(0, FsType::minimum_grown_bytes));
+        if size <= self.size || size >= least {
+            Ok(size)
+        } else {
+            range.choose(least, step, (least, "the least that its filesystem can grow to"))
+        }
+    }
 }
 
 pub enum Unreadable {

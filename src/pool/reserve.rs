@@ -85,6 +85,11 @@ pub(super) fn refill(pool: &File) {
     }
 }
 
+/// What a [`refill`] will take from a filesystem of this size.
+pub(super) fn missing_bytes(pool: &Path, total: u64) -> u64 {
+    (total / 100).min(MAX_BYTES) / PIECES * PIECES.saturating_sub(pieces(&pool.join(RESERVE)).len() as u64)
+}
+
 fn make(piece: &Path, bytes: u64) -> io::Result<()> {
     let mut file = match File::create_new(piece) {
         // Another call or node is refilling too.

@@ -13,7 +13,7 @@ use crate::doctor::{Checks, Finding};
 use crate::host::container::Container;
 use crate::metrics::{Metrics, Parts, Sampler};
 use crate::peers::{Cluster, PoolMembers};
-use crate::pool::{self, Pool, PoolMetrics};
+use crate::pool::{self, Account, Pool, PoolMetrics};
 use crate::settings::Result;
 use crate::volume::ControllerBackend;
 
@@ -23,6 +23,8 @@ pub fn build(
     pool: Pool,
     route: fn(Arc<Cluster>) -> Arc<dyn ControllerBackend>,
 ) -> Result<Backend> {
+    let kubelet = (context.on_kubernetes && context.mode.serves_node()).then(|| context.lasting_folder.clone());
+    let pool = pool.with_account(Account::new(context.headroom, kubelet));
     let (id, features, mode) = (context.node_id()?, context.kind.features(), context.mode);
     if mode.serves_node() && context.forgotten.contains(pool.node()) {
         let node = pool.node();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use super::{MountTable, statmount};
-use crate::host::{Context, Result, block_device, files, loop_device, luks};
+use crate::host::{Context, Result, block_device, device_mapper, files, loop_device, luks};
 
 /// A place inside a filesystem. Unlike a path, it is the same in every mount namespace.
 #[derive(Clone, Debug, PartialEq)]
@@ -153,13 +153,21 @@ impl Mount {
         Some(resolved.unwrap_or_else(|| name.to_owned()))
     }
 
-    /// The device that this mount exposes, or the one behind it if that is a read-only view.
+    /// The device that this mount exposes, seen through any read-only view and any mapping of stowage's own.
     pub fn base_device(&self) -> Option<String> {
-        self.kernel_device_name().map(|name| if self.is_device_file() { loop_device::base_of(&name) } else { name })
+        self.devices().pop()
     }
 
     pub fn shows_device(&self, device: &str) -> bool {
-        [self.kernel_device_name(), self.base_device()].iter().flatten().any(|name| name == device)
+        self.devices().iter().any(|name| name == device)
+    }
+
+    /// From the top down.
+    fn devices(&self) -> Vec<String> {
+        let Some(top) = self.kernel_device_name() else { return Vec::new() };
+        let viewed = if self.is_device_file() { loop_device::base_of(&top) } else { top.clone() };
+        let mapped = device_mapper::loop_under(&viewed);
+        [top, viewed].into_iter().chain(mapped).collect()
     }
 
     /// Whether the mount is for writing and its filesystem is not, which is how the kernel reacts to disk errors.

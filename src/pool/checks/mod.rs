@@ -149,11 +149,10 @@ async fn write(pool: Pool) -> Vec<Finding> {
         }
     };
     let reflinks = match method {
-        Method::Reflink => REFLINKS.ok("snapshots and clones share their source's blocks"),
-        Method::Bytes => REFLINKS.warning(
-            "the pool's filesystem has no reflinks, so a snapshot or clone takes the time and space of a full copy",
-            "if you take snapshots, put the pool on XFS or btrfs",
-        ),
+        Method::Reflink => REFLINKS.ok("copies of directories and sparse images share their source's blocks"),
+        Method::Bytes => {
+            REFLINKS.ok("the pool's filesystem has no reflinks, so every copy takes the space of its data")
+        }
     };
     vec![WRITABLE.ok("a file can be written"), chown.map_or_else(|error| OWNERS.cannot_tell(error), owners), reflinks]
 }
@@ -226,7 +225,7 @@ fn overcommit(volumes: &PoolStats, free: u64) -> Finding {
     if unwritten <= free {
         return OVERCOMMIT.ok(message);
     }
-    let fix = "grow the pool's disk before it fills, and give new volumes the parameter preallocate=true";
+    let fix = "grow the pool's disk before it fills, and do not give new volumes preallocate=false";
     OVERCOMMIT.warning(format!("{message}, so writes may fail in volumes that seem to have room"), fix)
 }
 

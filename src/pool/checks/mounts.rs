@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::probes::LoopUse;
 use crate::doctor::{Check, Finding, shell_word};
+use crate::host::device_mapper;
 use crate::host::filesystem::recorded_errors;
 use crate::host::mount::MountTable;
 use crate::pool::Pool;
@@ -66,7 +67,11 @@ pub fn errors(pool: &Pool) -> Result<Vec<Finding>> {
     let own = examine(pool.path(), "the pool's filesystem".into(), "unmount it and check it with e2fsck");
     let images = pool.loop_devices(&pool.namespace.mounts()?)?.into_iter().filter_map(|device| {
         let name = format!("the filesystem in {:?}", device.image);
-        examine(&Path::new("/dev").join(device.name), name, "restart the workload, which has it checked")
+        examine(
+            &Path::new("/dev").join(device_mapper::over(&device.name).unwrap_or(device.name)),
+            name,
+            "restart the workload, which has it checked",
+        )
     });
     Ok(ERRORS.ok_unless(own.into_iter().chain(images), "no ext4 of the pool or its images has recorded an error"))
 }

@@ -4,14 +4,16 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::host::mount::{Location, Mount, MountTable};
-use crate::host::tree::{self, Method};
-use crate::host::{self, Context, block_device, files, loop_device};
-use crate::pool::open::{FROZEN, RESCUED, key_of_scratch};
+
+use crate::host::{Context, block_device, files, loop_device};
+use crate::pool::abilities::nameless_file;
+use crate::pool::open::{FROZEN, RESCUED};
+use crate::pool::scratch::key_of_scratch;
 use crate::pool::store::image::image_path;
 use crate::pool::{EntryKind, Key, OpenPool, Pool};
 use crate::volume::{NodeLabel, Result};
@@ -41,14 +43,6 @@ impl Pool {
     /// `None` for a folder with no pool and no sign that it ever had one.
     pub fn ownership(&self) -> Result<Option<Ownership>> {
         Ok(self.marker_check.admit()?.map(|marker| marker.node.map_or(Ownership::Shared, Ownership::Node)))
-    }
-
-    /// Writes a file and copies it, and says how that was done. Neither file outlasts the call.
-    pub fn try_copy(&self) -> Result<Method> {
-        let pool = self.as_it_is()?.folder;
-        let (source, copy) = (nameless_file(&pool)?, nameless_file(&pool)?);
-        source.write_all_at(&[1; 4096], 0).doing(|| "write to a file in the pool".into())?;
-        Ok(tree::copy_file(&source, &copy)?)
     }
 
     /// Makes a file and gives it to another user.
@@ -117,23 +111,9 @@ impl Pool {
         Ok(devices)
     }
 
-    pub(super) fn as_it_is(&self) -> Result<OpenPool<'_>> {
+    pub(in crate::pool) fn as_it_is(&self) -> Result<OpenPool<'_>> {
         Ok(OpenPool { pool: self, folder: File::open(self.path()).doing(|| format!("open {:?}", self.path()))? })
     }
-}
-
-/// Few network filesystems have `O_TMPFILE`. There the file has a name for a moment.
-fn nameless_file(folder: &File) -> host::Result<File> {
-    let (folder, mut options) = (files::path_through(folder), File::options());
-    options.read(true).write(true).mode(0o600);
-    let made = match options.clone().custom_flags(libc::O_TMPFILE).open(&folder) {
-        Err(cause) if cause.raw_os_error() == Some(libc::EOPNOTSUPP) => {
-            let path = folder.join(format!(".doctor-{}", host::random_name()?));
-            options.create_new(true).open(&path).and_then(|file| fs::remove_file(&path).map(|()| file))
-        }
-        other => other,
-    };
-    made.doing(|| "make a file in the pool".into())
 }
 
 /// The volume that a path within the pool leads into.

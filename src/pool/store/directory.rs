@@ -5,12 +5,13 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use super::{Entry, OpenPool, Properties, Record, Store, VolumeOptions, until_whole};
+use super::source::{TRIES, keep_if_snapshot};
+use super::{Entry, OPEN_TO_ALL, OpenPool, Properties, Record, Source, Store, VolumeOptions};
 use crate::host::mount::{Location, Mount, MountTable};
 use crate::host::tree::{self, Neighbours};
 use crate::host::{Context, files};
+use crate::pool::account::Purpose;
 use crate::pool::{EntryKind, Key, Lock};
 use crate::volume::{
     Access, Capability, Directory, Error, Format, OpenVolume, Result, Size, Tearing, TransferError, WriteFn,
@@ -49,20 +50,34 @@ impl Store for DirectoryStore {
         Ok(made.doing(|| format!("create {path:?}"))?)
     }
 
-    fn copy(&self, pool: &OpenPool, source: &Entry, draft: &Entry, tearing: Tearing) -> Result<()> {
-        let lag = pool.pool.scope().use_elsewhere(&source.key)?.map_or(Duration::ZERO, |_| pool.pool.cache_time());
-        until_whole(source, tearing, || {
+    fn copy(
+        &self,
+        pool: &OpenPool,
+        Source { entry: source, lock, tearing, progress }: Source,
+        draft: &Entry,
+    ) -> Result<()> {
+        let (from, _kept) = (open(source)?, keep_if_snapshot(source, lock));
+        let bytes = tree::usage(from.as_fd())?.bytes;
+        let _grant = pool.grant(Size(if pool.has_reflinks() { 0 } else { bytes }), Purpose::Copy)?;
+        for _ in 0..TRIES {
             files::remove(&draft.content())?;
             files::make_private_folder(&draft.content())?;
-            let (from, to) = (open(source)?, open(draft)?);
-            let copied = tree::copy(from.as_fd(), to.as_fd())?;
-            std::thread::sleep(lag);
-            Ok(copied == tree::fingerprint(from.as_fd())?)
-        })
+            progress.begin(bytes);
+            let is_whole = source.copy_files(&from, &open(draft)?, Neighbours::Some, progress, pool.lag_of(source))?;
+            if is_whole || tearing == Tearing::Allow {
+                return Ok(());
+            }
+        }
+        Err(Error::KeptChanging(source.volume_id()?))
     }
 
-    fn finish(&self, draft: &Entry, options: &VolumeOptions, _: bool) -> Result<()> {
-        Ok(options.owner.apply(&open(draft)?)?)
+    fn finish(&self, draft: &Entry, options: &VolumeOptions, is_empty: bool) -> Result<()> {
+        let root = open(draft)?;
+        if is_empty && !options.owner.is_given() {
+            // SMB, among others, has one mode for all files, which is no reason to refuse a volume that asked for none.
+            let _ = root.set_permissions(Permissions::from_mode(OPEN_TO_ALL));
+        }
+        Ok(options.owner.apply(&root)?)
     }
 
     fn write(
@@ -76,7 +91,6 @@ impl Store for DirectoryStore {
         if format == Format::Image {
             return Err(TransferError::ImageAsDirectory.into());
         }
-        self.create(draft)?;
         write(&open(draft)?, Neighbours::Some)?;
         self.finish(draft, options, false)
     }

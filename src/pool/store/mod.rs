@@ -2,18 +2,20 @@
 
 mod directory;
 pub mod image;
+pub(super) mod source;
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
+pub use source::Source;
 
 use super::{Entry, Key, Lock, OpenPool, Pool, Record, VolumeOptions};
 use crate::host::filesystem::FsType;
 use crate::host::mount::{Mount, MountTable};
-use crate::host::{self, files};
-use crate::volume::{Capability, Error, Format, OpenVolume, Result, Size, Tearing, VolumeType, WriteFn};
+use crate::host::{self, Progress, files};
+use crate::volume::{Capability, Format, OpenVolume, Result, Size, VolumeType, WriteFn};
 
 /// The store for each type. A new store is registered here, and nowhere else in the pool.
 pub fn of(kind: VolumeType) -> Option<&'static dyn Store> {
@@ -27,6 +29,10 @@ pub fn of(kind: VolumeType) -> Option<&'static dyn Store> {
 pub fn all() -> impl Iterator<Item = &'static dyn Store> {
     VolumeType::value_variants().iter().copied().filter_map(of)
 }
+
+/// The mode of a new volume's root folder if no owner or mode is given, so that a workload can write as any user. The
+/// folder around it keeps the node's own users out.
+const OPEN_TO_ALL: u32 = 0o777;
 
 pub struct Properties {
     /// As in "the source is a directory".
@@ -53,16 +59,16 @@ pub trait Store: Send + Sync {
     /// The free space that a new volume needs. Fails if this pool cannot hold volumes of this store at all.
     fn space(&self, pool: &OpenPool, record: &Record, has_size: bool) -> Result<Size>;
 
-    /// Makes empty data in a draft, which nothing else can see yet.
+    /// Makes empty data in a draft, which nothing else can see yet, and takes any space that the record reserves.
     fn create(&self, draft: &Entry) -> Result<()>;
 
-    /// Fills a draft with the source as it was at one instant. Durable on return.
-    fn copy(&self, pool: &OpenPool, source: &Entry, draft: &Entry, tearing: Tearing) -> Result<()>;
+    /// Fills a created draft with the source as it was at one instant. Durable on return.
+    fn copy(&self, pool: &OpenPool, source: Source, draft: &Entry) -> Result<()>;
 
     /// Gives a created or copied draft the size and owner of its record, durably.
     fn finish(&self, draft: &Entry, options: &VolumeOptions, is_empty: bool) -> Result<()>;
 
-    /// Creates, fills and finishes a draft for an import.
+    /// Fills and finishes a created draft, from an import or from another type of volume.
     fn write(
         &self,
         pool: &OpenPool,
@@ -116,18 +122,7 @@ pub trait Store: Send + Sync {
     }
 
     /// Frees the data of an entry's folder, which the pool then removes.
-    fn destroy(&self, folder: &Path) -> host::Result<()> {
-        files::remove(&folder.join(self.properties().content_name))
+    fn destroy(&self, folder: &Path, progress: &Progress) -> host::Result<()> {
+        files::remove_reporting(&folder.join(self.properties().content_name), progress)
     }
-}
-
-/// Repeats a copy that cannot freeze its source. `attempt` says whether the source stayed unchanged while it copied.
-fn until_whole(source: &Entry, tearing: Tearing, mut attempt: impl FnMut() -> Result<bool>) -> Result<()> {
-    const TRIES: usize = 3;
-    for _ in 0..TRIES {
-        if attempt()? || tearing == Tearing::Allow {
-            return Ok(());
-        }
-    }
-    Err(Error::KeptChanging(source.volume_id()?))
 }

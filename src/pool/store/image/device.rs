@@ -5,14 +5,15 @@
 
 use std::fs::{File, TryLockError};
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 
 use super::image_path;
-use crate::host::filesystem::{Allocation, FsType};
+use super::mapping::Devices;
+use crate::host::filesystem::{Allocation, FormatOptions, FsType};
+use crate::host::image::read_no_further;
 use crate::host::loop_device::{self, LoopDevice};
 use crate::host::mount::Mount;
 use crate::host::{self, BlockDevice, Context, Owner, files, tree};
-use crate::pool::store::{self, Store};
+use crate::pool::store::{self, OPEN_TO_ALL, Store};
 use crate::pool::{Entry, Key, Lock, OpenPool, Pool};
 use crate::volume::{Disk, Error, PendingStep, Result, Size, ThinDisk, digest};
 
@@ -48,18 +49,25 @@ impl OpenPool<'_> {
     pub(super) fn attach(&self, volume: Entry, lock: impl Send + 'static) -> Result<Image> {
         self.thaw_if_left_frozen(&volume.key)?;
         let image = volume.open_image()?;
-        let attached = match self.own_loop_device(&volume.key)? {
+        read_no_further(&image);
+        let mut devices = match self.devices(&volume.key)? {
             // A node that was forgotten and has returned still has its device.
-            Some(attached) => self.check_not_used_elsewhere(&volume).map(|()| attached)?,
-            None => LoopDevice::attach(&self.sole_user(&volume)?, &self.pool.loop_tag().unwrap_or_default())?,
+            Some(devices) => self.check_not_used_elsewhere(&volume).map(|()| devices)?,
+            None => Devices { mapping: None, base: self.new_loop_device(&volume)? },
         };
-        let status = image.metadata().doing(|| format!("measure the image of {}", volume.id))?;
-        if attached.device().size()? < status.len() {
-            attached.refresh_size()?;
+        devices.refresh(image.metadata().doing(|| format!("measure the image of {}", volume.id))?.len())?;
+        devices.map_if_unused()?;
+        Ok(Image { volume, image, devices, _lock: Box::new(lock) })
+    }
+
+    fn new_loop_device(&self, volume: &Entry) -> Result<LoopDevice> {
+        let (tag, sector_bytes) = (self.pool.loop_tag().unwrap_or_default(), volume.record.sector_bytes);
+        let attached =
+            LoopDevice::attach(&self.sole_user(volume)?, &tag, sector_bytes.unwrap_or(loop_device::SECTOR_BYTES))?;
+        if let Err(error) = attached.device().allow_discards(!volume.record.preallocate) {
+            tracing::warn!(volume = volume.id, %error, "an fstrim may undo the reservation; give stowage a writable /sys");
         }
-        let is_full = volume.record.preallocate || status.blocks() * 512 >= status.len();
-        let allocation = if is_full { Allocation::Full } else { Allocation::Sparse };
-        Ok(Image { volume, image, attached, allocation, _lock: Box::new(lock) })
+        Ok(attached)
     }
 
     pub(super) fn check_images_work(&self) -> Result<()> {
@@ -118,14 +126,13 @@ fn try_flock(image: &File) -> Result<bool> {
 pub struct Image {
     volume: Entry,
     image: File,
-    attached: LoopDevice,
-    allocation: Allocation,
+    devices: Devices,
     _lock: Lock,
 }
 
 impl Disk for Image {
     fn device(&self) -> &BlockDevice {
-        self.attached.device()
+        self.devices.top()
     }
 
     fn filesystem(&self) -> Option<FsType> {
@@ -136,8 +143,16 @@ impl Disk for Image {
         self.volume.record.owner
     }
 
+    fn owner_of_new_root(&self) -> Owner {
+        if self.owner().is_given() { self.owner() } else { Owner { mode: Some(OPEN_TO_ALL), ..Owner::default() } }
+    }
+
+    fn format_options(&self) -> FormatOptions {
+        self.volume.record.format_options.as_deref().and_then(FormatOptions::parse).unwrap_or_default()
+    }
+
     fn allocation(&self) -> Allocation {
-        self.allocation
+        if self.volume.record.preallocate { Allocation::Full } else { Allocation::Sparse }
     }
 
     fn thin(&self) -> Option<&dyn ThinDisk> {
@@ -166,6 +181,6 @@ impl Disk for Image {
     }
 
     fn keep_attached(&self) -> Result<()> {
-        Ok(self.attached.pin()?)
+        self.devices.pin()
     }
 }

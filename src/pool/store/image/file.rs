@@ -33,20 +33,31 @@ impl Entry {
         Ok(options.open(&path).doing(|| format!("open {path:?}"))?)
     }
 
-    /// Brings the image up to the record's size, durably. It never shrinks.
-    pub(super) fn extend(&self, image: &File) -> Result<()> {
-        let Size(bytes) = self.record.size;
-        let action = || format!("make the image of {} {} large", self.id, self.record.size);
-        if self.record.preallocate && !space::allocate(image, 0..bytes).doing(action)? {
-            return Err(Error::Unsupported(CANNOT_PREALLOCATE.into()));
+    /// Gives a reserved image all the blocks that it lacks.
+    pub(super) fn reserve(&self, image: &File) -> Result<()> {
+        if !self.record.preallocate {
+            return Ok(());
         }
-        let extend = || {
-            if image.metadata()?.len() < bytes {
-                image.set_len(bytes)?;
-            }
-            image.sync_all()
-        };
-        Ok(extend().doing(action)?)
+        let action = || format!("reserve {} for the image of {}", self.record.size, self.id);
+        if image.metadata().doing(action)?.len() == 0 {
+            space::set_no_cow(image).doing(action)?;
+        }
+        let is_reserved = space::allocate(image, 0..self.record.size.0).doing(action)?;
+        if is_reserved { self.lengthen(image) } else { Err(Error::Unsupported(CANNOT_PREALLOCATE.into())) }
+    }
+
+    /// An image never shrinks.
+    pub(super) fn lengthen(&self, image: &File) -> Result<()> {
+        let Size(bytes) = self.record.size;
+        let lengthen = || if image.metadata()?.len() < bytes { image.set_len(bytes) } else { Ok(()) };
+        Ok(lengthen().doing(|| format!("make the image of {} {} large", self.id, self.record.size))?)
+    }
+
+    /// Brings the image up to the record's size, durably.
+    pub(super) fn extend(&self, image: &File) -> Result<()> {
+        self.reserve(image)?;
+        self.lengthen(image)?;
+        Ok(image.sync_all().doing(|| format!("sync the image of {}", self.id))?)
     }
 
     pub(super) fn is_due(&self, step: PendingStep) -> Result<bool> {

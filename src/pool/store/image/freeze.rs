@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use crate::host::filesystem::{self, FsType};
 use crate::host::lock::Sharing;
 use crate::host::mount::Detached;
-use crate::host::{BlockDevice, Context, Namespace, files};
+use crate::host::{BlockDevice, Context, Guardian, Namespace, files};
 use crate::pool::open::FROZEN;
 use crate::pool::{Key, OpenPool};
 use crate::volume::Result;
@@ -20,8 +20,8 @@ const BRIEF: Duration = Duration::from_millis(10);
 /// Whether a filesystem is sure to stand still for the whole of a copy.
 pub enum Freeze {
     Certain,
-    /// Someone else froze it, such as a backup tool's hook, and may thaw it at any time.
-    ByOther,
+    /// Someone else froze it, such as a backup tool's hook, or no writable filesystem was found to freeze.
+    Uncertain,
 }
 
 impl OpenPool<'_> {
@@ -36,18 +36,21 @@ impl OpenPool<'_> {
         self.thaw_if_left_frozen(key)?;
         let Some(root) = writable_root(device, &self.pool.namespace)? else {
             device.flush()?;
-            return copy(Freeze::Certain);
+            return copy(Freeze::Uncertain);
         };
         work_ahead(&root, prepare)?;
         // No fsync: a freeze does not outlast the kernel.
         let mark = self.freeze_mark(key);
         fs::write(&mark, self.pool.node().as_str()).doing(|| format!("create {mark:?}"))?;
+        let guardian = Guardian::to_thaw(&root)?;
         if let Err(error) = filesystem::freeze(&root) {
+            drop(guardian);
             files::remove(&mark)?;
-            return if error.errno() == Some(Errno::BUSY) { copy(Freeze::ByOther) } else { Err(error.into()) };
+            return if error.errno() == Some(Errno::BUSY) { copy(Freeze::Uncertain) } else { Err(error.into()) };
         }
         let copied = copy(Freeze::Certain);
         filesystem::thaw(&root)?;
+        drop(guardian);
         files::remove(&mark)?;
         copied
     }
@@ -71,8 +74,8 @@ impl OpenPool<'_> {
         if !self.was_frozen_here(key)? {
             return Ok(());
         }
-        if let Some(attached) = self.own_loop_device(key)?
-            && let Some(root) = writable_root(attached.device(), &self.pool.namespace)?
+        if let Some(devices) = self.devices(key)?
+            && let Some(root) = writable_root(devices.top(), &self.pool.namespace)?
         {
             filesystem::thaw(&root)?;
             tracing::warn!(volume = self.pool.id(key), "thawed a volume that an interrupted copy left frozen");

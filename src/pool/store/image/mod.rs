@@ -4,6 +4,7 @@ mod copy;
 mod device;
 mod file;
 mod freeze;
+mod mapping;
 mod space;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,14 +12,15 @@ use std::fs::{self, File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use super::{Entry, OpenPool, Properties, Record, Store, VolumeOptions};
+use super::{Entry, OpenPool, Properties, Record, Source, Store, VolumeOptions};
 use crate::host::filesystem::{self, FsType};
+use crate::host::image::read_no_further;
 use crate::host::mount::{Mount, MountTable};
 use crate::host::tree::{self, Neighbours};
 use crate::host::{Context, loop_device};
 use crate::node::fill_filesystem;
 use crate::pool::{Key, Lock, Pool};
-use crate::volume::{Capability, Error, Format, OpenVolume, PendingStep, Result, Size, Tearing, WriteFn};
+use crate::volume::{Capability, Error, Format, OpenVolume, PendingStep, Result, Size, WriteFn};
 
 const CONTENT: &str = "image";
 
@@ -49,11 +51,11 @@ impl Store for ImageStore {
     }
 
     fn create(&self, draft: &Entry) -> Result<()> {
-        draft.create_image().map(drop)
+        draft.reserve(&draft.create_image()?)
     }
 
-    fn copy(&self, pool: &OpenPool, source: &Entry, draft: &Entry, tearing: Tearing) -> Result<()> {
-        pool.copy_image(source, draft, tearing)
+    fn copy(&self, pool: &OpenPool, source: Source, draft: &Entry) -> Result<()> {
+        pool.copy_image(source, draft)
     }
 
     fn finish(&self, draft: &Entry, options: &VolumeOptions, is_empty: bool) -> Result<()> {
@@ -75,7 +77,7 @@ impl Store for ImageStore {
         format: Format,
         write: WriteFn,
     ) -> Result<()> {
-        let image = draft.create_image()?;
+        let image = draft.open_image()?;
         draft.extend(&image)?;
         match format {
             Format::Files => {
@@ -83,7 +85,8 @@ impl Store for ImageStore {
                 draft.extend(&image)
             }
             Format::Image => {
-                write(&image, Neighbours::Some)?;
+                write(&image, if draft.record.preallocate { Neighbours::None } else { Neighbours::Some })?;
+                read_no_further(&image);
                 self.finish(draft, options, tree::is_blank(&image)?)
             }
         }
@@ -107,7 +110,9 @@ impl Store for ImageStore {
     }
 
     fn filesystem(&self, entry: &Entry) -> Result<Option<FsType>> {
-        Ok(if entry.is_due(PendingStep::Format)? { None } else { FsType::detect(&entry.open_image()?)? })
+        let image = entry.open_image()?;
+        read_no_further(&image);
+        Ok(if entry.is_due(PendingStep::Format)? { None } else { FsType::detect(&image)? })
     }
 
     fn open(&self, pool: &OpenPool, volume: Entry, lock: Lock) -> Result<OpenVolume> {
@@ -126,7 +131,7 @@ impl Store for ImageStore {
     }
 
     fn is_mount_of(&self, key: &Key, mount: &Mount) -> bool {
-        let image = mount.device_name().and_then(|name| loop_device::backing_file(&loop_device::base_of(name)));
+        let image = mount.base_device().and_then(|name| loop_device::backing_file(&name));
         image.is_some_and(|image| image.ends_with(image_path(key)))
     }
 
@@ -155,6 +160,7 @@ impl Store for ImageStore {
     }
 
     fn recover(&self, pool: &OpenPool) -> Result<()> {
+        pool.reset_mappings();
         pool.thaw_all()
     }
 }

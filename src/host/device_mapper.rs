@@ -1,0 +1,279 @@
+//! A mapping over a loop device, through which a device in use can be read as it was at one instant.
+//!
+//! The mapping is linear, except while a [`Snapshot`] of it exists. Both are named for the loop device, and the kernel
+//! removes them with their last user. The requests are those of `linux/dm-ioctl.h`.
+
+use std::fs::File;
+use std::path::Path;
+
+use rustix::io::Errno;
+use rustix::ioctl::opcode;
+
+use super::block_device::{self, attribute, sysfs};
+use super::{BlockDevice, Context, Guardian, Result, files, ioctl, wait_briefly};
+
+const CONTROL: &str = "/dev/mapper/control";
+const PREFIX: &str = "stowage-";
+const SNAPSHOT_SUFFIX: &str = "-snapshot";
+/// The first write to a chunk during a snapshot copies this many sectors.
+const CHUNK_SECTORS: u32 = 128;
+
+const READ_ONLY: u32 = 1;
+const SUSPENDED: u32 = 1 << 1;
+/// The caller freezes the filesystem itself, since the kernel would not find a btrfs.
+const SKIP_FREEZE: u32 = 1 << 10;
+const DEFERRED: u32 = 1 << 17;
+
+/// These travel in the upper half of the event number, and steer udev's rules as libdevmapper would.
+const UDEV_USUAL: u32 = 0x40 << 16;
+/// A snapshot has its origin's UUIDs, so nothing may scan it.
+const UDEV_HIDDEN: u32 = UDEV_USUAL | 0xE << 16;
+
+#[derive(Clone, Copy)]
+enum Command {
+    Create = 3,
+    Remove = 4,
+    SuspendOrResume = 6,
+    Load = 9,
+    TableStatus = 12,
+    Message = 14,
+}
+
+#[repr(C)]
+struct Header {
+    version: [u32; 3],
+    data_size: u32,
+    data_start: u32,
+    target_count: u32,
+    open_count: i32,
+    flags: u32,
+    event_number: u32,
+    _padding: u32,
+    device: u64,
+    name: [u8; 128],
+    _uuid: [u8; 136],
+}
+
+#[repr(C)]
+struct Request {
+    header: Header,
+    data: [u8; 512],
+}
+
+/// Where the type and the parameters start in a `dm_target_spec`.
+const TARGET_TYPE: usize = 24;
+const TARGET_PARAMETERS: usize = 40;
+
+impl Command {
+    fn code(self) -> u32 {
+        opcode::read_write::<Header>(0xFD, self as u8)
+    }
+}
+
+impl Request {
+    fn new(name: &str, flags: u32) -> Self {
+        // SAFETY: the struct holds only integers, so all zeros is a value of it.
+        let mut request: Self = unsafe { std::mem::zeroed() };
+        let header = &mut request.header;
+        (header.version, header.flags) = ([4, 0, 0], flags);
+        (header.data_size, header.data_start) = (size_of::<Self>() as u32, size_of::<Header>() as u32);
+        header.name.iter_mut().take(127).zip(name.bytes()).for_each(|(slot, byte)| *slot = byte);
+        request
+    }
+
+    fn resume(name: &str, udev: u32) -> Self {
+        let mut request = Self::new(name, SKIP_FREEZE);
+        request.header.event_number = udev;
+        request
+    }
+
+    fn with(mut self, offset: usize, bytes: &[u8]) -> Self {
+        self.data[offset..].iter_mut().zip(bytes).for_each(|(slot, byte)| *slot = *byte);
+        self
+    }
+
+    fn send(mut self, command: Command) -> Result<Self> {
+        let name = String::from_utf8_lossy(&self.header.name).trim_end_matches('\0').to_owned();
+        // SAFETY: the kernel reads and writes at most `data_size` bytes.
+        unsafe { ioctl::with(control()?, command.code(), &mut self) }.doing(|| format!("set up the mapping {name}"))?;
+        Ok(self)
+    }
+}
+
+fn control() -> Result<File> {
+    let open = || {
+        block_device::make_node_if_missing(Path::new(CONTROL), Path::new("/sys/class/misc/device-mapper"))?;
+        File::open(CONTROL)
+    };
+    open().doing(|| format!("open {CONTROL}"))
+}
+
+/// Gives the device a table of one target, which takes effect at the next resume.
+fn load(name: &str, flags: u32, bytes: u64, target: &str, parameters: &str) -> Result<()> {
+    let mut request = Request::new(name, flags).with(8, &(bytes / 512).to_ne_bytes());
+    request.header.target_count = 1;
+    request
+        .with(TARGET_TYPE, target.as_bytes())
+        .with(TARGET_PARAMETERS, parameters.as_bytes())
+        .send(Command::Load)
+        .map(drop)
+}
+
+/// Makes a device with no table, in place of one that a kill left.
+fn create(name: &str) -> Result<()> {
+    remove(name, 0)?;
+    Request::new(name, 0).send(Command::Create).map(drop)
+}
+
+/// Resumes a new device, and opens it until its removal.
+fn activate(name: &str, udev: u32, open: fn(&str) -> Result<BlockDevice>) -> Result<BlockDevice> {
+    let number = Request::resume(name, udev).send(Command::SuspendOrResume)?.header.device;
+    let device = open(&format!("dm-{}", rustix::fs::minor(number)))?;
+    remove(name, DEFERRED).map(|()| device)
+}
+
+fn remove(name: &str, flags: u32) -> Result<()> {
+    match Request::new(name, flags).send(Command::Remove) {
+        Err(error) if error.errno() == Some(Errno::NXIO) => Ok(()),
+        other => other.map(drop),
+    }
+}
+
+fn mapping_name(loop_name: &str) -> String {
+    format!("{PREFIX}{loop_name}")
+}
+
+/// The loop device beneath a device, if that is one of these mappings.
+pub fn loop_under(device: &str) -> Option<String> {
+    let name = device.starts_with("dm-").then(|| attribute(device, "dm/name").ok())??;
+    let under = name.strip_prefix(PREFIX)?;
+    under.strip_prefix("loop")?.parse::<u32>().ok().map(|_| under.to_owned())
+}
+
+/// The kernel's name for the mapping over a loop device.
+pub fn over(loop_name: &str) -> Option<String> {
+    let holders = files::names_if_any(&sysfs(loop_name).join("holders")).ok()?;
+    holders.into_iter().find(|holder| loop_under(holder).as_deref() == Some(loop_name))
+}
+
+/// Has the loop device's mapping and its snapshot removed once nothing has them open.
+pub fn release(loop_name: &str) -> Result<()> {
+    if over(loop_name).is_none() {
+        return Ok(());
+    }
+    let name = mapping_name(loop_name);
+    remove(&format!("{name}{SNAPSHOT_SUFFIX}"), DEFERRED).and_then(|()| remove(&name, DEFERRED))
+}
+
+pub struct Mapping {
+    name: String,
+    device: BlockDevice,
+}
+
+impl Mapping {
+    /// Nothing may be using `base`. Fails on a kernel with no device-mapper.
+    pub fn create(base: &BlockDevice) -> Result<Self> {
+        let name = mapping_name(base.name());
+        create(&name)?;
+        let set_up = || {
+            load(&name, 0, base.size()?, "linear", &format!("{} 0", base.number()?))?;
+            activate(&name, UDEV_USUAL, BlockDevice::open)
+        };
+        let device = set_up().inspect_err(|_| drop(remove(&name, DEFERRED)))?;
+        Ok(Self { name, device })
+    }
+
+    pub fn find(base: &BlockDevice) -> Result<Option<Self>> {
+        let mut found = None;
+        // A mapping that is being removed cannot be opened, and still holds the loop device for a moment.
+        let is_settled = wait_briefly(|| {
+            let Some(device) = over(base.name()) else { return Ok(true) };
+            found = BlockDevice::open(&device).ok().filter(|_| over(base.name()) == Some(device));
+            Ok(found.is_some())
+        })?;
+        if !is_settled {
+            return Err(Errno::BUSY).doing(|| format!("open the mapping over {base}"));
+        }
+        Ok(found.map(|device| Self { name: mapping_name(base.name()), device }))
+    }
+
+    pub fn device(&self) -> &BlockDevice {
+        &self.device
+    }
+
+    /// Keeps the mapping until [`release`], though nothing has it open.
+    pub fn pin(&self) -> Result<()> {
+        Request::new(&self.name, 0).with(8, b"@cancel_deferred_remove").send(Command::Message).map(drop)
+    }
+
+    /// Undoes what a kill or an ended snapshot left, and takes up the size of `base`. A snapshot that is being read
+    /// stays. Nothing else may be about to take one.
+    pub fn reset(&self, base: &BlockDevice) -> Result<()> {
+        let resume = || Request::resume(&self.name, UDEV_USUAL).send(Command::SuspendOrResume).map(drop);
+        let status = Request::new(&self.name, 0).send(Command::TableStatus)?;
+        let is_suspended = status.header.flags & SUSPENDED != 0;
+        match remove(&self.snapshot_name(), 0) {
+            Err(error) if error.errno() == Some(Errno::BUSY) => return if is_suspended { resume() } else { Ok(()) },
+            other => other?,
+        }
+        if status.data[TARGET_TYPE..].starts_with(b"linear\0") && !is_suspended && self.device.size()? == base.size()? {
+            return Ok(());
+        }
+        load(&self.name, 0, base.size()?, "linear", &format!("{} 0", base.number()?))?;
+        resume()
+    }
+
+    /// Does all that it can of a snapshot while writers still run. `store` takes the old contents of what they overwrite.
+    pub fn prepare_snapshot<'a>(&'a self, base: &'a BlockDevice, store: &BlockDevice) -> Result<Snapshot<'a>> {
+        let (name, bytes, origin) = (self.snapshot_name(), self.device.size()?, base.number()?);
+        create(&name)?;
+        let snapshot = Snapshot { origin: self, base, device: None };
+        load(&name, READ_ONLY, bytes, "snapshot", &format!("{origin} {} N {CHUNK_SECTORS}", store.number()?))?;
+        load(&self.name, 0, bytes, "snapshot-origin", &origin)?;
+        Ok(snapshot)
+    }
+
+    fn snapshot_name(&self) -> String {
+        format!("{}{SNAPSHOT_SUFFIX}", self.name)
+    }
+}
+
+/// If its store fills up, reading it fails and the origin's writers notice nothing.
+pub struct Snapshot<'a> {
+    origin: &'a Mapping,
+    base: &'a BlockDevice,
+    device: Option<BlockDevice>,
+}
+
+impl Snapshot<'_> {
+    /// Chooses the instant. Writers wait only for this call.
+    pub fn take(&mut self) -> Result<File> {
+        let name = &self.origin.name;
+        let mut resume = Request::resume(name, UDEV_USUAL);
+        // SAFETY: the request is the one that is sent below.
+        let _guardian =
+            unsafe { Guardian::start(&control()?, Command::SuspendOrResume.code(), (&raw mut resume).cast()) }?;
+        Request::new(name, SUSPENDED | SKIP_FREEZE).send(Command::SuspendOrResume)?;
+        let device = activate(&self.origin.snapshot_name(), UDEV_HIDDEN, BlockDevice::open_read_only);
+        resume.send(Command::SuspendOrResume)?;
+        let device = self.device.insert(device?);
+        device.file().try_clone().doing(|| format!("open {device}"))
+    }
+
+    pub fn has_overflowed(&self) -> Result<bool> {
+        let status = Request::new(&self.origin.snapshot_name(), 0).send(Command::TableStatus)?;
+        Ok(!status.data[TARGET_PARAMETERS].is_ascii_digit())
+    }
+}
+
+impl Drop for Snapshot<'_> {
+    fn drop(&mut self) {
+        self.device = None;
+        let name = self.origin.snapshot_name();
+        // The removal may be under way already, and udev may have the device open for a moment.
+        let removed = wait_briefly(|| Ok(remove(&name, 0).is_ok()));
+        if let Err(error) = removed.and_then(|_| self.origin.reset(self.base)) {
+            tracing::warn!(%error, "cannot end a passing snapshot; the volume's next mount or copy does that");
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! What the pool can still grant.
+//!
+//! There is no ledger. A reserved image owns all its blocks and shares none, so the filesystem's own count of free space
+//! has every reservation in it, and holds against other programs too.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::{OpenPool, reserve};
+use crate::host::space::{self, Space};
+use crate::volume::{Error, ErrorKind, Mutex, Result, Size};
+
+/// The kubelet evicts pods when less than 15% of its filesystem is free.
+const BESIDE_KUBELET: Headroom = Headroom::Percent(20.0);
+const ELSEWHERE: Headroom = Headroom::Percent(1.0);
+const MAX_BYTES_ELSEWHERE: u64 = 1 << 30;
+
+/// The space that reservations and copies leave free.
+#[derive(Clone, Copy)]
+pub enum Headroom {
+    Bytes(Size),
+    Percent(f64),
+}
+
+impl FromStr for Headroom {
+    type Err = String;
+
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
+        let text = text.trim();
+        match text.strip_suffix('%').map(|number| number.trim().parse()) {
+            Some(Ok(share @ 0.0..100.0)) => Ok(Self::Percent(share)),
+            Some(_) => Err("write a share from 0% to below 100%, such as 10%".into()),
+            None => match (text.parse::<f64>(), text.parse::<bytesize::ByteSize>()) {
+                (Ok(number), _) if number > 0.0 && number < f64::from(1 << 20) => {
+                    Err(format!("add a unit, as in {text}G or {text}%"))
+                }
+                (_, Ok(size)) => Ok(Self::Bytes(Size(size.0))),
+                (_, Err(_)) => Err("write a size such as 5G, or a share such as 10%".into()),
+            },
+        }
+    }
+}
+
+impl Headroom {
+    fn of(self, total: u64) -> u64 {
+        match self {
+            Self::Bytes(size) => size.0,
+            Self::Percent(share) => (total as f64 * share / 100.0) as u64,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Account {
+    headroom: Option<Headroom>,
+    /// A folder on the kubelet's filesystem.
+    kubelet: Option<PathBuf>,
+    /// Granted, and not yet taken from the filesystem.
+    held: AtomicU64,
+    /// Keeps a grant from being decided while another's space is both held and taken.
+    deciding: Mutex<()>,
+}
+
+impl Account {
+    pub fn new(headroom: Option<Headroom>, kubelet: Option<PathBuf>) -> Self {
+        Self { headroom, kubelet, ..Self::default() }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "pool {pool:?} can grant {} ({} free, less {} of headroom and {} for running copies) but {wanted} is needed; {choices}",
+    room.grantable(), Size(room.free), Size(room.headroom), Size(room.held)
+)]
+struct Refusal {
+    pool: PathBuf,
+    room: Room,
+    wanted: Size,
+    choices: &'static str,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    pub free: u64,
+    pub headroom: u64,
+    held: u64,
+}
+
+impl Room {
+    pub fn grantable(self) -> Size {
+        Size(self.free.saturating_sub(self.headroom).saturating_sub(self.held) / 4096 * 4096)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Reservation,
+    Copy,
+}
+
+impl<'pool> OpenPool<'pool> {
+    pub fn room(&self) -> Result<Room> {
+        let (account, path) = (&self.pool.account, self.pool.path());
+        let bytes = Space::at(path)?.bytes;
+        let headroom = match (account.headroom, &account.kubelet) {
+            (Some(given), _) => given.of(bytes.total),
+            (None, Some(kubelet)) if space::are_on_one_filesystem(kubelet, path) => BESIDE_KUBELET.of(bytes.total),
+            (None, _) => ELSEWHERE.of(bytes.total).min(MAX_BYTES_ELSEWHERE),
+        };
+        let free = bytes.available.saturating_sub(reserve::missing_bytes(path, bytes.total));
+        Ok(Room { free, headroom, held: account.held.load(Relaxed) })
+    }
+
+    pub fn grant(&self, wanted: Size, purpose: Purpose) -> Result<Grant<'pool>> {
+        let account = &self.pool.account;
+        if wanted.0 > 0 {
+            let _deciding = account.deciding.lock();
+            let room = self.room()?;
+            if wanted > room.grantable() {
+                let choices = match purpose {
+                    Purpose::Reservation => {
+                        "ask for less, delete volumes or snapshots, grow the pool, lower --headroom, or give preallocate=false"
+                    }
+                    Purpose::Copy => "delete volumes or snapshots, grow the pool, or lower --headroom",
+                };
+                let refusal = Refusal { pool: self.pool.path().into(), room, wanted, choices };
+                return Err(Error::Backend { kind: ErrorKind::Exhausted, cause: refusal.into() });
+            }
+            account.held.fetch_add(wanted.0, Relaxed);
+        }
+        Ok(Grant { account, left: wanted.0.into() })
+    }
+}
+
+/// Space that no other call can be granted, until it is taken or this is dropped.
+pub struct Grant<'pool> {
+    account: &'pool Account,
+    left: AtomicU64,
+}
+
+impl Grant<'_> {
+    /// Runs work that takes all of the space from the filesystem at once.
+    pub fn spend<T>(self, take: impl FnOnce() -> T) -> T {
+        let _deciding = (self.left.load(Relaxed) > 0).then(|| self.account.deciding.lock());
+        let outcome = take();
+        self.spent(u64::MAX);
+        outcome
+    }
+
+    pub fn spent(&self, bytes: u64) {
+        let bytes = bytes.min(self.left.load(Relaxed));
+        self.left.fetch_sub(bytes, Relaxed);
+        self.account.held.fetch_sub(bytes, Relaxed);
+    }
+}
+
+impl Drop for Grant<'_> {
+    fn drop(&mut self) {
+        self.spent(u64::MAX);
+    }
+}

@@ -1,0 +1,79 @@
+//! Putting a volume back to one of its snapshots.
+//!
+//! The copy is built in `tmp`, and gets a name that ends in `.restore` once it is whole. Moving the old data out of the
+//! volume is the commit. After a kill, a volume that has its data is whole, old or new, and one that has none takes
+//! the copy's. Two renames do this on any filesystem, while NFS cannot exchange two names.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::changes::check_wanted;
+use super::open::{NAMESPACE_FOLDER, RECORD};
+use super::store::{self, Source};
+use super::{Entry, Key, OpenPool, Record};
+use crate::host::lock::Sharing;
+use crate::host::{Progress, files};
+use crate::volume::{ContentSource, Error, Result, SnapshotId, Tearing, VolumeId};
+
+const WHOLE: &str = ".restore";
+/// Within the copy's folder, where it is removed with the rest.
+const REPLACED: &str = "replaced";
+
+impl OpenPool<'_> {
+    /// The volume's data may be damaged or missing.
+    pub fn restore(&self, id: &VolumeId, snapshot_id: &SnapshotId, progress: &Arc<Progress>) -> Result<()> {
+        let key = self.volume(id)?.key;
+        let _lock = self.lock(&key, Sharing::Exclusive)?;
+        self.clear_scratch(&key)?;
+        let volume = self.volume(id)?;
+        if let Some(place) = self.place_of_use(&key)? {
+            return Err(Error::InUse { id: id.clone(), place });
+        }
+        let (snapshot, lock) = self.locked(&ContentSource::Snapshot(snapshot_id.clone()))?;
+        let Record { kind, size, filesystem, sector_bytes, .. } = snapshot.record;
+        if snapshot.record.origin != Some(ContentSource::Volume(id.clone())) || kind != volume.record.kind {
+            let reason = format!("snapshot {snapshot_id} was taken of another volume; make a new volume from it");
+            return Err(Error::Unsuitable { id: id.clone(), reason });
+        }
+        let record = Record { size: size.max(volume.record.size), filesystem, sector_bytes, ..volume.record.clone() };
+        let (store, grant) = (volume.store, self.admit(&record, volume.store, false)?);
+        let fill = |draft: &Entry| {
+            grant.spend(|| store.create(draft))?;
+            store.copy(self, Source { entry: &snapshot, lock, tearing: Tearing::Refuse, progress }, draft)
+        };
+        let finish = |draft: &Entry| store.grow(draft).and_then(|()| check_wanted(progress));
+        let copy = self.build((&key, self.new_scratch(&key, WHOLE)?), (record, store), fill, finish)?;
+        let commit = || {
+            if files::exists(&volume.content())? {
+                files::rename(&volume.content(), &copy.folder.join(REPLACED))?;
+            }
+            files::sync(&volume.folder)
+        };
+        let committed = commit();
+        self.clear_scratch(&key)?;
+        Ok(committed?)
+    }
+
+    /// Does nothing unless `copy` is that of a restore that was committed and not finished. Safe to repeat.
+    pub(super) fn finish_restore(&self, key: &Key, copy: &Path) -> Result<()> {
+        if !copy.to_string_lossy().ends_with(WHOLE) {
+            return Ok(());
+        }
+        let folder = self.join(key.path());
+        let (new, old) = (files::names_in(copy)?, files::names_if_any(&folder)?);
+        let is_data = |name: &&String| store::all().any(|store| store.properties().content_name == *name);
+        let (Some(data), None, false) = (new.iter().find(is_data), old.iter().find(is_data), old.is_empty()) else {
+            return Ok(());
+        };
+        // Whatever else a store keeps beside the data describes the old data.
+        for name in old.iter().filter(|name| *name != RECORD && !name.starts_with(NAMESPACE_FOLDER)) {
+            files::remove(&folder.join(name))?;
+        }
+        for name in new.iter().filter(|name| *name != data && *name != REPLACED) {
+            files::replace(&folder.join(name), &files::read(&copy.join(name))?.unwrap_or_default())?;
+        }
+        files::rename(&copy.join(data), &folder.join(data))?;
+        files::sync(&folder)?;
+        Ok(files::sync(copy)?)
+    }
+}

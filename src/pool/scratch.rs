@@ -1,0 +1,138 @@
+//! How an entry enters and leaves the pool whole, by way of the folder `tmp`. The caller holds the key's lock.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::jobs::Job;
+use super::open::{RECORD, SCRATCH};
+use super::store::{self, Store};
+use super::{Entry, Key, OpenPool, Record, record, reserve};
+use crate::host::lock::Sharing;
+use crate::host::{self, Progress, files};
+use crate::volume::{Error, JobKind, Result};
+
+/// A removal that takes longer goes on as a job.
+const REMOVAL_TIME: Duration = Duration::from_secs(3);
+
+impl OpenPool<'_> {
+    /// Builds an entry out of sight and moves it to `folder`.
+    ///
+    /// `fill` and `finish` together must make the content durable. What `fill` leaves unsynced shares a journal commit
+    /// with the record, which makes the later syncs cheap.
+    pub fn build(
+        &self,
+        (key, folder): (&Key, PathBuf),
+        (record, store): (Record, &'static dyn Store),
+        fill: impl FnOnce(&Entry) -> Result<()>,
+        finish: impl FnOnce(&Entry) -> Result<()>,
+    ) -> Result<Entry> {
+        reserve::refill(&self.folder);
+        let draft =
+            Entry { key: key.clone(), id: self.pool.id(key), folder: self.new_scratch(key, "")?, record, store };
+        let build = || -> Result<()> {
+            self.clear_scratch(key)?;
+            files::make_private_folder(&draft.folder)?;
+            fill(&draft)?;
+            files::write(&draft.folder.join(RECORD), &record::encode(&draft.record)?)?;
+            finish(&draft)?;
+            files::sync(&draft.folder)?;
+            files::rename(&draft.folder, &folder)?;
+            Ok(files::sync_parent(&folder)?)
+        };
+        build().inspect_err(|_| warn_if_left(self.clear_scratch(key)))?;
+        Ok(Entry { folder, ..draft })
+    }
+
+    /// The key with the place that its entry belongs in.
+    pub fn place<'key>(&self, key: &'key Key) -> (&'key Key, PathBuf) {
+        (key, self.join(key.path()))
+    }
+
+    /// Removes the entry durably before it deletes any data.
+    pub fn discard(&self, key: &Key) -> Result<()> {
+        let (folder, scratch) = (self.join(key.path()), self.new_scratch(key, "")?);
+        self.clear_scratch(key)?;
+        if !self.was_removed_elsewhere(&folder) && files::exists(&folder)? {
+            match files::rename(&folder, &scratch).map_err(Error::from) {
+                Err(error) if reserve::is_lack_of_space(&error) => remove_in_place(&folder)?,
+                other => other?,
+            }
+        }
+        // A retry syncs too, since the process that renamed may have died before it synced.
+        files::sync_parent(&folder)?;
+        self.destroy(key, &scratch)?;
+        reserve::refill(&self.folder);
+        Ok(())
+    }
+
+    /// Removes what killed processes left half built or half deleted. It takes each lock itself.
+    pub fn sweep(&self) -> Result<()> {
+        for key in self.unfinished()? {
+            if let Some(_lock) = self.lock_within(Duration::from_secs(1), &key, Sharing::Exclusive)? {
+                files::sync_parent(&self.join(key.path()))?;
+                warn_if_left(self.clear_scratch(&key));
+            }
+        }
+        if self.pool.marker_check.has_content()? {
+            reserve::refill(&self.folder);
+        }
+        Ok(())
+    }
+
+    pub(super) fn clear_scratch(&self, key: &Key) -> Result<()> {
+        let names = files::names_in(&self.join(SCRATCH))?;
+        names.iter().filter(|name| key_of_scratch(name).as_ref() == Some(key)).try_for_each(|name| {
+            let folder = self.join(SCRATCH).join(name);
+            self.finish_restore(key, &folder)?;
+            self.destroy(key, &folder)
+        })
+    }
+
+    fn destroy(&self, key: &Key, folder: &Path) -> Result<()> {
+        let progress = Progress::for_at_most(REMOVAL_TIME);
+        match destroy(folder, &progress) {
+            Err(_) if progress.is_cancelled() => {}
+            outcome => return Ok(outcome?),
+        }
+        // Under a key of its own, the rest is not in the way of a new entry with the old name.
+        let rest_key = Key::new(key.kind, &host::random_name()?.parse()?);
+        let rest = self.new_scratch(&rest_key, "")?;
+        files::rename(folder, &rest)?;
+        let job = Job::new(JobKind::Delete, &self.pool.id(key), String::new());
+        let remove = move |progress: &Progress| warn_if_left(destroy(&rest, progress).map_err(Error::from));
+        self.pool.remove_in_background(rest_key.to_string(), job, remove);
+        Ok(())
+    }
+
+    /// No name is used twice. After another node has moved a draft into place, this node's cache may still lead from
+    /// the draft's name to the same folder, now a live volume.
+    pub(super) fn new_scratch(&self, key: &Key, suffix: &str) -> Result<PathBuf> {
+        Ok(self.join(SCRATCH).join(format!("{key}.{}{suffix}", host::random_name()?)))
+    }
+}
+
+/// A rename can need space where a removal does not. Without its record the entry is damaged, so after a kill it can be
+/// deleted but not mounted.
+fn remove_in_place(folder: &Path) -> host::Result<()> {
+    files::remove(&folder.join(RECORD))?;
+    files::sync(folder)?;
+    destroy(folder, &Progress::default())
+}
+
+/// Every store is asked, since the folder may have no record.
+fn destroy(folder: &Path, progress: &Progress) -> host::Result<()> {
+    if folder.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        store::all().try_for_each(|store| store.destroy(folder, progress))?;
+    }
+    files::remove_reporting(folder, progress)
+}
+
+pub fn key_of_scratch(name: &str) -> Option<Key> {
+    Key::parse_any(name.split('.').next()?)
+}
+
+fn warn_if_left(removal: Result<()>) {
+    if let Err(error) = removal {
+        tracing::warn!(%error, "left a temporary folder for the next start to remove");
+    }
+}

@@ -1,0 +1,66 @@
+//! The devices of an attached image: its loop device and, where the kernel has device-mapper, a mapping over that.
+
+use crate::host::device_mapper::{self, Mapping};
+use crate::host::lock::Sharing;
+use crate::host::loop_device::{self, LoopDevice};
+use crate::host::{BlockDevice, block_device};
+use crate::pool::{Key, OpenPool};
+use crate::volume::Result;
+
+pub struct Devices {
+    /// It is closed first, since it holds the loop device.
+    pub mapping: Option<Mapping>,
+    pub base: LoopDevice,
+}
+
+impl Devices {
+    /// The one that is mounted.
+    pub fn top(&self) -> &BlockDevice {
+        self.mapping.as_ref().map_or(self.base.device(), Mapping::device)
+    }
+
+    /// A mapping cannot go under a device that is in use, such as one that an earlier release mounted.
+    pub fn map_if_unused(&mut self) -> Result<()> {
+        let base = self.base.device();
+        if self.mapping.is_none() && !self.base.is_pinned()? && !base.is_held_exclusively()? {
+            let unmapped = |error: &_| tracing::debug!(%error, "using an image without device-mapper");
+            self.mapping = Mapping::create(base).inspect_err(unmapped).ok();
+        }
+        Ok(())
+    }
+
+    /// Takes up the image's size, and undoes what a killed copy left of its snapshot.
+    pub fn refresh(&self, image_bytes: u64) -> Result<()> {
+        if self.base.device().size()? < image_bytes {
+            self.base.refresh_size()?;
+        }
+        Ok(self.mapping.iter().try_for_each(|mapping| mapping.reset(self.base.device()))?)
+    }
+
+    /// Keeps them until they are released, though nothing has them open.
+    pub fn pin(&self) -> Result<()> {
+        self.base.pin()?;
+        Ok(self.mapping.iter().try_for_each(Mapping::pin)?)
+    }
+}
+
+impl OpenPool<'_> {
+    /// The caller holds the volume's lock, so a mapping that is suspended was left so, and is resumed.
+    pub(super) fn devices(&self, key: &Key) -> Result<Option<Devices>> {
+        let Some(base) = self.own_loop_device(key)? else { return Ok(None) };
+        let devices = Devices { mapping: Mapping::find(base.device())?, base };
+        devices.refresh(0).map(|()| Some(devices))
+    }
+
+    pub(super) fn reset_mappings(&self) {
+        let key_under = |device: &String| {
+            let image = loop_device::backing_file(&device_mapper::loop_under(device)?)?;
+            Key::of_volume(image.parent()?.file_name()?.to_str()?)
+        };
+        for key in block_device::names().unwrap_or_default().iter().filter_map(key_under) {
+            if let Err(error) = self.lock(&key, Sharing::Exclusive).and_then(|_lock| self.devices(&key)) {
+                tracing::error!(volume = self.pool.id(&key), %error, "cannot check that a volume is not suspended");
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What a copy is made from.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::host::tree::{self, Neighbours};
+use crate::host::{Context, Progress, files};
+use crate::pool::{Entry, EntryKind, Lock, OpenPool};
+use crate::volume::{ContentSource, Error, Format, Result, Tearing, WriteFn};
+
+/// How often a copy is tried of something that cannot be held still.
+pub const TRIES: usize = 3;
+
+pub struct Source<'a> {
+    pub entry: &'a Entry,
+    /// A store gives up a volume's lock for as much of the copy as it can, so that the volume can be mounted.
+    pub lock: Lock,
+    pub tearing: Tearing,
+    pub progress: &'a Arc<Progress>,
+}
+
+impl Source<'_> {
+    /// Makes something that copies the source's files, once, into a volume of another type.
+    pub fn into_files(self, pool: &OpenPool) -> Result<WriteFn> {
+        let Self { entry, lock, progress, .. } = self;
+        let root = entry.store.read(entry, Format::Files)?.ok_or(Error::NotOffered("way to read this as files"))?;
+        let (lag, _kept) = (pool.lag_of(entry), keep_if_snapshot(entry, lock));
+        let (entry, progress) = (entry.clone(), progress.clone());
+        Ok(Box::new(move |to, neighbours| {
+            let _kept = _kept;
+            progress.begin(tree::usage(root.as_fd())?.bytes);
+            let is_whole = entry.copy_files(&root, to, neighbours, &progress, lag)?;
+            if is_whole { Ok(()) } else { Err(Error::KeptChanging(entry.volume_id()?)) }
+        }))
+    }
+}
+
+/// A snapshot is never mounted, so its lock is in nobody's way, and keeps it from being deleted.
+pub fn keep_if_snapshot(entry: &Entry, lock: Lock) -> Option<Lock> {
+    (entry.key.kind == EntryKind::Snapshots).then_some(lock)
+}
+
+impl OpenPool<'_> {
+    /// How long a write to the entry may take to show on this node. Another node may mount a volume at any time.
+    pub(super) fn lag_of(&self, entry: &Entry) -> Duration {
+        if entry.key.kind == EntryKind::Volumes { self.pool.cache_time() } else { Duration::ZERO }
+    }
+}
+
+impl Entry {
+    /// Says whether the files under `root`, this entry's content, stayed unchanged meanwhile.
+    pub(super) fn copy_files(
+        &self,
+        root: &File,
+        to: &File,
+        neighbours: Neighbours,
+        progress: &Progress,
+        lag: Duration,
+    ) -> Result<bool> {
+        let copied = tree::copy_reporting(root.as_fd(), to.as_fd(), neighbours, progress)?;
+        std::thread::sleep(lag);
+        let is_whole = copied == tree::fingerprint(root.as_fd())?;
+        self.check_still_has(root).map(|()| is_whole)
+    }
+
+    /// Another process may delete or restore a volume that is read without its lock. A folder that was emptied by
+    /// that looks like one that did not change.
+    pub fn check_still_has(&self, content: &File) -> Result<()> {
+        let path = self.content();
+        let look = || std::io::Result::Ok((files::absent_as_none(path.metadata())?, content.metadata()?));
+        match (look().doing(|| format!("look for {path:?}"))?, self.key.kind) {
+            ((Some(found), held), _) if found.ino() == held.ino() => Ok(()),
+            (_, EntryKind::Volumes) => Err(ContentSource::Volume(self.id.parse()?).missing()),
+            (_, EntryKind::Snapshots) => Err(ContentSource::Snapshot(self.id.parse()?).missing()),
+        }
+    }
+}
