@@ -53,13 +53,25 @@ pub fn run_with_power_cuts(
     cuts: usize,
     seed: u64,
 ) -> Result<Counts> {
+    run_with_power_cuts_within(LONGEST_LIFE, sandbox, settings, filesystem, cuts, seed)
+}
+
+/// For a slow machine, where the driver needs a longer life to get anywhere.
+pub fn run_with_power_cuts_within(
+    longest_life: Duration,
+    sandbox: &Sandbox,
+    settings: DriverBuilder,
+    filesystem: &str,
+    cuts: usize,
+    seed: u64,
+) -> Result<Counts> {
     let (power, mut random) = (PowerSupply::new(sandbox, filesystem)?, fastrand::Rng::with_seed(seed));
     let mut workload = Workload::new(settings.pool(power.pool()).start()?, random.u64(..));
     workload.move_in()?;
     // Otherwise a driver that never syncs would fail on the pool's marker alone.
     cmd!("sync", "--file-system", power.pool())?;
     for cut in 1..=cuts {
-        let life = LONGEST_LIFE.mul_f64(random.f64());
+        let life = longest_life.mul_f64(random.f64());
         workload.cut_power(life, &power).with_context(|| format!("cut {cut} of seed {seed} on {filesystem}"))?;
     }
     workload.move_out()?;
