@@ -233,6 +233,7 @@ spec:
               cpu: 10m
               memory: 32Mi
           securityContext:
+            # For mounts, loop devices and device-mapper, and to set a device's queue in /sys.
             privileged: true
             runAsUser: 0
             readOnlyRootFilesystem: true

@@ -11,6 +11,12 @@ variable "pool" {
   default     = "/var/lib/stowage"
 }
 
+variable "headroom" {
+  description = "What reservations and copies leave free in the pool, such as 5G or 10%. Empty means 1% up to 1 GiB."
+  type        = string
+  default     = ""
+}
+
 variable "peer_port" {
   description = "The TCP port on which the clients reach each other."
   type        = number
@@ -33,6 +39,10 @@ variable "node_pool" {
   description = "The node pool to run in."
   type        = string
   default     = "all"
+}
+
+locals {
+  headroom_env = var.headroom != "" ? { STOWAGE_HEADROOM = var.headroom } : {}
 }
 
 job "stowage-local" {
@@ -88,10 +98,7 @@ job "stowage-local" {
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
-
-      env {
-        STOWAGE_LOG_FORMAT = var.log_format
-      }
+      env          = merge({ STOWAGE_LOG_FORMAT = var.log_format }, local.headroom_env)
 
       config {
         image        = var.image

@@ -10,6 +10,12 @@ variable "pool" {
   type        = string
 }
 
+variable "headroom" {
+  description = "What reservations and copies leave free in the pool, such as 5G or 10%. Empty means 1% up to 1 GiB."
+  type        = string
+  default     = ""
+}
+
 variable "peer_port" {
   description = "The TCP port on which the clients reach each other."
   type        = number
@@ -32,6 +38,10 @@ variable "node_pool" {
   description = "The node pool to run in."
   type        = string
   default     = "all"
+}
+
+locals {
+  headroom_env = var.headroom != "" ? { STOWAGE_HEADROOM = var.headroom } : {}
 }
 
 job "stowage-shared" {
@@ -93,10 +103,7 @@ job "stowage-shared" {
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
-
-      env {
-        STOWAGE_LOG_FORMAT = var.log_format
-      }
+      env          = merge({ STOWAGE_LOG_FORMAT = var.log_format }, local.headroom_env)
 
       config {
         image        = var.image

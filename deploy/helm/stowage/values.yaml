@@ -6,6 +6,7 @@ image:
 imagePullSecrets: []
 
 # Volumes in a folder on each node. A volume is usable only on the node that holds it.
+# By default it is an ext4 image whose whole size is reserved in the pool.
 local:
   enabled: true
   # Kubernetes stores this with each volume, so it must not change once there are any.
@@ -21,7 +22,8 @@ local:
       reclaimPolicy: Delete
       volumeBindingMode: WaitForFirstConsumer
       allowVolumeExpansion: true
-      # For example {type: image, csi.storage.k8s.io/fstype: xfs}. Only an image's size is enforced.
+      # For example {csi.storage.k8s.io/fstype: xfs}, {preallocate: false} for an image that takes space as it is
+      # written, or {type: directory} for a plain folder, whose size is not enforced.
       parameters: {}
       mountOptions: []
   # Made only in a cluster that has the VolumeSnapshotClass resource.
@@ -31,6 +33,7 @@ local:
       deletionPolicy: Delete
 
 # Volumes in a folder of a filesystem that every node has mounted. A volume is usable on any node.
+# By default it is a plain folder, whose size is not enforced.
 shared:
   enabled: false
   driverName: shared.stowage.csi
@@ -92,6 +95,10 @@ linstor:
 failover:
   # Unset means on for linstor alone. True turns it on for hcloud too.
   enabled: null
+
+# What reserved volumes and copies leave free on the filesystem of a local or shared pool: a size such as 5G, or a share
+# such as 10%. Empty means 20% of a filesystem that the kubelet uses too, and otherwise 1% up to 1 GiB.
+headroom: ""
 
 # Empty means that each node finds its kubelet, which needs hostPID. Otherwise, the kubelet's directory on every node.
 kubeletDir: ""

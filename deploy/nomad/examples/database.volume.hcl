@@ -1,4 +1,4 @@
-# An xfs image with a size that is enforced, on the client named "two".
+# An xfs image that only user 1000 can open, on the client named "two".
 type      = "csi"
 plugin_id = "local.stowage.csi"
 id        = "database"
@@ -7,7 +7,6 @@ name      = "database"
 capacity_min = "512MiB"
 
 parameters {
-  type = "image"
   uid  = "1000"
   gid  = "1000"
   mode = "0700"
@@ -15,7 +14,7 @@ parameters {
 
 mount_options {
   fs_type     = "xfs"
-  mount_flags = ["discard", "defaults"]
+  mount_flags = ["noatime"]
 }
 
 topology_request {

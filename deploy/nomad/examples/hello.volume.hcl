@@ -1,13 +1,8 @@
-# A directory on whichever client stowage picks, which user 1000 can write to.
+# An ext4 image with 1 GiB reserved for it, on whichever client stowage picks. Any user can write to it.
 type      = "csi"
 plugin_id = "local.stowage.csi"
 id        = "hello"
 name      = "hello"
-
-parameters {
-  uid = "1000"
-  gid = "1000"
-}
 
 capability {
   access_mode     = "single-node-writer"

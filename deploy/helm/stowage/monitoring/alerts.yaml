@@ -71,8 +71,8 @@ groups:
             The volumes of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} add up to
             {{ $value | humanizePercentage }} of their pool.
           description: >-
-            The pool can fill before any volume does. Grow its filesystem, or give the volumes that must not run out
-            the parameter preallocate.
+            The pool can fill before its directories and sparse images do. Grow its filesystem, or move the data that
+            must not run out to reserved images.
 
       - alert: StowageVolumesDamaged
         expr: max without (instance, pod) (stowage_pool_damaged_volumes) > 0

@@ -3,6 +3,8 @@
 {{- $component := print $backend.name "-node" }}
 {{- $pool := and $backend.pooled (clean $backend.pool) }}
 {{- $kubeletDir := and $.Values.kubeletDir (clean $.Values.kubeletDir) }}
+{{- /* By way of JSON, so that 0 counts as given and a large number does not come out as 5e+09. */}}
+{{- $headroom := toJson $.Values.headroom | trimAll "\"" | replace "null" "" }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -53,6 +55,10 @@ spec:
             {{- if $pool }}
             - name: STOWAGE_POOL
               value: {{ $pool | quote }}
+            {{- with $headroom }}
+            - name: STOWAGE_HEADROOM
+              value: {{ quote . }}
+            {{- end }}
             {{- end }}
             {{- if ne $backend.name "hcloud" }}
             - name: STOWAGE_NODE_ID
@@ -73,6 +79,7 @@ spec:
           terminationMessagePath: /tmp/termination-log
           resources: {{- toYaml $.Values.node.resources | nindent 12 }}
           securityContext:
+            # For mounts, loop devices and device-mapper, and to set a device's queue in /sys.
             privileged: true
             runAsUser: 0
             readOnlyRootFilesystem: true
