@@ -17,9 +17,14 @@ loops_of_file() {
     losetup --noheadings --output NAME --associated "$1"
 }
 
+# The device-mapper devices that lie on DEVICE, as dm-N.
+mappings_on() {
+    find "/sys/block/${1##*/}/holders" -name 'dm-*' -printf '%f\n'
+}
+
 # visit_loops ACTION LIST...: runs ACTION on each device that the command LIST prints, after those stacked on it.
 visit_loops() {
-    local action=$1 device
+    local action=$1 device mapping
     shift
     for device in $("$@"); do
         # A device may be freed and given to a stranger at any time, except while it is open. So open it and ask again.
@@ -27,6 +32,9 @@ visit_loops() {
         {
             if grep --quiet --line-regexp "$device" <<<"$("$@")"; then
                 visit_loops "$action" loops_directly_on "$device"
+                for mapping in $(mappings_on "$device"); do
+                    visit_loops "$action" loops_directly_on "/dev/$mapping"
+                done
                 "$action" "$device"
             fi
         } 3<"$device" || true
@@ -37,7 +45,12 @@ describe_loop() {
     echo "$1 $(<"/sys/block/${1##*/}/loop/backing_file")"
 }
 
+# A raw volume's mapping lasts until it is removed, and holds its loop device.
 detach_loop() {
+    local mapping
+    for mapping in $(mappings_on "$1"); do
+        dmsetup remove --deferred --noudevsync "$(<"/sys/block/$mapping/dm/name")"
+    done
     losetup --detach "$1"
 }
 

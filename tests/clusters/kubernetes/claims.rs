@@ -42,7 +42,7 @@ fn a_raw_block_claim_keeps_its_bytes_and_grows() -> Result<()> {
 #[test]
 fn fs_group_lets_a_pod_write_without_root() -> Result<()> {
     alongside(|scene| {
-        for class in ["stowage-local", "ext4", "stowage-shared"] {
+        for class in ["stowage-local", "directory", "stowage-shared"] {
             let user = json!({"runAsUser": 1000, "runAsGroup": 1000, "fsGroup": 2000});
             scene.claim(Claim::new(class, class))?;
             scene.start(Pod::new(class, class).with("securityContext", user))?;
@@ -56,7 +56,7 @@ fn fs_group_lets_a_pod_write_without_root() -> Result<()> {
 #[test]
 fn a_generic_ephemeral_volume_goes_with_its_pod() -> Result<()> {
     alongside(|scene| {
-        let template = json!({"spec": Claim::new("", "ext4").0["spec"]});
+        let template = json!({"spec": Claim::new("", "stowage-local").0["spec"]});
         let volumes = json!([{"name": "data", "ephemeral": {"volumeClaimTemplate": template}}]);
         scene.start(Pod::new("job", "").with("volumes", volumes).on("microk8s"))?;
         let volume = scene.volume("job-data")?;
@@ -71,9 +71,9 @@ fn a_generic_ephemeral_volume_goes_with_its_pod() -> Result<()> {
 #[test]
 fn writing_past_an_image_s_size_fails_and_spares_its_neighbour() -> Result<()> {
     alongside(|scene| {
-        scene.start_with_claim("neighbour", "stowage-local", "stock")?;
+        scene.start_with_claim("neighbour", "directory", "stock")?;
         let note = scene.write_note("neighbour")?;
-        scene.claim(Claim::new("greedy", "ext4").sized("16Mi"))?;
+        scene.claim(Claim::new("greedy", "stowage-local").sized("16Mi"))?;
         scene.start(Pod::new("greedy", "greedy").on("stock"))?;
 
         let complaint = scene.shell("greedy", "! dd if=/dev/zero of=/data/flood bs=1M count=17 2>&1")?;
@@ -84,10 +84,12 @@ fn writing_past_an_image_s_size_fails_and_spares_its_neighbour() -> Result<()> {
     })
 }
 
+/// The lab's pools and kubelets are all on one disk, which is nearly empty.
 #[test]
-fn a_claim_larger_than_any_pool_says_why_it_waits() -> Result<()> {
+fn a_claim_that_would_leave_a_kubelet_less_than_a_fifth_says_why_it_waits() -> Result<()> {
     alongside(|scene| {
-        scene.claim(Claim::new("huge", "ext4").sized("1Pi"))?;
+        let mebibytes: u64 = LAB.shell("stock", "df -Pm /var | awk 'END { print $2 }'")?.parse()?;
+        scene.claim(Claim::new("huge", "stowage-local").sized(&format!("{}Mi", mebibytes * 81 / 100)))?;
         scene.apply(&Pod::new("huge", "huge").0)?;
 
         await_text("did not have enough free storage", || scene.kubectl("events --for pod/huge"))
@@ -97,7 +99,7 @@ fn a_claim_larger_than_any_pool_says_why_it_waits() -> Result<()> {
 #[test]
 fn a_directory_claim_takes_a_new_size_while_in_use() -> Result<()> {
     alongside(|scene| {
-        ["stowage-local", "stowage-shared"].into_iter().try_for_each(|class| {
+        ["directory", "stowage-shared"].into_iter().try_for_each(|class| {
             scene.start_with_claim(class, class, "stock")?;
             let note = scene.write_note(class)?;
 
@@ -112,7 +114,7 @@ fn a_directory_claim_takes_a_new_size_while_in_use() -> Result<()> {
 #[test]
 fn an_ext4_that_may_not_grow_mounted_says_so_and_grows_for_the_next_pod() -> Result<()> {
     alongside(|scene| {
-        scene.start_with_claim("data", "ext4", "k0s")?;
+        scene.start_with_claim("data", "stowage-local", "k0s")?;
         let (note, before) = (scene.write_note("data")?, scene.data_mebibytes("data")?);
 
         scene.request_size("data", "640Mi")?;
@@ -134,7 +136,7 @@ fn an_ext4_that_may_not_grow_mounted_says_so_and_grows_for_the_next_pod() -> Res
 #[test]
 fn a_second_pod_reads_a_sub_path_and_cannot_write_to_it() -> Result<()> {
     alongside(|scene| {
-        for class in ["stowage-local", "xfs"] {
+        for class in ["directory", "xfs"] {
             scene.start_with_claim(class, class, "microk8s")?;
             scene.shell(class, "mkdir /data/part; echo inner >/data/part/note")?;
 

@@ -31,7 +31,7 @@ fn pods_find_their_data_after_a_reboot() -> Result<()> {
     alone(|scene| {
         release::install(release::usual_values())?;
         let mut notes = Vec::new();
-        for class in ["stowage-local", "ext4", "stowage-shared"] {
+        for class in ["stowage-local", "directory", "stowage-shared"] {
             scene.start_with_claim(class, class, "stock")?;
             notes.push((class, scene.write_note(class)?));
         }
@@ -49,7 +49,7 @@ fn pods_find_their_data_after_a_reboot() -> Result<()> {
 #[test]
 fn a_publish_without_its_stage_never_shows_the_bare_folder() -> Result<()> {
     alongside(|scene| {
-        for class in ["stowage-local", "ext4"] {
+        for class in ["stowage-local", "directory"] {
             scene.start_with_claim(class, class, "microk8s")?;
             let note = scene.write_note(class)?;
             // The kubelet still counts the volume as staged, so for the next pod it only publishes.
@@ -83,7 +83,7 @@ fn expect_a_linked_kubelet_folder_to_work(scene: &Scene, values: impl FnOnce(&st
     release::install(values(node))?;
     release::await_plugin_on(node)?;
 
-    for class in ["stowage-local", "ext4"] {
+    for class in ["stowage-local", "directory"] {
         scene.start_with_claim(class, class, node)?;
         assert!(scene.volume(class)?.holds(node, &scene.write_note(class)?)?, "{class}");
     }

@@ -49,7 +49,8 @@ fn the_manual_works_as_written_with_the_rights_that_it_lists() -> Result<()> {
         for copy in ["restored", "clone"] {
             let status: Value = api(&format!("volume/csi/{copy}"))?;
             let (key, client) = status["ExternalID"].as_str().and_then(|id| id.split_once('@')).context("no id")?;
-            let greetings = LAB.shell(client, &format!("cat {}/volumes/{key}/data/greetings", plugins::LOCAL_POOL))?;
+            let image = format!("{}/volumes/{key}/image", plugins::LOCAL_POOL);
+            let greetings = LAB.shell(client, &format!("debugfs -R 'cat /greetings' {image}"))?;
             ensure!(greetings == format!("hello from {client}"), "{copy} holds {greetings:?}");
         }
 

@@ -9,4 +9,5 @@ mod installs;
 mod linstor;
 mod manual;
 mod namespaces;
+mod snapshots;
 mod volumes;

@@ -57,7 +57,8 @@ fn every_kind_takes_an_owner_and_the_usual_flags_and_outlasts_its_job() -> Resul
             let allocation = job.running()?;
             let found = allocation.shell("id -u; stat -c '%u %g %a' /data; grep ' /data ' /proc/mounts")?;
             ensure!(found.starts_with("1000\n1000 2000 750\n"), "{kind}: {found}");
-            ensure!(kind == "directory" || found.contains(kind) && found.contains("discard"), "{kind}: {found}");
+            // A reserved image takes no discards, so the kernel may drop that flag.
+            ensure!(kind == "directory" || found.contains(kind) && found.contains("noatime"), "{kind}: {found}");
             allocation.append("first", &["first"])?;
             job.stop()?;
         }
@@ -115,7 +116,7 @@ fn creating_again_with_a_larger_size_grows_a_volume_that_is_in_use() -> Result<(
 #[test]
 fn a_restore_and_a_clone_of_a_mounted_image_hold_what_it_held_then() -> Result<()> {
     alongside(|scene| {
-        let image = |id| scene.volume(id).of_kind("ext4").with(r#"capacity_min = "16MiB""#);
+        let image = |id| scene.volume(id).of_kind("default").with(r#"capacity_min = "16MiB""#);
         let source = image("source").with(&on_client("three")).create()?;
         let writer = Job::using(&source).start()?;
         writer.append("early", &["early"])?;

@@ -70,6 +70,16 @@ impl Pod {
         self.with("nodeSelector", json!({"kubernetes.io/hostname": node}))
     }
 
+    /// As a user that owns nothing, and with no `fsGroup`.
+    pub fn without_root(self) -> Self {
+        self.with("securityContext", json!({"runAsUser": 1000, "runAsGroup": 1000}))
+    }
+
+    /// Runs a script in place of idling. The pod ends with the script, and is not restarted.
+    pub fn running(self, script: &str) -> Self {
+        self.with("restartPolicy", json!("Never")).with_container("command", json!(["sh", "-ec", script]))
+    }
+
     /// Takes the claim as the device `/dev/data` instead.
     pub fn raw(self) -> Self {
         self.with_container("volumeMounts", json!([]))

@@ -13,11 +13,13 @@ fn installed() -> MutexGuard<'static, Option<Value>> {
     INSTALLED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Both backends, and the classes `ext4` and `xfs` beside the chart's own.
+/// Both backends, and the local classes `directory` and `xfs` beside the chart's own.
 pub fn usual_values() -> Value {
-    let image = |filesystem| json!({"parameters": {"type": "image", "csi.storage.k8s.io/fstype": filesystem}});
     json!({
-        "local": {"storageClasses": {"ext4": image("ext4"), "xfs": image("xfs")}},
+        "local": {"storageClasses": {
+            "directory": {"parameters": {"type": "directory"}},
+            "xfs": {"parameters": {"csi.storage.k8s.io/fstype": "xfs"}},
+        }},
         "shared": {"enabled": true, "pool": SHARED_POOL, "createPool": true},
     })
 }

@@ -31,7 +31,7 @@ impl Volume {
         Self { plugin: "csi.hetzner.cloud", ..self }
     }
 
-    /// `directory`, or the filesystem of an image.
+    /// `directory`, the filesystem of an image, or `default` to name neither a type nor a filesystem.
     pub fn of_kind(self, kind: &'static str) -> Self {
         Self { kind, ..self }
     }
@@ -56,8 +56,12 @@ impl Volume {
 
     pub fn submit(self, verb: &str) -> Result<Self> {
         let Self { namespace, id, name, access_mode, attachment_mode, plugin, kind, settings } = &self;
-        let (kind, filesystem) = if *kind == "directory" { (*kind, "") } else { ("image", *kind) };
-        let kind = if plugin.ends_with(".stowage.csi") { format!(r#"type = "{kind}""#) } else { String::new() };
+        let (kind, filesystem) = match *kind {
+            "default" => ("", ""),
+            "directory" => (r#"type = "directory""#, ""),
+            filesystem => (r#"type = "image""#, filesystem),
+        };
+        let kind = if plugin.ends_with(".stowage.csi") { kind } else { "" };
         let specification = format!(
             r#"type      = "csi"
                plugin_id = "{plugin}"
@@ -76,7 +80,7 @@ impl Volume {
                }}
                mount_options {{
                  fs_type     = "{filesystem}"
-                 mount_flags = ["discard", "defaults"]
+                 mount_flags = ["discard", "defaults", "noatime"]
                }}
                {settings}"#
         );
@@ -91,6 +95,11 @@ impl Volume {
 
     pub fn external_id(&self) -> Result<String> {
         Ok(self.status()?["ExternalID"].as_str().context("no external id")?.to_owned())
+    }
+
+    /// Whether a loop device shows its image.
+    pub fn is_attached(&self) -> Result<bool> {
+        Ok(LAB.call(&["loops"])?.contains(key_of(&self.external_id()?)))
     }
 
     /// The clients whose own pool has the volume's folder.
