@@ -15,7 +15,7 @@ use crate::turns::{Samples, in_turns, timed};
 const ROUNDS: usize = 5;
 const BLOCK: u64 = 4096;
 
-/// An ext4 image, and what is in it when the snapshot starts.
+/// A sparse ext4 image, which is the kind that gets a reflink, and what is in it when the snapshot starts.
 struct Image {
     work: &'static str,
     size: i64,

@@ -1,14 +1,14 @@
-//! `fio` inside an image volume against the pool's own filesystem, and what the page cache holds of the image.
+//! `fio` in a default volume against a directory of the same pool, and what the page cache holds of the image.
 
 use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::process::Command;
 
-use crate::Options;
-use crate::harness::{self, Context, GIB, Kind, MIB, NewVolume, Result, Sandbox, cmd, ensure};
+use crate::harness::{self, Context, GIB, Kind, MIB, Result, Sandbox, cmd, ensure};
 use crate::report::{Row, Target};
 use crate::turns::in_turns;
+use crate::{Options, default_volume};
 
 const ROUNDS: usize = 5;
 const FILE_BYTES: i64 = 512 * MIB;
@@ -26,7 +26,7 @@ const JOBS: [(&str, &str, &str, u32); 6] = [
 pub fn run(sandbox: &Sandbox, _: &Options) -> Result<Vec<Row>> {
     cmd!("fio", "--version").context("this benchmark needs fio; install the package fio")?;
     let driver = sandbox.driver().start()?;
-    let volume = driver.create_with(NewVolume::new("image", Kind::Ext4).size(2 * GIB))?;
+    let volume = default_volume::create(&driver, "image", 2 * GIB)?;
     let inside = driver.mount(&volume)?.join("file");
     let beside = driver.mount(&driver.create("directory", Kind::Directory)?)?.join("file");
     for file in [&inside, &beside] {

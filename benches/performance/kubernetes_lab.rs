@@ -65,7 +65,9 @@ fn until_all_have_written(scene: &Scene, storage: Storage) -> Result<f64> {
     create(scene, names.iter().flat_map(|name| workload(name, &round, storage)))?;
     scene.kubectl("wait pods --all --for condition=Ready --timeout 3m")?;
 
-    let find = format!("mkdir -p {HOST_PATHS}; find {LOCAL_POOL} {HOST_PATHS} -name {round} -printf '%T@ '");
+    // The files in an image show only where it is mounted.
+    let published = "$(findmnt -rno TARGET | grep '~csi/.*/mount$')";
+    let find = format!("mkdir -p {HOST_PATHS}; find {published} {HOST_PATHS} -name {round} -printf '%T@ '");
     let last = eventually(|| {
         let times = NODES.iter().map(|node| LAB.shell(node, &find)).collect::<Result<Vec<_>>>()?.join(" ");
         let times = times.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;

@@ -1,4 +1,4 @@
-//! The job that most figures time: create, stage, publish, unpublish, unstage and delete a directory volume.
+//! The job that most figures time: create, stage, publish, unpublish, unstage and delete a volume.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -11,13 +11,18 @@ use rustix::mount::{UnmountFlags, mount_bind, unmount};
 use crate::harness::*;
 use crate::turns::timed;
 
-/// The seconds that the six calls take. What an orchestrator does between them is left out.
+/// The seconds that the six calls take for a directory. What an orchestrator does between them is left out.
 pub fn through(client: &Client) -> Result<f64> {
+    of(client, |name| NewVolume::new(name, Kind::Directory))
+}
+
+/// Like [`through`], for the volume that `request` asks for.
+pub fn of(client: &Client, request: impl FnOnce(&str) -> NewVolume) -> Result<f64> {
     static SERIAL: AtomicUsize = AtomicUsize::new(0);
-    let name = format!("timed-{}", SERIAL.fetch_add(1, Ordering::Relaxed));
+    let request = request(&format!("timed-{}", SERIAL.fetch_add(1, Ordering::Relaxed)));
     let mut volume = Volume::with_id("", Kind::Directory);
     let mut seconds = timed(|| {
-        volume = client.create(&name, Kind::Directory)?;
+        volume = client.create_with(request)?;
         Ok(())
     })?;
 

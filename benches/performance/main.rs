@@ -11,12 +11,16 @@ mod lab;
 mod linstor;
 
 mod callers;
+mod containers;
 mod copies;
+mod default_volume;
 mod io;
 mod kubernetes_controller;
 mod kubernetes_lab;
 mod kubernetes_objects;
+mod large_folder;
 mod lifecycle;
+mod pgbench;
 mod report;
 mod scale;
 mod turns;
@@ -35,6 +39,10 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("pauses", Benchmark::Sandboxed(copies::pauses)),
     ("copies", Benchmark::Sandboxed(copies::without_reflinks)),
     ("io", Benchmark::Sandboxed(io::run)),
+    ("pgbench", Benchmark::Sandboxed(pgbench::run)),
+    ("default-life", Benchmark::Sandboxed(default_volume::life)),
+    ("default-memory", Benchmark::Sandboxed(default_volume::memory)),
+    ("large-folder", Benchmark::Sandboxed(large_folder::run)),
     ("kubernetes-controller", Benchmark::Sandboxed(kubernetes_controller::run)),
     ("kubernetes-node", Benchmark::InLab(kubernetes_lab::node_memory)),
     ("kubernetes-pods", Benchmark::InLab(kubernetes_lab::first_writes)),

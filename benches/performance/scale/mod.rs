@@ -1,14 +1,12 @@
-//! A volume's lifecycle, the driver's start and its memory, as the pool grows to 10,000 volumes.
+//! A directory volume's lifecycle, the driver's start and its memory, as the pool grows to 10,000 volumes.
 
-mod containers;
 mod plot;
 
 use std::collections::BTreeMap;
 use std::fs;
 
-use containers::{Caller, Hostpath};
-
 use crate::Options;
+use crate::containers::{self, Caller, Hostpath};
 use crate::harness::*;
 use crate::lifecycle::{self, at_once};
 use crate::report::{self, Row, Target};
@@ -174,5 +172,6 @@ fn memory(driver: &Driver, peer: Option<&Hostpath>) -> Result<Row> {
     if let Some(Hostpath { client, process }) = peer {
         detail += &format!("; hostpath has {:.1} MiB", mib(usage(client, process.pid())?.resident_kib));
     }
-    Ok(Row::new("Resident memory, 1,000 volumes", mib(ours.resident_kib), "MiB", Target::AtMost(15.0)).detail(detail))
+    Ok(Row::new("Resident memory, 1,000 directories", mib(ours.resident_kib), "MiB", Target::AtMost(15.0))
+        .detail(detail))
 }
