@@ -39,7 +39,7 @@ groups:
             The pool of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} has {{ $value | humanizePercentage }}
             of its space left.
           description: >-
-            When it is full, writes fail in all its volumes. Grow its filesystem, or delete volumes and snapshots.
+            When it is full, writes fail in its directories and sparse images. Grow it, or delete volumes and snapshots.
             `stowage volume list` shows what each uses.
 
       - alert: StowagePoolFillingUp
