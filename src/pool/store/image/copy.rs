@@ -203,15 +203,7 @@ impl Copy<'_> {
         // It may have been mounted anew meanwhile, through a mapping.
         let Some(devices) = &self.pool.devices(&self.source.key)? else { return Ok(false) };
         let (device, mut is_whole) = (devices.top(), true);
-        self.while_still(
-            devices,
-            || Ok(()),
-            |freeze| match freeze {
-                Freeze::Certain => copy(),
-                Freeze::Uncertain if tearing == Tearing::Allow => Ok(()),
-                Freeze::Uncertain => is_unwritten_during(device, copy).map(|found| is_whole = found),
-            },
-        )?;
+        self.while_still(devices, || Ok(()), |_| is_unwritten_during(device, copy).map(|found| is_whole = found))?;
         Ok(is_whole)
     }
 
