@@ -16,6 +16,8 @@ const MAX_MESSAGE_BYTES: usize = 2000;
 
 /// Marks a refusal after which the caller may forget the request. No status code says that much.
 pub const NOTHING_MADE: &str = "stowage-nothing-made";
+/// Marks an answer that is no failure: the copy goes on, and a repeat of the call waits for it.
+pub const STILL_COPYING: &str = "stowage-still-copying";
 
 const ARRIVAL_TIME: Duration = Duration::from_secs(10);
 
@@ -45,6 +47,9 @@ fn status(error: Error) -> Status {
     let mut status = Status::new(code(error.kind()), cut(&error.to_string(), MAX_MESSAGE_BYTES));
     if error.proves_absence() {
         status.metadata_mut().insert(NOTHING_MADE, MetadataValue::from_static("true"));
+    }
+    if matches!(error, Error::StillCopying(_)) {
+        status.metadata_mut().insert(STILL_COPYING, MetadataValue::from_static("true"));
     }
     status
 }
@@ -88,6 +93,8 @@ impl Drop for Call {
         let ms = u64::try_from(took.as_millis()).unwrap_or(u64::MAX);
         if code == Code::Ok {
             tracing::info!(%method, subject, ?code, ms, "call answered");
+        } else if self.outcome.metadata().contains_key(STILL_COPYING) {
+            tracing::info!(%method, subject, ?code, ms, progress = self.outcome.message(), "call answered");
         } else {
             tracing::warn!(%method, subject, ?code, ms, error = self.outcome.message(), "call failed");
         }

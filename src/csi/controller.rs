@@ -5,14 +5,15 @@ use std::sync::Arc;
 use tonic::Request;
 
 use super::call::{Answer, Call};
+use super::deadline::Deadline;
 use super::proto::controller_service_capability::{Rpc, Type, rpc};
 use super::proto::*;
 use super::request::{self, given};
 use crate::node::Node;
 use crate::nomad::ControllerGuard;
 use crate::volume::{
-    self, Capability, Context, ControllerBackend, Error, Features, HeldDisks, Holder, Listing, NodeId, Release,
-    Requirements, VolumeId,
+    self, Capability, Context, ControllerBackend, Error, Features, HeldDisks, Holder, JobKind, Listing, NodeId,
+    Release, Requirements, SnapshotSpec, VolumeId, VolumeSpec,
 };
 
 /// The gRPC metadata by which `stowage volume mount` tells its attach and its detach from an orchestrator's.
@@ -111,10 +112,12 @@ impl controller_server::Controller for Service {
     async fn create_volume(&self, request: Request<CreateVolumeRequest>) -> Answer<CreateVolumeResponse> {
         let call = Call::on("CreateVolume", &request.get_ref().name);
         call.run(async {
-            let (guard, spec) = (self.guard_for(&request), request.into_inner().try_into()?);
+            let (guard, deadline) = (self.guard_for(&request), Deadline::of(&request));
+            let spec = VolumeSpec::try_from(request.into_inner())?;
+            let create = deadline.limit(&*self.backend, JobKind::Volume, &spec.name, self.backend.create(spec.clone()));
             let volume = match guard {
-                Some(guard) => guard.create(spec).await?,
-                None => self.backend.create(spec).await?,
+                Some(guard) => guard.create(&spec, create).await?,
+                None => create.await?,
             };
             Ok(CreateVolumeResponse { volume: Some(volume.into()) })
         })
@@ -239,7 +242,9 @@ impl controller_server::Controller for Service {
     async fn create_snapshot(&self, request: Request<CreateSnapshotRequest>) -> Answer<CreateSnapshotResponse> {
         let call = Call::on("CreateSnapshot", &request.get_ref().name);
         call.run(async {
-            let snapshot = self.backend.create_snapshot(request.into_inner().try_into()?).await?;
+            let (deadline, spec) = (Deadline::of(&request), SnapshotSpec::try_from(request.into_inner())?);
+            let create = self.backend.create_snapshot(spec.clone());
+            let snapshot = deadline.limit(&*self.backend, JobKind::Snapshot, &spec.name, create).await?;
             Ok(CreateSnapshotResponse { snapshot: Some(snapshot.into()) })
         })
         .await

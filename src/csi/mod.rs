@@ -3,6 +3,7 @@
 pub mod admin;
 mod call;
 mod controller;
+mod deadline;
 mod identity;
 mod node;
 pub mod proto;
@@ -14,7 +15,7 @@ pub mod transport;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use call::NOTHING_MADE;
+pub use call::{NOTHING_MADE, STILL_COPYING};
 pub use controller::BY_HAND;
 pub use identity::{DriverName, is_domain_name};
 use proto::controller_server::ControllerServer;

@@ -24,7 +24,10 @@ impl ControllerGuard {
 
     /// Never returns a volume that an earlier, answered call made. Nomad does not repeat a create for a volume that it
     /// has registered, so such a call is meant for a different volume.
-    pub async fn create(&self, spec: VolumeSpec) -> Result<Volume> {
+    ///
+    /// `create` is the backend's call. It keeps the caller's deadline itself, because giving up on this method could
+    /// end the record of a call whose volume Nomad never gets.
+    pub async fn create(&self, spec: &VolumeSpec, create: impl Future<Output = Result<Volume>>) -> Result<Volume> {
         let name = spec.name.clone();
         let guard = Arc::new(self.names.lock(format!("{name:?}")).await?);
         let registered = match self.task.registrations().await? {
@@ -36,11 +39,11 @@ impl ControllerGuard {
             return Err(taken_by(holder).into());
         }
 
-        let attempt = Arc::new(Attempt::new(&self.attempts, &spec)?);
+        let attempt = Arc::new(Attempt::new(&self.attempts, spec)?);
         let present = Existing::list(&*self.backend).await?;
         let (begun, backend) = (attempt.clone(), self.backend.clone());
         let earlier = uninterrupted(guard.clone(), move || begun.begin(&*backend, present)).await?;
-        let outcome = self.backend.create(spec).await;
+        let outcome = create.await;
         let was_refused = |kind| matches!(kind, ErrorKind::Invalid | ErrorKind::OutOfRange | ErrorKind::Conflict);
         if outcome.as_ref().err().is_none_or(|error| error.proves_absence() || was_refused(error.kind())) {
             uninterrupted(guard.clone(), move || Ok(attempt.end()?)).await?;
