@@ -6,21 +6,25 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
-use super::Result;
-use crate::admin::protocol::{Message, Release};
+use super::{Error, Result};
+use crate::admin::protocol::{self, Release};
 use crate::csi::admin::{AdminClient, Json};
 use crate::csi::proto::controller_client::ControllerClient;
 pub use crate::csi::proto::controller_service_capability::rpc::Type as Ability;
 use crate::csi::proto::identity_client::IdentityClient;
 use crate::csi::proto::plugin_capability::{self, service};
 use crate::csi::proto::{
-    ControllerGetCapabilitiesRequest, GetPluginCapabilitiesRequest, controller_service_capability,
+    ControllerGetCapabilitiesRequest, GetPluginCapabilitiesRequest, ListSnapshotsRequest, ListVolumesRequest,
+    controller_service_capability,
 };
+use crate::pool::EntryKind;
 use crate::volume::{Absence, NodeId};
 
-/// A copy that takes longer goes on in the driver, and a retry collects it.
+/// A copy that takes longer goes on in the driver, and the next call joins it.
 const DEADLINE: Duration = Duration::from_secs(120);
 const STARTUP_POLL: Duration = Duration::from_millis(500);
+/// A list of 100,000 volumes fits.
+const MAX_LIST_BYTES: usize = 128 << 20;
 
 type WithDeadline = InterceptedService<Channel, fn(Request<()>) -> std::result::Result<Request<()>, Status>>;
 
@@ -63,11 +67,31 @@ impl Driver {
         ControllerClient::new(self.channel.clone())
     }
 
-    /// CSI has no call for this, so it goes to the service behind stowage's own commands.
+    /// For what CSI has no call for. It goes to the service behind stowage's own commands.
+    pub async fn ask<R: protocol::Request>(&self, request: R) -> Result<R::Reply> {
+        let text = serde_json::json!(request.into()).to_string().into();
+        let answer = AdminClient::new(self.channel.clone()).ask(Json { text }).await?.into_inner();
+        serde_json::from_slice(&answer.text)
+            .map_err(|cause| Error::unusable(format!("the driver's answer is garbled ({cause}); report this as a bug")))
+    }
+
     pub async fn release_node(&self, node: NodeId, absence: Absence) -> Result<()> {
-        let text = serde_json::json!(Message::from(Release { node, absence })).to_string().into();
-        AdminClient::new(self.channel.clone()).ask(Json { text }).await?;
-        Ok(())
+        self.ask(Release { node, absence }).await.map(drop)
+    }
+
+    /// The ids of all volumes or of all snapshots. It fails while a node is down.
+    pub async fn ids(&self, kind: EntryKind) -> Result<Vec<String>> {
+        let mut controller = self.controller().max_decoding_message_size(MAX_LIST_BYTES);
+        Ok(match kind {
+            EntryKind::Volumes => {
+                let entries = controller.list_volumes(ListVolumesRequest::default()).await?.into_inner().entries;
+                entries.into_iter().filter_map(|entry| Some(entry.volume?.volume_id)).collect()
+            }
+            EntryKind::Snapshots => {
+                let entries = controller.list_snapshots(ListSnapshotsRequest::default()).await?.into_inner().entries;
+                entries.into_iter().filter_map(|entry| Some(entry.snapshot?.snapshot_id)).collect()
+            }
+        })
     }
 
     pub fn can(&self, ability: Ability) -> bool {

@@ -2,6 +2,8 @@
 
 use http::StatusCode;
 
+use crate::csi::STILL_COPYING;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +27,11 @@ impl Error {
         self.has_status(StatusCode::CONFLICT)
     }
 
+    /// The call ran out of time while the driver copies. That is no failure, and the next call waits on.
+    pub fn is_still_copying(&self) -> bool {
+        matches!(self, Self::Driver(status) if status.metadata().contains_key(STILL_COPYING))
+    }
+
     pub fn is_not_found(&self) -> bool {
         self.has_status(StatusCode::NOT_FOUND)
     }
@@ -36,7 +43,7 @@ impl Error {
 
 /// The failure in `outcome`, if the object's owner should hear of it.
 pub fn worth_reporting<T>(outcome: &Result<T>) -> Option<&Error> {
-    outcome.as_ref().err().filter(|error| !error.is_conflict())
+    outcome.as_ref().err().filter(|error| !error.is_conflict() && !error.is_still_copying())
 }
 
 impl From<kube::Error> for Error {

@@ -24,11 +24,16 @@ impl Events {
     }
 
     pub async fn normal(&self, about: &ObjectReference, reason: &str, message: &str) {
-        self.record(about, "Normal", reason, message).await;
+        self.record(about, "Normal", reason, message, message).await;
     }
 
     pub async fn warning(&self, about: &ObjectReference, reason: &str, message: &str) {
-        self.record(about, "Warning", reason, message).await;
+        self.record(about, "Warning", reason, message, message).await;
+    }
+
+    /// Keeps one Event for the reason, and replaces its message, so that a long copy does not bury the others.
+    pub async fn progress(&self, about: &ObjectReference, reason: &str, message: &str) {
+        self.record(about, "Normal", reason, "", message).await;
     }
 
     /// Passes `outcome` on, with a warning if it is a failure.
@@ -39,17 +44,18 @@ impl Events {
         outcome
     }
 
-    async fn record(&self, about: &ObjectReference, kind: &str, reason: &str, message: &str) {
-        let message = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
-        if let Err(error) = self.write(about, kind, reason, message).await {
+    /// Events with the same reason and `topic` are repeats of each other.
+    async fn record(&self, about: &ObjectReference, kind: &str, reason: &str, topic: &str, message: &str) {
+        let [topic, message] = [topic, message].map(|text| &text[..text.floor_char_boundary(LONGEST_MESSAGE)]);
+        if let Err(error) = self.write(about, kind, reason, topic, message).await {
             tracing::warn!(%error, object = about.name, reason, "cannot record an event");
         }
     }
 
-    async fn write(&self, about: &ObjectReference, kind: &str, reason: &str, message: &str) -> Result<()> {
+    async fn write(&self, about: &ObjectReference, kind: &str, reason: &str, topic: &str, message: &str) -> Result<()> {
         let api = Api::<Event>::namespaced(self.client.clone(), about.namespace.as_deref().unwrap_or("default"));
         // The name follows from the content, so a repeat is recognised by any controller, with nothing remembered.
-        let name = format!("stowage.{}", short_hash(&json!([about.uid, about.name, reason, message])));
+        let name = format!("stowage.{}", short_hash(&json!([about.uid, about.name, reason, topic])));
         let now = status::now();
         let event = Event {
             metadata: ObjectMeta { name: Some(name.clone()), ..Default::default() },
@@ -68,7 +74,8 @@ impl Events {
             outcome => return outcome.map(drop),
         }
         let first = api.get(&name).await?;
-        let repeat = json!({ "count": first.count.unwrap_or(1).saturating_add(1), "lastTimestamp": now });
+        let count = first.count.unwrap_or(1).saturating_add(1);
+        let repeat = json!({ "count": count, "lastTimestamp": now, "message": message });
         merge(&api, &name, repeat).await.map(drop)
     }
 }

@@ -11,6 +11,7 @@ mod capability;
 mod capacity;
 mod class;
 mod context;
+mod copies;
 mod departures;
 mod driver;
 mod error;

@@ -24,7 +24,7 @@ const SLOT_TIME: Duration = Duration::from_millis(250);
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(300);
 
 /// Calls `reconcile` for each key in `triggers` until it succeeds. A key that comes again during an attempt gets
-/// another attempt, and one that comes during a backoff cuts it short.
+/// another attempt, and one that comes during a backoff cuts it short. A copy that goes on is joined at once.
 pub async fn work<K, F>(job: &'static str, triggers: impl Stream<Item = K>, reconcile: impl Fn(K) -> F)
 where
     K: Clone + Eq + Hash + Display,
@@ -47,6 +47,7 @@ where
             };
             match outcome.unwrap_or_else(|_| Err(Error::unusable("the attempt took too long"))) {
                 Ok(()) => return key,
+                Err(error) if error.is_still_copying() => continue,
                 Err(error) if error.is_conflict() => tracing::debug!(job, object = %key, %error, "retrying"),
                 Err(error) => tracing::warn!(job, object = %key, %error, retry_in = ?delay, "failed"),
             }

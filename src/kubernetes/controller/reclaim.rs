@@ -7,7 +7,7 @@ use kube::{Resource, ResourceExt};
 use super::class::Parameters;
 use super::metadata::{add_finalizer, annotation, remove_finalizer};
 use super::summary::volume::{FINALIZER, Step, reclaim_step};
-use super::{Context, Error, Result, Strings, queue, secrets};
+use super::{Context, Error, Result, Strings, copies, queue, secrets};
 use crate::csi::proto::DeleteVolumeRequest;
 
 pub const DELETION_SECRET: [&str; 2] = [
@@ -50,7 +50,9 @@ async fn delete(context: &Context, volume: &PersistentVolume, handle: &str) -> R
         Err(error) if error.is_not_found() => Strings::new(),
         loaded => loaded?,
     };
-    context.driver.controller().delete_volume(DeleteVolumeRequest { volume_id: handle.into(), secrets }).await?;
+    let request = DeleteVolumeRequest { volume_id: handle.into(), secrets };
+    copies::delete(context, &volume.object_ref(&()), handle, context.driver.controller().delete_volume(request))
+        .await?;
     tracing::info!(volume = name, "deleted");
 
     let preconditions = Some(Preconditions { uid: volume.uid(), resource_version: None });

@@ -9,10 +9,13 @@ use tonic::{Code, Status};
 use super::order::Order;
 use super::source::Source;
 use crate::csi::proto::{
-    CapacityRange, CreateVolumeRequest, DeleteVolumeRequest, Topology, TopologyRequirement, Volume,
+    CapacityRange, CreateVolumeRequest, CreateVolumeResponse, DeleteVolumeRequest, Topology, TopologyRequirement,
+    Volume,
 };
+use crate::kubernetes::controller::copies::Copying;
 use crate::kubernetes::controller::topology::{self, Segment};
-use crate::kubernetes::controller::{Context, Error, Result, Strings, capability, quantity, status};
+use crate::kubernetes::controller::{Context, Error, Key, Result, Strings, capability, quantity, status};
+use crate::pool::EntryKind;
 
 /// An answer that settles an order. After an error instead, the volume may or may not exist.
 pub enum Outcome {
@@ -20,6 +23,8 @@ pub enum Outcome {
     Refused(Error),
     /// Refused, but another node might do.
     NotThere(Error),
+    /// The claim went before its copy was finished.
+    Abandoned,
 }
 
 /// `is_repeat` says that an earlier call may have made the volume.
@@ -48,10 +53,12 @@ pub async fn create(context: &Context, order: &Order, secrets: Strings, is_repea
         ..Default::default()
     };
 
-    let made = match context.driver.controller().create_volume(request).await {
-        Ok(response) => response.into_inner().volume.ok_or_else(|| Status::internal("the driver gave no volume"))?,
-        Err(status) if has_no_nodes => return Ok(Outcome::NotThere(status.into())),
-        Err(status) => return judge(status, is_repeat, order.pinned_to.is_some()),
+    let made = match send(context, order, request).await {
+        Ok(Some(response)) => response.volume.ok_or_else(|| Status::internal("the driver gave no volume"))?,
+        Ok(None) => return Ok(Outcome::Abandoned),
+        Err(error) if has_no_nodes && !error.is_still_copying() => return Ok(Outcome::NotThere(error)),
+        Err(Error::Driver(status)) => return judge(status, is_repeat, order.pinned_to.is_some()),
+        Err(error) => return Err(error),
     };
     let flaw = match made.capacity_bytes {
         bytes if bytes != 0 && bytes < size => "is smaller than requested",
@@ -60,6 +67,21 @@ pub async fn create(context: &Context, order: &Order, secrets: Strings, is_repea
     };
     context.driver.controller().delete_volume(DeleteVolumeRequest { volume_id: made.volume_id, secrets }).await?;
     Ok(Outcome::Refused(Error::unusable(format!("the driver made a volume that {flaw}; report this as a bug"))))
+}
+
+/// Gives `None` for a copy that was abandoned.
+async fn send(context: &Context, order: &Order, request: CreateVolumeRequest) -> Result<Option<CreateVolumeResponse>> {
+    let (mut controller, name, about) = (context.driver.controller(), &order.volume.name_any(), &order.claim);
+    let call = controller.create_volume(request);
+    if order.source.is_none() {
+        return Ok(Some(call.await?.into_inner()));
+    }
+    let key = Key::new(about.namespace.as_deref().unwrap_or_default(), about.name.as_deref().unwrap_or_default());
+    let is_wanted = &|| {
+        let claim = context.claims.get(&key).filter(|claim| about.uid.as_ref() == Some(&claim.uid));
+        claim.is_some_and(|claim| claim.request.is_some() && !claim.is_deleted)
+    };
+    Copying { context, kind: EntryKind::Volumes, name, about, is_wanted }.follow(call).await
 }
 
 fn judge(status: Status, is_repeat: bool, is_pinned: bool) -> Result<Outcome> {

@@ -2,7 +2,7 @@
 //!
 //! An [`Order`] is stored before the driver is called, and removed once the PersistentVolume exists or the driver has
 //! refused. The PersistentVolume is made even if the claim has gone meanwhile: Kubernetes then releases it, and its
-//! reclaim policy applies as usual.
+//! reclaim policy applies as usual. Only a copy that is still running is cancelled instead.
 
 mod create;
 mod order;
@@ -148,6 +148,7 @@ impl Provisioner<'_> {
                 }
                 return self.close(order).await;
             }
+            Outcome::Abandoned => return self.close(order).await,
             Outcome::Refused(error) => (error, None),
             Outcome::NotThere(error) => (error, order.pinned_to.as_ref()),
         };

@@ -8,15 +8,17 @@ mod resources;
 use std::time::{Duration, SystemTime};
 
 use futures_util::StreamExt;
-use k8s_openapi::api::core::v1::SecretReference;
+use k8s_openapi::api::core::v1::{ObjectReference, SecretReference};
 use kube::api::ListParams;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
+use super::copies::{self, Copying};
 use super::metadata::{add_finalizer, annotate, annotation, has_finalizer, is_deleted, remove_finalizer};
 use super::secrets::{self, RESERVED_PREFIX, Strings, Tokens};
 use super::{Ability, Cache, Context, Error, Result, queue, status};
 use crate::csi::proto::{CreateSnapshotRequest, DeleteSnapshotRequest, ListSnapshotsRequest, Snapshot};
+use crate::pool::EntryKind;
 use resources::{DeletionPolicy, VolumeSnapshotClass, VolumeSnapshotContent as Content, bound_uid, may_go, missing};
 pub use resources::{GROUP, snapshot_kind};
 
@@ -101,11 +103,15 @@ impl Snapshotter<'_> {
         let (answer, reason) = match content.spec.source.snapshot_handle.clone().or(taken) {
             _ if content.status.ready_to_use => return self.clear_being_created(content).await,
             Some(handle) => (self.look_up(&content, handle).await, "SnapshotContentCheckandUpdateFailed"),
-            None => (self.take(&mut content).await, "SnapshotCreationFailed"),
+            None => match self.take(&mut content).await.transpose() {
+                Some(answer) => (answer, "SnapshotCreationFailed"),
+                // Its deletion has changed the object meanwhile.
+                None => return self.clear_being_created(self.api.get(&content.name_any()).await?).await,
+            },
         };
         let error = match self.context.events.on_failure(&content.object_ref(&()), reason, answer).await {
             Ok(snapshot) => return self.clear_being_created(self.record(&content, snapshot).await?).await,
-            Err(error) if error.is_conflict() => return Err(error),
+            Err(error) if error.is_conflict() || error.is_still_copying() => return Err(error),
             Err(error) => error,
         };
         let failed = json!({ "readyToUse": false, "error": status::stamped(&error) });
@@ -121,13 +127,14 @@ impl Snapshotter<'_> {
         Err(error)
     }
 
-    /// Keeps `content` current.
-    async fn take(&self, content: &mut Content) -> Result<Snapshot> {
+    /// Keeps `content` current. Gives `None` if the object was deleted, and no snapshot is left of it.
+    async fn take(&self, content: &mut Content) -> Result<Option<Snapshot>> {
         let lacks = |field| Error::unusable(format!("the VolumeSnapshotContent lacks {field}; set it"));
         let mut parameters = self.class_parameters(content).await?.ok_or_else(|| lacks("volumeSnapshotClassName"))?;
         parameters.retain(|key, _| !key.starts_with(RESERVED_PREFIX));
+        let name = &format!("snapshot-{}", bound_uid(content).ok_or_else(|| lacks("volumeSnapshotRef.uid"))?);
         let request = CreateSnapshotRequest {
-            name: format!("snapshot-{}", bound_uid(content).ok_or_else(|| lacks("volumeSnapshotRef.uid"))?),
+            name: name.clone(),
             source_volume_id: content.spec.source.volume_handle.clone().ok_or_else(|| lacks("a source"))?,
             secrets: self.secrets(content).await?,
             parameters,
@@ -137,8 +144,16 @@ impl Snapshotter<'_> {
             *content = add_finalizer(&self.api, content, FINALIZER).await?;
         }
         *content = annotate(&self.api, content, BEING_CREATED, Some("yes")).await?;
-        let taken = self.context.driver.controller().create_snapshot(request).await?.into_inner();
-        taken.snapshot.ok_or_else(|| Error::unusable("the driver answered without a snapshot"))
+
+        let about = &ObjectReference {
+            api_version: Some(snapshot_kind("VolumeSnapshot").api_version),
+            kind: Some("VolumeSnapshot".into()),
+            ..content.spec.volume_snapshot_ref.clone()
+        };
+        let is_wanted = &|| self.contents.named(&content.name_any()).is_some_and(|cached| !may_go(&cached));
+        let copying = Copying { context: self.context, kind: EntryKind::Snapshots, name, about, is_wanted };
+        let taken = copying.follow(self.context.driver.controller().create_snapshot(request)).await?;
+        taken.map(|it| it.snapshot.ok_or_else(|| Error::unusable("the driver answered without a snapshot"))).transpose()
     }
 
     async fn look_up(&self, content: &Content, snapshot_id: String) -> Result<Snapshot> {
@@ -179,8 +194,9 @@ impl Snapshotter<'_> {
         let Some(snapshot_id) = handle.filter(|_| content.spec.deletion_policy == DeletionPolicy::Delete) else {
             return remove_finalizer(&self.api, content, FINALIZER).await;
         };
-        let request = DeleteSnapshotRequest { snapshot_id, secrets: self.secrets(content).await? };
-        self.context.driver.controller().delete_snapshot(request).await?;
+        let request = DeleteSnapshotRequest { snapshot_id: snapshot_id.clone(), secrets: self.secrets(content).await? };
+        let (about, mut controller) = (content.object_ref(&()), self.context.driver.controller());
+        copies::delete(self.context, &about, &snapshot_id, controller.delete_snapshot(request)).await?;
         // Another finalizer may keep the object, which must not offer a snapshot that is gone.
         let gone = json!({ "snapshotHandle": null, "readyToUse": null, "creationTime": null, "restoreSize": null });
         remove_finalizer(&self.api, &status::update(&self.api, content, gone).await?, FINALIZER).await

@@ -12,7 +12,7 @@ use super::resources::{VolumeSnapshotContent as Content, bound_uid, may_go, miss
 use crate::csi::proto::ListSnapshotsRequest;
 use crate::kubernetes::controller::metadata::is_deleted;
 use crate::kubernetes::controller::{Ability, Cache, Context, Error, Result, status};
-use crate::pool::Key;
+use crate::pool::{EntryKind, Key};
 
 const INTERVAL: Duration = Duration::from_secs(60);
 
@@ -26,7 +26,8 @@ pub async fn run(context: &Context, contents: &Cache<Content>) {
         let is_ours = |content: &Content| content.spec.driver == context.settings.driver;
         let ready = contents.matching(|it| is_ours(it) && it.status.ready_to_use && !is_deleted(it));
         // The list fails while a node is down. Each snapshot is then asked for by itself.
-        let listed = if ready.is_empty() { BTreeSet::new() } else { list(context).await.unwrap_or_default() };
+        let listed = if ready.is_empty() { Ok(Vec::new()) } else { context.driver.ids(EntryKind::Snapshots).await };
+        let listed = BTreeSet::from_iter(listed.unwrap_or_default());
         let mut silent = BTreeSet::new();
         for content in ready {
             let Some(handle) = content.status.snapshot_handle.as_ref().filter(|it| !listed.contains(*it)) else {
@@ -56,11 +57,6 @@ pub async fn withdraw_readiness(context: &Context, content: &Content, cause: &Er
         status::update(&api, &snapshot, json!({ "readyToUse": false, "error": status::stamped(cause) })).await?;
     }
     Ok(())
-}
-
-async fn list(context: &Context) -> Result<BTreeSet<String>> {
-    let listed = context.driver.controller().list_snapshots(ListSnapshotsRequest::default()).await?;
-    Ok(listed.into_inner().entries.into_iter().filter_map(|entry| Some(entry.snapshot?.snapshot_id)).collect())
 }
 
 /// Marks the snapshot as not ready if its node says that it cannot be had. Fails if that node does not say.

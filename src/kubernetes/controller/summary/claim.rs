@@ -18,6 +18,7 @@ pub struct Claim {
     pub volume: Option<String>,
     /// The scheduler has chosen a node for it.
     pub is_placed: bool,
+    pub is_deleted: bool,
     /// Set while it waits for this driver to make its volume. Changes when what it asks for does.
     pub request: Option<String>,
     /// Set while it asks for more than it has.
@@ -31,6 +32,7 @@ impl Claim {
             uid: claim.uid().unwrap_or_default(),
             volume: claim.spec.as_ref().and_then(|spec| spec.volume_name.clone()),
             is_placed: annotation(claim, SELECTED_NODE).is_some(),
+            is_deleted: is_deleted(claim),
             request: is_waiting(driver, claim)
                 .then(|| short_hash(&json!([claim.spec, claim.annotations(), is_deleted(claim)]))),
             growth: Growth::of(claim).map(Box::new),
