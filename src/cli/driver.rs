@@ -9,7 +9,7 @@ use crate::cli::output::Format;
 use crate::proto::controller_client::ControllerClient;
 use crate::proto::node_client::NodeClient;
 use crate::settings::Result;
-use crate::volume::Features;
+use crate::volume::{Features, JobInfo};
 
 pub struct Driver {
     pub client: Client,
@@ -78,6 +78,11 @@ impl Driver {
     pub async fn snapshots(&self) -> Result<Inventory<SnapshotInfo>> {
         self.check_has_snapshots()?;
         self.client.ask(protocol::Snapshots).await
+    }
+
+    /// Empty if the driver cannot say, as one of an earlier release cannot.
+    pub async fn jobs(&self) -> Vec<JobInfo> {
+        self.client.ask(protocol::Jobs).await.unwrap_or_default()
     }
 
     /// The driver's own refusal is worded for an orchestrator.

@@ -3,10 +3,12 @@
 mod arguments;
 mod client;
 mod compat;
+mod delete;
 mod doctor;
 mod driver;
 mod exec;
 mod failure;
+mod jobs;
 mod node;
 mod output;
 #[cfg(test)]
@@ -39,7 +41,7 @@ enum Command {
     Serve(Box<crate::driver::Settings>),
     /// Check this node, and say how to fix what is wrong.
     Doctor(doctor::Command),
-    /// List, make, mount, export and delete volumes.
+    /// List, make, mount, restore, export and delete volumes.
     Volume(volume::Command),
     /// List, take, export and delete snapshots.
     Snapshot(snapshot::Command),

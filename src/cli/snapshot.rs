@@ -6,15 +6,17 @@ use clap::{Args, Subcommand};
 use k8s_openapi::jiff::Timestamp;
 
 use super::arguments::name;
+use super::delete::{self, Deletable};
+use super::jobs::{self, Job, Listed};
 use super::output::{Confirmation, or_dash, printable, table};
-use super::volume::delete::{delete_each, question};
 use super::volume::report::{self, check_complete, fact_sheet};
 use super::{Driver, Options, failure, refuse, size, transfer};
 use crate::admin::{SnapshotInfo, VolumeInfo};
+use crate::pool::EntryKind;
 use crate::proto::{CreateSnapshotRequest, DeleteSnapshotRequest};
 use crate::settings::Result;
 use crate::transfer::Subject;
-use crate::volume::Name;
+use crate::volume::{JobKind, Name};
 
 /// With the time added, a name still fits in LINSTOR's 48 bytes.
 const STEM_BYTES: usize = 32;
@@ -31,7 +33,7 @@ pub struct Command {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the snapshots of all nodes, oldest first.
+    /// List the snapshots of all nodes, oldest first, and those that are being taken.
     #[command(after_help = "Examples:\n  stowage snapshot list\n  stowage snapshot list data --output json")]
     List {
         /// Only those of this volume.
@@ -43,9 +45,9 @@ enum Action {
         /// Its name or id.
         snapshot: String,
     },
-    /// Take a snapshot of a volume. `stowage volume create --from-snapshot` restores it.
+    /// Take a snapshot of a volume. `stowage volume restore` goes back to it, and `stowage volume create` copies it.
     Create(Create),
-    /// Delete snapshots. Volumes that were restored from them stay.
+    /// Delete snapshots, or cancel those that are still being taken. Volumes that were restored from them stay.
     #[command(after_help = "Examples:
   stowage snapshot delete before-upgrade
   stowage snapshot delete monday tuesday --yes")]
@@ -84,26 +86,29 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
         Action::List { volume } => list(&driver.await?, volume.as_deref()).await,
         Action::Show { snapshot } => options.output.print(&driver.await?.snapshot(&snapshot).await?, details),
         Action::Create(create) => create.run(&driver.await?).await,
-        Action::Delete { snapshots, confirmation } => delete(&driver.await?, &snapshots, &confirmation).await,
+        Action::Delete { snapshots, confirmation } => {
+            delete::run::<SnapshotInfo>(&driver.await?, &snapshots, &confirmation).await
+        }
         Action::Export(export) => export.run(&options, Subject::Snapshot).await,
     }
 }
 
 async fn list(driver: &Driver, of: Option<&str>) -> Result<()> {
-    let mut snapshots = driver.snapshots().await?;
+    let mut listed = Listed::with_jobs(driver, EntryKind::Snapshots, driver.snapshots()).await?;
     let volumes = match of {
         Some(named) => {
             let volume = driver.volume(named).await?;
-            snapshots.items.retain(|snapshot| snapshot.volume == volume.id);
+            listed.inventory.items.retain(|snapshot| snapshot.volume == volume.id);
             vec![volume]
         }
         None => driver.volumes().await?.items,
     };
     let header = ["NAME", "VOLUME", "TYPE", "NODE", "SIZE", "CREATED"].map(String::from);
     let labels: BTreeMap<_, _> = volumes.iter().map(|volume| (&volume.id, report::label(volume))).collect();
-    let rows = snapshots.items.iter().map(|snapshot| row(snapshot, labels.get(&snapshot.volume).cloned()));
-    driver.output.print(&snapshots, |_| table([header].into_iter().chain(rows)))?;
-    check_complete(&snapshots.gaps)
+    let rows = listed.inventory.items.iter().map(|snapshot| row(snapshot, labels.get(&snapshot.volume).cloned()));
+    driver.output.print(&listed, |_| table([header].into_iter().chain(rows)))?;
+    jobs::mention(&listed.jobs);
+    check_complete(&listed.inventory.gaps)
 }
 
 impl Create {
@@ -119,7 +124,8 @@ impl Create {
         let parameters = self.allow_torn.then(|| ("allowTorn".into(), "true".into())).into_iter().collect();
         let source_volume_id = volume.id.to_string();
         let request = CreateSnapshotRequest { name: name.clone(), source_volume_id, parameters, ..Default::default() };
-        let id = controller.create_snapshot(request).await?.into_inner().snapshot.unwrap_or_default().snapshot_id;
+        let call = async { Ok(controller.create_snapshot(request).await?.into_inner().snapshot.unwrap_or_default()) };
+        let id = Job { driver, kind: JobKind::Snapshot, subject: &name }.follow(call).await?.snapshot_id;
         // LINSTOR lists a name that is invalid there as a hash, which the check above misses.
         if others.iter().any(|other| other.id.as_str() == id) {
             return taken();
@@ -134,23 +140,34 @@ fn dated_name(volume: &VolumeInfo) -> String {
     format!("{stem:.STEM_BYTES$}-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S"))
 }
 
-async fn delete(driver: &Driver, names: &[String], confirmation: &Confirmation) -> Result<()> {
-    let mut controller = driver.controller()?;
-    let mut snapshots: Vec<SnapshotInfo> = Vec::new();
-    for named in names {
-        let snapshot = driver.snapshot(named).await?;
-        if snapshots.iter().all(|other| other.id != snapshot.id) {
-            snapshots.push(snapshot);
-        }
+impl Deletable for SnapshotInfo {
+    const NOUN: &str = "snapshot";
+    const MADE_BY: JobKind = JobKind::Snapshot;
+
+    async fn find(driver: &Driver, named: &str) -> Result<Self> {
+        driver.snapshot(named).await
     }
-    let title = |snapshot: &SnapshotInfo| format!("snapshot {}", label(snapshot));
-    let loss = |one: &SnapshotInfo| format!("{}: {}, taken {}", title(one), size::show(one.size_bytes), created(one));
-    confirmation.ask(&question(snapshots.iter().map(loss)))?;
-    let delete = async |snapshot: &SnapshotInfo| {
-        let request = DeleteSnapshotRequest { snapshot_id: snapshot.id.to_string(), ..Default::default() };
-        controller.delete_snapshot(request).await.map(drop)
-    };
-    delete_each(driver, &snapshots, delete, title).await
+
+    async fn delete(&self, driver: &Driver) -> Result<()> {
+        let request = DeleteSnapshotRequest { snapshot_id: self.id.to_string(), ..Default::default() };
+        Ok(driver.controller()?.delete_snapshot(request).await.map(drop)?)
+    }
+
+    fn id(&self) -> &str {
+        self.id.as_str()
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    fn label(&self) -> String {
+        label(self)
+    }
+
+    fn loss(&self) -> String {
+        format!("{}, taken {}", size::show(self.size_bytes), created(self))
+    }
 }
 
 /// A snapshot outlives its volume, which then has only its claim or its id to go by.
@@ -179,10 +196,10 @@ fn details(snapshot: &SnapshotInfo) -> String {
     ])
 }
 
-fn label(snapshot: &SnapshotInfo) -> String {
+pub fn label(snapshot: &SnapshotInfo) -> String {
     printable(snapshot.name.as_deref().unwrap_or(snapshot.id.as_str()))
 }
 
-fn created(snapshot: &SnapshotInfo) -> String {
+pub fn created(snapshot: &SnapshotInfo) -> String {
     format!("{:.0}", snapshot.created)
 }

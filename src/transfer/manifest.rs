@@ -22,11 +22,14 @@ pub struct Manifest {
     /// For the format `image`, also the length of the member. Zero when it is not known.
     pub size_bytes: Size,
     pub filesystem: Option<FsType>,
+    /// The archive is no export, and said nothing of itself.
+    #[serde(skip)]
+    pub is_plain_tar: bool,
 }
 
 impl Manifest {
     pub fn new(format: Format, kind: VolumeType, size_bytes: Size, filesystem: Option<FsType>) -> Self {
-        Self { version: VERSION, format, kind, size_bytes, filesystem }
+        Self { version: VERSION, format, kind, size_bytes, filesystem, is_plain_tar: false }
     }
 
     pub fn start_archive<W: Write>(self, out: W) -> Result<Writer<W>> {
@@ -41,7 +44,8 @@ impl Manifest {
         }
         let archive = Reader::new(input).doing(|| "import".into())?;
         let Some(label) = archive.label() else {
-            return Ok((Self::new(Format::Files, VolumeType::Directory, Size(0), None), archive));
+            let files = Self::new(Format::Files, VolumeType::Directory, Size(0), None);
+            return Ok((Self { is_plain_tar: true, ..files }, archive));
         };
         if let Ok(Versioned { version }) = serde_json::from_slice(label)
             && version > VERSION

@@ -26,11 +26,14 @@ impl ImportRequest {
         let is_directory = match given.map(|(_, kind)| kind.eq_ignore_ascii_case("directory")) {
             Some(true) if manifest.format == Format::Image => return Err(TransferError::ImageAsDirectory.into()),
             Some(is_directory) => is_directory,
-            None if into_pool && (was_image || filesystem.is_some()) => {
-                parameters.insert("type".into(), "image".into());
-                false
+            None if !into_pool => false,
+            // Only here is the type left to the backend. An image needs a size, which a plain tar does not give.
+            None if manifest.is_plain_tar && size.is_some() && filesystem.is_none() => false,
+            None => {
+                let is_directory = !was_image && filesystem.is_none();
+                parameters.insert("type".into(), if is_directory { "directory" } else { "image" }.into());
+                is_directory
             }
-            None => into_pool,
         };
         let size = size.unwrap_or(manifest.size_bytes);
         if size.0 == 0 && !is_directory {

@@ -69,7 +69,7 @@ pub struct Import {
     #[arg(long, value_parser = size::parse)]
     size: Option<Size>,
 
-    /// directory or image, in a pool [default: that of the exported volume, and for a plain tar directory]
+    /// image or directory [default: that of the export; for a plain tar directory, or with --size the backend's own]
     #[arg(long = "type", value_name = "TYPE", value_parser = choice::<VolumeType>)]
     kind: Option<VolumeType>,
 

@@ -7,12 +7,13 @@ use clap::Args;
 use super::report::{label, summary};
 use crate::backend::BackendKind;
 use crate::cli::arguments::{name, parameter, parameter_map};
+use crate::cli::jobs::Job;
 use crate::cli::{Driver, bad_arguments, refuse, size};
 use crate::host::filesystem::FsType;
 use crate::proto::volume_capability::access_mode::Mode;
 use crate::proto::{self, CapacityRange, CreateVolumeRequest, TopologyRequirement, VolumeCapability};
 use crate::settings::{Result, choice};
-use crate::volume::{ContentSource, Name, NodeId, Size, Topology, VolumeType};
+use crate::volume::{ContentSource, JobKind, Name, NodeId, Size, Topology, VolumeType};
 
 /// A disk does not store these parameters. Only an orchestrator passes them to the node, so here they would be lost.
 const KEPT_BY_ORCHESTRATORS: [&str; 5] = ["uid", "gid", "mode", "fsFormatOptions", "mountOpts"];
@@ -21,6 +22,7 @@ const KEPT_BY_ORCHESTRATORS: [&str; 5] = ["uid", "gid", "mode", "fsFormatOptions
 #[command(after_help = "Examples:
   stowage volume create data --size 10G
   stowage volume create db --size 20GiB --filesystem xfs --parameter uid=999
+  stowage volume create cache --type directory
   stowage volume create db-again --from-snapshot before-upgrade")]
 pub struct Create {
     /// A name that no other volume has.
@@ -31,7 +33,7 @@ pub struct Create {
     #[arg(long, value_parser = size::parse)]
     size: Option<Size>,
 
-    /// directory, or image to have the size enforced [default: directory, or the type of the source]
+    /// image, or directory, whose size is not enforced [default: that of the source, or image, or on shared directory]
     #[arg(long = "type", value_name = "TYPE", value_parser = choice::<VolumeType>)]
     kind: Option<VolumeType>,
 
@@ -79,7 +81,11 @@ impl Create {
         if earlier.iter().any(|other| other.name.as_deref() == Some(self.name.as_str())) {
             return taken();
         }
-        let created = controller.create_volume(request).await?.into_inner().volume.unwrap_or_default();
+        let call = async { Ok(controller.create_volume(request).await?.into_inner().volume.unwrap_or_default()) };
+        let created = match self.from_snapshot.is_some() || self.from_volume.is_some() {
+            true => Job { driver, kind: JobKind::Volume, subject: self.name.as_str() }.follow(call).await?,
+            false => call.await?,
+        };
         // LINSTOR lists a name that is invalid there as a hash, which the check above misses.
         if earlier.iter().any(|other| other.id.as_str() == created.volume_id) {
             return taken();

@@ -1,12 +1,13 @@
 //! `stowage volume`. It reads through the admin service, and makes changes by the calls that an orchestrator makes.
 
 mod create;
-pub mod delete;
+mod delete;
 mod ledger;
 mod mount;
 mod place;
 pub mod report;
 mod resize;
+mod restore;
 mod teardown;
 mod unmount;
 
@@ -28,13 +29,13 @@ pub struct Command {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the volumes of all nodes.
+    /// List the volumes of all nodes, and the copies that are running.
     List(report::List),
     /// Show one volume, and where this node has it mounted.
     Show(report::Show),
     /// Make a volume: empty, restored from a snapshot, or as a copy of another.
     Create(create::Create),
-    /// Delete volumes, with all their data.
+    /// Delete volumes, with all their data, or cancel those that are still being made.
     Delete(delete::Delete),
     /// Mount a volume on this node.
     Mount(mount::Mount),
@@ -43,6 +44,8 @@ enum Action {
     Unmount(unmount::Unmount),
     /// Grow a volume, and its filesystem.
     Resize(resize::Resize),
+    /// Put a volume that is not in use back to one of its snapshots.
+    Restore(restore::Restore),
     /// Write a volume's data to a file or to standard output.
     Export(transfer::Export),
     /// Make a volume from an export or a folder.
@@ -59,6 +62,7 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
         Action::Mount(mount) => mount.run(&driver.await?).await,
         Action::Unmount(unmount) => unmount.run(&driver.await?).await,
         Action::Resize(resize) => resize.run(&driver.await?).await,
+        Action::Restore(restore) => restore.run(&driver.await?).await,
         Action::Export(export) => export.run(&options, Subject::Volume).await,
         Action::Import(import) => transfer::import(&options, import).await,
     }

@@ -3,8 +3,10 @@
 use clap::Args;
 
 use crate::admin::{VolumeInfo, protocol};
+use crate::cli::jobs::{self, Listed};
 use crate::cli::output::{or_dash, printable, table};
-use crate::cli::{Driver, Exit, Failure, size};
+use crate::cli::{Driver, Exit, Failure, refuse, size};
+use crate::pool::EntryKind;
 use crate::settings::Result;
 
 #[derive(Args)]
@@ -37,9 +39,12 @@ struct Measuring {
 
 impl List {
     pub async fn run(self, driver: &Driver) -> Result<()> {
-        let volumes = driver.client.ask(protocol::Volumes { measure: !self.measuring.no_measure }).await?;
+        let volumes = driver.client.ask(protocol::Volumes { measure: !self.measuring.no_measure });
+        let listed = Listed::with_jobs(driver, EntryKind::Volumes, volumes).await?;
+        let volumes = &listed.inventory;
         let header = ["NAME", "TYPE", "NODE", "SIZE", "USED", "LOCATION"].map(String::from);
-        driver.output.print(&volumes, |all| table([header].into_iter().chain(all.items.iter().map(row))))?;
+        driver.output.print(&listed, |_| table([header].into_iter().chain(volumes.items.iter().map(row))))?;
+        jobs::mention(&listed.jobs);
         for volume in &volumes.items {
             if let Some(problem) = &volume.problem {
                 eprintln!("stowage: volume {}: {}", label(volume), printable(problem));
@@ -108,6 +113,13 @@ pub fn summary(volume: &VolumeInfo) -> String {
         nodes(volume).map(|nodes| format!("on node {}", printable(&nodes))),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// It knows only of the mounts on the node that was asked.
+pub fn check_unmounted(volume: &VolumeInfo) -> Result<()> {
+    let Some(path) = volume.mounts.iter().flatten().last() else { return Ok(()) };
+    let name = label(volume);
+    refuse(format!("volume {name} is still mounted at {path:?}; unmount it, or stop the workload that uses it"))
 }
 
 /// A script must not take a part of a list for the whole.
