@@ -1,11 +1,12 @@
-//! Who owns a volume's root folder.
+//! Who owns a volume's root folder, or its device file.
 
-use std::fs::{File, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, fchown};
+use std::path::Path;
 
 use super::{Context, Error, Result};
 
-/// A field that is not given is left unchanged. A new volume belongs to root, with mode 0755.
+/// A field that is not given is left unchanged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Owner {
     /// `uid`, such as `999`.
@@ -19,6 +20,14 @@ pub struct Owner {
 impl Owner {
     pub fn is_given(self) -> bool {
         self != Self::default()
+    }
+
+    /// With no mode given, the device is open to its user, and to its group if that is given.
+    pub(super) fn apply_to_device_file(self, path: &Path) -> Result<()> {
+        let mode = self.mode.unwrap_or(if self.gid.is_some() { 0o660 } else { 0o600 });
+        chown(path, self.uid, self.gid)
+            .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
+            .doing(|| "set the owner of the volume's device file".into())
     }
 
     /// Durable on return.

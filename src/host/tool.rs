@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
@@ -32,7 +32,17 @@ impl Tool {
         self.run_with(b"", &[0], options, subject)
     }
 
-    /// The tool dies with stowage, so a retry after a kill never runs alongside the earlier attempt.
+    /// Like [`Self::run`], with these variables in the tool's environment.
+    pub fn run_in(self, environment: &[(&str, &str)], options: &[&str], subject: impl AsRef<OsStr>) -> Result<()> {
+        self.execute(environment, b"", &[0], options, subject.as_ref()).map(drop)
+    }
+
+    /// All that the tool prints, on either stream.
+    pub fn ask(self, options: &[&str], subject: impl AsRef<OsStr>) -> Result<String> {
+        let output = self.execute(&[], b"", &[0], options, subject.as_ref())?;
+        Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].join(&b'\n')).into_owned())
+    }
+
     pub fn run_with(
         self,
         input: &[u8],
@@ -40,10 +50,23 @@ impl Tool {
         options: &[&str],
         subject: impl AsRef<OsStr>,
     ) -> Result<()> {
+        self.execute(&[], input, exit_codes, options, subject.as_ref()).map(drop)
+    }
+
+    /// The tool dies with stowage, so a retry after a kill never runs alongside the earlier attempt.
+    fn execute(
+        self,
+        environment: &[(&str, &str)],
+        input: &[u8],
+        exit_codes: &[i32],
+        options: &[&str],
+        subject: &OsStr,
+    ) -> Result<Output> {
         let mut command = Command::new(self.name);
         command.args(options).arg(subject).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // Our environment may hold tokens. In a container, device-mapper would wait forever for the host's udev.
         command.env_clear().env("PATH", search_path()).env("LC_ALL", "C").env("DM_DISABLE_UDEV", "1");
+        command.envs(environment.iter().copied());
         // A separate process group shields the tool from Ctrl-C, so calls in flight can finish.
         command.process_group(0);
         let parent = getpid();
@@ -64,7 +87,7 @@ impl Tool {
             other => other.doing(|| format!("run {}", self.name))?,
         };
         if output.status.code().is_some_and(|code| exit_codes.contains(&code)) {
-            return Ok(());
+            return Ok(output);
         }
         Err(Error::Tool { tool: self.name, status: output.status, output: output_tail(&output.stdout, &output.stderr) })
     }

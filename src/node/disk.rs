@@ -8,17 +8,20 @@ use rustix::fs::{AtFlags, Dir, DirEntry};
 use rustix::io::Errno;
 
 use super::formatting::ensure_filesystem;
-use super::repair;
+use super::{freezing, repair};
+use crate::host::block_device::{self, Serial};
 use crate::host::filesystem::{Allocation, FsType, ext4};
 use crate::host::loop_device::LoopDevice;
 use crate::host::mount::{Detached, FsOption, MountFlags, MountTable};
-use crate::host::{self, BlockDevice};
-use crate::volume::{Disk, Error, ErrorKind, PendingStep, Result, VolumeId};
+use crate::host::{self, BlockDevice, Owner};
+use crate::volume::{Disk, Error, ErrorKind, PendingStep, Result, Size, VolumeId};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Readiness {
     /// The filesystem is mounted already, and only needs mounting once more.
     Staged,
+    /// No workload on this node has the filesystem mounted.
+    Unused,
     Unknown,
 }
 
@@ -54,15 +57,14 @@ fn try_mount(
         return mount_untouched(id, device, flags);
     }
     let (kind, was_formatted) = ensure_filesystem(id, disk, wanted)?;
-    let mut options = flags.options().to_vec();
     // The user's own flags come later, and win.
-    if let Some(name) = kind.option_against_holes().filter(|_| disk.allocation() == Allocation::Full) {
-        options.insert(0, FsOption::flag(name));
-    }
+    let mut options = [option_for_space(disk, kind).as_slice(), flags.options()].concat();
     if readiness == Readiness::Staged {
         return Ok(Detached::filesystem(device, kind, &options)?);
     }
 
+    // A filesystem that was unmounted while frozen lives on, still frozen, and holds its device.
+    let may_be_frozen = readiness == Readiness::Unused && !was_formatted && device.is_held_exclusively()?;
     let was_checked = repair::prepare(disk, kind)?;
     let mount = match Detached::filesystem(device, kind, &options) {
         // Another driver has mounted it with a read-only superblock, which only a reader can join.
@@ -73,8 +75,17 @@ fn try_mount(
         other => other?,
     };
     let root = mount.open_root()?;
+    if may_be_frozen {
+        freezing::thaw(id, &root)?;
+    }
+    if kind == FsType::Ext4
+        && disk.allocation() == Allocation::Full
+        && let Err(error) = ext4::stop_zeroing_extents(device)
+    {
+        tracing::warn!(volume = %id, %error, "ext4 may give a few of the image's reserved blocks back to the pool");
+    }
     if kind.can_grow_mounted()
-        && let Err(error) = repair::ensure_room_to_grow(disk).and_then(|()| Ok(kind.grow(&root, device)?))
+        && let Err(error) = repair::ensure_room_to_grow(disk).and_then(|()| grow(id, device, kind, &root))
     {
         // Mounting at the old size is better than failing. An expansion reports the error to its caller.
         tracing::warn!(volume = %id, %error, "the filesystem does not fill its device");
@@ -90,10 +101,21 @@ fn try_mount(
         remove_empty_lost_and_found(&root);
     }
     if is_new {
-        disk.owner().apply(&root)?;
+        // A workload may have made its own filesystem, while it had the volume as a raw device.
+        let owner = if was_formatted || is_untouched(&root) { disk.owner_of_new_root() } else { disk.owner() };
+        owner.apply(&root)?;
         disk.set_due(PendingStep::Owner, false)?;
     }
     Ok(mount)
+}
+
+/// A reserved image keeps its blocks, and a sparse one gives those of deleted files back to its pool.
+fn option_for_space(disk: &dyn Disk, kind: FsType) -> Option<FsOption> {
+    match disk.allocation() {
+        Allocation::Full => kind.option_against_holes(),
+        Allocation::Sparse => disk.thin().map(|_| "discard"),
+    }
+    .map(FsOption::flag)
 }
 
 /// Cancels any pending format or repair, since the content now belongs to the workload.
@@ -105,11 +127,21 @@ pub fn mount_raw(disk: &dyn Disk, flags: &MountFlags) -> Result<Detached> {
     }
     disk.keep_attached()?;
     if !flags.is_read_only() {
-        return Ok(Detached::bind(disk.device().file().as_fd())?);
+        return device_file(disk.device(), disk.owner());
     }
     let view = LoopDevice::read_only_view(disk.device())?;
     view.pin()?;
-    Ok(Detached::bind(view.device().file().as_fd())?)
+    device_file(view.device(), disk.owner())
+}
+
+/// A disk that can be unplugged keeps its file in `/dev`. The removal of that file is the only sign that the disk's
+/// name may have passed to another.
+fn device_file(device: &BlockDevice, owner: Owner) -> Result<Detached> {
+    Ok(if owner.is_given() && block_device::serial(device.name()) == Serial::Virtual {
+        Detached::device_file(device, owner)?
+    } else {
+        Detached::bind(device.file().as_fd())?
+    })
 }
 
 /// Other nodes may be reading the device, so not even the journal is replayed.
@@ -126,12 +158,24 @@ pub fn grow_mounted(id: &VolumeId, disk: &dyn Disk, kind: FsType, table: &MountT
     if kind.can_grow_mounted() {
         repair::ensure_room_to_grow(disk)?;
         // This uses a new mount, as the workload's may be read-only.
-        kind.grow(&Detached::once_more(device, kind, table)?.open_root()?, device)?;
-        disk.restore_allocation()
+        let grown = grow(id, device, kind, &Detached::once_more(device, kind, table)?.open_root()?);
+        // Ext4 zeroes its new inode tables by punching holes, even in a growth that then fails.
+        grown.and(disk.restore_allocation())
     } else if ext4::has_room(device)? {
         Err(Error::GrowsAtNextStage(id.clone()))
     } else {
         Ok(())
+    }
+}
+
+fn grow(id: &VolumeId, device: &BlockDevice, kind: FsType, root: &File) -> Result<()> {
+    let least = Size(kind.minimum_grown_bytes());
+    match kind.grow(root, device) {
+        Err(error) if error.errno() == Some(Errno::INVAL) && device.size()? < least.0 => {
+            let reason = format!("{kind} cannot grow to less than {least}; expand the volume to at least that");
+            Err(Error::Unsuitable { id: id.clone(), reason })
+        }
+        other => Ok(other?),
     }
 }
 

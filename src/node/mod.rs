@@ -6,11 +6,13 @@
 mod direct;
 mod disk;
 mod formatting;
+mod freezing;
 mod mount_point;
 mod mounting;
 mod repair;
 mod rescue;
 mod unmounting;
+mod usage;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,6 +23,7 @@ pub use mount_point::MountPoint;
 use mounting::Mounter;
 use rustix::process::Pid;
 use tokio::sync::broadcast;
+use usage::Meters;
 
 use crate::host::loop_device::LoopDevice;
 use crate::host::mount::Mount;
@@ -51,7 +54,7 @@ pub struct Publish {
 }
 
 pub struct Stats {
-    /// `None` when the storage cannot be asked.
+    /// `None` when the storage cannot be asked, or a large directory has yet to be measured.
     pub content: Option<Content>,
     pub condition: Condition,
 }
@@ -70,6 +73,7 @@ pub struct Node {
     namespace: Namespace,
     paths: KeyedLock,
     volumes: Arc<KeyedLock>,
+    meters: Arc<Meters>,
     /// Announces each volume that a workload asks for.
     demand: broadcast::Sender<VolumeId>,
 }
@@ -77,7 +81,8 @@ pub struct Node {
 impl Node {
     pub fn new(id: NodeId, features: Features, backend: Arc<dyn NodeBackend>, namespace: Namespace) -> Arc<Self> {
         let demand = broadcast::Sender::new(direct::DEMANDS_KEPT);
-        Self { id, features, backend, namespace, paths: KeyedLock::default(), volumes: Arc::default(), demand }.into()
+        let (paths, volumes, meters) = Default::default();
+        Self { id, features, backend, namespace, paths, volumes, meters, demand }.into()
     }
 
     /// `field` names the path in an error.
@@ -136,8 +141,11 @@ impl Node {
     async fn unmount(&self, id: VolumeId, point: MountPoint, unmount: Unmount) -> Result<()> {
         let path_guard = self.paths.lock(&point).await?;
         let (backend, volumes, volume) = (self.backend.clone(), self.volumes.clone(), id.clone());
+        let meters = self.meters.clone();
         let work = move || {
-            unmount(&*backend, &volume, &point)?;
+            let unmounted = unmount(&*backend, &volume, &point);
+            meters.forget(&volume, &point);
+            unmounted?;
             drop(path_guard);
             volumes.try_lock(&volume).map(|_guard| backend.release(&volume)).transpose()
         };
@@ -194,12 +202,15 @@ impl Node {
     }
 
     pub async fn stats(&self, id: VolumeId, path: MountPoint) -> Result<Stats> {
-        let backend = self.backend.clone();
+        let (backend, meters) = (self.backend.clone(), self.meters.clone());
         uninterrupted((), move || {
             let mount = path.mount_of(&*backend, &id)?;
             let unmeasured = |condition| Ok(Stats { content: None, condition });
             let condition = match backend.condition(&id) {
-                Ok(Condition::Healthy) => path.enter(|_| Result::Ok(condition_of(&mount)))?,
+                Ok(Condition::Healthy) => match path.enter(|_| Result::Ok(condition_of(&mount)))? {
+                    Condition::Healthy => freezing::condition(&path, &mount),
+                    abnormal => abnormal,
+                },
                 Ok(condition) if backend.is_responsive() => condition,
                 Ok(condition) => return unmeasured(condition),
                 Err(error) => return unmeasured(Condition::Abnormal(error.to_string())),
@@ -212,7 +223,14 @@ impl Node {
                     Err(error) => return unmeasured(Condition::Abnormal(error.to_string())),
                 },
             };
-            Ok(Stats { content: Some(content), condition })
+            let (Content::Filesystem(pool), Some(size)) = (&content, backend.unenforced_size(&id)) else {
+                return Ok(Stats { content: Some(content), condition });
+            };
+            let Some(used) = meters.read(&id, &path, || path.mount_of(&*backend, &id).map(drop))? else {
+                return unmeasured(condition);
+            };
+            let condition = if condition == Condition::Healthy { usage::condition_of(used, size) } else { condition };
+            Ok(Stats { content: Some(Content::Filesystem(usage::space_of(used, size, pool))), condition })
         })
         .await
     }

@@ -2,6 +2,7 @@
 
 use std::os::fd::AsFd;
 
+use super::disk::Readiness;
 use super::mount_point::{MountPoint, NewPaths};
 use super::{Mounting, Publish, disk};
 use crate::host::mount::{self, Detached, Location, Mount, MountFlags, MountTable};
@@ -143,13 +144,20 @@ impl<'a> Mounter<'a> {
         let Self { id, capability, .. } = self;
         let writer = publish.filter(|_| !flags.is_read_only());
         let is_staged = publish.is_some_and(|request| request.staging.is_some());
-        let readiness = if is_staged { disk::Readiness::Staged } else { disk::Readiness::Unknown };
         let created = point.prepare(capability.is_block())?;
         self.backend.announce_mount(id, point.path(), capability.mode, writer.is_some())?;
         let detached = match &self.data {
             Data::Directory(directory, _) => Detached::bind(directory.folder.as_fd())?,
             Data::Disk(disk) => {
-                self.check_one_form(point)?;
+                let others = self.own_mounts(point)?;
+                self.check_one_form(&others)?;
+                let readiness = if is_staged {
+                    Readiness::Staged
+                } else if others.iter().any(|mount| self.shows(mount)) {
+                    Readiness::Unknown
+                } else {
+                    Readiness::Unused
+                };
                 if capability.is_block() {
                     disk::mount_raw(&**disk, flags)?
                 } else {
@@ -199,9 +207,8 @@ impl<'a> Mounter<'a> {
     }
 
     /// Raw writes under a mounted filesystem would corrupt it.
-    fn check_one_form(&self, point: &MountPoint) -> Result<()> {
+    fn check_one_form(&self, table: &MountTable) -> Result<()> {
         let is_block = self.capability.is_block();
-        let table = self.own_mounts(point)?;
         match table.iter().find(|mount| self.shows(mount) && mount.is_device_file() != is_block) {
             Some(other) => Err(self.in_use("with the other access type", other)),
             None => Ok(()),

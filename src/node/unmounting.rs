@@ -1,5 +1,6 @@
 //! Taking a volume away from a path.
 
+use super::freezing::{self, Thaw};
 use super::mount_point::{MountPoint, remove_if_empty};
 use super::rescue;
 use crate::host::mount;
@@ -16,8 +17,8 @@ enum Outcome {
 /// The staging folder is the orchestrator's, and stays.
 pub fn unstage(backend: &dyn NodeBackend, id: &VolumeId, staging: &MountPoint) -> Result<()> {
     let device_file = staging.device_file();
-    if unmount_own(backend, id, staging)? != Outcome::NotOurs
-        && unmount_own(backend, id, &device_file)? != Outcome::NotOurs
+    if unmount_own(backend, id, staging, Thaw::Always)? != Outcome::NotOurs
+        && unmount_own(backend, id, &device_file, Thaw::Always)? != Outcome::NotOurs
         && device_file.is_file()?
     {
         device_file.enter(remove_if_empty)?;
@@ -26,7 +27,7 @@ pub fn unstage(backend: &dyn NodeBackend, id: &VolumeId, staging: &MountPoint) -
 }
 
 pub fn unpublish(backend: &dyn NodeBackend, id: &VolumeId, target: &MountPoint) -> Result<()> {
-    let outcome = unmount_own(backend, id, target)?;
+    let outcome = unmount_own(backend, id, target, Thaw::IfLastMount)?;
     if outcome == Outcome::NotOurs || (!target.is_file()? && target.enter(remove_if_empty)?) {
         return Ok(());
     }
@@ -39,10 +40,11 @@ pub fn unpublish(backend: &dyn NodeBackend, id: &VolumeId, target: &MountPoint) 
     if target.enter(remove_if_empty)? { Ok(()) } else { rescue::move_to_safety(backend, id, target) }
 }
 
-fn unmount_own(backend: &dyn NodeBackend, id: &VolumeId, point: &MountPoint) -> Result<Outcome> {
+fn unmount_own(backend: &dyn NodeBackend, id: &VolumeId, point: &MountPoint, thaw: Thaw) -> Result<Outcome> {
     let mut outcome = Outcome::NoMount;
     while let Some(top) = point.mount()? {
         if backend.is_mount_of(id, &top) {
+            freezing::thaw_before_unmount(id, point, &top, thaw);
             point.enter(mount::unmount)?;
             outcome = Outcome::Unmounted;
         } else if point

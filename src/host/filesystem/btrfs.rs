@@ -26,6 +26,13 @@ pub const SUBVOLUME_INODE: u64 = 256;
 const SUPERBLOCK: u64 = 0x10000;
 const MAGIC: u64 = SUPERBLOCK + 0x40;
 const LOG_ROOT: u64 = SUPERBLOCK + 0x60;
+const TOTAL_BYTES: u64 = SUPERBLOCK + 0x70;
+
+const OLDEST_KERNEL: (u32, u32) = (5, 12);
+const LARGEST_SECTOR: u64 = 64 << 10;
+
+/// The kernel resizes to nothing smaller, and no tool grows an unmounted btrfs.
+pub(super) const SMALLEST_RESIZE: u64 = 256 << 20;
 
 #[repr(C)]
 struct ResizeArguments {
@@ -38,10 +45,26 @@ pub(super) fn is_on(content: &File) -> Result<bool> {
 }
 
 pub(super) fn format(device: &BlockDevice, options: &FormatOptions) -> Result<()> {
-    MKFS.run(&options.after(&["-q", "-f", "-K"], &[]), device.path())
+    let features = MKFS.ask(&["-Olist-all"], device.path())?;
+    let turned_off: Vec<_> = features.lines().filter_map(newer_default).map(|name| format!("-O^{name}")).collect();
+    let defaults: Vec<_> = ["-q", "-f", "-K"].into_iter().chain(turned_off.iter().map(String::as_str)).collect();
+    MKFS.run(&options.after(&defaults, &[]), device.path())
+}
+
+/// The feature in a line such as `block-group-tree - ... (compat=6.1, default=6.19)`, if mkfs turns it on unasked and
+/// the oldest kernel cannot mount it.
+fn newer_default(line: &str) -> Option<&str> {
+    let (_, versions) = line.split_once("compat=").filter(|(_, versions)| versions.contains("default="))?;
+    let mut numbers = versions.split(['.', ',', ')']).map(|number| number.parse::<u32>().ok());
+    let first_kernel = (numbers.next()??, numbers.next()??);
+    line.split(' ').next().filter(|_| first_kernel > OLDEST_KERNEL)
 }
 
 pub(super) fn grow(root: &File, device: &BlockDevice) -> Result<()> {
+    // Below `SMALLEST_RESIZE` the kernel refuses even a resize that would change nothing.
+    if device.size()? < u64::from_le_bytes(read_at(device.file(), TOTAL_BYTES)?).saturating_add(LARGEST_SECTOR) {
+        return Ok(());
+    }
     let mut arguments = ResizeArguments { _unused: 0, size: [0; 4088] };
     arguments.size[..3].copy_from_slice(b"max");
     // SAFETY: the request reads one `ResizeArguments`.

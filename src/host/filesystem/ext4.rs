@@ -17,6 +17,10 @@ const RESIZE: Tool = Tool { name: "resize2fs", package: "e2fsprogs" };
 pub(super) const TOOLS: &[Tool] = &[MKFS, FSCK, RESIZE];
 const RESIZE_FS: u32 = opcode::write::<u64>(b'f', 16);
 
+/// The whole feature set, so that a newer mke2fs adds none that Linux 5.12 or an older `e2fsck` does not know.
+const FEATURES: &str = "-Onone,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,\
+    sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum";
+
 const SIGNATURE: u64 = 0xEF53;
 const STATE_ERRORS: u64 = 2;
 const FEATURE_NEEDS_RECOVERY: u64 = 0x4;
@@ -160,14 +164,26 @@ pub fn repair_ranges(device: &BlockDevice) -> Result<Vec<Range<u64>>> {
 }
 
 pub(super) fn format(device: &BlockDevice, allocation: Allocation, options: &FormatOptions) -> Result<()> {
-    let extended = match allocation {
-        Allocation::Sparse => "nodiscard,lazy_itable_init=1,lazy_journal_init=1",
-        // The kernel zeroes lazy inode tables by punching holes.
-        Allocation::Full => "nodiscard,lazy_itable_init=0,lazy_journal_init=1",
-    };
-    // A small volume would get 1 KiB blocks and dense inode tables, and keep them however far it grows.
-    let defaults = ["-T", "default", "-b", "4096"];
-    MKFS.run(&options.after(&["-q", "-F", "-m0", &format!("-E{extended}")], &defaults), device.path())
+    // Inode tables are not written. A blank device reads as zeros, and the kernel does not rely on that.
+    // Before 1.47.4 mke2fs heeds only the last -E, so the user's are joined to ours.
+    let (extended, options) = options.take("-E");
+    let extended = [&["-Enodiscard,lazy_itable_init=1,lazy_journal_init=1"], &extended[..]].concat().join(",");
+    // Without the last two, a small volume would get 1 KiB blocks and dense inode tables, however far it grows.
+    let defaults = ["-q", "-F", "-m0", FEATURES, &extended, "-Tdefault", "-b4096"];
+    // If its configuration file is missing, mke2fs uses the one that it was built with.
+    let mut environment = vec![("MKE2FS_CONFIG", "/nonexistent/mke2fs.conf")];
+    if allocation == Allocation::Full {
+        // Some versions zero a range by punching a hole. This makes them write the few blocks instead.
+        environment.push(("UNIX_IO_NOZEROOUT", "1"));
+    }
+    MKFS.run_in(&environment, &options.after(&defaults, &["-T"]), device.path())
+}
+
+/// Rather than split an unwritten extent, ext4 zeroes up to 32 KiB of it, which a loop device does by punching a hole.
+/// This stops that until the filesystem is unmounted.
+pub fn stop_zeroing_extents(device: &BlockDevice) -> Result<()> {
+    let setting = format!("/sys/fs/ext4/{}/extent_max_zeroout_kb", device.name());
+    std::fs::write(&setting, "0").doing(|| format!("write to {setting}"))
 }
 
 /// The block count to grow to, if the device has room for more.

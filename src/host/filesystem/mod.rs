@@ -3,6 +3,7 @@
 mod btrfs;
 pub mod ext4;
 mod format_options;
+mod freezing;
 mod xfs;
 
 use std::fmt;
@@ -12,11 +13,10 @@ use std::str::FromStr;
 pub use btrfs::{SUBVOLUME_INODE, make_subvolume_writable, renew_identity};
 pub use ext4::recorded_errors;
 pub use format_options::FormatOptions;
-use linux_raw_sys::ioctl::{FIFREEZE, FITHAW};
-use rustix::io::Errno;
+pub use freezing::{freeze, is_left_frozen, thaw, thaw_unless_copying};
 use rustix::thread::CapabilitySet;
 
-use super::{BlockDevice, Context, Result, ioctl, privileges};
+use super::{BlockDevice, Result, privileges};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -85,6 +85,14 @@ impl FsType {
         }
     }
 
+    /// The smallest size that this filesystem can grow to. It may be made smaller than that.
+    pub fn minimum_grown_bytes(self) -> u64 {
+        match self {
+            Self::Ext4 | Self::Xfs => 0,
+            Self::Btrfs => btrfs::SMALLEST_RESIZE,
+        }
+    }
+
     /// The filesystem on a device or in an image. `None` does not mean blank: the content may be anything else.
     pub fn detect(content: &File) -> Result<Option<Self>> {
         // The signature of ext4 is a mere two bytes, so it comes last.
@@ -126,7 +134,8 @@ impl FsType {
         }
     }
 
-    /// The mount option that stops the filesystem from giving space back to its device unasked.
+    /// The mount option that stops the filesystem from giving space back to its device unasked. Ext4 would
+    /// zero its inode tables in the background, which a loop device does by punching holes.
     pub fn option_against_holes(self) -> Option<&'static str> {
         match self {
             Self::Ext4 => Some("noinit_itable"),
@@ -147,21 +156,5 @@ impl FsType {
             Self::Xfs => xfs::grow(root, device),
             Self::Btrfs => btrfs::grow(root, device),
         }
-    }
-}
-
-/// Flushes a filesystem and holds its writers until [`thaw`]. The freeze outlives this process.
-pub fn freeze(root: &File) -> Result<()> {
-    ioctl::plain(root, FIFREEZE).map(drop).doing(|| "freeze the volume's filesystem".into())
-}
-
-/// Does nothing to a filesystem that is not frozen.
-pub fn thaw(root: &File) -> Result<()> {
-    if btrfs::holds(root) && btrfs::thaw_in_child(root) {
-        return Ok(());
-    }
-    match ioctl::plain(root, FITHAW) {
-        Err(Errno::INVAL) => Ok(()),
-        other => other.map(drop).doing(|| "thaw the volume's filesystem".into()),
     }
 }

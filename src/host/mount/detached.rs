@@ -6,18 +6,20 @@
 
 use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::fs::{CWD, Mode, OFlags};
+use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create,
-    fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, move_mount, open_tree,
+    fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, mount_change, move_mount, open_tree,
 };
+use rustix::thread::UnshareFlags;
 
 use super::{FsOption, MountFlags, MountTable};
 use crate::host::filesystem::FsType;
-use crate::host::{BlockDevice, Context, Error, Result, checked};
+use crate::host::{BlockDevice, Context, Error, Owner, Result, checked, path_through};
 
 pub struct Detached(OwnedFd);
 
@@ -26,6 +28,40 @@ impl Detached {
     pub fn bind(source: BorrowedFd<'_>) -> Result<Self> {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
         open_tree(source, "", flags).map(Self).doing(|| "make a bind mount".into())
+    }
+
+    /// Another mount of what is at `path`, without the mounts inside it. Using it does not keep that path busy.
+    pub fn copy_of(path: &Path) -> Result<Self> {
+        let flags =
+            OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
+        open_tree(CWD, path, flags).map(Self).doing(|| format!("make a bind mount of {path:?}"))
+    }
+
+    /// A bind mount of a new device file, so that the one in `/dev`, which outlives the volume, keeps its owner. The
+    /// file lies at the top of a tmpfs of its own under the kernel's name for the device, which is how
+    /// [`super::Mount`] knows it.
+    pub fn device_file(device: &BlockDevice, owner: Owner) -> Result<Self> {
+        let action = || format!("make a device file for {device}");
+        let context = fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC).doing(action)?;
+        fsconfig_set_string(&context, "size", "4k").and_then(|()| fsconfig_create(&context)).doing(action)?;
+        let folder = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty()).doing(action)?;
+        let number = device.file().metadata().doing(action)?.rdev();
+        rustix::fs::mknodat(&folder, device.name(), FileType::BlockDevice, Mode::empty(), number).doing(action)?;
+        owner.apply_to_device_file(&path_through(&folder).join(device.name()))?;
+
+        // Before Linux 6.15 only an attached mount can be bound. So the tmpfs is attached in a namespace that ends with
+        // its thread, and from which nothing propagates. Any folder would do, and `/proc` is sure to be there.
+        let bind = || {
+            // SAFETY: this unshares the mounts, the root and the working directory, and no descriptors.
+            unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }.doing(action)?;
+            mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC).doing(action)?;
+            move_mount(&folder, "", CWD, "/proc", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH).doing(action)?;
+            Self::copy_of(&Path::new("/proc").join(device.name()))
+        };
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, bind).doing(action)?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 
     /// A mount of the filesystem on a device. Where that is mounted already, both mounts share one superblock, which
@@ -66,9 +102,23 @@ impl Detached {
         rustix::fs::openat(&self.0, ".", flags, Mode::empty()).map(File::from).doing(|| "open a new mount".into())
     }
 
+    /// Makes every read through this mount update the access time, whatever flags it has inherited.
+    pub fn record_every_access(&self) -> Result<()> {
+        let clear = MountAttrFlags::MOUNT_ATTR_RDONLY
+            | MountAttrFlags::MOUNT_ATTR_NODIRATIME
+            | MountAttrFlags::MOUNT_ATTR__ATIME;
+        self.change(MountAttrFlags::MOUNT_ATTR_STRICTATIME, clear).doing(|| "set the flags of a new mount".into())
+    }
+
     /// Sets the flags and puts the mount at `target`, which must not be a symlink.
     pub fn attach(self, target: &Path, flags: &MountFlags) -> Result<()> {
         let (set, clear) = flags.attributes();
+        self.change(set, clear).doing(|| format!("set the mount flags of {target:?}"))?;
+        move_mount(&self.0, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+            .doing(|| format!("mount at {target:?}"))
+    }
+
+    fn change(&self, set: MountAttrFlags, clear: MountAttrFlags) -> rustix::io::Result<()> {
         let attributes = libc::mount_attr {
             attr_set: set.bits().into(),
             attr_clr: clear.bits().into(),
@@ -76,9 +126,7 @@ impl Detached {
             propagation: MountPropagationFlags::PRIVATE.bits().into(),
             userns_fd: 0,
         };
-        mount_setattr(self.0.as_raw_fd(), &attributes).doing(|| format!("set the mount flags of {target:?}"))?;
-        move_mount(&self.0, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
-            .doing(|| format!("mount at {target:?}"))
+        mount_setattr(self.0.as_raw_fd(), &attributes)
     }
 }
 

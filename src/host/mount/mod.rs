@@ -4,6 +4,7 @@ mod detached;
 mod entry;
 mod flags;
 mod index;
+mod nested;
 mod reach;
 mod statmount;
 mod table;
@@ -62,9 +63,13 @@ pub fn id_holding(file: BorrowedFd<'_>) -> Result<u64> {
     Ok(status.doing(|| "find the mount that holds a file".into())?.stx_mnt_id)
 }
 
-/// The unmount is never lazy, so success means that nothing uses this mount any more.
+/// The unmount is never lazy, so success means that nothing uses this mount any more. Mounts inside it are detached.
 pub fn unmount(path: &Path) -> Result<()> {
-    let mut result = Ok(());
+    let mut result = rustix::mount::unmount(path, UnmountFlags::NOFOLLOW);
+    if result != Err(Errno::BUSY) {
+        return result.doing(|| format!("unmount {path:?}"));
+    }
+    nested::detach_all_inside(path)?;
     // A passing `statfs`, or a child process between fork and exec, keeps a mount busy for a moment.
     super::wait_briefly(|| {
         result = rustix::mount::unmount(path, UnmountFlags::NOFOLLOW);
