@@ -77,19 +77,6 @@ impl BlockDevice {
         attribute(&self.name, "dev").doing(|| format!("read the number of {self}"))
     }
 
-    /// A discard punches a hole in a loop device's file. Newer kernels keep this setting for the device's next user.
-    pub fn allow_discards(&self, allow: bool) -> Result<()> {
-        let set = || {
-            let wanted = if allow { attribute(&self.name, "queue/discard_max_hw_bytes")? } else { "0".into() };
-            // A change waits for the queue to drain, which takes milliseconds.
-            if (attribute(&self.name, "queue/discard_max_bytes")? == "0") == (wanted == "0") {
-                return Ok(());
-            }
-            fs::write(sysfs(&self.name).join("queue/discard_max_bytes"), wanted)
-        };
-        set().doing(|| format!("set whether {self} takes discards"))
-    }
-
     pub fn flush(&self) -> Result<()> {
         self.file.sync_all().doing(|| format!("flush {self}"))
     }

@@ -14,7 +14,8 @@ use linux_raw_sys::loop_device::{
 use rustix::io::Errno;
 
 use super::block_device::{self, attribute};
-use super::{BlockDevice, Context, Namespace, Result, device_mapper, ioctl, wait_briefly};
+use super::filesystem::Allocation;
+use super::{BlockDevice, Context, Namespace, Result, device_mapper, discards, ioctl, wait_briefly};
 
 const AUTOCLEAR: u32 = LO_FLAGS_AUTOCLEAR as u32;
 
@@ -29,9 +30,10 @@ const VIEW_TAG: &str = "stowage:read-only";
 pub struct LoopDevice(BlockDevice);
 
 impl LoopDevice {
-    /// The device keeps the open file, and with it any `flock` taken on it. A tag has at most 63 bytes.
-    pub fn attach(backing: &File, tag: &str, sector_bytes: u32) -> Result<Self> {
-        Self::configure(backing, tag, 0, sector_bytes)
+    /// The device keeps the open file, and with it any `flock` taken on it. A tag has at most 63 bytes. A sparse
+    /// file gets a device that takes discards.
+    pub fn attach(backing: &File, tag: &str, sector_bytes: u32, allocation: Allocation) -> Result<Self> {
+        Self::configure(backing, tag, 0, sector_bytes, allocation)
     }
 
     /// A device that shows `base` and refuses writes. A read-only mount of a device file would not refuse them.
@@ -41,7 +43,7 @@ impl LoopDevice {
             Some(view) => view.0.forget_cache().map(|()| view),
             None => {
                 let sector_bytes = block_device::sector_bytes(base.name()).unwrap_or(SECTOR_BYTES);
-                Self::configure(base.file(), VIEW_TAG, LO_FLAGS_READ_ONLY as u32, sector_bytes)
+                Self::configure(base.file(), VIEW_TAG, LO_FLAGS_READ_ONLY as u32, sector_bytes, Allocation::Full)
             }
         }
     }
@@ -53,7 +55,7 @@ impl LoopDevice {
         Ok(view)
     }
 
-    fn configure(backing: &File, tag: &str, flags: u32, block_size: u32) -> Result<Self> {
+    fn configure(backing: &File, tag: &str, flags: u32, block_size: u32, allocation: Allocation) -> Result<Self> {
         let control = File::open("/dev/loop-control")
             .doing(|| "open /dev/loop-control (load the loop module, and give a container the host's /dev)".into())?;
         let mut info = empty_info();
@@ -64,7 +66,18 @@ impl LoopDevice {
         let mut config = loop_config { fd, block_size, info, __reserved: [0; 8] };
         for _ in 0..ATTACH_ATTEMPTS {
             let number = ioctl::plain(&control, LOOP_CTL_GET_FREE).doing(|| "find a free loop device".into())?;
-            let Some(device) = unless_gone(BlockDevice::open(&format!("loop{number}")))? else { continue };
+            let name = format!("loop{number}");
+            if allocation == Allocation::Sparse
+                && discards::are_off(&name)
+                && wait_briefly(|| Ok(discards::reset(number) || backing_file(&name).is_some()))?
+            {
+                continue;
+            }
+            let device = match BlockDevice::open(&name) {
+                // It is being torn down, or reset.
+                Err(error) if matches!(error.errno(), Some(Errno::NXIO | Errno::NOENT | Errno::NODEV)) => continue,
+                other => other?,
+            };
             // SAFETY: LOOP_CONFIGURE reads one `loop_config`.
             match unsafe { ioctl::with(device.file(), LOOP_CONFIGURE, &mut config) } {
                 Err(Errno::BUSY) => {}

@@ -4,6 +4,7 @@
 pub mod block_device;
 pub mod container;
 pub mod device_mapper;
+pub mod discards;
 pub mod drbd;
 mod error;
 pub mod files;

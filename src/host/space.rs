@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::path::Path;
 
 use linux_raw_sys::general::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC};
+use linux_raw_sys::ioctl::{BTRFS_IOC_START_SYNC, BTRFS_IOC_WAIT_SYNC};
 use rustix::fs::{self, FallocateFlags, IFlags, SeekFrom};
 use rustix::io::Errno;
 
-use super::{Context, Result};
+use super::{Context, Result, ioctl};
 
 #[derive(Clone, Copy)]
 pub struct Usage {
@@ -59,6 +60,19 @@ pub fn set_no_cow(file: &File) -> rustix::io::Result<()> {
     let flags = fs::ioctl_getflags(file)? - IFlags::COMPRESSED;
     fs::ioctl_setflags(file, flags)?;
     fs::ioctl_setflags(file, flags | IFlags::NOCOW)
+}
+
+/// Btrfs counts an allocation only once its transaction is committed. This commits it without flushing others' data.
+pub fn update_free_space(file: &File) -> rustix::io::Result<()> {
+    if fs::fstatfs(file)?.f_type as u32 != BTRFS_SUPER_MAGIC {
+        return Ok(());
+    }
+    let mut transaction = 0u64;
+    // SAFETY: the first request writes one u64, and the second reads it.
+    unsafe {
+        ioctl::with(file, BTRFS_IOC_START_SYNC, &mut transaction)?;
+        ioctl::with(file, BTRFS_IOC_WAIT_SYNC, &mut transaction)
+    }
 }
 
 pub fn has_no_cow(file: &File) -> bool {

@@ -35,8 +35,8 @@ impl FromStr for Headroom {
                 (Ok(number), _) if number > 0.0 && number < f64::from(1 << 20) => {
                     Err(format!("add a unit, as in {text}G or {text}%"))
                 }
-                (_, Ok(size)) => Ok(Self::Bytes(Size(size.0))),
-                (_, Err(_)) => Err("write a size such as 5G, or a share such as 10%".into()),
+                (_, Ok(size)) if i64::try_from(size.0).is_ok() => Ok(Self::Bytes(Size(size.0))),
+                _ => Err("write a size such as 5G, or a share such as 10%".into()),
             },
         }
     }

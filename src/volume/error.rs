@@ -35,6 +35,8 @@ pub enum Error {
     BadToken,
     #[error("the size must be at least {minimum} ({reason}) but is limited to {limit}; raise or remove the limit")]
     OverLimit { minimum: Size, reason: &'static str, limit: Size },
+    #[error("the {0} of files in the source do not fit in the new volume; ask for a larger size")]
+    TooSmallForSource(Size),
     #[error("the volume has {size} and not the {required} required; expand it through the controller first")]
     NotExpanded { size: Size, required: Size },
 
@@ -243,7 +245,7 @@ impl Error {
             | Self::Ambiguous { .. }
             | Self::NothingToRelease
             | Self::Unsupported(_) => ErrorKind::Invalid,
-            Self::OverLimit { .. } | Self::NotExpanded { .. } => ErrorKind::OutOfRange,
+            Self::OverLimit { .. } | Self::TooSmallForSource(_) | Self::NotExpanded { .. } => ErrorKind::OutOfRange,
             Self::NoVolume(_)
             | Self::NoSnapshot(_)
             | Self::NoneNamed { .. }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use crate::host::tree::{self, Neighbours};
 use crate::host::{Context, Progress, files};
-use crate::pool::{Entry, EntryKind, Lock, OpenPool};
-use crate::volume::{ContentSource, Error, Format, Result, Tearing, WriteFn};
+use crate::pool::{Entry, EntryKind, Lock, OpenPool, reserve};
+use crate::volume::{ContentSource, Error, Format, Result, Size, Tearing, WriteFn};
 
 /// How often a copy is tried of something that cannot be held still.
 pub const TRIES: usize = 3;
@@ -31,8 +31,13 @@ impl Source<'_> {
         let (entry, progress) = (entry.clone(), progress.clone());
         Ok(Box::new(move |to, neighbours| {
             let _kept = _kept;
-            progress.begin(tree::usage(root.as_fd())?.bytes);
-            let is_whole = entry.copy_files(&root, to, neighbours, &progress, lag)?;
+            let used = tree::usage(root.as_fd())?.bytes;
+            progress.begin(used);
+            let is_whole = entry.copy_files(&root, to, neighbours, &progress, lag).map_err(|error| match error {
+                // No other node or later try would do better, so the caller must not take it for a full pool.
+                _ if reserve::is_lack_of_space(&error) => Error::TooSmallForSource(Size(used)),
+                other => other,
+            })?;
             if is_whole { Ok(()) } else { Err(Error::KeptChanging(entry.volume_id()?)) }
         }))
     }

@@ -12,7 +12,7 @@ use crate::host::filesystem::{Allocation, FormatOptions, FsType};
 use crate::host::image::read_no_further;
 use crate::host::loop_device::{self, LoopDevice};
 use crate::host::mount::Mount;
-use crate::host::{self, BlockDevice, Context, Owner, files, tree};
+use crate::host::{self, BlockDevice, Context, Owner, discards, files, tree};
 use crate::pool::store::{self, OPEN_TO_ALL, Store};
 use crate::pool::{Entry, Key, Lock, OpenPool, Pool};
 use crate::volume::{Disk, Error, PendingStep, Result, Size, ThinDisk, digest};
@@ -36,6 +36,7 @@ impl Pool {
         if store::all().any(is_folder) {
             return Ok(());
         }
+        discards::reset_free_devices_soon();
         self.loop_tag().map_or(Ok(()), |tag| Ok(loop_device::release_unused(&image_path(key), &tag, &self.namespace)?))
     }
 }
@@ -62,9 +63,11 @@ impl OpenPool<'_> {
 
     fn new_loop_device(&self, volume: &Entry) -> Result<LoopDevice> {
         let (tag, sector_bytes) = (self.pool.loop_tag().unwrap_or_default(), volume.record.sector_bytes);
-        let attached =
-            LoopDevice::attach(&self.sole_user(volume)?, &tag, sector_bytes.unwrap_or(loop_device::SECTOR_BYTES))?;
-        if let Err(error) = attached.device().allow_discards(!volume.record.preallocate) {
+        let sector_bytes = sector_bytes.unwrap_or(loop_device::SECTOR_BYTES);
+        let attached = LoopDevice::attach(&self.sole_user(volume)?, &tag, sector_bytes, volume.allocation())?;
+        if volume.record.preallocate
+            && let Err(error) = discards::turn_off(attached.device())
+        {
             tracing::warn!(volume = volume.id, %error, "an fstrim may undo the reservation; give stowage a writable /sys");
         }
         Ok(attached)
@@ -152,7 +155,7 @@ impl Disk for Image {
     }
 
     fn allocation(&self) -> Allocation {
-        if self.volume.record.preallocate { Allocation::Full } else { Allocation::Sparse }
+        self.volume.allocation()
     }
 
     fn thin(&self) -> Option<&dyn ThinDisk> {

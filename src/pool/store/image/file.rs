@@ -1,15 +1,19 @@
 //! The image file of an entry, and the files beside it that mark pending steps.
 
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
+use std::iter::once;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
+use crate::host::filesystem::Allocation;
 use crate::host::{self, Context, files, space};
-use crate::pool::Entry;
+use crate::pool::{Entry, reserve};
 use crate::volume::{Error, PendingStep, Result, Size};
 
 const CANNOT_PREALLOCATE: &str = "the pool's filesystem cannot reserve space, as it has no fallocate (NFS has it from \
                                   version 4.2); mount the pool with vers=4.2, or leave out preallocate";
+
+const REFILL_STEP: u64 = 16 << 20;
 
 impl Entry {
     /// For a moment after another node has extended the image, this one may have the old length cached.
@@ -39,11 +43,27 @@ impl Entry {
             return Ok(());
         }
         let action = || format!("reserve {} for the image of {}", self.record.size, self.id);
-        if image.metadata().doing(action)?.len() == 0 {
+        let (found, Size(size)) = (image.metadata().doing(action)?, self.record.size);
+        if found.len() == 0 {
             space::set_no_cow(image).doing(action)?;
         }
-        let is_reserved = space::allocate(image, 0..self.record.size.0).doing(action)?;
-        if is_reserved { self.lengthen(image) } else { Err(Error::Unsupported(CANNOT_PREALLOCATE.into())) }
+        // Xfs wants as much free space as it is asked for, even for blocks that the file has. So holes are filled in steps.
+        let has_holes = found.blocks() * 512 < found.len();
+        let steps = (0..if has_holes { found.len() } else { 0 }).step_by(REFILL_STEP as usize);
+        let ranges = steps.map(|start| start..found.len().min(start + REFILL_STEP)).chain(once(found.len()..size));
+        for range in ranges.filter(|range| !range.is_empty()) {
+            if !space::allocate(image, range).doing(action)? {
+                return Err(Error::Unsupported(CANNOT_PREALLOCATE.into()));
+            }
+        }
+        if found.len() < size {
+            space::update_free_space(image).doing(action)?;
+        }
+        self.lengthen(image)
+    }
+
+    pub(super) fn allocation(&self) -> Allocation {
+        if self.record.preallocate { Allocation::Full } else { Allocation::Sparse }
     }
 
     /// An image never shrinks.
@@ -69,7 +89,9 @@ impl Entry {
 
     pub(super) fn set_due(&self, step: PendingStep, due: bool) -> Result<()> {
         let mark = self.mark(step);
-        if due { files::write(&mark, b"") } else { files::remove(&mark) }?;
+        // A reserved volume must mount on a pool that others have filled.
+        let pool = File::open(self.pool_path()).doing(|| "open the pool".into())?;
+        reserve::spend_if_full(&pool, || Ok(if due { files::write(&mark, b"") } else { files::remove(&mark) }?))?;
         Ok(files::sync(&self.folder)?)
     }
 

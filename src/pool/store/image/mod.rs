@@ -17,7 +17,7 @@ use crate::host::filesystem::{self, FsType};
 use crate::host::image::read_no_further;
 use crate::host::mount::{Mount, MountTable};
 use crate::host::tree::{self, Neighbours};
-use crate::host::{Context, loop_device};
+use crate::host::{Context, discards, loop_device};
 use crate::node::fill_filesystem;
 use crate::pool::{Key, Lock, Pool};
 use crate::volume::{Capability, Error, Format, OpenVolume, PendingStep, Result, Size, WriteFn};
@@ -82,6 +82,7 @@ impl Store for ImageStore {
         match format {
             Format::Files => {
                 fill_filesystem(&draft.volume_id()?, &pool.attach(draft.clone(), ())?, draft.record.filesystem, write)?;
+                discards::reset_free_devices_soon();
                 draft.extend(&image)
             }
             Format::Image => {
@@ -160,6 +161,7 @@ impl Store for ImageStore {
     }
 
     fn recover(&self, pool: &OpenPool) -> Result<()> {
+        discards::reset_free_devices_soon();
         pool.reset_mappings();
         pool.thaw_all()
     }

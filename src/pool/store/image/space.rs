@@ -25,7 +25,7 @@ struct NoRoom {
 }
 
 impl Entry {
-    fn pool_path(&self) -> &Path {
+    pub(super) fn pool_path(&self) -> &Path {
         self.folder.ancestors().nth(2).unwrap_or(&self.folder)
     }
 
