@@ -161,7 +161,7 @@ fn capacity_is_the_free_space_less_the_headroom_and_zero_for_what_it_cannot_serv
         let driver = sandbox.driver().pool(disk.path()).start()?;
         let capacity = |request: GetCapacityRequest| driver.call(request).map(|answer| answer.available_capacity);
         let on = |node| GetCapacityRequest { accessible_topology: Some(node_topology(node)), ..Default::default() };
-        assert!((63 * MIB..63 * MIB + MIB / 2).contains(&capacity(GetCapacityRequest::default())?));
+        assert!((62 * MIB..63 * MIB).contains(&capacity(GetCapacityRequest::default())?));
 
         driver.create_with(NewVolume::new("data", Kind::Block).parameter("preallocate", "true"))?;
 

@@ -124,13 +124,12 @@ fn published_capacity_steers_the_scheduler_and_follows_volumes_nodes_and_classes
                 |all| matches!(all[..], [("large", one), ("small", other)] if is_about(one, large) && is_about(other, 63)),
             )
         };
-        // A hundredth of each pool is headroom.
-        has_free(512 - 5)?;
+        // A hundredth of each pool is headroom, and another its own reserve.
+        has_free(512 - 10)?;
 
         let template = json!({ "spec": claim_spec("solid", sized("128Mi")) });
         fleet.add_pod("job", "small", json!({ "ephemeral": { "volumeClaimTemplate": template } }))?;
         assert_eq!(fleet.node_of_pod("job")?, "large");
-        // With its first volume, a pool sets a hundredth of itself aside as well.
         has_free(384 - 10)?;
         fleet.api.kubectl(&["delete", "pod/job", "--force"])?;
         has_free(512 - 10)?;

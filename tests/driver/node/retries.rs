@@ -27,8 +27,10 @@ fn a_format_that_outlasts_its_deadline_runs_once() -> Result<()> {
 
 test_each_kind!(a_format_that_was_killed_midway_is_done_again: Ext4, Xfs, Btrfs);
 fn a_format_that_was_killed_midway_is_done_again(sandbox: &Sandbox, kind: Kind) -> Result<()> {
-    // Leaves the signature that `blkid` looks for, but not the structures behind it.
+    // Leaves the signature that `blkid` looks for, but not the structures behind it. A run that only asks for
+    // the tool's features passes.
     const STOP_HALFWAY: &str = r#"
+        case "$*" in -N*|*list-all*) exec "$real" "$@";; esac
         "$real" "$@" || exit
         for device; do :; done
         dd if=/dev/zero of="$device" bs=4k seek=1 count=15 conv=notrunc,fsync &&

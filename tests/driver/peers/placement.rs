@@ -26,14 +26,15 @@ fn volumes_and_capacity_follow_free_space() -> Result<()> {
         let start = |index: usize, size| {
             let name = format!("disk-{index}");
             sandbox.disk(&name, "tmpfs", size)?;
-            node(sandbox, index)?.pool(sandbox.path(name)).flags(["--headroom=0%"]).start()
+            node(sandbox, index)?.pool(sandbox.path(name)).start()
         };
         let nodes = [start(0, 16 * MIB)?, start(1, 256 * MIB)?, start(2, 768 * MIB)?];
         let free = |node: Option<&str>| {
             let request = GetCapacityRequest { accessible_topology: node.map(node_topology), ..Default::default() };
             nodes[0].call(request).map(|capacity| (capacity.available_capacity + MIB / 2) / MIB)
         };
-        assert_eq!([free(None)?, free(Some("node-b"))?, free(Some("node-z"))?], [1040, 256, 0]);
+        // Each pool keeps a hundredth as headroom, and another as its own reserve.
+        assert_eq!([free(None)?, free(Some("node-b"))?, free(Some("node-z"))?], [1019, 251, 0]);
 
         for number in 0..40 {
             nodes[0].create_with(anywhere(&format!("v{number}")))?;

@@ -161,8 +161,9 @@ fn survive(sandbox: &Sandbox, backend: &str, filesystem: &'static str, lack: Lac
     for Tenant { volume, written, target } in &mut tenants {
         let target = target.as_ref().context("not mounted")?;
         written.extend(Pieces(target).try_write(20..40));
-        // An image needs no more inodes of its pool.
-        if lack == Lack::Bytes || volume.kind == Kind::Directory {
+        ensure!(written.len() == 40 || !volume.kind.is_reserved(), "a reserved volume failed a write");
+        // An image needs no more inodes of its pool, and a reserved one no more bytes.
+        if lack == Lack::Bytes && !volume.kind.is_reserved() || volume.kind == Kind::Directory {
             hog.fill()?;
             expect_reported_full(&driver, volume, target)?;
         }

@@ -72,7 +72,8 @@ fn filesystem_flags_reach_an_image_and_are_harmless_on_a_directory(sandbox: &San
     let target = driver.mount(&volume)?;
 
     write_payload(&target, "data")?;
-    assert_eq!(mounts_at(&target)?[0].has_option("discard"), kind.has_device());
+    // The kernel drops the option where the device takes no discards.
+    assert_eq!(mounts_at(&target)?[0].has_option("discard"), kind.has_device() && !kind.is_reserved());
     assert!(!mounts_at(disk.path())?[0].has_option("discard"));
     Ok(())
 }

@@ -31,7 +31,7 @@ fn usage_follows_what_is_written(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let bytes = bytes?;
     assert!((8 * MIB..9 * MIB).contains(&(bytes.used - bytes_before?.used)), "{bytes:?}");
     assert!(bytes.available > 0 && bytes.used + bytes.available <= bytes.total, "{bytes:?}");
-    assert_eq!(bytes.total, visible_size(&target)?);
+    assert_eq!(bytes.total, if kind.has_device() { visible_size(&target)? } else { kind.small_size() });
     assert_eq!(inodes?.used - inodes_before?.used, 1);
     Ok(())
 }
@@ -106,8 +106,8 @@ fn an_ext4_that_has_met_an_error_is_abnormal_until_it_is_checked() -> Result<()>
     })
 }
 
-test_each_store!(a_full_pool_shows_in_the_condition);
-fn a_full_pool_shows_in_the_condition(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+test_each_store!(a_full_pool_shows_in_the_condition_unless_the_volume_is_reserved);
+fn a_full_pool_shows_in_the_condition_unless_the_volume_is_reserved(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let disk = sandbox.disk("disk", "tmpfs", 48 * MIB)?;
     let driver = sandbox.driver().pool(disk.path()).start()?;
     let (volume, target) = driver.mounted("data", kind)?;
@@ -116,7 +116,7 @@ fn a_full_pool_shows_in_the_condition(sandbox: &Sandbox, kind: Kind) -> Result<(
     fs::write(&filler, vec![1; 48 << 20]).expect_err("the disk is too small");
 
     let full = condition(&driver, &volume, &target)?;
-    assert!(full.abnormal && full.message.contains("pool is full"), "{full:?}");
+    assert_eq!([full.abnormal, full.message.contains("pool is full")], [!kind.is_reserved(); 2], "{full:?}");
     fs::remove_file(filler)?;
     assert!(!condition(&driver, &volume, &target)?.abnormal);
     Ok(())

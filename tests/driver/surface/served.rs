@@ -41,6 +41,7 @@ pub fn json_keys(sandbox: &Sandbox) -> Result<Names> {
         "snapshot show nightly",
         "snapshot list",
         "snapshot export nightly nightly.tar",
+        "volume restore data --from-snapshot nightly --yes",
         "snapshot delete nightly --yes",
         "volume delete data --yes",
         "node list",

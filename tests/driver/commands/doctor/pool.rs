@@ -86,10 +86,10 @@ fn a_pool_is_watched_as_it_is_overcommitted_fills_up_and_turns_read_only() -> Re
         let report = checkup(sandbox, &driver)?;
         report.expect_ok(&["pool.overcommit", "pool.space", "pool.inodes"]);
         report.expect("pool.lasts", "warning", &["in memory"]);
-        report.expect("pool.reflinks", "warning", &["XFS or btrfs"]);
+        report.expect("pool.reflinks", "ok", &["no reflinks"]);
 
         driver.create_with(image("second"))?;
-        checkup(sandbox, &driver)?.expect("pool.overcommit", "warning", &["80.0 MiB", "preallocate=true"]);
+        checkup(sandbox, &driver)?.expect("pool.overcommit", "warning", &["80.0 MiB", "preallocate=false"]);
 
         cmd!("fallocate", "--length", "60M", disk.path().join("ballast"))?;
         checkup(sandbox, &driver)?.expect("pool.space", "warning", &["of 64.0 MiB", "grow"]);

@@ -12,7 +12,8 @@ fn without_driver(words: &[&str]) -> Command {
 /// An example gets as far as looking for the driver only if its arguments are sound.
 #[test]
 fn every_subcommand_has_examples_that_parse() -> Result<()> {
-    let volume = ["list", "show", "create", "delete", "mount", "unmount", "resize"].map(|action| ["volume", action]);
+    let volume =
+        ["list", "show", "create", "delete", "mount", "unmount", "resize", "restore"].map(|action| ["volume", action]);
     let snapshot = ["list", "show", "create", "delete"].map(|action| ["snapshot", action]);
     for [subject, action] in volume.into_iter().chain(snapshot) {
         let help = without_driver(&[subject, action, "--help"]).text()?;
@@ -39,7 +40,7 @@ fn bash_completes_commands_and_flags() -> Result<()> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, script)?;
 
-    for (line, expected) in [("stowage volume res", "resize"), ("stowage volume mount --rea", "--read-only")] {
+    for (line, expected) in [("stowage volume res", "resize restore"), ("stowage volume mount --rea", "--read-only")] {
         let mut bash = Command::new("bash");
         bash.args(["-c", complete, "bash"]).args(line.split(' ')).stdin(file.reopen()?);
         assert_eq!(run(&mut bash)?, expected);

@@ -1,1 +1,0 @@
-//! A pool grants only what it can keep.
