@@ -18,3 +18,12 @@ pub fn plain(file: impl AsFd, request: u32) -> Result<usize> {
     // SAFETY: a request that does expect a pointer fails on this null one with EFAULT.
     checked(unsafe { libc::ioctl(file.as_fd().as_raw_fd(), request as _, 0usize) })
 }
+
+/// Makes a request that takes a small number in place of a pointer.
+///
+/// # Safety
+/// `request` must not take its argument for a pointer.
+pub unsafe fn with_number(file: impl AsFd, request: u32, number: usize) -> Result<usize> {
+    // SAFETY: the caller vouches for the request.
+    checked(unsafe { libc::ioctl(file.as_fd().as_raw_fd(), request as _, number) })
+}

@@ -43,7 +43,7 @@ impl LoopDevice {
             Some(view) => view.0.forget_cache().map(|()| view),
             None => {
                 let sector_bytes = block_device::sector_bytes(base.name()).unwrap_or(SECTOR_BYTES);
-                Self::configure(base.file(), VIEW_TAG, LO_FLAGS_READ_ONLY as u32, sector_bytes, Allocation::Full)
+                Self::configure(base.file(), VIEW_TAG, LO_FLAGS_READ_ONLY as u32, sector_bytes, Allocation::Sparse)
             }
         }
     }
@@ -65,16 +65,21 @@ impl LoopDevice {
         let fd = backing.as_raw_fd().cast_unsigned();
         let mut config = loop_config { fd, block_size, info, __reserved: [0; 8] };
         for _ in 0..ATTACH_ATTEMPTS {
-            let number = ioctl::plain(&control, LOOP_CTL_GET_FREE).doing(|| "find a free loop device".into())?;
+            let number = match allocation {
+                Allocation::Full => discards::free_device(&control)?,
+                Allocation::Sparse => {
+                    ioctl::plain(&control, LOOP_CTL_GET_FREE).doing(|| "find a free loop device".into())?
+                }
+            };
             let name = format!("loop{number}");
             if allocation == Allocation::Sparse
                 && discards::are_off(&name)
-                && wait_briefly(|| Ok(discards::reset(number) || backing_file(&name).is_some()))?
+                && wait_briefly(|| Ok(discards::remove(number) || backing_file(&name).is_some()))?
             {
                 continue;
             }
             let device = match BlockDevice::open(&name) {
-                // It is being torn down, or reset.
+                // It is being torn down or removed.
                 Err(error) if matches!(error.errno(), Some(Errno::NXIO | Errno::NOENT | Errno::NODEV)) => continue,
                 other => other?,
             };

@@ -167,7 +167,7 @@ impl Copy<'_> {
         self.pool.grant(budget, Purpose::Copy)?.spend(reserve).doing(action)?;
         file.set_len(budget.0).doing(action)?;
         let sector_bytes = self.source.record.sector_bytes.unwrap_or(SECTOR_BYTES);
-        Ok((LoopDevice::attach(&file, "stowage:snapshot", sector_bytes, Allocation::Full)?, budget))
+        Ok((LoopDevice::attach(&file, "stowage:snapshot", sector_bytes, Allocation::Sparse)?, budget))
     }
 
     /// Copies from a clone of the image, and gives up the clone's blocks on the way.

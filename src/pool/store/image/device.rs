@@ -36,7 +36,7 @@ impl Pool {
         if store::all().any(is_folder) {
             return Ok(());
         }
-        discards::reset_free_devices_soon();
+        discards::remove_free_devices_soon();
         self.loop_tag().map_or(Ok(()), |tag| Ok(loop_device::release_unused(&image_path(key), &tag, &self.namespace)?))
     }
 }

@@ -82,7 +82,7 @@ impl Store for ImageStore {
         match format {
             Format::Files => {
                 fill_filesystem(&draft.volume_id()?, &pool.attach(draft.clone(), ())?, draft.record.filesystem, write)?;
-                discards::reset_free_devices_soon();
+                discards::remove_free_devices_soon();
                 draft.extend(&image)
             }
             Format::Image => {
@@ -161,7 +161,7 @@ impl Store for ImageStore {
     }
 
     fn recover(&self, pool: &OpenPool) -> Result<()> {
-        discards::reset_free_devices_soon();
+        discards::remove_free_devices_soon();
         pool.reset_mappings();
         pool.thaw_all()
     }
