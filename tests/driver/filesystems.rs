@@ -256,7 +256,11 @@ mod space {
         fs::remove_file(target.join("file"))?;
         rustix::fs::syncfs(File::open(&target)?)?;
         expect_reserved(kind.small_size())?;
-        assert!(kind != Kind::Ext4 || mounts_at(&target)?[0].has_option("noinit_itable"));
+        // Newer kernels punch no holes once a loop device takes no discards, so check that none is asked for.
+        if kind == Kind::Ext4 {
+            assert!(mounts_at(&target)?[0].has_option("noinit_itable"));
+            assert!(cmd!("filefrag", "-v", target.join("5"))?.contains("unwritten"));
+        }
 
         driver.unmount(&volume)?;
         driver.expand(&volume, 512 * MIB)?;
