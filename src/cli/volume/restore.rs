@@ -72,8 +72,6 @@ async fn cancel(job: Job<'_>, volume: &VolumeInfo) -> Result<()> {
         return refuse(format!("no restore of volume {name} is running; it may have ended already"));
     };
     job.cancel().await?;
-    let say = |_: &_| {
-        format!("stopped the restore of volume {name}; it has its data from before, unless the copy had just ended")
-    };
-    job.driver.output.print(&running, say)
+    let remark = "it keeps its data, unless the copy had just ended";
+    job.driver.output.print(&running, |_| format!("stopped the restore of volume {name}; {remark}"))
 }

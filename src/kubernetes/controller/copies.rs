@@ -72,13 +72,14 @@ impl Copying<'_> {
             return pending().await;
         }
         loop {
+            // The pause comes first, so that the call joins a running job and does not begin another after it.
+            sleep(BETWEEN_LOOKS).await;
             if !(self.is_wanted)()
                 && let Err(error) =
                     self.context.driver.ask(CancelJob { kind: self.job_kind(), subject: self.name.into() }).await
             {
                 tracing::warn!(%error, name = self.name, "cannot cancel a copy; retrying");
             }
-            sleep(BETWEEN_LOOKS).await;
         }
     }
 

@@ -7,6 +7,7 @@ mod election;
 mod expansion;
 mod failover;
 mod fleet;
+mod jobs;
 mod provisioning;
 mod scheduling;
 mod snapshots;
