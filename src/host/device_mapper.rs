@@ -209,18 +209,21 @@ impl Mapping {
     /// Undoes what a kill or an ended snapshot left, and takes up the size of `base`. A snapshot that is being read
     /// stays. Nothing else may be about to take one.
     pub fn reset(&self, base: &BlockDevice) -> Result<()> {
-        let resume = || Request::resume(&self.name, UDEV_USUAL).send(Command::SuspendOrResume).map(drop);
         let status = Request::new(&self.name, 0).send(Command::TableStatus)?;
-        let is_suspended = status.header.flags & SUSPENDED != 0;
-        match remove(&self.snapshot_name(), 0) {
-            Err(error) if error.errno() == Some(Errno::BUSY) => return if is_suspended { resume() } else { Ok(()) },
-            other => other?,
-        }
-        if status.data[TARGET_TYPE..].starts_with(b"linear\0") && !is_suspended && self.device.size()? == base.size()? {
+        let is_read = match remove(&self.snapshot_name(), 0) {
+            Err(error) if error.errno() == Some(Errno::BUSY) => true,
+            other => other.map(|()| false)?,
+        };
+        let (bytes, origin) = (base.size()?, base.number()?);
+        let is_right = self.device.size()? == bytes && (is_read || status.data[TARGET_TYPE..].starts_with(b"linear\0"));
+        if is_right && status.header.flags & SUSPENDED == 0 {
             return Ok(());
         }
-        load(&self.name, 0, base.size()?, "linear", &format!("{} 0", base.number()?))?;
-        resume()
+        // An origin may outgrow its snapshot, which ignores writes beyond its own end.
+        let (target, parameters) =
+            if is_read { ("snapshot-origin", origin) } else { ("linear", format!("{origin} 0")) };
+        load(&self.name, 0, bytes, target, &parameters)?;
+        Request::resume(&self.name, UDEV_USUAL).send(Command::SuspendOrResume).map(drop)
     }
 
     /// Does all that it can of a snapshot while writers still run. `store` takes the old contents of what they overwrite.
