@@ -16,12 +16,13 @@ fn a_mounted_image_grows(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     assert_eq!(driver.node_expand(&volume, &target, GIB)?.capacity_bytes, GIB);
 
     assert!(visible_size(&target)? > GIB / 10 * 9);
+    assert_eq!(allocated_bytes(&driver.image(&volume))? >= GIB, kind.is_reserved());
     expect_payload(&target, "data")?;
     driver.unmount(&volume)?;
     driver.expect_nothing_attached(sandbox)?;
     check_filesystem(&driver.image(&volume), kind)
 }
-test_each_kind!(a_mounted_image_grows: Ext4, Xfs, Btrfs);
+test_each_kind!(a_mounted_image_grows: Ext4, Reserved, Xfs, Btrfs);
 
 fn a_restore_mounts_beside_its_source(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;

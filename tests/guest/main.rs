@@ -11,3 +11,4 @@ mod local;
 mod machine;
 mod network;
 mod server;
+mod views;

@@ -1,7 +1,5 @@
 //! What NFS and SMB can do for an image, and what they cannot.
 
-use std::os::unix::fs::MetadataExt;
-
 use super::site::{Site, test_on};
 use crate::harness::*;
 
@@ -24,18 +22,19 @@ fn an_image_has_one_writer_and_moves(site: &Site) -> Result<()> {
     b.expect_nothing_attached(site.sandbox)
 }
 
-test_on!(a_preallocated_image_is_reserved_or_refused_with_the_cause: Nfs42, Nfs3);
-fn a_preallocated_image_is_reserved_or_refused_with_the_cause(site: &Site) -> Result<()> {
+test_on!(an_image_is_reserved_where_the_server_can_do_that: Nfs42, Nfs3);
+fn an_image_is_reserved_where_the_server_can_do_that(site: &Site) -> Result<()> {
     let [a, b] = site.start()?;
-    let created = a.create_with(NewVolume::new("data", Kind::Ext4).parameter("preallocate", "true"));
+    let by_default = NewVolume::new("data", Kind::Ext4).without_parameters().parameter("type", "image");
     if site.share.is_nfs3() {
-        created.assert_fails(Code::InvalidArgument, "fallocate");
+        a.create("data", Kind::Reserved).assert_fails(Code::InvalidArgument, "fallocate");
         assert_eq!(a.pool_entries("tmp")?, [""; 0]);
+        assert!(allocated_bytes(&a.image(&a.create_with(by_default)?))? < MIB);
         return Ok(());
     }
-    let volume = created?;
+    let volume = a.create_with(by_default)?;
     let image = site.server.export.join("volumes").join(volume.key()).join("image");
-    let reserved = || anyhow::Ok(image.metadata()?.blocks() as i64 * 512);
+    let reserved = || allocated_bytes(&image);
 
     write_payload(&b.mount(&volume)?, "data")?;
     assert!(reserved()? >= 32 * MIB, "{:?}", reserved());

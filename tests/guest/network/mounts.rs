@@ -8,7 +8,10 @@ use crate::harness::*;
 test_on!(a_default_volume_is_written_handed_over_copied_and_deleted: Nfs42, Nfs3, Smb, Ipv6, Subfolder, Container, RootSquash, AllSquash);
 fn a_default_volume_is_written_handed_over_copied_and_deleted(site: &Site) -> Result<()> {
     let [mut a, b] = site.start()?;
-    let (volume, target) = a.mounted("data", Kind::Directory)?;
+    let volume = a.create_with(NewVolume::new("data", Kind::Directory).without_parameters())?;
+    let target = a.mount(&volume)?;
+    write_payload(&target, "data")?;
+    expect_payload(&a.content(&volume), "data")?;
     a.restart()?;
 
     assert_eq!((a.mount(&volume)?, mounts_at(&target)?.len()), (target.clone(), 1));

@@ -1,0 +1,10 @@
+//! Images as device-mapper mappings, and the passing snapshots through which a volume in use is copied.
+
+mod copies;
+mod devices;
+mod kills;
+mod mappings;
+mod power;
+mod reservation;
+mod scene;
+mod writer;
