@@ -87,8 +87,10 @@ fn a_client_without_allow_privileged_is_told_the_fix_and_the_fix_works() -> Resu
     alone(|_| {
         with_new_client(&["volumes { enabled = true }"], |client| {
             await_text("error calling sprig_fail: set allow_privileged = true", || {
-                let allocation = plugins::allocations("stowage-local")?.into_iter().find(|one| one.client == client);
-                shell(&format!("nomad alloc status {}", allocation.context("nothing is placed there")?.id))
+                // A restart brings a new allocation only if the server knows by then that the old one has failed.
+                let mut allocations = plugins::allocations("stowage-local")?.into_iter();
+                let failed = allocations.find(|one| one.client == client && one.has_failed());
+                shell(&format!("nomad alloc status {}", failed.context("nothing has failed there")?.id))
             })?;
 
             LAB.call(&["restart", client])?;

@@ -21,6 +21,10 @@ impl Allocation {
         api(&format!("job/{job}/allocations?namespace={namespace}"))
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.client_status == "failed"
+    }
+
     pub fn is_running(&self) -> bool {
         self.client_status == "running" && self.desired_status == "run"
     }
