@@ -23,7 +23,7 @@ pub fn run(sandbox: &Sandbox, _: &Options) -> Result<Vec<Row>> {
     cmd!("mkfs.ext4", "-q", "-N", (FILES * 5 / 2).to_string(), image)?;
     cmd!("mount", "-o", "loop", image, pool)?;
     // Only this backend gives a volume to a group itself. It copies and deletes as the local one does.
-    let driver = sandbox.driver().flags(["--backend", "shared"]).pool(sandbox.folder("pool/pool")?).start()?;
+    let driver = sandbox.driver().flags(["--backend", "shared"]).pool(&pool).start()?;
     let mut volume = driver.create("data", Kind::Directory)?;
     let content = driver.content(&volume);
     // The names are as long as a UUID.
