@@ -20,6 +20,7 @@ use crate::host::{Context, Progress, Result};
 /// The empty folder that a new ext4 filesystem comes with.
 const LOST_AND_FOUND: &str = "lost+found";
 
+/// Like [`copy_reporting`], for a copy beside other volumes that nobody watches.
 pub fn copy(source: BorrowedFd, destination: BorrowedFd) -> Result<Fingerprint> {
     copy_reporting(source, destination, Neighbours::Some, &Progress::default())
 }

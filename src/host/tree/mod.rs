@@ -27,7 +27,7 @@ pub use contents::{Method, Neighbours, clear, copy_file, is_blank};
 pub use copy::{copy, copy_reporting};
 pub use digest::{Digest, times_show_mapped_writes};
 pub use entry::Entry;
-pub use extents::{Blocks, Extents, shared_bytes};
+pub use extents::shared_bytes;
 pub use fingerprint::{Fingerprint, expose_mapped_writes, fingerprint, fingerprint_of_file};
 pub use flush::{Flush, while_writing_back};
 pub use group::share_with_group;
