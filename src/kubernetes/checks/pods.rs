@@ -97,7 +97,10 @@ fn state_of(volume: &PodVolume, bare: &Location, held: Option<&[Location]>, sees
         return Ok(if holds_bare && !bare.contains(&mount.root) { State::WritingBeneath } else { State::Mounted });
     }
     let is_plain = volume.record.as_ref().is_some_and(pods::Record::is_ephemeral) || volume.target.is_symlink();
-    let has_files = || host::Result::Ok(volume.target.is_dir() && !files::names_in(&volume.target)?.is_empty());
+    let first_file = || {
+        std::fs::read_dir(&volume.target).map(|mut files| files.next()).doing(|| format!("list {:?}", volume.target))
+    };
+    let has_files = || host::Result::Ok(volume.target.is_dir() && first_file()?.is_some());
     Ok(match held {
         _ if is_plain => State::Plain,
         Some(_) if holds_bare => State::Writing,
