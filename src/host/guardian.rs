@@ -14,7 +14,7 @@ use super::{Context, Result, checked};
 /// It waits for the end of a pipe that only this process has open. Dropping it ends the child, which then does nothing.
 pub struct Guardian {
     child: Pid,
-    _alive: PipeWriter,
+    alive: Option<PipeWriter>,
 }
 
 impl Guardian {
@@ -27,7 +27,7 @@ impl Guardian {
     /// `argument` must be valid for the ioctl `request` on `file`. The child uses its own copy of that memory.
     pub(super) unsafe fn start(file: &File, request: u32, argument: *mut c_void) -> Result<Self> {
         let action = || "start the process that guards against a kill".to_owned();
-        let (watch, _alive) = std::io::pipe().doing(action)?;
+        let (watch, alive) = std::io::pipe().doing(action)?;
         // SAFETY: the child makes only raw syscalls, allocates nothing and never returns.
         let child = unsafe {
             let child = libc::fork();
@@ -47,13 +47,20 @@ impl Guardian {
             child
         };
         let child = checked(child).and_then(|_| Pid::from_raw(child).ok_or(Errno::CHILD)).doing(action)?;
-        Ok(Self { child, _alive })
+        Ok(Self { child, alive: Some(alive) })
+    }
+
+    /// Has the child make its request, which needs no memory or descriptor that this process may have run out of.
+    pub fn act_now(mut self) {
+        self.alive = None;
     }
 }
 
 impl Drop for Guardian {
     fn drop(&mut self) {
-        let _ = kill_process(self.child, Signal::KILL);
+        if self.alive.is_some() {
+            let _ = kill_process(self.child, Signal::KILL);
+        }
         let _ = rustix::io::retry_on_intr(|| waitpid(Some(self.child), WaitOptions::empty()));
     }
 }

@@ -52,6 +52,13 @@ impl DataMap {
         self
     }
 
+    pub fn truncate(&mut self, length: u64) {
+        self.ranges.retain_mut(|range| {
+            range.end = range.end.min(length);
+            !range.is_empty()
+        });
+    }
+
     /// How much a pass over the map reads.
     pub fn covered_bytes(&self) -> u64 {
         self.ranges.iter().map(|range| range.end - range.start).sum()

@@ -32,9 +32,10 @@ impl<'pool> OpenPool<'pool> {
         let mut entry = self.read(&key)?.ok_or(missing)?;
         if let Err(error) = entry.check_content() {
             // A kill may have interrupted a restore.
-            if kind == EntryKind::Snapshots || self.clear_scratch(&key).is_err() {
+            if kind == EntryKind::Snapshots {
                 return Err(error);
             }
+            self.clear_scratch(&key)?;
             entry = self.read(&key)?.ok_or(error)?;
             entry.check_content()?;
         }

@@ -7,7 +7,7 @@ use futures_util::future::OptionFuture;
 
 use super::jobs::Job;
 use super::open::{NAMESPACE_FOLDER, NEARLY_FULL, RECORD};
-use super::{Entry, EntryKind, Key, OpenPool, Pool, Record, VolumeOptions, reserve};
+use super::{Entry, EntryKind, Key, OpenPool, Pool, VolumeOptions, reserve};
 use crate::host::space::Space;
 use crate::host::{files, filesystem};
 use crate::volume::{
@@ -98,7 +98,9 @@ impl ControllerBackend for Pool {
                 .change(id, move |root| root.describe(&root.create_volume(&key, &spec, &options, &Arc::default())?))
                 .await;
         };
-        let job = Job::new(JobKind::Volume, spec.name.as_str(), serde_json::to_string(&spec)?);
+        // A repeat from another node may prefer another place.
+        let request = serde_json::to_string(&(&origin, spec.size, &spec.requirements))?;
+        let job = Job::new(JobKind::Volume, spec.name.as_str(), request);
         let progress = job.progress.clone();
         self.copy(id.clone(), origin, job, move |root| root.create_volume(&key, &spec, &options, &progress).map(drop))
             .await?;
@@ -236,7 +238,7 @@ impl OpenPool<'_> {
         let key = self.pool.volume_key(id)?;
         let mut volume = self.inspect_key(&key)?.ok_or_else(|| Error::NoVolume(id.clone()))?;
         if volume.condition == Condition::Healthy {
-            volume.condition = self.condition_for(&self.volume(id)?.record)?;
+            volume.condition = self.condition_for(&self.volume(id)?)?;
         }
         volume.is_contested = self.is_contested(&key);
         // Only this call is repeated while a workload frees space, so it refills the reserve.
@@ -251,13 +253,13 @@ impl OpenPool<'_> {
     }
 
     /// What the state of the pool's filesystem means for this volume.
-    fn condition_for(&self, record: &Record) -> Result<Condition> {
+    fn condition_for(&self, volume: &Entry) -> Result<Condition> {
         let Space { bytes, inodes } = Space::at(self.pool.path())?;
         let problem = if filesystem::recorded_errors(self.pool.path()) > 0 {
             "the pool's filesystem has met errors; look for their cause in the kernel log, then check it with e2fsck"
-        } else if bytes.available < NEARLY_FULL.0 && !record.preallocate {
+        } else if bytes.available < NEARLY_FULL.0 && !volume.store.is_reserved(volume)? {
             "the pool is full, so writes may fail; free some space in it"
-        } else if !record.kind.is_device() && inodes.total > 0 && inodes.available < FEW_INODES {
+        } else if !volume.record.kind.is_device() && inodes.total > 0 && inodes.available < FEW_INODES {
             "the pool is out of inodes, so new files may fail; delete some files in it"
         } else {
             return Ok(Condition::Healthy);

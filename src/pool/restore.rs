@@ -1,6 +1,6 @@
 //! Putting a volume back to one of its snapshots.
 //!
-//! The copy is built in `tmp`, and gets a name that ends in `.restore` once it is whole. Moving the old data out of the
+//! The copy is built in `tmp`, and gets a name that starts with `restore.` once it is whole. Moving the old data out of the
 //! volume is the commit. After a kill, a volume that has its data is whole, old or new, and one that has none takes
 //! the copy's. Two renames do this on any filesystem, while NFS cannot exchange two names.
 
@@ -15,7 +15,8 @@ use crate::host::lock::Sharing;
 use crate::host::{Progress, files};
 use crate::volume::{ContentSource, Error, Result, SnapshotId, Tearing, VolumeId};
 
-const WHOLE: &str = ".restore";
+/// Releases that know no restore cannot read a key from such a name, and so do not take the folder for rubbish.
+pub const WHOLE: &str = "restore.";
 /// Within the copy's folder, where it is removed with the rest.
 const REPLACED: &str = "replaced";
 
@@ -54,11 +55,8 @@ impl OpenPool<'_> {
         Ok(committed?)
     }
 
-    /// Does nothing unless `copy` is that of a restore that was committed and not finished. Safe to repeat.
+    /// Does nothing unless the restore that made `copy` was committed and not finished. Safe to repeat.
     pub(super) fn finish_restore(&self, key: &Key, copy: &Path) -> Result<()> {
-        if !copy.to_string_lossy().ends_with(WHOLE) {
-            return Ok(());
-        }
         let folder = self.join(key.path());
         let (new, old) = (files::names_in(copy)?, files::names_if_any(&folder)?);
         let is_data = |name: &&String| store::all().any(|store| store.properties().content_name == *name);

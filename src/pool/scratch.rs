@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::jobs::Job;
 use super::open::{RECORD, SCRATCH};
+use super::restore::WHOLE;
 use super::store::{self, Store};
 use super::{Entry, Key, OpenPool, Record, record, reserve};
 use crate::host::lock::Sharing;
@@ -83,7 +84,9 @@ impl OpenPool<'_> {
         let names = files::names_in(&self.join(SCRATCH))?;
         names.iter().filter(|name| key_of_scratch(name).as_ref() == Some(key)).try_for_each(|name| {
             let folder = self.join(SCRATCH).join(name);
-            self.finish_restore(key, &folder)?;
+            if name.starts_with(WHOLE) {
+                reserve::spend_if_full(&self.folder, || self.finish_restore(key, &folder))?;
+            }
             self.destroy(key, &folder)
         })
     }
@@ -106,8 +109,8 @@ impl OpenPool<'_> {
 
     /// No name is used twice. After another node has moved a draft into place, this node's cache may still lead from
     /// the draft's name to the same folder, now a live volume.
-    pub(super) fn new_scratch(&self, key: &Key, suffix: &str) -> Result<PathBuf> {
-        Ok(self.join(SCRATCH).join(format!("{key}.{}{suffix}", host::random_name()?)))
+    pub(super) fn new_scratch(&self, key: &Key, prefix: &str) -> Result<PathBuf> {
+        Ok(self.join(SCRATCH).join(format!("{prefix}{key}.{}", host::random_name()?)))
     }
 }
 
@@ -128,7 +131,7 @@ fn destroy(folder: &Path, progress: &Progress) -> host::Result<()> {
 }
 
 pub fn key_of_scratch(name: &str) -> Option<Key> {
-    Key::parse_any(name.split('.').next()?)
+    Key::parse_any(name.trim_start_matches(WHOLE).split('.').next()?)
 }
 
 fn warn_if_left(removal: Result<()>) {

@@ -89,6 +89,11 @@ pub trait Store: Send + Sync {
     /// The space that the data takes up in the pool.
     fn used(&self, entry: &Entry) -> Result<Size>;
 
+    /// Whether all of the data can be overwritten with no free space in the pool.
+    fn is_reserved(&self, _entry: &Entry) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The filesystem that the data holds.
     fn filesystem(&self, _entry: &Entry) -> Result<Option<FsType>> {
         Ok(None)

@@ -75,6 +75,7 @@ impl Entry {
     /// that looks like one that did not change.
     pub fn check_still_has(&self, content: &File) -> Result<()> {
         let path = self.content();
+        path.ancestors().skip(1).take(2).for_each(files::revalidate);
         let look = || std::io::Result::Ok((files::absent_as_none(path.metadata())?, content.metadata()?));
         match (look().doing(|| format!("look for {path:?}"))?, self.key.kind) {
             ((Some(found), held), _) if found.ino() == held.ino() => Ok(()),

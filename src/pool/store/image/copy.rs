@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::fs::File;
 use std::ops::Range;
 
+use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
 use super::freeze::Freeze;
@@ -148,19 +149,21 @@ impl Copy<'_> {
         self.while_still(devices, || Ok(()), |_| Ok(snapshot.take().map(|file| view = Some(file))?))?;
         self.lock.take();
         let copied = view.into_iter().try_for_each(|view| self.copy_bytes(&view, |_| Ok(())));
+        // Ending the snapshot changes the mapping, which takes the lock.
+        let locked = self.lock_source();
         if snapshot.has_overflowed()? {
             return Err(Error::Backend {
                 kind: ErrorKind::Exhausted,
                 cause: Overflow(self.source.id.clone(), budget).into(),
             });
         }
-        copied.map(|()| true)
+        copied.and(locked).map(|()| true)
     }
 
     /// A device for what writers overwrite during the copy. Its file has no name, so a kill leaves none.
     fn snapshot_store(&self, device_bytes: u64) -> Result<(LoopDevice, Size)> {
         let enough = (2 * DataMap::of(&self.from)?.data_bytes + SPARE_BUDGET).min(device_bytes + LEAST_BUDGET);
-        let budget = Size(enough.min(self.pool.room()?.grantable().0).max(LEAST_BUDGET) / 4096 * 4096);
+        let budget = Size(enough.min(self.pool.room()?.grantable().0 / 2).max(LEAST_BUDGET) / 4096 * 4096);
         let file = nameless_file(&self.pool.folder)?;
         let reserve = || space::set_no_cow(&file).and_then(|()| space::allocate(&file, 0..budget.0));
         let action = || "reserve space for a passing snapshot".to_owned();
@@ -256,6 +259,8 @@ impl Copy<'_> {
         if !is_blank {
             map = map.union(DataMap::of(&self.to)?);
         }
+        // After an expansion the image is longer than its device, until the node grows that.
+        map.truncate(rustix::fs::seek(data, SeekFrom::End(0)).doing(|| "measure the image".into())?);
         self.progress.begin(map.covered_bytes());
         // Others may take what was granted. The copy then fails before any writer does.
         let floor = (self.pool.room()?.headroom / 2).max(NEARLY_FULL.0);

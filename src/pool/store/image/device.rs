@@ -57,7 +57,7 @@ impl OpenPool<'_> {
             None => Devices { mapping: None, base: self.new_loop_device(&volume)? },
         };
         devices.refresh(image.metadata().doing(|| format!("measure the image of {}", volume.id))?.len())?;
-        devices.map_if_unused()?;
+        devices.map_if_unused(volume.allocation())?;
         Ok(Image { volume, image, devices, _lock: Box::new(lock) })
     }
 
@@ -65,11 +65,7 @@ impl OpenPool<'_> {
         let (tag, sector_bytes) = (self.pool.loop_tag().unwrap_or_default(), volume.record.sector_bytes);
         let sector_bytes = sector_bytes.unwrap_or(loop_device::SECTOR_BYTES);
         let attached = LoopDevice::attach(&self.sole_user(volume)?, &tag, sector_bytes, volume.allocation())?;
-        if volume.record.preallocate
-            && let Err(error) = discards::turn_off(attached.device())
-        {
-            tracing::warn!(volume = volume.id, %error, "an fstrim may undo the reservation; give stowage a writable /sys");
-        }
+        volume.guard_reservation(&attached);
         Ok(attached)
     }
 
@@ -114,6 +110,16 @@ impl OpenPool<'_> {
         }
         let attached_by_hand = || loop_device::backed_by(&path).map(|devices| !devices.is_empty());
         Ok((!try_flock(&image)? || attached_by_hand()?).then(|| UNSEEN_USER.into()))
+    }
+}
+
+impl Entry {
+    fn guard_reservation(&self, attached: &LoopDevice) {
+        if self.record.preallocate
+            && let Err(error) = discards::turn_off(attached.device())
+        {
+            tracing::warn!(volume = self.id, %error, "an fstrim may undo the reservation; give stowage a writable /sys");
+        }
     }
 }
 
@@ -184,6 +190,7 @@ impl Disk for Image {
     }
 
     fn keep_attached(&self) -> Result<()> {
-        self.devices.pin()
+        // Before Linux 6.9, changing a loop device's flags turns its discards on again.
+        self.devices.pin().map(|()| self.volume.guard_reservation(&self.devices.base))
     }
 }

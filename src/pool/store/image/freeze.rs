@@ -56,16 +56,16 @@ impl OpenPool<'_> {
     }
 
     pub(super) fn thaw_all(&self) -> Result<()> {
-        for key in files::names_in(&self.join(FROZEN))?.iter().filter_map(|name| Key::of_volume(name)) {
+        let keys = files::names_in(&self.join(FROZEN))?.into_iter().filter_map(|name| Key::of_volume(&name));
+        let thaw = |key: Key| {
             if !self.was_frozen_here(&key)? {
-                continue;
+                return Ok(());
             }
             let thawed = self.lock(&key, Sharing::Exclusive).and_then(|_lock| self.thaw_if_left_frozen(&key));
-            if let Err(error) = thawed {
-                tracing::error!(volume = self.pool.id(&key), %error, "cannot thaw a volume; run fsfreeze -u on it");
-            }
-        }
-        Ok(())
+            thawed.inspect_err(|error| tracing::error!(volume = self.pool.id(&key), %error, "cannot thaw a volume; run fsfreeze -u on it"))
+        };
+        // One volume's failure does not keep the others frozen, and has the recovery tried again.
+        keys.map(thaw).fold(Ok(()), Result::and)
     }
 
     /// The caller holds the key's lock, so no copy is running.

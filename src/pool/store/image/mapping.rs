@@ -20,7 +20,7 @@ impl Devices {
     }
 
     /// A mapping cannot go under a device that is in use, such as one that an earlier release mounted.
-    pub fn map_if_unused(&mut self) -> Result<()> {
+    pub fn map_if_unused(&mut self, _allocation: crate::host::filesystem::Allocation) -> Result<()> {
         let base = self.base.device();
         if self.mapping.is_none() && !self.base.is_pinned()? && !base.is_held_exclusively()? {
             let unmapped = |error: &_| tracing::debug!(%error, "using an image without device-mapper");

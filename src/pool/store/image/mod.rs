@@ -110,6 +110,11 @@ impl Store for ImageStore {
         Ok(Size(fs::symlink_metadata(&path).doing(|| format!("measure {path:?}"))?.blocks() * 512))
     }
 
+    /// An image that an earlier release reserved may share blocks with its snapshots.
+    fn is_reserved(&self, entry: &Entry) -> Result<bool> {
+        Ok(entry.record.preallocate && entry.unbacked_bytes(&entry.open_image()?)? == 0)
+    }
+
     fn filesystem(&self, entry: &Entry) -> Result<Option<FsType>> {
         let image = entry.open_image()?;
         read_no_further(&image);

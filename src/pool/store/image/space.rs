@@ -50,7 +50,7 @@ impl Entry {
     }
 
     /// The space that the pool would lose if the whole image were written.
-    fn unbacked_bytes(&self, image: &File) -> Result<u64> {
+    pub(super) fn unbacked_bytes(&self, image: &File) -> Result<u64> {
         let status = image.metadata().doing(|| format!("measure the image of {}", self.id))?;
         let holes = status.len().saturating_sub(status.blocks() * 512);
         Ok(match Overwrite::of(image)? {
