@@ -1,7 +1,8 @@
 //! A mapping over a loop device, through which a device in use can be read as it was at one instant.
 //!
-//! The mapping is linear, except while a [`Snapshot`] of it exists. Both are named for the loop device, and the kernel
-//! removes them with their last user. The requests are those of `linux/dm-ioctl.h`.
+//! The mapping is the origin of a [`Snapshot`] while one exists, and otherwise linear. That of a reserved image is always an
+//! origin, since that target passes on no request that would punch a hole. Mapping and snapshot are named for the loop
+//! device, and the kernel removes them with their last user. The requests are those of `linux/dm-ioctl.h`.
 
 use std::fs::File;
 use std::path::Path;
@@ -10,10 +11,13 @@ use rustix::io::Errno;
 use rustix::ioctl::opcode;
 
 use super::block_device::{self, attribute, sysfs};
+use super::filesystem::Allocation;
 use super::{BlockDevice, Context, Guardian, Result, files, ioctl, wait_briefly};
 
 const CONTROL: &str = "/dev/mapper/control";
 const PREFIX: &str = "stowage-";
+/// Starts the UUID of a mapping that is always an origin.
+const RESERVED: &str = "STOWAGE-RESERVED-";
 const SNAPSHOT_SUFFIX: &str = "-snapshot";
 /// The first write to a chunk during a snapshot copies this many sectors.
 const CHUNK_SECTORS: u32 = 128;
@@ -51,7 +55,7 @@ struct Header {
     _padding: u32,
     device: u64,
     name: [u8; 128],
-    _uuid: [u8; 136],
+    uuid: [u8; 136],
 }
 
 #[repr(C)]
@@ -119,10 +123,20 @@ fn load(name: &str, flags: u32, bytes: u64, target: &str, parameters: &str) -> R
         .map(drop)
 }
 
+fn load_over(base: &BlockDevice, bytes: u64, is_origin: bool) -> Result<()> {
+    let (name, number) = (mapping_name(base.name()), base.number()?);
+    match is_origin {
+        true => load(&name, 0, bytes, "snapshot-origin", &number),
+        false => load(&name, 0, bytes, "linear", &format!("{number} 0")),
+    }
+}
+
 /// Makes a device with no table, in place of one that a kill left.
-fn create(name: &str) -> Result<()> {
+fn create(name: &str, uuid: &str) -> Result<()> {
     remove(name, 0)?;
-    Request::new(name, 0).send(Command::Create).map(drop)
+    let mut request = Request::new(name, 0);
+    request.header.uuid.iter_mut().take(128).zip(uuid.bytes()).for_each(|(slot, byte)| *slot = byte);
+    request.send(Command::Create).map(drop)
 }
 
 /// Resumes a new device, and opens it until its removal.
@@ -158,7 +172,7 @@ pub fn over(loop_name: &str) -> Option<String> {
 
 /// Has the loop device's mapping and its snapshot removed once nothing has them open.
 pub fn release(loop_name: &str) -> Result<()> {
-    if over(loop_name).is_none() {
+    if files::names_if_any(&sysfs(loop_name).join("holders"))?.is_empty() || control().is_err() {
         return Ok(());
     }
     let name = mapping_name(loop_name);
@@ -172,15 +186,15 @@ pub struct Mapping {
 
 impl Mapping {
     /// Nothing may be using `base`. Fails on a kernel with no device-mapper.
-    pub fn create(base: &BlockDevice) -> Result<Self> {
+    pub fn create(base: &BlockDevice, allocation: Allocation) -> Result<Self> {
         let name = mapping_name(base.name());
-        create(&name)?;
-        let set_up = || {
-            load(&name, 0, base.size()?, "linear", &format!("{} 0", base.number()?))?;
-            activate(&name, UDEV_USUAL, BlockDevice::open)
+        let set_up = |is_reserved: bool| {
+            create(&name, &if is_reserved { format!("{RESERVED}{}", base.name()) } else { String::new() })?;
+            let device = load_over(base, base.size()?, is_reserved)
+                .and_then(|()| activate(&name, UDEV_USUAL, BlockDevice::open));
+            device.inspect_err(|_| drop(remove(&name, DEFERRED)))
         };
-        let device = set_up().inspect_err(|_| drop(remove(&name, DEFERRED)))?;
-        Ok(Self { name, device })
+        Ok(Self { device: set_up(allocation == Allocation::Full)?, name })
     }
 
     pub fn find(base: &BlockDevice) -> Result<Option<Self>> {
@@ -206,33 +220,39 @@ impl Mapping {
         Request::new(&self.name, 0).with(8, b"@cancel_deferred_remove").send(Command::Message).map(drop)
     }
 
-    /// Undoes what a kill or an ended snapshot left, and takes up the size of `base`. A snapshot that is being read
-    /// stays. Nothing else may be about to take one.
+    /// Undoes what a kill left, and takes up the size of `base`. A snapshot that is being read stays. The caller holds
+    /// the volume's lock, so nothing is about to take one.
     pub fn reset(&self, base: &BlockDevice) -> Result<()> {
         let status = Request::new(&self.name, 0).send(Command::TableStatus)?;
-        let is_read = match remove(&self.snapshot_name(), 0) {
-            Err(error) if error.errno() == Some(Errno::BUSY) => true,
-            other => other.map(|()| false)?,
-        };
-        let (bytes, origin) = (base.size()?, base.number()?);
-        let is_right = self.device.size()? == bytes && (is_read || status.data[TARGET_TYPE..].starts_with(b"linear\0"));
-        if is_right && status.header.flags & SUSPENDED == 0 {
-            return Ok(());
-        }
-        // An origin may outgrow its snapshot, which ignores writes beyond its own end.
-        let (target, parameters) =
-            if is_read { ("snapshot-origin", origin) } else { ("linear", format!("{origin} 0")) };
-        load(&self.name, 0, bytes, target, &parameters)?;
+        let is_linear = status.data[TARGET_TYPE..].starts_with(b"linear\0");
+        let is_right = is_linear != self.must_be_origin()? && self.device.size()? == base.size()?;
+        if is_right && status.header.flags & SUSPENDED == 0 { Ok(()) } else { self.reload(base) }
+    }
+
+    /// An origin splits requests at its snapshot's chunks until it is next resumed. It may outgrow the snapshot, which
+    /// ignores writes beyond its own end.
+    fn reload(&self, base: &BlockDevice) -> Result<()> {
+        load_over(base, base.size()?, self.must_be_origin()?)?;
         Request::resume(&self.name, UDEV_USUAL).send(Command::SuspendOrResume).map(drop)
+    }
+
+    /// Removes a snapshot that nothing reads.
+    fn must_be_origin(&self) -> Result<bool> {
+        match remove(&self.snapshot_name(), 0) {
+            Err(error) if error.errno() == Some(Errno::BUSY) => Ok(true),
+            other => {
+                other.map(|()| attribute(self.device.name(), "dm/uuid").is_ok_and(|uuid| uuid.starts_with(RESERVED)))
+            }
+        }
     }
 
     /// Does all that it can of a snapshot while writers still run. `store` takes the old contents of what they overwrite.
     pub fn prepare_snapshot<'a>(&'a self, base: &'a BlockDevice, store: &BlockDevice) -> Result<Snapshot<'a>> {
         let (name, bytes, origin) = (self.snapshot_name(), self.device.size()?, base.number()?);
-        create(&name)?;
+        create(&name, "")?;
         let snapshot = Snapshot { origin: self, base, device: None };
         load(&name, READ_ONLY, bytes, "snapshot", &format!("{origin} {} N {CHUNK_SECTORS}", store.number()?))?;
-        load(&self.name, 0, bytes, "snapshot-origin", &origin)?;
+        load_over(base, bytes, true)?;
         Ok(snapshot)
     }
 
@@ -254,11 +274,14 @@ impl Snapshot<'_> {
         let name = &self.origin.name;
         let mut resume = Request::resume(name, UDEV_USUAL);
         // SAFETY: the request is the one that is sent below.
-        let _guardian =
+        let guardian =
             unsafe { Guardian::start(&control()?, Command::SuspendOrResume.code(), (&raw mut resume).cast()) }?;
         Request::new(name, SUSPENDED | SKIP_FREEZE).send(Command::SuspendOrResume)?;
         let device = activate(&self.origin.snapshot_name(), UDEV_HIDDEN, BlockDevice::open_read_only);
-        resume.send(Command::SuspendOrResume)?;
+        if let Err(error) = resume.send(Command::SuspendOrResume) {
+            guardian.act_now();
+            return Err(error);
+        }
         let device = self.device.insert(device?);
         device.file().try_clone().doing(|| format!("open {device}"))
     }
@@ -275,7 +298,7 @@ impl Drop for Snapshot<'_> {
         let name = self.origin.snapshot_name();
         // The removal may be under way already, and udev may have the device open for a moment.
         let removed = wait_briefly(|| Ok(remove(&name, 0).is_ok()));
-        if let Err(error) = removed.and_then(|_| self.origin.reset(self.base)) {
+        if let Err(error) = removed.and_then(|_| self.origin.reload(self.base)) {
             tracing::warn!(%error, "cannot end a passing snapshot; the volume's next mount or copy does that");
         }
     }

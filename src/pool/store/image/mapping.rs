@@ -1,6 +1,7 @@
 //! The devices of an attached image: its loop device and, where the kernel has device-mapper, a mapping over that.
 
 use crate::host::device_mapper::{self, Mapping};
+use crate::host::filesystem::Allocation;
 use crate::host::lock::Sharing;
 use crate::host::loop_device::{self, LoopDevice};
 use crate::host::{BlockDevice, block_device};
@@ -20,11 +21,11 @@ impl Devices {
     }
 
     /// A mapping cannot go under a device that is in use, such as one that an earlier release mounted.
-    pub fn map_if_unused(&mut self, _allocation: crate::host::filesystem::Allocation) -> Result<()> {
+    pub fn map_if_unused(&mut self, allocation: Allocation) -> Result<()> {
         let base = self.base.device();
         if self.mapping.is_none() && !self.base.is_pinned()? && !base.is_held_exclusively()? {
             let unmapped = |error: &_| tracing::debug!(%error, "using an image without device-mapper");
-            self.mapping = Mapping::create(base).inspect_err(unmapped).ok();
+            self.mapping = Mapping::create(base, allocation).inspect_err(unmapped).ok();
         }
         Ok(())
     }
@@ -52,15 +53,15 @@ impl OpenPool<'_> {
         devices.refresh(0).map(|()| Some(devices))
     }
 
-    pub(super) fn reset_mappings(&self) {
+    pub(super) fn reset_mappings(&self) -> Result<()> {
         let key_under = |device: &String| {
             let image = loop_device::backing_file(&device_mapper::loop_under(device)?)?;
             Key::of_volume(image.parent()?.file_name()?.to_str()?)
         };
-        for key in block_device::names().unwrap_or_default().iter().filter_map(key_under) {
-            if let Err(error) = self.lock(&key, Sharing::Exclusive).and_then(|_lock| self.devices(&key)) {
-                tracing::error!(volume = self.pool.id(&key), %error, "cannot check that a volume is not suspended");
-            }
-        }
+        let reset = |key: Key| {
+            let reset = self.lock(&key, Sharing::Exclusive).and_then(|_lock| self.devices(&key).map(drop));
+            reset.inspect_err(|error| tracing::error!(volume = self.pool.id(&key), %error, "cannot check that a volume is not suspended"))
+        };
+        block_device::names()?.iter().filter_map(key_under).map(reset).fold(Ok(()), Result::and)
     }
 }

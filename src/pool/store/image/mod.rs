@@ -167,7 +167,7 @@ impl Store for ImageStore {
 
     fn recover(&self, pool: &OpenPool) -> Result<()> {
         discards::remove_free_devices_soon();
-        pool.reset_mappings();
-        pool.thaw_all()
+        let reset = pool.reset_mappings();
+        pool.thaw_all().and(reset)
     }
 }
