@@ -44,7 +44,7 @@ fn snapshots_are_listed_by_volume_and_an_old_one_never_passes_for_new() -> Resul
         let dated = dated["name"].as_str().context("no name")?;
         assert_eq!(dated.replace(char::is_numeric, "0"), "my-logs-00000000-000000");
         assert_eq!(names(&run("snapshot list").json()?), ["nightly", dated]);
-        assert_eq!(run("snapshot list data").json()?, json!({ "items": [nightly], "gaps": [] }));
+        assert_eq!(run("snapshot list data").json()?, json!({ "items": [nightly], "gaps": [], "jobs": [] }));
         assert_eq!(run("snapshot show nightly").json()?, nightly);
         assert!(run("snapshot show nightly").text()?.contains(nightly["location"].as_str().context("no location")?));
         let table = run("snapshot list").text()?;

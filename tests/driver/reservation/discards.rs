@@ -54,26 +54,23 @@ fn a_reserved_image_stays_reserved_even_when_it_is_mounted_with_discard(sandbox:
     expect_reserved(&driver, &volume)
 }
 
-/// The kernel keeps a loop device's limit on discards from one file to the next.
+/// The kernel keeps a loop device's limit on discards from one file to the next, whichever program attaches it.
 #[test]
-fn a_sparse_image_gives_space_back_on_the_loop_device_that_a_reserved_one_had() -> Result<()> {
+fn a_reserved_image_leaves_no_loop_device_that_refuses_discards_to_the_next_user() -> Result<()> {
     sandbox(|sandbox| {
         let driver = sandbox.driver().start()?;
-        let (reserved, sparse) = (driver.create("reserved", Kind::Reserved)?, driver.create("sparse", Kind::Ext4)?);
-        let mount = |volume: &Volume| -> Result<_> {
-            sandbox.expect_loop_devices(0)?;
-            driver.mount(volume)?;
-            Ok(sandbox.loop_devices()?.pop().context("no loop device")?.path)
-        };
+        let (reserved, _) = driver.mounted("reserved", Kind::Reserved)?;
+        let device = sandbox.loop_devices()?.pop().context("no loop device")?.path;
+        let folder = Path::new("/sys/block").join(device.file_name().context("no name")?);
+        let refuses_discards = || fs::read(folder.join("queue/discard_max_bytes")).is_ok_and(|limit| limit == b"0\n");
+        assert!(refuses_discards());
 
-        // Other programs on the machine take loop devices too.
-        wait_until("both get the same device", || {
-            driver.unmount(&sparse)?;
-            let first = mount(&reserved)?;
-            driver.unmount(&reserved)?;
-            Ok(mount(&sparse)? == first)
-        })?;
+        driver.unmount(&reserved)?;
+        sandbox.expect_loop_devices(0)?;
 
-        expect_space_back(&driver, &sparse, &driver.target(&sparse, "pod"), 21)
+        let (sparse, target) = driver.mounted("sparse", Kind::Ext4)?;
+        expect_space_back(&driver, &sparse, &target, 21)?;
+        // Another test's reserved image may have taken the device since.
+        wait_until("the device is gone, reset or taken", || Ok(!refuses_discards() || folder.join("loop").exists()))
     })
 }

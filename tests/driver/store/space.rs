@@ -33,10 +33,10 @@ test_each_store!(a_copy_that_does_not_fit_harms_no_running_volume if files);
 fn a_copy_that_does_not_fit_harms_no_running_volume(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let disk = sandbox.disk("disk", "ext4", 200 * MIB)?;
     let driver = sandbox.driver().pool(disk.path().join("pool")).start()?;
+    let (_, neighbour) = driver.mounted("neighbour", Kind::Ext4)?;
     let large = driver.create_with(NewVolume::new("large", kind).size(150 * MIB))?;
     let target = driver.mount(&large)?;
     fs::write(target.join("bulk"), vec![7; 100 << 20])?;
-    let (_, neighbour) = driver.mounted("neighbour", Kind::Ext4)?;
     let (log, done) = (File::create(neighbour.join("log"))?, AtomicBool::new(false));
 
     // Each block is new to the sparse image, so a pool that is full for an instant fails the write.
