@@ -8,6 +8,7 @@ use std::str::FromStr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{OpenPool, reserve};
+
 use crate::host::space::{self, Space};
 use crate::volume::{Error, ErrorKind, Mutex, Result, Size};
 
@@ -70,7 +71,8 @@ impl Account {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "pool {pool:?} can grant {} ({} free, less {} of headroom and {} for running copies) but {wanted} is needed; {choices}",
+    "pool {pool:?} can grant {} but {wanted} is needed: it has {} free, less {} of headroom and {} for running \
+     copies; {choices}",
     room.grantable(), Size(room.free), Size(room.headroom), Size(room.held)
 )]
 struct Refusal {

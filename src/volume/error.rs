@@ -67,7 +67,8 @@ pub enum Error {
     Busy(String),
     #[error(
         "volume {0} was written to during every try at copying it, so the copy would be torn; pause its writer, or \
-         take a snapshot with allowTorn=true, or use an image volume with a filesystem, which is frozen for the copy"
+         take a snapshot with allowTorn=true, or use an image: one with a filesystem is frozen for the copy, and a raw \
+         one needs the module dm_snapshot"
     )]
     KeptChanging(VolumeId),
 

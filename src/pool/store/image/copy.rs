@@ -56,6 +56,10 @@ impl OpenPool<'_> {
         Source { entry: source, lock, tearing, progress }: Source,
         draft: &Entry,
     ) -> Result<()> {
+        // On a full pool, even a flush of the source may fail.
+        if !draft.record.preallocate {
+            self.ensure_room(NEARLY_FULL)?;
+        }
         let (from, to) = (source.open_image()?, draft.open_image()?);
         let may_share = !source.record.preallocate && !draft.record.preallocate && self.has_reflinks();
         let needs_room = !may_share && !draft.record.preallocate;
@@ -106,7 +110,6 @@ impl Copy<'_> {
         let is_idle_volume = devices.is_none() && self.source.key.kind == EntryKind::Volumes;
         let sole_user = is_idle_volume.then(|| self.pool.sole_user(self.source)).transpose()?;
         if may_share {
-            self.pool.ensure_room(NEARLY_FULL)?;
             return self.reflink(devices.as_ref(), &self.to);
         }
         drop(sole_user);
