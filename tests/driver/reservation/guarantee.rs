@@ -8,14 +8,15 @@ use super::*;
 use crate::pools::take_all_bytes;
 
 const BLOCK: usize = 4096;
+const BLOCKS_PER_STRIPE: usize = 16;
 
 /// The files or the device that hold all of a volume's room.
 fn places(target: &Path) -> Vec<PathBuf> {
     if target.is_dir() { vec![target.join("bulk"), target.join("rest")] } else { vec![target.into()] }
 }
 
-/// Takes all of the volume's room, and writes each block twice. The first round writes the even blocks ahead of the odd
-/// ones, which splits the image into as many extents as it can have.
+/// Takes all of the volume's room, and writes each block twice. The first round writes the even stripes ahead of the
+/// odd ones, which splits the image into hundreds of extents.
 fn overwrite(target: &Path, disk: &Disk) -> Result<()> {
     if target.is_dir() {
         let written = write_until_full(&target.join("rest"))?;
@@ -26,10 +27,10 @@ fn overwrite(target: &Path, disk: &Disk) -> Result<()> {
             (File::options().write(true).open(&place)?, usize::try_from(visible_size(&place)?)? / BLOCK);
         for (first, step, byte) in [(0, 2, 2), (1, 2, 2), (0, 1, 3)] {
             take_all_bytes(&disk.path().join("filler"))?;
-            for block in (first..blocks).step_by(step) {
+            for block in (0..blocks).filter(|block| block / BLOCKS_PER_STRIPE % step == first) {
                 file.write_all_at(&[byte; BLOCK], (block * BLOCK) as u64)?;
             }
-            file.sync_all().with_context(|| format!("sync every {step} blocks from {first} of {place:?}"))?;
+            file.sync_all().with_context(|| format!("sync every {step} stripes from {first} of {place:?}"))?;
         }
     }
     Ok(())
