@@ -31,7 +31,7 @@ impl Source<'_> {
         let (entry, progress) = (entry.clone(), progress.clone());
         Ok(Box::new(move |to, neighbours| {
             let _kept = _kept;
-            let used = tree::usage(root.as_fd())?.bytes;
+            let used = entry.measure_files(&root)?;
             progress.begin(used);
             let is_whole = entry.copy_files(&root, to, neighbours, &progress, lag).map_err(|error| match error {
                 // No other node or later try would do better, so the caller must not take it for a full pool.
@@ -65,10 +65,18 @@ impl Entry {
         progress: &Progress,
         lag: Duration,
     ) -> Result<bool> {
-        let copied = tree::copy_reporting(root.as_fd(), to.as_fd(), neighbours, progress)?;
-        std::thread::sleep(lag);
-        let is_whole = copied == tree::fingerprint(root.as_fd())?;
-        self.check_still_has(root).map(|()| is_whole)
+        let is_whole = tree::copy_reporting(root.as_fd(), to.as_fd(), neighbours, progress).and_then(|copied| {
+            std::thread::sleep(lag);
+            Ok(copied == tree::fingerprint(root.as_fd())?)
+        });
+        self.check_still_has(root)?;
+        Ok(is_whole?)
+    }
+
+    pub(super) fn measure_files(&self, root: &File) -> Result<u64> {
+        let used = tree::usage(root.as_fd());
+        self.check_still_has(root)?;
+        Ok(used?.bytes)
     }
 
     /// Another process may delete or restore a volume that is read without its lock. A folder that was emptied by
