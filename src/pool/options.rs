@@ -133,7 +133,7 @@ impl VolumeOptions {
             filesystem,
             owner: source.filter(|_| !self.owner.is_given()).map_or(self.owner, |source| source.owner),
             preallocate: self.reserves(pool, kind),
-            format_options: self.format_options.clone(),
+            format_options: self.format_options.clone().or_else(|| source?.format_options.clone()),
             sector_bytes,
             origin: spec.origin.clone(),
             created: SystemTime::now(),
@@ -153,7 +153,7 @@ impl VolumeOptions {
             (!spec.size.admits(existing.size), "size"),
             (self.owner != existing.owner && (self.owner.is_given() || spec.origin.is_none()), "uid, gid or mode"),
             (self.preallocate.is_some_and(|asked| asked != existing.preallocate), "preallocate"),
-            (self.format_options != existing.format_options, "fsFormatOptions"),
+            (self.format_options.is_some() && self.format_options != existing.format_options, "fsFormatOptions"),
         ];
         let first = differences.into_iter().find_map(|(differs, what)| differs.then_some(what));
         match first.or(self.content_difference(existing)) {
