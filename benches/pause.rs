@@ -55,7 +55,7 @@ fn main() -> Result<()> {
                     ))
                 })?;
                 let (took, count, pause) = (start.elapsed(), writes.len(), longest(&writes));
-                println!("{mib:4} MiB {took:9.1?} {count:8} {pause:14.0?} {idle:26.0?}");
+                println!("{mib:4} MiB {took:>9.1?} {count:8} {pause:>14.0?} {idle:>26.0?}");
                 pauses.push(pause);
                 driver.delete_snapshot(&snapshot)?;
                 wait_until("the snapshot's space is free", || Ok(driver.pool_entries("tmp")?.is_empty()))?;

@@ -1,6 +1,7 @@
 //! A copy of a volume in use shows one instant, and its workload goes on meanwhile.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use super::scene::{Scene, reserved};
@@ -8,7 +9,8 @@ use super::writer::{Writer, round_in};
 use crate::harness::*;
 
 /// Holds a copy while the writer changes every counter. Returns the reply, and the rounds that the copy may show.
-fn copy_under<R: Rpc>(scene: &Scene, writer: &Writer, request: R) -> Result<(R::Response, std::ops::Range<u64>)> {
+fn copy_under_a_writer<R: Rpc>(scene: &Scene, request: R) -> Result<(R::Response, Range<u64>)> {
+    let writer = Writer::start(&scene.target)?;
     let earliest = writer.round();
     let (call, view) = scene.hold(request)?;
     // The writer may not yet have counted a round that is complete.
@@ -16,35 +18,31 @@ fn copy_under<R: Rpc>(scene: &Scene, writer: &Writer, request: R) -> Result<(R::
     writer.expect_progress()?;
     ensure!(!call.is_finished(), "the copy did not wait for its passing snapshot");
     view.resume()?;
-    Ok((call.wait()?, earliest..too_late))
+    let reply = call.wait()?;
+    assert_eq!(writer.stop()?, round_in(&scene.target)?);
+    scene.expect_no_view()?;
+    Ok((reply, earliest..too_late))
 }
 
-fn expect_snapshot_of_one_instant(scene: &Scene, writer: &Writer) -> Result<()> {
-    let (reply, rounds) = copy_under(scene, writer, snapshot_request("snapshot", &scene.source))?;
-    scene.expect_no_view()?;
+fn expect_snapshot_of_one_instant(scene: &Scene) -> Result<()> {
+    let (reply, rounds) = copy_under_a_writer(scene, snapshot_request("snapshot", &scene.source))?;
     let round = scene.round_in_snapshot(&reply.snapshot.context("no snapshot")?)?;
     ensure!(rounds.contains(&round), "the snapshot shows round {round}, and was taken in {rounds:?}");
     Ok(())
 }
 
-fn expect_clone_of_one_instant(scene: &Scene, writer: &Writer) -> Result<()> {
-    let (reply, rounds) =
-        copy_under(scene, writer, reserved("clone", scene.source.kind).cloning(&scene.source).request)?;
-    scene.expect_no_view()?;
-    let clone = Volume::with_id(&reply.volume.context("no volume")?.volume_id, scene.source.kind);
-    let round = scene.round_in_volume(&clone)?;
+fn expect_clone_of_one_instant(scene: &Scene) -> Result<()> {
+    let kind = scene.source.kind;
+    let (reply, rounds) = copy_under_a_writer(scene, reserved("clone", kind).cloning(&scene.source).request)?;
+    let round = scene.round_in_volume(&Volume::with_id(&reply.volume.context("no volume")?.volume_id, kind))?;
     ensure!(rounds.contains(&round), "the clone shows round {round}, and was taken in {rounds:?}");
     Ok(())
 }
 
 fn a_snapshot_and_a_clone_show_one_instant_while_the_writer_goes_on(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let scene = Scene::new(sandbox, kind)?;
-    let writer = Writer::start(&scene.target)?;
-
-    expect_snapshot_of_one_instant(&scene, &writer)?;
-    expect_clone_of_one_instant(&scene, &writer)?;
-
-    assert_eq!(writer.stop()?, round_in(&scene.target)?);
+    expect_snapshot_of_one_instant(&scene)?;
+    expect_clone_of_one_instant(&scene)?;
     scene.finish()
 }
 test_each_kind!(a_snapshot_and_a_clone_show_one_instant_while_the_writer_goes_on: Ext4, Xfs, Btrfs, Block);
@@ -54,11 +52,7 @@ fn copy_on_a_pool_with(filesystem: &str, kind: Kind) -> Result<()> {
     sandbox(|sandbox| {
         let settings = sandbox.driver().pool(sandbox.disk("disk", filesystem, GIB)?.path());
         let scene = Scene::with(sandbox, settings, reserved("source", kind))?;
-        let writer = Writer::start(&scene.target)?;
-
-        expect_snapshot_of_one_instant(&scene, &writer)?;
-
-        writer.stop()?;
+        expect_snapshot_of_one_instant(&scene)?;
         scene.finish()
     })
 }

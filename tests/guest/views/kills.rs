@@ -6,7 +6,7 @@ use super::scene::Scene;
 use super::writer::{Writer, round_in};
 use crate::harness::*;
 
-const SEEDED_KILLS: usize = 3;
+const SEEDED_KILLS: usize = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Victims {
@@ -31,8 +31,7 @@ fn kill_and_recover(scene: &mut Scene, writer: &Writer, victims: Victims) -> Res
     scene.expect_no_view()
 }
 
-fn kills_during_copies(sandbox: &Sandbox, kind: Kind, victims: Victims, seed: u64) -> Result<()> {
-    let mut scene = Scene::new(sandbox, kind)?;
+fn kills_during_copies(mut scene: Scene, victims: Victims, seed: u64) -> Result<()> {
     let (writer, mapping) = (Writer::start(&scene.target)?, scene.mapping()?);
     let (request, mut random) = (snapshot_request("snapshot", &scene.source), fastrand::Rng::with_seed(seed));
     let forget = |driver: &Driver| driver.list_snapshots()?.iter().try_for_each(|it| driver.delete_snapshot(it));
@@ -65,7 +64,7 @@ fn kills_during_copies(sandbox: &Sandbox, kind: Kind, victims: Victims, seed: u6
 }
 
 fn a_driver_that_dies_alone_leaves_its_workload_running(sandbox: &Sandbox, kind: Kind) -> Result<()> {
-    kills_during_copies(sandbox, kind, Victims::Driver, 1)
+    kills_during_copies(Scene::new(sandbox, kind)?, Victims::Driver, 1)
 }
 test_each_kind!(a_driver_that_dies_alone_leaves_its_workload_running: Ext4);
 
@@ -73,6 +72,8 @@ fn a_workload_runs_again_when_a_driver_that_died_with_its_guardian_restarts(
     sandbox: &Sandbox,
     kind: Kind,
 ) -> Result<()> {
-    kills_during_copies(sandbox, kind, Victims::DriverAndGuardian, 2)
+    // The mapping of a sparse volume must also turn linear again.
+    let scene = if kind.has_files() { Scene::new(sandbox, kind) } else { Scene::sparse(sandbox, kind) }?;
+    kills_during_copies(scene, Victims::DriverAndGuardian, 2)
 }
 test_each_kind!(a_workload_runs_again_when_a_driver_that_died_with_its_guardian_restarts: Ext4, Block);

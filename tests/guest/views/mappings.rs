@@ -17,7 +17,7 @@ fn a_mapped_volume_grows_and_is_measured_examined_and_exported(sandbox: &Sandbox
     // A driver must also know a mapping that it did not make.
     scene.driver.restart()?;
     let Scene { driver, source, target, .. } = &scene;
-    assert_eq!(scene.mapping()?.target_type()?, "linear");
+    scene.expect_no_view()?;
     let (reader, old_size) = (driver.publish_read_only(source, "reader")?, visible_size(target)?);
 
     driver.expand(source, SIZE)?;
@@ -91,7 +91,8 @@ impl Drop for NoSnapshotModule {
 fn a_mapped_volume_is_copied_on_a_kernel_with_no_snapshot_module() -> Result<()> {
     sandbox(|sandbox| {
         let _unloaded = NoSnapshotModule::unload()?;
-        let scene = Scene::new(sandbox, Kind::Ext4)?;
+        // A reserved volume would get no mapping at all.
+        let scene = Scene::sparse(sandbox, Kind::Ext4)?;
         let writer = Writer::start(&scene.target)?;
         let earliest = writer.round();
 

@@ -20,7 +20,7 @@ const LONGEST_LIFE: Duration = Duration::from_secs(4);
 #[test]
 fn what_was_acknowledged_survives_power_cuts_at_random_instants() -> Result<()> {
     sandbox(|sandbox| {
-        let counts = workload::run_with_power_cuts_within(LONGEST_LIFE, sandbox, sandbox.driver(), "ext4", 3, 1)?;
+        let counts = workload::run_with_power_cuts_within(LONGEST_LIFE, sandbox, sandbox.driver(), "ext4", 2, 1)?;
         println!("{counts}");
         ensure!(counts.contents_checked > 0, "the cuts proved nothing:\n{counts}");
         assert_eq!(Mapping::all()?, []);

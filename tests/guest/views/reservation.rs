@@ -46,14 +46,14 @@ fn a_reserved_volume_refuses_discards_and_is_overwritten_in_a_full_pool(sandbox:
 }
 test_each_kind!(a_reserved_volume_refuses_discards_and_is_overwritten_in_a_full_pool: Ext4, Block);
 
-/// The kernel keeps a loop device's limits after it is detached.
+/// The kernel keeps a loop device's limits after it is detached, and a mapping takes no discards during a copy.
 #[test]
-fn a_sparse_volume_gives_space_back_on_the_loop_device_that_a_reserved_one_had() -> Result<()> {
+fn a_sparse_volume_gives_space_back_after_a_reserved_one_and_after_a_copy() -> Result<()> {
     sandbox(|sandbox| {
         Scene::new(sandbox, Kind::Block)?.finish()?;
-        let sparse = NewVolume::new("sparse", Kind::Block).parameter("preallocate", "false");
-        let scene = Scene::with(sandbox, sandbox.driver(), sparse)?;
-        scene.mapping()?;
+        let scene = Scene::sparse(sandbox, Kind::Block)?;
+        scene.driver.delete_snapshot(&scene.driver.snapshot("snapshot", &scene.source)?)?;
+        scene.expect_no_view()?;
 
         cmd!("blkdiscard", scene.target)?;
 

@@ -20,6 +20,7 @@ pub struct Scene<'a> {
     pub driver: Driver,
     pub source: Volume,
     pub target: PathBuf,
+    is_reserved: bool,
 }
 
 impl<'a> Scene<'a> {
@@ -28,12 +29,17 @@ impl<'a> Scene<'a> {
         Self::with(sandbox, sandbox.driver(), reserved("source", kind))
     }
 
+    pub fn sparse(sandbox: &'a Sandbox, kind: Kind) -> Result<Self> {
+        Self::with(sandbox, sandbox.driver(), NewVolume::new("source", kind).parameter("preallocate", "false"))
+    }
+
     pub fn with(sandbox: &'a Sandbox, settings: DriverBuilder, volume: NewVolume) -> Result<Self> {
+        let is_reserved = volume.request.parameters["preallocate"] == "true";
         let driver = settings.start()?;
         let source = driver.create_with(volume)?;
         let target = driver.mount(&source)?;
         fill(&target)?;
-        Ok(Self { sandbox, driver, source, target })
+        Ok(Self { sandbox, driver, source, target, is_reserved })
     }
 
     pub fn mapping(&self) -> Result<Mapping> {
@@ -90,12 +96,14 @@ impl<'a> Scene<'a> {
         Ok(round)
     }
 
-    /// Fails unless the source is a plain mapping again, and nothing else is left of a copy.
+    /// Fails unless the source has its usual mapping, and nothing else is left of a copy.
     pub fn expect_no_view(&self) -> Result<()> {
         let mapping = self.mapping()?;
         wait_until("only the source has a mapping", || Ok(Mapping::all()? == [mapping.clone()]))
             .with_context(|| format!("found {:?}", Mapping::all()))?;
-        wait_until("the source's mapping is linear", || Ok(mapping.target_type()? == "linear"))?;
+        // Only a linear mapping passes on discards.
+        let usual = if self.is_reserved { "snapshot-origin" } else { "linear" };
+        wait_until(&format!("the source's mapping is {usual}"), || Ok(mapping.target_type()? == usual))?;
         self.sandbox.expect_loop_devices(1)?;
         self.expect_empty(&["tmp", "frozen"])
     }

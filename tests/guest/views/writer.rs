@@ -17,7 +17,7 @@ const PIECES: u8 = 4;
 const PIECE_BYTES: usize = 4 << 20;
 
 /// The guest has one processor, and the driver needs some of it.
-const REST: Duration = Duration::from_millis(10);
+const REST: Duration = Duration::from_millis(25);
 
 fn location(target: &Path) -> PathBuf {
     if target.is_dir() { target.join("data") } else { target.to_owned() }
