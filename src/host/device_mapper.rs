@@ -187,6 +187,10 @@ pub struct Mapping {
 impl Mapping {
     /// Nothing may be using `base`. Fails on a kernel with no device-mapper.
     pub fn create(base: &BlockDevice, allocation: Allocation) -> Result<Self> {
+        if super::machine::kernel_version() < (5, 13) {
+            // An origin with no snapshot can crash those kernels.
+            return Err(Errno::NOTSUP).doing(|| "use device-mapper before Linux 5.13".into());
+        }
         let name = mapping_name(base.name());
         let set_up = |is_reserved: bool| {
             create(&name, &if is_reserved { format!("{RESERVED}{}", base.name()) } else { String::new() })?;
@@ -231,7 +235,7 @@ impl Mapping {
 
     /// An origin splits requests at its snapshot's chunks until it is next resumed. It may outgrow the snapshot, which
     /// ignores writes beyond its own end.
-    fn reload(&self, base: &BlockDevice) -> Result<()> {
+    pub fn reload(&self, base: &BlockDevice) -> Result<()> {
         load_over(base, base.size()?, self.must_be_origin()?)?;
         Request::resume(&self.name, UDEV_USUAL).send(Command::SuspendOrResume).map(drop)
     }
@@ -247,10 +251,10 @@ impl Mapping {
     }
 
     /// Does all that it can of a snapshot while writers still run. `store` takes the old contents of what they overwrite.
-    pub fn prepare_snapshot<'a>(&'a self, base: &'a BlockDevice, store: &BlockDevice) -> Result<Snapshot<'a>> {
+    pub fn prepare_snapshot<'a>(&'a self, base: &BlockDevice, store: &BlockDevice) -> Result<Snapshot<'a>> {
         let (name, bytes, origin) = (self.snapshot_name(), self.device.size()?, base.number()?);
         create(&name, "")?;
-        let snapshot = Snapshot { origin: self, base, device: None };
+        let snapshot = Snapshot { origin: self, device: None };
         load(&name, READ_ONLY, bytes, "snapshot", &format!("{origin} {} N {CHUNK_SECTORS}", store.number()?))?;
         load_over(base, bytes, true)?;
         Ok(snapshot)
@@ -264,7 +268,6 @@ impl Mapping {
 /// If its store fills up, reading it fails and the origin's writers notice nothing.
 pub struct Snapshot<'a> {
     origin: &'a Mapping,
-    base: &'a BlockDevice,
     device: Option<BlockDevice>,
 }
 
@@ -297,9 +300,6 @@ impl Drop for Snapshot<'_> {
         self.device = None;
         let name = self.origin.snapshot_name();
         // The removal may be under way already, and udev may have the device open for a moment.
-        let removed = wait_briefly(|| Ok(remove(&name, 0).is_ok()));
-        if let Err(error) = removed.and_then(|_| self.origin.reload(self.base)) {
-            tracing::warn!(%error, "cannot end a passing snapshot; the volume's next mount or copy does that");
-        }
+        let _ = wait_briefly(|| Ok(remove(&name, 0).is_ok()));
     }
 }

@@ -32,6 +32,8 @@ pub fn condition(point: &MountPoint, mount: &Mount) -> Condition {
         let Some((kind, device)) = own_filesystem(mount).filter(|_| !mount.has_any_option(&["ro"])) else {
             return Ok(false);
         };
+        // This keeps the mount busy while the copy exists. An unmount would otherwise succeed before the final flush.
+        let _original = point.enter(files::open_folder)?;
         let copy = point.enter(Detached::copy_of)?;
         copy.record_every_access()?;
         Ok(filesystem::is_left_frozen(kind, &BlockDevice::open_read_only(&device)?, &copy.open_root()?)?)

@@ -98,7 +98,9 @@ impl Room {
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Reservation,
+    Growth,
     Copy,
+    Restore,
 }
 
 impl<'pool> OpenPool<'pool> {
@@ -123,6 +125,10 @@ impl<'pool> OpenPool<'pool> {
                 let choices = match purpose {
                     Purpose::Reservation => {
                         "ask for less, delete volumes or snapshots, grow the pool, lower --headroom, or give preallocate=false"
+                    }
+                    Purpose::Growth => "ask for less, delete volumes or snapshots, grow the pool, or lower --headroom",
+                    Purpose::Restore => {
+                        "a restore needs room for a second copy, so delete other volumes, grow the pool, or lower --headroom"
                     }
                     Purpose::Copy => "delete volumes or snapshots, grow the pool, or lower --headroom",
                 };

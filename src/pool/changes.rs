@@ -87,14 +87,14 @@ impl<'pool> OpenPool<'pool> {
 
     /// Fails unless the pool has room for a new volume, and holds that room for one that reserves it.
     pub fn admit(&self, record: &Record, store: &dyn Store, has_size: bool) -> Result<Grant<'pool>> {
-        self.admit_bytes(store.space(self, record, has_size)?, record.preallocate)
+        self.admit_bytes(store.space(self, record, has_size)?, record, Purpose::Reservation)
     }
 
-    fn admit_bytes(&self, wanted: Size, is_reserved: bool) -> Result<Grant<'pool>> {
-        if !is_reserved {
+    pub(super) fn admit_bytes(&self, wanted: Size, record: &Record, purpose: Purpose) -> Result<Grant<'pool>> {
+        if !record.preallocate {
             self.ensure_room(wanted)?;
         }
-        self.grant(if is_reserved { wanted } else { Size(0) }, Purpose::Reservation)
+        self.grant(if record.preallocate { wanted } else { Size(0) }, purpose)
     }
 
     pub fn create_snapshot(
@@ -130,7 +130,7 @@ impl<'pool> OpenPool<'pool> {
             return Ok(volume);
         }
         let size = volume.record_as_found()?.size_to_grow_to(range, size, step)?;
-        let grant = self.admit_bytes(Size(size.0 - volume.record.size.0), volume.record.preallocate)?;
+        let grant = self.admit_bytes(Size(size.0 - volume.record.size.0), &volume.record, Purpose::Growth)?;
         volume.record.size = size;
         // The data grows first. Data that is larger than its record says is sound, and data that is smaller is not.
         grant.spend(|| volume.store.grow(&volume))?;

@@ -110,7 +110,8 @@ impl VolumeOptions {
         let filesystem = filesystem.filter(|_| kind.is_device());
         let smallest = Size(filesystem.unwrap_or_default().minimum_bytes());
         let (default, minimum) = match source {
-            Some(source) if is_crossing && source.size < smallest => (smallest, (smallest, "the filesystem's minimum")),
+            // A directory's size is only a label, so its files may well fit in less.
+            Some(source) if is_crossing => (source.size, (smallest, "the filesystem's minimum")),
             Some(source) => (source.size, (source.size, "the size of the source")),
             None if kind.is_device() && self.mounts() => (DEFAULT_SIZE, (smallest, "the filesystem's minimum")),
             None => (DEFAULT_SIZE, (Size(1), "one block")),

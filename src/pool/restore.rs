@@ -7,6 +7,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::account::Purpose;
 use super::changes::check_wanted;
 use super::open::{NAMESPACE_FOLDER, RECORD};
 use super::store::{self, Source};
@@ -32,12 +33,19 @@ impl OpenPool<'_> {
         }
         let (snapshot, lock) = self.locked(&ContentSource::Snapshot(snapshot_id.clone()))?;
         let Record { kind, size, filesystem, sector_bytes, .. } = snapshot.record;
-        if snapshot.record.origin != Some(ContentSource::Volume(id.clone())) || kind != volume.record.kind {
+        // A volume has the id of any earlier one of its name, whose snapshots are not its own unless it was made from one.
+        let is_its_source = volume.record.origin == Some(ContentSource::Snapshot(snapshot_id.clone()));
+        let is_of_its_time = is_its_source || snapshot.record.created >= volume.record.created;
+        if snapshot.record.origin != Some(ContentSource::Volume(id.clone()))
+            || !is_of_its_time
+            || kind != volume.record.kind
+        {
             let reason = format!("snapshot {snapshot_id} was taken of another volume; make a new volume from it");
             return Err(Error::Unsuitable { id: id.clone(), reason });
         }
         let record = Record { size: size.max(volume.record.size), filesystem, sector_bytes, ..volume.record.clone() };
-        let (store, grant) = (volume.store, self.admit(&record, volume.store, false)?);
+        let (store, grant) =
+            (volume.store, self.admit_bytes(volume.store.space(self, &record, false)?, &record, Purpose::Restore)?);
         let fill = |draft: &Entry| {
             grant.spend(|| store.create(draft))?;
             store.copy(self, Source { entry: &snapshot, lock, tearing: Tearing::Refuse, progress }, draft)

@@ -73,6 +73,18 @@ fn a_volume_goes_back_and_forth_under_its_id(sandbox: &Sandbox, kind: Kind) -> R
     driver.expect_nothing_attached(sandbox)
 }
 
+test_each_store!(a_snapshot_of_an_earlier_volume_of_the_same_name_is_refused);
+fn a_snapshot_of_an_earlier_volume_of_the_same_name_is_refused(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let driver = sandbox.driver().start()?;
+    let (earlier, monday) = changed_here(&driver, kind)?;
+    driver.delete(&earlier)?;
+    let volume = driver.create("data", kind)?;
+    assert_eq!(volume.id, earlier.id);
+
+    restore(&driver, &volume, &monday).assert_fails(Code::FailedPrecondition, "another volume");
+    Ok(())
+}
+
 test_each_store!(a_volume_in_use_and_a_snapshot_of_another_are_refused);
 fn a_volume_in_use_and_a_snapshot_of_another_are_refused(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let driver = sandbox.driver().start()?;

@@ -50,6 +50,16 @@ pub fn check_not_inside(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// The driver would detach such a mount, as it must for a pod that has ended. Here a program may still depend on it.
+pub fn check_no_mount_inside(path: &Path) -> Result<()> {
+    match mount::MountTable::own()?.iter().find(|mount| mount.point != path && mount.point.starts_with(path)) {
+        Some(inner) if is_mounted(path)? => {
+            refuse(format!("{:?} is mounted inside the volume; unmount that first", inner.point))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// A mount point that its user made. Unpublishing removes it, as CSI demands, so the command puts it back.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Folder {

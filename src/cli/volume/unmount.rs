@@ -36,6 +36,7 @@ impl Unmount {
         let mut unmounted = Vec::new();
         for mut note in notes {
             place::check_not_inside(&note.path)?;
+            place::check_no_mount_inside(&note.path)?;
             note.stays_attached &= !self.detach;
             note.is_held &= !self.detach;
             if teardown.take_down(&note).await? {

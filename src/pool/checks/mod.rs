@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use probes::Chown;
 pub use probes::Ownership;
 
+use super::account::Room;
 use super::open::RESCUED;
 use super::stats::{EntryStats, PoolStats};
 use super::{EntryKind, Pool};
@@ -31,6 +32,7 @@ const WRITABLE: Check = Check("pool.writable");
 const OWNERS: Check = Check("pool.owners");
 const REFLINKS: Check = Check("pool.reflinks");
 const OVERCOMMIT: Check = Check("pool.overcommit");
+const HEADROOM: Check = Check("pool.headroom");
 const DAMAGE: Check = Check("pool.damage");
 const CONFLICTS: Check = Check("pool.conflicts");
 const FROZEN: Check = Check("pool.frozen");
@@ -215,7 +217,19 @@ fn contents(pool: &Pool, free: u64) -> Result<Vec<Finding>> {
         _ => Err(error),
     });
     let summary = format!("volumes and snapshots with their record and their data: {sound}");
-    Ok([vec![overcommit], DAMAGE.ok_unless(damage.collect::<Result<Vec<_>>>()?, summary)].concat())
+    Ok([vec![overcommit, headroom(root.room()?)], DAMAGE.ok_unless(damage.collect::<Result<Vec<_>>>()?, summary)]
+        .concat())
+}
+
+fn headroom(room: Room) -> Finding {
+    let message = format!("{} can be granted, leaving {} of headroom", bytes(room.grantable().0), bytes(room.headroom));
+    if room.grantable().0 > 0 {
+        return HEADROOM.ok(message);
+    }
+    HEADROOM.warning(
+        format!("{message}, so reservations and copies are refused"),
+        "grow the pool's disk, or lower --headroom",
+    )
 }
 
 fn overcommit(volumes: &PoolStats, free: u64) -> Finding {

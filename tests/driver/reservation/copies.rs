@@ -127,6 +127,21 @@ fn a_directory_that_has_outgrown_its_size_needs_a_larger_image() -> Result<()> {
 }
 
 #[test]
+fn a_directory_becomes_an_image_that_is_smaller_than_its_label() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let source = driver.create_with(NewVolume::new("source", Kind::Directory).size(512 * MIB))?;
+        write_bulk(&driver.mount(&source)?.join("bulk"), 1)?;
+
+        let image = driver.create_with(NewVolume::new("image", Kind::Reserved).cloning(&source).size(16 * MIB))?;
+
+        assert_eq!(fs::metadata(driver.pool().join("volumes").join(image.key()).join("image"))?.len(), 16 << 20);
+        assert_eq!(fs::metadata(driver.mount(&image)?.join("bulk"))?.len(), 1 << 20);
+        Ok(())
+    })
+}
+
+#[test]
 fn a_directory_does_not_become_a_raw_device() -> Result<()> {
     sandbox(|sandbox| {
         let driver = sandbox.driver().start()?;

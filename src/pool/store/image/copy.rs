@@ -152,9 +152,11 @@ impl Copy<'_> {
         self.while_still(devices, || Ok(()), |_| Ok(snapshot.take().map(|file| view = Some(file))?))?;
         self.lock.take();
         let copied = view.into_iter().try_for_each(|view| self.copy_bytes(&view, |_| Ok(())));
-        // Ending the snapshot changes the mapping, which takes the lock.
-        let locked = self.lock_source();
-        if snapshot.has_overflowed()? {
+        let has_overflowed = snapshot.has_overflowed();
+        drop(snapshot);
+        // Changing the mapping takes the lock. Without that, the volume's next mount or copy does it.
+        let locked = self.lock_source().and_then(|()| Ok(mapping.reload(devices.base.device())?));
+        if has_overflowed? {
             return Err(Error::Backend {
                 kind: ErrorKind::Exhausted,
                 cause: Overflow(self.source.id.clone(), budget).into(),

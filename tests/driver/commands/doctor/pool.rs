@@ -8,7 +8,7 @@ use super::{Report, checkup, doctor};
 use crate::harness::*;
 use crate::shared::site::{Filesystem, Site};
 
-const ALL_WELL: [&str; 14] = [
+const ALL_WELL: [&str; 15] = [
     "pool.mounted",
     "pool.lasts",
     "pool.space",
@@ -17,6 +17,7 @@ const ALL_WELL: [&str; 14] = [
     "pool.owners",
     "pool.reflinks",
     "pool.overcommit",
+    "pool.headroom",
     "pool.damage",
     "pool.errors",
     "pool.frozen",
@@ -73,6 +74,15 @@ fn a_pool_whose_disk_is_unmounted_fails_and_nothing_is_written_beneath() -> Resu
             assert_eq!(report.failures(), ["pool.mounted"]);
         }
         assert!(is_bare(disk.path())?);
+        Ok(())
+    })
+}
+
+#[test]
+fn headroom_that_leaves_nothing_to_grant_is_a_warning() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().flags(["--headroom=1EiB"]).start()?;
+        checkup(sandbox, &driver)?.expect("pool.headroom", "warning", &["refused", "--headroom"]);
         Ok(())
     })
 }

@@ -182,3 +182,21 @@ fn unmount_clears_what_an_interrupted_mount_left() -> Result<()> {
         expect_no_trace(sandbox, &driver)
     })
 }
+
+#[test]
+fn a_mount_inside_a_volume_keeps_it_from_being_unmounted_by_hand() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        driver.create("data", Kind::Directory)?;
+        let (point, inner) = (sandbox.path("data"), sandbox.path("data/log"));
+        stowage(&driver, ["volume", "mount", "data", &point.to_string_lossy()]).text()?;
+        std::fs::create_dir(&inner)?;
+        cmd!("mount", "-t", "tmpfs", "tmpfs", inner)?;
+        std::fs::write(inner.join("kept"), "")?;
+
+        stowage(&driver, ["volume", "unmount", "data"]).assert_exits(4, "mounted inside");
+
+        assert!(inner.join("kept").exists());
+        Ok(())
+    })
+}
