@@ -8,8 +8,8 @@ use k8s_openapi::jiff::Timestamp;
 use super::arguments::name;
 use super::delete::{self, Deletable};
 use super::jobs::{self, Job, Listed};
-use super::output::{Confirmation, or_dash, printable, table};
-use super::volume::report::{self, check_complete, fact_sheet};
+use super::output::{Confirmation, or_dash, table};
+use super::volume::report::{self, check_complete, created, fact_sheet, snapshot_label};
 use super::{Driver, Options, failure, refuse, size, transfer};
 use crate::admin::{SnapshotInfo, VolumeInfo};
 use crate::pool::EntryKind;
@@ -130,7 +130,9 @@ impl Create {
         if others.iter().any(|other| other.id.as_str() == id) {
             return taken();
         }
-        let say = |snapshot: &_| format!("created snapshot {} of volume {}", label(snapshot), report::label(&volume));
+        let say = |snapshot: &_| {
+            format!("created snapshot {} of volume {}", snapshot_label(snapshot), report::label(&volume))
+        };
         driver.output.print(&driver.snapshot(&id).await?, say)
     }
 }
@@ -162,7 +164,7 @@ impl Deletable for SnapshotInfo {
     }
 
     fn label(&self) -> String {
-        label(self)
+        snapshot_label(self)
     }
 
     fn loss(&self) -> String {
@@ -173,7 +175,7 @@ impl Deletable for SnapshotInfo {
 /// A snapshot outlives its volume, which then has only its claim or its id to go by.
 fn row(snapshot: &SnapshotInfo, volume: Option<String>) -> [String; 6] {
     [
-        label(snapshot),
+        snapshot_label(snapshot),
         volume.or(snapshot.claim.clone()).unwrap_or(snapshot.volume.to_string()),
         or_dash(snapshot.kind),
         or_dash(snapshot.node.as_ref()),
@@ -194,12 +196,4 @@ fn details(snapshot: &SnapshotInfo) -> String {
         ("Location", snapshot.location.clone()),
         ("Created", Some(created(snapshot))),
     ])
-}
-
-pub fn label(snapshot: &SnapshotInfo) -> String {
-    printable(snapshot.name.as_deref().unwrap_or(snapshot.id.as_str()))
-}
-
-pub fn created(snapshot: &SnapshotInfo) -> String {
-    format!("{:.0}", snapshot.created)
 }

@@ -1,8 +1,8 @@
-//! `stowage volume list` and `show`, and how the other commands speak of a volume.
+//! `stowage volume list` and `show`, and how the other commands speak of a volume or a snapshot.
 
 use clap::Args;
 
-use crate::admin::{VolumeInfo, protocol};
+use crate::admin::{SnapshotInfo, VolumeInfo, protocol};
 use crate::cli::jobs::{self, Listed};
 use crate::cli::output::{or_dash, printable, table};
 use crate::cli::{Driver, Exit, Failure, refuse, size};
@@ -128,4 +128,12 @@ pub fn check_complete(gaps: &[String]) -> Result<()> {
         return Ok(());
     }
     Err(Failure::new(Exit::Unreachable, format!("the list may be incomplete:\n  {}", gaps.join("\n  "))).into())
+}
+
+pub fn snapshot_label(snapshot: &SnapshotInfo) -> String {
+    printable(snapshot.name.as_deref().unwrap_or(snapshot.id.as_str()))
+}
+
+pub fn created(snapshot: &SnapshotInfo) -> String {
+    format!("{:.0}", snapshot.created)
 }

@@ -2,11 +2,11 @@
 
 use clap::Args;
 
-use super::report::{check_unmounted, label, summary};
+use super::report::{check_unmounted, created, label, snapshot_label, summary};
 use crate::admin::{VolumeInfo, protocol};
 use crate::cli::jobs::Job;
 use crate::cli::output::Confirmation;
-use crate::cli::{Driver, refuse, snapshot};
+use crate::cli::{Driver, refuse};
 use crate::settings::Result;
 use crate::volume::JobKind;
 
@@ -46,7 +46,7 @@ impl Restore {
 
         // The driver checks these too, but only after the question.
         let snapshot = driver.snapshot(named).await?;
-        let (name, source) = (label(&volume), snapshot::label(&snapshot));
+        let (name, source) = (label(&volume), snapshot_label(&snapshot));
         if snapshot.volume != volume.id {
             return refuse(format!(
                 "snapshot {source} was taken of another volume than {name}; choose one from `stowage snapshot list \
@@ -57,7 +57,7 @@ impl Restore {
         self.confirmation.ask(&format!(
             "This destroys for good all that was written to volume {name} since {}, when snapshot {source} was \
              taken.\nTo keep that too, first run `stowage snapshot create {name}`.\nRestore?",
-            snapshot::created(&snapshot)
+            created(&snapshot)
         ))?;
 
         let request = protocol::Restore { volume: volume.id.clone(), snapshot: snapshot.id };

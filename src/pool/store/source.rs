@@ -1,6 +1,7 @@
 //! What a copy is made from.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
+use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
@@ -84,9 +85,13 @@ impl Entry {
     pub fn check_still_has(&self, content: &File) -> Result<()> {
         let path = self.content();
         path.ancestors().skip(1).take(2).for_each(files::revalidate);
-        let look = || std::io::Result::Ok((files::absent_as_none(path.metadata())?, content.metadata()?));
-        match (look().doing(|| format!("look for {path:?}"))?, self.key.kind) {
-            ((Some(found), held), _) if found.ino() == held.ino() => Ok(()),
+        // A network filesystem may no longer know even the open file.
+        let inode = |found: std::io::Result<Metadata>| match found {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => Ok(None),
+            other => other.map(|found| Some(found.ino())).doing(|| format!("look for {path:?}")),
+        };
+        match (inode(path.metadata())?.zip(inode(content.metadata())?), self.key.kind) {
+            (Some((found, held)), _) if found == held => Ok(()),
             (_, EntryKind::Volumes) => Err(ContentSource::Volume(self.id.parse()?).missing()),
             (_, EntryKind::Snapshots) => Err(ContentSource::Snapshot(self.id.parse()?).missing()),
         }
