@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustix::io::Errno;
 
-use super::{Name, NodeLabel, Size, SnapshotId, VolumeId};
+use super::{JobInfo, Name, NodeLabel, Size, SnapshotId, VolumeId};
 use crate::host;
 use crate::host::filesystem::UnknownFsType;
 use crate::host::mount::BadFlag;
@@ -35,6 +35,8 @@ pub enum Error {
     BadToken,
     #[error("the size must be at least {minimum} ({reason}) but is limited to {limit}; raise or remove the limit")]
     OverLimit { minimum: Size, reason: &'static str, limit: Size },
+    #[error("the {0} of files in the source do not fit in the new volume; ask for a larger size")]
+    TooSmallForSource(Size),
     #[error("the volume has {size} and not the {required} required; expand it through the controller first")]
     NotExpanded { size: Size, required: Size },
 
@@ -57,11 +59,16 @@ pub enum Error {
     #[error("{path:?} already has {occupant} mounted on it; unmount that first, or use another path")]
     PathTaken { path: PathBuf, occupant: &'static str },
 
+    #[error("the copy for {0} was cancelled, and nothing is left of it")]
+    Cancelled(String),
+    #[error("the copy goes on, with {0}; repeat the call to wait for it")]
+    StillCopying(JobInfo),
     #[error("another operation on {0} is still running; retry when it has finished")]
     Busy(String),
     #[error(
         "volume {0} was written to during every try at copying it, so the copy would be torn; pause its writer, or \
-         take a snapshot with allowTorn=true, or use an image volume with a filesystem, which is frozen for the copy"
+         take a snapshot with allowTorn=true, or use an image: one with a filesystem is frozen for the copy, and a raw \
+         one needs the module dm_snapshot"
     )]
     KeptChanging(VolumeId),
 
@@ -239,14 +246,15 @@ impl Error {
             | Self::Ambiguous { .. }
             | Self::NothingToRelease
             | Self::Unsupported(_) => ErrorKind::Invalid,
-            Self::OverLimit { .. } | Self::NotExpanded { .. } => ErrorKind::OutOfRange,
+            Self::OverLimit { .. } | Self::TooSmallForSource(_) | Self::NotExpanded { .. } => ErrorKind::OutOfRange,
             Self::NoVolume(_)
             | Self::NoSnapshot(_)
             | Self::NoneNamed { .. }
             | Self::WentWithNode(_)
             | Self::NotMountedAt { .. } => ErrorKind::NotFound,
             Self::NameTaken { .. } | Self::PathTaken { .. } => ErrorKind::Conflict,
-            Self::BadToken | Self::Busy(_) => ErrorKind::Retry,
+            Self::Cancelled(_) => ErrorKind::SourceChanged,
+            Self::BadToken | Self::StillCopying(_) | Self::Busy(_) => ErrorKind::Retry,
             Self::PoolFull { .. } | Self::NoSuchPlace(_) | Self::SourceElsewhere(_) => ErrorKind::Exhausted,
             Self::PoolUnusable { .. }
             | Self::NoLocks(_)

@@ -1,32 +1,50 @@
 //! Copying a tree with all that a workload can see of it.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, mem, thread};
 
 use rustix::fs::{self, AtFlags, FileType, Mode};
 
-use super::entry::{Identity, create_file, open_directory, unless_gone};
+use super::entry::{create_file, open_directory, unless_gone};
 use super::workers::{CopyWorkers, Job};
-use super::{Attributes, Entry, Fingerprint, Flush, Inode, Step, Walk, drop_acls, times_show_mapped_writes};
-use crate::host::{Context, Result};
+use super::{
+    Attributes, Entry, Fingerprint, FirstPaths, Flush, Inode, Neighbours, Step, Walk, drop_acls,
+    times_show_mapped_writes,
+};
+use crate::host::{Context, Progress, Result};
 
-/// Copies the contents and attributes of `source` into the empty directory `destination`, durably.
+/// The empty folder that a new ext4 filesystem comes with.
+const LOST_AND_FOUND: &str = "lost+found";
+
+/// Like [`copy_reporting`], for a copy beside other volumes that nobody watches.
+pub fn copy(source: BorrowedFd, destination: BorrowedFd) -> Result<Fingerprint> {
+    copy_reporting(source, destination, Neighbours::Some, &Progress::default())
+}
+
+/// Copies the contents and attributes of `source` into `destination`, durably. That is an empty directory, or the root
+/// of a new filesystem.
 ///
 /// `source` may be in use: entries that vanish are skipped, and the copy is of one instant if the result equals a
 /// [`fingerprint`](super::fingerprint) taken afterwards. Mount points are copied empty. Nothing else may write to
 /// `destination`.
-pub fn copy(source: BorrowedFd, destination: BorrowedFd) -> Result<Fingerprint> {
+///
+/// `progress` advances by the bytes that [`usage`](super::usage) counts. Cancelling it fails the copy with `ECANCELED`.
+pub fn copy_reporting(
+    source: BorrowedFd,
+    destination: BorrowedFd,
+    neighbours: Neighbours,
+    progress: &Progress,
+) -> Result<Fingerprint> {
     let starting = || "start copying the folder".to_owned();
     let flush = Flush::new(destination).doing(starting)?;
-    let mut copy = TreeCopy::start(source, destination, &flush).doing(starting)?;
+    let mut copy = TreeCopy::start(source, destination, &flush, progress).doing(starting)?;
     thread::scope(|scope| {
-        let mut workers = CopyWorkers::new(scope, &flush);
-        while let Some(step) = copy.source.step().doing(|| format!("return to {:?}", copy.source.describe(".")))? {
+        let mut workers = CopyWorkers::new(scope, &flush, neighbours, progress);
+        while let Some(step) = copy.source.step().doing(|| format!("list {:?}", copy.source.describe(".")))? {
             let (result, name) = match step {
                 Step::Found(name) => (copy.entry(&name), name),
                 Step::Left(name) => (copy.leave_directory().map(|()| None), name),
@@ -48,15 +66,21 @@ struct TreeCopy<'fd> {
     /// The attributes of unfinished directories. They are applied last, so no entry inherits an ACL or disturbs a time.
     postponed: Vec<Attributes>,
     /// Where each inode with several names was first copied to.
-    linked: HashMap<Identity, PathBuf>,
+    linked: FirstPaths,
     flush: &'fd Flush,
+    progress: &'fd Progress,
     fingerprint: Fingerprint,
     /// See [`Job::digests`].
     digests: Option<Arc<AtomicU64>>,
 }
 
 impl<'fd> TreeCopy<'fd> {
-    fn start(source: BorrowedFd, root: BorrowedFd<'fd>, flush: &'fd Flush) -> io::Result<Self> {
+    fn start(
+        source: BorrowedFd,
+        root: BorrowedFd<'fd>,
+        flush: &'fd Flush,
+        progress: &'fd Progress,
+    ) -> io::Result<Self> {
         let mut top = Entry::open(source, ".")?;
         let mut fingerprint = Fingerprint::default();
         fingerprint.add_settled(&mut top)?;
@@ -66,8 +90,9 @@ impl<'fd> TreeCopy<'fd> {
             source: Walk::new(top)?,
             root,
             directory: root.try_clone_to_owned()?,
-            linked: HashMap::new(),
+            linked: FirstPaths::default(),
             flush,
+            progress,
             fingerprint,
             digests: (!times_show_mapped_writes(source)?).then(Arc::default),
         })
@@ -75,13 +100,20 @@ impl<'fd> TreeCopy<'fd> {
 
     /// Creates the entry, so a directory is complete when the walk leaves it. Returns the job of filling a file.
     fn entry(&mut self, name: &OsStr) -> io::Result<Option<Job>> {
+        self.progress.advance(0)?;
         let Some(mut entry) = self.source.open(name)? else { return Ok(None) };
+        if name == LOST_AND_FOUND && self.source.trail().next().is_none() {
+            unless_gone(fs::unlinkat(self.root, name, AtFlags::REMOVEDIR))?;
+        }
         if self.source.is_mount_point(&entry) {
             return self.mount_point(name, &entry).map(|()| None);
         }
         self.fingerprint.add_settled(&mut entry)?;
-        if let Some(first) = self.linked.get(&entry.identity()) {
-            return self.link(first, name).map(|()| None);
+        if let Some(first) = self.linked.get(&entry) {
+            return self.link(&first, name).map(|()| None);
+        }
+        if entry.kind() != FileType::RegularFile {
+            self.progress.advance(entry.used_bytes())?;
         }
         let job = match entry.kind() {
             FileType::Directory => return self.enter_directory(name, entry).map(|()| None),
@@ -90,13 +122,11 @@ impl<'fd> TreeCopy<'fd> {
                 let Some(file) = unless_gone(entry.read())? else { return Ok(None) };
                 let copy = create_file(&self.directory, name)?.into();
                 let (path, digests) = (self.source.describe(name), self.digests.clone());
-                Some(Job { source: file.into(), copy, stat: entry.stat, path, digests })
+                Some(Job { source: file.into(), copy, stat: entry.stat, used_bytes: entry.used_bytes(), path, digests })
             }
             _ => self.special(name, &entry).map(|()| None)?,
         };
-        if entry.stat.stx_nlink > 1 {
-            self.linked.insert(entry.identity(), self.source.trail().chain([name]).collect());
-        }
+        self.linked.insert(&entry, &self.source, name);
         Ok(job)
     }
 

@@ -16,7 +16,7 @@ pub struct Entry {
 }
 
 /// Tells inodes apart. The birth time is there because inode numbers are reused at once.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Identity {
     mount: u64,
     device: (u32, u32),
@@ -41,6 +41,11 @@ impl Entry {
 
     pub fn mode(&self) -> Mode {
         Mode::from_raw_mode(self.stat.stx_mode.into())
+    }
+
+    /// The space that it takes up.
+    pub fn used_bytes(&self) -> u64 {
+        self.stat.stx_blocks * 512
     }
 
     pub fn attributes(&self) -> Result<Attributes> {

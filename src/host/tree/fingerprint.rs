@@ -1,6 +1,5 @@
 //! Telling whether a tree changed while it was copied.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -10,8 +9,9 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{FileType, Statx};
 
 use super::entry::{self, unless_gone};
+use super::links::SeenInodes;
 use super::{Digest, Entry, Step, Walk, times_show_mapped_writes};
-use crate::host::{Context, Result, checked};
+use crate::host::{Context, Progress, Result, checked};
 
 /// Twice the longest tick of the clock that the kernel stamps files with.
 const TIMESTAMP_GRAIN: Duration = Duration::from_millis(20);
@@ -51,14 +51,14 @@ impl Fingerprint {
     }
 }
 
-/// Equals what [`copy`](super::copy) returned if no entry has changed since it was read.
+/// Equals what [`copy_reporting`](super::copy_reporting) returned if no entry has changed since it was read.
 pub fn fingerprint(source: BorrowedFd) -> Result<Fingerprint> {
     let examining = || "examine the folder".to_owned();
     let root = Entry::open(source, ".").doing(examining)?;
     let mut fingerprint = Fingerprint::default();
     fingerprint.add(&root.stat);
     let mut walk = Walk::new(root).doing(examining)?;
-    let (reads_contents, mut linked) = (!times_show_mapped_writes(source).doing(examining)?, HashSet::new());
+    let (reads_contents, mut seen) = (!times_show_mapped_writes(source).doing(examining)?, SeenInodes::default());
     while let Some(step) = walk.step().doing(examining)? {
         let Step::Found(name) = step else { continue };
         let found = walk.open(&name).doing(|| format!("examine {:?}", walk.describe(&name)))?;
@@ -66,7 +66,7 @@ pub fn fingerprint(source: BorrowedFd) -> Result<Fingerprint> {
         fingerprint.add(&entry.stat);
         if entry.is_directory() {
             walk.enter(&name, entry).doing(|| format!("list {:?}", walk.describe(&name)))?;
-        } else if reads_contents && (entry.stat.stx_nlink == 1 || linked.insert(entry.identity())) {
+        } else if reads_contents && seen.insert(&entry) {
             fingerprint.add_contents(digest_of(&entry).doing(|| format!("read {:?}", walk.describe(&name)))?);
         }
     }
@@ -78,7 +78,8 @@ fn digest_of(entry: &Entry) -> io::Result<u64> {
     if entry.kind() != FileType::RegularFile || entry.stat.stx_size == 0 {
         return Ok(0);
     }
-    unless_gone(entry.read())?.map_or(Ok(0), |file| Digest::of(&file.into(), entry.stat.stx_ino, entry.stat.stx_size))
+    let Some(file) = unless_gone(entry.read())? else { return Ok(0) };
+    Digest::of(&file.into(), entry.stat.stx_ino, entry.stat.stx_size, &Progress::default())
 }
 
 /// The result changes whenever the file is written to.

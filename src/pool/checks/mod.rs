@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use probes::Chown;
 pub use probes::Ownership;
 
+use super::account::Room;
 use super::open::RESCUED;
 use super::stats::{EntryStats, PoolStats};
 use super::{EntryKind, Pool};
@@ -31,6 +32,7 @@ const WRITABLE: Check = Check("pool.writable");
 const OWNERS: Check = Check("pool.owners");
 const REFLINKS: Check = Check("pool.reflinks");
 const OVERCOMMIT: Check = Check("pool.overcommit");
+const HEADROOM: Check = Check("pool.headroom");
 const DAMAGE: Check = Check("pool.damage");
 const CONFLICTS: Check = Check("pool.conflicts");
 const FROZEN: Check = Check("pool.frozen");
@@ -149,11 +151,10 @@ async fn write(pool: Pool) -> Vec<Finding> {
         }
     };
     let reflinks = match method {
-        Method::Reflink => REFLINKS.ok("snapshots and clones share their source's blocks"),
-        Method::Bytes => REFLINKS.warning(
-            "the pool's filesystem has no reflinks, so a snapshot or clone takes the time and space of a full copy",
-            "if you take snapshots, put the pool on XFS or btrfs",
-        ),
+        Method::Reflink => REFLINKS.ok("copies of directories and sparse images share their source's blocks"),
+        Method::Bytes => {
+            REFLINKS.ok("the pool's filesystem has no reflinks, so every copy takes the space of its data")
+        }
     };
     vec![WRITABLE.ok("a file can be written"), chown.map_or_else(|error| OWNERS.cannot_tell(error), owners), reflinks]
 }
@@ -216,7 +217,19 @@ fn contents(pool: &Pool, free: u64) -> Result<Vec<Finding>> {
         _ => Err(error),
     });
     let summary = format!("volumes and snapshots with their record and their data: {sound}");
-    Ok([vec![overcommit], DAMAGE.ok_unless(damage.collect::<Result<Vec<_>>>()?, summary)].concat())
+    Ok([vec![overcommit, headroom(root.room()?)], DAMAGE.ok_unless(damage.collect::<Result<Vec<_>>>()?, summary)]
+        .concat())
+}
+
+fn headroom(room: Room) -> Finding {
+    let message = format!("{} can be granted, leaving {} of headroom", bytes(room.grantable().0), bytes(room.headroom));
+    if room.grantable().0 > 0 {
+        return HEADROOM.ok(message);
+    }
+    HEADROOM.warning(
+        format!("{message}, so reservations and copies are refused"),
+        "grow the pool's disk, or lower --headroom",
+    )
 }
 
 fn overcommit(volumes: &PoolStats, free: u64) -> Finding {
@@ -226,7 +239,7 @@ fn overcommit(volumes: &PoolStats, free: u64) -> Finding {
     if unwritten <= free {
         return OVERCOMMIT.ok(message);
     }
-    let fix = "grow the pool's disk before it fills, and give new volumes the parameter preallocate=true";
+    let fix = "grow the pool's disk before it fills, and do not give new volumes preallocate=false";
     OVERCOMMIT.warning(format!("{message}, so writes may fail in volumes that seem to have room"), fix)
 }
 

@@ -8,7 +8,7 @@ use super::{Report, checkup, doctor};
 use crate::harness::*;
 use crate::shared::site::{Filesystem, Site};
 
-const ALL_WELL: [&str; 14] = [
+const ALL_WELL: [&str; 15] = [
     "pool.mounted",
     "pool.lasts",
     "pool.space",
@@ -17,6 +17,7 @@ const ALL_WELL: [&str; 14] = [
     "pool.owners",
     "pool.reflinks",
     "pool.overcommit",
+    "pool.headroom",
     "pool.damage",
     "pool.errors",
     "pool.frozen",
@@ -78,6 +79,15 @@ fn a_pool_whose_disk_is_unmounted_fails_and_nothing_is_written_beneath() -> Resu
 }
 
 #[test]
+fn headroom_that_leaves_nothing_to_grant_is_a_warning() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().flags(["--headroom=1EiB"]).start()?;
+        checkup(sandbox, &driver)?.expect("pool.headroom", "warning", &["refused", "--headroom"]);
+        Ok(())
+    })
+}
+
+#[test]
 fn a_pool_is_watched_as_it_is_overcommitted_fills_up_and_turns_read_only() -> Result<()> {
     sandbox(|sandbox| {
         let (driver, disk) = on_disk(sandbox, "tmpfs", 64 * MIB)?;
@@ -86,10 +96,10 @@ fn a_pool_is_watched_as_it_is_overcommitted_fills_up_and_turns_read_only() -> Re
         let report = checkup(sandbox, &driver)?;
         report.expect_ok(&["pool.overcommit", "pool.space", "pool.inodes"]);
         report.expect("pool.lasts", "warning", &["in memory"]);
-        report.expect("pool.reflinks", "warning", &["XFS or btrfs"]);
+        report.expect("pool.reflinks", "ok", &["no reflinks"]);
 
         driver.create_with(image("second"))?;
-        checkup(sandbox, &driver)?.expect("pool.overcommit", "warning", &["80.0 MiB", "preallocate=true"]);
+        checkup(sandbox, &driver)?.expect("pool.overcommit", "warning", &["80.0 MiB", "preallocate=false"]);
 
         cmd!("fallocate", "--length", "60M", disk.path().join("ballast"))?;
         checkup(sandbox, &driver)?.expect("pool.space", "warning", &["of 64.0 MiB", "grow"]);

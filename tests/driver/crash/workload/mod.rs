@@ -53,13 +53,25 @@ pub fn run_with_power_cuts(
     cuts: usize,
     seed: u64,
 ) -> Result<Counts> {
+    run_with_power_cuts_within(LONGEST_LIFE, sandbox, settings, filesystem, cuts, seed)
+}
+
+/// For a slow machine, where the driver needs a longer life to get anywhere.
+pub fn run_with_power_cuts_within(
+    longest_life: Duration,
+    sandbox: &Sandbox,
+    settings: DriverBuilder,
+    filesystem: &str,
+    cuts: usize,
+    seed: u64,
+) -> Result<Counts> {
     let (power, mut random) = (PowerSupply::new(sandbox, filesystem)?, fastrand::Rng::with_seed(seed));
     let mut workload = Workload::new(settings.pool(power.pool()).start()?, random.u64(..));
     workload.move_in()?;
     // Otherwise a driver that never syncs would fail on the pool's marker alone.
     cmd!("sync", "--file-system", power.pool())?;
     for cut in 1..=cuts {
-        let life = LONGEST_LIFE.mul_f64(random.f64());
+        let life = longest_life.mul_f64(random.f64());
         workload.cut_power(life, &power).with_context(|| format!("cut {cut} of seed {seed} on {filesystem}"))?;
     }
     workload.move_out()?;
@@ -91,13 +103,15 @@ pub struct Workload {
     tenants: [Tenant; Kind::ALL.len()],
     /// What the driver listed before the tenants moved in.
     others: BTreeSet<String>,
+    /// Every other kill takes the guardian too, which leaves the thawing to the restart.
+    spares_guardian: bool,
 }
 
 impl Workload {
     pub fn new(driver: Driver, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let tenants = Kind::ALL.map(|kind| Tenant::new(driver.client(), kind, random.fork()));
-        Self { driver, tenants, others: BTreeSet::new() }
+        Self { driver, tenants, others: BTreeSet::new(), spares_guardian: false }
     }
 
     pub fn move_in(&mut self) -> Result<()> {
@@ -115,7 +129,12 @@ impl Workload {
 
     /// Works for `life`, ends the driver with `signal` in the midst of it, starts another, and reads everything back.
     pub fn interrupt(&mut self, life: Duration, signal: Signal) -> Result<()> {
+        let spares_guardian = self.spares_guardian;
+        self.spares_guardian = !spares_guardian;
         self.work_then(life, |driver| {
+            if signal == Signal::KILL && !spares_guardian {
+                return driver.kill_with_guardian();
+            }
             driver.signal(signal)?;
             let status = driver.wait()?;
             ensure!(signal == Signal::KILL || status.success(), "the driver ended with {status}");
