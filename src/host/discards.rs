@@ -18,10 +18,11 @@ const FIRST_NUMBER: usize = 4096;
 /// Adding and removing a device each take milliseconds, which is saved if it is wanted again at once.
 const REMOVAL_DELAY: Duration = Duration::from_secs(1);
 
-/// The number of a free device on which discards may be turned off.
-pub(super) fn free_device(control: &File) -> Result<usize> {
+/// The number of a free device on which discards may be turned off. One that is still being torn down looks free, so
+/// those that have been `tried` are passed over.
+pub(super) fn free_device(control: &File, tried: &[usize]) -> Result<usize> {
     let numbers = own_numbers()?;
-    if let Some(free) = numbers.iter().copied().find(|&number| is_free(number)) {
+    if let Some(free) = numbers.iter().copied().find(|&number| !tried.contains(&number) && is_free(number)) {
         return Ok(free);
     }
     let number = (FIRST_NUMBER..).find(|number| !numbers.contains(number)).unwrap_or(FIRST_NUMBER);

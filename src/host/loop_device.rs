@@ -64,13 +64,15 @@ impl LoopDevice {
         info.lo_file_name.iter_mut().take(63).zip(tag.bytes()).for_each(|(slot, byte)| *slot = byte);
         let fd = backing.as_raw_fd().cast_unsigned();
         let mut config = loop_config { fd, block_size, info, __reserved: [0; 8] };
+        let mut tried = Vec::new();
         for _ in 0..ATTACH_ATTEMPTS {
             let number = match allocation {
-                Allocation::Full => discards::free_device(&control)?,
+                Allocation::Full => discards::free_device(&control, &tried)?,
                 Allocation::Sparse => {
                     ioctl::plain(&control, LOOP_CTL_GET_FREE).doing(|| "find a free loop device".into())?
                 }
             };
+            tried.push(number);
             let name = format!("loop{number}");
             if allocation == Allocation::Sparse
                 && discards::are_off(&name)
