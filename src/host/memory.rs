@@ -1,4 +1,4 @@
-//! Tuning the C library's allocator.
+//! Keeping the process's resident memory small.
 
 /// glibc gives threads up to eight arenas for each core, and each arena keeps what it once needed. Threads here come
 /// and go, so memory would creep up for hours. Call this before the first thread starts.

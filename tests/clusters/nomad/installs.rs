@@ -87,13 +87,14 @@ fn a_client_without_allow_privileged_is_told_the_fix_and_the_fix_works() -> Resu
     alone(|_| {
         with_new_client(&["volumes { enabled = true }"], |client| {
             await_text("error calling sprig_fail: set allow_privileged = true", || {
-                // A restart brings a new allocation only if the server knows by then that the old one has failed.
                 let mut allocations = plugins::allocations("stowage-local")?.into_iter();
                 let failed = allocations.find(|one| one.client == client && one.has_failed());
                 shell(&format!("nomad alloc status {}", failed.context("nothing has failed there")?.id))
             })?;
 
             LAB.call(&["restart", client])?;
+            // A client that is back before it was missed brings no evaluation of its own.
+            shell("nomad job eval -detach stowage-local")?;
 
             plugins::await_healthy(CLIENTS.len() + 1)
         })
