@@ -94,7 +94,7 @@ fn a_client_without_allow_privileged_is_told_the_fix_and_the_fix_works() -> Resu
 
             LAB.call(&["restart", client])?;
             // A client that is back before it was missed brings no evaluation of its own.
-            shell("nomad job eval -detach stowage-local")?;
+            shell("nomad job eval -detach stowage-local && nomad job eval -detach stowage-shared")?;
 
             plugins::await_healthy(CLIENTS.len() + 1)
         })
