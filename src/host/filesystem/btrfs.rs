@@ -149,23 +149,19 @@ fn renew_identity_keeping_log(image: &File) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::process::Command;
     use std::time::Duration;
 
     use rustix::process::{Signal, kill_process};
 
     use super::*;
+    use crate::host::filesystem::scratch::Scratch;
     use crate::host::filesystem::{freeze, thaw};
 
     #[test]
     fn a_kill_during_a_thaw_leaves_the_filesystem_writable() {
-        let folder = tempfile::tempdir().unwrap();
-        let sh = |script| Command::new("sh").args(["-ec", script]).current_dir(&folder).status().unwrap().success();
-        // SAFETY: the descriptor table stays shared.
-        unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }.expect("run the tests as root");
-        assert!(sh("mount --make-rprivate /; mkdir m; truncate -s 128M i; mkfs.btrfs -q i; mount -o loop i m"));
-        let root = File::open(folder.path().join("m")).unwrap();
-        assert!(sh("umount --lazy m"));
+        let scratch = Scratch::mount("btrfs", "128M");
+        let root = File::open(scratch.point()).unwrap();
+        scratch.detach();
         let mut random = fastrand::Rng::with_seed(1);
 
         for _ in 0..300 {

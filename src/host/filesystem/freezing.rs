@@ -119,24 +119,20 @@ impl Mark {
 
 #[cfg(test)]
 mod tests {
-    use std::process::Command;
 
     use super::*;
+    use crate::host::filesystem::scratch::Scratch;
     use crate::host::mount::{self, Detached};
 
     #[test]
     fn a_freeze_for_a_copy_is_neither_reported_nor_ended_by_another() {
-        let folder = tempfile::tempdir().unwrap();
-        let sh = |script| Command::new("sh").args(["-ec", script]).current_dir(&folder).status().unwrap().success();
-        // SAFETY: the descriptor table stays shared.
-        unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }.expect("run the tests as root");
-        assert!(sh("mount --make-rprivate /; mkdir m; truncate -s 16M i; mkfs.ext4 -q i; mount -o loop i m"));
-        let point = folder.path().join("m");
+        let scratch = Scratch::mount("ext4", "16M");
+        let point = scratch.point();
         let device = BlockDevice::open(mount::at(&point).unwrap().unwrap().device_name().unwrap()).unwrap();
         let probe = Detached::copy_of(&point).unwrap();
         probe.record_every_access().unwrap();
         let (copier, other) = (File::open(&point).unwrap(), probe.open_root().unwrap());
-        assert!(sh("umount --lazy m"));
+        scratch.detach();
         let report_and_thaw = || (is_left_frozen(FsType::Ext4, &device, &other).ok(), thaw_unless_copying(&other).ok());
 
         freeze(&copier).unwrap();

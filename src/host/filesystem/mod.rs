@@ -4,6 +4,8 @@ mod btrfs;
 pub mod ext4;
 mod format_options;
 mod freezing;
+#[cfg(test)]
+mod scratch;
 mod xfs;
 
 use std::fmt;
