@@ -3,7 +3,7 @@
 //! `present@<node>/` holds one empty file, the node's card, whose name identifies the driver. To ask whether that
 //! driver is alive, another process renames the card to `asked.*`, and the driver answers by renaming it to `here.*`.
 //! Taking over an asked card succeeds only while there has been no answer, so none of this needs a lock. Only the first
-//! card needs space.
+//! card needs space. It starts as an offer, `offer.*`, so that a driver that loses the race for it displaces nobody.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -23,6 +23,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
 /// A refused driver fails its calls at once for this long, and then asks again.
 const REFUSAL_TIME: Duration = Duration::from_secs(5);
 const TRIES: usize = 8;
+const OFFER: &str = "offer.";
 
 /// Tells one driver from any other. A part that the machine lacks is empty.
 #[derive(Clone, PartialEq)]
@@ -101,9 +102,23 @@ impl Cards {
         self.0.join(card.to_string())
     }
 
-    fn add(&self, card: &Card) -> Result<()> {
+    /// False if another driver was at it too. Of two, the one that lists later sees the other's offer or card. It
+    /// removes an offer, which then cannot become a card, and gives way to a card.
+    fn add_first(&self, card: &Card) -> Result<bool> {
+        let own = format!("{OFFER}{}", card.serial);
+        let offer = self.0.join(&own);
         files::make_private_folder(&self.0)?;
-        Ok(files::write(&self.path(card), b"")?)
+        let remove = |path: &Path| files::absent_as_none(fs::remove_file(path)).doing(|| format!("remove {path:?}"));
+        let is_rival = |name: &String| *name != own && (name.starts_with(OFFER) || Card::parse(name).is_some());
+        File::create(&offer).doing(|| format!("create {offer:?}"))?;
+        for name in files::names_in(&self.0)?.iter().filter(|name| name.starts_with(OFFER) && **name != own) {
+            remove(&self.0.join(name))?;
+        }
+        if files::names_in(&self.0)?.iter().any(is_rival) {
+            return Ok(remove(&offer).map(|_| false)?);
+        }
+        let renamed = files::absent_as_none(fs::rename(&offer, self.path(card)));
+        Ok(renamed.doing(|| format!("rename {offer:?}"))?.is_some())
     }
 
     /// False if `from` is no longer there.
@@ -199,17 +214,18 @@ impl Presence {
             if self.answer(&path)? {
                 return Ok(None);
             }
-            // Two drivers have made their first cards at the same instant.
+            // Only a copy of the pool's folder, or a cache that lies, gives a node two cards.
             if let Some(own) = cards.all()?.iter().find(|card| card.owner == self.own) {
                 files::remove(&cards.path(own))?;
-                thread::sleep(ANSWER_INTERVAL.mul_f32(fastrand::f32()));
             }
             let own = Card::new(&self.own, false)?;
             match cards.ask()? {
-                Reply::Nobody => match reserve::spend_if_full(pool, || cards.add(&own)) {
+                Reply::Nobody => match reserve::spend_if_full(pool, || cards.add_first(&own)) {
                     // No other driver has the id, and a full pool must still let volumes be cleaned and deleted.
                     Err(error) if reserve::is_lack_of_space(&error) => return Ok(None),
-                    other => other?,
+                    Err(error) => return Err(error),
+                    Ok(true) => return Ok(None),
+                    Ok(false) => thread::sleep(ANSWER_INTERVAL.mul_f32(fastrand::f32())),
                 },
                 Reply::Answered => break,
                 Reply::Silence(card) if card.owner.is_on_another_machine(&self.own) && has_mounts()? => {
@@ -219,5 +235,41 @@ impl Presence {
             }
         }
         Ok(Some(Error::NodeIdInUse))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn of_drivers_that_find_no_card_at_once_at_most_one_gets_it_and_none_displaces_it() {
+        for _ in 0..200 {
+            let (pool, start) = (tempfile::tempdir().unwrap(), Barrier::new(3));
+            let cards = Cards::of(pool.path(), &NodeLabel::parse("a").unwrap());
+            let race = |driver: &str| {
+                let card = Card::new(&Identity::on_this_machine(driver), false).unwrap();
+                start.wait();
+                cards.add_first(&card).unwrap().then_some(card)
+            };
+            let winners: Vec<_> = thread::scope(|scope| {
+                let racers = ["one", "two", "three"].map(|driver| scope.spawn(move || race(driver)));
+                racers.into_iter().filter_map(|racer| racer.join().unwrap()).collect()
+            });
+            assert!(winners.len() <= 1 && cards.all().unwrap() == winners);
+        }
+    }
+
+    #[test]
+    fn the_offer_of_a_killed_driver_is_in_nobodys_way() {
+        let pool = tempfile::tempdir().unwrap();
+        let cards = Cards::of(pool.path(), &NodeLabel::parse("a").unwrap());
+        fs::create_dir(&cards.0).unwrap();
+        fs::write(cards.0.join("offer.0123"), "").unwrap();
+
+        assert!(cards.add_first(&Card::new(&Identity::on_this_machine("one"), false).unwrap()).unwrap());
+        assert_eq!(files::names_in(&cards.0).unwrap().len(), 1);
     }
 }
