@@ -1,6 +1,7 @@
 //! Compiles the gRPC definitions in pure Rust, so that no system `protoc` is needed.
 
-const FILES: [&str; 5] = ["admin.proto", "csi.proto", "peer.proto", "registration.proto", "transfer.proto"];
+const FILES: [&str; 6] =
+    ["admin.proto", "csi.proto", "peer.proto", "registration.proto", "sync.proto", "transfer.proto"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");

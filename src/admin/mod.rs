@@ -1,19 +1,22 @@
 //! What an operator can ask of a running driver beyond CSI.
 
+mod binding;
 mod inventory;
+mod moves;
 pub mod protocol;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use inventory::{Inventory, SnapshotInfo, VolumeInfo};
+pub use moves::MoveList;
 use protocol::*;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::backend::{Backend, BackendKind};
 use crate::doctor::Checks;
-use crate::volume::{Error, Members, NodeId, Result};
+use crate::volume::{Error, Members, NodeId, Orchestrator, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DriverInfo {
@@ -31,6 +34,7 @@ pub struct Admin {
     pub info: DriverInfo,
     pub backend: Arc<Backend>,
     pub checkup: Box<dyn Checks>,
+    pub orchestrator: Option<Arc<dyn Orchestrator>>,
 }
 
 impl Admin {
@@ -62,6 +66,14 @@ impl Admin {
                 self.backend.controller()?.cancel_job(it.kind, it.subject).await;
                 reply::<CancelJob>(())
             }
+            Message::Moves => reply::<Moves>(self.list_moves().await),
+            Message::PlanMoves(PlanMoves(order)) => reply::<PlanMoves>(self.moves()?.plan(&order).await?),
+            Message::BeginMoves(BeginMoves(order)) => reply::<BeginMoves>(self.moves()?.begin(&order).await?),
+            Message::CancelMove(CancelMove(it)) => reply::<CancelMove>(self.moves()?.cancel(it).await?),
+            Message::ReopenNode(ReopenNode(node)) => reply::<ReopenNode>(self.moves()?.reopen(node).await?),
+            Message::CheckClaim(it) => reply::<CheckClaim>(self.orchestrator()?.check_claim(&it.claim).await?),
+            Message::Bind(it) => reply::<Bind>(self.bind(it.volume, &it.claim).await?),
+            Message::Adopt(it) => reply::<Adopt>(self.adopt(it.is_trial).await?),
             Message::Checkup => reply::<Checkup>(self.checkup.run().await),
         }?)
     }

@@ -2,10 +2,12 @@
 //!
 //! A command may be of another release than the driver, so a field may be added, with a default, and none renamed.
 
-use super::{DriverInfo, Inventory, SnapshotInfo, VolumeInfo};
+use super::{DriverInfo, Inventory, MoveList, SnapshotInfo, VolumeInfo};
 use crate::doctor::Finding;
 use crate::requests::requests;
-use crate::volume::{Absence, JobInfo, JobKind, NodeId, NodeInfo, NodeLabel, SnapshotId, VolumeId};
+use crate::volume::{
+    Absence, Adoption, JobInfo, JobKind, Move, NodeId, NodeInfo, NodeLabel, Order, Plan, SnapshotId, VolumeId,
+};
 
 requests! {
     without_arguments {
@@ -14,6 +16,7 @@ requests! {
         Nodes -> Vec<NodeInfo>;
         Checkup -> Vec<Finding>;
         Jobs -> Vec<JobInfo>;
+        Moves -> MoveList;
     }
     /// Measuring a directory reads all of it.
     Volumes { measure: bool } -> Inventory<VolumeInfo>;
@@ -26,6 +29,14 @@ requests! {
     Release { node: NodeId, absence: Absence } -> Vec<VolumeId>;
     Restore { volume: VolumeId, snapshot: SnapshotId } -> VolumeInfo;
     CancelJob { kind: JobKind, subject: String } -> ();
+    PlanMoves(Order) -> Plan;
+    BeginMoves(Order) -> Plan;
+    CancelMove(Move) -> ();
+    ReopenNode(NodeLabel) -> ();
+    /// Claims are `namespace/name`.
+    CheckClaim { claim: String } -> ();
+    Bind { volume: VolumeId, claim: String } -> ();
+    Adopt { is_trial: bool } -> Inventory<Adoption>;
 }
 
 impl Message {
@@ -40,6 +51,10 @@ impl Message {
             Self::Forget(_) | Self::ForgetLostPool(_) => "AdminForget",
             Self::Restore(_) => "AdminRestore",
             Self::Jobs | Self::CancelJob(_) => "AdminJobs",
+            Self::Moves | Self::PlanMoves(_) | Self::BeginMoves(_) | Self::CancelMove(_) | Self::ReopenNode(_) => {
+                "AdminMoves"
+            }
+            Self::CheckClaim(_) | Self::Bind(_) | Self::Adopt(_) => "AdminBind",
             Self::Checkup => "AdminCheckup",
         }
     }

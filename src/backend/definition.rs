@@ -15,7 +15,9 @@ use crate::node::Node;
 use crate::peers::{PeerServer, Peering};
 use crate::pool::Headroom;
 use crate::settings::{Mode, Result, host_name};
-use crate::volume::{self, Contents, ControllerBackend, Features, Fence, Members, NodeBackend, NodeId, NodeLabel};
+use crate::volume::{
+    self, Contents, ControllerBackend, Features, Fence, Members, Moves, NodeBackend, NodeId, NodeLabel, Orchestrator,
+};
 
 pub struct Definition {
     pub features: Features,
@@ -41,6 +43,8 @@ pub struct Context<'a> {
     pub on_kubernetes: bool,
     /// Completes if the kubelet refuses the driver because a topology key is a node label with another value.
     pub label_collision: Option<BoxFuture<'static, ()>>,
+    /// `None` unless this process is a controller under Kubernetes or Nomad.
+    pub orchestrator: Option<Arc<dyn Orchestrator>>,
     pub linstor: &'a linstor::Flags,
     pub hcloud: &'a hcloud::Flags,
 }
@@ -68,6 +72,8 @@ pub struct Backend {
     pub fence: Option<Arc<dyn Fence>>,
     /// `None` if the backend keeps no record of nodes.
     pub members: Option<Arc<dyn Members>>,
+    /// `None` unless the process is a controller of volumes that each lie on one of several nodes.
+    pub moves: Option<Arc<dyn Moves>>,
     pub checks: Arc<dyn Checks>,
     pub metrics: Option<Box<dyn Metrics>>,
     pub pool_path: Option<PathBuf>,

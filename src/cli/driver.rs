@@ -9,7 +9,7 @@ use crate::cli::output::Format;
 use crate::proto::controller_client::ControllerClient;
 use crate::proto::node_client::NodeClient;
 use crate::settings::Result;
-use crate::volume::{Features, JobInfo};
+use crate::volume::{Features, JobInfo, MoveStatus};
 
 pub struct Driver {
     pub client: Client,
@@ -83,6 +83,11 @@ impl Driver {
     /// Empty if the driver cannot say, as one of an earlier release cannot.
     pub async fn jobs(&self) -> Vec<JobInfo> {
         self.client.ask(protocol::Jobs).await.unwrap_or_default()
+    }
+
+    /// Empty if the driver cannot say.
+    pub async fn moves(&self) -> Vec<MoveStatus> {
+        self.client.ask(protocol::Moves).await.unwrap_or_default().items
     }
 
     /// The driver's own refusal is worded for an orchestrator.

@@ -13,7 +13,7 @@ use super::output::printable;
 use crate::admin::{Inventory, protocol};
 use crate::pool::{EntryKind, Key};
 use crate::settings::Result;
-use crate::volume::{JobInfo, JobKind};
+use crate::volume::{JobInfo, JobKind, MoveStatus};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -23,6 +23,8 @@ pub struct Listed<T> {
     #[serde(flatten)]
     pub inventory: Inventory<T>,
     pub jobs: Vec<JobInfo>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<MoveStatus>,
 }
 
 impl<T> Listed<T> {
@@ -34,7 +36,7 @@ impl<T> Listed<T> {
     ) -> Result<Self> {
         let (mut jobs, inventory) = tokio::join!(driver.jobs(), inventory);
         jobs.retain(|job| concerns(job) == kind);
-        Ok(Self { inventory: inventory?, jobs })
+        Ok(Self { inventory: inventory?, jobs, moves: Vec::new() })
     }
 }
 

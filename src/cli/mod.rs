@@ -6,9 +6,11 @@ mod compat;
 mod delete;
 mod doctor;
 mod driver;
+mod evacuate;
 mod exec;
 mod failure;
 mod jobs;
+mod moves;
 mod node;
 mod output;
 #[cfg(test)]
@@ -41,11 +43,11 @@ enum Command {
     Serve(Box<crate::driver::Settings>),
     /// Check this node, and say how to fix what is wrong.
     Doctor(doctor::Command),
-    /// List, make, mount, restore, export and delete volumes.
+    /// List, make, mount, move, restore, export and delete volumes.
     Volume(volume::Command),
     /// List, take, export and delete snapshots.
     Snapshot(snapshot::Command),
-    /// List the nodes, or forget one that is gone for good.
+    /// List the nodes, empty one, or forget one that is gone for good.
     Node(node::Command),
     /// Print the completions for a shell.
     #[command(after_help = "Example:\n  stowage completions bash >/etc/bash_completion.d/stowage")]

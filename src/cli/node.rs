@@ -3,8 +3,9 @@
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::Options;
+use super::evacuate::Evacuate;
 use super::output::{Confirmation, or_dash, table};
+use super::{Driver, Options};
 use crate::admin::protocol;
 use crate::settings::Result;
 use crate::volume::{Absence, NodeId, NodeInfo, NodeLabel};
@@ -23,6 +24,8 @@ enum Action {
     /// Show which nodes answer, and which are forgotten.
     #[command(after_help = "Example:\n  stowage node list")]
     List,
+    /// Move all local volumes and snapshots off a node, and give it no new ones.
+    Evacuate(Evacuate),
     /// Free the shared volumes that a stopped node had mounted, so that their workloads can run elsewhere.
     #[command(after_help = "Example:\n  stowage node release worker-3")]
     Release {
@@ -53,8 +56,10 @@ enum Action {
 }
 
 pub async fn run(Command { options, action }: Command) -> Result<()> {
-    let client = options.connect().await?;
+    let driver = Driver::connect(&options).await?;
+    let client = &driver.client;
     match action {
+        Action::Evacuate(evacuate) => evacuate.run(&driver).await,
         Action::List => {
             let nodes = client.ask(protocol::Nodes).await?;
             let header = ["NODE", "STATE", "PROBLEM"].map(String::from);
@@ -80,7 +85,7 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
         }
         Action::Forget { node, undo, confirmation, .. } => {
             if !undo {
-                let effect = match client.ask(protocol::Describe).await?.backend.features() {
+                let effect = match driver.features() {
                     it if it.is_node_local || it.attaches => {
                         "Deleting its volumes will then succeed without reaching its disk."
                     }
@@ -100,6 +105,7 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
 fn row(node: &NodeInfo) -> [String; 3] {
     let state = match (node.answers, node.forgotten) {
         (true, false) if node.problem.is_some() => "up, without its pool",
+        (true, false) if node.evacuating => "up, takes no volumes",
         (true, false) => "up",
         (false, false) => "down",
         (false, true) => "forgotten",

@@ -14,7 +14,7 @@ use crate::kubernetes::kubelet::{Hint, Kubelet};
 use crate::kubernetes::peers::ServiceDiscovery;
 use crate::peers::Discovery;
 use crate::settings::{Result, host_name};
-use crate::volume::Fence;
+use crate::volume::{Fence, Orchestrator};
 
 /// Empty outside Kubernetes.
 #[derive(Default)]
@@ -67,6 +67,10 @@ impl Duties {
                 Some((client, controller::Settings { driver: driver.as_str().into(), namespace, identity }));
         }
         Ok(duties)
+    }
+
+    pub fn orchestrator(&self) -> Option<Arc<dyn Orchestrator>> {
+        None
     }
 
     pub fn enable_failover(&mut self, fence: Option<Arc<dyn Fence>>, settings: &Settings) -> Result<()> {

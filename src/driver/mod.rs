@@ -82,6 +82,9 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
     let socket_folder = std::path::absolute(endpoint.path())?.with_file_name("");
     let lasting_folder = kubelet.map(Kubelet::lasting_folder).or_else(|| container.as_ref()?.lasting_folder());
     let lasting_folder = lasting_folder.unwrap_or(socket_folder);
+    let nomad = nomad::Task::around(name.as_str())?.map(Arc::new);
+    let of_nomad = || nomad.clone().filter(|_| settings.mode.serves_controller())?.orchestrator();
+    let orchestrator = duties.orchestrator().or_else(of_nomad);
     let context = Context {
         kind: settings.backend,
         driver: name.as_str(),
@@ -97,6 +100,7 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
         container: container.clone(),
         on_kubernetes: settings.kubernetes.kubernetes,
         label_collision: kubelet.map(|kubelet| kubelet.label_collision().boxed()),
+        orchestrator: orchestrator.clone(),
         linstor: &settings.linstor,
         hcloud: &settings.hcloud,
     };
@@ -111,7 +115,7 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
         pool: backend.pool_path.clone(),
         kubelet_dir: kubelet.map(|kubelet| kubelet.directory().into()),
     };
-    let (registration, nomad) = (kubelet.map(Kubelet::obstacle), nomad::Task::around(name.as_str())?.map(Arc::new));
+    let registration = kubelet.map(Kubelet::obstacle);
     let checkup = Checkup {
         info: info.clone(),
         backend: backend.clone(),
@@ -121,7 +125,7 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
         nomad: nomad.clone(),
     };
     duties.enable_failover(backend.fence.clone(), &settings)?;
-    let admin = Arc::new(Admin { info, backend, checkup: Box::new(checkup) });
+    let admin = Arc::new(Admin { info, backend, checkup: Box::new(checkup), orchestrator });
     if let Some(listener) = health {
         tokio::spawn(health::Health { admin: admin.clone(), registration }.serve(listener));
     }

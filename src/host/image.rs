@@ -19,6 +19,7 @@ pub struct DataMap {
     ranges: Vec<Range<u64>>,
     /// Not counting the short holes within the ranges.
     pub data_bytes: u64,
+    pub file_bytes: u64,
 }
 
 impl DataMap {
@@ -27,7 +28,8 @@ impl DataMap {
     pub fn of(file: &File) -> Result<Self> {
         let survey = || {
             let length = file.metadata()?.len();
-            let (mut map, mut pieces) = (Self { ranges: Vec::new(), data_bytes: 0 }, Pieces::new(file, length));
+            let (mut map, mut pieces) =
+                (Self { ranges: Vec::new(), data_bytes: 0, file_bytes: length }, Pieces::new(file, length));
             while let Some((offset, size)) = pieces.advance()? {
                 map.data_bytes += size as u64;
                 map.add(offset..offset + size as u64, length / MAX_RANGES);
@@ -64,6 +66,11 @@ impl DataMap {
         self.ranges.iter().map(|range| range.end - range.start).sum()
     }
 
+    /// The offset and size of each buffer's worth.
+    pub fn pieces(&self) -> impl Iterator<Item = (u64, usize)> {
+        self.ranges.iter().cloned().flat_map(steps)
+    }
+
     /// Makes `to` equal to `from` within the map, writing only the blocks that differ. If `is_blank`, `to` is known to
     /// be zeros there and is not read. `after_each` gets each piece and the bytes written for it. Does not sync.
     pub fn copy(
@@ -86,8 +93,21 @@ impl DataMap {
             runs.iter().try_for_each(|run| to.write_all_at(&wanted[run.clone()], offset + run.start as u64))?;
             after_each(offset..offset + size as u64, runs.iter().map(|run| run.len() as u64).sum())
         };
-        self.ranges.iter().cloned().flat_map(steps).try_for_each(copy).doing(|| "copy the image".into())
+        self.pieces().try_for_each(copy).doing(|| "copy the image".into())
     }
+}
+
+/// Calls `work` for each part of `range` that may hold data.
+pub fn for_each_piece(
+    file: &File,
+    range: Range<u64>,
+    mut work: impl FnMut(Range<u64>) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut pieces = Pieces::within(file, range);
+    while let Some((offset, size)) = pieces.advance()? {
+        work(offset..offset + size as u64)?;
+    }
+    Ok(())
 }
 
 fn differing_blocks(wanted: &[u8], found: &[u8]) -> Vec<Range<usize>> {

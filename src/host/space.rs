@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use linux_raw_sys::general::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC};
@@ -81,6 +82,14 @@ pub fn has_no_cow(file: &File) -> bool {
 
 pub fn punch_hole(file: &File, range: Range<u64>) -> rustix::io::Result<()> {
     fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, range.start, range.end - range.start)
+}
+
+/// Makes a buffer's worth of a file read as zeros, with a hole where the filesystem has those.
+pub fn clear(file: &File, range: Range<u64>) -> std::io::Result<()> {
+    match punch_hole(file, range.clone()) {
+        Err(Errno::NOTSUP) => file.write_all_at(&vec![0; (range.end - range.start) as usize], range.start),
+        other => Ok(other?),
+    }
 }
 
 /// The subvolumes of one btrfs have device numbers of their own, so there it goes by the size.

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use super::Registration;
 use crate::host::{self, files, xattr};
-use crate::volume::{CONTESTED_MARK, Result, VolumeId};
+use crate::volume::{CONTESTED_MARK, OWNER_MARK, Result, VolumeId};
 
-const OWNER_FILE: &str = "owner";
 const ATTRIBUTE: &str = "trusted.stowage.nomad-namespace";
 
 pub enum Mark<'a> {
@@ -39,7 +38,7 @@ impl Mark<'_> {
     fn read(&self) -> host::Result<Option<String>> {
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim().to_owned();
         Ok(match self {
-            Self::Folder(folder) => files::read(&folder.join(OWNER_FILE))?.map(text),
+            Self::Folder(folder) => files::read(&folder.join(OWNER_MARK))?.map(text),
             Self::Attribute { root, id } => xattr::get(root, ATTRIBUTE)?.map(text).and_then(|value| {
                 let (namespace, of) = value.split_once(' ')?;
                 of.eq_ignore_ascii_case(id.as_str()).then(|| namespace.to_owned())
@@ -53,7 +52,7 @@ impl Mark<'_> {
         let Self::Folder(folder) = self else { return self.replace(namespace).map(|()| namespace.to_owned()) };
         let draft = folder.with_added_extension(host::random_name()?);
         let made = files::make_private_folder(&draft)
-            .and_then(|()| files::write(&draft.join(OWNER_FILE), namespace.as_bytes()))
+            .and_then(|()| files::write(&draft.join(OWNER_MARK), namespace.as_bytes()))
             .and_then(|()| files::sync(&draft))
             .and_then(|()| files::rename(&draft, folder));
         match made {
@@ -68,7 +67,7 @@ impl Mark<'_> {
     fn replace(&self, namespace: &str) -> host::Result<()> {
         match self {
             Self::Folder(folder) => {
-                files::replace(&folder.join(OWNER_FILE), namespace.as_bytes())?;
+                files::replace(&folder.join(OWNER_MARK), namespace.as_bytes())?;
                 files::remove(&folder.join(CONTESTED_MARK))
             }
             Self::Attribute { root, id } => xattr::set(root, ATTRIBUTE, format!("{namespace} {id}").as_bytes()),

@@ -15,6 +15,7 @@ mod probe;
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use api::{Registration, Registrations};
 pub use controller::ControllerGuard;
@@ -22,7 +23,7 @@ pub use mounts::MountGuard;
 pub use probe::Probes;
 
 use crate::host::mount::MountTable;
-use crate::volume::Result;
+use crate::volume::{Orchestrator, Result};
 
 /// The Nomad task that this process runs as.
 pub struct Task {
@@ -46,6 +47,10 @@ impl Task {
         }
         let secrets = env::var_os("NOMAD_SECRETS_DIR").map_or_else(|| "/secrets".into(), PathBuf::from);
         Ok(Some(Self { secrets, driver: driver.into(), plugin: Plugin::find()? }))
+    }
+
+    pub fn orchestrator(self: Arc<Self>) -> Option<Arc<dyn Orchestrator>> {
+        None
     }
 }
 

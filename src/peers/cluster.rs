@@ -109,7 +109,7 @@ impl Cluster {
         let members = self.members_past_and_present().await;
         let greet = |member: Member| async move { member.send_briefly(&Message::Hello).await };
         let Answers { given, failures } = self.gather(members, greet).await;
-        Reachability { answering: given.into_keys().collect(), failures, pool_problems: BTreeMap::new() }
+        Reachability { answering: given.into_keys().collect(), failures, ..Reachability::default() }
     }
 
     /// The nodes that are listed now, and why the list may be incomplete.

@@ -16,9 +16,9 @@ use tonic::transport::{Channel, Endpoint};
 use super::keyring::PeerKey;
 use super::proto::peer_client::PeerClient;
 use super::proto::{Answer, Question};
-use super::protocol::{MAX_MESSAGE_BYTES, Message, Refusal, VERSION};
+use super::protocol::{MAX_MESSAGE_BYTES, Message, VERSION};
 use super::{Keyring, tls};
-use crate::volume::{Error, Mutex, NodeLabel, Peer, Result};
+use crate::volume::{Error, Mutex, NodeLabel, Peer, Refusal, Result};
 
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 /// A request may take hours, as a copy does. Pings tell a slow request from a stopped node.

@@ -23,7 +23,7 @@ pub struct PoolMembers {
 #[async_trait]
 impl Members for PoolMembers {
     async fn list(&self) -> Result<Vec<NodeInfo>> {
-        let Reachability { answering: up, failures, pool_problems } = match &self.cluster {
+        let Reachability { answering: up, failures, pool_problems, evacuating } = match &self.cluster {
             Some(cluster) => cluster.greet_everyone().await,
             None => Reachability { answering: [self.pool.node().clone()].into(), ..Reachability::default() },
         };
@@ -32,12 +32,14 @@ impl Members for PoolMembers {
             name: Some(name.clone()),
             answers: up.contains(name),
             forgotten: forgotten.contains(name),
+            evacuating: evacuating.contains(name),
             problem: pool_problems.get(name).map(Error::to_string),
         };
         let silent = |error: &Error| NodeInfo {
             name: error.unreachable_node().cloned(),
             answers: false,
             forgotten: false,
+            evacuating: false,
             problem: Some(error.to_string()),
         };
         Ok(up.union(&forgotten).map(known).chain(failures.iter().map(silent)).collect())

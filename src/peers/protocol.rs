@@ -10,12 +10,14 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::pool::Key;
+use super::Remarks;
+use super::stream::{Offered, Pickup, Ticket};
 use crate::pool::catalog::{self, Catalog, Overview, PoolRef, Rival};
+use crate::pool::{Key, Pass, Standing};
 use crate::requests::requests;
 use crate::volume::{
-    self, Absence, Error, ErrorKind, Expansion, JobInfo, JobKind, Listing, NodeLabel, Page, Requirements, Size,
-    SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Volume, VolumeId, VolumeSpec,
+    self, Absence, Expansion, JobInfo, JobKind, Listing, Move, MoveId, MoveStatus, MovedItem, NodeLabel, Page, Phase,
+    Requirements, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Volume, VolumeId, VolumeSpec,
 };
 
 pub const VERSION: u32 = 1;
@@ -29,6 +31,8 @@ requests! {
         Hello -> ();
         Holdings -> catalog::Holdings;
         Jobs -> Vec<JobInfo>;
+        Outgoing -> Vec<MoveStatus>;
+        Incoming -> Vec<Move>;
     }
     Survey { key: Key } -> PoolStatus;
     /// Records that `key` is to be made on `node`, unless a node other than `replacing` is on record. The reply is the
@@ -62,6 +66,22 @@ requests! {
     DeleteSnapshot(SnapshotId) -> ();
     GetSnapshot(SnapshotId) -> Snapshot;
     ListSnapshots(Option<VolumeId>, Page) -> Listing<Snapshot>;
+
+    // Only a node whose survey shows a `standing` knows the rest, or `Outgoing` and `Incoming`.
+    Offer(Offered) -> Ticket;
+    /// Like `Create`, with a source on another node.
+    CreateFrom(VolumeSpec, Pickup) -> Volume;
+    SetEvacuating(bool) -> ();
+    Weigh(Option<Vec<VolumeId>>) -> Vec<Result<MovedItem, String>>;
+    BeginMove(Move) -> ();
+    /// Takes or renews the lead, and lists the node's outgoing moves. `None` if another controller has it.
+    TakeLead { controller: String, remarks: Remarks } -> Option<Vec<Move>>;
+    GiveUpLead(String) -> ();
+    AdvanceMove { id: MoveId, from: Phase, to: Phase, reason: Option<String> } -> Option<Move>;
+    ReceiveMove(Move, Pickup) -> Pass;
+    Arrive(MoveId) -> BTreeSet<Key>;
+    Depart { id: MoveId, to: PoolRef, arrived: BTreeSet<Key> } -> ();
+    DropIncoming { id: MoveId, is_over: bool } -> ();
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,18 +91,9 @@ pub struct PoolStatus {
     /// `None` from a node that keeps no catalogs, and so knows none of the requests about them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overview: Option<Overview>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Refusal {
-    pub kind: ErrorKind,
-    pub message: String,
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self { kind: error.kind(), message: error.to_string() }
-    }
+    /// `None` from a node that cannot move volumes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing: Option<Standing>,
 }
 
 #[cfg(test)]
@@ -91,6 +102,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+    use crate::volume::Refusal;
 
     fn rewritten<T: Serialize + DeserializeOwned>(sample: &Value) -> Value {
         serde_json::to_value(T::deserialize(sample).unwrap()).unwrap()

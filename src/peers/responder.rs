@@ -1,12 +1,17 @@
 //! Answers a peer's request, or this process's own, from this node's pool.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::value::RawValue;
 
+use super::Keyring;
+use super::lead::Lead;
 use super::protocol::*;
-use crate::pool::{Key, Pool};
+use super::stream::{Offers, Pickup};
+use crate::host::Progress;
+use crate::pool::{Key, Pool, Wire};
 use crate::volume::{ControllerBackend, Mutex, NodeLabel, Result};
 
 /// How long a placement is remembered. It only has to make concurrent calls agree; later calls use the catalogs.
@@ -15,12 +20,15 @@ const MAX_PLACEMENTS: usize = 4096;
 
 pub struct Responder {
     pub pool: Pool,
+    pub offers: Offers,
+    keyring: Arc<Keyring>,
+    lead: Lead,
     placements: Mutex<BTreeMap<Key, (NodeLabel, Instant)>>,
 }
 
 impl Responder {
-    pub fn new(pool: Pool) -> Self {
-        Self { pool, placements: Mutex::default() }
+    pub fn new(pool: Pool, keyring: Arc<Keyring>) -> Self {
+        Self { pool, offers: Offers::default(), keyring, lead: Lead::default(), placements: Mutex::default() }
     }
 
     pub async fn answer(&self, message: Message) -> Result<Box<RawValue>> {
@@ -31,8 +39,9 @@ impl Responder {
             Message::Survey(Survey { key }) => {
                 // In this order, an entry that is finished meanwhile shows in one answer or the other.
                 let overview = Some(pool.overview(key.clone()).await?);
-                let (has_it, free) = pool.survey(key).await?;
-                reply::<Survey>(PoolStatus { has_it, free, overview })
+                let (has_it, free) = pool.survey(key.clone()).await?;
+                let standing = Some(pool.standing(key).await?);
+                reply::<Survey>(PoolStatus { has_it, free, overview, standing })
             }
             Message::Propose(proposal) => reply::<Propose>(self.propose(proposal)),
             Message::Withdraw(Withdraw { key, node }) => {
@@ -63,7 +72,34 @@ impl Responder {
             Message::DeleteSnapshot(it) => reply::<DeleteSnapshot>(pool.delete_snapshot(it.0).await?),
             Message::GetSnapshot(it) => reply::<GetSnapshot>(pool.get_snapshot(it.0).await?),
             Message::ListSnapshots(it) => reply::<ListSnapshots>(pool.list_snapshots(it.0, it.1).await?),
+            Message::Offer(Offer(offered)) => reply::<Offer>(self.offers.add(offered)?),
+            Message::CreateFrom(it) => reply::<CreateFrom>(pool.create_from_peer(it.0, self.connector(it.1)).await?),
+            Message::SetEvacuating(it) => reply::<SetEvacuating>(pool.set_evacuating(it.0).await?),
+            Message::Weigh(Weigh(volumes)) => reply::<Weigh>(pool.weigh(volumes).await?),
+            Message::BeginMove(BeginMove(it)) => reply::<BeginMove>(pool.begin_move(it).await?),
+            Message::Outgoing => reply::<Outgoing>(self.lead.annotate(pool.outgoing_moves().await?)),
+            Message::Incoming => reply::<Incoming>(pool.incoming_moves().await?),
+            Message::TakeLead(it) => reply::<TakeLead>(match self.lead.take(it.controller, it.remarks) {
+                true => Some(pool.outgoing_moves().await?.into_iter().map(|status| status.it).collect()),
+                false => None,
+            }),
+            Message::GiveUpLead(GiveUpLead(controller)) => {
+                self.lead.give_up(&controller);
+                reply::<GiveUpLead>(())
+            }
+            Message::AdvanceMove(it) => {
+                reply::<AdvanceMove>(pool.advance_move(it.id, it.from, it.to, it.reason).await?)
+            }
+            Message::ReceiveMove(it) => reply::<ReceiveMove>(pool.receive_move(it.0, self.connector(it.1)).await?),
+            Message::Arrive(Arrive(id)) => reply::<Arrive>(pool.arrive(id).await?),
+            Message::Depart(it) => reply::<Depart>(pool.depart(it.id, it.to, it.arrived).await?),
+            Message::DropIncoming(it) => reply::<DropIncoming>(pool.drop_incoming(it.id, it.is_over).await?),
         }?)
+    }
+
+    fn connector(&self, pickup: Pickup) -> impl FnOnce(Arc<Progress>) -> Result<Wire> + use<> {
+        let keyring = self.keyring.clone();
+        move |progress| pickup.connect(&keyring, progress)
     }
 
     fn propose(&self, Propose { key, node, replacing }: Propose) -> NodeLabel {

@@ -39,6 +39,11 @@ pub trait Route: Send + Sync {
         self.cluster().ask_any(request, &[]).await
     }
 
+    /// Checks and takes out the parameters that are for the controller alone, since a node may not know them.
+    fn for_nodes(&self, requirements: Requirements) -> Result<Requirements> {
+        Ok(requirements)
+    }
+
     async fn ask_to_delete<R: Request<Reply = ()>>(&self, subject: ContentSource, request: R) -> Result<()> {
         self.ask_about(subject, request).await
     }
@@ -97,7 +102,7 @@ impl<R: Route> ControllerBackend for R {
     }
 
     async fn create(&self, spec: VolumeSpec) -> Result<Volume> {
-        self.ask_for_volume(Create(spec)).await
+        self.ask_for_volume(Create(VolumeSpec { requirements: self.for_nodes(spec.requirements)?, ..spec })).await
     }
 
     async fn delete(&self, id: VolumeId) -> Result<()> {
@@ -125,11 +130,11 @@ impl<R: Route> ControllerBackend for R {
     }
 
     async fn validate(&self, id: VolumeId, requirements: Requirements) -> Result<Option<String>> {
-        self.ask_about(ContentSource::Volume(id.clone()), Objection(id, requirements)).await
+        self.ask_about(ContentSource::Volume(id.clone()), Objection(id, self.for_nodes(requirements)?)).await
     }
 
     async fn capacity(&self, requirements: Requirements, at: Option<Topology>) -> Result<volume::Capacity> {
-        self.ask_for_capacity(Capacity(requirements, at)).await
+        self.ask_for_capacity(Capacity(self.for_nodes(requirements)?, at)).await
     }
 
     async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion> {

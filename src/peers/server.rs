@@ -17,9 +17,9 @@ use tonic::{Response, Status};
 
 use super::proto::peer_server::{Peer, PeerServer};
 use super::proto::{Answer, Question};
-use super::protocol::{MAX_MESSAGE_BYTES, Message, Refusal, VERSION};
-use super::{Keyring, Responder, tls};
-use crate::volume::{self, Error, Mutex, Result};
+use super::protocol::{MAX_MESSAGE_BYTES, Message, VERSION};
+use super::{Keyring, Responder, stream, tls};
+use crate::volume::{self, Error, Mutex, Refusal, Result};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
 /// Bounds what strangers can make this process hold.
@@ -38,9 +38,9 @@ pub async fn serve(
     shutdown: impl Future<Output = ()>,
 ) -> std::result::Result<(), tonic::transport::Error> {
     let hosts = Hosts::default();
-    let handshakes = TcpListenerStream::new(listener).map(|socket| admit(socket, keyring.clone(), &hosts));
+    let handshakes = TcpListenerStream::new(listener).map(|socket| admit(socket, keyring.clone(), &hosts, &responder));
     let peers = handshakes.buffer_unordered(MAX_HANDSHAKES).filter_map(async |peer| peer.map(io::Result::Ok));
-    let service = PeerServer::new(Service { keyring: keyring.clone(), driver, responder });
+    let service = PeerServer::new(Service { keyring: keyring.clone(), driver, responder: responder.clone() });
     Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))
         // Surveys that a controller has stopped waiting for arrive in a burst after a pause.
@@ -62,7 +62,13 @@ impl Hosts {
     }
 }
 
-async fn admit(socket: io::Result<TcpStream>, keyring: Arc<Keyring>, hosts: &Hosts) -> Option<TlsStream<TcpStream>> {
+/// Gives a connection that is for requests. One that is for data is dealt with here.
+async fn admit(
+    socket: io::Result<TcpStream>,
+    keyring: Arc<Keyring>,
+    hosts: &Hosts,
+    responder: &Responder,
+) -> Option<TlsStream<TcpStream>> {
     let Ok(socket) = socket else {
         tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
         return None;
@@ -74,11 +80,17 @@ async fn admit(socket: io::Result<TcpStream>, keyring: Arc<Keyring>, hosts: &Hos
         let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), socket).await?;
         let key = start.client_hello().server_name().and_then(|name| keyring.find(name));
         let key = key.ok_or_else(|| io::Error::other("it offered a secret that this node does not have"))?;
-        start.into_stream(tls::server(&key).map_err(io::Error::other)?).await
+        let is_for_data =
+            start.client_hello().alpn().is_some_and(|mut names| names.any(|name| name == stream::PROTOCOL));
+        let connection = start.into_stream(tls::server(&key).map_err(io::Error::other)?).await?;
+        match is_for_data {
+            true => responder.offers.redeem(responder.pool.clone(), connection).await.map(|()| None),
+            false => io::Result::Ok(Some(connection)),
+        }
     };
     let outcome = tokio::time::timeout(HANDSHAKE_TIME, handshake).await.unwrap_or_else(|late| Err(late.into()));
     // Port scans and health checks end here too. A real peer reports the refusal to its own caller.
-    outcome.inspect_err(|error| tracing::debug!(%from, %error, "refused a connection on the peer port")).ok()
+    outcome.inspect_err(|error| tracing::debug!(%from, %error, "refused a connection on the peer port")).ok()?
 }
 
 struct Service {

@@ -92,7 +92,7 @@ impl Peering {
         forgotten: BTreeSet<NodeLabel>,
         keeps_catalogs: bool,
     ) -> (Option<Arc<Cluster>>, Option<PeerServer>) {
-        let own = pool.map(|pool| Arc::new(Responder::new(pool)));
+        let own = pool.map(|pool| Arc::new(Responder::new(pool, self.keyring.clone())));
         let server = self.listener.zip(own.clone()).map(|(listener, own)| {
             let (stop, stopped) = oneshot::channel();
             let serving =

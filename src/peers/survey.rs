@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 
-use super::protocol::{self, Hello, ReplacePools};
+use super::protocol::{self, Hello, Offer, ReplacePools};
+use super::stream::{Offered, Pickup};
 use super::{Cluster, Member, PeerError, PoolStatus};
-use crate::pool::Key;
 use crate::pool::catalog::{Overview, PoolRef, Ruling, Summary};
+use crate::pool::{Key, MoveError, Standing};
 use crate::volume::{Error, NodeLabel, Peer, Result};
 
 /// Which nodes answer, and why the others do not.
@@ -17,6 +18,7 @@ pub struct Reachability {
     pub failures: Vec<Error>,
     /// The errors of nodes that answer, but cannot use their pools or have lost them.
     pub pool_problems: BTreeMap<NodeLabel, Error>,
+    pub evacuating: BTreeSet<NodeLabel>,
 }
 
 pub struct Present {
@@ -81,7 +83,11 @@ impl Cluster {
 
     /// Fails unless `node` is present. That node gets longer to answer than the others.
     pub async fn survey_with(&self, node: &NodeLabel, key: &Key) -> Result<Survey> {
-        let mut survey = self.survey(key).await;
+        self.insist_on(node, key, self.survey(key).await).await
+    }
+
+    /// Like [`Self::survey_with`], after a first survey.
+    pub async fn insist_on(&self, node: &NodeLabel, key: &Key, mut survey: Survey) -> Result<Survey> {
         if !survey.has_heard(node) {
             match self.ask(node, Hello).await {
                 Ok(()) => survey = self.survey(key).await,
@@ -90,6 +96,16 @@ impl Cluster {
             }
         }
         if survey.present.contains_key(node) { Ok(survey) } else { Err(survey.why_absent(node)) }
+    }
+
+    /// Has `node` offer data to whichever node is given the result.
+    pub async fn offer(&self, node: &NodeLabel, offered: Offered) -> Result<Pickup> {
+        let ticket = self.ask(node, Offer(offered)).await?;
+        let address = match self.address_of(node) {
+            Some(address) => Some(address),
+            None => self.survey_pools().await.catalogs().find_map(|it| it.address.filter(|_| it.pool.node == *node)),
+        };
+        Ok(Pickup { address: address.ok_or_else(|| Error::NotAPeer(node.clone()))?, ticket })
     }
 
     /// As of the last survey.
@@ -120,6 +136,23 @@ impl Survey {
     /// Every catalog of every node that answered.
     pub fn catalogs(&self) -> impl Iterator<Item = &Summary> {
         self.overviews().flat_map(|overview| &overview.catalogs)
+    }
+
+    /// Fails for a node that is not present, or that must not be sent the requests about moves.
+    pub fn standing(&self, node: &NodeLabel) -> Result<&Standing> {
+        let present = self.present.get(node).ok_or_else(|| Error::NotAPeer(node.clone()))?;
+        Ok(present.status.standing.as_ref().ok_or_else(|| MoveError::OldRelease(node.clone()))?)
+    }
+
+    /// Whether the node can be given data from another.
+    pub fn takes_copies(&self, node: &NodeLabel) -> bool {
+        self.standing(node).is_ok_and(|it| !it.is_evacuating) && !self.forgotten.contains(node)
+    }
+
+    /// The node that the entry in question has moved to from `owner`.
+    pub fn successor(&self, owner: &NodeLabel) -> Option<&NodeLabel> {
+        let has_left = self.present.get(owner).is_none_or(|present| !present.status.has_it);
+        self.present.keys().find(|node| has_left && self.standing(node).is_ok_and(|it| it.former_nodes.contains(owner)))
     }
 
     /// The latest ruling on each node that has ever been forgotten.
@@ -193,11 +226,13 @@ impl Survey {
     pub(super) fn into_reachability(self) -> Reachability {
         let answering: BTreeSet<_> =
             self.present.keys().chain(self.absent.keys().filter(|node| self.has_heard(node))).cloned().collect();
+        let evacuating =
+            answering.iter().filter(|node| self.standing(node).is_ok_and(|it| it.is_evacuating)).cloned().collect();
         let (pool_problems, silent): (BTreeMap<_, _>, _) =
             self.absent.into_iter().partition(|(node, _)| answering.contains(node));
         let silent = silent.into_iter().filter(|(node, _)| !self.forgotten.contains(node)).map(|(_, error)| error);
         let failures = self.discovery_failures.into_iter().chain(silent).chain(self.unnamed).collect();
-        Reachability { answering, failures, pool_problems }
+        Reachability { answering, failures, pool_problems, evacuating }
     }
 
     fn overviews(&self) -> impl Iterator<Item = &Overview> {

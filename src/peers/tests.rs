@@ -28,7 +28,7 @@ fn keyring(secret: &str) -> Arc<Keyring> {
 async fn server() -> (SocketAddr, Arc<Keyring>) {
     let (keyring, node) = (keyring("the secret of the cluster"), NodeLabel::parse("a").unwrap());
     let pool = local::pool("/dev/null/pool".into(), node, true, Namespace::default(), None);
-    let responder = Responder::new(pool).into();
+    let responder = Responder::new(pool, keyring.clone()).into();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(serve(listener, keyring.clone(), "driver".into(), responder, std::future::pending()));

@@ -101,6 +101,7 @@ pub enum Purpose {
     Growth,
     Copy,
     Restore,
+    Move,
 }
 
 impl<'pool> OpenPool<'pool> {
@@ -130,6 +131,7 @@ impl<'pool> OpenPool<'pool> {
                     Purpose::Restore => {
                         "a restore needs room for a second copy, so delete other volumes, grow the pool, or lower --headroom"
                     }
+                    Purpose::Move => "choose another node, delete volumes or snapshots there, or grow its pool",
                     Purpose::Copy => "delete volumes or snapshots, grow the pool, or lower --headroom",
                 };
                 let refusal = Refusal { pool: self.pool.path().into(), room, wanted, choices };

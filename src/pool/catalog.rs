@@ -190,7 +190,8 @@ impl Pool {
     pub async fn withdraw(&self, node: NodeLabel, key: Key) -> Result<()> {
         self.read(move |root| {
             let mut catalogs = root.catalogs()?.into_iter().filter(|(pool, _)| pool.node == node);
-            Ok(catalogs.try_for_each(|(_, folder)| files::remove(&folder.join(key.to_string())))?)
+            catalogs.try_for_each(|(_, folder)| files::remove(&folder.join(key.to_string())))?;
+            root.remove_signpost_if_dead(&key)
         })
         .await
     }
@@ -214,6 +215,7 @@ impl Pool {
                 }
             }
             files::sync(&folder)?;
+            root.remove_dead_signposts()?;
             let (complete, text) = (folder.join(COMPLETE), address.map(|address| address.to_string().into_bytes()));
             match (files::read(&complete)?, text) {
                 (Some(old), new) if new.as_ref().is_none_or(|new| *new == old) => Ok(()),
@@ -254,6 +256,15 @@ impl OpenPool<'_> {
         let folder = self.catalog_folder();
         let names = files::names_if_any(&folder)?;
         Ok(names.iter().filter_map(|name| Some((PoolRef::parse(name)?, folder.join(name)))).collect())
+    }
+
+    /// The other nodes that were last known to have this entry.
+    pub(super) fn other_holders(&self, key: &Key) -> Result<Vec<NodeLabel>> {
+        let mut holders = Vec::new();
+        for (pool, folder) in self.catalogs()?.into_iter().filter(|(pool, _)| pool.node != *self.pool.node()) {
+            holders.extend(files::exists(&folder.join(key.to_string()))?.then_some(pool.node));
+        }
+        Ok(holders)
     }
 
     fn make_catalog(&self, pool: &PoolRef) -> Result<PathBuf> {

@@ -1,5 +1,6 @@
 //! Creating, expanding and deleting. Each of these takes the locks it needs and is safe to repeat.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -10,7 +11,7 @@ use super::{Entry, EntryKind, Key, Lock, OpenPool, Record, VolumeOptions, mount_
 use crate::host::lock::Sharing;
 use crate::host::{Context, Progress, files};
 use crate::volume::{
-    ContentSource, Error, Format, Result, Size, SizeRange, SnapshotSpec, Tearing, VolumeId, VolumeSpec,
+    ContentSource, Error, Format, Name, Phase, Result, Size, SizeRange, SnapshotSpec, Tearing, VolumeId, VolumeSpec,
 };
 
 impl<'pool> OpenPool<'pool> {
@@ -19,27 +20,46 @@ impl<'pool> OpenPool<'pool> {
     }
 
     pub fn find(&self, kind: EntryKind, id: &str) -> Result<Option<Entry>> {
-        Ok(self.pool.key(kind, id)?.map(|key| self.read(&key)).transpose()?.flatten())
+        Ok(self.key(kind, id)?.map(|key| self.read(&key)).transpose()?.flatten())
+    }
+
+    /// A snapshot also goes by the ids that it had before it was moved here, since nothing that holds one is rebound.
+    pub(super) fn key(&self, kind: EntryKind, id: &str) -> Result<Option<Key>> {
+        self.pool.key(kind, id).or_else(|error| match Key::from_id(kind, id) {
+            Some((key, Some(node))) if kind == EntryKind::Snapshots => {
+                let moved = self.read(&key)?.filter(|entry| entry.record.former_nodes.contains(&node));
+                moved.map(|_| Some(key)).ok_or(error)
+            }
+            _ => Err(error),
+        })
     }
 
     /// Reads an entry that cannot then change until the guard is dropped.
     pub fn locked(&self, origin: &ContentSource) -> Result<(Entry, Lock)> {
-        let kind = EntryKind::of(origin);
-        let sharing = if kind == EntryKind::Volumes { Sharing::Exclusive } else { Sharing::Shared };
         let missing = origin.clone().missing();
-        let Some(Entry { key, .. }) = self.find(kind, origin.id())? else { return Err(missing) };
-        let lock = self.lock(&key, sharing)?;
-        let mut entry = self.read(&key)?.ok_or(missing)?;
+        let Some(Entry { key, .. }) = self.find(EntryKind::of(origin), origin.id())? else { return Err(missing) };
+        let locked = self.lock_entry(&key)?.ok_or(missing)?;
+        if key.kind == EntryKind::Volumes {
+            self.check_not_moving(&key, Phase::is_sealed)?;
+        }
+        Ok(locked)
+    }
+
+    /// Like [`Self::locked`], also for a volume that a move has sealed.
+    pub(super) fn lock_entry(&self, key: &Key) -> Result<Option<(Entry, Lock)>> {
+        let sharing = if key.kind == EntryKind::Volumes { Sharing::Exclusive } else { Sharing::Shared };
+        let lock = self.lock(key, sharing)?;
+        let Some(mut entry) = self.read(key)? else { return Ok(None) };
         if let Err(error) = entry.check_content() {
             // A kill may have interrupted a restore.
-            if kind == EntryKind::Snapshots {
+            if key.kind == EntryKind::Snapshots {
                 return Err(error);
             }
-            self.clear_scratch(&key)?;
-            entry = self.read(&key)?.ok_or(error)?;
+            self.clear_scratch(key)?;
+            entry = self.read(key)?.ok_or(error)?;
             entry.check_content()?;
         }
-        Ok((entry, lock))
+        Ok(Some((entry, lock)))
     }
 
     pub fn create_volume(
@@ -48,6 +68,19 @@ impl<'pool> OpenPool<'pool> {
         spec: &VolumeSpec,
         options: &VolumeOptions,
         progress: &Arc<Progress>,
+    ) -> Result<Entry> {
+        let source = || spec.origin.as_ref().map(|origin| self.locked(origin)).transpose();
+        self.create_volume_from(key, spec, options, progress, source)
+    }
+
+    /// `source` is called only if the volume does not exist yet.
+    pub(super) fn create_volume_from(
+        &self,
+        key: &Key,
+        spec: &VolumeSpec,
+        options: &VolumeOptions,
+        progress: &Arc<Progress>,
+        source: impl FnOnce() -> Result<Option<(Entry, Lock)>>,
     ) -> Result<Entry> {
         let _lock = self.lock(key, Sharing::Exclusive)?;
         let excluded = self.pool.owner().filter(|owner| !spec.placement.allows(owner));
@@ -58,7 +91,7 @@ impl<'pool> OpenPool<'pool> {
                 None => settled(existing),
             };
         }
-        let source = spec.origin.as_ref().map(|origin| self.locked(origin)).transpose()?;
+        let source = source()?;
         let original = source.as_ref().map(|(entry, _)| entry.record_as_found()).transpose()?;
         let (record, store) = options.record(self, spec, original.as_ref())?;
         if let Some(owner) = excluded {
@@ -111,14 +144,28 @@ impl<'pool> OpenPool<'pool> {
             Some(_) => return Err(Error::NameTaken { name: spec.name.clone(), difference: "source" }),
             None => {}
         }
-        let (source, lock) = self.locked(&origin)?;
-        let (name, origin, created) = (spec.name.clone(), Some(origin), SystemTime::now());
-        let record = Record { name, origin, created, preallocate: false, ..source.record.clone() };
+        self.snapshot_into(self.place(key), Some(&spec.name), &origin, tearing, progress)
+    }
+
+    /// With no name, the snapshot takes that of its volume.
+    pub(super) fn snapshot_into(
+        &self,
+        place: (&Key, PathBuf),
+        name: Option<&Name>,
+        origin: &ContentSource,
+        tearing: Tearing,
+        progress: &Arc<Progress>,
+    ) -> Result<Entry> {
+        let (source, lock) = self.locked(origin)?;
+        let (name, origin, created) =
+            (name.unwrap_or(&source.record.name).clone(), Some(origin.clone()), SystemTime::now());
+        let record =
+            Record { name, origin, created, preallocate: false, former_nodes: Vec::new(), ..source.record.clone() };
         let fill = |draft: &Entry| {
             source.store.create(draft)?;
             source.store.copy(self, Source { entry: &source, lock, tearing, progress }, draft)
         };
-        self.build(self.place(key), (record, source.store), fill, |_| check_wanted(progress))
+        self.build(place, (record, source.store), fill, |_| check_wanted(progress))
     }
 
     pub fn expand(&self, id: &VolumeId, range: SizeRange) -> Result<Entry> {
@@ -140,7 +187,7 @@ impl<'pool> OpenPool<'pool> {
 
     pub fn delete_volume(&self, key: &Key, id: &VolumeId) -> Result<()> {
         let _lock = self.lock(key, Sharing::Exclusive)?;
-        if self.holds(key)?
+        if self.may_delete(key, |phase| phase == Phase::Stopping || phase.is_sealed())?
             && let Some(place) = self.place_of_use(key)?
         {
             return Err(Error::InUse { id: id.clone(), place });
@@ -150,8 +197,14 @@ impl<'pool> OpenPool<'pool> {
 
     pub fn delete_snapshot(&self, key: &Key) -> Result<()> {
         let _lock = self.lock(key, Sharing::Exclusive)?;
-        self.holds(key)?;
+        self.may_delete(key, Phase::is_sealed)?;
         self.discard(key)
+    }
+
+    /// Says whether the entry is here. It fails if the data would live on in another pool.
+    fn may_delete(&self, key: &Key, is_too_far: fn(Phase) -> bool) -> Result<bool> {
+        let is_here = self.holds(key)?;
+        if is_here { self.check_not_moving(key, is_too_far) } else { self.check_not_moved(key) }.map(|()| is_here)
     }
 
     /// A damaged entry can be deleted, but one that a newer release wrote cannot.

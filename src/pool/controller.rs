@@ -11,9 +11,9 @@ use super::{Entry, EntryKind, Key, OpenPool, Pool, VolumeOptions, reserve};
 use crate::host::space::Space;
 use crate::host::{files, filesystem};
 use crate::volume::{
-    Absence, CONTESTED_MARK, Capacity, Condition, ContentSource, ControllerBackend, Description, Error, Expansion,
-    Guard, JobInfo, JobKind, Listing, NodeLabel, Page, Requirements, Result, Size, SizeRange, Snapshot, SnapshotId,
-    SnapshotSpec, Tearing, Topology, Volume, VolumeId, VolumeSpec, uninterrupted,
+    Absence, Binding, CONTESTED_MARK, Capacity, Condition, ContentSource, ControllerBackend, Description, Error,
+    Expansion, Guard, JobInfo, JobKind, Listing, NodeLabel, OWNER_MARK, Page, Requirements, Result, Size, SizeRange,
+    Snapshot, SnapshotId, SnapshotSpec, Tearing, Topology, Volume, VolumeId, VolumeSpec, uninterrupted,
 };
 
 /// This exceeds the number of inodes that spending the reserve frees for a moment.
@@ -67,8 +67,16 @@ impl Pool {
     }
 
     /// A copy gives up its source's own lock, so that the source can be mounted. This keeps out all else meanwhile.
-    async fn lock_for_reading(&self, key: &Key) -> Result<Guard> {
-        self.locks.lock(format!("{}, which is being copied,", self.id(key))).await
+    pub(super) async fn lock_for_reading(&self, key: &Key) -> Result<Guard> {
+        self.locks.lock(self.being_copied(key)).await
+    }
+
+    pub(super) fn try_lock_for_reading(&self, key: &Key) -> Option<Guard> {
+        self.locks.try_lock(self.being_copied(key))
+    }
+
+    fn being_copied(&self, key: &Key) -> String {
+        format!("{}, which is being copied,", self.id(key))
     }
 }
 
@@ -98,9 +106,7 @@ impl ControllerBackend for Pool {
                 .change(id, move |root| root.describe(&root.create_volume(&key, &spec, &options, &Arc::default())?))
                 .await;
         };
-        // A repeat from another node may prefer another place.
-        let request = serde_json::to_string(&(&origin, spec.size, &spec.requirements))?;
-        let job = Job::new(JobKind::Volume, spec.name.as_str(), request);
+        let job = Job::for_volume(&spec)?;
         let progress = job.progress.clone();
         self.copy(id.clone(), origin, job, move |root| root.create_volume(&key, &spec, &options, &progress).map(drop))
             .await?;
@@ -148,8 +154,10 @@ impl ControllerBackend for Pool {
         let elsewhere = at.zip(self.owner()).is_some_and(|(place, owner)| place.node().as_ref() != Some(owner));
         let options = VolumeOptions::parse(requirements, self)?;
         let Some((kind, _)) = options.kind(None).ok().filter(|_| !elsewhere) else { return Ok(Capacity::default()) };
-        let measure = move |root: &OpenPool| {
-            if options.reserves(root, kind) { Ok(root.room()?.grantable()) } else { root.free() }
+        let measure = move |root: &OpenPool| match options.reserves(root, kind) {
+            _ if root.is_evacuating()? => Ok(Size(0)),
+            true => Ok(root.room()?.grantable()),
+            false => root.free(),
         };
         self.read(measure).await.map(|free| Capacity { available: free, largest_volume: free })
     }
@@ -206,14 +214,25 @@ impl ControllerBackend for Pool {
     }
 
     async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {
-        let Some(key) = self.key(EntryKind::Snapshots, id.as_str())? else { return Ok(()) };
+        let found = match self.key(EntryKind::Snapshots, id.as_str()) {
+            Err(_) => self.read(move |root| root.key(EntryKind::Snapshots, id.as_str())).await?,
+            own => own?,
+        };
+        let Some(key) = found else { return Ok(()) };
         self.cancel(&self.id(&key)).await;
         self.change(self.id(&key), move |root| root.delete_snapshot(&key)).await
     }
 
     async fn get_snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
         self.read(move |root| {
-            root.as_snapshot(root.find(EntryKind::Snapshots, id.as_str())?.ok_or(Error::NoSnapshot(id))?)
+            let found = root.find(EntryKind::Snapshots, id.as_str())?.ok_or_else(|| Error::NoSnapshot(id.clone()))?;
+            let snapshot = root.as_snapshot(found)?;
+            // A caller that asks by an id from before a move looks for that id in the answer.
+            Ok(if Key::node_in(id.as_str()).as_ref() == root.pool.owner() {
+                snapshot
+            } else {
+                Snapshot { id, ..snapshot }
+            })
         })
         .await
     }
@@ -238,7 +257,9 @@ impl OpenPool<'_> {
         let key = self.pool.volume_key(id)?;
         let mut volume = self.inspect_key(&key)?.ok_or_else(|| Error::NoVolume(id.clone()))?;
         if volume.condition == Condition::Healthy {
-            volume.condition = self.condition_for(&self.volume(id)?)?;
+            let entry = self.volume(id)?;
+            volume.condition = self.condition_for(&entry)?;
+            volume.description.binding = binding(entry)?;
         }
         volume.is_contested = self.is_contested(&key);
         // Only this call is repeated while a workload frees space, so it refills the reserve.
@@ -303,6 +324,7 @@ impl OpenPool<'_> {
             kind: Some(entry.record.kind),
             node: self.pool.owner().cloned(),
             location: Some(entry.content().display().to_string()),
+            binding: Binding::default(),
         }
     }
 
@@ -324,4 +346,10 @@ impl OpenPool<'_> {
         let is_later = move |key: &Key| last.as_ref().is_none_or(|(last, its_owner)| (key, &owner) > (last, its_owner));
         Ok(self.keys(kind)?.into_iter().filter(is_later))
     }
+}
+
+fn binding(Entry { folder, record, .. }: Entry) -> Result<Binding> {
+    let owner = files::read(&folder.join(NAMESPACE_FOLDER).join(OWNER_MARK))?;
+    let nomad_namespace = owner.map(|text| String::from_utf8_lossy(&text).trim().to_owned());
+    Ok(Binding { class: record.class, is_block: record.is_block, filesystem: record.filesystem, nomad_namespace })
 }

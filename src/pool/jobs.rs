@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::Pool;
 use crate::host::Progress;
-use crate::volume::{Error, JobInfo, JobKind, LOCK_TIMEOUT, Mutex, Result};
+use crate::volume::{Error, JobInfo, JobKind, LOCK_TIMEOUT, Mutex, Result, VolumeSpec};
 
 /// How long a failure waits for a caller. An orchestrator repeats a call well within this.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(15 * 60);
@@ -31,6 +31,12 @@ pub struct Job {
 impl Job {
     pub fn new(kind: JobKind, subject: &str, request: String) -> Self {
         Self { kind, subject: subject.into(), request, progress: Arc::default(), outcome: watch::Sender::new(None) }
+    }
+
+    /// A repeat from another node may prefer another place, so the placement is no part of the request.
+    pub fn for_volume(spec: &VolumeSpec) -> Result<Self> {
+        let request = serde_json::to_string(&(&spec.origin, spec.size, &spec.requirements))?;
+        Ok(Self::new(JobKind::Volume, spec.name.as_str(), request))
     }
 
     fn is_running(&self) -> bool {

@@ -46,6 +46,11 @@ impl Key {
         Self { kind, digest: digest(name.as_str()) }
     }
 
+    /// For something that never leaves `tmp`.
+    pub fn random(kind: EntryKind) -> crate::host::Result<Self> {
+        Ok(Self { kind, digest: digest(&crate::host::random_name()?) })
+    }
+
     pub fn parse(kind: EntryKind, text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
         let digest = text.strip_prefix(kind.prefix())?;
@@ -77,6 +82,11 @@ impl Key {
             Some((key, node)) => Some((Self::parse(kind, key)?, Some(NodeLabel::parse(node)?))),
             None => Some((Self::parse(kind, id)?, None)),
         }
+    }
+
+    /// The key of any volume's or snapshot's id.
+    pub fn in_id(id: &str) -> Option<Self> {
+        Self::parse_any(id.split('@').next()?)
     }
 
     /// The node that the id of a local volume or snapshot names.

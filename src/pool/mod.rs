@@ -14,6 +14,7 @@ mod jobs;
 mod key;
 mod marker;
 mod metrics;
+mod moves;
 mod node;
 mod open;
 mod options;
@@ -25,6 +26,7 @@ mod scope;
 mod scratch;
 mod stats;
 mod store;
+mod sync;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -38,11 +40,13 @@ pub use key::{EntryKind, Key};
 pub use marker::MARKER;
 use marker::MarkerCheck;
 pub use metrics::PoolMetrics;
+pub use moves::{MoveError, Pass, Standing};
 pub use node::{is_mount_of, locate, mount_inside};
 use open::OpenPool;
 use options::VolumeOptions;
 use record::Record;
 pub use scope::{Lock, Scope, try_kernel_lock};
+pub use sync::Wire;
 
 use crate::host::lock::Sharing;
 use crate::host::{Namespace, Watchdog};
@@ -63,6 +67,7 @@ pub struct Pool {
     abilities: Arc<abilities::Abilities>,
     account: Arc<Account>,
     jobs: Arc<jobs::Jobs>,
+    passes: Arc<moves::Passes>,
     /// Where this node's volumes are mounted.
     pub namespace: Namespace,
 }
@@ -77,6 +82,7 @@ impl Pool {
             abilities: Arc::default(),
             account: Arc::default(),
             jobs: Arc::default(),
+            passes: Arc::default(),
             namespace,
         }
     }
@@ -111,7 +117,7 @@ impl Pool {
                 std::thread::sleep(HANG);
                 has_recovered = recover(&pool).is_ok();
             }
-            if let Err(error) = pool.root().and_then(|root| root.sweep()) {
+            if let Err(error) = pool.root().and_then(|root| root.sweep().and(root.sweep_incoming())) {
                 tracing::warn!(%error, "cannot clear the pool's temporary folders");
             }
         });

@@ -80,6 +80,7 @@ impl NodeBackend for Pool {
         self.own_key(id)?;
         let root = self.root()?;
         let (volume, lock) = root.locked(&ContentSource::Volume(id.clone()))?;
+        root.check_may_mount(&volume.key)?;
         match capability.map(|capability| options::check_capability(volume.store, capability, self.owner().is_none())) {
             Some(Err(Error::Unsupported(reason))) => Err(Error::Unsuitable { id: id.clone(), reason }),
             Some(Err(other)) => Err(other),

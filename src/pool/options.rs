@@ -8,7 +8,7 @@ use super::store::{self, Properties, Store};
 use super::{OpenPool, Pool, Record};
 use crate::host::filesystem::{FormatOptions, FsType};
 use crate::host::{Owner, block_device, loop_device};
-use crate::volume::{AccessMode, Capability, Error, Requirements, Result, Size, VolumeSpec, VolumeType};
+use crate::volume::{AccessMode, Capability, Error, MOVE_ON_DRAIN, Requirements, Result, Size, VolumeSpec, VolumeType};
 
 const DEFAULT_SIZE: Size = Size(1 << 30);
 
@@ -35,6 +35,9 @@ impl VolumeOptions {
         let preallocate = parameters.take_switch("preallocate")?;
         let as_given = |text: &str| FormatOptions::parse(text).map(|_| text.to_owned());
         let format_options = parameters.take_exact("fsFormatOptions", FormatOptions::SYNTAX, as_given)?;
+        if pool.owner().is_some() {
+            parameters.take_switch(MOVE_ON_DRAIN)?;
+        }
         parameters.finish()?;
 
         if preallocate == Some(true) && kind.is_some_and(|kind| !kind.is_device()) {
@@ -96,6 +99,7 @@ impl VolumeOptions {
         spec: &VolumeSpec,
         source: Option<&Record>,
     ) -> Result<(Record, &'static dyn Store)> {
+        pool.check_takes_volumes()?;
         let (kind, store) = self.kind(source)?;
         // The files of a directory can be put on a new filesystem.
         let is_crossing = source.is_some_and(|source| !source.kind.is_device()) && kind.is_device() && self.mounts();
@@ -139,6 +143,9 @@ impl VolumeOptions {
             origin: spec.origin.clone(),
             created: SystemTime::now(),
             claim: spec.requirements.parameters.claim(),
+            class: spec.requirements.parameters.class(),
+            is_block: self.capabilities.iter().any(Capability::is_block) && !self.mounts(),
+            former_nodes: Vec::new(),
             many_nodes: [AccessMode::ClusterWriters, AccessMode::ClusterReaders]
                 .into_iter()
                 .find(|mode| self.capabilities.iter().any(|capability| capability.mode == *mode)),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::Owner;
 use crate::host::filesystem::FsType;
-use crate::volume::{AccessMode, ContentSource, Error, Name, Size, SizeRange, VolumeType};
+use crate::volume::{AccessMode, ContentSource, Error, Name, NodeLabel, Size, SizeRange, VolumeType};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -35,6 +35,15 @@ pub struct Record {
     /// The sector size of an image's device, if it is not 512. A filesystem records the size that it was made on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sector_bytes: Option<u32>,
+    /// The Kubernetes storage class that it was made for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
+    /// Whether it was made as a raw device.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_block: bool,
+    /// The nodes that it has been moved from, and that its old ids name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_nodes: Vec<NodeLabel>,
 }
 
 impl Record {

@@ -14,7 +14,7 @@ use super::store::{self, Source};
 use super::{Entry, Key, OpenPool, Record};
 use crate::host::lock::Sharing;
 use crate::host::{Progress, files};
-use crate::volume::{ContentSource, Error, Result, SnapshotId, Tearing, VolumeId};
+use crate::volume::{ContentSource, Error, Phase, Result, SnapshotId, Tearing, VolumeId};
 
 /// Releases that know no restore cannot read a key from such a name, and so do not take the folder for rubbish.
 pub const WHOLE: &str = "restore.";
@@ -26,6 +26,7 @@ impl OpenPool<'_> {
     pub fn restore(&self, id: &VolumeId, snapshot_id: &SnapshotId, progress: &Arc<Progress>) -> Result<()> {
         let key = self.volume(id)?.key;
         let _lock = self.lock(&key, Sharing::Exclusive)?;
+        self.check_not_moving(&key, Phase::is_sealed)?;
         self.clear_scratch(&key)?;
         let volume = self.volume(id)?;
         if let Some(place) = self.place_of_use(&key)? {
@@ -34,7 +35,8 @@ impl OpenPool<'_> {
         let (snapshot, lock) = self.locked(&ContentSource::Snapshot(snapshot_id.clone()))?;
         let Record { kind, size, filesystem, sector_bytes, .. } = snapshot.record;
         // A volume has the id of any earlier one of its name, whose snapshots are not its own unless it was made from one.
-        let is_its_source = volume.record.origin == Some(ContentSource::Snapshot(snapshot_id.clone()));
+        let is_its_source =
+            volume.record.origin.as_ref().and_then(|it| Key::in_id(it.id())).as_ref() == Some(&snapshot.key);
         let is_of_its_time = is_its_source || snapshot.record.created >= volume.record.created;
         if snapshot.record.origin != Some(ContentSource::Volume(id.clone()))
             || !is_of_its_time

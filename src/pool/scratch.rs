@@ -98,7 +98,7 @@ impl OpenPool<'_> {
             outcome => return Ok(outcome?),
         }
         // Under a key of its own, the rest is not in the way of a new entry with the old name.
-        let rest_key = Key::new(key.kind, &host::random_name()?.parse()?);
+        let rest_key = Key::random(key.kind)?;
         let rest = self.new_scratch(&rest_key, "")?;
         files::rename(folder, &rest)?;
         let job = Job::new(JobKind::Delete, &self.pool.id(key), String::new());

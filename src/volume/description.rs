@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::NodeLabel;
+use crate::host::filesystem::FsType;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -18,6 +19,27 @@ pub struct Description {
     pub node: Option<NodeLabel>,
     /// Where the data lies, in the backend's own terms.
     pub location: Option<String>,
+    #[serde(skip_serializing_if = "Binding::is_empty")]
+    pub binding: Binding,
+}
+
+/// What an orchestrator that has lost a volume needs to take it up again. Only a pool's `get` can tell, and a volume
+/// of an earlier release has neither of the first two.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Binding {
+    pub class: Option<String>,
+    /// Whether it was made as a raw device.
+    pub is_block: bool,
+    pub filesystem: Option<FsType>,
+    /// Known once Nomad has mounted it.
+    pub nomad_namespace: Option<String>,
+}
+
+impl Binding {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Description {

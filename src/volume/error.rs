@@ -76,7 +76,10 @@ pub enum Error {
     PoolFull { pool: PathBuf, free: Size, wanted: Size },
     #[error("the requested topology allows none of the nodes within reach ({0}); ask for one by stowage.csi/node")]
     NoSuchPlace(String),
-    #[error("the requested topology does not allow {0}, where the source lies; allow that node, or ask for none")]
+    #[error(
+        "the source lies on node {0}, and a copy to another needs a later release on both; upgrade them, or allow \
+         that node"
+    )]
     SourceElsewhere(NodeLabel),
     #[error("pool {pool:?} cannot be used: {problem}")]
     PoolUnusable { pool: PathBuf, problem: String },
@@ -218,6 +221,19 @@ pub enum ErrorKind {
     /// Also any kind that only a newer peer knows.
     #[serde(other)]
     Internal,
+}
+
+/// An error on its way to another node.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub struct Refusal {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { kind: error.kind(), message: error.to_string() }
+    }
 }
 
 impl Error {

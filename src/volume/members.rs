@@ -32,6 +32,9 @@ pub struct NodeInfo {
     pub name: Option<NodeLabel>,
     pub answers: bool,
     pub forgotten: bool,
+    /// It takes no new volumes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub evacuating: bool,
     /// Why it does not answer, or if it does, what is wrong with its pool.
     pub problem: Option<String>,
 }

@@ -14,6 +14,8 @@ use crate::host::{BlockDevice, Owner};
 
 /// A file in a volume's namespace folder, which says that a second Nomad namespace has asked for the volume.
 pub const CONTESTED_MARK: &str = "contested";
+/// The file beside it that names the namespace that has the volume.
+pub const OWNER_MARK: &str = "owner";
 
 /// What the orchestrator passes on to a node along with a volume's id.
 #[derive(Default)]

@@ -8,6 +8,12 @@ use crate::host::Owner;
 /// Added by the orchestrator and not by the user.
 const ORCHESTRATOR_PREFIX: &str = "csi.storage.k8s.io/";
 
+/// Carries the storage class into a volume's record. Every release passes over a name with this prefix.
+pub const CLASS_PARAMETER: &str = "csi.storage.k8s.io/stowage/class";
+
+/// Only the Kubernetes controller acts on it, and reads it from the storage class.
+pub const MOVE_ON_DRAIN: &str = "moveOnDrain";
+
 /// Names match in any letter case. A backend takes those it knows, then calls [`Self::finish`] to refuse the rest.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 #[serde(transparent)]
@@ -105,6 +111,10 @@ impl Parameters {
     /// The Kubernetes claim that the request is for, as `namespace/name`.
     pub fn claim(&self) -> Option<String> {
         Description::claim_of(self.set_by_orchestrator("pvc/namespace"), self.set_by_orchestrator("pvc/name"))
+    }
+
+    pub fn class(&self) -> Option<String> {
+        self.given.get(CLASS_PARAMETER).cloned()
     }
 
     /// The parameters of these names as they were given, for a node to parse again.

@@ -33,6 +33,7 @@ pub fn build<C: ControllerBackend + HeldDisks + 'static>(
         node,
         contents,
         fence: None,
+        moves: None,
         members: None,
         metrics: None,
         pool_path: None,

@@ -69,8 +69,8 @@ impl Cloud {
                 name: Some(volume.name.clone()),
                 claim: Description::claim_of(label("pvc-namespace"), label("pvc-name")),
                 kind: Some(VolumeType::Disk),
-                node: None,
                 location: Some(volume.location.name.clone()),
+                ..Description::default()
             },
             topology: vec![self.topologies.of_volume(&volume.location.name)],
             condition: problem.map_or(Condition::Healthy, |problem| Condition::Abnormal(problem.into())),

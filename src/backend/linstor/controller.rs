@@ -232,8 +232,8 @@ fn describe(
         name: Some(definition.name.clone()),
         claim: Description::claim_of(namespace, claim),
         kind: Some(VolumeType::Disk),
-        node: None,
         location: (!diskful.is_empty()).then(|| format!("replicas on {}", diskful.join(", "))),
+        ..Description::default()
     };
     Ok(Volume { size: volume.size(), condition, attached_to, description, ..Volume::new(address.id()) })
 }

@@ -1,10 +1,12 @@
 //! The `local` backend: a pool on each node, and controllers that send each call to the node that it concerns.
 
 mod mount_marks;
+mod moves;
 mod naming;
 mod placement;
 mod pool_notes;
 mod router;
+mod whereabouts;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -12,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mount_marks::MountMarks;
+use moves::Mover;
 use pool_notes::PoolNotes;
 use router::Router;
 
@@ -37,7 +40,13 @@ fn build(context: Context) -> settings::Result<Backend> {
     }
     let (node, lasting_folder) = (context.node_id()?.label(), Some(context.lasting_folder.clone()));
     let pool = pool(context.pool.into(), node, context.mode.serves_node(), context.namespace.clone(), lasting_folder);
-    pooled::build(context, pool, |cluster| Arc::new(Router(cluster)))
+    let orchestrator = context.orchestrator.clone();
+    let (moves_volumes, mut moves) = (context.mode.serves_controller(), None);
+    let backend = pooled::build(context, pool, |cluster| {
+        moves = moves_volumes.then(|| Arc::new(Mover::start(cluster.clone(), orchestrator)) as _);
+        Arc::new(Router(cluster))
+    })?;
+    Ok(Backend { moves, ..backend })
 }
 
 /// `lasting_folder` is one outside the pool that outlasts the process, where the pool's existence is noted.

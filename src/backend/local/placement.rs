@@ -7,42 +7,77 @@
 use std::collections::BTreeSet;
 
 use super::naming::Naming;
-use crate::peers::protocol::{Create, CreateSnapshot, Propose, Request};
-use crate::peers::{Cluster, Member};
-use crate::pool::{EntryKind, Key};
+use super::whereabouts::{is_gone, locate, moved, whereabouts};
+use crate::peers::protocol::{Create, CreateFrom, CreateSnapshot, Propose, Request};
+use crate::peers::stream::Offered;
+use crate::peers::{Cluster, Member, Survey};
+use crate::pool::{EntryKind, Key, MoveError};
 use crate::volume::{
     ContentSource, Error, ErrorKind, Name, NodeLabel, Placement, Result, Size, Snapshot, SnapshotSpec, Topology,
     Volume, VolumeSpec, digest,
 };
 
-/// The key and the node that an id names.
-pub fn locate(subject: &ContentSource) -> Result<(Key, NodeLabel)> {
-    let found = Key::from_id(EntryKind::of(subject), subject.id()).and_then(|(key, owner)| Some((key, owner?)));
-    found.ok_or_else(|| subject.clone().missing())
-}
-
-/// What lay on a forgotten node no longer exists, and retrying for it would never end.
-pub async fn is_gone(cluster: &Cluster, node: &NodeLabel, error: &Error) -> bool {
-    error.kind() == ErrorKind::Unreachable && cluster.forgotten().await.contains(node)
-}
-
 pub async fn create_volume(cluster: &Cluster, spec: VolumeSpec) -> Result<Volume> {
     let key = Key::new(EntryKind::Volumes, &spec.name);
-    let allowed: BTreeSet<_> = spec.placement.requisite.iter().filter_map(Topology::node).collect();
-    let (only, difference) = match &spec.origin {
-        Some(source) => (locate(source)?.1, "source"),
-        None => match allowed.first() {
-            Some(node) if allowed.len() == 1 => (node.clone(), "topology"),
-            _ => return create_on_best(cluster, &key, &spec).await,
-        },
-    };
-    if !spec.placement.allows(&only) {
-        return Err(Error::SourceElsewhere(only));
+    if let Some(source) = &spec.origin {
+        return create_copy(cluster, &key, &spec, source).await;
     }
-    match create_on(cluster, &only, (&spec.name, &key), difference, Create(spec.clone())).await {
-        Err(Error::NotAPeer(_)) if spec.origin.is_none() => Err(no_such_place(cluster).await),
-        Err(error) if is_gone(cluster, &only, &error).await => Err(spec.origin.map_or(error, ContentSource::missing)),
+    let allowed: BTreeSet<_> = spec.placement.requisite.iter().filter_map(Topology::node).collect();
+    let Some(only) = allowed.first().filter(|_| allowed.len() == 1) else {
+        return create_on_best(cluster, &key, &spec).await;
+    };
+    match create_on(cluster, only, (&spec.name, &key), "topology", Create(spec.clone())).await {
+        Err(Error::NotAPeer(_)) => Err(no_such_place(cluster).await),
         outcome => outcome,
+    }
+}
+
+/// A copy is made where its source lies, unless the request names another node or that one takes no volumes.
+async fn create_copy(cluster: &Cluster, key: &Key, spec: &VolumeSpec, source: &ContentSource) -> Result<Volume> {
+    let ((source_key, owner), placement) = (locate(source)?, &spec.placement);
+    let mut naming = Naming { cluster, name: &spec.name, key, survey: cluster.survey(key).await };
+    // A copy that exists needs its source no longer.
+    if let Some(holder) = naming.find(|node| placement.allows(node), "source")? {
+        return cluster.ask(&holder, Create(spec.clone())).await;
+    }
+    let (holder, survey) = match whereabouts(cluster, &source_key, &owner).await {
+        Err(error) if is_gone(cluster, &owner, &error).await => return Err(source.clone().missing()),
+        found => found?,
+    };
+    if holder != owner && matches!(source, ContentSource::Volume(_)) {
+        return Err(moved(&source_key, &owner, holder));
+    }
+    let can_send = survey.standing(&holder).is_ok();
+    let is_open = |node: &NodeLabel| match *node == holder {
+        true => !can_send || survey.takes_copies(node),
+        false => can_send && survey.takes_copies(node),
+    };
+    let free = survey.present.iter().map(|(node, present)| (node.clone(), present.status.free)).collect();
+    let ranked = rank(&key.to_string(), free, placement, spec.size.required().unwrap_or_default());
+    // An earlier call may be at work on a node that is on record.
+    let named = naming.on_record().cloned().chain(placement.preferred.iter().filter_map(Topology::node));
+    let choice = named.chain([holder.clone()]).chain(ranked).find(|node| placement.allows(node) && is_open(node));
+    match choice {
+        Some(node) if node == holder => {
+            create_on(cluster, &node, (&spec.name, key), "source", Create(spec.clone())).await
+        }
+        Some(node) => {
+            let pickup = cluster.offer(&holder, Offered::Copy(source.clone())).await?;
+            create_on(cluster, &node, (&spec.name, key), "source", CreateFrom(spec.clone(), pickup)).await
+        }
+        None => Err(why_no_place(cluster, survey, placement, holder).await),
+    }
+}
+
+async fn why_no_place(cluster: &Cluster, mut survey: Survey, placement: &Placement, holder: NodeLabel) -> Error {
+    let silent = survey.absent().find(|node| placement.allows(node)).cloned();
+    match (silent, survey.present.keys().find(|node| placement.allows(node))) {
+        (Some(node), _) => survey.why_absent(&node),
+        (None, Some(node)) if survey.standing(node).is_ok_and(|it| it.is_evacuating) => {
+            MoveError::Evacuating(node.clone()).into()
+        }
+        (None, Some(_)) => Error::SourceElsewhere(holder),
+        (None, None) => no_such_place(cluster).await,
     }
 }
 

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::naming;
-use super::placement::{self, is_gone, locate};
+use super::placement;
+use super::whereabouts::{is_gone, locate, moved, whereabouts};
 use crate::peers::protocol::{self, Create, CreateSnapshot, Request};
 use crate::peers::{Answers, Cluster, ListItem, Route};
 use crate::pool::Key;
 use crate::volume::{
-    Capacity, ContentSource, Error, ErrorKind, Listing, Page, PartialList, Result, Size, Snapshot, Volume, VolumeId,
+    Capacity, ContentSource, Error, ErrorKind, Listing, MOVE_ON_DRAIN, Page, PartialList, Requirements, Result, Size,
+    Snapshot, Volume, VolumeId,
 };
 
 pub struct Router(pub Arc<Cluster>);
@@ -21,36 +23,45 @@ impl Route for Router {
         &self.0
     }
 
+    fn for_nodes(&self, mut requirements: Requirements) -> Result<Requirements> {
+        requirements.parameters.take_switch(MOVE_ON_DRAIN).map(|_| requirements)
+    }
+
     async fn ask_about<R: Request>(&self, subject: ContentSource, request: R) -> Result<R::Reply> {
-        let (_, owner) = locate(&subject)?;
-        let error = match self.0.ask(&owner, request).await {
-            // A node that has lost its pool would say that the entry never existed.
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.0.survey_with(&owner, &Key::of_marker()).await.err().unwrap_or(error)
-            }
+        let ((key, owner), is_snapshot) = (locate(&subject)?, matches!(subject, ContentSource::Snapshot(_)));
+        let mut error = match self.0.ask(&owner, request.clone()).await {
             Err(error) => error,
             Ok(reply) => return Ok(reply),
         };
-        let is_snapshot = matches!(subject, ContentSource::Snapshot(_));
+        if error.kind() == ErrorKind::NotFound || is_snapshot && error.kind() == ErrorKind::Unreachable {
+            match whereabouts(&self.0, &key, &owner).await {
+                Ok((node, _)) if node == owner => {}
+                Ok((node, _)) if is_snapshot => return self.0.ask(&node, request).await,
+                Ok((node, _)) => return Err(moved(&key, &owner, node)),
+                // A node that has lost its pool would say that the entry never existed.
+                Err(cause) => error = cause,
+            }
+        }
         Err(if is_snapshot && is_gone(&self.0, &owner, &error).await { Error::WentWithNode(owner) } else { error })
     }
 
     /// Only the pool that held an entry can confirm that it is gone, unless the operator has given up that pool.
     async fn ask_to_delete<R: Request<Reply = ()>>(&self, subject: ContentSource, request: R) -> Result<()> {
         let Ok((key, owner)) = locate(&subject) else { return Ok(()) };
-        let delete = async {
-            let survey = self.0.survey_with(&owner, &key).await?;
-            self.0.ask(&owner, request).await?;
-            naming::withdraw(&survey, &key, &owner).await;
-            Ok(())
-        };
-        match delete.await {
+        let (node, survey) = match whereabouts(&self.0, &key, &owner).await {
             Err(error) if is_gone(&self.0, &owner, &error).await => {
                 tracing::warn!(node = %owner, id = subject.id(), "counted as deleted, since its node is forgotten");
-                Ok(())
+                return Ok(());
             }
-            outcome => outcome,
+            found => found?,
+        };
+        // What holds a volume's old id has not been rebound, and so is not what uses the volume now.
+        if node != owner && matches!(subject, ContentSource::Volume(_)) {
+            return Err(moved(&key, &owner, node));
         }
+        self.0.ask(&node, request).await?;
+        naming::withdraw(&survey, &key, &node).await;
+        Ok(())
     }
 
     /// Each node gives its own first page after the token, and the merged page is drawn from those.

@@ -21,7 +21,7 @@ use crate::volume::ControllerBackend;
 pub fn build(
     mut context: Context,
     pool: Pool,
-    route: fn(Arc<Cluster>) -> Arc<dyn ControllerBackend>,
+    route: impl FnOnce(Arc<Cluster>) -> Arc<dyn ControllerBackend>,
 ) -> Result<Backend> {
     let kubelet = (context.on_kubernetes && context.mode.serves_node()).then(|| context.lasting_folder.clone());
     let pool = pool.with_account(Account::new(context.headroom, kubelet));
@@ -59,6 +59,7 @@ pub fn build(
         node,
         controller: Some(cluster.map_or_else(|| Arc::new(pool) as _, route)),
         fence: None,
+        moves: None,
         members: Some(members.clone()),
         pool_path: own.as_ref().map(|pool| pool.path().into()),
         checks: Arc::new(PooledChecks { pool: own, members, container: context.container }),

@@ -4,6 +4,7 @@ mod create;
 mod delete;
 mod ledger;
 mod mount;
+mod moving;
 mod place;
 pub mod report;
 mod resize;
@@ -42,6 +43,8 @@ enum Action {
     /// Take away what `stowage volume mount` mounted.
     #[command(alias = "umount")]
     Unmount(unmount::Unmount),
+    /// Take a local volume to another node, with its snapshots.
+    Move(moving::Command),
     /// Grow a volume, and its filesystem.
     Resize(resize::Resize),
     /// Put a volume that is not in use back to one of its snapshots.
@@ -61,6 +64,7 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
         Action::Delete(delete) => delete.run(&driver.await?).await,
         Action::Mount(mount) => mount.run(&driver.await?).await,
         Action::Unmount(unmount) => unmount.run(&driver.await?).await,
+        Action::Move(command) => command.run(&driver.await?).await,
         Action::Resize(resize) => resize.run(&driver.await?).await,
         Action::Restore(restore) => restore.run(&driver.await?).await,
         Action::Export(export) => export.run(&options, Subject::Volume).await,

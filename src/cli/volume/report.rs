@@ -5,7 +5,7 @@ use clap::Args;
 use crate::admin::{SnapshotInfo, VolumeInfo, protocol};
 use crate::cli::jobs::{self, Listed};
 use crate::cli::output::{or_dash, printable, table};
-use crate::cli::{Driver, Exit, Failure, refuse, size};
+use crate::cli::{Driver, Exit, Failure, moves, refuse, size};
 use crate::pool::EntryKind;
 use crate::settings::Result;
 
@@ -40,11 +40,13 @@ struct Measuring {
 impl List {
     pub async fn run(self, driver: &Driver) -> Result<()> {
         let volumes = driver.client.ask(protocol::Volumes { measure: !self.measuring.no_measure });
-        let listed = Listed::with_jobs(driver, EntryKind::Volumes, volumes).await?;
+        let (listed, moves) = tokio::join!(Listed::with_jobs(driver, EntryKind::Volumes, volumes), driver.moves());
+        let listed = Listed { moves, ..listed? };
         let volumes = &listed.inventory;
         let header = ["NAME", "TYPE", "NODE", "SIZE", "USED", "LOCATION"].map(String::from);
         driver.output.print(&listed, |_| table([header].into_iter().chain(volumes.items.iter().map(row))))?;
         jobs::mention(&listed.jobs);
+        moves::mention(&listed.moves);
         for volume in &volumes.items {
             if let Some(problem) = &volume.problem {
                 eprintln!("stowage: volume {}: {}", label(volume), printable(problem));

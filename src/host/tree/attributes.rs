@@ -67,6 +67,15 @@ impl Attributes {
         512 + self.extended.iter().map(|(name, value)| 64 + name.count_bytes() + value.len()).sum::<usize>()
     }
 
+    /// Removes the extended attributes that are not among these, except a label that the node gives to every file.
+    pub fn remove_other_extended(&self, file: BorrowedFd) -> Result<()> {
+        let is_other =
+            |name: &&CStr| *name != c"security.selinux" && self.extended.iter().all(|(own, _)| **own != **name);
+        let names = Inode::Open(file).xattr_names()?;
+        let names = names.split_inclusive(|byte| *byte == 0).flat_map(CStr::from_bytes_with_nul);
+        names.filter(is_other).try_for_each(|name| fs::fremovexattr(file, name))
+    }
+
     /// Call this once the contents are written. The order matters: a write or a change of owner clears the setuid bit
     /// and `security.capability`.
     pub fn apply(&self, inode: Inode) -> Result<()> {

@@ -186,6 +186,10 @@ impl<'file> Pieces<'file> {
         Self { file, length, extent }
     }
 
+    pub fn within(file: &'file File, range: Range<u64>) -> Self {
+        Self { file, length: range.end, extent: range.start..range.start }
+    }
+
     /// The offset and size of the next piece.
     pub fn advance(&mut self) -> io::Result<Option<(u64, usize)>> {
         while self.extent.is_empty() {

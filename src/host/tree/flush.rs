@@ -1,6 +1,8 @@
 //! Making a copy durable at the least cost.
 
 use std::fs::File;
+use std::num::NonZeroU64;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
@@ -9,6 +11,8 @@ use std::time::Duration;
 
 use rustix::fs;
 use rustix::io::Result;
+
+use crate::host::checked;
 
 /// Up to this many `fsync` calls are preferred to one `syncfs`, which also waits for the data of every other volume.
 const FEW: usize = 32;
@@ -58,10 +62,27 @@ pub fn while_writing_back<T>(file: &File, write: impl FnOnce() -> T) -> T {
         let _ = thread::Builder::new().spawn_scoped(scope, move || {
             while ended.recv_timeout(WRITE_BACK_EVERY) == Err(RecvTimeoutError::Timeout) {
                 // This must not wait for the writes, or it would consume errors that the `fsync` has to report.
-                // SAFETY: the call takes no pointers, and `file` keeps the descriptor open.
-                unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+                let _ = start_writing(file, 0..0);
             }
         });
         write()
     })
+}
+
+/// An empty range stands for the rest of the file.
+pub fn start_writing(file: &File, range: Range<u64>) -> Result<()> {
+    sync_range(file, range, libc::SYNC_FILE_RANGE_WRITE)
+}
+
+/// Afterwards a read of the range comes from the disk. It is not durable yet.
+pub fn write_and_forget(file: &File, range: Range<u64>) -> Result<()> {
+    let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
+    sync_range(file, range.clone(), flags)?;
+    fs::fadvise(file, range.start, NonZeroU64::new(range.end - range.start), fs::Advice::DontNeed)
+}
+
+fn sync_range(file: &File, range: Range<u64>, flags: u32) -> Result<()> {
+    let (offset, length) = (range.start as i64, (range.end - range.start) as i64);
+    // SAFETY: the call takes no pointers, and `file` keeps the descriptor open.
+    checked(unsafe { libc::sync_file_range(file.as_raw_fd(), offset, length, flags) }).map(drop)
 }

@@ -12,6 +12,7 @@ use crate::host::mount::{Location, Mount, MountTable};
 use crate::host::tree::{self, Neighbours};
 use crate::host::{Context, files};
 use crate::pool::account::Purpose;
+use crate::pool::sync::{self, Care, Wire};
 use crate::pool::{EntryKind, Key, Lock};
 use crate::volume::{
     Access, Capability, Directory, Error, Format, OpenVolume, Result, Size, Tearing, TransferError, WriteFn,
@@ -93,6 +94,29 @@ impl Store for DirectoryStore {
         }
         write(&open(draft)?, Neighbours::Some)?;
         self.finish(draft, options, false)
+    }
+
+    fn send(&self, entry: &Entry, wire: &mut Wire) -> Result<()> {
+        sync::send_tree(wire, &open(entry)?)
+    }
+
+    fn receive(&self, draft: &Entry, wire: &mut Wire, is_new: bool, care: Care) -> Result<()> {
+        let (content, earlier) = (draft.content(), draft.folder.with_added_extension("earlier"));
+        if is_new {
+            return sync::receive_tree(wire, &open(draft)?, None, care);
+        }
+        // An interrupted pass leaves two trees, and the larger saves more.
+        let used = |path| files::open_folder(path).and_then(|tree| tree::used_bytes(tree.as_fd())).ok();
+        if files::exists(&earlier)? {
+            files::remove(if used(&content) > used(&earlier) { &earlier } else { &content })?;
+        }
+        if files::exists(&content)? {
+            files::rename(&content, &earlier)?;
+        }
+        self.create(draft)?;
+        sync::receive_tree(wire, &open(draft)?, files::open_folder(&earlier).ok(), care)?;
+        // A workload may be waiting for the pass that reads back. What that leaves goes with the move's folder.
+        if care.reads_back { Ok(()) } else { Ok(files::remove(&earlier)?) }
     }
 
     fn inspect(&self, _: &Entry, found: &Metadata) -> Result<Option<String>> {

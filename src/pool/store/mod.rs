@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 pub use source::Source;
 
+use super::sync::{Care, Wire};
 use super::{Entry, Key, Lock, OpenPool, Pool, Record, VolumeOptions};
 use crate::host::filesystem::FsType;
 use crate::host::mount::{Mount, MountTable};
@@ -77,6 +78,17 @@ pub trait Store: Send + Sync {
         format: Format,
         write: WriteFn,
     ) -> Result<()>;
+
+    /// Sends the data to another node's [`Store::receive`]. The pool holds no lock, so a workload may be writing.
+    fn send(&self, entry: &Entry, wire: &mut Wire) -> Result<()>;
+
+    /// Makes a created draft equal to what is sent, durably. Unless it `is_new`, it holds what earlier calls left.
+    fn receive(&self, draft: &Entry, wire: &mut Wire, is_new: bool, care: Care) -> Result<()>;
+
+    /// About how much [`Store::send`] reads.
+    fn data_bytes(&self, entry: &Entry) -> Result<u64> {
+        Ok(self.used(entry)?.0)
+    }
 
     /// Brings the data up to the size in the entry's record, before that record is saved.
     fn grow(&self, _volume: &Entry) -> Result<()> {

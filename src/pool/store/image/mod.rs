@@ -14,11 +14,12 @@ use std::path::PathBuf;
 
 use super::{Entry, OpenPool, Properties, Record, Source, Store, VolumeOptions};
 use crate::host::filesystem::{self, FsType};
-use crate::host::image::read_no_further;
+use crate::host::image::{DataMap, forget_cache, read_no_further};
 use crate::host::mount::{Mount, MountTable};
 use crate::host::tree::{self, Neighbours};
 use crate::host::{Context, discards, loop_device};
 use crate::node::fill_filesystem;
+use crate::pool::sync::{self, Care, Wire};
 use crate::pool::{Key, Lock, Pool};
 use crate::volume::{Capability, Error, Format, OpenVolume, PendingStep, Result, Size, WriteFn};
 
@@ -91,6 +92,29 @@ impl Store for ImageStore {
                 self.finish(draft, options, tree::is_blank(&image)?)
             }
         }
+    }
+
+    /// A loop device writes past the page cache, so nothing that is cached is trusted.
+    fn send(&self, entry: &Entry, wire: &mut Wire) -> Result<()> {
+        let image = entry.open_image()?;
+        forget_cache(&image);
+        sync::send_file(wire, &image).inspect(|()| forget_cache(&image))
+    }
+
+    fn receive(&self, draft: &Entry, wire: &mut Wire, is_new: bool, care: Care) -> Result<()> {
+        let image = draft.open_image()?;
+        sync::receive_file(wire, &image, is_new, care)?;
+        // The next pass then verifies what is on the disk, and leaves it cached for the last.
+        if is_new || care.reads_back {
+            forget_cache(&image);
+        }
+        draft.extend(&image)
+    }
+
+    fn data_bytes(&self, entry: &Entry) -> Result<u64> {
+        let image = entry.open_image()?;
+        forget_cache(&image);
+        Ok(DataMap::of(&image)?.covered_bytes())
     }
 
     fn grow(&self, volume: &Entry) -> Result<()> {

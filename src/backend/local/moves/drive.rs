@@ -1,0 +1,232 @@
+//! Takes one move through its phases. Each step is safe to repeat, and the source's note says which is due.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+
+use super::Mover;
+use crate::backend::local::naming;
+use crate::peers::Remarks;
+use crate::peers::protocol::{Arrive, Depart, DropIncoming, Get, Hello, ReceiveMove};
+use crate::peers::stream::Offered;
+use crate::pool::{EntryKind, Key, MoveError, Pass};
+use crate::volume::{Error, ErrorKind, Move, Mutex, NodeLabel, Phase, Result, Size, VolumeId};
+
+/// A pass that sent less than this has left little for the last one.
+const LITTLE: Size = Size(16 << 20);
+const MAX_LIVE_PASSES: usize = 4;
+/// While it waits for a workload to stop, a move catches up this often, and spends at most a tenth of its time so.
+const CATCH_UP_INTERVAL: Duration = Duration::from_secs(60);
+const STOP_INTERVAL: Duration = Duration::from_secs(1);
+const SEAL_INTERVAL: Duration = Duration::from_millis(100);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a workload may be kept waiting for a node or an orchestrator that does not answer.
+const OUTAGE: Duration = Duration::from_secs(30);
+/// How often a step is tried that fails for another reason.
+const TRIES: u32 = 3;
+
+/// What the moves that leave one node have in common.
+#[derive(Default)]
+pub struct Shared {
+    /// They copy one at a time, so that a rate holds for the node, and the first is done early.
+    turn: tokio::sync::Mutex<()>,
+    pub remarks: Mutex<Remarks>,
+}
+
+pub struct Drive {
+    pub mover: Mover,
+    pub shared: Arc<Shared>,
+    pub it: Move,
+}
+
+impl Drive {
+    pub async fn run(mut self) {
+        let (mut failing_since, mut faults) = (None, 0);
+        while self.it.phase != Phase::Undone {
+            let outcome = match self.step().await {
+                Err(error) => {
+                    let since = failing_since.get_or_insert_with(Instant::now).elapsed();
+                    faults += u32::from(!is_passing(&error));
+                    self.after_failure(error, since, faults).await
+                }
+                outcome => outcome,
+            };
+            match outcome {
+                Ok(None) => break,
+                Ok(Some(next)) if next.phase != self.it.phase => {
+                    let Move { id, from, to, phase, reason, .. } = &next;
+                    tracing::info!(%id, %from, %to, ?phase, reason, "a move goes on");
+                    self.remark(None);
+                    (self.it, failing_since, faults) = (next, None, 0);
+                }
+                Ok(Some(_)) | Err(_) => sleep(RETRY_INTERVAL).await,
+            }
+        }
+        self.remark(None);
+    }
+
+    /// Returns the move as it then is, or `None` once it is over.
+    async fn step(&self) -> Result<Option<Move>> {
+        let Self { mover, it, .. } = self;
+        match it.phase {
+            Phase::Copying => {
+                self.copy_while_in_use().await?;
+                mover.advance(it, Phase::Stopping, None).await
+            }
+            Phase::Stopping => self.stop_and_seal().await,
+            Phase::Sealed if self.pass().await?.is_final => mover.advance(it, Phase::HandedOver, None).await,
+            Phase::Sealed => Err(MoveError::OtherPhase.into()),
+            Phase::HandedOver => self.finish().await.map(|()| None),
+            Phase::Undoing => {
+                mover.resume(it).await?;
+                // If this fails, the draft is found later.
+                let _ = mover.cluster.ask(&it.to, DropIncoming { id: it.id.clone(), is_over: false }).await;
+                mover.advance(it, Phase::Undone, None).await
+            }
+            Phase::Undone => Ok(None),
+        }
+    }
+
+    async fn after_failure(&self, error: Error, since: Duration, faults: u32) -> Result<Option<Move>> {
+        let Self { mover, it, .. } = self;
+        if self.remark(Some(error.to_string())) {
+            tracing::warn!(id = %it.id, phase = ?it.phase, %error, "a move is held up");
+        }
+        let is_target_gone = error.kind() == ErrorKind::Unreachable && mover.is_forgotten(&it.to).await;
+        let gives_up = match it.phase {
+            Phase::Copying => is_target_gone || faults >= TRIES,
+            Phase::Stopping | Phase::Sealed => is_target_gone || faults >= TRIES || since > OUTAGE,
+            // The copy that was handed over is gone for good, so the old one is the best that there is.
+            Phase::HandedOver if is_target_gone => {
+                mover.rebind(it, &it.to, &it.from, it.volumes()).await.map(|()| true)?
+            }
+            Phase::HandedOver | Phase::Undoing | Phase::Undone => false,
+        };
+        match gives_up {
+            true => mover.advance(it, Phase::Undoing, Some(error.to_string())).await,
+            false => mover.advance(it, it.phase, None).await,
+        }
+    }
+
+    async fn copy_while_in_use(&self) -> Result<()> {
+        let _turn = self.shared.turn.lock().await;
+        let mut earlier = u64::MAX;
+        for _ in 0..MAX_LIVE_PASSES {
+            let Pass { sent, was_in_use, .. } = self.pass().await?;
+            if !was_in_use || sent < LITTLE || sent.0 > earlier / 2 {
+                break;
+            }
+            earlier = sent.0;
+        }
+        Ok(())
+    }
+
+    async fn stop_and_seal(&self) -> Result<Option<Move>> {
+        let Self { mover, it, .. } = self;
+        let mut catch_up_at = Instant::now() + CATCH_UP_INTERVAL;
+        loop {
+            // No workload is stopped for a node that could not take over.
+            mover.cluster.ask(&it.to, Hello).await?;
+            let obstacle = match &mover.orchestrator {
+                Some(orchestrator) => orchestrator.stop(&it.volumes()).await?,
+                None => None,
+            };
+            let (asked, next) = (Instant::now(), if obstacle.is_none() { Phase::Sealed } else { Phase::Stopping });
+            while asked.elapsed() < STOP_INTERVAL {
+                match mover.advance(it, next, None).await {
+                    Ok(Some(same)) if same.phase == Phase::Stopping => self.remark(obstacle.clone()),
+                    Err(error) if error.kind() == ErrorKind::Retry => self.remark(Some(error.to_string())),
+                    Err(error) if error.kind() == ErrorKind::Blocked => self.remark(Some(self.awaited(&error))),
+                    outcome => return outcome,
+                };
+                sleep(SEAL_INTERVAL).await;
+            }
+            if let Some(_turn) = (Instant::now() > catch_up_at).then(|| self.shared.turn.try_lock().ok()).flatten() {
+                let began = Instant::now();
+                self.pass().await?;
+                catch_up_at = Instant::now() + CATCH_UP_INTERVAL.max(began.elapsed() * 9);
+            }
+        }
+    }
+
+    fn awaited(&self, in_use: &Error) -> String {
+        match self.it.workloads.iter().map(String::as_str).collect::<Vec<_>>() {
+            names if names.is_empty() => format!("it goes on by itself after the unmount: {in_use}"),
+            names => format!("{} must let go of it", names.join(" and ")),
+        }
+    }
+
+    async fn pass(&self) -> Result<Pass> {
+        let Self { mover, it, .. } = self;
+        let pickup = mover.cluster.offer(&it.from, Offered::Move(it.id.clone())).await?;
+        let mut receiving = std::pin::pin!(mover.cluster.ask(&it.to, ReceiveMove(it.clone(), pickup)));
+        // What held it up has passed if this does not fail at once.
+        if let Ok(outcome) = tokio::time::timeout(RETRY_INTERVAL * 6, &mut receiving).await {
+            return outcome;
+        }
+        self.remark(None);
+        receiving.await
+    }
+
+    async fn finish(&self) -> Result<()> {
+        let Self { mover: Mover { cluster, .. }, it, .. } = self;
+        let arrived = self.mover.take_over(it).await?;
+        // The other nodes must know where the names are now, should the new node go down.
+        let mut survey = cluster.sync_catalogs().await;
+        let to = survey.present.get(&it.to).map(|present| present.pool.clone());
+        let to = to.ok_or_else(|| survey.why_absent(&it.to))?;
+        cluster.ask(&it.from, Depart { id: it.id.clone(), to, arrived: arrived.clone() }).await?;
+        for key in &arrived {
+            naming::withdraw(&survey, key, &it.from).await;
+        }
+        tracing::info!(id = %it.id, from = %it.from, to = %it.to, "a move is done");
+        // If this fails, the rest is found later.
+        let _ = cluster.ask(&it.to, DropIncoming { id: it.id.clone(), is_over: true }).await;
+        Ok(())
+    }
+
+    /// Says whether it is news.
+    fn remark(&self, remark: Option<String>) -> bool {
+        let mut remarks = self.shared.remarks.lock();
+        match remark {
+            Some(remark) => remarks.insert(self.it.id.clone(), remark.clone()) != Some(remark),
+            None => remarks.remove(&self.it.id).is_some(),
+        }
+    }
+}
+
+impl Mover {
+    /// Puts the new copies to use, and returns their keys.
+    pub(super) async fn take_over(&self, it: &Move) -> Result<BTreeSet<Key>> {
+        let arrived = self.cluster.ask(&it.to, Arrive(it.id.clone())).await?;
+        // A node is believed only about the volumes that it was sent.
+        let has_arrived = |id: &VolumeId| Key::in_id(id.as_str()).is_some_and(|key| arrived.contains(&key));
+        self.rebind(it, &it.from, &it.to, it.volumes().into_iter().filter(has_arrived).collect()).await?;
+        self.resume(it).await.map(|()| arrived)
+    }
+
+    async fn rebind(&self, it: &Move, from: &NodeLabel, to: &NodeLabel, volumes: Vec<VolumeId>) -> Result<()> {
+        let Some(orchestrator) = &self.orchestrator else { return Ok(()) };
+        for (key, _) in volumes.iter().filter_map(|id| Key::from_id(EntryKind::Volumes, id.as_str())) {
+            let [old, new] = [from, to].map(|node| VolumeId::made(key.id(Some(node))));
+            match self.cluster.ask(to, Get(new)).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    tracing::info!(id = %it.id, %old, "deleted meanwhile")
+                }
+                found => orchestrator.rebind(&old, &found?).await?,
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn resume(&self, it: &Move) -> Result<()> {
+        let Some(orchestrator) = &self.orchestrator else { return Ok(()) };
+        orchestrator.resume(&it.volumes()).await
+    }
+}
+
+fn is_passing(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Retry)
+}

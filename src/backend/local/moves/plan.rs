@@ -1,0 +1,158 @@
+//! Which volumes go together, and to which node.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
+
+use super::Mover;
+use crate::peers::Survey;
+use crate::peers::protocol::{Incoming, Outgoing, Weigh};
+use crate::pool::{Key, MoveError};
+use crate::volume::{Error, Move, MoveId, MovedItem, NodeLabel, Order, Phase, Plan, Result, Size, VolumeId, Workload};
+
+/// What must end up on one node.
+struct Group {
+    items: Vec<MovedItem>,
+    workload: Workload,
+}
+
+impl Mover {
+    pub(super) async fn make_plan(&self, order: &Order) -> Result<Plan> {
+        let survey = self.cluster.survey_with(&order.from, &Key::of_marker()).await?;
+        survey.standing(&order.from)?;
+        let mut rooms = self.rooms(survey, order).await?;
+        let mut plan = Plan::default();
+        let mut groups = self.groups(order, &mut plan.obstacles).await?;
+
+        let outgoing = self.cluster.ask(&order.from, Outgoing).await?;
+        let running = outgoing.into_iter().filter(|status| status.it.phase != Phase::Undone);
+        let incoming = self.cluster.ask(&order.from, Incoming).await?;
+        let is_shared = |it: &Move, group: &Group| {
+            let keys = |items: &[MovedItem]| items.iter().map(|item| Key::in_id(&item.id)).collect::<BTreeSet<_>>();
+            !keys(&it.items).is_disjoint(&keys(&group.items))
+        };
+        for status in running {
+            let it = status.it;
+            if let Some(room) = rooms.get_mut(&it.to).filter(|_| status.total == 0 && it.phase == Phase::Copying) {
+                *room = room.saturating_sub(it.bytes().0);
+            }
+            let Some(group) = groups.extract_if(.., |group| is_shared(&it, group)).last() else { continue };
+            if it.phase == Phase::Undoing {
+                plan.obstacles.push(format!("the last move of {} is still being undone; retry then", group.label()));
+            } else if order.to.as_ref().is_none_or(|to| *to == it.to) {
+                plan.moves.push(Move { rate: order.rate.or(it.rate), ..it });
+            } else {
+                plan.obstacles.push(MoveError::Moving { id: group.label(), to: it.to }.to_string());
+            }
+        }
+        for it in incoming.iter().filter(|it| it.phase == Phase::HandedOver) {
+            if matches!(self.advance(it, it.phase, None).await, Ok(None)) {
+                continue;
+            }
+            let unfinished = groups.extract_if(.., |group| is_shared(it, group));
+            let wait = |group: Group| format!("{} is still arriving from node {}; retry then", group.label(), it.from);
+            plan.obstacles.extend(unfinished.map(wait));
+        }
+
+        // The largest are the hardest to place.
+        groups.sort_by_key(|group| Reverse(group.bytes()));
+        for group in groups {
+            match group.choose(&mut rooms, order) {
+                Ok(to) => plan.moves.push(group.into_move(order, to)),
+                Err(obstacle) => plan.obstacles.push(obstacle),
+            }
+        }
+        Ok(plan)
+    }
+
+    /// The bytes that each possible target can grant.
+    async fn rooms(&self, mut survey: Survey, order: &Order) -> Result<BTreeMap<NodeLabel, u64>> {
+        if let Some(to) = &order.to {
+            if !survey.present.contains_key(to) {
+                survey = self.cluster.survey_with(to, &Key::of_marker()).await?;
+            }
+            if survey.standing(to)?.is_evacuating {
+                return Err(MoveError::Evacuating(to.clone()).into());
+            }
+            if survey.forgotten.contains(to) {
+                return Err(Error::Forgotten(to.clone()));
+            }
+        }
+        let is_wanted = |node: &&NodeLabel| **node != order.from && order.to.as_ref().is_none_or(|to| to == *node);
+        let open = survey.present.keys().filter(is_wanted).filter(|node| survey.takes_copies(node));
+        Ok(open.filter_map(|node| Some((node.clone(), survey.standing(node).ok()?.room.0))).collect())
+    }
+
+    async fn groups(&self, order: &Order, obstacles: &mut Vec<String>) -> Result<Vec<Group>> {
+        let weigh = async |volumes, obstacles: &mut Vec<String>| {
+            let weighed = self.cluster.ask(&order.from, Weigh(volumes)).await?.into_iter();
+            let sound = weighed.filter_map(|item| item.map_err(|problem| obstacles.push(problem)).ok());
+            Result::Ok(sound.map(|item| (item.id.clone(), item)).collect::<BTreeMap<_, _>>())
+        };
+        let mut items = weigh(order.volumes.clone(), obstacles).await?;
+        let volumes = items.values().filter(|item| !item.is_snapshot).map(|item| VolumeId::made(item.id.clone()));
+        let workloads = match &self.orchestrator {
+            Some(orchestrator) => orchestrator.workloads(&volumes.collect::<Vec<_>>()).await?,
+            None => Vec::new(),
+        };
+        if let Some(named) = &order.volumes {
+            let others = workloads.iter().flat_map(|workload| &workload.volumes).filter(|id| !named.contains(id));
+            items.extend(weigh(Some(others.cloned().collect()), obstacles).await?);
+        }
+        let mut groups = Vec::new();
+        for workload in workloads {
+            let items: Vec<_> = workload.volumes.iter().filter_map(|id| items.remove(id.as_str())).collect();
+            groups.extend((!items.is_empty()).then_some(Group { items, workload }));
+        }
+        groups.extend(items.into_values().map(|item| Group { items: vec![item], workload: Workload::default() }));
+        Ok(groups)
+    }
+}
+
+impl Group {
+    fn bytes(&self) -> u64 {
+        self.items.iter().fold(0, |sum, item| item.bytes.0.saturating_add(sum))
+    }
+
+    fn label(&self) -> String {
+        self.items.iter().map(MovedItem::label).collect::<Vec<_>>().join(" and ")
+    }
+
+    /// Takes the node with the most room left, which spreads the volumes.
+    fn choose(&self, rooms: &mut BTreeMap<NodeLabel, u64>, order: &Order) -> std::result::Result<NodeLabel, String> {
+        let (label, bytes, is_any) = (self.label(), self.bytes(), !rooms.is_empty());
+        let may_run = |node: &NodeLabel| self.workload.nodes.as_ref().is_none_or(|nodes| nodes.contains(node));
+        let users = self.workload.names.iter().map(String::as_str).collect::<Vec<_>>().join(" and ");
+        match rooms.iter_mut().filter(|(node, _)| may_run(node)).max_by_key(|(node, room)| (**room, Reverse(*node))) {
+            Some((node, room)) if *room >= bytes => {
+                *room -= bytes;
+                Ok(node.clone())
+            }
+            Some((node, room)) => Err(format!(
+                "{label} needs {}, and node {node} can grant {}{}; free some space, or add a node",
+                Size(bytes),
+                Size(*room),
+                if order.to.is_none() { ", which is the most of any" } else { "" },
+            )),
+            None if is_any => {
+                let place = order.to.as_ref().map_or("any other node".into(), |node| format!("node {node}"));
+                Err(format!("{users} could not run on {place}, so {label} stays; look at its constraints and the node"))
+            }
+            None => Err(format!("no other node can take {label}; add one, or see `stowage node list`")),
+        }
+    }
+
+    fn into_move(self, order: &Order, to: NodeLabel) -> Move {
+        Move {
+            id: MoveId::random(),
+            from: order.from.clone(),
+            to,
+            items: self.items,
+            workloads: self.workload.names,
+            rate: order.rate,
+            phase: Phase::Copying,
+            since: SystemTime::now(),
+            reason: None,
+        }
+    }
+}

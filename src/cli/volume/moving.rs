@@ -1,0 +1,72 @@
+//! `stowage volume move`, which takes a local volume to another node.
+
+use clap::Args;
+
+use super::report::{check_complete, label};
+use crate::admin::protocol;
+use crate::cli::moves::{self, Outcome, plan_table};
+use crate::cli::output::printable;
+use crate::cli::{Driver, refuse};
+use crate::pool::Key;
+use crate::settings::Result;
+use crate::volume::{Move, MovedItem, NodeId, Order, Phase, VolumeId};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  stowage volume move data --to worker-2
+  stowage volume move shop/data-postgres-0 --to worker-2 --rate 50MB
+  stowage volume move data --cancel")]
+pub struct Command {
+    /// Its name, claim or id. Volumes that a workload uses with it go too.
+    volume: String,
+
+    /// The node that is to have it.
+    #[arg(long, value_name = "NODE", required_unless_present = "cancel", conflicts_with = "cancel")]
+    to: Option<NodeId>,
+
+    #[command(flatten)]
+    flags: moves::Flags,
+}
+
+impl Command {
+    pub async fn run(self, driver: &Driver) -> Result<()> {
+        driver.controller()?;
+        let moves = driver.client.ask(protocol::Moves).await?;
+        let running: Vec<_> = moves.items.into_iter().map(|it| it.it).filter(|it| it.phase != Phase::Undone).collect();
+        let (id, name) = self.find(driver, &running).await?;
+        let its_move = running.into_iter().find(|it| it.volumes().contains(&id));
+        let Some(to) = self.to.as_ref().map(NodeId::label) else {
+            let Some(it) = its_move else {
+                check_complete(&moves.gaps)?;
+                return refuse(format!("volume {name} is not being moved; its move may have ended already"));
+            };
+            return self.flags.cancel_all(driver, vec![it]).await;
+        };
+        let from = Key::node_in(id.as_str()).unwrap_or(to.clone());
+        if from == to && its_move.is_none() && driver.features().is_node_local {
+            return Outcome::default().report(driver, Some(format!("volume {name} is on node {to} already")));
+        }
+        let order = Order { from, volumes: Some(vec![id.clone()]), to: Some(to), rate: self.flags.rate };
+        let plan = match self.flags.dry_run {
+            true => driver.client.ask(protocol::PlanMoves(order)).await?,
+            false => driver.client.ask(protocol::BeginMoves(order)).await?,
+        };
+        let shown = (!plan.moves.is_empty()).then(|| plan_table(&plan));
+        let is_waited_for = self.flags.waits();
+        shown.iter().filter(|_| is_waited_for).for_each(|table| eprintln!("{table}"));
+        let outcome = self.flags.see_through(driver, plan, &format!("stowage volume move {id} --cancel")).await?;
+        outcome.report(driver, shown.filter(|_| !is_waited_for))
+    }
+
+    /// A volume that is being moved is found even while it shows on both nodes, or while one of them is down.
+    async fn find(&self, driver: &Driver, running: &[Move]) -> Result<(VolumeId, String)> {
+        let named = self.volume.trim();
+        let goes_by =
+            |it: &&MovedItem| [Some(&it.id), Some(&it.name), it.claim.as_ref()].contains(&Some(&named.into()));
+        let items = running.iter().flat_map(|it| &it.items).filter(|it| !it.is_snapshot);
+        match items.filter(goes_by).collect::<Vec<_>>()[..] {
+            [item] => Ok((item.id.parse()?, printable(&item.label()))),
+            _ => driver.volume(named).await.map(|volume| (volume.id.clone(), label(&volume))),
+        }
+    }
+}

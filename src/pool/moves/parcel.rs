@@ -1,0 +1,127 @@
+//! One entry on the wire: its record and marks, and then its data.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::make_folder;
+use crate::host::files;
+use crate::host::tree::Neighbours;
+use crate::pool::account::Purpose;
+use crate::pool::open::RECORD;
+use crate::pool::record::{self, Record};
+use crate::pool::store;
+use crate::pool::sync::{Care, Wire};
+use crate::pool::{Entry, Key, OpenPool};
+use crate::volume::{Error, Result, Size};
+
+/// The small files beside an entry's data, by their paths within its folder.
+type Marks = BTreeMap<PathBuf, Vec<u8>>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Parcel {
+    pub key: Key,
+    pub record: Record,
+    marks: Marks,
+}
+
+impl Parcel {
+    pub fn of(entry: &Entry) -> Result<Self> {
+        Ok(Self { key: entry.key.clone(), record: entry.record.clone(), marks: marks_of(entry)? })
+    }
+
+    /// `entry` is the one that this was made of. With `is_hurried` its data is not measured first.
+    pub fn send(self, wire: &mut Wire, entry: &Entry, is_hurried: bool) -> Result<()> {
+        wire.say(&Some(self))?;
+        if !wire.hear::<bool>()? {
+            return Ok(());
+        }
+        let bytes = if is_hurried { 0 } else { entry.store.data_bytes(entry)? };
+        wire.progress.begin(bytes);
+        wire.say(&bytes)?;
+        entry.store.send(entry, wire)
+    }
+
+    pub fn decline(wire: &mut Wire) -> Result<()> {
+        wire.say(&false)
+    }
+
+    /// Makes `folder` a durable entry, and uses what an earlier call left there.
+    pub fn receive(self, root: &OpenPool, wire: &mut Wire, folder: PathBuf, reads_back: bool) -> Result<Entry> {
+        let known = store::of(self.record.kind).filter(|it| it.properties().record_format >= self.record.format);
+        let store = known.ok_or(Error::NotOffered("store for this type"))?;
+        let draft = Entry { id: root.pool.id(&self.key), key: self.key, folder, record: self.record, store };
+        wire.say(&true)?;
+        let bytes = wire.hear()?;
+        wire.progress.begin(bytes);
+
+        let earlier = record_in(&draft.folder)?.filter(|earlier| earlier.created == draft.record.created);
+        let reserved = earlier.as_ref().map_or(0, |earlier| earlier.size.0);
+        let wanted = Size(if draft.record.preallocate { draft.record.size.0.saturating_sub(reserved) } else { 0 });
+        let _for_data = match earlier {
+            Some(_) => root.grant(wanted, Purpose::Move)?.spend(|| store.grow(&draft)).map(|()| None)?,
+            None => {
+                files::remove(&draft.folder)?;
+                store.space(root, &draft.record, false)?;
+                // Another copy's room is counted twice while it is written, which errs on the safe side.
+                let for_data = root.grant(Size(if draft.record.preallocate { 0 } else { bytes }), Purpose::Move)?;
+                make_folder(&draft.folder)?;
+                root.grant(wanted, Purpose::Move)?.spend(|| store.create(&draft))?;
+                Some(for_data)
+            }
+        };
+        let json = record::encode(&draft.record)?;
+        if files::read(&draft.folder.join(RECORD))?.as_ref() != Some(&json) {
+            files::replace(&draft.folder.join(RECORD), &json)?;
+        }
+        let neighbours = if draft.record.preallocate { Neighbours::None } else { Neighbours::Some };
+        store.receive(&draft, wire, earlier.is_none(), Care { neighbours, reads_back })?;
+        set_marks(&draft, &self.marks)?;
+        files::sync(&draft.folder)?;
+        Ok(draft)
+    }
+}
+
+/// `None` if there is none that can be read.
+pub fn record_in(folder: &Path) -> Result<Option<Record>> {
+    Ok(files::read(&folder.join(RECORD))?.and_then(|json| serde_json::from_slice(&json).ok()))
+}
+
+fn is_mark(entry: &Entry, name: &str) -> bool {
+    !name.starts_with(RECORD) && name != entry.store.properties().content_name
+}
+
+fn marks_of(entry: &Entry) -> Result<Marks> {
+    let mut marks = Marks::new();
+    for name in files::names_in(&entry.folder)?.into_iter().filter(|name| is_mark(entry, name)) {
+        let paths = match entry.folder.join(&name).is_dir() {
+            true => files::names_in(&entry.folder.join(&name))?.iter().map(|it| Path::new(&name).join(it)).collect(),
+            false => vec![name.into()],
+        };
+        for path in paths {
+            marks.extend(files::read(&entry.folder.join(&path))?.map(|content| (path, content)));
+        }
+    }
+    Ok(marks)
+}
+
+fn set_marks(draft: &Entry, marks: &Marks) -> Result<()> {
+    if marks_of(draft)? == *marks {
+        return Ok(());
+    }
+    for name in files::names_in(&draft.folder)?.iter().filter(|name| is_mark(draft, name)) {
+        files::remove(&draft.folder.join(name))?;
+    }
+    for (path, content) in marks {
+        match path.components().collect::<Vec<_>>()[..] {
+            [Component::Normal(top)] if is_mark(draft, &top.to_string_lossy()) => {}
+            [Component::Normal(top), Component::Normal(_)] if is_mark(draft, &top.to_string_lossy()) => {
+                make_folder(&draft.folder.join(top))?;
+            }
+            _ => return Err(Error::BadField { field: "a file of the volume", problem: "leads out of it".into() }),
+        }
+        files::replace(&draft.folder.join(path), content)?;
+    }
+    Ok(())
+}

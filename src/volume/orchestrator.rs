@@ -1,0 +1,56 @@
+//! What stowage asks of Kubernetes or Nomad, so that their records follow the volumes.
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::{NodeLabel, Result, Volume, VolumeId};
+
+/// Every method is safe to repeat, also from another process after a kill at any point: what a later call must know is
+/// kept in the orchestrator. A volume that the orchestrator does not know is passed over.
+#[async_trait]
+pub trait Orchestrator: Send + Sync {
+    /// Sorts volumes of one node into those that must stay together, with any others that they are used with. It fails
+    /// if this process lacks a right that a move needs, since finding that out later would cost downtime.
+    async fn workloads(&self, volumes: &[VolumeId]) -> Result<Vec<Workload>>;
+
+    /// Asks what uses the volumes to stop, and keeps it from starting again on their node. Returns what is in the way,
+    /// such as a disruption budget. It is called again and again, until it returns `None` and nothing is mounted.
+    async fn stop(&self, volumes: &[VolumeId]) -> Result<Option<String>>;
+
+    /// Makes all that referred to `from` refer to `to`.
+    async fn rebind(&self, from: &VolumeId, to: &Volume) -> Result<()>;
+
+    /// Ends what `stop` began, for these ids. A volume that has not been rebound is put back as it was.
+    async fn resume(&self, volumes: &[VolumeId]) -> Result<()>;
+
+    /// Fails unless `claim`, as `namespace/name`, could be bound to a new volume. Changes nothing.
+    async fn check_claim(&self, claim: &str) -> Result<()>;
+
+    /// Leaves `claim` bound to the volume, and makes it if need be.
+    async fn bind(&self, volume: &Volume, claim: &str) -> Result<()>;
+
+    /// Makes known those of the volumes that are not. With `is_trial` it only says what it would do.
+    async fn adopt(&self, volumes: &[Volume], is_trial: bool) -> Result<Vec<Adoption>>;
+}
+
+#[derive(Default)]
+pub struct Workload {
+    pub volumes: BTreeSet<VolumeId>,
+    /// For people, such as `pod shop/postgres-0`.
+    pub names: BTreeSet<String>,
+    /// Where it could run if its volumes were there. `None` allows any node.
+    pub nodes: Option<BTreeSet<NodeLabel>>,
+}
+
+/// The names of the fields are those of `--output json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Adoption {
+    pub volume: VolumeId,
+    pub name: Option<String>,
+    /// What the orchestrator knows it by: a claim or a Nomad volume, as `namespace/name`.
+    pub known_as: Option<String>,
+    /// Why it was left out.
+    pub problem: Option<String>,
+}
