@@ -76,6 +76,18 @@ pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
     sync_parent(path)
 }
 
+/// Like [`replace`], but false if the file exists, and safe among several writers where there are hard links.
+pub fn create_whole(path: &Path, content: &[u8]) -> Result<bool> {
+    let draft = path.with_added_extension(super::random_name()?);
+    let linked = write(&draft, content).and_then(|()| match fs::hard_link(&draft, path) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Err(_) => rename(&draft, path).map(|()| true),
+    });
+    let _ = fs::remove_file(&draft);
+    sync_parent(path).and(linked)
+}
+
 pub fn rename(from: &Path, to: &Path) -> Result<()> {
     fs::rename(from, to).doing(|| format!("move {from:?} to {to:?}"))
 }

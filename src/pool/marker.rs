@@ -179,6 +179,7 @@ impl MarkerCheck {
         let owner = self.scope.owner();
         let is_local = owner.is_some();
         let is_afresh = is_local && files::exists(&folder.join(OVERRIDE))?;
+        let is_first = found.is_none();
         let (id, mut history) = match found {
             Some(marker) if marker.node.as_ref() == owner && is_afresh => (marker.id, marker.history),
             Some(marker) if marker.node.as_ref() == owner => return Ok(marker),
@@ -204,7 +205,15 @@ impl MarkerCheck {
         };
         history.replaces_any |= is_afresh;
         let marker = Marker { format: FORMAT, id, node: owner.cloned(), history };
-        files::replace(&folder.join(MARKER), &record::encode(&marker)?)?;
+        let (path, json) = (folder.join(MARKER), record::encode(&marker)?);
+        if !is_first || is_local {
+            files::replace(&path, &json)?;
+        } else if !files::create_whole(&path, &json)? {
+            // The lock does not keep out a machine that wrongly has this node's id, and which is refused only later.
+            files::revalidate(&self.path);
+            let first = self.read()?.ok_or_else(|| Error::Busy(MARKER.into()))?;
+            return self.lay_out(folder, Some(first));
+        }
         files::sync_parent(&self.path)?;
         Ok(marker)
     }
