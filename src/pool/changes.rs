@@ -192,7 +192,8 @@ impl<'pool> OpenPool<'pool> {
         {
             return Err(Error::InUse { id: id.clone(), place });
         }
-        self.discard(key)
+        self.discard(key)?;
+        self.interrupt_move_of(key)
     }
 
     pub fn delete_snapshot(&self, key: &Key) -> Result<()> {

@@ -20,6 +20,7 @@ mod large_folders;
 mod linstor;
 mod manual;
 mod monitoring;
+mod moves;
 mod node;
 mod nomad;
 mod peers;

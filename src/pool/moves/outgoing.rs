@@ -32,7 +32,11 @@ impl Pool {
     pub async fn begin_move(&self, it: Move) -> Result<()> {
         self.change(OUTGOING.into(), move |root| {
             if let Some(running) = root.outgoing(&it.id)? {
-                return root.write_note(&root.outgoing_path(&it.id), &Move { rate: it.rate, ..running });
+                if running.rate != it.rate && running.phase == Phase::Copying {
+                    root.write_note(&root.outgoing_path(&it.id), &Move { rate: it.rate, ..running })?;
+                    root.pool.passes.cancel(&it.id);
+                }
+                return Ok(());
             }
             for key in keys_of(&it) {
                 match root.move_of(&key)? {
@@ -148,6 +152,13 @@ impl OpenPool<'_> {
                 return Err(MoveError::Moving { id: self.pool.id(entry), to: it.to }.into());
             }
         }
+        Ok(())
+    }
+
+    /// Ends any pass that reads an entry which is being deleted. The next pass goes on without it.
+    pub fn interrupt_move_of(&self, key: &Key) -> Result<()> {
+        let it = self.pool.owner().map(|_| self.move_of(key)).transpose()?.flatten();
+        it.inspect(|it| self.pool.passes.cancel(&it.id));
         Ok(())
     }
 
