@@ -144,6 +144,7 @@ fn a_target_that_fills_up_has_the_move_undone() -> Result<()> {
         let disk = sandbox.disk("disk", "ext4", 32 * MIB)?;
         let (a, b) =
             (cluster::node(sandbox, 0)?.start()?, cluster::node(sandbox, 1)?.pool(disk.path().join("pool")).start()?);
+        let _c = cluster::node(sandbox, 2)?.start()?;
         let (volume, target) = mounted_on(&a, &a, "data", Kind::Directory)?;
         move_to(&a, "data", &b).arg("--no-wait").text()?;
         wait_for_phase(&a, "stopping")?;

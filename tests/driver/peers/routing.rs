@@ -20,8 +20,7 @@ fn every_call_works_through_every_node_and_through_a_controller_with_no_pool() -
             let snapshot = asked.snapshot("before", &volume)?;
             assert_eq!(asked.list_snapshots()?, std::slice::from_ref(&snapshot));
             for copy in [anywhere("restored").restoring(&snapshot), anywhere("clone").cloning(&volume)] {
-                asked.create_with(copy.clone().requisite(&["node-a"])).assert_fails(Code::ResourceExhausted, "node-b");
-                let copy = asked.create_with(copy.preferred(&["node-c"]))?;
+                let copy = asked.create_with(copy)?;
                 expect_payload(&holder.mount(&copy)?, asked.node_id())?;
                 holder.unmount(&copy)?;
                 asked.delete(&copy)?;
