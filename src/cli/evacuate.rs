@@ -3,7 +3,7 @@
 use clap::Args;
 
 use super::Driver;
-use super::moves::{self, plan_table};
+use super::moves::{self, Outcome, plan_table};
 use super::output::{Confirmation, printable};
 use crate::admin::protocol;
 use crate::settings::Result;
@@ -54,8 +54,17 @@ impl Evacuate {
         plan.obstacles.iter().for_each(|obstacle| eprintln!("left behind: {}", printable(obstacle)));
         confirmation.ask(&format!("Evacuate node {node}? It takes no new volumes afterwards."))?;
 
-        let plan = driver.client.ask(protocol::BeginMoves(order)).await?;
-        let outcome = flags.see_through(driver, plan, &format!("stowage node evacuate {node} --cancel")).await?;
+        let (how_to_cancel, mut moved) = (format!("stowage node evacuate {node} --cancel"), Vec::new());
+        // The node is called empty only after a plan has found nothing on it.
+        let outcome = loop {
+            let plan = driver.client.ask(protocol::BeginMoves(order.clone())).await?;
+            let mut outcome = flags.see_through(driver, plan, &how_to_cancel).await?;
+            let is_last = outcome.moved.is_empty() || !outcome.undone.is_empty();
+            moved.append(&mut outcome.moved);
+            if is_last {
+                break Outcome { moved, ..outcome };
+            }
+        };
         let state = if outcome.pending.is_empty() { "is empty" } else { "is being evacuated" };
         outcome.report(driver, Some(format!("node {node} {state}, and takes no new volumes")))
     }

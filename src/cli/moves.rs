@@ -9,8 +9,9 @@ use serde::Serialize;
 use tokio::time::sleep;
 
 use super::output::{printable, table};
-use super::{Driver, Exit, Failure, refuse, size};
+use super::{Driver, Exit, Failure, is_not_found, refuse, size};
 use crate::admin::{MoveList, protocol};
+use crate::pool::Key;
 use crate::settings::Result;
 use crate::volume::{Move, MoveId, MoveStatus, MovedItem, Phase, Plan, Size};
 
@@ -126,7 +127,7 @@ impl Flags {
         tokio::select! {
             biased;
             caught = tokio::signal::ctrl_c() => Err(caught.map(|()| farewell)?.into()),
-            outcome = follow(driver, moves) => Ok(Outcome { obstacles, ..outcome? }),
+            outcome = follow(driver, moves) => outcome.map(|it| Outcome { obstacles: [obstacles, it.obstacles].concat(), ..it }),
         }
     }
 
@@ -172,7 +173,12 @@ async fn follow(driver: &Driver, mut moves: Vec<Move>) -> Result<Outcome> {
                     continue;
                 }
                 (None, _) if heard.contains(&it.from) => {
-                    outcome.moved.push(it);
+                    match has_arrived(driver, &it).await? {
+                        true => outcome.moved.push(it),
+                        false => {
+                            outcome.obstacles.push(format!("{} was deleted or lost before it could move", label(&it)))
+                        }
+                    }
                     continue;
                 }
                 (None, None) => return refuse(format!("node {} is gone; see `stowage volume list`", it.from)),
@@ -195,6 +201,20 @@ async fn follow(driver: &Driver, mut moves: Vec<Move>) -> Result<Outcome> {
         }
         sleep(POLL).await;
     }
+}
+
+/// For a move that is over.
+async fn has_arrived(driver: &Driver, it: &Move) -> Result<bool> {
+    for item in &it.items {
+        let id = Key::in_id(&item.id).map(|key| key.id(Some(&it.to))).unwrap_or_default();
+        let found =
+            if item.is_snapshot { driver.snapshot(&id).await.map(drop) } else { driver.volume(&id).await.map(drop) };
+        match found {
+            Err(error) if is_not_found(&*error) => {}
+            found => return found.map(|()| true),
+        }
+    }
+    Ok(false)
 }
 
 #[cfg(test)]

@@ -83,6 +83,16 @@ impl Cluster {
         nodes.difference(&self.last_survey.lock().recalled).chain(&self.forgotten).cloned().collect()
     }
 
+    /// Whether this process has a pool.
+    pub fn is_node(&self) -> bool {
+        self.own.is_some()
+    }
+
+    pub async fn has_own_moves(&self) -> bool {
+        let Some(own) = &self.own else { return false };
+        own.pool.has_moves().await
+    }
+
     /// A node that holds data but is unlisted, or has lost its pool, also counts as a failure.
     pub async fn ask_everyone<R: Request>(&self, request: R) -> Answers<R::Reply> {
         self.send_to_everyone(&request.into()).await.decode()

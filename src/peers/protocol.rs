@@ -79,9 +79,9 @@ requests! {
     GiveUpLead(String) -> ();
     AdvanceMove { id: MoveId, from: Phase, to: Phase, reason: Option<String> } -> Option<Move>;
     ReceiveMove(Move, Pickup) -> Pass;
-    Arrive(MoveId) -> BTreeSet<Key>;
+    Arrive(Move) -> BTreeSet<Key>;
     Depart { id: MoveId, to: PoolRef, arrived: BTreeSet<Key> } -> ();
-    DropIncoming { id: MoveId, is_over: bool } -> ();
+    DropIncoming { it: Move, is_over: bool } -> ();
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

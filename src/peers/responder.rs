@@ -91,9 +91,9 @@ impl Responder {
                 reply::<AdvanceMove>(pool.advance_move(it.id, it.from, it.to, it.reason).await?)
             }
             Message::ReceiveMove(it) => reply::<ReceiveMove>(pool.receive_move(it.0, self.connector(it.1)).await?),
-            Message::Arrive(Arrive(id)) => reply::<Arrive>(pool.arrive(id).await?),
+            Message::Arrive(Arrive(it)) => reply::<Arrive>(pool.arrive(it).await?),
             Message::Depart(it) => reply::<Depart>(pool.depart(it.id, it.to, it.arrived).await?),
-            Message::DropIncoming(it) => reply::<DropIncoming>(pool.drop_incoming(it.id, it.is_over).await?),
+            Message::DropIncoming(it) => reply::<DropIncoming>(pool.drop_incoming(it.it, it.is_over).await?),
         }?)
     }
 

@@ -113,6 +113,7 @@ impl<'pool> OpenPool<'pool> {
             if !is_crossing {
                 store.finish(draft, options, original.is_none())?;
             }
+            self.check_takes_volumes()?;
             check_wanted(progress)
         };
         self.build(self.place(key), (record, store), fill, finish)

@@ -65,7 +65,9 @@ impl Pool {
                 grant.spend(|| store.create(draft))?;
                 store.write(root, draft, &options, format, write)
             };
-            root.describe(&root.build(root.place(&key), (record, store), fill, |_| confirm())?)
+            root.describe(&root.build(root.place(&key), (record, store), fill, |_| {
+                root.check_takes_volumes().and_then(|()| confirm())
+            })?)
         })
         .await
     }

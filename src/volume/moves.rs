@@ -52,8 +52,12 @@ pub struct Plan {
 pub struct Move {
     pub id: MoveId,
     pub from: NodeLabel,
+    /// Tells the pool that it leaves from one that its node gets after losing that.
+    pub from_pool: String,
     pub to: NodeLabel,
     pub items: Vec<MovedItem>,
+    /// Whether an orchestrator has to follow it.
+    pub is_orchestrated: bool,
     /// What the orchestrator stops and starts for it.
     pub workloads: BTreeSet<String>,
     /// In bytes a second, until the workload is stopped.

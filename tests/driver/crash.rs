@@ -1,6 +1,6 @@
 //! A few kills and power cuts in a mixed workload. `benches/crash.rs` runs the same for much longer.
 
-mod workload;
+pub mod workload;
 
 use crate::harness::*;
 

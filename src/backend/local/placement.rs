@@ -56,17 +56,23 @@ async fn create_copy(cluster: &Cluster, key: &Key, spec: &VolumeSpec, source: &C
     let ranked = rank(&key.to_string(), free, placement, spec.size.required().unwrap_or_default());
     // An earlier call may be at work on a node that is on record.
     let named = naming.on_record().cloned().chain(placement.preferred.iter().filter_map(Topology::node));
-    let choice = named.chain([holder.clone()]).chain(ranked).find(|node| placement.allows(node) && is_open(node));
-    match choice {
-        Some(node) if node == holder => {
+    let (mut tried, mut refusal) = (BTreeSet::new(), None);
+    let choices = named.chain([holder.clone()]).chain(ranked);
+    let choices: Vec<_> =
+        choices.filter(|node| placement.allows(node) && is_open(node) && tried.insert(node.clone())).collect();
+    for node in choices {
+        let outcome = if node == holder {
             create_on(cluster, &node, (&spec.name, key), "source", Create(spec.clone())).await
-        }
-        Some(node) => {
+        } else {
             let pickup = cluster.offer(&holder, Offered::Copy(source.clone())).await?;
             create_on(cluster, &node, (&spec.name, key), "source", CreateFrom(spec.clone(), pickup)).await
+        };
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::Exhausted => refusal = refusal.or(Some(error)),
+            outcome => return outcome,
         }
-        None => Err(why_no_place(cluster, survey, placement, holder).await),
     }
+    Err(if let Some(refusal) = refusal { refusal } else { why_no_place(cluster, survey, placement, holder).await })
 }
 
 async fn why_no_place(cluster: &Cluster, mut survey: Survey, placement: &Placement, holder: NodeLabel) -> Error {

@@ -13,11 +13,12 @@ pub fn locate(subject: &ContentSource) -> Result<(Key, NodeLabel)> {
 /// The node to ask, which is present in the survey.
 pub async fn whereabouts(cluster: &Cluster, key: &Key, owner: &NodeLabel) -> Result<(NodeLabel, Survey)> {
     let mut survey = cluster.survey(key).await;
-    if survey.successor(owner).is_none() && !survey.present.contains_key(owner) {
-        // The entry may have moved from a forgotten node to one that is merely down.
+    let is_with_owner = survey.present.get(owner).is_some_and(|present| present.status.has_it);
+    if !is_with_owner && survey.successor(owner).is_none() {
         let holders = survey.catalogs().filter(|it| it.has_it && !survey.is_given_up(&it.pool));
-        let silent = holders.map(|it| it.pool.node.clone()).find(|node| !survey.present.contains_key(node));
-        if let Some(node) = silent.filter(|_| survey.forgotten.contains(owner)) {
+        let silent =
+            holders.map(|it| it.pool.node.clone()).find(|node| node != owner && !survey.present.contains_key(node));
+        if let Some(node) = silent {
             let cause = survey.why_absent(&node).into();
             return Err(MoveError::MayHaveMoved { id: key.id(Some(owner)), cause }.into());
         }

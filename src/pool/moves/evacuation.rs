@@ -28,12 +28,17 @@ impl Pool {
         self.read(move |root| {
             Ok(Standing {
                 is_evacuating: root.is_evacuating()?,
-                has_moves: root.has_outgoing()? || root.has_incoming()?,
+                has_moves: root.has_moves()?,
                 room: root.room()?.grantable(),
                 former_nodes: root.read(&key).ok().flatten().map(|it| it.record.former_nodes).unwrap_or_default(),
             })
         })
         .await
+    }
+
+    /// False if the pool cannot be opened.
+    pub async fn has_moves(&self) -> bool {
+        self.read(|root| root.has_moves()).await.unwrap_or(false)
     }
 
     pub async fn set_evacuating(&self, is_evacuating: bool) -> Result<()> {
@@ -67,6 +72,10 @@ impl Pool {
 }
 
 impl OpenPool<'_> {
+    fn has_moves(&self) -> Result<bool> {
+        Ok(self.has_outgoing() || self.has_incoming()?)
+    }
+
     pub fn is_evacuating(&self) -> Result<bool> {
         Ok(self.pool.owner().is_some() && files::exists(&self.join(EVACUATING))?)
     }

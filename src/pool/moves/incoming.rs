@@ -62,9 +62,12 @@ impl Pool {
     }
 
     /// Puts the drafts in place, where they can be used at once. Only call this once the source has handed over.
-    pub async fn arrive(&self, id: MoveId) -> Result<BTreeSet<Key>> {
+    pub async fn arrive(&self, it: Move) -> Result<BTreeSet<Key>> {
+        let id = it.id.clone();
         self.change(id.to_string(), move |root| {
-            let mut note = root.incoming(&id)?.filter(|note| note.it.phase.is_sealed()).ok_or(MoveError::OtherPhase)?;
+            let Some(mut note) = root.incoming(&id)?.filter(|note| note.it.phase.is_sealed()) else {
+                return Ok(Some(root.arrived(&it)?).filter(|keys| !keys.is_empty()).ok_or(MoveError::OtherPhase)?);
+            };
             let folder = root.incoming_folder(&id);
             if note.it.phase == Phase::Sealed {
                 note.entries.iter().try_for_each(|key| root.check_is_free(key))?;
@@ -87,15 +90,18 @@ impl Pool {
 
     /// Removes all that is left of a move. Unless it `is_over`, this fails once the drafts are being put in place, and
     /// on success they never will be.
-    pub async fn drop_incoming(&self, id: MoveId, is_over: bool) -> Result<()> {
+    pub async fn drop_incoming(&self, it: Move, is_over: bool) -> Result<()> {
+        let id = it.id.clone();
         self.passes.cancel(&id);
         let (pool, guard) = (self.clone(), self.locks.lock(&id).await?);
         on_own_thread(move || {
             let (_guard, root) = (guard, pool.root()?);
             let folder = root.incoming_folder(&id);
+            let too_late = || MoveError::TooLate(pool.node().clone()).into();
             match root.incoming(&id)? {
-                Some(note) if note.it.phase == Phase::HandedOver && !is_over => {
-                    return Err(MoveError::TooLate(pool.node().clone()).into());
+                Some(note) if note.it.phase == Phase::HandedOver && !is_over => return Err(too_late()),
+                None if it.phase == Phase::HandedOver && !is_over && !root.arrived(&it)?.is_empty() => {
+                    return Err(too_late());
                 }
                 Some(mut note) if note.it.phase == Phase::Sealed => {
                     note.it.phase = Phase::Undoing;
@@ -184,6 +190,20 @@ impl OpenPool<'_> {
         remove_if_any(&whole)?;
         parcel.receive(self, wire, draft, true)?;
         Ok(files::write(&whole, b"")?)
+    }
+
+    /// The entries of the move that are in place. The note is gone if that was done while the source was forgotten.
+    fn arrived(&self, it: &Move) -> Result<BTreeSet<Key>> {
+        let (mut snapshots, mut entries) = (self.snapshots_by_volume()?, Vec::new());
+        for key in keys_of(it) {
+            entries
+                .extend(self.read(&key)?.into_iter().chain(snapshots.remove(&self.pool.id(&key)).unwrap_or_default()));
+        }
+        Ok(entries
+            .into_iter()
+            .filter(|entry| entry.record.former_nodes.last() == Some(&it.from))
+            .map(|entry| entry.key)
+            .collect())
     }
 
     fn check_is_free(&self, key: &Key) -> Result<()> {

@@ -170,9 +170,9 @@ impl OpenPool<'_> {
         }
     }
 
-    pub(super) fn has_outgoing(&self) -> Result<bool> {
+    pub(super) fn has_outgoing(&self) -> bool {
         // A survey must not fail for one note. The controller that then looks for the moves reports it.
-        Ok(self.all_outgoing().map_or(true, |all| all.iter().any(|it| it.phase != Phase::Undone)))
+        self.all_outgoing().map_or(true, |all| all.iter().any(|it| it.phase != Phase::Undone))
     }
 
     fn send_move(&self, id: &MoveId, wire: &mut Wire) -> Result<()> {

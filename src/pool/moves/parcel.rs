@@ -76,10 +76,15 @@ impl Parcel {
             files::replace(&draft.folder.join(RECORD), &json)?;
         }
         let neighbours = if draft.record.preallocate { Neighbours::None } else { Neighbours::Some };
-        store.receive(&draft, wire, earlier.is_none(), Care { neighbours, reads_back })?;
-        set_marks(&draft, &self.marks)?;
-        files::sync(&draft.folder)?;
-        Ok(draft)
+        let received = store.receive(&draft, wire, earlier.is_none(), Care { neighbours, reads_back });
+        match received.and_then(|()| set_marks(&draft, &self.marks)).and_then(|()| Ok(files::sync(&draft.folder)?)) {
+            // After a failed write the cache shows data that the disk lacks, and the next pass would believe it.
+            Err(error @ Error::Host(_)) => {
+                files::remove(&draft.folder.join(RECORD))?;
+                Err(error)
+            }
+            outcome => outcome.map(|()| draft),
+        }
     }
 }
 

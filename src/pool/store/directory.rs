@@ -103,6 +103,7 @@ impl Store for DirectoryStore {
     fn receive(&self, draft: &Entry, wire: &mut Wire, is_new: bool, care: Care) -> Result<()> {
         let (content, earlier) = (draft.content(), draft.folder.with_added_extension("earlier"));
         if is_new {
+            files::remove(&earlier)?;
             return sync::receive_tree(wire, &open(draft)?, None, care);
         }
         // An interrupted pass leaves two trees, and the larger saves more.
@@ -115,8 +116,7 @@ impl Store for DirectoryStore {
         }
         self.create(draft)?;
         sync::receive_tree(wire, &open(draft)?, files::open_folder(&earlier).ok(), care)?;
-        // A workload may be waiting for the pass that reads back. What that leaves goes with the move's folder.
-        if care.reads_back { Ok(()) } else { Ok(files::remove(&earlier)?) }
+        Ok(files::remove(&earlier)?)
     }
 
     fn inspect(&self, _: &Entry, found: &Metadata) -> Result<Option<String>> {

@@ -1,7 +1,7 @@
 //! Clones and restores on another node than their source's.
 
 use super::*;
-use crate::peers::cluster::{owner, three, three_and_a_controller};
+use crate::peers::cluster::{self, owner, three, three_and_a_controller};
 
 test_each_store!(a_copy_is_made_on_the_node_that_the_request_names);
 fn a_copy_is_made_on_the_node_that_the_request_names(sandbox: &Sandbox, kind: Kind) -> Result<()> {
@@ -39,5 +39,20 @@ fn a_directory_becomes_an_image_on_another_node_and_a_bad_request_leaves_nothing
         a.delete(&directory)?;
         a.create_with(copy("bad", Kind::Directory, &directory)).assert_fails(Code::NotFound, "does not exist");
         expect_empty([&a, &b], IN_TRANSIT)
+    })
+}
+
+#[test]
+fn a_copy_passes_over_a_preferred_node_that_has_no_room() -> Result<()> {
+    sandbox(|sandbox| {
+        let disk = sandbox.disk("disk", "ext4", 16 * MIB)?;
+        let (a, _b) =
+            (cluster::node(sandbox, 0)?.start()?, cluster::node(sandbox, 1)?.pool(disk.path().join("pool")).start()?);
+        let volume = filled_on(&a, &a, "data", Kind::Reserved)?;
+
+        let clone = a.create_with(NewVolume::new("clone", Kind::Reserved).cloning(&volume).preferred(&["node-b"]))?;
+
+        assert_eq!(owner(&clone), "node-a");
+        Ok(())
     })
 }

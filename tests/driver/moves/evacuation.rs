@@ -1,3 +1,6 @@
+use std::io::Write;
+use std::process::Stdio;
+
 use super::*;
 use crate::peers::cluster::{self, anywhere, on, owner, three_and_a_controller};
 
@@ -73,5 +76,28 @@ fn a_cancelled_evacuation_leaves_all_as_it_was() -> Result<()> {
         expect_on(&a, &volume, "data")?;
         expect_empty([&b, &c], &["volumes", "incoming"])?;
         Ok(controller.create_with(on("node-a", "new")).map(drop)?)
+    })
+}
+
+#[test]
+fn an_import_that_was_under_way_does_not_land_on_the_emptied_node() -> Result<()> {
+    sandbox(|sandbox| {
+        let [a, _b, _c] = cluster::three(sandbox)?;
+        let (folder, archive) = (sandbox.folder("files")?, sandbox.path("files.tar"));
+        std::fs::write(folder.join("bulk"), vec![7; 4 << 20])?;
+        cmd!("tar", "-cf", archive, "-C", folder, ".")?;
+        let archive = std::fs::read(archive)?;
+        let mut import =
+            stowage(&a, ["volume", "import", "late"]).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let mut input = import.stdin.take().context("no pipe")?;
+        input.write_all(&archive[..2 << 20])?;
+        wait_until("the import runs", || Ok(!a.pool_entries("tmp")?.is_empty()))?;
+
+        evacuate(&a).arg("--yes").text()?;
+        input.write_all(&archive[2 << 20..])?;
+        drop(input);
+
+        assert!(String::from_utf8(import.wait_with_output()?.stderr)?.contains("is being evacuated"));
+        expect_empty([&a], &["volumes", "tmp"])
     })
 }

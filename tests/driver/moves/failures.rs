@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use super::*;
+use crate::crash::workload::power::PowerSupply;
 use crate::peers::cluster::{self, ADDRESSES, NODES, member, three, three_and_a_controller};
 
 /// At `--rate 64KiB` this takes two minutes, so the first pass never ends unless the rate is raised.
@@ -185,5 +186,74 @@ fn half_a_copy_from_a_node_that_is_gone_for_good_is_dropped() -> Result<()> {
         stowage(&controller, ["node", "forget", "node-a", "--yes"]).text()?;
 
         expect_empty([&b], &["incoming", "volumes"])
+    })
+}
+
+test_each_kind!(the_new_copy_survives_a_power_cut_as_soon_as_the_old_one_is_gone: Directory, Reserved);
+fn the_new_copy_survives_a_power_cut_as_soon_as_the_old_one_is_gone(sandbox: &Sandbox, kind: Kind) -> Result<()> {
+    let (power, a) = (PowerSupply::new(sandbox, "ext4")?, cluster::node(sandbox, 0)?.start()?);
+    let (mut b, _c) = (cluster::node(sandbox, 1)?.pool(power.pool()).start()?, cluster::node(sandbox, 2)?.start()?);
+    let (volume, target) = mounted_on(&a, &a, "data", kind)?;
+    a.snapshot("before", &volume)?;
+    move_to(&a, "data", &b).arg("--no-wait").text()?;
+    wait_for_phase(&a, "stopping")?;
+    write_payload(&target, "last")?;
+    a.unmount(&volume)?;
+    wait_until("the old copy is gone", || Ok(!a.volume_folder(&volume).exists()))?;
+
+    power.cut(&mut b)?;
+    power.reboot(&b)?;
+    b.restart()?;
+
+    expect_on(&b, &volume, "last")?;
+    stowage(&b, ["volume", "restore", &at(&volume, &b).id, "--from-snapshot", "before", "--yes"]).text()?;
+    expect_on(&b, &volume, "data")
+}
+
+/// Leaves the notes as a kill does: with `a` sealed, and the copy on `b` verified. Nothing runs afterwards.
+fn kill_after_the_last_pass(nodes: [&mut Driver; 3], phase_of_source: &str) -> Result<Volume> {
+    let [a, b, controller] = nodes;
+    let (volume, _) = mounted_on(controller, a, "data", Kind::Directory)?;
+    move_to(controller, "data", b).arg("--no-wait").text()?;
+    let id = wait_for_phase(controller, "stopping")?["id"].as_str().context("no id")?.to_owned();
+    controller.kill()?;
+    a.unmount(&volume)?;
+    let notes = [a.pool().join("outgoing").join(&id), b.pool().join("incoming").join(&id).join("note.json")];
+    for (path, phase) in notes.iter().zip([phase_of_source, "sealed"]) {
+        let mut note: Value = serde_json::from_slice(&fs::read(path)?)?;
+        (note["phase"], note["entries"]) = (phase.into(), [volume.key()].into());
+        fs::write(path, note.to_string())?;
+    }
+    Ok(volume)
+}
+
+#[test]
+fn a_verified_copy_is_put_to_use_when_its_source_loses_its_pool() -> Result<()> {
+    sandbox(|sandbox| {
+        let ([mut a, mut b, _c], mut controller) = three_and_a_controller(sandbox)?;
+        let volume = kill_after_the_last_pass([&mut a, &mut b, &mut controller], "sealed")?;
+        a.kill()?;
+        fs::remove_dir_all(a.pool())?;
+        fs::create_dir(a.pool()).and_then(|()| fs::write(a.pool().join("start-afresh"), ""))?;
+
+        a.restart()?;
+        controller.restart()?;
+
+        expect_empty([&b], &["incoming"])?;
+        expect_on(&b, &volume, "data")
+    })
+}
+
+#[test]
+fn a_move_whose_drafts_are_lost_after_the_hand_over_is_undone() -> Result<()> {
+    sandbox(|sandbox| {
+        let ([mut a, mut b, _c], mut controller) = three_and_a_controller(sandbox)?;
+        let volume = kill_after_the_last_pass([&mut a, &mut b, &mut controller], "handed_over")?;
+        fs::remove_dir_all(b.pool().join("incoming"))?;
+
+        controller.restart()?;
+
+        wait_for_phase(&controller, "undone")?;
+        expect_on(&a, &volume, "data")
     })
 }

@@ -90,9 +90,12 @@ fn an_old_id_never_deletes_as_ok_while_the_data_lives() -> Result<()> {
 
         controller.delete(&volume).assert_fails(Code::FailedPrecondition, &moved.id);
         b.kill()?;
-        controller.delete(&volume).assert_fails(Code::FailedPrecondition, &moved.id);
+        controller.delete(&volume).assert_fails(Code::Aborted, "may have moved");
         b.restart()?;
         a.kill()?;
+        // With no peers, as with a controller that knows nothing of moves, the pool alone decides.
+        let alone = sandbox.node("alone").node_id("node-a").pool(a.pool()).start()?;
+        alone.delete(&volume).assert_fails(Code::FailedPrecondition, &moved.id);
         stowage(&controller, ["node", "forget", "node-a", "--yes"]).text()?;
         controller.delete(&volume).assert_fails(Code::FailedPrecondition, &moved.id);
         b.kill()?;

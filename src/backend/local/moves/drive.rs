@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use super::Mover;
@@ -20,46 +21,64 @@ const MAX_LIVE_PASSES: usize = 4;
 /// While it waits for a workload to stop, a move catches up this often, and spends at most a tenth of its time so.
 const CATCH_UP_INTERVAL: Duration = Duration::from_secs(60);
 const STOP_INTERVAL: Duration = Duration::from_secs(1);
+/// For each move that waits, up to `MAX_WAITING`, since each try reads the node's mounts.
 const SEAL_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_WAITING: usize = 50;
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a workload may be kept waiting for a node or an orchestrator that does not answer.
 const OUTAGE: Duration = Duration::from_secs(30);
 /// How often a step is tried that fails for another reason.
 const TRIES: u32 = 3;
+/// Bounds the memory of a node whose workloads are all stopped at once.
+const MAX_LAST_PASSES: usize = 2;
+/// How long the target may refuse to put its drafts in place, as while a lock is held.
+const REFUSAL_TIME: Duration = Duration::from_secs(5);
 
 /// What the moves that leave one node have in common.
-#[derive(Default)]
 pub struct Shared {
     /// They copy one at a time, so that a rate holds for the node, and the first is done early.
     turn: tokio::sync::Mutex<()>,
+    last_passes: Semaphore,
     pub remarks: Mutex<Remarks>,
 }
 
+impl Shared {
+    pub fn new() -> Self {
+        Self { turn: Default::default(), last_passes: Semaphore::new(MAX_LAST_PASSES), remarks: Mutex::default() }
+    }
+}
+
 pub struct Drive {
-    pub mover: Mover,
-    pub shared: Arc<Shared>,
-    pub it: Move,
+    mover: Mover,
+    shared: Arc<Shared>,
+    it: Move,
+    /// Since when nothing has worked, and how many of the failures were not of a passing kind.
+    trouble: Mutex<Option<(Instant, u32)>>,
 }
 
 impl Drive {
+    pub fn new(mover: Mover, shared: Arc<Shared>, it: Move) -> Self {
+        Self { mover, shared, it, trouble: Mutex::default() }
+    }
+
     pub async fn run(mut self) {
-        let (mut failing_since, mut faults) = (None, 0);
-        while self.it.phase != Phase::Undone {
+        loop {
             let outcome = match self.step().await {
-                Err(error) => {
-                    let since = failing_since.get_or_insert_with(Instant::now).elapsed();
-                    faults += u32::from(!is_passing(&error));
-                    self.after_failure(error, since, faults).await
-                }
+                Err(error) => self.after_failure(error).await,
                 outcome => outcome,
             };
-            match outcome {
+            match outcome.map(|next| next.filter(|next| next.phase != Phase::Undone)) {
+                // Another controller has ended the move, and this one may have stopped the workload since.
+                Ok(None) if self.it.phase == Phase::Stopping && self.mover.resume(&self.it).await.is_err() => {
+                    sleep(RETRY_INTERVAL).await;
+                }
                 Ok(None) => break,
                 Ok(Some(next)) if next.phase != self.it.phase => {
                     let Move { id, from, to, phase, reason, .. } = &next;
                     tracing::info!(%id, %from, %to, ?phase, reason, "a move goes on");
                     self.remark(None);
-                    (self.it, failing_since, faults) = (next, None, 0);
+                    self.trouble.lock().take();
+                    self.it = next;
                 }
                 Ok(Some(_)) | Err(_) => sleep(RETRY_INTERVAL).await,
             }
@@ -75,31 +94,47 @@ impl Drive {
                 self.copy_while_in_use().await?;
                 mover.advance(it, Phase::Stopping, None).await
             }
-            Phase::Stopping => self.stop_and_seal().await,
-            Phase::Sealed if self.pass().await?.is_final => mover.advance(it, Phase::HandedOver, None).await,
-            Phase::Sealed => Err(MoveError::OtherPhase.into()),
+            Phase::Stopping => tokio::select! {
+                sealed = self.stop_and_seal() => sealed,
+                no_room = self.keep_up() => mover.advance(it, Phase::Undoing, Some(no_room.to_string())).await,
+            },
+            Phase::Sealed => {
+                let _slot = self.shared.last_passes.acquire().await;
+                let is_final = self.pass().await?.is_final;
+                if is_final {
+                    mover.advance(it, Phase::HandedOver, None).await
+                } else {
+                    Err(MoveError::OtherPhase.into())
+                }
+            }
             Phase::HandedOver => self.finish().await.map(|()| None),
             Phase::Undoing => {
                 mover.resume(it).await?;
-                // If this fails, the draft is found later.
-                let _ = mover.cluster.ask(&it.to, DropIncoming { id: it.id.clone(), is_over: false }).await;
+                // If this fails, the drafts are found later.
+                let _ = mover.drop_drafts(it).await;
                 mover.advance(it, Phase::Undone, None).await
             }
             Phase::Undone => Ok(None),
         }
     }
 
-    async fn after_failure(&self, error: Error, since: Duration, faults: u32) -> Result<Option<Move>> {
+    async fn after_failure(&self, error: Error) -> Result<Option<Move>> {
         let Self { mover, it, .. } = self;
         if self.remark(Some(error.to_string())) {
             tracing::warn!(id = %it.id, phase = ?it.phase, %error, "a move is held up");
         }
+        let (since, faults) = {
+            let mut trouble = self.trouble.lock();
+            let (since, faults) = trouble.get_or_insert((Instant::now(), 0));
+            *faults += u32::from(!is_passing(&error));
+            (since.elapsed(), *faults)
+        };
         let is_target_gone = error.kind() == ErrorKind::Unreachable && mover.is_forgotten(&it.to).await;
         let gives_up = match it.phase {
             Phase::Copying => is_target_gone || faults >= TRIES,
             Phase::Stopping | Phase::Sealed => is_target_gone || faults >= TRIES || since > OUTAGE,
             // The copy that was handed over is gone for good, so the old one is the best that there is.
-            Phase::HandedOver if is_target_gone => {
+            Phase::HandedOver if is_target_gone || since > REFUSAL_TIME && mover.drop_drafts(it).await.is_ok() => {
                 mover.rebind(it, &it.to, &it.from, it.volumes()).await.map(|()| true)?
             }
             Phase::HandedOver | Phase::Undoing | Phase::Undone => false,
@@ -119,15 +154,19 @@ impl Drive {
                 break;
             }
             earlier = sent.0;
+            self.trouble.lock().take();
         }
         Ok(())
     }
 
     async fn stop_and_seal(&self) -> Result<Option<Move>> {
         let Self { mover, it, .. } = self;
-        let mut catch_up_at = Instant::now() + CATCH_UP_INTERVAL;
         loop {
-            // No workload is stopped for a node that could not take over.
+            // No workload is stopped for a move that has been cancelled, or that either node could not go on with.
+            let current = mover.advance(it, it.phase, None).await?;
+            if current.as_ref().is_none_or(|current| current.phase != it.phase) {
+                return Ok(current);
+            }
             mover.cluster.ask(&it.to, Hello).await?;
             let obstacle = match &mover.orchestrator {
                 Some(orchestrator) => orchestrator.stop(&it.volumes()).await?,
@@ -141,12 +180,22 @@ impl Drive {
                     Err(error) if error.kind() == ErrorKind::Blocked => self.remark(Some(self.awaited(&error))),
                     outcome => return outcome,
                 };
-                sleep(SEAL_INTERVAL).await;
+                self.trouble.lock().take();
+                let waiting = self.shared.remarks.lock().len();
+                sleep(SEAL_INTERVAL * waiting.clamp(1, MAX_WAITING) as u32).await;
             }
-            if let Some(_turn) = (Instant::now() > catch_up_at).then(|| self.shared.turn.try_lock().ok()).flatten() {
-                let began = Instant::now();
-                self.pass().await?;
-                catch_up_at = Instant::now() + CATCH_UP_INTERVAL.max(began.elapsed() * 9);
+        }
+    }
+
+    /// Keeps the last pass short while the workload goes on. It ends only if the target has no room.
+    async fn keep_up(&self) -> Error {
+        let mut pause = CATCH_UP_INTERVAL;
+        loop {
+            sleep(pause).await;
+            let (_turn, began) = (self.shared.turn.lock().await, Instant::now());
+            match self.pass().await {
+                Err(error) if error.kind() == ErrorKind::Exhausted => return error,
+                _ => pause = CATCH_UP_INTERVAL.max(began.elapsed() * 9),
             }
         }
     }
@@ -183,7 +232,7 @@ impl Drive {
         }
         tracing::info!(id = %it.id, from = %it.from, to = %it.to, "a move is done");
         // If this fails, the rest is found later.
-        let _ = cluster.ask(&it.to, DropIncoming { id: it.id.clone(), is_over: true }).await;
+        let _ = cluster.ask(&it.to, DropIncoming { it: it.clone(), is_over: true }).await;
         Ok(())
     }
 
@@ -200,7 +249,7 @@ impl Drive {
 impl Mover {
     /// Puts the new copies to use, and returns their keys.
     pub(super) async fn take_over(&self, it: &Move) -> Result<BTreeSet<Key>> {
-        let arrived = self.cluster.ask(&it.to, Arrive(it.id.clone())).await?;
+        let arrived = self.cluster.ask(&it.to, Arrive(it.clone())).await?;
         // A node is believed only about the volumes that it was sent.
         let has_arrived = |id: &VolumeId| Key::in_id(id.as_str()).is_some_and(|key| arrived.contains(&key));
         self.rebind(it, &it.from, &it.to, it.volumes().into_iter().filter(has_arrived).collect()).await?;

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::Mover;
 use super::drive::{Drive, Shared};
 use crate::peers::Survey;
 use crate::peers::protocol::{DropIncoming, GiveUpLead, Incoming, TakeLead};
 use crate::pool::Key;
+use crate::pool::catalog::PoolRef;
 use crate::volume::{Move, MoveId, NodeLabel, Phase, Result};
 
 const WHILE_IDLE: Duration = Duration::from_secs(15);
@@ -35,15 +36,27 @@ impl Mover {
                     tracing::warn!(%node, %error, "cannot yet clear up after a move");
                 }
             }
-            // A node that is down may come back with a move half done.
-            let is_idle = busy.is_empty() && survey.absent_count() == 0;
-            let _ = timeout(if is_idle { WHILE_IDLE } else { WHILE_MOVING }, self.has_news.notified()).await;
+            // If this process is a node, the others look too.
+            let watchers = if self.cluster.is_node() { survey.present.len().max(1) } else { 1 };
+            let pause = if busy.is_empty() { WHILE_IDLE } else { WHILE_MOVING }
+                .mul_f64(watchers as f64 * (0.5 + fastrand::f64()));
+            let own_pool = async {
+                sleep(WHILE_MOVING).await;
+                while !self.cluster.has_own_moves().await {
+                    sleep(WHILE_MOVING).await;
+                }
+            };
+            tokio::select! {
+                () = sleep(pause) => {}
+                () = self.has_news.notified() => {}
+                () = own_pool, if self.cluster.is_node() => {}
+            }
         }
     }
 
     /// Drives the moves that leave `node`, until there are none or another controller has the lead.
     async fn lead(self, node: NodeLabel) {
-        let (shared, mut tasks) = (Arc::new(Shared::default()), JoinSet::new());
+        let (shared, mut tasks) = (Arc::new(Shared::new()), JoinSet::new());
         let mut driven = BTreeMap::<MoveId, (AbortHandle, bool)>::new();
         loop {
             sleep(if driven.is_empty() { Duration::ZERO } else { RENEWAL }).await;
@@ -58,12 +71,15 @@ impl Mover {
                 Err(error) => return tracing::warn!(%node, %error, "cannot go on with its moves"),
             };
             moves.retain(|it| it.phase != Phase::Undone && is_only_about(it, &node));
+            if !moves.iter().all(|it| self.can_drive(it)) {
+                return drop(self.cluster.ask(&node, GiveUpLead(self.name.clone())).await);
+            }
             moves.sort_by_key(|it| it.since);
             for it in moves {
                 // One that waits for its turn would not notice that it has been cancelled.
                 let is_undoing = it.phase == Phase::Undoing;
                 if driven.get(&it.id).is_none_or(|(_, was_undoing)| *was_undoing != is_undoing) {
-                    let (id, drive) = (it.id.clone(), Drive { mover: self.clone(), shared: shared.clone(), it });
+                    let (id, drive) = (it.id.clone(), Drive::new(self.clone(), shared.clone(), it));
                     driven.insert(id, (tasks.spawn(drive.run()), is_undoing)).inspect(|(earlier, _)| earlier.abort());
                 }
             }
@@ -82,24 +98,39 @@ impl Mover {
             .into_iter()
             .filter(|it| it.to == *node && is_only_about(it, &it.from))
         {
-            if survey.present.contains_key(&it.from) {
+            match survey.present.get(&it.from) {
                 // Asked after the draft was seen, so a move that is not there has ended.
-                if self.advance(&it, it.phase, None).await?.is_some_and(|it| it.phase != Phase::Undone) {
-                    continue;
+                Some(source) if source.pool.to_string() == it.from_pool => {
+                    if self.advance(&it, it.phase, None).await?.is_some_and(|it| it.phase != Phase::Undone) {
+                        continue;
+                    }
                 }
-            } else if survey.forgotten.contains(&it.from) {
-                self.salvage(&it).await?;
-            } else {
-                continue;
+                None if survey.has_unnamed() || survey.absent().any(|node| *node == it.from) => continue,
+                // The catalogs remember a node that has left with data, so this one was empty.
+                None if !survey.forgotten.contains(&it.from) && it.phase != Phase::HandedOver => {}
+                _ if !self.can_drive(&it) => continue,
+                _ => self.salvage(&it).await?,
             }
-            self.cluster.ask(node, DropIncoming { id: it.id, is_over: true }).await?;
+            self.cluster.ask(node, DropIncoming { it, is_over: true }).await?;
         }
         Ok(())
     }
 
-    /// The source is gone for good, so a verified draft is the only copy that there is.
+    /// The source's pool is gone for good, so a verified draft is the only copy, unless its move was undone unseen and
+    /// a later one took the data elsewhere.
     async fn salvage(&self, it: &Move) -> Result<()> {
-        if it.phase.is_sealed() { self.take_over(it).await.map(drop) } else { self.resume(it).await }
+        let mut is_only_copy = it.phase.is_sealed();
+        for key in it.items.iter().filter_map(|item| Key::in_id(&item.id)).filter(|_| it.phase == Phase::Sealed) {
+            let survey = self.cluster.survey(&key).await;
+            let is_another = |pool: &PoolRef| pool.node != it.from && pool.node != it.to && !survey.is_given_up(pool);
+            is_only_copy &= !survey.catalogs().any(|catalog| catalog.has_it && is_another(&catalog.pool));
+        }
+        if !is_only_copy {
+            return self.resume(it).await;
+        }
+        self.take_over(it).await?;
+        self.cluster.sync_catalogs().await;
+        Ok(())
     }
 }
 

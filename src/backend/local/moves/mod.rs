@@ -57,6 +57,16 @@ impl Mover {
         self.cluster.ask(&it.from, AdvanceMove { id: it.id.clone(), from: it.phase, to, reason }).await
     }
 
+    /// On success the target never puts them in place.
+    async fn drop_drafts(&self, it: &Move) -> Result<()> {
+        self.cluster.ask(&it.to, DropIncoming { it: it.clone(), is_over: false }).await
+    }
+
+    /// A move that an orchestrator has to follow is left to a controller that has one.
+    fn can_drive(&self, it: &Move) -> bool {
+        self.orchestrator.is_some() || !it.is_orchestrated
+    }
+
     async fn is_forgotten(&self, node: &NodeLabel) -> bool {
         self.cluster.forgotten().await.contains(node)
     }
@@ -93,7 +103,7 @@ impl Moves for Mover {
     async fn cancel(&self, mut it: Move) -> Result<()> {
         while !it.phase.is_undone() {
             if it.phase == Phase::HandedOver {
-                self.cluster.ask(&it.to, DropIncoming { id: it.id.clone(), is_over: false }).await?;
+                self.drop_drafts(&it).await?;
             }
             let too_late = || MoveError::TooLate(it.to.clone());
             it = self.advance(&it, Phase::Undoing, Some(CANCELLED.into())).await?.ok_or_else(too_late)?;

@@ -20,6 +20,7 @@ impl Mover {
     pub(super) async fn make_plan(&self, order: &Order) -> Result<Plan> {
         let survey = self.cluster.survey_with(&order.from, &Key::of_marker()).await?;
         survey.standing(&order.from)?;
+        let from_pool = survey.present.get(&order.from).map(|present| present.pool.to_string()).unwrap_or_default();
         let mut rooms = self.rooms(survey, order).await?;
         let mut plan = Plan::default();
         let mut groups = self.groups(order, &mut plan.obstacles).await?;
@@ -36,13 +37,20 @@ impl Mover {
             if let Some(room) = rooms.get_mut(&it.to).filter(|_| status.total == 0 && it.phase == Phase::Copying) {
                 *room = room.saturating_sub(it.bytes().0);
             }
-            let Some(group) = groups.extract_if(.., |group| is_shared(&it, group)).last() else { continue };
+            let Some(group) = groups.iter_mut().find(|group| is_shared(&it, group)) else { continue };
+            let label = group.label();
+            // What its workload has taken up since must follow.
+            group.workload.nodes = Some([it.to.clone()].into());
+            for group in &mut groups {
+                group.items.retain(|item| it.items.iter().all(|moving| moving.id != item.id));
+            }
+            groups.retain(|group| !group.items.is_empty());
             if it.phase == Phase::Undoing {
-                plan.obstacles.push(format!("the last move of {} is still being undone; retry then", group.label()));
+                plan.obstacles.push(format!("the last move of {label} is still being undone; retry then"));
             } else if order.to.as_ref().is_none_or(|to| *to == it.to) {
                 plan.moves.push(Move { rate: order.rate.or(it.rate), ..it });
             } else {
-                plan.obstacles.push(MoveError::Moving { id: group.label(), to: it.to }.to_string());
+                plan.obstacles.push(MoveError::Moving { id: label, to: it.to }.to_string());
             }
         }
         for it in incoming.iter().filter(|it| it.phase == Phase::HandedOver) {
@@ -58,7 +66,7 @@ impl Mover {
         groups.sort_by_key(|group| Reverse(group.bytes()));
         for group in groups {
             match group.choose(&mut rooms, order) {
-                Ok(to) => plan.moves.push(group.into_move(order, to)),
+                Ok(to) => plan.moves.push(group.into_move(order, &from_pool, to, self.orchestrator.is_some())),
                 Err(obstacle) => plan.obstacles.push(obstacle),
             }
         }
@@ -142,11 +150,13 @@ impl Group {
         }
     }
 
-    fn into_move(self, order: &Order, to: NodeLabel) -> Move {
+    fn into_move(self, order: &Order, from_pool: &str, to: NodeLabel, is_orchestrated: bool) -> Move {
         Move {
             id: MoveId::random(),
             from: order.from.clone(),
+            from_pool: from_pool.into(),
             to,
+            is_orchestrated,
             items: self.items,
             workloads: self.workload.names,
             rate: order.rate,

@@ -1,6 +1,6 @@
 //! Kills a driver, or cuts its power, at random instants while one tenant for each kind of volume keeps it busy.
 
-mod power;
+pub mod power;
 mod tenant;
 
 use std::collections::{BTreeMap, BTreeSet};
