@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, LocalBoxFuture};
 
+use super::pooled::Relay;
 use super::{BackendKind, hcloud, linstor};
 use crate::doctor::Checks;
 use crate::host::Namespace;
@@ -68,6 +69,8 @@ pub struct Backend {
     pub node: Option<Arc<Node>>,
     /// `None` unless the process can both find a volume and open it.
     pub contents: Option<Box<dyn Contents>>,
+    /// `None` unless the process has peers that can open volumes for it.
+    pub relay: Option<Relay>,
     /// `None` unless the process is a controller that can prove a node to be cut off.
     pub fence: Option<Arc<dyn Fence>>,
     /// `None` if the backend keeps no record of nodes.

@@ -75,7 +75,9 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
     let health = settings.health_listen.map(|address| net::listen(address, "--health-listen"));
     let health = OptionFuture::from(health).await.transpose()?;
     // The ports are bound first, so that a client that sees the socket can rely on them.
-    let peering = Peering::prepare(&settings.peers, settings.mode, duties.discovery.take()).await?;
+    let peering =
+        Peering::prepare(&settings.peers, settings.mode, settings.kubernetes.kubernetes, duties.discovery.take())
+            .await?;
     let listener = Listener::bind(&endpoint)?;
 
     let kubelet = duties.kubelet.as_ref();
@@ -126,6 +128,7 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
     };
     duties.enable_failover(backend.fence.clone(), &settings)?;
     let admin = Arc::new(Admin { info, backend, checkup: Box::new(checkup), orchestrator });
+    peer_server.iter().for_each(|server| server.run_transfers_with(admin.clone()));
     if let Some(listener) = health {
         tokio::spawn(health::Health { admin: admin.clone(), registration }.serve(listener));
     }

@@ -3,5 +3,6 @@
 pub mod checks;
 pub mod client;
 pub mod controller;
+mod controller_key;
 pub mod kubelet;
 pub mod peers;

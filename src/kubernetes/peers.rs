@@ -1,28 +1,33 @@
 //! The node pods' addresses, from the EndpointSlices of their headless Service. No cluster DNS is needed.
 
-use std::net::SocketAddr;
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use kube::runtime::reflector::{self, Store};
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 
+use super::controller_key;
 use crate::peers::Discovery;
-use crate::volume::{Error, Peer};
+use crate::volume::{Error, NodeId, NodeLabel, Peer};
 
 const FIRST_LIST_TIME: Duration = Duration::from_secs(5);
 
 pub struct ServiceDiscovery {
     service: String,
     slices: Store<EndpointSlice>,
+    maps: Api<ConfigMap>,
 }
 
 impl ServiceDiscovery {
     /// Starts watching, and goes on for as long as the runtime does.
     pub fn watch(client: Client, namespace: &str, service: &str) -> Self {
+        let maps = Api::namespaced(client.clone(), namespace);
         let (slices, writer) = reflector::store();
         let selection = watcher::Config::default().labels(&format!("kubernetes.io/service-name={service}"));
         let events =
@@ -32,7 +37,7 @@ impl ServiceDiscovery {
                 tracing::warn!(%error, "cannot watch the node pods' EndpointSlices");
             }
         }));
-        Self { service: service.to_owned(), slices }
+        Self { service: service.to_owned(), slices, maps }
     }
 }
 
@@ -50,6 +55,25 @@ impl Discovery for ServiceDiscovery {
         let has_v4 = addresses.iter().any(SocketAddr::is_ipv4);
         addresses.retain(|address| address.is_ipv4() == has_v4);
         addresses.into_iter().map(Ok).collect()
+    }
+
+    fn nodes(&self) -> BTreeMap<IpAddr, NodeLabel> {
+        let place = |endpoint: &Endpoint| {
+            let node: NodeId = endpoint.node_name.as_ref()?.parse().ok()?;
+            Some((endpoint.addresses.first()?.parse().ok()?, node.label()))
+        };
+        self.slices.state().iter().flat_map(|slice| slice.endpoints.iter().filter_map(place)).collect()
+    }
+
+    async fn publish(&self, keys: &str) -> Result<(), String> {
+        // The slices name the owner, and on a fresh install they may come a moment after this process.
+        let started = Instant::now();
+        while self.slices.is_empty() && started.elapsed() < FIRST_LIST_TIME {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        let slices = self.slices.state();
+        let owner = slices.iter().flat_map(|slice| slice.owner_references()).find(|it| it.kind == "Service").cloned();
+        controller_key::publish(&self.maps, &self.service, owner, keys).await.map_err(|error| error.to_string())
     }
 }
 

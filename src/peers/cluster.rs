@@ -9,10 +9,10 @@ use futures_util::future::{OptionFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use serde_json::value::RawValue;
 
-use super::link::{Health, Link};
+use super::link::{Credentials, Health, Link};
 use super::member::decode;
 use super::protocol::{Hello, Message, Request};
-use super::{Discovery, Keyring, Member, Reachability, Responder};
+use super::{Discovery, Member, Reachability, Responder};
 use crate::volume::{Error, ErrorKind, Mutex, NodeLabel, Peer, Result};
 
 /// One answer from each node that gave one, and why the others did not.
@@ -34,9 +34,9 @@ impl Answers<Box<RawValue>> {
 pub struct Cluster {
     /// `None` in a controller that has no pool.
     pub(super) own: Option<Arc<Responder>>,
-    discovery: Box<dyn Discovery>,
+    pub(super) discovery: Box<dyn Discovery>,
     driver: String,
-    keyring: Arc<Keyring>,
+    credentials: Credentials,
     forgotten: BTreeSet<NodeLabel>,
     links: Mutex<BTreeMap<SocketAddr, Arc<Link>>>,
     /// Whether each node has a pool of its own, of which the others keep a catalog.
@@ -59,12 +59,12 @@ impl Cluster {
         own: Option<Arc<Responder>>,
         discovery: Box<dyn Discovery>,
         driver: String,
-        keyring: Arc<Keyring>,
+        credentials: Credentials,
         forgotten: BTreeSet<NodeLabel>,
         keeps_catalogs: bool,
     ) -> Self {
         let (links, last_survey, syncing) = Default::default();
-        Self { own, discovery, driver, keyring, forgotten, links, keeps_catalogs, last_survey, syncing }
+        Self { own, discovery, driver, credentials, forgotten, links, keeps_catalogs, last_survey, syncing }
     }
 
     /// The nodes that the operator has declared gone for good: by the flag, in this node's pool, or in the pool of a
@@ -124,10 +124,13 @@ impl Cluster {
         if self.own.is_none() && listed.is_empty() && failures.is_empty() {
             failures.push(Error::NoPeers);
         }
+        // Only with a secret of its own is a controller any safer for checking, and nodes may have other ids.
+        let vouched = if self.credentials.signer.is_some() { self.discovery.nodes() } else { BTreeMap::new() };
         let mut links = self.links.lock();
         for &address in &listed {
-            let new_link = || Link::new(address, self.driver.clone(), self.keyring.clone()).into();
-            links.entry(address).or_insert_with(new_link);
+            let new_link = || Link::new(address, self.driver.clone(), self.credentials.clone()).into();
+            let link = links.entry(address).or_insert_with(new_link);
+            vouched.get(&address.ip()).inspect(|&node| link.expect(node.clone()));
         }
         // What could not be looked up this time is taken to be as it was.
         if !failures.is_empty() {

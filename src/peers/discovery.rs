@@ -1,5 +1,6 @@
 //! Where the peers' addresses come from.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::join_all;
 
-use crate::volume::{Error, Peer};
+use crate::volume::{Error, NodeLabel, Peer};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(2);
 
@@ -17,6 +18,16 @@ const LOOKUP_TIME: Duration = Duration::from_secs(2);
 pub trait Discovery: Send + Sync {
     /// The addresses as they are now, and an error for each part of the list that cannot be found out.
     async fn addresses(&self) -> Vec<Result<SocketAddr, Error>>;
+
+    /// The node that is at each address, where something more trustworthy than the node itself says so.
+    fn nodes(&self) -> BTreeMap<IpAddr, NodeLabel> {
+        BTreeMap::new()
+    }
+
+    /// Gives the nodes the controller's public keys, where there is a way to. It is safe to repeat.
+    async fn publish(&self, _keys: &str) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 /// An address or a DNS name, with or without a port.

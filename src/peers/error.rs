@@ -1,4 +1,6 @@
-//! The refusals that come of what the nodes remember of each other.
+//! The refusals that come of what the nodes remember of each other, and of who may ask them.
+
+use std::path::PathBuf;
 
 use crate::volume::{Error, ErrorKind, Name, NodeLabel};
 
@@ -16,12 +18,35 @@ pub enum PeerError {
          {cause}"
     )]
     NameUnsafe { name: Name, reason: &'static str, cause: Box<Error> },
+    #[error(
+        "the node lacks the controller's key, {0:?}, so it lets no contents in or out; a node pod gets it within two \
+         minutes of the controller's first start, so retry, or see the controller's log"
+    )]
+    NoKeyYet(PathBuf),
+    #[error(
+        "the node cannot tell a controller from another node, so it lets no contents in or out; upgrade the chart or \
+         the manifests, or give it --controller-key-file"
+    )]
+    NoKeyFile,
+    #[error(
+        "the node takes this request only from a controller; run the command there, and see that the controller is \
+         upgraded and has --controller-secret-file"
+    )]
+    NotTheController,
+    #[error(
+        "the node has another key than this controller's; retry in two minutes if the controller's secret is new, or \
+         check the node's --controller-key-file"
+    )]
+    OtherKey,
 }
 
 impl From<PeerError> for Error {
     fn from(error: PeerError) -> Self {
         let kind = match error {
             PeerError::LostPool(_) | PeerError::NoLostPool(_) => ErrorKind::Blocked,
+            PeerError::NoKeyYet(_) | PeerError::NoKeyFile | PeerError::NotTheController | PeerError::OtherKey => {
+                ErrorKind::Blocked
+            }
             PeerError::NameUnsafe { .. } => ErrorKind::Unreachable,
         };
         Self::Backend { kind, cause: error.into() }

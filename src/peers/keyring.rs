@@ -12,7 +12,6 @@ use rustls::sign::CertifiedKey;
 use crate::volume::{Mutex, digest};
 
 const MIN_SECRET_BYTES: usize = 16;
-const MAX_SECRETS: usize = 8;
 
 /// Anyone who can connect learns the public key and can test guesses against it, so each guess is made slow.
 const ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).expect("not zero");
@@ -22,8 +21,9 @@ const SALT: &[u8] = b"stowage peer key 1";
 const PKCS8_START: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
 #[derive(Debug, thiserror::Error)]
-#[error("the peer secret file {file:?} {problem}; write a secret into it with: openssl rand -hex 32")]
+#[error("the {whose} secret file {file:?} {problem}; write a secret into it with: openssl rand -hex 32")]
 pub struct BadSecret {
+    whose: &'static str,
     file: PathBuf,
     problem: String,
 }
@@ -55,16 +55,24 @@ impl PeerKey {
 /// Each line of the file is a secret or a comment. The file is read at each use. Two processes can talk if they share a
 /// secret.
 pub struct Keyring {
+    /// `peer` or `controller`, for messages.
+    whose: &'static str,
     file: PathBuf,
     last: Mutex<(Vec<u8>, Vec<PeerKey>)>,
 }
 
 impl Keyring {
+    pub const MAX_SECRETS: usize = 8;
+
     pub fn load(file: PathBuf) -> Result<Self, BadSecret> {
+        Self::load_as("peer", file)
+    }
+
+    pub fn load_as(whose: &'static str, file: PathBuf) -> Result<Self, BadSecret> {
         let unreadable = |cause: io::Error| format!("cannot be read ({cause})");
         match fs::read(&file).map_err(unreadable).and_then(|content| Ok((derive_all(&content)?, content))) {
-            Ok((keys, content)) => Ok(Self { file, last: Mutex::new((content, keys)) }),
-            Err(problem) => Err(BadSecret { file, problem }),
+            Ok((keys, content)) => Ok(Self { whose, file, last: Mutex::new((content, keys)) }),
+            Err(problem) => Err(BadSecret { whose, file, problem }),
         }
     }
 
@@ -75,10 +83,12 @@ impl Keyring {
         if content != last.0 {
             match derive_all(&content) {
                 Ok(keys) => {
-                    tracing::info!(count = keys.len(), "the peer secrets have changed");
+                    tracing::info!(count = keys.len(), "the {} secrets have changed", self.whose);
                     last.1 = keys;
                 }
-                Err(problem) => tracing::error!(file = ?self.file, problem, "keeping the peer secrets as they were"),
+                Err(problem) => {
+                    tracing::error!(file = ?self.file, problem, "keeping the {} secrets as they were", self.whose)
+                }
             }
             last.0 = content;
         }
@@ -105,8 +115,8 @@ fn derive_all(content: &[u8]) -> Result<Vec<PeerKey>, String> {
     if secrets.is_empty() || secrets.iter().any(|secret| secret.len() < MIN_SECRET_BYTES) {
         return Err(format!("is empty or has a secret that is too short, under {MIN_SECRET_BYTES} characters"));
     }
-    if secrets.len() > MAX_SECRETS {
-        return Err(format!("has more than {MAX_SECRETS} lines, each of which counts as a secret"));
+    if secrets.len() > Keyring::MAX_SECRETS {
+        return Err(format!("has more than {} lines, each of which counts as a secret", Keyring::MAX_SECRETS));
     }
     secrets.into_iter().map(|secret| PeerKey::derive(secret).ok_or_else(|| "gives no key".into())).collect()
 }

@@ -1,5 +1,7 @@
 //! How stowage processes find and ask each other, so that any of them can answer for all.
 
+mod authority;
+mod caller;
 mod checks;
 mod cluster;
 mod discovery;
@@ -11,6 +13,7 @@ mod member;
 mod members;
 mod metrics;
 pub mod protocol;
+mod relay;
 mod responder;
 mod route;
 mod server;
@@ -28,9 +31,11 @@ pub use discovery::Discovery;
 pub use error::PeerError;
 use keyring::Keyring;
 pub use lead::Remarks;
+pub use link::Link;
 pub use member::Member;
 pub use members::PoolMembers;
 use protocol::PoolStatus;
+pub use relay::Transfers;
 use responder::Responder;
 pub use route::{AnyNode, ListItem, Route};
 pub use startup::{Flags, PeerServer, Peering};

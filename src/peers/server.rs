@@ -6,19 +6,21 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, Shared};
+use futures_util::{FutureExt, StreamExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::SetOnce;
 use tokio_rustls::LazyConfigAcceptor;
-use tokio_rustls::server::TlsStream;
 use tokio_stream::wrappers::TcpListenerStream;
 use tonic::transport::Server;
-use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
-use tonic::{Response, Status};
+use tonic::{Response, Status, Streaming};
 
+use super::authority::{Clearance, Session, Trust};
+use super::caller::{Accepted, Caller};
 use super::proto::peer_server::{Peer, PeerServer};
-use super::proto::{Answer, Question};
+use super::proto::{Answer, Piece, Question};
 use super::protocol::{MAX_MESSAGE_BYTES, Message, VERSION};
-use super::{Keyring, Responder, stream, tls};
+use super::{Keyring, Responder, Transfers, relay, stream, tls};
 use crate::volume::{self, Error, Mutex, Refusal, Result};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
@@ -29,18 +31,30 @@ const MAX_HANDSHAKES_PER_HOST: usize = 64;
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(250);
 
+/// Set once the rest of the driver is put together.
+pub type TransfersSlot = Arc<SetOnce<Arc<dyn Transfers>>>;
+
 /// Serves until `shutdown`, then finishes the requests in flight.
 pub async fn serve(
     listener: TcpListener,
     keyring: Arc<Keyring>,
     driver: String,
     responder: Arc<Responder>,
-    shutdown: impl Future<Output = ()>,
+    trust: Trust,
+    transfers: TransfersSlot,
+    shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> std::result::Result<(), tonic::transport::Error> {
-    let hosts = Hosts::default();
+    let (hosts, shutdown) = (Hosts::default(), shutdown.boxed().shared());
     let handshakes = TcpListenerStream::new(listener).map(|socket| admit(socket, keyring.clone(), &hosts, &responder));
     let peers = handshakes.buffer_unordered(MAX_HANDSHAKES).filter_map(async |peer| peer.map(io::Result::Ok));
-    let service = PeerServer::new(Service { keyring: keyring.clone(), driver, responder: responder.clone() });
+    let service = PeerServer::new(Service {
+        keyring: keyring.clone(),
+        driver,
+        responder: responder.clone(),
+        trust,
+        transfers,
+        shutdown: shutdown.clone(),
+    });
     Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))
         // Surveys that a controller has stopped waiting for arrive in a burst after a pause.
@@ -68,7 +82,7 @@ async fn admit(
     keyring: Arc<Keyring>,
     hosts: &Hosts,
     responder: &Responder,
-) -> Option<TlsStream<TcpStream>> {
+) -> Option<Accepted> {
     let Ok(socket) = socket else {
         tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
         return None;
@@ -85,7 +99,10 @@ async fn admit(
         let connection = start.into_stream(tls::server(&key).map_err(io::Error::other)?).await?;
         match is_for_data {
             true => responder.offers.redeem(responder.pool.clone(), connection).await.map(|()| None),
-            false => io::Result::Ok(Some(connection)),
+            false => {
+                let session = Session::of(connection.get_ref().1)?;
+                io::Result::Ok(Some(Accepted(connection, Caller { key: key.name, session })))
+            }
         }
     };
     let outcome = tokio::time::timeout(HANDSHAKE_TIME, handshake).await.unwrap_or_else(|late| Err(late.into()));
@@ -97,35 +114,19 @@ struct Service {
     keyring: Arc<Keyring>,
     driver: String,
     responder: Arc<Responder>,
+    trust: Trust,
+    transfers: TransfersSlot,
+    shutdown: Shared<BoxFuture<'static, ()>>,
 }
 
 impl Service {
     /// A secret that is removed ends the connections that were made with it, too.
-    fn is_still_trusted(&self, call: &tonic::Request<Question>) -> bool {
-        let presented = call.extensions().get::<TlsConnectInfo<TcpConnectInfo>>().and_then(TlsConnectInfo::peer_certs);
-        let presented = presented.as_ref().and_then(|keys| keys.first());
-        presented.is_some_and(|public| self.keyring.keys().iter().any(|key| key.has_public_key(public)))
+    fn session_of<T>(&self, call: &tonic::Request<T>) -> std::result::Result<Session, Status> {
+        let caller = call.extensions().get::<Caller>().filter(|caller| self.keyring.find(&caller.key).is_some());
+        Ok(caller.ok_or_else(|| Status::unauthenticated("it no longer has the secret of this connection"))?.session)
     }
 
-    async fn answer(&self, question: Question) -> Result<Box<serde_json::value::RawValue>> {
-        let node = self.responder.pool.node();
-        if !question.node.is_empty() && question.node != node.as_str() {
-            let cause = format!("its address now leads to {node}");
-            return Err(Error::Unreachable { node: volume::Peer::named(&question.node), cause });
-        }
-        let request: Message = serde_json::from_slice(&question.request)?;
-        tracing::debug!(?request, "answering a peer");
-        self.responder.answer(request).await
-    }
-}
-
-#[tonic::async_trait]
-impl Peer for Service {
-    async fn ask(&self, call: tonic::Request<Question>) -> std::result::Result<Response<Answer>, Status> {
-        if !self.is_still_trusted(&call) {
-            return Err(Status::unauthenticated("it no longer has the secret of this connection"));
-        }
-        let question = call.into_inner();
+    fn check_is_understood(&self, question: &Question) -> std::result::Result<(), Status> {
         if question.version > VERSION {
             let problem = format!("it speaks peer protocol {VERSION} and not {}; upgrade it", question.version);
             return Err(Status::unimplemented(problem));
@@ -133,7 +134,52 @@ impl Peer for Service {
         if question.driver != self.driver {
             return Err(Status::invalid_argument(format!("it serves the driver {}; check the port", self.driver)));
         }
-        let outcome = self.answer(question).await.map_err(Refusal::from);
+        Ok(())
+    }
+
+    fn check_is_meant(&self, question: &Question) -> Result<()> {
+        let node = self.responder.pool.node();
+        if !question.node.is_empty() && question.node != node.as_str() {
+            let cause = format!("its address now leads to {node}");
+            return Err(Error::Unreachable { node: volume::Peer::named(&question.node), cause });
+        }
+        Ok(())
+    }
+
+    async fn answer(&self, question: Question, session: Session) -> Result<Box<serde_json::value::RawValue>> {
+        self.check_is_meant(&question)?;
+        let request: Message = serde_json::from_slice(&question.request)?;
+        self.trust.check(Clearance::of(&request), &session, &question.signatures)?;
+        tracing::debug!(?request, "answering a peer");
+        self.responder.answer(request).await
+    }
+
+    async fn admit_transfer(&self, question: &Question, session: Session) -> Result<Arc<dyn Transfers>> {
+        self.check_is_meant(question)?;
+        self.trust.check(Clearance::Controller, &session, &question.signatures)?;
+        Ok(self.transfers.wait().await.clone())
+    }
+}
+
+#[tonic::async_trait]
+impl Peer for Service {
+    type RelayStream = relay::Pieces;
+
+    async fn relay(
+        &self,
+        call: tonic::Request<Streaming<Piece>>,
+    ) -> std::result::Result<Response<relay::Pieces>, Status> {
+        let (session, mut pieces) = (self.session_of(&call)?, call.into_inner());
+        let question = pieces.message().await?.and_then(|piece| piece.question).unwrap_or_default();
+        self.check_is_understood(&question)?;
+        let admitted = self.admit_transfer(&question, session).await;
+        Ok(Response::new(relay::answer(admitted, question.request, pieces, self.shutdown.clone())))
+    }
+
+    async fn ask(&self, call: tonic::Request<Question>) -> std::result::Result<Response<Answer>, Status> {
+        let (session, question) = (self.session_of(&call)?, call.into_inner());
+        self.check_is_understood(&question)?;
+        let outcome = self.answer(question, session).await.map_err(Refusal::from);
         let pool = &self.responder.pool;
         let (holds_data, forgotten) = pool.summary().await;
         Ok(Response::new(Answer {

@@ -11,15 +11,21 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
+use super::authority::{Signer, Trust};
 use super::discovery::{Listed, PeerName};
-use super::{Cluster, Discovery, Keyring, Responder, server};
+use super::link::Credentials;
+use super::server::TransfersSlot;
+use super::{Cluster, Discovery, Keyring, Responder, Transfers, server};
 use crate::host::net;
 use crate::pool::Pool;
 use crate::settings::{DEFAULT_PEER_PORT, Mode, Result, listen_address, path};
-use crate::volume::{NodeId, NodeLabel};
+use crate::volume::{Mutex, NodeId, NodeLabel};
 
 /// How long peers get to read their last answers. The work itself is waited for in any case.
 const LINGER: Duration = Duration::from_secs(10);
+/// How often the published keys are compared with the secrets, and how soon after a failure.
+const PUBLISH_INTERVAL: Duration = Duration::from_secs(30);
+const PUBLISH_RETRY: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 #[group(skip)]
@@ -40,6 +46,14 @@ pub struct Flags {
     #[arg(long, env = "STOWAGE_PEER_SECRET_FILE", value_name = "FILE", value_parser = path)]
     pub peer_secret_file: Option<PathBuf>,
 
+    /// A file with a secret that only controllers have, in the same form. Its public key is logged at the start.
+    #[arg(long, env = "STOWAGE_CONTROLLER_SECRET_FILE", value_name = "FILE", value_parser = path)]
+    pub controller_secret_file: Option<PathBuf>,
+
+    /// A file with that public key. The node then obeys only controllers, and not all who have the peer secret.
+    #[arg(long, env = "STOWAGE_CONTROLLER_KEY_FILE", value_name = "FILE", value_parser = path)]
+    pub controller_key_file: Option<PathBuf>,
+
     /// Nodes that are gone for good. Their local volumes count as deleted, and their shared ones as unmounted.
     #[arg(long, env = "STOWAGE_FORGET_NODES", value_name = "A,B", value_parser = nodes)]
     pub forget_nodes: Option<BTreeSet<NodeLabel>>,
@@ -57,13 +71,19 @@ fn nodes(text: &str) -> crate::volume::Result<BTreeSet<NodeLabel>> {
 pub struct Peering {
     /// `None` on a node that only answers, as those of the Helm chart do.
     discovery: Option<Box<dyn Discovery>>,
-    keyring: Arc<Keyring>,
+    credentials: Credentials,
+    trust: Trust,
     listener: Option<TcpListener>,
 }
 
 impl Peering {
     /// `None` for a driver with no peers. `discovered` takes the place of the lists in the flags.
-    pub async fn prepare(flags: &Flags, mode: Mode, discovered: Option<Box<dyn Discovery>>) -> Result<Option<Self>> {
+    pub async fn prepare(
+        flags: &Flags,
+        mode: Mode,
+        on_kubernetes: bool,
+        discovered: Option<Box<dyn Discovery>>,
+    ) -> Result<Option<Self>> {
         let Flags { peer_listen, names, peers_file, peer_secret_file, .. } = flags;
         let names = names.clone().unwrap_or_default();
         let keyring = peer_secret_file.clone().map(Keyring::load).transpose()?;
@@ -71,7 +91,18 @@ impl Peering {
         if peer_listen.is_none() && !has_list {
             return Ok(None);
         }
-        let keyring = keyring.ok_or("peers must share a secret; give --peer-secret-file")?.into();
+        let keyring = Arc::new(keyring.ok_or("peers must share a secret; give --peer-secret-file")?);
+        let signer =
+            flags.controller_secret_file.clone().map(|file| Keyring::load_as("controller", file)).transpose()?;
+        if signer.iter().flat_map(Keyring::keys).any(|key| keyring.find(&key.name).is_some()) {
+            return Err("the controller's secret is also a peer secret, which every node has; give it its own".into());
+        }
+        let credentials = Credentials { keyring, signer: signer.map(|secrets| Signer(secrets).into()) };
+        let trust = match flags.controller_key_file.clone() {
+            Some(file) => Trust::KeysIn(file, Mutex::default()),
+            None if on_kubernetes && !mode.serves_controller() => Trust::Unset,
+            None => Trust::AllPeers,
+        };
         let listener = match (peer_listen, mode) {
             (_, Mode::Controller) => None,
             (None, _) => return Err("other nodes must be able to reach this one; give --peer-listen".into()),
@@ -81,7 +112,7 @@ impl Peering {
         let listed = Listed { names, file: peers_file.clone(), like };
         listed.read_file()?;
         let discovery = (has_list || mode.serves_controller()).then(|| discovered.unwrap_or(Box::new(listed)));
-        Ok(Some(Self { discovery, keyring, listener }))
+        Ok(Some(Self { discovery, credentials, trust, listener }))
     }
 
     /// `pool` is `None` in a controller that keeps none.
@@ -92,29 +123,49 @@ impl Peering {
         forgotten: BTreeSet<NodeLabel>,
         keeps_catalogs: bool,
     ) -> (Option<Arc<Cluster>>, Option<PeerServer>) {
-        let own = pool.map(|pool| Arc::new(Responder::new(pool, self.keyring.clone())));
+        let Credentials { keyring, signer } = self.credentials.clone();
+        let own = pool.map(|pool| Arc::new(Responder::new(pool, keyring.clone())));
         let server = self.listener.zip(own.clone()).map(|(listener, own)| {
-            let (stop, stopped) = oneshot::channel();
-            let serving =
-                server::serve(listener, self.keyring.clone(), driver.into(), own, async { drop(stopped.await) });
+            let ((stop, stopped), transfers) = (oneshot::channel(), TransfersSlot::default());
+            let stopped = async { drop(stopped.await) };
+            let serving = server::serve(listener, keyring, driver.into(), own, self.trust, transfers.clone(), stopped);
             let report = |error| tracing::error!(%error, "no longer answering peers");
-            PeerServer { stop, task: tokio::spawn(async move { serving.await.unwrap_or_else(report) }) }
+            PeerServer { stop, transfers, task: tokio::spawn(async move { serving.await.unwrap_or_else(report) }) }
         });
         let Some(discovery) = self.discovery else { return (None, server) };
-        let cluster = Arc::new(Cluster::new(own, discovery, driver.into(), self.keyring, forgotten, keeps_catalogs));
+        let cluster =
+            Arc::new(Cluster::new(own, discovery, driver.into(), self.credentials, forgotten, keeps_catalogs));
         if keeps_catalogs {
             cluster.clone().sync_catalogs_in_background();
+        }
+        if let Some(signer) = signer {
+            tracing::info!(keys = signer.public_keys().replace('\n', " "), "signing as a controller");
+            tokio::spawn(keep_published(cluster.clone(), signer));
         }
         (Some(cluster), server)
     }
 }
 
+async fn keep_published(cluster: Arc<Cluster>, signer: Arc<Signer>) {
+    loop {
+        let outcome = cluster.discovery.publish(&signer.public_keys()).await;
+        let outcome = outcome.inspect_err(|error| tracing::warn!(error, "cannot give the nodes the controller's key"));
+        tokio::time::sleep(if outcome.is_ok() { PUBLISH_INTERVAL } else { PUBLISH_RETRY }).await;
+    }
+}
+
 pub struct PeerServer {
     stop: oneshot::Sender<()>,
+    transfers: TransfersSlot,
     task: JoinHandle<()>,
 }
 
 impl PeerServer {
+    /// Relayed transfers wait until this is called.
+    pub fn run_transfers_with(&self, transfers: Arc<dyn Transfers>) {
+        let _ = self.transfers.set(transfers);
+    }
+
     pub async fn stop(self) {
         drop(self.stop);
         let _ = tokio::time::timeout(LINGER, self.task).await;

@@ -4,12 +4,14 @@ use std::io::{Seek, SeekFrom};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use super::archive::{self, Writer};
 use super::manifest::Manifest;
 use super::pipe::{self, Outlet};
-use super::{ExportRequest, Exported, Subject, contents};
+use super::relayed::Relayed;
+use super::{ExportRequest, Exported, Subject, contents, own_node};
 use crate::admin::Admin;
 use crate::host::Context;
 use crate::host::tree::Fingerprint;
@@ -20,13 +22,45 @@ use crate::volume::{
 /// An export fails if nothing reads it for this long, since it may be keeping a disk from other nodes.
 const TIMEOUT: Duration = Duration::from_secs(600);
 
+/// A request whose subject has been looked up.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Found {
+    pub source: ContentSource,
+    kind: VolumeType,
+    format: Option<Format>,
+    allow_torn: bool,
+}
+
+/// Runs the export here, or on the node that has the data.
 pub async fn export(
     admin: &Admin,
     ExportRequest { subject, format, allow_torn }: ExportRequest,
     out: mpsc::Sender<Vec<u8>>,
     interruption: impl Future<Output = TransferError>,
 ) -> Result<Exported> {
-    let (contents, (source, kind)) = (contents(admin)?, find(admin, &subject).await?);
+    let Some(relay) = &admin.backend.relay else {
+        contents(admin)?;
+        let (source, kind) = find_here(admin, &subject).await?;
+        return export_here(admin, Found { source, kind, format, allow_torn }, out, interruption).await;
+    };
+    let (source, kind) = find(admin, &subject).await?;
+    let runner = relay.exporter(&source, own_node(admin).as_ref()).await?;
+    let found = Found { source, kind, format, allow_torn };
+    let Some(runner) = runner else { return export_here(admin, found, out, interruption).await };
+    let request = Relayed::Export(found);
+    tokio::select! {
+        outcome = relay.export(runner, &request, out) => outcome,
+        error = interruption => Err(error.into()),
+    }
+}
+
+pub(super) async fn export_here(
+    admin: &Admin,
+    Found { source, kind, format, allow_torn }: Found,
+    out: mpsc::Sender<Vec<u8>>,
+    interruption: impl Future<Output = TransferError>,
+) -> Result<Exported> {
+    let contents = contents(admin)?;
     let format = format.unwrap_or(if kind.is_device() { Format::Image } else { Format::Files });
     let (id, tearing) = (source.id().to_owned(), if allow_torn { Tearing::Allow } else { Tearing::Refuse });
     let (interrupt, recalled) = oneshot::channel();
@@ -57,14 +91,18 @@ pub async fn export(
     pipe::produce(out, TIMEOUT, interruption, work).await
 }
 
+/// A node that knows no peers cannot look up another's id, but can say whose it is. The lookup comes first, since a
+/// snapshot that has moved here keeps its id.
+async fn find_here(admin: &Admin, subject: &Subject) -> Result<(ContentSource, VolumeType)> {
+    let id = subject.named().trim();
+    let owner = admin.backend.controller()?.node_of(id).filter(|owner| Some(owner) != own_node(admin).as_ref());
+    match (find(admin, subject).await, owner) {
+        (Err(_), Some(owner)) => Err(TransferError::Elsewhere { id: id.into(), owner }.into()),
+        (found, _) => found,
+    }
+}
+
 async fn find(admin: &Admin, subject: &Subject) -> Result<(ContentSource, VolumeType)> {
-    let (controller, here) = (admin.backend.controller()?, admin.info.node.as_ref().map(|node| node.label()));
-    let check_here = |id: &str| match controller.node_of(id) {
-        Some(owner) if Some(&owner) != here.as_ref() => Err(TransferError::Elsewhere { id: id.into(), owner }),
-        _ => Ok(()),
-    };
-    // A node that knows no peers could not look up another's id.
-    check_here(subject.named().trim())?;
     let (source, kind) = match subject {
         Subject::Volume(named) => {
             admin.find_volume(named, false).await.map(|it| (ContentSource::Volume(it.id), it.kind))?
@@ -73,7 +111,6 @@ async fn find(admin: &Admin, subject: &Subject) -> Result<(ContentSource, Volume
             admin.find_snapshot(named).await.map(|it| (ContentSource::Snapshot(it.id), it.kind))?
         }
     };
-    check_here(source.id())?;
     // A damaged entry has no type, and opening it says what is wrong.
     Ok((source, kind.unwrap_or(VolumeType::Disk)))
 }

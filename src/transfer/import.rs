@@ -8,12 +8,38 @@ use futures_util::Stream;
 use super::archive::{self, Fault};
 use super::manifest::Manifest;
 use super::pipe::{self, Inlet};
-use super::{ImportRequest, Imported, contents};
+use super::relayed::Relayed;
+use super::{ImportRequest, Imported, contents, own_node};
 use crate::admin::Admin;
 use crate::host;
 use crate::volume::{Error, ErrorKind, Format, Result, Size, TransferError, VolumeType, Writer, uninterrupted};
 
+/// Runs the import here, or on the node that is to have the volume.
 pub async fn import(
+    admin: &Admin,
+    request: ImportRequest,
+    data: impl Stream<Item = Vec<u8>>,
+    interruption: impl Future<Output = TransferError>,
+) -> Result<Imported> {
+    let here = own_node(admin);
+    let Some(relay) = &admin.backend.relay else {
+        return match request.node.clone().filter(|node| Some(node) != here.as_ref()) {
+            Some(other) => Err(TransferError::OutOfReach(other).into()),
+            None => import_here(admin, request, data, interruption).await,
+        };
+    };
+    let Some(runner) = relay.importer(request.node.as_ref(), here.as_ref()).await? else {
+        return import_here(admin, request, data, interruption).await;
+    };
+    let (name, request) = (request.name.parse()?, Relayed::Import(request));
+    tokio::select! {
+        biased;
+        error = interruption => Err(error.into()),
+        outcome = relay.import(runner, &name, &request, data) => outcome,
+    }
+}
+
+pub(super) async fn import_here(
     admin: &Admin,
     request: ImportRequest,
     data: impl Stream<Item = Vec<u8>>,

@@ -8,6 +8,7 @@ mod export;
 mod import;
 mod manifest;
 mod pipe;
+mod relayed;
 mod spec;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::admin::Admin;
 use crate::host::filesystem::FsType;
-use crate::volume::{Contents, Format, Result, Size, TransferError, VolumeId, VolumeType};
+use crate::volume::{Contents, Format, NodeLabel, Result, Size, TransferError, VolumeId, VolumeType};
 
 #[derive(Serialize, Deserialize)]
 pub struct ExportRequest {
@@ -62,6 +63,9 @@ pub struct ImportRequest {
     pub filesystem: Option<FsType>,
     pub block: bool,
     pub parameters: BTreeMap<String, String>,
+    /// The node that is to make the volume.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeLabel>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,6 +77,10 @@ pub struct Imported {
     pub size_bytes: Size,
     pub archive_bytes: Size,
     pub sha256: String,
+}
+
+fn own_node(admin: &Admin) -> Option<NodeLabel> {
+    admin.info.node.as_ref().map(|node| node.label())
 }
 
 fn contents(admin: &Admin) -> Result<&dyn Contents> {

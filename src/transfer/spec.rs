@@ -6,7 +6,7 @@ use crate::volume::{Capability, Format, Placement, Requirements, Result, SizeRan
 
 impl ImportRequest {
     pub(super) fn spec(self, manifest: &Manifest, into_pool: bool) -> Result<VolumeSpec> {
-        let Self { name, size, filesystem, block, mut parameters } = self;
+        let Self { name, size, filesystem, block, mut parameters, node: _ } = self;
         let capability = match (manifest.format, filesystem.or(manifest.filesystem)) {
             (Format::Files, _) if block => return Err(TransferError::FilesAsBlock.into()),
             (Format::Files, filesystem) => Capability::mount(filesystem),

@@ -15,8 +15,12 @@ pub enum TransferError {
          --endpoint /run/stowage/transfer.sock` with the controller's settings, and give this command that --endpoint"
     )]
     NotBothRoles(String),
-    #[error("{id} lies on node {owner}; run the command there")]
+    #[error("{id} lies on node {owner}; run the command there, or where the controller runs")]
     Elsewhere { id: String, owner: NodeLabel },
+    #[error("this driver cannot ask node {0}; run the command there, or on a controller that has it as a peer")]
+    OutOfReach(NodeLabel),
+    #[error("node {0} runs a release that exports and imports only for itself; upgrade it, or run the command there")]
+    CannotRelay(NodeLabel),
 
     #[error("a directory has no image; leave out --format")]
     NoImage,
@@ -82,9 +86,14 @@ impl From<TransferError> for Error {
             SmallerThanImage(_) => ErrorKind::OutOfRange,
             Exists(_) | NotEmpty(_) | Superseded(_) => ErrorKind::Conflict,
             Overflow(_) => ErrorKind::Exhausted,
-            NoNode | NotBothRoles(_) | Elsewhere { .. } | ClosedSnapshot | Newer(_) | Mounted { .. } => {
-                ErrorKind::Blocked
-            }
+            NoNode
+            | NotBothRoles(_)
+            | Elsewhere { .. }
+            | OutOfReach(_)
+            | CannotRelay(_)
+            | ClosedSnapshot
+            | Newer(_)
+            | Mounted { .. } => ErrorKind::Blocked,
             Torn(_) => ErrorKind::SourceChanged,
             Recalled(_) | Stalled(_) | HungUp => ErrorKind::Retry,
             NameUncertain { .. } | Stopping => ErrorKind::Unreachable,

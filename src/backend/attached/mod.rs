@@ -37,6 +37,7 @@ pub fn build<C: ControllerBackend + HeldDisks + 'static>(
         members: None,
         metrics: None,
         pool_path: None,
+        relay: None,
         peer_server: None,
     }
 }

@@ -59,18 +59,21 @@ impl PoolContents {
 
     /// Two local volumes of one name would make every later call for that name a matter of chance.
     async fn check_free_elsewhere(&self, name: &Name) -> Result<()> {
-        let key = Key::new(EntryKind::Volumes, name);
-        let (is_taken, failures) = match self.other_pools() {
-            Some(cluster) => {
-                let Answers { given, failures } = cluster.ask_everyone(protocol::Survey { key }).await;
-                (given.values().any(|status| status.has_it), failures)
-            }
-            None => (self.has_catalogs && self.pool.is_in_another_catalog(key).await?, Vec::new()),
-        };
-        match failures.into_iter().next() {
-            _ if is_taken => Err(TransferError::Exists(name.clone()).into()),
-            Some(cause) => Err(TransferError::NameUncertain { name: name.clone(), cause: cause.into() }.into()),
-            None => Ok(()),
+        if let Some(cluster) = self.other_pools() {
+            return check_name_is_free(cluster, name).await;
         }
+        let is_taken = self.has_catalogs && self.pool.is_in_another_catalog(Key::new(EntryKind::Volumes, name)).await?;
+        if is_taken { Err(TransferError::Exists(name.clone()).into()) } else { Ok(()) }
+    }
+}
+
+/// Fails unless every node says that it has no volume of that name.
+pub async fn check_name_is_free(cluster: &Cluster, name: &Name) -> Result<()> {
+    let key = Key::new(EntryKind::Volumes, name);
+    let Answers { given, failures } = cluster.ask_everyone(protocol::Survey { key }).await;
+    match failures.into_iter().next() {
+        _ if given.values().any(|status| status.has_it) => Err(TransferError::Exists(name.clone()).into()),
+        Some(cause) => Err(TransferError::NameUncertain { name: name.clone(), cause: cause.into() }.into()),
+        None => Ok(()),
     }
 }

@@ -1,11 +1,13 @@
 //! What the backends that keep a pool have in common, alone or with peers.
 
 mod contents;
+mod relay;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use contents::PoolContents;
+pub use relay::Relay;
 use tokio::time::Instant;
 
 use super::{Backend, Context};
@@ -56,6 +58,7 @@ pub fn build(
     Ok(Backend {
         features,
         contents: node.clone().map(contents),
+        relay: cluster.clone().map(Relay::new),
         node,
         controller: Some(cluster.map_or_else(|| Arc::new(pool) as _, route)),
         fence: None,

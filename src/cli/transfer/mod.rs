@@ -28,7 +28,7 @@ use crate::host::filesystem::FsType;
 use crate::host::signals;
 use crate::settings::{Result, choice};
 use crate::transfer::{ExportRequest, Exported, ImportRequest, Imported, PIECE_BYTES, Subject};
-use crate::volume::{Format, Name, Size, VolumeType};
+use crate::volume::{Format, Name, NodeId, Size, VolumeType};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -80,6 +80,10 @@ pub struct Import {
     /// The image is for use as a raw device, so even a btrfs in it keeps its UUID.
     #[arg(long)]
     block: bool,
+
+    /// The node to make it on [default: the one that is asked, or from a controller the one with the most room]
+    #[arg(long)]
+    node: Option<NodeId>,
 
     /// A parameter as in a storage class, such as uid=1000. May be repeated.
     #[arg(long = "parameter", short, value_name = "NAME=VALUE", value_parser = parameter)]
@@ -141,13 +145,14 @@ fn describe_export(Exported { id, torn, archive_bytes, sha256, .. }: &Exported) 
 }
 
 pub async fn import(options: &Options, import: Import) -> Result<()> {
-    let Import { name, file, size, kind, filesystem, block, parameters } = import;
+    let Import { name, file, size, kind, filesystem, block, node, parameters } = import;
     if kind.is_some_and(|kind| !kind.is_device()) && filesystem.is_some() {
         return bad_arguments("a directory has no filesystem of its own; give --type image");
     }
     let kind = kind.map(|kind| ("type".into(), kind.to_string()));
     let parameters = parameter_map(parameters.into_iter().chain(kind))?;
-    let request = ImportRequest { name: name.as_str().into(), size, filesystem, block, parameters };
+    let node = node.map(|node| node.label());
+    let request = ImportRequest { name: name.as_str().into(), size, filesystem, block, parameters, node };
     let input = match named_file(&file) {
         Some(path) => File::open(path).map_err(|cause| format!("cannot open {path:?}: {cause}"))?,
         None => standard_stream(io::stdin(), "name a file to read, or pipe an archive in")?,
