@@ -1,5 +1,19 @@
 # Made from deploy/helm/stowage by scripts/render-manifests. Do not edit.
 ---
+# The cluster fills a Secret of this type with a signed token and keeps it, so rendering again changes nothing. The
+# token serves as the controller's secret. Its account is bound to no role, and must stay so.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: stowage-authority
+  namespace: "stowage"
+  labels:
+    app.kubernetes.io/name: stowage
+    app.kubernetes.io/instance: "stowage"
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/version: "0.1.0"
+automountServiceAccountToken: false
+---
 # Bound to no role, and its token is not mounted. It is there for admission policies to name.
 apiVersion: v1
 kind: ServiceAccount
@@ -23,6 +37,20 @@ metadata:
     app.kubernetes.io/instance: "stowage"
     app.kubernetes.io/component: controller
     app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: stowage-authority
+  namespace: "stowage"
+  labels:
+    app.kubernetes.io/name: stowage
+    app.kubernetes.io/instance: "stowage"
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    kubernetes.io/service-account.name: stowage-authority
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
@@ -209,6 +237,8 @@ spec:
               value: local
             - name: STOWAGE_POOL
               value: "/var/lib/stowage"
+            - name: STOWAGE_CONTROLLER_KEY_FILE
+              value: /etc/stowage/controller/key
             - name: STOWAGE_NODE_ID
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: STOWAGE_POD_UID
@@ -241,6 +271,7 @@ spec:
             - {name: dev, mountPath: /dev}
             - {name: run, mountPath: /run/stowage}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
+            - {name: controller-key, mountPath: /etc/stowage/controller, readOnly: true}
             # The host's own path, so that messages name it. A disk that is mounted on it later shows up.
             - {name: pool, mountPath: "/var/lib/stowage", mountPropagation: HostToContainer}
       volumes:
@@ -255,6 +286,9 @@ spec:
             items:
               - key: "token"
                 path: secret
+        # The controller makes this ConfigMap. Until it arrives, the node lets no contents in or out.
+        - name: controller-key
+          configMap: {name: stowage-local-node-controller-key, optional: true}
         - name: pool
           hostPath: {path: "/var/lib/stowage", type: DirectoryOrCreate}
 ---
@@ -330,6 +364,9 @@ spec:
               value: local
             - name: STOWAGE_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            # Not an argument, which an image of version 0.1 would refuse.
+            - name: STOWAGE_CONTROLLER_SECRET_FILE
+              value: /etc/stowage/controller/secret
           ports:
             - {name: local-health, containerPort: 9808}
           livenessProbe:
@@ -353,6 +390,7 @@ spec:
           volumeMounts:
             - {name: run-local, mountPath: /run/stowage}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
+            - {name: controller-secret, mountPath: /etc/stowage/controller, readOnly: true}
       volumes:
         - name: run-local
           emptyDir: {medium: Memory}
@@ -362,6 +400,13 @@ spec:
             defaultMode: 288 # 0440
             items:
               - key: "token"
+                path: secret
+        - name: controller-secret
+          secret:
+            secretName: "stowage-authority"
+            defaultMode: 288 # 0440
+            items:
+              - key: token
                 path: secret
 ---
 apiVersion: storage.k8s.io/v1

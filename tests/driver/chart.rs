@@ -109,6 +109,7 @@ fn bad_values_are_refused_by_name() {
         ("monitoring.podMonitor.interval=often", "interval"),
         (&format!("{MONITORING},monitoring.prometheusRule.disabledAlerts={{PoolFull}}"), "PoolFull, which is no alert"),
         ("controller.replicas=-1", "replicas"),
+        ("existingSecret=mine,controller.existingSecret=mine", "which every node can read"),
         (&format!("{class}.reclaimPolicy=Recycle"), "reclaimPolicy"),
         (&format!("{class}.type=image"), "type"),
         (&format!("{class}.parameters.mode=504"), "mode"),
@@ -175,6 +176,7 @@ fn the_defaults_name_no_kubelet_directory(release: &Release) -> Result<()> {
 fn only_the_controller_has_rights_and_few(release: &Release) -> Result<()> {
     assert_eq!(release.pod_of("daemonset/stowage-local-node")?["automountServiceAccountToken"], false);
     assert!(!release.may("stowage-node", "get persistentvolumes")?);
+    assert!(!release.may("stowage-authority", "get configmaps --namespace=storage")?);
     assert!(release.may("stowage-controller", "create persistentvolumes")?);
     assert!(release.may("stowage-controller", "create leases --namespace=storage")?);
     for request in ["get secrets --namespace=storage", "create pods", "patch nodes", "delete pvc", "create leases"] {
@@ -445,6 +447,28 @@ fn monitoring_is_off_until_asked_for_and_then_covers_every_container() -> Result
     Ok(())
 }
 
+#[test]
+fn only_the_controller_mounts_its_secret_and_rendering_again_changes_nothing() -> Result<()> {
+    for (own, secret, key) in [("", "stowage-authority", "token"), ("ours", "ours", "secret")] {
+        let values = format!("existingSecret=mine,controller.existingSecret={own}");
+        let render = || helm(&["template", "stowage", CHART, "--set", &values]);
+        let rendered = render()?;
+        assert_eq!(render()?, rendered);
+
+        let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered)?;
+        let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).context("it is not made");
+        let [controller, node] =
+            [of_kind("Deployment")?, of_kind("DaemonSet")?].map(|it| &it["spec"]["template"]["spec"]);
+        assert_eq!(of_kind("Secret").is_ok(), own.is_empty());
+        let mounted = &named(&controller["volumes"], "controller-secret")?["secret"];
+        assert_eq!((&mounted["secretName"], &mounted["items"][0]["key"]), (&json!(secret), &json!(key)));
+        assert!(items(&node["volumes"]).iter().all(|volume| volume["secret"]["secretName"] != secret), "{node}");
+        let published = json!({ "name": "stowage-local-node-controller-key", "optional": true });
+        assert_eq!(named(&node["volumes"], "controller-key")?["configMap"], published);
+    }
+    Ok(())
+}
+
 /// The name and the key of the Secret that a pod mounts.
 fn secret_of(pod: &Value) -> Result<(&str, &str)> {
     let mut secrets = items(&pod["volumes"]).iter().map(|volume| &volume["secret"]);
@@ -471,6 +495,9 @@ fn kustomize_alone_ends_with_a_peer_secret_and_keeps_it() -> Result<()> {
         let secret = read()?;
         apply()?;
         assert!(read()? == secret, "a second apply changed the peer secret");
+        let own = || api.kubectl(&["get", "secret", "stowage-authority", "--namespace=stowage", &path]);
+        wait_until("the cluster fills the controller's secret", || Ok(!own()?.is_empty()))?;
+        assert!(own()? != secret, "the nodes have the controller's secret");
         Ok(())
     })
 }

@@ -155,6 +155,8 @@ controller:
   replicas: null
   # Lets the controller read any Secret, for classes that name a provisioner, snapshotter or controller secret.
   readSecrets: false
+  # A Secret of yours whose key `secret` holds the controller's own secret. Empty means that the cluster makes one.
+  existingSecret: ""
   priorityClassName: system-cluster-critical
   # For each backend's container. Its memory grows with the cluster's claims; this is meant for up to 10,000.
   resources:

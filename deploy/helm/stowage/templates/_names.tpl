@@ -13,6 +13,10 @@
 {{ .Values.existingSecret | default (print (include "stowage.name" .) "-peers") }}
 {{- end }}
 
+{{- define "stowage.controllerSecretName" -}}
+{{ .Values.controller.existingSecret | default (print (include "stowage.name" .) "-authority") }}
+{{- end }}
+
 {{/* Takes (list $ COMPONENT). */}}
 {{- define "stowage.selector" -}}
 app.kubernetes.io/name: stowage

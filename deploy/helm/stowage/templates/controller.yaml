@@ -50,6 +50,11 @@ spec:
             {{- include "stowage.backendEnv" (list $backend "controller") | nindent 12 }}
             - name: STOWAGE_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            {{- if $backend.pooled }}
+            # Not an argument, which an image of version 0.1 would refuse.
+            - name: STOWAGE_CONTROLLER_SECRET_FILE
+              value: /etc/stowage/controller/secret
+            {{- end }}
             {{- with $.Values.controller.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -65,6 +70,7 @@ spec:
             - {name: run-{{ $backend.name }}, mountPath: /run/stowage}
             {{- if $backend.pooled }}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
+            - {name: controller-secret, mountPath: /etc/stowage/controller, readOnly: true}
             {{- end }}
             {{- with include "stowage.linstorMount" $backend }}
             {{- nindent 12 . }}
@@ -80,4 +86,11 @@ spec:
         {{- end }}
         {{- if include "stowage.hasPools" . }}
         {{- include "stowage.peerSecretVolume" . | nindent 8 }}
+        - name: controller-secret
+          secret:
+            secretName: {{ include "stowage.controllerSecretName" . | quote }}
+            defaultMode: 288 # 0440
+            items:
+              - key: {{ ternary "token" "secret" (empty .Values.controller.existingSecret) }}
+                path: secret
         {{- end }}

@@ -55,6 +55,8 @@ spec:
             {{- if $pool }}
             - name: STOWAGE_POOL
               value: {{ $pool | quote }}
+            - name: STOWAGE_CONTROLLER_KEY_FILE
+              value: /etc/stowage/controller/key
             {{- with $headroom }}
             - name: STOWAGE_HEADROOM
               value: {{ quote . }}
@@ -91,6 +93,7 @@ spec:
             {{- end }}
             {{- if $pool }}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
+            - {name: controller-key, mountPath: /etc/stowage/controller, readOnly: true}
             # The host's own path, so that messages name it. A disk that is mounted on it later shows up.
             - {name: pool, mountPath: {{ $pool | quote }}, mountPropagation: HostToContainer}
             {{- end }}
@@ -107,6 +110,9 @@ spec:
         {{- end }}
         {{- if $pool }}
         {{- include "stowage.peerSecretVolume" $ | nindent 8 }}
+        # The controller makes this ConfigMap. Until it arrives, the node lets no contents in or out.
+        - name: controller-key
+          configMap: {name: {{ $name }}-controller-key, optional: true}
         - name: pool
           hostPath: {path: {{ $pool | quote }}, type: DirectoryOrCreate}
         {{- end }}
