@@ -1,7 +1,7 @@
 //! The Kubernetes side of stowage, against a real API server.
 
 mod attachment;
-mod cluster;
+pub mod cluster;
 mod departures;
 mod election;
 mod expansion;

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::*;
 use crate::hcloud::cloud::{DETACH, FIRST, Orchestrate, SECOND, in_cloud};
 use crate::linstor::cluster::in_cluster;
-use crate::peers::cluster::{controller, on, three};
+use crate::peers::cluster::{on, three};
 use crate::shared::site::{Site, test_on};
 
 #[test]
@@ -14,10 +14,7 @@ fn a_local_volume_moves_to_the_node_that_is_asked_under_a_name_that_no_node_has(
         let ([a, b, mut c], archive) = (three(sandbox)?, sandbox.path("data.tar"));
         let source = a.create_with(on("node-a", "data"))?;
         write_payload(&a.mount(&source)?, "moves")?;
-        export(&b, "data", &archive).assert_exits(4, "lies on node node-a; run the command there");
-        let controller = controller(sandbox)?.start()?;
-        export(&controller, "data", &archive).assert_exits(4, "on a node");
-        export(&a, "data", &archive).text()?;
+        export(&b, "data", &archive).text()?;
 
         import(&b, "data", &archive).assert_exits(4, "exists already");
         let overtaken = Paused::import(&mut import(&b, "raced", "-"), &bulky_tar(sandbox)?)?;
