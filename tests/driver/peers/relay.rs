@@ -24,7 +24,12 @@ fn a_controller_with_no_pool_runs_every_command_that_needs_no_mount() -> Result<
         import(&b, "astray", &archive).args(["--node", "node-a"]).assert_exits(4, "cannot ask node node-a");
         import(&controller, "astray", &archive).args(["--node", "node-x"]).assert_exits(5, "node-x");
 
-        for line in ["volume show data", "volume resize data 2G", "volume restore data nightly --yes", "node list"] {
+        for line in [
+            "volume show data",
+            "volume resize data 2G",
+            "volume restore data --from-snapshot nightly --yes",
+            "node list",
+        ] {
             run(line)?;
         }
         // The snapshot moves too, and is then on another node than its id names.
