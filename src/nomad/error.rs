@@ -1,4 +1,4 @@
-//! What the guards refuse, and the way out of each.
+//! What is refused under Nomad, and the way out of each.
 
 use crate::volume::{self, ErrorKind, Name, VolumeId};
 
@@ -39,8 +39,33 @@ pub enum Error {
          volume deregister` instead, or `stowage volume delete` to destroy it for both, or {APPLY_POLICY}"
     )]
     Contested(VolumeId),
-    #[error("cannot read Nomad's list of volumes: {0}; retry when its servers answer")]
-    Api(String),
+    #[error("cannot {doing}: {cause}; retry when Nomad's servers answer")]
+    Api { doing: String, cause: String },
+    #[error("the plugin cannot reach Nomad: {0}; run its job from deploy/nomad")]
+    NoApi(&'static str),
+    #[error("no ACL policy lets the plugin {0}")]
+    Denied(String),
+    #[error(
+        "the plugin may not {doing}; with a management token, run `nomad acl policy apply -namespace {namespace} -job \
+         {job} {job}-rebind deploy/nomad/rebind.policy.hcl`"
+    )]
+    LacksPolicy { doing: String, namespace: String, job: String },
+    #[error("Nomad's API cannot address {0:?}; use an id that has no slash and is not only dots")]
+    BadId(String),
+    #[error(
+        "Nomad hides the mount flags of {0}, so a move would lose them; repeat them in the volume's file, with spaces \
+         between, as in `context {{ mount_flags = \"noatime nodev\" }}`, and run `nomad volume create` or `register` \
+         on it again. Its job may keep running"
+    )]
+    HiddenFlags(String),
+    #[error("`mount_flags` in the context of {0} is no list of mount flags; correct it, with spaces between the flags")]
+    BadFlags(String),
+    #[error("allocation {0} is still stopping; the volume is registered again when it has")]
+    StillStopping(String),
+    #[error("the volume was registered again by its old id, and {0}")]
+    StillBound(String),
+    #[error("{0}")]
+    CannotRegister(String),
 }
 
 impl From<Error> for volume::Error {
@@ -52,9 +77,16 @@ impl From<Error> for volume::Error {
             | Error::OtherNamespace { .. }
             | Error::UnknownNamespace(_)
             | Error::RegisteredTwice { .. }
-            | Error::Contested(_) => ErrorKind::Blocked,
-            Error::NameUncertain(_) => ErrorKind::Retry,
-            Error::Api(_) => ErrorKind::Unreachable,
+            | Error::Contested(_)
+            | Error::NoApi(_)
+            | Error::Denied(_)
+            | Error::LacksPolicy { .. }
+            | Error::HiddenFlags(_)
+            | Error::BadFlags(_)
+            | Error::CannotRegister(_) => ErrorKind::Blocked,
+            Error::BadId(_) => ErrorKind::Invalid,
+            Error::NameUncertain(_) | Error::StillStopping(_) | Error::StillBound(_) => ErrorKind::Retry,
+            Error::Api { .. } => ErrorKind::Unreachable,
         };
         Self::Backend { kind, cause: error.into() }
     }

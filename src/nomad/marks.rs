@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Registration;
 use crate::host::{self, files, xattr};
-use crate::volume::{CONTESTED_MARK, OWNER_MARK, Result, VolumeId};
+use crate::volume::{CONTESTED_MARK, ID_MARK, OWNER_MARK, Result, VolumeId};
 
 const ATTRIBUTE: &str = "trusted.stowage.nomad-namespace";
 
@@ -67,10 +67,20 @@ impl Mark<'_> {
     fn replace(&self, namespace: &str) -> host::Result<()> {
         match self {
             Self::Folder(folder) => {
+                files::remove(&folder.join(ID_MARK))?;
                 files::replace(&folder.join(OWNER_MARK), namespace.as_bytes())?;
                 files::remove(&folder.join(CONTESTED_MARK))
             }
             Self::Attribute { root, id } => xattr::set(root, ATTRIBUTE, format!("{namespace} {id}").as_bytes()),
         }
+    }
+}
+
+/// Keeps the id for `stowage adopt`. No mount fails for want of it.
+pub fn note_id(folder: &Path, id: &str) {
+    let file = folder.join(ID_MARK);
+    if !files::read(&file).is_ok_and(|noted| noted.as_deref() == Some(id.as_bytes())) {
+        files::replace(&file, id.as_bytes())
+            .unwrap_or_else(|error| tracing::warn!(%error, "cannot note the volume's id in Nomad"));
     }
 }

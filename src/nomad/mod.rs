@@ -1,4 +1,4 @@
-//! Keeps Nomad's namespaces apart.
+//! Keeps Nomad's namespaces apart, and has its registrations follow the volumes.
 //!
 //! Nomad reveals the namespace only in the staging path, so one name in two namespaces would be one volume. Its Task
 //! API shows all registrations, but only to a job with an identity and a policy. Each guard here therefore does what it
@@ -11,16 +11,18 @@ mod controller;
 mod error;
 mod marks;
 mod mounts;
+mod orchestrator;
 mod probe;
+mod registrations;
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use api::{Registration, Registrations};
 pub use controller::ControllerGuard;
 pub use mounts::MountGuard;
 pub use probe::Probes;
+use registrations::{Registration, Registrations};
 
 use crate::host::mount::MountTable;
 use crate::volume::{Orchestrator, Result};
@@ -29,6 +31,8 @@ use crate::volume::{Orchestrator, Result};
 pub struct Task {
     secrets: PathBuf,
     driver: String,
+    namespace: String,
+    job: String,
     /// `None` under a task driver with no filesystem of its own.
     plugin: Option<Plugin>,
 }
@@ -46,11 +50,18 @@ impl Task {
             return Ok(None);
         }
         let secrets = env::var_os("NOMAD_SECRETS_DIR").map_or_else(|| "/secrets".into(), PathBuf::from);
-        Ok(Some(Self { secrets, driver: driver.into(), plugin: Plugin::find()? }))
+        let namespace = env::var("NOMAD_NAMESPACE").unwrap_or_else(|_| "default".into());
+        let job = env::var("NOMAD_JOB_ID").unwrap_or_else(|_| "JOB".into());
+        Ok(Some(Self { secrets, driver: driver.into(), namespace, job, plugin: Plugin::find()? }))
     }
 
     pub fn orchestrator(self: Arc<Self>) -> Option<Arc<dyn Orchestrator>> {
-        None
+        Some(Arc::new(orchestrator::Nomad::new(self)))
+    }
+
+    /// The jobs in `deploy/nomad` give the plugin the driver's name.
+    fn plugin_id(&self) -> &str {
+        self.plugin.as_ref().map_or(&self.driver, |plugin| &plugin.id)
     }
 }
 

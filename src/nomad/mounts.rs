@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 use super::error::Error;
-use super::marks::Mark;
+use super::marks::{self, Mark};
 use super::{Registration, Task};
 use crate::node::{MountPoint, Mounting, Node, Publish};
 use crate::volume::{self, KeyedLock, Result, VolumeId, uninterrupted};
@@ -34,7 +34,7 @@ impl MountGuard {
             return Ok(());
         }
         if let Some(namespace) = namespace_in(staging.path()).filter(|_| !self.node.features.attaches) {
-            self.check_in_pool(&request.id, namespace).await?;
+            self.check_in_pool(&request.id, namespace, staging.path()).await?;
         }
         self.node.stage(request, staging).await
     }
@@ -44,11 +44,12 @@ impl MountGuard {
         if self.node.features.attaches {
             return self.publish_disk(request, namespace).await;
         }
-        self.check_in_pool(&request.mounting.id, namespace).await?;
+        self.check_in_pool(&request.mounting.id, namespace, staging).await?;
         self.node.publish(request).await
     }
 
-    async fn check_in_pool(&self, id: &VolumeId, namespace: &str) -> Result<()> {
+    async fn check_in_pool(&self, id: &VolumeId, namespace: &str, staging: &Path) -> Result<()> {
+        let nomad_id = staging.parent().and_then(Path::file_name).map(|id| id.to_string_lossy().into_owned());
         let (holders, asking) = (self.holders(id).await, namespace.to_owned());
         let (node, volume, known) = (self.node.clone(), id.clone(), holders.clone());
         let check = move || {
@@ -58,7 +59,11 @@ impl MountGuard {
                 let users: Vec<_> =
                     points.iter().filter_map(|point| point.ancestors().find_map(namespace_in)).collect();
                 let first_user = users.first().filter(|_| !users.contains(&&*asking)).copied().unwrap_or(&asking);
-                Mark::Folder(folder).settle(&asking, &known, Some(first_user))
+                let owner = Mark::Folder(folder).settle(&asking, &known, Some(first_user))?;
+                if let Some(nomad_id) = nomad_id.as_ref().filter(|_| owner.as_ref() == Some(&asking)) {
+                    marks::note_id(folder, nomad_id);
+                }
+                Ok(owner)
             })
         };
         // The mount itself refuses a volume that the pool lacks.

@@ -12,8 +12,8 @@ use crate::host::space::Space;
 use crate::host::{files, filesystem};
 use crate::volume::{
     Absence, Binding, CONTESTED_MARK, Capacity, Condition, ContentSource, ControllerBackend, Description, Error,
-    Expansion, Guard, JobInfo, JobKind, Listing, NodeLabel, OWNER_MARK, Page, Requirements, Result, Size, SizeRange,
-    Snapshot, SnapshotId, SnapshotSpec, Tearing, Topology, Volume, VolumeId, VolumeSpec, uninterrupted,
+    Expansion, Guard, ID_MARK, JobInfo, JobKind, Listing, NodeLabel, OWNER_MARK, Page, Requirements, Result, Size,
+    SizeRange, Snapshot, SnapshotId, SnapshotSpec, Tearing, Topology, Volume, VolumeId, VolumeSpec, uninterrupted,
 };
 
 /// This exceeds the number of inodes that spending the reserve frees for a moment.
@@ -349,7 +349,14 @@ impl OpenPool<'_> {
 }
 
 fn binding(Entry { folder, record, .. }: Entry) -> Result<Binding> {
-    let owner = files::read(&folder.join(NAMESPACE_FOLDER).join(OWNER_MARK))?;
-    let nomad_namespace = owner.map(|text| String::from_utf8_lossy(&text).trim().to_owned());
-    Ok(Binding { class: record.class, is_block: record.is_block, filesystem: record.filesystem, nomad_namespace })
+    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim().to_owned();
+    let mark = |name| files::read(&folder.join(NAMESPACE_FOLDER).join(name)).map(|found| found.map(text));
+    let (nomad_namespace, nomad_id) = (mark(OWNER_MARK)?, mark(ID_MARK)?);
+    Ok(Binding {
+        class: record.class,
+        is_block: record.is_block,
+        filesystem: record.filesystem,
+        nomad_namespace,
+        nomad_id,
+    })
 }

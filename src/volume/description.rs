@@ -34,6 +34,8 @@ pub struct Binding {
     pub filesystem: Option<FsType>,
     /// Known once Nomad has mounted it.
     pub nomad_namespace: Option<String>,
+    /// What Nomad's jobs ask for it by, which need not be its name.
+    pub nomad_id: Option<String>,
 }
 
 impl Binding {

@@ -39,7 +39,9 @@ pub use lock::{Guard, KeyedLock, LOCK_TIMEOUT, Mutex, uninterrupted};
 pub use members::{Absence, Members, NodeInfo};
 pub use moves::{Move, MoveId, MoveStatus, MovedItem, Moves, Order, Phase, Plan};
 pub use names::{Name, NodeId, NodeLabel, SnapshotId, VolumeId, digest};
-pub use node::{CONTESTED_MARK, Directory, Disk, NodeBackend, NodeContext, OWNER_MARK, OpenVolume, PendingStep};
+pub use node::{
+    CONTESTED_MARK, Directory, Disk, ID_MARK, NodeBackend, NodeContext, OWNER_MARK, OpenVolume, PendingStep,
+};
 pub use orchestrator::{Adoption, Orchestrator, Workload};
 pub use page::{Listing, Page};
 pub use parameters::{CLASS_PARAMETER, MOVE_ON_DRAIN, Parameters, parse_switch};

@@ -16,6 +16,8 @@ use crate::host::{BlockDevice, Owner};
 pub const CONTESTED_MARK: &str = "contested";
 /// The file beside it that names the namespace that has the volume.
 pub const OWNER_MARK: &str = "owner";
+/// Beside it, the id that the owner last mounted the volume by.
+pub const ID_MARK: &str = "id";
 
 /// What the orchestrator passes on to a node along with a volume's id.
 #[derive(Default)]

@@ -1,0 +1,96 @@
+//! Has Nomad's registrations follow the volumes.
+//!
+//! Nomad lets neither a volume's external id nor its topology change. So a move deregisters the volume when its
+//! workload stops, which also leaves the job waiting, and registers it again under the same Nomad id.
+
+mod adopt;
+mod clients;
+mod constraints;
+mod jobs;
+mod notes;
+mod rebind;
+mod rights;
+mod specification;
+mod workloads;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+
+use super::api::{self, Api};
+use super::error::Error;
+use super::{Registration, Task};
+use crate::volume::{Adoption, Orchestrator, Result, Volume, VolumeId, Workload};
+
+pub struct Nomad {
+    task: Arc<Task>,
+    /// Keeps one move from making a client eligible while another relies on it not being so. One process drives all
+    /// the moves that leave a client.
+    turn: Mutex<()>,
+}
+
+/// What one call of the orchestrator works with.
+struct Session<'a> {
+    task: &'a Task,
+    api: Api,
+}
+
+impl Nomad {
+    pub fn new(task: Arc<Task>) -> Self {
+        Self { task, turn: Mutex::default() }
+    }
+
+    fn session(&self) -> Result<Session<'_>> {
+        Ok(Session { task: &self.task, api: self.task.api()?.map_err(Error::NoApi)? })
+    }
+
+    /// Gives a refusal the command that ends it.
+    fn explain<T>(&self, outcome: api::Result<T>) -> Result<T> {
+        let Task { namespace, job, .. } = &*self.task;
+        outcome.map_err(|error| match error {
+            Error::Denied(doing) => Error::LacksPolicy { doing, namespace: namespace.clone(), job: job.clone() }.into(),
+            other => other.into(),
+        })
+    }
+}
+
+impl Session<'_> {
+    async fn registrations(&self) -> api::Result<Vec<Registration>> {
+        self.task.list_registrations(&self.api).await
+    }
+}
+
+#[async_trait]
+impl Orchestrator for Nomad {
+    async fn workloads(&self, volumes: &[VolumeId]) -> Result<Vec<Workload>> {
+        self.explain(self.session()?.workloads(volumes).await)
+    }
+
+    async fn stop(&self, volumes: &[VolumeId]) -> Result<Option<String>> {
+        let _turn = self.turn.lock().await;
+        self.explain(self.session()?.withdraw(volumes).await)
+    }
+
+    async fn rebind(&self, from: &VolumeId, to: &Volume) -> Result<()> {
+        let _turn = self.turn.lock().await;
+        self.explain(self.session()?.rebind(from, to).await)
+    }
+
+    async fn resume(&self, volumes: &[VolumeId]) -> Result<()> {
+        let _turn = self.turn.lock().await;
+        self.explain(self.session()?.resume(volumes).await)
+    }
+
+    async fn check_claim(&self, claim: &str) -> Result<()> {
+        self.explain(self.session()?.check_claim(claim).await)
+    }
+
+    async fn bind(&self, volume: &Volume, claim: &str) -> Result<()> {
+        self.explain(self.session()?.bind(volume, claim).await)
+    }
+
+    async fn adopt(&self, volumes: &[Volume], is_trial: bool) -> Result<Vec<Adoption>> {
+        self.explain(self.session()?.adopt(volumes, is_trial).await)
+    }
+}
