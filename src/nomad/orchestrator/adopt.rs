@@ -11,7 +11,7 @@ use crate::nomad::api::{Call, Result};
 use crate::nomad::error::Error;
 use crate::volume::{Adoption, Volume};
 
-const BY_HAND: &str = "register it with `nomad volume register`";
+const BY_HAND: &str = "run `stowage adopt VOLUME --claim NAMESPACE/ID`";
 
 impl Session<'_> {
     pub(super) async fn check_claim(&self, claim: &str) -> Result<()> {
@@ -29,7 +29,7 @@ impl Session<'_> {
                 return refuse(format!("volume {id} is registered as {holders}; deregister that first"));
             }
             if volume.description.binding.nomad_namespace.as_ref().is_some_and(|owner| owner != namespace) {
-                return refuse(format!("volume {} belongs to another namespace; choose another name", volume.id));
+                return refuse(format!("volume {} belongs to another namespace; name that one", volume.id));
             }
             self.check_is_free(namespace, id).await?;
             self.register(&Specification::new(volume, self.task.plugin_id(), namespace, id)).await?;

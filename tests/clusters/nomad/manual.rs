@@ -5,7 +5,7 @@ use std::fs;
 use super::harness::*;
 
 /// The first block of commands under a heading.
-fn commands(heading: &str) -> Result<String> {
+pub fn commands(heading: &str) -> Result<String> {
     let page = fs::read_to_string("docs/nomad.md")?;
     let block = || page.split_once(&format!("# {heading}\n"))?.1.split_once("```sh\n")?.1.split_once("```");
     Ok(block().with_context(|| format!("docs/nomad.md has no commands under {heading:?}"))?.0.to_owned())

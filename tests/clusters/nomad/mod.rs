@@ -8,6 +8,7 @@ mod hcloud;
 mod installs;
 mod linstor;
 mod manual;
+mod moves;
 mod namespaces;
 mod snapshots;
 mod volumes;

@@ -125,7 +125,9 @@ fn a_restore_and_a_clone_of_a_mounted_image_hold_what_it_held_then() -> Result<(
         writer.append("late", &["early", "late"])?;
 
         let restored = image("restored").with(&format!(r#"snapshot_id = "{snapshot}""#)).create()?;
-        let clone = image("clone").with(&format!(r#"clone_id = "{}""#, source.external_id()?)).create()?;
+        let clone = image("clone").with(&format!(r#"clone_id = "{}""#, source.external_id()?));
+        let clone = clone.with(&on_client("one")).create()?;
+        ensure!(restored.holders()? == ["three"] && clone.holders()? == ["one"], "a copy is on the wrong client");
         scene.shell(&format!("nomad volume snapshot delete local.stowage.csi {snapshot}"))?;
 
         Job::using(&restored).start()?.append("restored", &["early", "restored"])?;

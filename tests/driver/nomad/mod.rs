@@ -5,6 +5,7 @@ mod exec;
 mod namespaces;
 mod plugin;
 mod probes;
+mod rebinding;
 mod retries;
 mod task_api;
 mod unmarked;

@@ -55,6 +55,10 @@ pub struct Job {
     /// More than one means a volume for each.
     count: usize,
     placement: String,
+    /// The source of a second volume, which no task mounts.
+    second_source: Option<&'static str>,
+    reschedule: &'static str,
+    shutdown_delay: &'static str,
 }
 
 impl Job {
@@ -69,6 +73,9 @@ impl Job {
             attachment_mode,
             count: 1,
             placement: String::new(),
+            second_source: None,
+            reschedule: "",
+            shutdown_delay: "0s",
         }
     }
 
@@ -86,9 +93,41 @@ impl Job {
         Self { placement, ..self }
     }
 
+    pub fn never_on(self, client: &str) -> Self {
+        let placement =
+            format!("constraint {{\nattribute = node.unique.name\noperator = \"!=\"\nvalue = \"{client}\"\n}}");
+        Self { placement, ..self }
+    }
+
+    pub fn also_using(self, source: &'static str) -> Self {
+        Self { second_source: Some(source), ..self }
+    }
+
+    pub fn never_rescheduled(self) -> Self {
+        Self { reschedule: "attempts = 0\nunlimited = false", ..self }
+    }
+
+    /// Its task runs on for a while after Nomad has stopped the allocation.
+    pub fn slow_to_stop(self) -> Self {
+        Self { shutdown_delay: "20s", ..self }
+    }
+
     pub fn submit(&self) -> Result<()> {
-        let Self { namespace, name, source, access_mode, attachment_mode, count, placement } = self;
-        let per_alloc = *count > 1;
+        let Self { namespace, name, source, access_mode, attachment_mode, count, placement, .. } = self;
+        let (per_alloc, Self { reschedule, shutdown_delay, .. }) = (*count > 1, self);
+        let volume = |label: &str, source: &str| {
+            format!(
+                r#"volume "{label}" {{
+                     type            = "csi"
+                     source          = "{source}"
+                     access_mode     = "{access_mode}"
+                     attachment_mode = "{attachment_mode}"
+                     per_alloc       = {per_alloc}
+                   }}"#
+            )
+        };
+        let (first, second) =
+            (volume("data", source), self.second_source.map(|it| volume("second", it)).unwrap_or_default());
         let specification = format!(
             r#"job "{name}" {{
                  namespace = "{namespace}"
@@ -98,17 +137,15 @@ impl Job {
                    reschedule {{
                      delay          = "5s"
                      delay_function = "constant"
+                     {reschedule}
                    }}
-                   volume "data" {{
-                     type            = "csi"
-                     source          = "{source}"
-                     access_mode     = "{access_mode}"
-                     attachment_mode = "{attachment_mode}"
-                     per_alloc       = {per_alloc}
-                   }}
+                   {first}
+                   {second}
                    task "main" {{
                      driver = "docker"
                      user   = "1000:1000"
+
+                     shutdown_delay = "{shutdown_delay}"
                      config {{
                        image        = "lab.test/workload:1"
                        network_mode = "none"
