@@ -60,6 +60,17 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  # For --claim.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [create]
+  # To restart the pods of a volume that moves.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   - apiGroups: [""]
     resources: [events]
     verbs: [get, create, patch]
@@ -103,7 +114,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/version: "0.1.0"
 rules:
-  # A record of each volume that is being made.
+  # A record of each volume that is being made or moved.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, create, delete]

@@ -1,6 +1,8 @@
 //! The command line: flags, prompts and tables.
 
+mod adopt;
 mod arguments;
+mod claim;
 mod client;
 mod compat;
 mod delete;
@@ -49,6 +51,8 @@ enum Command {
     Snapshot(snapshot::Command),
     /// List the nodes, empty one, or forget one that is gone for good.
     Node(node::Command),
+    /// Make the volumes that a rebuilt cluster does not know known to it again.
+    Adopt(adopt::Command),
     /// Print the completions for a shell.
     #[command(after_help = "Example:\n  stowage completions bash >/etc/bash_completion.d/stowage")]
     Completions {
@@ -77,6 +81,7 @@ impl Arguments {
             Command::Volume(command) => client::block_on(volume::run(command)),
             Command::Snapshot(command) => client::block_on(snapshot::run(command)),
             Command::Node(command) => client::block_on(node::run(command)),
+            Command::Adopt(command) => client::block_on(adopt::run(command)),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "stowage", &mut script);

@@ -22,6 +22,7 @@ pub struct Duties {
     pub kubelet: Option<Kubelet>,
     pub discovery: Option<Box<dyn Discovery>>,
     controller: Option<(kube::Client, controller::Settings)>,
+    orchestrator: Option<Arc<dyn Orchestrator>>,
     /// `None` while failover is off.
     fence: Option<Arc<dyn Fence>>,
 }
@@ -63,14 +64,17 @@ impl Duties {
                 .map(|name| Box::new(ServiceDiscovery::watch(client.clone(), &namespace, name)) as _);
             // A restarted container has its old host name, and must not take the old one's lease for its own.
             let identity = format!("{}-{}", host_name()?, crate::host::random_name()?);
-            duties.controller =
-                Some((client, controller::Settings { driver: driver.as_str().into(), namespace, identity }));
+            let own = controller::Settings { driver: driver.as_str().into(), namespace, identity };
+            let direct = crate::kubernetes::client::without_retries().await.map_err(no_api)?;
+            let orchestrator = controller::Kubernetes::new(direct, own.clone(), settings.backend.features());
+            duties.orchestrator = Some(Arc::new(orchestrator));
+            duties.controller = Some((client, own));
         }
         Ok(duties)
     }
 
     pub fn orchestrator(&self) -> Option<Arc<dyn Orchestrator>> {
-        None
+        self.orchestrator.clone()
     }
 
     pub fn enable_failover(&mut self, fence: Option<Arc<dyn Fence>>, settings: &Settings) -> Result<()> {

@@ -10,7 +10,16 @@ use kube::{Client, Config};
 use tower::{BoxError, ServiceBuilder};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const ANSWER_TIME: Duration = Duration::from_secs(30);
 const SILENCE: Duration = Duration::from_secs(4);
+
+/// A client that hands every refusal to its caller. The usual one repeats a request for minutes while the answer is
+/// "too many requests", which is also how a disruption budget refuses.
+pub async fn without_retries() -> Result<Client, Box<dyn Error>> {
+    let mut config = Config::infer().await?;
+    (config.default_retry, config.read_timeout) = (false, Some(ANSWER_TIME));
+    Ok(config.try_into()?)
+}
 
 /// A client that notices within seconds when its API server has died with a node. The usual one waits five minutes on
 /// such a watch, and for ever on a request.

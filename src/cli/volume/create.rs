@@ -7,6 +7,7 @@ use clap::Args;
 use super::report::{label, summary};
 use crate::backend::BackendKind;
 use crate::cli::arguments::{name, parameter, parameter_map};
+use crate::cli::claim::ForClaim;
 use crate::cli::jobs::Job;
 use crate::cli::{Driver, bad_arguments, refuse, size};
 use crate::host::filesystem::FsType;
@@ -23,7 +24,8 @@ const KEPT_BY_ORCHESTRATORS: [&str; 5] = ["uid", "gid", "mode", "fsFormatOptions
   stowage volume create data --size 10G
   stowage volume create db --size 20GiB --filesystem xfs --parameter uid=999
   stowage volume create cache --type directory
-  stowage volume create db-again --from-snapshot before-upgrade")]
+  stowage volume create db-again --from-snapshot before-upgrade
+  stowage volume create db --size 20GiB --node worker-2 --claim shop/data-postgres-0")]
 pub struct Create {
     /// A name that no other volume has.
     #[arg(value_parser = name)]
@@ -60,6 +62,9 @@ pub struct Create {
     /// A parameter as in a storage class, such as uid=1000. May be repeated.
     #[arg(long = "parameter", short, value_name = "NAME=VALUE", value_parser = parameter)]
     parameters: Vec<(String, String)>,
+
+    #[command(flatten)]
+    claim: ForClaim,
 }
 
 impl Create {
@@ -70,7 +75,7 @@ impl Create {
             name: self.name.as_str().into(),
             capacity_range: self.size.map(at_least),
             volume_capabilities: vec![capability],
-            parameters: self.parameters(driver)?,
+            parameters: self.parameters(driver)?.into_iter().chain(self.claim.parameters()).collect(),
             accessibility_requirements: self.placement(driver).await?,
             volume_content_source: self.origin(driver).await?.map(ContentSource::into),
             ..Default::default()
@@ -81,6 +86,7 @@ impl Create {
         if earlier.iter().any(|other| other.name.as_deref() == Some(self.name.as_str())) {
             return taken();
         }
+        self.claim.check(driver).await?;
         let call = async { Ok(controller.create_volume(request).await?.into_inner().volume.unwrap_or_default()) };
         let created = match self.from_snapshot.is_some() || self.from_volume.is_some() {
             true => Job { driver, kind: JobKind::Volume, subject: self.name.as_str() }.follow(call).await?,
@@ -91,6 +97,7 @@ impl Create {
             return taken();
         }
         let volume = driver.volume(&created.volume_id).await?;
+        self.claim.bind(driver, &volume.id).await?;
         driver.output.print(&volume, |volume| format!("created volume {}: {}", label(volume), summary(volume)))
     }
 

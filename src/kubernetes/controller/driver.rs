@@ -70,7 +70,8 @@ impl Driver {
     /// For what CSI has no call for. It goes to the service behind stowage's own commands.
     pub async fn ask<R: protocol::Request>(&self, request: R) -> Result<R::Reply> {
         let text = serde_json::json!(request.into()).to_string().into();
-        let answer = AdminClient::new(self.channel.clone()).ask(Json { text }).await?.into_inner();
+        let mut admin = AdminClient::new(self.channel.clone()).max_decoding_message_size(MAX_LIST_BYTES);
+        let answer = admin.ask(Json { text }).await?.into_inner();
         serde_json::from_slice(&answer.text)
             .map_err(|cause| Error::unusable(format!("the driver's answer is garbled ({cause}); report this as a bug")))
     }
@@ -92,6 +93,10 @@ impl Driver {
                 entries.into_iter().filter_map(|entry| Some(entry.snapshot?.snapshot_id)).collect()
             }
         })
+    }
+
+    pub fn is_node_local(&self) -> bool {
+        self.has_topology && !self.can(Ability::PublishUnpublishVolume)
     }
 
     pub fn can(&self, ability: Ability) -> bool {

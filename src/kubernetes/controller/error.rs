@@ -3,6 +3,7 @@
 use http::StatusCode;
 
 use crate::csi::STILL_COPYING;
+use crate::volume::{self, ErrorKind};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -49,6 +50,19 @@ pub fn worth_reporting<T>(outcome: &Result<T>) -> Option<&Error> {
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         Self::Api(error.into())
+    }
+}
+
+impl From<Error> for volume::Error {
+    fn from(error: Error) -> Self {
+        let refusals = [StatusCode::BAD_REQUEST, StatusCode::FORBIDDEN, StatusCode::UNPROCESSABLE_ENTITY];
+        let kind = match &error {
+            Error::Unusable(_) => ErrorKind::Blocked,
+            _ if refusals.into_iter().any(|code| error.has_status(code)) => ErrorKind::Blocked,
+            _ if error.is_conflict() || error.is_not_found() => ErrorKind::Retry,
+            Error::Api(_) | Error::Driver(_) => ErrorKind::Unreachable,
+        };
+        Self::Backend { kind, cause: error.into() }
     }
 }
 

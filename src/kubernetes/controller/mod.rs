@@ -13,13 +13,18 @@ mod class;
 mod context;
 mod copies;
 mod departures;
+mod drain;
 mod driver;
 mod error;
 mod events;
 mod expand;
 mod failover;
 mod lease;
+mod manifest;
 mod metadata;
+mod orchestrator;
+mod parking;
+mod pods;
 mod provision;
 mod quantity;
 mod queue;
@@ -31,6 +36,7 @@ mod settings;
 mod snapshots;
 mod status;
 mod summary;
+mod sweep;
 mod topology;
 
 use std::pin::pin;
@@ -47,6 +53,7 @@ use driver::{Ability, Driver};
 pub use error::{Error, Result};
 use failover::Heartbeats;
 use lease::{Election, Timing};
+pub use orchestrator::Kubernetes;
 use secrets::Strings;
 pub use settings::Settings;
 
@@ -101,5 +108,7 @@ async fn work(context: &Context, fence: Option<&dyn Fence>, heartbeats: Heartbea
     ];
     let jobs = jobs.into_iter().filter_map(|(needed, job)| context.driver.can(needed).then_some(job));
     let failover = fence.map(|fence| failover::run(context, fence, heartbeats).boxed());
-    join_all(jobs.chain([departures::run(context).boxed()]).chain(failover)).await;
+    let for_moves = context.driver.is_node_local().then(|| [drain::run(context).boxed(), sweep::run(context).boxed()]);
+    join_all(jobs.chain([departures::run(context).boxed()]).chain(failover).chain(for_moves.into_iter().flatten()))
+        .await;
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Api;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams};
+use kube::{Api, Client};
 
-use super::{Context, Result, Strings};
+use super::{Context, Result, Settings, Strings};
 
 pub const LIST_RETRY: Duration = Duration::from_secs(5);
 
@@ -19,8 +19,11 @@ pub struct Records {
 
 impl Records {
     pub fn new(context: &Context, label: &'static str) -> Self {
-        let api = Api::namespaced(context.client.clone(), &context.settings.namespace);
-        Self { api, label, driver: context.settings.driver.clone() }
+        Self::through(context.client.clone(), &context.settings, label)
+    }
+
+    pub fn through(client: Client, settings: &Settings, label: &'static str) -> Self {
+        Self { api: Api::namespaced(client, &settings.namespace), label, driver: settings.driver.clone() }
     }
 
     pub async fn list(&self) -> kube::Result<Vec<ConfigMap>> {

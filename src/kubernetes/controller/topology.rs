@@ -26,10 +26,15 @@ pub fn of_node(context: &Context, name: &str) -> Option<Segment> {
 
 /// The segments of all nodes that the class allows.
 pub fn allowed_by(context: &Context, class: &StorageClass) -> BTreeSet<Segment> {
-    let terms = class.allowed_topologies.as_deref().unwrap_or_default();
     let mut nodes = context.nodes.all();
-    nodes.retain(|node| terms.is_empty() || terms.iter().any(|term| satisfies(node.labels(), term)));
+    nodes.retain(|node| allows(class, node.labels()));
     nodes.iter().filter_map(|node| of_node(context, &node.name_any())).collect()
+}
+
+/// Whether the class allows a node with these labels.
+pub fn allows(class: &StorageClass, labels: &BTreeMap<String, String>) -> bool {
+    let terms = class.allowed_topologies.as_deref().unwrap_or_default();
+    terms.is_empty() || terms.iter().any(|term| satisfies(labels, term))
 }
 
 /// Whether any node is in the segment, even one that does not run the driver now.

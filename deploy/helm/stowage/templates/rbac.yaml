@@ -34,6 +34,21 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  {{- if include "stowage.hasPools" . }}
+  # For --claim.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [create]
+  {{- end }}
+  {{- if .Values.local.enabled }}
+  # To restart the pods of a volume that moves.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
   {{- if .Values.controller.readSecrets }}
   - apiGroups: [""]
     resources: [secrets]
@@ -73,7 +88,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- $labels | nindent 4 }}
 rules:
-  # A record of each volume that is being made.
+  # A record of each volume that is being made or moved.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, create, delete]

@@ -136,6 +136,7 @@ impl Group {
             )),
             None if is_any => {
                 let place = order.to.as_ref().map_or("any other node".into(), |node| format!("node {node}"));
+                let users = if users.is_empty() { "a workload" } else { &users };
                 Err(format!("{users} could not run on {place}, so {label} stays; look at its constraints and the node"))
             }
             None => Err(format!("no other node can take {label}; add one, or see `stowage node list`")),

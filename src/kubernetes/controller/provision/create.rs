@@ -1,8 +1,6 @@
 //! Sends an order to the driver, and judges what the answer proves.
 
-use k8s_openapi::api::core::v1::{
-    NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume, VolumeNodeAffinity,
-};
+use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
 use tonic::{Code, Status};
 
@@ -10,11 +8,10 @@ use super::order::Order;
 use super::source::Source;
 use crate::csi::proto::{
     CapacityRange, CreateVolumeRequest, CreateVolumeResponse, DeleteVolumeRequest, Topology, TopologyRequirement,
-    Volume,
 };
 use crate::kubernetes::controller::copies::Copying;
 use crate::kubernetes::controller::topology::{self, Segment};
-use crate::kubernetes::controller::{Context, Error, Key, Result, Strings, capability, quantity, status};
+use crate::kubernetes::controller::{Context, Error, Key, Result, Strings, capability, manifest, quantity, status};
 use crate::pool::EntryKind;
 
 /// An answer that settles an order. After an error instead, the volume may or may not exist.
@@ -63,7 +60,7 @@ pub async fn create(context: &Context, order: &Order, secrets: Strings, is_repea
     let flaw = match made.capacity_bytes {
         bytes if bytes != 0 && bytes < size => "is smaller than requested",
         _ if order.source.is_some() && made.content_source.is_none() => "is no copy of the source",
-        _ => return Ok(Outcome::Made(describe(order, made).into())),
+        _ => return Ok(Outcome::Made(manifest::describe(order.volume.clone(), made).into())),
     };
     context.driver.controller().delete_volume(DeleteVolumeRequest { volume_id: made.volume_id, secrets }).await?;
     Ok(Outcome::Refused(Error::unusable(format!("the driver made a volume that {flaw}; report this as a bug"))))
@@ -92,27 +89,4 @@ fn judge(status: Status, is_repeat: bool, is_pinned: bool) -> Result<Outcome> {
         Code::FailedPrecondition if is_pinned => Ok(Outcome::NotThere(status.into())),
         _ => Ok(Outcome::Refused(status.into())),
     }
-}
-
-fn describe(order: &Order, made: Volume) -> PersistentVolume {
-    let mut volume = order.volume.clone();
-    let spec = volume.spec.get_or_insert_default();
-    // Zero means that the driver does not know.
-    if made.capacity_bytes != 0 {
-        spec.capacity = Some([(quantity::STORAGE.into(), quantity::quantity(made.capacity_bytes))].into());
-    }
-    let source = spec.csi.get_or_insert_default();
-    source.volume_handle = made.volume_id;
-    source.volume_attributes = Some(made.volume_context);
-
-    let requirement = |(key, value)| NodeSelectorRequirement { key, operator: "In".into(), values: Some(vec![value]) };
-    let term = |place: Topology| NodeSelectorTerm {
-        match_expressions: Some(place.segments.into_iter().map(requirement).collect()),
-        match_fields: None,
-    };
-    let terms: Vec<_> = made.accessible_topology.into_iter().filter(|one| !one.segments.is_empty()).map(term).collect();
-    if !terms.is_empty() {
-        spec.node_affinity = Some(VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms: terms }) });
-    }
-    volume
 }

@@ -5,6 +5,7 @@
 //! reclaim policy applies as usual. Only a copy that is still running is cancelled instead.
 
 mod create;
+mod earlier;
 mod order;
 mod plan;
 mod source;
@@ -23,6 +24,7 @@ use super::records::LIST_RETRY;
 use super::summary::claim::{SELECTED_NODE, is_waiting, volume_name};
 use super::{Context, Error, Key, Result, Strings, queue, reclaim, secrets, topology};
 use create::Outcome;
+use earlier::EarlierVolumes;
 use order::{Order, Orders};
 use plan::Plan;
 
@@ -40,7 +42,8 @@ impl fmt::Display for Target {
 }
 
 pub async fn run(context: &Context) {
-    let job = &Provisioner { context, orders: Orders::new(context), protecting: Mutex::new(()) };
+    let (orders, earlier) = (Orders::new(context), EarlierVolumes::new(context));
+    let job = &Provisioner { context, orders, earlier, protecting: Mutex::new(()) };
     let changed =
         context.claims.changes_to(|claim| claim.request.clone()).filter(|claim| ready(claim.request.is_some()));
     let unblocked = topology::changes(context).ready_chunks(1024);
@@ -55,6 +58,7 @@ pub async fn run(context: &Context) {
 struct Provisioner<'a> {
     context: &'a Context,
     orders: Orders,
+    earlier: EarlierVolumes<'a>,
     /// Orders can share a source and so its finalizer, which the last of them must remove.
     protecting: Mutex<()>,
 }
@@ -118,6 +122,7 @@ impl Provisioner<'_> {
                 )))
             }
             Plan::Make(order) => {
+                self.earlier.check(claim, &self.orders).await?;
                 let secrets = self.secrets(&order).await?;
                 self.orders.add(&order).await?;
                 let message = format!("Making volume {volume}");

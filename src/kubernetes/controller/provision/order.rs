@@ -12,6 +12,7 @@ use super::source::Source;
 use crate::kubernetes::controller::{
     Context, Error, Result, Strings,
     records::{Records, entry},
+    secrets::is_object_name,
     topology::Segment,
 };
 
@@ -40,6 +41,11 @@ impl Orders {
 
     pub async fn get(&self, volume: &str) -> Result<Option<Order>> {
         self.0.api.get_opt(volume).await?.as_ref().map(decode).transpose()
+    }
+
+    /// `volume` is any text.
+    pub async fn has(&self, volume: &str) -> Result<bool> {
+        Ok(is_object_name(volume) && self.0.api.get_opt(volume).await?.is_some())
     }
 
     pub async fn list(&self) -> Result<Vec<Order>> {

@@ -18,7 +18,7 @@ use super::metadata::{add_finalizer, annotate, annotation, has_finalizer, is_del
 use super::secrets::{self, RESERVED_PREFIX, Strings, Tokens};
 use super::{Ability, Cache, Context, Error, Result, queue, status};
 use crate::csi::proto::{CreateSnapshotRequest, DeleteSnapshotRequest, ListSnapshotsRequest, Snapshot};
-use crate::pool::EntryKind;
+use crate::pool::{self, EntryKind};
 use resources::{DeletionPolicy, VolumeSnapshotClass, VolumeSnapshotContent as Content, bound_uid, may_go, missing};
 pub use resources::{GROUP, snapshot_kind};
 
@@ -169,8 +169,13 @@ impl Snapshotter<'_> {
         let request = ListSnapshotsRequest { snapshot_id: snapshot_id.clone(), secrets, ..Default::default() };
         let listed = driver.controller().list_snapshots(request).await?.into_inner().entries;
         // An empty id is no filter, and would list someone else's snapshot first.
-        let found = listed.into_iter().filter_map(|entry| entry.snapshot).find(|one| one.snapshot_id == snapshot_id);
-        found.ok_or_else(|| missing(&snapshot_id))
+        // One that has moved answers with its new id, and the content keeps the old one.
+        let key = pool::Key::in_id(&snapshot_id);
+        let is_it = |one: &Snapshot| {
+            one.snapshot_id == snapshot_id || key.is_some() && pool::Key::in_id(&one.snapshot_id) == key
+        };
+        let found = listed.into_iter().filter_map(|entry| entry.snapshot).find(is_it);
+        Ok(Snapshot { snapshot_id: snapshot_id.clone(), ..found.ok_or_else(|| missing(&snapshot_id))? })
     }
 
     async fn record(&self, content: &Content, snapshot: Snapshot) -> Result<Content> {

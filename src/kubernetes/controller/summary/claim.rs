@@ -9,6 +9,7 @@ use crate::kubernetes::controller::Key;
 use crate::kubernetes::controller::metadata::{annotation, is_deleted, short_hash};
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 const BETA_PROVISIONER: &str = "volume.beta.kubernetes.io/storage-provisioner";
 
@@ -16,6 +17,8 @@ pub struct Claim {
     pub key: Key,
     pub uid: String,
     pub volume: Option<String>,
+    /// Anyone can write the name of a volume into a claim. This says that Kubernetes has agreed.
+    pub is_bound: bool,
     /// The scheduler has chosen a node for it.
     pub is_placed: bool,
     pub is_deleted: bool,
@@ -31,6 +34,7 @@ impl Claim {
             key: Key::of(claim),
             uid: claim.uid().unwrap_or_default(),
             volume: claim.spec.as_ref().and_then(|spec| spec.volume_name.clone()),
+            is_bound: claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound")),
             is_placed: annotation(claim, SELECTED_NODE).is_some(),
             is_deleted: is_deleted(claim),
             request: is_waiting(driver, claim)
@@ -42,8 +46,16 @@ impl Claim {
 
 pub fn is_waiting(driver: &str, claim: &PersistentVolumeClaim) -> bool {
     let provisioner = annotation(claim, PROVISIONER).or(annotation(claim, BETA_PROVISIONER));
-    let is_unbound = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_ref()).is_none_or(String::is_empty);
-    is_unbound && provisioner == Some(driver)
+    volume_of(claim).is_none() && provisioner == Some(driver)
+}
+
+/// The PersistentVolume that the claim is bound to, or asks for.
+pub fn volume_of(claim: &PersistentVolumeClaim) -> Option<&str> {
+    claim.spec.as_ref()?.volume_name.as_deref().filter(|name| !name.is_empty())
+}
+
+pub fn class_of(claim: &PersistentVolumeClaim) -> Option<&str> {
+    annotation(claim, BETA_CLASS).or(claim.spec.as_ref()?.storage_class_name.as_deref())
 }
 
 /// The name of the volume for the claim with this uid.

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, PersistentVolume};
 use kube::ResourceExt;
 
 use crate::kubernetes::controller::metadata::{annotation, has_finalizer, is_deleted};
-use crate::kubernetes::controller::quantity;
+use crate::kubernetes::controller::{Key, quantity};
 
 pub const DELETE: &str = "Delete";
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
@@ -16,6 +16,7 @@ pub struct Volume {
     /// `None` if the volume is another driver's.
     pub handle: Option<String>,
     pub size: Option<i64>,
+    pub class: Option<Box<str>>,
     pub is_deleted: bool,
     pub needs_reclaiming: bool,
 }
@@ -26,6 +27,7 @@ impl Volume {
             name: volume.name_any(),
             handle: own_source(driver, volume).map(|source| source.volume_handle.clone()),
             size: volume.spec.as_ref().and_then(|spec| quantity::storage(spec.capacity.as_ref()).ok()?),
+            class: volume.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref()).map(Into::into),
             is_deleted: is_deleted(volume),
             needs_reclaiming: reclaim_step(driver, volume).is_some(),
         }
@@ -35,6 +37,12 @@ impl Volume {
 /// The CSI part of a volume, if the volume is this driver's.
 pub fn own_source<'a>(driver: &str, volume: &'a PersistentVolume) -> Option<&'a CSIPersistentVolumeSource> {
     volume.spec.as_ref()?.csi.as_ref().filter(|source| source.driver == driver)
+}
+
+/// The claim that a volume is bound to, reserved for or released from.
+pub fn claim_of(volume: &PersistentVolume) -> Option<Key> {
+    let claim = volume.spec.as_ref()?.claim_ref.as_ref()?;
+    Some(Key::new(claim.namespace.as_deref()?, claim.name.as_deref()?))
 }
 
 pub enum Step<'a> {

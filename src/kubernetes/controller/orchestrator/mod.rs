@@ -1,0 +1,66 @@
+//! Makes Kubernetes' objects follow the volumes. Any controller may be asked, so nothing here needs the leader's caches.
+
+mod adopt;
+mod api;
+mod claims;
+mod eviction;
+mod fit;
+mod moving;
+mod rights;
+mod workloads;
+
+use async_trait::async_trait;
+
+use super::Settings;
+use crate::volume::{Adoption, Error, Features, Orchestrator, Result, Volume, VolumeId, Workload};
+use api::Cluster;
+
+pub struct Kubernetes {
+    cluster: Cluster,
+    features: Features,
+}
+
+impl Kubernetes {
+    /// `client` must not repeat a request that is refused with "too many requests".
+    pub fn new(client: kube::Client, settings: Settings, features: Features) -> Self {
+        Self { cluster: Cluster::new(client, settings), features }
+    }
+
+    fn for_pools(&self) -> Result<&Cluster> {
+        let problem = "a disk does not record all that its PersistentVolume needs, so only local and shared volumes can \
+                       be given to a claim; write the PersistentVolume by hand";
+        if self.features.attaches { Err(Error::Unsupported(problem.into())) } else { Ok(&self.cluster) }
+    }
+}
+
+#[async_trait]
+impl Orchestrator for Kubernetes {
+    async fn workloads(&self, volumes: &[VolumeId]) -> Result<Vec<Workload>> {
+        rights::check(&self.cluster).await?;
+        Ok(workloads::find(&self.cluster, volumes).await?)
+    }
+
+    async fn stop(&self, volumes: &[VolumeId]) -> Result<Option<String>> {
+        Ok(moving::stop(&self.cluster, volumes).await?)
+    }
+
+    async fn rebind(&self, from: &VolumeId, to: &Volume) -> Result<()> {
+        Ok(moving::rebind(&self.cluster, from, to).await?)
+    }
+
+    async fn resume(&self, volumes: &[VolumeId]) -> Result<()> {
+        Ok(moving::resume(&self.cluster, volumes).await?)
+    }
+
+    async fn check_claim(&self, claim: &str) -> Result<()> {
+        Ok(claims::check(self.for_pools()?, claim).await?)
+    }
+
+    async fn bind(&self, volume: &Volume, claim: &str) -> Result<()> {
+        Ok(claims::bind(self.for_pools()?, volume, claim).await?)
+    }
+
+    async fn adopt(&self, volumes: &[Volume], is_trial: bool) -> Result<Vec<Adoption>> {
+        Ok(adopt::all(self.for_pools()?, volumes, is_trial).await?)
+    }
+}

@@ -1,0 +1,120 @@
+//! Stops the pods of volumes that move, and hands their claims the new copies.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
+use kube::ResourceExt;
+
+use super::api::Cluster;
+use super::eviction::evict;
+use crate::kubernetes::controller::metadata::is_deleted;
+use crate::kubernetes::controller::parking::Destination;
+use crate::kubernetes::controller::summary::volume::own_source;
+use crate::kubernetes::controller::{Result, pods};
+use crate::volume::{Topology, Volume, VolumeId};
+
+/// The PersistentVolumes are parked before the pods are evicted, or the scheduler would put the pods' successors
+/// straight back. A trial comes before that, so that a claim is not Lost while a budget holds its pod.
+pub async fn stop(cluster: &Cluster, ids: &[VolumeId]) -> Result<Option<String>> {
+    let (mut volumes, mut has_begun) = (Vec::new(), false);
+    for id in ids {
+        let parked = cluster.parking.get(id.as_str()).await?.filter(|it| it.handle == id.as_str());
+        has_begun |= parked.is_some();
+        let found = match parked {
+            Some(parked) => Some(parked.volume),
+            None => locate(cluster, id).await?,
+        };
+        volumes.extend(found.map(|volume| (id, volume)));
+    }
+    let pods = placed_users(cluster, volumes.iter().map(|(_, volume)| volume).collect()).await?;
+    if !has_begun {
+        for pod in &pods {
+            if let Some(obstacle) = evict(&cluster.client, pod, true).await? {
+                return Ok(Some(obstacle));
+            }
+        }
+    }
+    for (id, volume) in volumes {
+        cluster.parking.park(&cluster.parking.record(volume, id.as_str()).await?).await?;
+    }
+    for (index, pod) in pods.iter().enumerate() {
+        if let Some(obstacle) = evict(&cluster.client, pod, false).await? {
+            // The budget was spent since the trial, and no pod has been touched.
+            if index == 0 && !has_begun {
+                resume(cluster, ids).await?;
+            }
+            return Ok(Some(obstacle));
+        }
+    }
+    Ok(None)
+}
+
+pub async fn rebind(cluster: &Cluster, from: &VolumeId, to: &Volume) -> Result<()> {
+    let parked = match cluster.parking.get(from.as_str()).await? {
+        Some(parked) => parked,
+        None => {
+            cluster.names.lock().remove(from);
+            let Some(volume) = locate(cluster, from).await? else { return Ok(()) };
+            cluster.parking.record(volume, from.as_str()).await?
+        }
+    };
+    let label = to.topology.iter().find_map(Topology::node);
+    let registered = cluster.registered().await?;
+    let node = registered.into_iter().find(|(_, its)| Some(its) == label.as_ref()).map(|(name, _)| name);
+    // A pod that was scheduled just as the PersistentVolume went can never start where it is.
+    for pod in placed_users(cluster, vec![&parked.volume]).await? {
+        if node.is_some() && pods::node(&pod) != node.as_deref() {
+            match evict(&cluster.client, &pod, false).await {
+                Ok(None) => {}
+                outcome => tracing::warn!(pod = pods::label(&pod), ?outcome, "a pod is left on a volume's old node"),
+            }
+        }
+    }
+    cluster.parking.put_back(&parked, Some(&Destination { volume: to.clone().into(), node })).await
+}
+
+pub async fn resume(cluster: &Cluster, ids: &[VolumeId]) -> Result<()> {
+    for id in ids {
+        cluster.names.lock().remove(id);
+        if let Some(parked) = cluster.parking.get(id.as_str()).await?.filter(|it| it.handle == id.as_str()) {
+            cluster.parking.put_back(&parked, None).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn locate(cluster: &Cluster, id: &VolumeId) -> Result<Option<PersistentVolume>> {
+    let is_it = |volume: &PersistentVolume| {
+        own_source(&cluster.settings.driver, volume).is_some_and(|source| source.volume_handle == id.as_str())
+    };
+    let name = cluster.names.lock().get(id).cloned();
+    match name {
+        Some(None) => return Ok(None),
+        Some(Some(name)) => {
+            if let Some(volume) = cluster.volumes.get_opt(&name).await?.filter(is_it) {
+                return Ok(Some(volume));
+            }
+        }
+        None => {}
+    }
+    let found = cluster.all(|volume| is_it(&volume).then_some(volume)).await?.pop();
+    cluster.names.lock().insert(id.clone(), found.as_ref().map(ResourceExt::name_any));
+    Ok(found)
+}
+
+/// The pods that have one of the volumes and a node, and have not been told to end.
+async fn placed_users(cluster: &Cluster, volumes: Vec<&PersistentVolume>) -> Result<Vec<Pod>> {
+    let mut claims = BTreeMap::<_, Vec<_>>::new();
+    for volume in volumes {
+        if let Some((_, claim)) = cluster.parking.claim(volume).await? {
+            claims.entry(claim.namespace().unwrap_or_default()).or_default().push(claim.name_any());
+        }
+    }
+    let mut users = Vec::new();
+    for (namespace, names) in claims {
+        let mut pods = pods::living(&cluster.client, &namespace).await?;
+        pods.retain(|pod| pods::node(pod).is_some() && !is_deleted(pod));
+        users.extend(pods.into_iter().filter(|pod| pods::claims(pod).iter().any(|claim| names.contains(claim))));
+    }
+    Ok(users)
+}
