@@ -177,7 +177,10 @@ fn only_the_controller_has_rights_and_few(release: &Release) -> Result<()> {
     assert!(!release.may("stowage-node", "get persistentvolumes")?);
     assert!(release.may("stowage-controller", "create persistentvolumes")?);
     assert!(release.may("stowage-controller", "create leases --namespace=storage")?);
-    for request in ["get secrets --namespace=storage", "create pods", "patch nodes", "delete pvc", "create leases"] {
+    assert!(release.may("stowage-controller", "create pods --subresource=eviction")?);
+    for request in
+        ["get secrets --namespace=storage", "create pods", "delete pods", "patch nodes", "delete pvc", "create leases"]
+    {
         assert!(!release.may("stowage-controller", request)?, "the controller may {request}");
     }
     Ok(())

@@ -7,5 +7,6 @@ mod harness;
 mod hcloud;
 mod installs;
 mod linstor;
+mod moves;
 mod nodes;
 mod snapshots;

@@ -10,14 +10,14 @@ const CLASSES: [(&str, &str); 4] = [
 ];
 
 /// The snapshot parts come after stowage, as they often do. An upgrade then adds the snapshot classes.
-fn install_with_snapshots(values: Value) -> Result<()> {
+pub fn install_with_snapshots(values: Value) -> Result<()> {
     release::install(values.clone())?;
     LAB.call(&["snapshots"])?;
     release::submit(&values)
 }
 
 /// Returns the data source that restores it.
-fn take_snapshot(scene: &Scene, name: &str, class: &str, claim: &str) -> Result<Value> {
+pub fn take_snapshot(scene: &Scene, name: &str, class: &str, claim: &str) -> Result<Value> {
     scene.apply(&json!({
         "apiVersion": "snapshot.storage.k8s.io/v1",
         "kind": "VolumeSnapshot",

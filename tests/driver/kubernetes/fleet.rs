@@ -1,6 +1,7 @@
 //! Two nodes and a controller, under Kubernetes' own volume controllers. No kubelet runs, so no pod starts.
 
 use std::fs;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
@@ -129,6 +130,13 @@ impl Fleet {
     pub fn add(&self, version: &str, kind: &str, name: &str, fields: Value) -> Result<()> {
         self.api.apply(manifest(version, kind, name, fields))
     }
+}
+
+/// The folder of a claim's directory volume, which must lie on `node`.
+pub fn data_of(fleet: &Fleet, node: &Driver, claim: &str) -> Result<PathBuf> {
+    let handle = text(&fleet.bound(claim)?["spec"]["csi"]["volumeHandle"]);
+    let key = node.pool_entries("volumes")?.into_iter().find(|key| handle.contains(key));
+    Ok(node.pool().join("volumes").join(key.context("the volume is on another node")?).join("data"))
 }
 
 pub fn claim_spec(class: &str, fields: Value) -> Value {

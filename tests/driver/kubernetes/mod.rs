@@ -1,5 +1,6 @@
 //! The Kubernetes side of stowage, against a real API server.
 
+mod adoption;
 mod attachment;
 mod cluster;
 mod departures;
@@ -8,6 +9,7 @@ mod expansion;
 mod failover;
 mod fleet;
 mod jobs;
+mod moves;
 mod provisioning;
 mod scheduling;
 mod snapshots;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
@@ -12,13 +11,6 @@ use super::snapshots::install_snapshot_support;
 use crate::harness::*;
 
 const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
-
-/// The folder of a claim's directory volume, which must lie on `node`.
-fn data_of(fleet: &Fleet, node: &Driver, claim: &str) -> Result<PathBuf> {
-    let handle = text(&fleet.bound(claim)?["spec"]["csi"]["volumeHandle"]);
-    let key = node.pool_entries("volumes")?.into_iter().find(|key| handle.contains(key));
-    Ok(node.pool().join("volumes").join(key.context("the volume is on another node")?).join("data"))
-}
 
 /// Waits until the published capacities, by node, meet `condition`.
 fn wait_for_capacities(fleet: &Fleet, what: &str, condition: impl Fn(Vec<(&str, &str)>) -> bool) -> Result<()> {
@@ -39,7 +31,7 @@ fn is_about(size: &str, mebibytes: i64) -> bool {
 }
 
 #[test]
-fn the_pod_of_a_clone_or_a_restore_ends_up_on_the_node_of_the_source() -> Result<()> {
+fn a_clone_or_a_restore_is_made_on_the_node_of_its_pod() -> Result<()> {
     sandbox(|sandbox| {
         let mut fleet = Fleet::start(sandbox)?;
         install_snapshot_support(&mut fleet.api)?;
@@ -59,10 +51,10 @@ fn the_pod_of_a_clone_or_a_restore_ends_up_on_the_node_of_the_source() -> Result
         let backup = json!({ "apiGroup": SNAPSHOTS, "kind": "VolumeSnapshot", "name": "backup" });
         for (copy, source) in [("clone", &original), ("restored", &backup)] {
             fleet.add_claim(copy, "local", json!({ "dataSource": source }))?;
-            assert_eq!(fleet.schedule(copy, "large")?, "small");
-            assert_eq!(fs::read_to_string(data_of(&fleet, &fleet.small, copy)?.join("file"))?, "copied");
+            assert_eq!(fleet.schedule(copy, "large")?, "large");
+            assert_eq!(fs::read_to_string(data_of(&fleet, &fleet.large, copy)?.join("file"))?, "copied");
         }
-        assert_eq!(fleet.volume_counts()?, [3, 0]);
+        assert_eq!(fleet.volume_counts()?, [1, 2]);
 
         let mut too_small = sized("1Mi");
         too_small["dataSource"] = backup;

@@ -1,5 +1,6 @@
 //! Gives each scenario a namespace in the one cluster, and checks that deleting its claims leaves nothing.
 
+mod guest;
 mod objects;
 pub mod release;
 mod scene;
@@ -8,6 +9,7 @@ mod volume;
 use std::sync::{PoisonError, RwLock};
 
 pub use anyhow::{Context, Result, ensure};
+pub use guest::Guest;
 pub use objects::{Claim, Pod};
 pub use scene::Scene;
 pub use serde_json::{Value, json};
