@@ -12,6 +12,7 @@ use kube::{Api, Client};
 use super::events::Events;
 use super::metadata::Object;
 use super::{Ability, Cache, Driver, Settings, summary};
+use crate::pool;
 
 pub struct Context {
     pub client: Client,
@@ -84,6 +85,14 @@ impl Context {
 
     pub fn own_source<'a>(&self, volume: &'a PersistentVolume) -> Option<&'a CSIPersistentVolumeSource> {
         summary::own_source(&self.settings.driver, volume)
+    }
+
+    /// The id that a volume's PersistentVolume has now, if the volume has moved since it had `id`.
+    pub fn id_after_move(&self, id: &str) -> Option<String> {
+        let key = pool::Key::in_id(id)?;
+        let same = self.volumes.matching(|it| it.handle.as_deref().and_then(pool::Key::in_id).as_ref() == Some(&key));
+        let handles: Vec<_> = same.iter().filter_map(|volume| volume.handle.clone()).collect();
+        handles.first().filter(|_| handles.iter().all(|handle| handle != id)).cloned()
     }
 
     /// The name of each PersistentVolume that `is_due` after a change to it, or when an attachment of it comes or goes.

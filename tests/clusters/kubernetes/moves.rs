@@ -110,7 +110,12 @@ fn a_database_under_load_outlives_its_evacuated_node_with_every_row_and_its_snap
         assert_eq!(query(scene, "restored", "select number from orders")?, "0");
 
         scene.kubectl("delete volumesnapshots --all --timeout 3m")?;
-        stowage(&format!("node forget {node} --yes")).map(drop)
+        stowage(&format!("node forget {node} --yes"))?;
+        eventually(|| {
+            let left = stowage("snapshot list")? + &kubectl("get volumesnapshotcontents --output name")?;
+            ensure!(!left.contains("snapshot-") && !left.contains("snapcontent-"), "left over: {left}");
+            Ok(())
+        })
     })
 }
 

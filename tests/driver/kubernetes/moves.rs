@@ -5,7 +5,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::cluster::DRIVER;
 use super::fleet::*;
+use super::snapshots::install_snapshot_support;
 use crate::commands::{Outcome, stowage};
 use crate::harness::*;
 
@@ -63,6 +65,22 @@ fn expect_on(fleet: &Fleet, node: &Driver, claim: &str, before: &Value) -> Resul
         (&before["spec"], &before["metadata"]["annotations"])
     );
     Ok(())
+}
+
+/// Stores the order that a controller would have stored for a clone of `source` on `small`.
+fn leave_order(fleet: &Fleet, claim: &str, source: &Value) -> Result<()> {
+    let uid = text(&fleet.api.get(&format!("pvc/{claim}"))?["metadata"]["uid"]);
+    let (name, spec) = (format!("pvc-{uid}"), &source["spec"]);
+    let (of, handle) = (&spec["claimRef"]["name"], &spec["csi"]["volumeHandle"]);
+    let order = json!({
+        "claim": { "namespace": "default", "name": claim, "uid": uid },
+        "volume": { "metadata": { "name": name }, "spec": spec },
+        "parameters": {},
+        "source": { "kind": "PersistentVolumeClaim", "namespace": "default", "name": of, "handle": handle },
+        "requisite": [{ NODE_KEY: "small" }],
+    });
+    fleet.add("v1", "ConfigMap", &name, json!({ "data": { "order.json": order.to_string() } }))?;
+    fleet.select(claim, "small")
 }
 
 #[test]
@@ -128,6 +146,7 @@ fn a_pod_s_volumes_move_together_where_it_can_run_and_when_it_may_be_evicted() -
 fn a_move_that_is_cut_short_puts_the_volume_back_or_is_finished_by_the_next_controller() -> Result<()> {
     sandbox(|sandbox| {
         let mut fleet = Fleet::start(sandbox)?;
+        install_snapshot_support(&mut fleet.api)?;
         fleet.add_waiting_class("local", json!({ "type": "directory" }))?;
         let (data, doomed) = (filled(&fleet, "data", "local")?, filled(&fleet, "doomed", "local")?);
         // A mount keeps a move at the point where its PersistentVolume is parked.
@@ -166,11 +185,30 @@ fn a_move_that_is_cut_short_puts_the_volume_back_or_is_finished_by_the_next_cont
         wait_until_held_by(&fleet, "cannot patch resource")?;
         assert_eq!(fleet.api.get(&pv(&data))?["spec"]["persistentVolumeReclaimPolicy"], "Retain");
         fleet.controller.kill()?;
+        // A clone that was ordered before the move still names the old id.
+        fleet.add_claim(
+            "clone",
+            "local",
+            json!({ "dataSource": { "kind": "PersistentVolumeClaim", "name": "data" } }),
+        )?;
+        leave_order(&fleet, "clone", &data)?;
         fleet.api.patch(ROLE, rights)?;
         fleet.controller.restart()?;
 
         expect_on(&fleet, &fleet.large, "data", &data)?;
-        wait_until("the old copy is gone", || Ok(fleet.volume_counts()? == [1, 1]))?;
+        assert_eq!(fs::read_to_string(data_of(&fleet, &fleet.small, "clone")?.join("file"))?, "data");
+        wait_until("the old copy is gone", || Ok(fleet.volume_counts()? == [2, 1]))?;
+
+        // So does the content of a snapshot that was asked for then.
+        let version = "snapshot.storage.k8s.io/v1";
+        fleet.add(version, "VolumeSnapshotClass", "local", json!({ "driver": DRIVER, "deletionPolicy": "Delete" }))?;
+        let spec = json!({
+            "driver": DRIVER, "deletionPolicy": "Delete", "volumeSnapshotClassName": "local",
+            "source": { "volumeHandle": volume.id },
+            "volumeSnapshotRef": { "namespace": "default", "name": "late", "uid": "1" },
+        });
+        fleet.add(version, "VolumeSnapshotContent", "late", json!({ "spec": spec }))?;
+        wait_until("the snapshot is taken", || Ok(fleet.large.pool_entries("snapshots")?.len() == 1))?;
         fleet.wait_until_no_order_is_left()
     })
 }

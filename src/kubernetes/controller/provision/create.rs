@@ -50,10 +50,15 @@ pub async fn create(context: &Context, order: &Order, secrets: Strings, is_repea
         ..Default::default()
     };
 
+    let has_source_moved = || order.source.as_ref().is_some_and(|source| source.has_moved(context));
     let made = match send(context, order, request).await {
         Ok(Some(response)) => response.volume.ok_or_else(|| Status::internal("the driver gave no volume"))?,
         Ok(None) => return Ok(Outcome::Abandoned),
         Err(error) if has_no_nodes && !error.is_still_copying() => return Ok(Outcome::NotThere(error)),
+        // The old id is refused for good, so the claim needs a new order.
+        Err(error) if status::refusal(&error) == Some(Code::FailedPrecondition) && has_source_moved() => {
+            return Ok(Outcome::Refused(error));
+        }
         Err(Error::Driver(status)) => return judge(status, is_repeat, order.pinned_to.is_some()),
         Err(error) => return Err(error),
     };

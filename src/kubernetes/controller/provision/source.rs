@@ -88,6 +88,10 @@ impl Source {
         VolumeContentSource { r#type: Some(source) }
     }
 
+    pub fn has_moved(&self, context: &Context) -> bool {
+        self.kind == Kind::PersistentVolumeClaim && context.id_after_move(&self.handle).is_some()
+    }
+
     /// An object that is already being deleted takes no new finalizer.
     pub async fn protect(&self, context: &Context) -> Result<()> {
         let api = self.api(context);

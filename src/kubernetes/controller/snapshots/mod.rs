@@ -133,9 +133,11 @@ impl Snapshotter<'_> {
         let mut parameters = self.class_parameters(content).await?.ok_or_else(|| lacks("volumeSnapshotClassName"))?;
         parameters.retain(|key, _| !key.starts_with(RESERVED_PREFIX));
         let name = &format!("snapshot-{}", bound_uid(content).ok_or_else(|| lacks("volumeSnapshotRef.uid"))?);
+        let source = content.spec.source.volume_handle.clone().ok_or_else(|| lacks("a source"))?;
         let request = CreateSnapshotRequest {
             name: name.clone(),
-            source_volume_id: content.spec.source.volume_handle.clone().ok_or_else(|| lacks("a source"))?,
+            // A content's source cannot be changed.
+            source_volume_id: self.context.id_after_move(&source).unwrap_or(source),
             secrets: self.secrets(content).await?,
             parameters,
         };
