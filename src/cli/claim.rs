@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use clap::Args;
 
-use super::{Driver, Exit, Failure};
+use super::client::Client;
+use super::{Exit, Failure};
 use crate::admin::protocol::{Bind, CheckClaim};
 use crate::settings::Result;
 use crate::volume::{CLASS_PARAMETER, VolumeId};
@@ -53,14 +54,14 @@ impl ForClaim {
     }
 
     /// Comes before the volume is made, so that no long copy ends in a refusal that was certain.
-    pub async fn check(&self, driver: &Driver) -> Result<()> {
+    pub async fn check(&self, client: &Client) -> Result<()> {
         let Some(claim) = &self.claim else { return Ok(()) };
-        driver.client.ask(CheckClaim { claim: claim.to_string() }).await
+        client.ask(CheckClaim { claim: claim.to_string() }).await
     }
 
-    pub async fn bind(&self, driver: &Driver, volume: &VolumeId) -> Result<()> {
+    pub async fn bind(&self, client: &Client, volume: &VolumeId) -> Result<()> {
         let Some(claim) = &self.claim else { return Ok(()) };
-        if let Err(error) = driver.client.ask(Bind { volume: volume.clone(), claim: claim.to_string() }).await {
+        if let Err(error) = client.ask(Bind { volume: volume.clone(), claim: claim.to_string() }).await {
             let exit = error.downcast_ref().map_or(Exit::Failed, |failure: &Failure| failure.exit);
             let retry = format!("stowage adopt {volume} --claim {claim}");
             return Err(

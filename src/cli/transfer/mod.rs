@@ -18,6 +18,7 @@ use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::arguments::{name, parameter, parameter_map};
+use super::claim::ForClaim;
 use super::client::{Client, Options};
 use super::exec::TimedOutput;
 use super::output::{self, printable};
@@ -84,6 +85,9 @@ pub struct Import {
     /// A parameter as in a storage class, such as uid=1000. May be repeated.
     #[arg(long = "parameter", short, value_name = "NAME=VALUE", value_parser = parameter)]
     parameters: Vec<(String, String)>,
+
+    #[command(flatten)]
+    claim: ForClaim,
 }
 
 impl Export {
@@ -141,18 +145,21 @@ fn describe_export(Exported { id, torn, archive_bytes, sha256, .. }: &Exported) 
 }
 
 pub async fn import(options: &Options, import: Import) -> Result<()> {
-    let Import { name, file, size, kind, filesystem, block, parameters } = import;
+    let Import { name, file, size, kind, filesystem, block, parameters, claim } = import;
     if kind.is_some_and(|kind| !kind.is_device()) && filesystem.is_some() {
         return bad_arguments("a directory has no filesystem of its own; give --type image");
     }
     let kind = kind.map(|kind| ("type".into(), kind.to_string()));
-    let parameters = parameter_map(parameters.into_iter().chain(kind))?;
+    let parameters = parameter_map(parameters.into_iter().chain(kind).chain(claim.parameters()))?;
     let request = ImportRequest { name: name.as_str().into(), size, filesystem, block, parameters };
     let input = match named_file(&file) {
         Some(path) => File::open(path).map_err(|cause| format!("cannot open {path:?}: {cause}"))?,
         None => standard_stream(io::stdin(), "name a file to read, or pipe an archive in")?,
     };
-    let report = upload(&options.connect().await?, &request, input).await?;
+    let client = options.connect().await?;
+    claim.check(&client).await?;
+    let report = upload(&client, &request, input).await?;
+    claim.bind(&client, &report.id).await?;
     options.output.print(&report, |Imported { id, name, size_bytes, sha256, .. }| {
         format!("imported volume {} ({id}): {}\nsha256 {sha256}", printable(name), size::show(*size_bytes))
     })
