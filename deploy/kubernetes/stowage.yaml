@@ -375,7 +375,7 @@ spec:
               value: local
             - name: STOWAGE_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            # Not an argument, which an image of version 0.1 would refuse.
+            # Not an argument, which an image of release 68c652e would refuse.
             - name: STOWAGE_CONTROLLER_SECRET_FILE
               value: /etc/stowage/controller/secret
           ports:

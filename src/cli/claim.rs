@@ -1,4 +1,4 @@
-//! `--claim`, which leaves a new volume bound to a Kubernetes claim.
+//! `--claim`, which leaves a new volume bound to a Kubernetes claim, or registered with Nomad.
 
 use std::fmt;
 use std::str::FromStr;
@@ -35,7 +35,7 @@ impl fmt::Display for Claim {
 
 #[derive(Args)]
 pub struct ForClaim {
-    /// Bind it to this Kubernetes claim, which is made if it does not exist.
+    /// Bind it to this Kubernetes claim, which is made if it does not exist, or register it with Nomad under this id.
     #[arg(long, value_name = "NAMESPACE/NAME")]
     claim: Option<Claim>,
 

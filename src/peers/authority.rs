@@ -53,7 +53,7 @@ impl Signer {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Clearance {
     AnyPeer,
-    /// Any peer until the node has the key, since a controller of version 0.1 signs nothing and publishes no key.
+    /// Any peer until the node has the key, since a controller of release 68c652e signs nothing and publishes no key.
     ControllerOnceKnown,
     /// For all that carries contents or moves them.
     Controller,

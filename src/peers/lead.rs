@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::volume::{MoveId, MoveStatus, Mutex};
+use crate::volume::{MoveId, MoveStatus, Mutex, Phase};
 
 /// A controller that has not renewed its lead for this long has lost it.
 const TERM: Duration = Duration::from_secs(5);
 
-/// What each move waits for, as its controller last said.
-pub type Remarks = BTreeMap<MoveId, String>;
+/// What each move waits for, as its controller last said, and in which phase.
+pub type Remarks = BTreeMap<MoveId, (Phase, String)>;
 
 #[derive(Default)]
 pub struct Lead(Mutex<Option<(String, Instant, Remarks)>>);
@@ -31,7 +31,10 @@ impl Lead {
 
     pub fn annotate(&self, mut moves: Vec<MoveStatus>) -> Vec<MoveStatus> {
         if let Some((_, _, remarks)) = &*self.0.lock() {
-            moves.iter_mut().for_each(|status| status.waiting = remarks.get(&status.it.id).cloned());
+            for MoveStatus { it, waiting, .. } in &mut moves {
+                *waiting =
+                    remarks.get(&it.id).filter(|(phase, _)| *phase == it.phase).map(|(_, remark)| remark.clone());
+            }
         }
         moves
     }

@@ -135,8 +135,9 @@ impl Create {
         }
     }
 
-    /// A volume that is made by hand is mostly mounted by hand, on the same node.
+    /// A volume that is made by hand is mostly mounted by hand, on the same node. A copy stays beside its source.
     async fn placement(&self, driver: &Driver) -> Result<Option<TopologyRequirement>> {
+        let is_copy = self.from_snapshot.is_some() || self.from_volume.is_some();
         match (&self.node, driver.node()) {
             (Some(node), _) if driver.features().is_node_local => {
                 let requisite = vec![Topology::of_node(&node.label()).into()];
@@ -145,6 +146,7 @@ impl Create {
             (Some(_), _) => {
                 bad_arguments(format!("{} volumes are not tied to one node; leave out --node", driver.info.backend))
             }
+            (None, Ok(_)) if is_copy && driver.features().is_node_local => Ok(None),
             (None, Ok(mut node)) => {
                 let here = node.node_get_info(proto::NodeGetInfoRequest {}).await?.into_inner().accessible_topology;
                 Ok(here.map(|here| TopologyRequirement { requisite: Vec::new(), preferred: vec![here] }))

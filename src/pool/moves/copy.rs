@@ -19,7 +19,8 @@ impl Pool {
         let reading = OptionFuture::from(volume.as_ref().map(|key| self.lock_for_reading(key))).await.transpose();
         on_own_thread(move || {
             let sent = reading.and_then(|reading| pool.root()?.send_copy(&source, reading, &mut wire));
-            sent.or_else(|error| Ok(wire.fail(error)))
+            sent.unwrap_or_else(|error| wire.fail(error));
+            Ok(())
         })
         .await
     }

@@ -56,3 +56,16 @@ fn a_copy_passes_over_a_preferred_node_that_has_no_room() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_copy_by_hand_stays_beside_its_source_unless_a_node_is_named() -> Result<()> {
+    sandbox(|sandbox| {
+        let [a, b, _c] = three(sandbox)?;
+        filled_on(&a, &a, "data", Kind::Directory)?;
+        let clone = |name| stowage(&b, ["volume", "create", name, "--from-volume", "data"]);
+
+        assert_eq!(clone("near").json()?["nodes"][0], "node-a");
+        assert_eq!(clone("far").args(["--node", "node-c"]).json()?["nodes"][0], "node-c");
+        Ok(())
+    })
+}

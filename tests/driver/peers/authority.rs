@@ -25,7 +25,7 @@ fn node_pods(sandbox: &Sandbox) -> Result<[Driver; 2]> {
     Ok([start(0)?, start(1)?])
 }
 
-/// A controller that has only what a node has, as one of version 0.1 does.
+/// A controller that has only what a node has, as one of release 68c652e does.
 fn plain_controller(sandbox: &Sandbox, name: &str) -> Result<DriverBuilder> {
     Ok(member(sandbox, name)?.flags(["--mode", "controller", "--peers", &ADDRESSES[..2].join(",")]))
 }

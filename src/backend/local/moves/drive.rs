@@ -239,7 +239,7 @@ impl Drive {
     /// Says whether it is news.
     fn remark(&self, remark: Option<String>) -> bool {
         let mut remarks = self.shared.remarks.lock();
-        match remark {
+        match remark.map(|remark| (self.it.phase, remark)) {
             Some(remark) => remarks.insert(self.it.id.clone(), remark.clone()) != Some(remark),
             None => remarks.remove(&self.it.id).is_some(),
         }
