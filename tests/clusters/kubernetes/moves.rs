@@ -14,6 +14,11 @@ fn stowage(line: &str) -> Result<String> {
     kubectl(&format!("exec --namespace stowage deployment/stowage-controller --container local -- stowage {line}"))
 }
 
+/// A node refuses all that moves contents until the kubelet has brought it the controller's key.
+fn await_keys(nodes: &[&str]) -> Result<()> {
+    nodes.iter().try_for_each(|node| eventually(|| stowage(&format!("node evacuate {node} --cancel"))).map(drop))
+}
+
 /// A StatefulSet whose pod writes all the time, has a second volume, and likes `node` best.
 fn apply_database(scene: &Scene, class: &str, node: &str) -> Result<()> {
     let tick = "create table if not exists ticks(noise); insert into ticks values(randomblob(4096))";
@@ -90,6 +95,7 @@ fn a_database_under_load_outlives_its_evacuated_node_with_every_row_and_its_snap
             || scene.kubectl("get pvc --output jsonpath={.items[*].metadata.uid}{.items[*].spec.volumeName}");
         let claims = identity()?;
 
+        await_keys(&[&NODES[..], &[&node]].concat())?;
         let acknowledged = under_load(scene, || {
             stowage(&format!("node evacuate {node} --yes"))?;
             await_running_off(scene, &node)
@@ -127,6 +133,7 @@ fn a_disruption_budget_holds_a_move_until_it_allows_it() -> Result<()> {
         let (note, pod) = (scene.write_note(POD)?, scene.field("pod/db-0", ".metadata.uid")?);
         scene.kubectl("create poddisruptionbudget keep-db --selector app=db --min-available 1")?;
 
+        await_keys(&["k0s", "stock"])?;
         stowage(&format!("volume move {}/{CLAIM} --to stock --no-wait", scene.namespace))?;
 
         await_text("keep-db", || stowage("volume list --no-measure --output json"))?;
@@ -155,6 +162,7 @@ fn with_move_on_drain_a_drain_is_enough() -> Result<()> {
         start_database(scene, "roaming", &node)?;
         let note = scene.write_note(POD)?;
 
+        await_keys(&NODES)?;
         let drained = kubectl(&format!("drain {node} --ignore-daemonsets --delete-emptydir-data --timeout 3m"));
         let moved = drained.and_then(|_| await_running_off(scene, &node));
         kubectl(&format!("uncordon {node}"))?;
@@ -185,5 +193,27 @@ fn a_cluster_with_an_empty_etcd_comes_back_by_adoption() -> Result<()> {
         assert_eq!(node_of(scene, POD)?, "k0s");
         assert_eq!(query(scene, POD, "pragma integrity_check")?, "ok");
         scene.expect_note(POD, &note)
+    })
+}
+
+#[test]
+fn a_folder_moves_in_through_the_controller_under_its_claims_name() -> Result<()> {
+    alone(|scene| {
+        release::install(release::usual_values())?;
+        let folder = tempfile::tempdir()?;
+        std::fs::write(folder.path().join("note"), "from another driver")?;
+        let archive = std::process::Command::new("tar").args(["-c", "note"]).current_dir(&folder).output()?.stdout;
+        await_keys(&["k0s"])?;
+
+        let import = format!(
+            "run kubectl exec -i --namespace stowage deployment/stowage-controller --container local -- \
+             stowage volume import old --size 64MiB --node k0s --claim {}/uploads",
+            scene.namespace
+        );
+        LAB.feed(&import.split_whitespace().collect::<Vec<_>>(), str::from_utf8(&archive)?)?;
+
+        scene.start(Pod::new("web", "uploads"))?;
+        assert_eq!(node_of(scene, "web")?, "k0s");
+        scene.expect_note("web", "from another driver")
     })
 }
