@@ -9,12 +9,23 @@ const READ_AT_ONCE: usize = 8;
 
 impl Admin {
     pub(super) async fn bind(&self, id: VolumeId, claim: &str) -> Result<()> {
-        self.orchestrator()?.bind(&self.backend.controller()?.get(id).await?, claim).await
+        let controller = self.backend.controller()?;
+        let volume = controller.get(id).await?;
+        self.orchestrator()?.bind(&volume, claim).await?;
+        // A later adoption goes by the record.
+        if volume.description.claim.as_deref() == Some(claim) {
+            return Ok(());
+        }
+        controller.record_claim(volume.id, claim.into()).await
     }
 
     pub(super) async fn adopt(&self, is_trial: bool) -> Result<Inventory<Adoption>> {
         let (orchestrator, controller) = (self.orchestrator()?, self.backend.controller()?);
-        let PartialList { mut items, gaps, .. } = controller.survey_volumes().await?;
+        let PartialList { mut items, mut gaps, .. } = controller.survey_volumes().await?;
+        // The node that is missing may have a later volume of the same claim.
+        if let Some(gap) = gaps.pop_if(|_| !is_trial) {
+            return Err(Error::Incomplete(gap.into()));
+        }
         // A volume that is being moved may show twice, or seem unknown while it is rebound.
         let moves = self.list_moves().await.items;
         let moving: Vec<_> = moves.iter().filter(|it| !it.it.phase.is_undone()).flat_map(|it| &it.it.items).collect();

@@ -19,7 +19,7 @@ pub struct Command {
     #[arg(requires = "claim")]
     volume: Option<String>,
 
-    /// Bind that volume to this Kubernetes claim, which is made if it does not exist.
+    /// Bind that volume to this Kubernetes claim, which is made if it does not exist, or register it with Nomad under this id.
     #[arg(long, value_name = "NAMESPACE/NAME", requires = "volume")]
     claim: Option<Claim>,
 

@@ -67,9 +67,8 @@ impl Clearance {
             Holdings | Jobs | Outgoing | Incoming | Survey(_) | Propose(_) | Withdraw(_) | Forget(_)
             | ReleaseNode(_) | Announce(_) | SetCatalog(_) | DropCatalog(_) | ReplacePools(_) | Create(_)
             | Delete(_) | Get(_) | List(_) | Used(_) | Objection(_) | Capacity(_) | Expand(_) | Restore(_)
-            | CancelJob(_) | CreateSnapshot(_) | DeleteSnapshot(_) | GetSnapshot(_) | ListSnapshots(_) | Weigh(_) => {
-                Self::ControllerOnceKnown
-            }
+            | CancelJob(_) | CreateSnapshot(_) | DeleteSnapshot(_) | GetSnapshot(_) | ListSnapshots(_) | Weigh(_)
+            | RecordClaim(_) => Self::ControllerOnceKnown,
             Offer(_) | CreateFrom(_) | SetEvacuating(_) | BeginMove(_) | TakeLead(_) | GiveUpLead(_)
             | AdvanceMove(_) | ReceiveMove(_) | Arrive(_) | Depart(_) | DropIncoming(_) => Self::Controller,
         }

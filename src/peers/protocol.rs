@@ -71,6 +71,7 @@ requests! {
     Offer(Offered) -> Ticket;
     /// Like `Create`, with a source on another node.
     CreateFrom(VolumeSpec, Pickup) -> Volume;
+    RecordClaim(VolumeId, String) -> ();
     SetEvacuating(bool) -> ();
     Weigh(Option<Vec<VolumeId>>) -> Vec<Result<MovedItem, String>>;
     BeginMove(Move) -> ();

@@ -74,6 +74,7 @@ impl Responder {
             Message::ListSnapshots(it) => reply::<ListSnapshots>(pool.list_snapshots(it.0, it.1).await?),
             Message::Offer(Offer(offered)) => reply::<Offer>(self.offers.add(offered)?),
             Message::CreateFrom(it) => reply::<CreateFrom>(pool.create_from_peer(it.0, self.connector(it.1)).await?),
+            Message::RecordClaim(it) => reply::<RecordClaim>(pool.record_claim(it.0, it.1).await?),
             Message::SetEvacuating(it) => reply::<SetEvacuating>(pool.set_evacuating(it.0).await?),
             Message::Weigh(Weigh(volumes)) => reply::<Weigh>(pool.weigh(volumes).await?),
             Message::BeginMove(BeginMove(it)) => reply::<BeginMove>(pool.begin_move(it).await?),

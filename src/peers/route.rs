@@ -149,6 +149,14 @@ impl<R: Route> ControllerBackend for R {
         self.ask_about(ContentSource::Volume(id.clone()), Restore(id, snapshot)).await
     }
 
+    async fn record_claim(&self, id: VolumeId, claim: String) -> Result<()> {
+        let survey = self.cluster().survey_pools().await;
+        let any = || survey.present.keys().min_by_key(|node| survey.standing(node).is_err()).cloned();
+        let node = Key::node_in(id.as_str()).or_else(any).ok_or(volume::Error::NoPeers)?;
+        survey.standing(&node)?;
+        self.cluster().ask(&node, RecordClaim(id, claim)).await
+    }
+
     /// A node of an earlier release has no jobs, and refuses the request.
     async fn jobs(&self) -> Vec<JobInfo> {
         self.cluster().ask_listed(Jobs).await.given.into_values().flatten().collect()

@@ -7,7 +7,7 @@ use futures_util::future::OptionFuture;
 
 use super::jobs::Job;
 use super::open::{NAMESPACE_FOLDER, NEARLY_FULL, RECORD};
-use super::{Entry, EntryKind, Key, OpenPool, Pool, VolumeOptions, reserve};
+use super::{Entry, EntryKind, Key, OpenPool, Pool, Record, VolumeOptions, record, reserve};
 use crate::host::space::Space;
 use crate::host::{files, filesystem};
 use crate::volume::{
@@ -194,6 +194,18 @@ impl ControllerBackend for Pool {
         })
         .await?;
         self.get(id).await
+    }
+
+    async fn record_claim(&self, id: VolumeId, claim: String) -> Result<()> {
+        if self.is_foreign(&id) {
+            return Ok(());
+        }
+        self.change(self.id(&self.volume_key(&id)?), move |root| {
+            let (volume, _lock) = root.locked(&ContentSource::Volume(id))?;
+            let json = record::encode(&Record { claim: Some(claim), ..volume.record })?;
+            Ok(files::replace(&volume.folder.join(RECORD), &json)?)
+        })
+        .await
     }
 
     async fn jobs(&self) -> Vec<JobInfo> {

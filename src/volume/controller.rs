@@ -82,6 +82,11 @@ pub trait ControllerBackend: Send + Sync {
         ))
     }
 
+    /// Notes which claim a volume has been given to, as `namespace/name`, if the backend's records can change.
+    async fn record_claim(&self, _id: VolumeId, _claim: String) -> Result<()> {
+        Ok(())
+    }
+
     /// The jobs that are running, on the nodes that answer.
     async fn jobs(&self) -> Vec<JobInfo> {
         Vec::new()

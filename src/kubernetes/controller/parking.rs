@@ -128,9 +128,9 @@ impl Parking {
             let claim = annotate(&api, &claim, MOVING, Some(EXPLANATION)).await?;
             self.events.normal(&kube::Resource::object_ref(&claim, &()), "VolumeMoving", EXPLANATION).await;
         }
-        self.set_policy(volume, RETAIN).await?;
-        let (name, preconditions) =
-            (volume.name_any(), Some(Preconditions { uid: volume.uid(), resource_version: None }));
+        // Another controller may be putting the policy back.
+        let resource_version = self.set_policy(volume, RETAIN).await?.resource_version();
+        let (name, preconditions) = (volume.name_any(), Some(Preconditions { uid: volume.uid(), resource_version }));
         self.volumes.delete_opt(&name, &DeleteParams { preconditions, ..Default::default() }).await?;
         // Kubernetes adds its finalizer again to an object that is not being deleted, so they go last.
         match merge(&self.volumes, &name, json!({ "metadata": { "uid": volume.uid(), "finalizers": null } })).await {
@@ -139,10 +139,10 @@ impl Parking {
         }
     }
 
-    async fn set_policy(&self, volume: &PersistentVolume, policy: &str) -> Result<()> {
+    async fn set_policy(&self, volume: &PersistentVolume, policy: &str) -> Result<PersistentVolume> {
         let change =
             json!({ "metadata": { "uid": volume.uid() }, "spec": { "persistentVolumeReclaimPolicy": policy } });
-        merge(&self.volumes, &volume.name_any(), change).await.map(drop)
+        merge(&self.volumes, &volume.name_any(), change).await
     }
 
     /// Kubernetes looks at a Lost claim only when it changes, or at its next resync. So the claim is changed once

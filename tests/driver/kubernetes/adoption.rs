@@ -57,6 +57,7 @@ fn a_claim_waits_for_the_lost_volume_of_its_name_until_it_is_adopted_or_given_up
         }
         command(&fleet, &format!("adopt {} --claim default/rescued", handle(&old[2]))).text()?;
         assert_eq!(handle(&fleet.bound("rescued")?), handle(&old[2]));
+        assert_eq!(command(&fleet, "volume show default/rescued").json()?["id"], handle(&old[2]));
         assert_eq!(command(&fleet, "adopt").text()?, "there is nothing to adopt\n");
         assert_eq!(fleet.volume_counts()?.iter().sum::<usize>(), 6);
         Ok(())

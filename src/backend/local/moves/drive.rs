@@ -13,7 +13,7 @@ use crate::peers::Remarks;
 use crate::peers::protocol::{Arrive, Depart, DropIncoming, Get, Hello, ReceiveMove};
 use crate::peers::stream::Offered;
 use crate::pool::{EntryKind, Key, MoveError, Pass};
-use crate::volume::{Error, ErrorKind, Move, Mutex, NodeLabel, Phase, Result, Size, VolumeId};
+use crate::volume::{Error, ErrorKind, Move, Mutex, NodeLabel, Phase, Result, Size, Topology, Volume, VolumeId};
 
 /// A pass that sent less than this has left little for the last one.
 const LITTLE: Size = Size(16 << 20);
@@ -260,11 +260,15 @@ impl Mover {
         let Some(orchestrator) = &self.orchestrator else { return Ok(()) };
         for (key, _) in volumes.iter().filter_map(|id| Key::from_id(EntryKind::Volumes, id.as_str())) {
             let [old, new] = [from, to].map(|node| VolumeId::made(key.id(Some(node))));
-            match self.cluster.ask(to, Get(new)).await {
+            match self.cluster.ask(to, Get(new.clone())).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     tracing::info!(id = %it.id, %old, "deleted meanwhile")
                 }
-                found => orchestrator.rebind(&old, &found?).await?,
+                // A node that has been broken into could name another volume.
+                found => {
+                    let volume = Volume { id: new, topology: vec![Topology::of_node(to)], ..found? };
+                    orchestrator.rebind(&old, &volume).await?;
+                }
             }
         }
         Ok(())

@@ -57,7 +57,7 @@ impl Mover {
     /// Drives the moves that leave `node`, until there are none or another controller has the lead.
     async fn lead(self, node: NodeLabel) {
         let (shared, mut tasks) = (Arc::new(Shared::new()), JoinSet::new());
-        let mut driven = BTreeMap::<MoveId, (AbortHandle, bool)>::new();
+        let mut driven = BTreeMap::<MoveId, (AbortHandle, Move)>::new();
         loop {
             sleep(if driven.is_empty() { Duration::ZERO } else { RENEWAL }).await;
             while tasks.try_join_next().is_some() {}
@@ -65,7 +65,10 @@ impl Mover {
             let renewal = TakeLead { controller: self.name.clone(), remarks: shared.remarks.lock().clone() };
             let mut moves = match self.cluster.ask(&node, renewal).await {
                 Ok(Some(moves)) => moves,
-                Ok(None) => return,
+                Ok(None) => {
+                    tasks.shutdown().await;
+                    return self.stand_down(driven.into_values().map(|(_, it)| it).collect()).await;
+                }
                 // A move that has been handed over goes on without this node.
                 Err(_) if !driven.is_empty() && !self.is_forgotten(&node).await => continue,
                 Err(error) => return tracing::warn!(%node, %error, "cannot go on with its moves"),
@@ -78,13 +81,27 @@ impl Mover {
             for it in moves {
                 // One that waits for its turn would not notice that it has been cancelled.
                 let is_undoing = it.phase == Phase::Undoing;
-                if driven.get(&it.id).is_none_or(|(_, was_undoing)| *was_undoing != is_undoing) {
-                    let (id, drive) = (it.id.clone(), Drive::new(self.clone(), shared.clone(), it));
-                    driven.insert(id, (tasks.spawn(drive.run()), is_undoing)).inspect(|(earlier, _)| earlier.abort());
+                if driven.get(&it.id).is_none_or(|(_, earlier)| is_undoing && earlier.phase != Phase::Undoing) {
+                    let drive = Drive::new(self.clone(), shared.clone(), it.clone());
+                    driven
+                        .insert(it.id.clone(), (tasks.spawn(drive.run()), it))
+                        .inspect(|(earlier, _)| earlier.abort());
                 }
             }
             if driven.is_empty() {
                 return drop(self.cluster.ask(&node, GiveUpLead(self.name.clone())).await);
+            }
+        }
+    }
+
+    /// A controller that stalled may have stopped a workload after its successor had ended the move.
+    async fn stand_down(&self, moves: Vec<Move>) {
+        for it in moves {
+            let current = self.advance(&it, it.phase, None).await;
+            if current.is_ok_and(|current| current.is_none_or(|current| current.phase.is_undone()))
+                && let Err(error) = self.resume(&it).await
+            {
+                tracing::warn!(id = %it.id, %error, "cannot make sure that the workloads of a move run again");
             }
         }
     }

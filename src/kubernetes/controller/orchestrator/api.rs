@@ -1,6 +1,7 @@
 //! What the orchestrator reads from the API server.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use k8s_openapi::api::core::v1::{NodeSelector, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
@@ -20,6 +21,8 @@ pub struct Cluster {
     pub parking: Parking,
     /// The PersistentVolumes of the volumes whose pods are being stopped, so that a long wait lists them only once.
     pub names: Mutex<BTreeMap<VolumeId, Option<String>>>,
+    /// Since when an eviction has been refused for a volume that is parked.
+    pub refusals: Mutex<BTreeMap<VolumeId, Instant>>,
 }
 
 /// A PersistentVolume, in the cluster or parked.
@@ -38,7 +41,7 @@ pub struct Known {
 impl Cluster {
     pub fn new(client: Client, settings: Settings) -> Self {
         let (volumes, parking) = (Api::all(client.clone()), Parking::new(&client, &settings));
-        Self { client, settings, volumes, parking, names: Mutex::default() }
+        Self { client, settings, volumes, parking, names: Mutex::default(), refusals: Mutex::default() }
     }
 
     pub fn claims(&self, namespace: &str) -> Api<PersistentVolumeClaim> {

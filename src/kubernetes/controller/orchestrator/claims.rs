@@ -131,6 +131,10 @@ pub async fn reserve(
     let mut parameters = Parameters::of(class)?;
     parameters.fs_type = binding.filesystem.map(|it| it.to_string());
     let mut object = manifest::for_claim(&cluster.settings.driver, name, &claim, class, &parameters)?;
+    // With the uid, Kubernetes would release and reclaim it if the claim got another volume first.
+    if let Some(reference) = object.spec.as_mut().and_then(|spec| spec.claim_ref.as_mut()) {
+        (reference.uid, reference.resource_version) = (None, None);
+    }
     if is_guess {
         object.annotations_mut().insert(manifest::GUESSED.into(), "true".into());
     }

@@ -1,6 +1,7 @@
 //! Stops the pods of volumes that move, and hands their claims the new copies.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
 use kube::ResourceExt;
@@ -10,8 +11,11 @@ use super::eviction::evict;
 use crate::kubernetes::controller::metadata::is_deleted;
 use crate::kubernetes::controller::parking::Destination;
 use crate::kubernetes::controller::summary::volume::own_source;
-use crate::kubernetes::controller::{Result, pods};
+use crate::kubernetes::controller::{Error, Result, pods};
 use crate::volume::{Topology, Volume, VolumeId};
+
+/// How long some pods may be down while a budget keeps the others running. It may be waiting for those very pods.
+const PARTLY_DOWN: Duration = Duration::from_secs(60);
 
 /// The PersistentVolumes are parked before the pods are evicted, or the scheduler would put the pods' successors
 /// straight back. A trial comes before that, so that a claim is not Lost while a budget holds its pod.
@@ -42,11 +46,21 @@ pub async fn stop(cluster: &Cluster, ids: &[VolumeId]) -> Result<Option<String>>
             // The budget was spent since the trial, and no pod has been touched.
             if index == 0 && !has_begun {
                 resume(cluster, ids).await?;
+            } else if is_overdue(cluster, ids) {
+                let fix =
+                    "a pod that has been evicted cannot start before the move ends, so loosen the budget and retry";
+                return Err(Error::unusable(format!("{obstacle}; {fix}")));
             }
             return Ok(Some(obstacle));
         }
     }
     Ok(None)
+}
+
+/// Notes that an eviction was refused while the volumes are parked, and says whether that has gone on for too long.
+fn is_overdue(cluster: &Cluster, ids: &[VolumeId]) -> bool {
+    let mut refusals = cluster.refusals.lock();
+    ids.first().is_some_and(|id| refusals.entry(id.clone()).or_insert_with(Instant::now).elapsed() > PARTLY_DOWN)
 }
 
 pub async fn rebind(cluster: &Cluster, from: &VolumeId, to: &Volume) -> Result<()> {
@@ -76,6 +90,7 @@ pub async fn rebind(cluster: &Cluster, from: &VolumeId, to: &Volume) -> Result<(
 pub async fn resume(cluster: &Cluster, ids: &[VolumeId]) -> Result<()> {
     for id in ids {
         cluster.names.lock().remove(id);
+        cluster.refusals.lock().remove(id);
         if let Some(parked) = cluster.parking.get(id.as_str()).await?.filter(|it| it.handle == id.as_str()) {
             cluster.parking.put_back(&parked, None).await?;
         }
