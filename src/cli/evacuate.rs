@@ -35,7 +35,7 @@ impl Evacuate {
         let (node, to) = (self.node.label(), self.to.as_ref().map(NodeId::label));
         if flags.cancel {
             driver.client.ask(protocol::ReopenNode(node.clone())).await?;
-            eprintln!("node {node} takes new volumes again");
+            eprintln!("node {node} is open to new volumes");
             let moves = driver.client.ask(protocol::Moves).await?.items.into_iter().map(|status| status.it);
             return flags
                 .cancel_all(driver, moves.filter(|it| it.from == node && it.phase != Phase::Undone).collect())

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::output::{printable, table};
@@ -49,11 +50,30 @@ fn rate(text: &str) -> std::result::Result<Size, String> {
 /// The names of the fields are those of `--output json`.
 #[derive(Default, Serialize)]
 pub struct Outcome {
+    #[serde(serialize_with = "as_reports")]
     pub moved: Vec<Move>,
     /// Planned or begun, and not waited for.
+    #[serde(serialize_with = "as_reports")]
     pub pending: Vec<Move>,
+    #[serde(serialize_with = "as_reports")]
     pub undone: Vec<Move>,
     pub obstacles: Vec<String>,
+}
+
+/// One for each item, with none of what was true only when the move was planned.
+fn as_reports<S: Serializer>(moves: &[Move], serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    serializer.collect_seq(moves.iter().flat_map(|it| {
+        it.items.iter().map(move |item| {
+            json!({
+                "name": item.name, "claim": item.claim, "id": item.id, "new_id": new_id(it, item), "from": it.from,
+                "to": it.to, "bytes": item.bytes, "workloads": it.workloads, "reason": it.reason,
+            })
+        })
+    }))
+}
+
+fn new_id(it: &Move, item: &MovedItem) -> String {
+    Key::in_id(&item.id).map(|key| key.id(Some(&it.to))).unwrap_or_default()
 }
 
 impl Outcome {
@@ -162,7 +182,7 @@ pub fn mention(moves: &[MoveStatus]) {
 async fn follow(driver: &Driver, mut moves: Vec<Move>) -> Result<Outcome> {
     let style =
         ProgressStyle::with_template("{prefix} {wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left")?;
-    let bar = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
+    let bar = ProgressBar::new(1).with_style(style).with_finish(ProgressFinish::AndClear);
     let (count, mut outcome, mut told) = (moves.len(), Outcome::default(), BTreeMap::<MoveId, String>::new());
     loop {
         let MoveList { items, heard, gaps } = driver.client.ask(protocol::Moves).await?;
@@ -196,7 +216,7 @@ async fn follow(driver: &Driver, mut moves: Vec<Move>) -> Result<Outcome> {
         let running = items.iter().filter(|status| moves.iter().any(|it| it.id == status.it.id));
         if let Some(MoveStatus { done, total, .. }) = running.max_by_key(|it| (it.done < it.total, it.total)) {
             bar.set_prefix(format!("{} of {count} done", count - moves.len()));
-            bar.set_length(*total.max(done));
+            bar.set_length(*total.max(done).max(&1));
             bar.set_position(*done);
         }
         sleep(POLL).await;
@@ -206,7 +226,7 @@ async fn follow(driver: &Driver, mut moves: Vec<Move>) -> Result<Outcome> {
 /// For a move that is over.
 async fn has_arrived(driver: &Driver, it: &Move) -> Result<bool> {
     for item in &it.items {
-        let id = Key::in_id(&item.id).map(|key| key.id(Some(&it.to))).unwrap_or_default();
+        let id = new_id(it, item);
         let found =
             if item.is_snapshot { driver.snapshot(&id).await.map(drop) } else { driver.volume(&id).await.map(drop) };
         match found {

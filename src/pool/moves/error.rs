@@ -20,6 +20,8 @@ pub enum MoveError {
     Namesake { node: NodeLabel, name: Name },
     #[error("node {0} has taken over already, so the move can only finish; move the volume back afterwards")]
     TooLate(NodeLabel),
+    #[error("no node is named {0}; see `stowage node list`")]
+    NoSuchNode(NodeLabel),
     #[error("node {0} runs a release that cannot move volumes; upgrade it first")]
     OldRelease(NodeLabel),
     #[error("the move has gone on meanwhile; see `stowage volume list`")]
@@ -34,7 +36,9 @@ impl From<MoveError> for Error {
     fn from(error: MoveError) -> Self {
         let kind = match error {
             MoveError::Moving { .. } | MoveError::MayHaveMoved { .. } | MoveError::OtherPhase => ErrorKind::Retry,
-            MoveError::Moved { .. } | MoveError::TooLate(_) | MoveError::OldRelease(_) => ErrorKind::Blocked,
+            MoveError::Moved { .. } | MoveError::TooLate(_) | MoveError::NoSuchNode(_) | MoveError::OldRelease(_) => {
+                ErrorKind::Blocked
+            }
             MoveError::Evacuating(_) => ErrorKind::Exhausted,
             MoveError::Namesake { .. } => ErrorKind::Conflict,
             MoveError::BadNote(..) => ErrorKind::Damaged,

@@ -139,7 +139,7 @@ fn a_volume_can_move_back_and_leaves_no_trace_once_deleted() -> Result<()> {
 
         assert_eq!(move_to(&a, "data", &a).text()?, "volume data is on node node-a already\n");
         for node in [&b, &c, &a] {
-            move_to(&b, "data", node).text()?;
+            assert_eq!(move_to(&b, "data", node).json()?["moved"][0]["new_id"], at(&volume, node).id);
         }
 
         expect_on(&a, &volume, "data")?;
@@ -158,7 +158,8 @@ fn a_move_that_cannot_work_is_refused_before_anything_changes() -> Result<()> {
 
         move_to(&a, "data", &c).assert_exits(5, "node-c");
         c.restart()?;
-        stowage(&a, ["volume", "move", "data", "--to", "node-x"]).assert_exits(5, "node-x is none of");
+        stowage(&a, ["volume", "move", "data", "--to", "node-x"]).assert_exits(4, "no node is named node-x");
+        stowage(&a, ["node", "evacuate", "node-a", "--to", "node-a", "--yes"]).assert_exits(2, "name another");
         move_to(&a, "other", &b).assert_exits(3, "no volume");
         stowage(&a, ["volume", "move", "data", "--cancel"]).assert_exits(4, "is not being moved");
         assert!(move_to(&a, "data", &b).arg("--dry-run").text()?.contains("node-a  node-b"));

@@ -73,7 +73,7 @@ impl Drive {
                     sleep(RETRY_INTERVAL).await;
                 }
                 Ok(None) => break,
-                Ok(Some(next)) if next.phase != self.it.phase => {
+                Ok(Some(next)) if self.differs(&next) => {
                     let Move { id, from, to, phase, reason, .. } = &next;
                     tracing::info!(%id, %from, %to, ?phase, reason, "a move goes on");
                     self.remark(None);
@@ -120,6 +120,11 @@ impl Drive {
 
     async fn after_failure(&self, error: Error) -> Result<Option<Move>> {
         let Self { mover, it, .. } = self;
+        // A cancel or a new rate ends the pass that is running, which is no fault.
+        let current = mover.advance(it, it.phase, None).await;
+        if current.as_ref().is_ok_and(|current| current.as_ref().is_none_or(|current| self.differs(current))) {
+            return current;
+        }
         if self.remark(Some(error.to_string())) {
             tracing::warn!(id = %it.id, phase = ?it.phase, %error, "a move is held up");
         }
@@ -141,8 +146,12 @@ impl Drive {
         };
         match gives_up {
             true => mover.advance(it, Phase::Undoing, Some(error.to_string())).await,
-            false => mover.advance(it, it.phase, None).await,
+            false => current,
         }
+    }
+
+    fn differs(&self, current: &Move) -> bool {
+        (current.phase, current.rate) != (self.it.phase, self.it.rate)
     }
 
     async fn copy_while_in_use(&self) -> Result<()> {
@@ -177,7 +186,7 @@ impl Drive {
                 match mover.advance(it, next, None).await {
                     Ok(Some(same)) if same.phase == Phase::Stopping => self.remark(obstacle.clone()),
                     Err(error) if error.kind() == ErrorKind::Retry => self.remark(Some(error.to_string())),
-                    Err(error) if error.kind() == ErrorKind::Blocked => self.remark(Some(self.awaited(&error))),
+                    Err(error) if error.kind() == ErrorKind::Blocked => self.remark(Some(self.awaited())),
                     outcome => return outcome,
                 };
                 self.trouble.lock().take();
@@ -200,9 +209,9 @@ impl Drive {
         }
     }
 
-    fn awaited(&self, in_use: &Error) -> String {
+    fn awaited(&self) -> String {
         match self.it.workloads.iter().map(String::as_str).collect::<Vec<_>>() {
-            names if names.is_empty() => format!("it goes on by itself after the unmount: {in_use}"),
+            names if names.is_empty() => format!("it goes on by itself after the unmount on node {}", self.it.from),
             names => format!("{} must let go of it", names.join(" and ")),
         }
     }

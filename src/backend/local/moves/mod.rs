@@ -12,11 +12,11 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use tokio::sync::Notify;
 
-use crate::peers::Cluster;
 use crate::peers::protocol::{AdvanceMove, BeginMove, DropIncoming, Outgoing, SetEvacuating};
+use crate::peers::{Cluster, Survey};
 use crate::pool::{Key, MoveError};
 use crate::volume::{
-    ErrorKind, Move, MoveStatus, Moves, NodeLabel, Orchestrator, Order, PartialList, Phase, Plan, Result,
+    Error, ErrorKind, Move, MoveStatus, Moves, NodeLabel, Orchestrator, Order, PartialList, Phase, Plan, Result,
 };
 
 const CANCELLED: &str = "it was cancelled";
@@ -55,6 +55,14 @@ impl Mover {
     /// Returns the move as it then is, or `None` if it is over.
     async fn advance(&self, it: &Move, to: Phase, reason: Option<String>) -> Result<Option<Move>> {
         self.cluster.ask(&it.from, AdvanceMove { id: it.id.clone(), from: it.phase, to, reason }).await
+    }
+
+    /// For a node that a person has named.
+    async fn survey_with(&self, node: &NodeLabel) -> Result<Survey> {
+        match self.cluster.survey_with(node, &Key::of_marker()).await {
+            Err(Error::NotAPeer(_)) => Err(MoveError::NoSuchNode(node.clone()).into()),
+            outcome => outcome,
+        }
     }
 
     /// On success the target never puts them in place.
@@ -113,7 +121,7 @@ impl Moves for Mover {
     }
 
     async fn reopen(&self, node: NodeLabel) -> Result<()> {
-        match self.cluster.survey_with(&node, &Key::of_marker()).await?.standing(&node) {
+        match self.survey_with(&node).await?.standing(&node) {
             Err(error) if error.kind() == ErrorKind::Blocked => Ok(()),
             _ => self.cluster.ask(&node, SetEvacuating(false)).await,
         }

@@ -18,7 +18,13 @@ struct Group {
 
 impl Mover {
     pub(super) async fn make_plan(&self, order: &Order) -> Result<Plan> {
-        let survey = self.cluster.survey_with(&order.from, &Key::of_marker()).await?;
+        if order.volumes.is_none() && order.to.as_ref() == Some(&order.from) {
+            return Err(Error::BadField {
+                field: "--to",
+                problem: "names the node that is to be emptied; name another".into(),
+            });
+        }
+        let survey = self.survey_with(&order.from).await?;
         survey.standing(&order.from)?;
         let from_pool = survey.present.get(&order.from).map(|present| present.pool.to_string()).unwrap_or_default();
         let mut rooms = self.rooms(survey, order).await?;
@@ -77,7 +83,7 @@ impl Mover {
     async fn rooms(&self, mut survey: Survey, order: &Order) -> Result<BTreeMap<NodeLabel, u64>> {
         if let Some(to) = &order.to {
             if !survey.present.contains_key(to) {
-                survey = self.cluster.survey_with(to, &Key::of_marker()).await?;
+                survey = self.survey_with(to).await?;
             }
             if survey.standing(to)?.is_evacuating {
                 return Err(MoveError::Evacuating(to.clone()).into());
