@@ -1,6 +1,9 @@
 //! The mark that says which namespace a volume belongs to, and the rule by which it is set.
 
 use std::path::Path;
+use std::time::Duration;
+
+use rustix::io::Errno;
 
 use super::Registration;
 use crate::host::{self, files, xattr};
@@ -59,6 +62,10 @@ impl Mark<'_> {
             Ok(()) => files::sync_parent(folder).map(|()| namespace.to_owned()),
             Err(error) => {
                 let _ = files::remove(&draft);
+                // An SMB client goes on believing for a second that the winner's file is absent.
+                if matches!(error.errno(), Some(Errno::NOTEMPTY | Errno::EXIST)) {
+                    host::wait_until(Duration::from_secs(3), || Ok(self.read()?.is_some()))?;
+                }
                 self.read()?.ok_or(error)
             }
         }
