@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, LocalBoxFuture};
 
+use super::pooled::Relay;
 use super::{BackendKind, hcloud, linstor};
 use crate::doctor::Checks;
 use crate::host::Namespace;
@@ -15,7 +16,9 @@ use crate::node::Node;
 use crate::peers::{PeerServer, Peering};
 use crate::pool::Headroom;
 use crate::settings::{Mode, Result, host_name};
-use crate::volume::{self, Contents, ControllerBackend, Features, Fence, Members, NodeBackend, NodeId, NodeLabel};
+use crate::volume::{
+    self, Contents, ControllerBackend, Features, Fence, Members, Moves, NodeBackend, NodeId, NodeLabel, Orchestrator,
+};
 
 pub struct Definition {
     pub features: Features,
@@ -41,6 +44,8 @@ pub struct Context<'a> {
     pub on_kubernetes: bool,
     /// Completes if the kubelet refuses the driver because a topology key is a node label with another value.
     pub label_collision: Option<BoxFuture<'static, ()>>,
+    /// `None` unless this process is a controller under Kubernetes or Nomad.
+    pub orchestrator: Option<Arc<dyn Orchestrator>>,
     pub linstor: &'a linstor::Flags,
     pub hcloud: &'a hcloud::Flags,
 }
@@ -64,10 +69,14 @@ pub struct Backend {
     pub node: Option<Arc<Node>>,
     /// `None` unless the process can both find a volume and open it.
     pub contents: Option<Box<dyn Contents>>,
+    /// `None` unless the process has peers that can open volumes for it.
+    pub relay: Option<Relay>,
     /// `None` unless the process is a controller that can prove a node to be cut off.
     pub fence: Option<Arc<dyn Fence>>,
     /// `None` if the backend keeps no record of nodes.
     pub members: Option<Arc<dyn Members>>,
+    /// `None` unless the process is a controller of volumes that each lie on one of several nodes.
+    pub moves: Option<Arc<dyn Moves>>,
     pub checks: Arc<dyn Checks>,
     pub metrics: Option<Box<dyn Metrics>>,
     pub pool_path: Option<PathBuf>,

@@ -1,14 +1,18 @@
 //! The command line: flags, prompts and tables.
 
+mod adopt;
 mod arguments;
+mod claim;
 mod client;
 mod compat;
 mod delete;
 mod doctor;
 mod driver;
+mod evacuate;
 mod exec;
 mod failure;
 mod jobs;
+mod moves;
 mod node;
 mod output;
 #[cfg(test)]
@@ -41,12 +45,14 @@ enum Command {
     Serve(Box<crate::driver::Settings>),
     /// Check this node, and say how to fix what is wrong.
     Doctor(doctor::Command),
-    /// List, make, mount, restore, export and delete volumes.
+    /// List, make, mount, move, restore, export and delete volumes.
     Volume(volume::Command),
     /// List, take, export and delete snapshots.
     Snapshot(snapshot::Command),
-    /// List the nodes, or forget one that is gone for good.
+    /// List the nodes, empty one, or forget one that is gone for good.
     Node(node::Command),
+    /// Make the volumes that a rebuilt cluster does not know known to it again.
+    Adopt(adopt::Command),
     /// Print the completions for a shell.
     #[command(after_help = "Example:\n  stowage completions bash >/etc/bash_completion.d/stowage")]
     Completions {
@@ -75,6 +81,7 @@ impl Arguments {
             Command::Volume(command) => client::block_on(volume::run(command)),
             Command::Snapshot(command) => client::block_on(snapshot::run(command)),
             Command::Node(command) => client::block_on(node::run(command)),
+            Command::Adopt(command) => client::block_on(adopt::run(command)),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "stowage", &mut script);

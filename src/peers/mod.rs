@@ -1,19 +1,24 @@
 //! How stowage processes find and ask each other, so that any of them can answer for all.
 
+mod authority;
+mod caller;
 mod checks;
 mod cluster;
 mod discovery;
 mod error;
 mod keyring;
+mod lead;
 mod link;
 mod member;
 mod members;
 mod metrics;
 pub mod protocol;
+mod relay;
 mod responder;
 mod route;
 mod server;
 mod startup;
+pub mod stream;
 mod survey;
 mod sync;
 #[cfg(test)]
@@ -25,9 +30,12 @@ pub use cluster::{Answers, Cluster};
 pub use discovery::Discovery;
 pub use error::PeerError;
 use keyring::Keyring;
+pub use lead::Remarks;
+pub use link::Link;
 pub use member::Member;
 pub use members::PoolMembers;
 use protocol::PoolStatus;
+pub use relay::Transfers;
 use responder::Responder;
 pub use route::{AnyNode, ListItem, Route};
 pub use startup::{Flags, PeerServer, Peering};

@@ -33,9 +33,11 @@ pub fn build<C: ControllerBackend + HeldDisks + 'static>(
         node,
         contents,
         fence: None,
+        moves: None,
         members: None,
         metrics: None,
         pool_path: None,
+        relay: None,
         peer_server: None,
     }
 }

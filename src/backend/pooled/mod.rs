@@ -1,11 +1,13 @@
 //! What the backends that keep a pool have in common, alone or with peers.
 
 mod contents;
+mod relay;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use contents::PoolContents;
+pub use relay::Relay;
 use tokio::time::Instant;
 
 use super::{Backend, Context};
@@ -21,7 +23,7 @@ use crate::volume::ControllerBackend;
 pub fn build(
     mut context: Context,
     pool: Pool,
-    route: fn(Arc<Cluster>) -> Arc<dyn ControllerBackend>,
+    route: impl FnOnce(Arc<Cluster>) -> Arc<dyn ControllerBackend>,
 ) -> Result<Backend> {
     let kubelet = (context.on_kubernetes && context.mode.serves_node()).then(|| context.lasting_folder.clone());
     let pool = pool.with_account(Account::new(context.headroom, kubelet));
@@ -56,9 +58,11 @@ pub fn build(
     Ok(Backend {
         features,
         contents: node.clone().map(contents),
+        relay: cluster.clone().map(Relay::new),
         node,
         controller: Some(cluster.map_or_else(|| Arc::new(pool) as _, route)),
         fence: None,
+        moves: None,
         members: Some(members.clone()),
         pool_path: own.as_ref().map(|pool| pool.path().into()),
         checks: Arc::new(PooledChecks { pool: own, members, container: context.container }),

@@ -1,13 +1,15 @@
 //! The Kubernetes side of stowage, against a real API server.
 
+mod adoption;
 mod attachment;
-mod cluster;
+pub mod cluster;
 mod departures;
 mod election;
 mod expansion;
 mod failover;
 mod fleet;
 mod jobs;
+mod moves;
 mod provisioning;
 mod scheduling;
 mod snapshots;
