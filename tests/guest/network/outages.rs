@@ -4,10 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use super::server::GRACE;
 use super::site::{Share, Site, stowage, test_on};
 use crate::harness::*;
+
+/// Samba waits about half a minute for each.
+const LEASE_BREAKS: Duration = Duration::from_secs(180);
 
 /// Writes the numbers from zero up, each with an fsync. It is a process, since the test could start no program while it
 /// had a file open on a stopped server.
@@ -73,6 +77,19 @@ fn writers_ride_out_a_restart_of_the_server(site: &Site) -> Result<()> {
     Ok(())
 }
 
+/// Samba holds up the open of a file for as long as it waits for a silent client to give up its lease on that file.
+fn once_the_server_answers<T>(call: impl Fn() -> Reply<T>) -> Reply<T> {
+    let start = Instant::now();
+    loop {
+        match call() {
+            Err(status) if status.message().contains("does not answer") && start.elapsed() < LEASE_BREAKS => {
+                thread::sleep(Duration::from_secs(1));
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
 test_on!(a_node_that_is_cut_off_past_the_grace_period_keeps_its_volumes: Nfs42, Nfs3, Smb);
 fn a_node_that_is_cut_off_past_the_grace_period_keeps_its_volumes(site: &Site) -> Result<()> {
     let [a, b] = site.start()?;
@@ -84,8 +101,8 @@ fn a_node_that_is_cut_off_past_the_grace_period_keeps_its_volumes(site: &Site) -
     thread::sleep(GRACE * 3 / 2);
 
     for (volume, _) in &volumes {
-        b.stage(volume).assert_fails(Code::FailedPrecondition, "on node node-a");
-        b.delete(volume).assert_fails(Code::FailedPrecondition, "on node node-a");
+        once_the_server_answers(|| b.stage(volume)).assert_fails(Code::FailedPrecondition, "on node node-a");
+        once_the_server_answers(|| b.delete(volume)).assert_fails(Code::FailedPrecondition, "on node node-a");
     }
     site.set_link(&a, true)?;
     wait_until("the node is back", || Ok(a.probe().is_ok()))?;
