@@ -58,7 +58,7 @@ impl Store for DirectoryStore {
         draft: &Entry,
     ) -> Result<()> {
         let (from, _kept) = (open(source)?, keep_if_snapshot(source, lock));
-        let bytes = source.measure_files(&from)?;
+        let bytes = source.measure_files(&from, pool.lag_of(source))?;
         let _grant = pool.grant(Size(if pool.has_reflinks() { 0 } else { bytes }), Purpose::Copy)?;
         for _ in 0..TRIES {
             files::remove(&draft.content())?;

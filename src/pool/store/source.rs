@@ -32,7 +32,7 @@ impl Source<'_> {
         let (entry, progress) = (entry.clone(), progress.clone());
         Ok(Box::new(move |to, neighbours| {
             let _kept = _kept;
-            let used = entry.measure_files(&root)?;
+            let used = entry.measure_files(&root, lag)?;
             progress.begin(used);
             let is_whole = entry.copy_files(&root, to, neighbours, &progress, lag).map_err(|error| match error {
                 // No other node or later try would do better, so the caller must not take it for a full pool.
@@ -70,14 +70,19 @@ impl Entry {
             std::thread::sleep(lag);
             Ok(copied == tree::fingerprint(root.as_fd())?)
         });
-        self.check_still_has(root)?;
-        Ok(is_whole?)
+        self.unless_deleted(root, lag, is_whole.map_err(Error::from))
     }
 
-    pub(super) fn measure_files(&self, root: &File) -> Result<u64> {
-        let used = tree::usage(root.as_fd());
-        self.check_still_has(root)?;
-        Ok(used?.bytes)
+    pub(super) fn measure_files(&self, root: &File, lag: Duration) -> Result<u64> {
+        Ok(self.unless_deleted(root, lag, tree::usage(root.as_fd()).map_err(Error::from))?.bytes)
+    }
+
+    /// The outcome of reading `content`, unless that has been deleted. A read may fail of it before the name is seen to go.
+    pub(super) fn unless_deleted<T>(&self, content: &File, lag: Duration, outcome: Result<T>) -> Result<T> {
+        if outcome.is_err() {
+            std::thread::sleep(lag);
+        }
+        self.check_still_has(content).and(outcome)
     }
 
     /// Another process may delete or restore a volume that is read without its lock. A folder that was emptied by

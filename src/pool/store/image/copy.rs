@@ -129,8 +129,9 @@ impl Copy<'_> {
         }
         let before = tree::fingerprint_of_file(&self.from)?;
         self.lock.take();
-        self.copy_bytes(&self.from, |_| Ok(()))?;
-        std::thread::sleep(self.pool.lag_of(self.source));
+        let lag = self.pool.lag_of(self.source);
+        self.source.unless_deleted(&self.from, lag, self.copy_bytes(&self.from, |_| Ok(())))?;
+        std::thread::sleep(lag);
         self.lock_source()?;
         let is_idle =
             self.pool.own_loop_device(&self.source.key)?.is_none() && self.pool.sole_user(self.source).is_ok();
