@@ -132,7 +132,8 @@ impl Task {
         if !files::exists(&socket)? {
             return Ok(Err("it has no Task API, as when the client's data_dir is a long path"));
         }
-        let client = http::client().unix_socket(socket).timeout(TIMEOUT).build();
+        // The socket has no TLS, and reading the system's certificates would cost more than the call.
+        let client = http::client().tls_certs_only([]).unix_socket(socket).timeout(TIMEOUT).build();
         let client = client.map_err(|error| Error::Api { doing: "ask Nomad".into(), cause: http::explain(error) })?;
         Ok(Ok(Api { client, token }))
     }
