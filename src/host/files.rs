@@ -32,6 +32,11 @@ pub fn make_private_folder(path: &Path) -> Result<()> {
     }
 }
 
+/// Like [`make_private_folder`], and a folder that it makes is durable.
+pub fn make_lasting_folder(path: &Path) -> Result<()> {
+    if exists(path)? { Ok(()) } else { make_private_folder(path).and_then(|()| sync_parent(path)) }
+}
+
 pub fn exists(path: &Path) -> Result<bool> {
     Ok(absent_as_none(fs::symlink_metadata(path)).doing(|| format!("look for {path:?}"))?.is_some())
 }

@@ -133,8 +133,8 @@ pub fn fingerprint(entries: &BTreeSet<Key>) -> String {
 impl Pool {
     /// Whether another node was last known to have this entry. It serves a node that has no peers to ask.
     pub async fn is_in_another_catalog(&self, key: Key) -> Result<bool> {
-        let (catalogs, forgotten) = (self.overview(key).await?.catalogs, self.forgotten().await?);
-        Ok(catalogs.iter().any(|it| it.has_it && it.pool.node != *self.node() && !forgotten.contains(&it.pool.node)))
+        let (holders, forgotten) = (self.read(move |root| root.other_holders(&key)).await?, self.forgotten().await?);
+        Ok(holders.iter().any(|node| !forgotten.contains(node)))
     }
 
     pub async fn overview(&self, key: Key) -> Result<Overview> {
@@ -269,12 +269,8 @@ impl OpenPool<'_> {
 
     fn make_catalog(&self, pool: &PoolRef) -> Result<PathBuf> {
         let folder = self.catalog_folder().join(pool.to_string());
-        if !files::exists(&folder)? {
-            for path in [&self.catalog_folder(), &folder] {
-                files::make_private_folder(path)?;
-                files::sync_parent(path)?;
-            }
-        }
+        files::make_lasting_folder(&self.catalog_folder())?;
+        files::make_lasting_folder(&folder)?;
         Ok(folder)
     }
 

@@ -12,7 +12,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode};
 use super::entry::{create_file, open_directory, unless_gone};
 use super::workers::{CopyWorkers, Job};
 use super::{
-    Attributes, Entry, Fingerprint, FirstPaths, Flush, Inode, Neighbours, Step, Walk, drop_acls,
+    Attributes, Entry, Fingerprint, FirstPaths, Flush, Inode, Neighbours, Special, Step, Walk, drop_acls,
     times_show_mapped_writes,
 };
 use crate::host::{Context, Progress, Result};
@@ -148,14 +148,7 @@ impl<'fd> TreeCopy<'fd> {
 
     /// A symlink, FIFO, socket or device.
     fn special(&self, name: &OsStr, entry: &Entry) -> rustix::io::Result<()> {
-        if entry.kind() == FileType::Symlink {
-            fs::symlinkat(fs::readlinkat(&entry.handle, "", Vec::new())?, &self.directory, name)?;
-        } else {
-            let device = fs::makedev(entry.stat.stx_rdev_major, entry.stat.stx_rdev_minor);
-            fs::mknodat(&self.directory, name, entry.kind(), Mode::empty(), device)?;
-        }
-        let copy = Entry::open(self.directory.as_fd(), name)?;
-        entry.attributes()?.apply(Inode::Pinned(copy.handle.as_fd()))
+        Special::of(entry)?.make(self.directory.as_fd(), name, &entry.attributes()?)
     }
 
     fn mount_point(&mut self, name: &OsStr, entry: &Entry) -> io::Result<()> {

@@ -3,15 +3,16 @@
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{FileType, Statx};
 
 use super::entry::{self, unless_gone};
+use super::flush::sync_range;
 use super::links::SeenInodes;
 use super::{Digest, Entry, Step, Walk, times_show_mapped_writes};
-use crate::host::{Context, Progress, Result, checked};
+use crate::host::{Context, Progress, Result};
 
 /// Twice the longest tick of the clock that the kernel stamps files with.
 const TIMESTAMP_GRAIN: Duration = Duration::from_millis(20);
@@ -95,9 +96,7 @@ pub fn fingerprint_of_file(file: &File) -> Result<Fingerprint> {
 /// A store into a mapped page moves the change time only if the page was clean. Starts writing the file's dirty pages
 /// back, so that the next store shows.
 pub fn expose_mapped_writes(file: &File) -> io::Result<()> {
-    let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE;
-    // SAFETY: the call takes no pointers, and `file` keeps the descriptor open.
-    Ok(checked(unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) }).map(drop)?)
+    Ok(sync_range(file, 0..0, libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE)?)
 }
 
 fn changed_at(stat: &Statx) -> (i64, u32) {

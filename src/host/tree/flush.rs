@@ -81,7 +81,7 @@ pub fn write_and_forget(file: &File, range: Range<u64>) -> Result<()> {
     fs::fadvise(file, range.start, NonZeroU64::new(range.end - range.start), fs::Advice::DontNeed)
 }
 
-fn sync_range(file: &File, range: Range<u64>, flags: u32) -> Result<()> {
+pub(super) fn sync_range(file: &File, range: Range<u64>, flags: u32) -> Result<()> {
     let (offset, length) = (range.start as i64, (range.end - range.start) as i64);
     // SAFETY: the call takes no pointers, and `file` keeps the descriptor open.
     checked(unsafe { libc::sync_file_range(file.as_raw_fd(), offset, length, flags) }).map(drop)

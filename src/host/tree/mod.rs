@@ -16,6 +16,7 @@ mod links;
 mod listing;
 mod mirror;
 mod remove;
+mod special;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -34,5 +35,6 @@ pub use group::share_with_group;
 pub use links::FirstPaths;
 pub use mirror::Mirror;
 pub use remove::remove;
+pub use special::Special;
 pub use usage::{Used, usage, used_bytes};
 pub use walk::{Step, Walk};

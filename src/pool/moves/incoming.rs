@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::outgoing::{Opening, keys_of};
 use super::parcel::{Parcel, record_in};
-use super::{MoveError, make_folder, on_own_thread, read_note, remove_if_any};
+use super::{MoveError, on_own_thread, read_note, remove_if_any};
 use crate::host::lock::Sharing;
 use crate::host::{Progress, files};
 use crate::pool::sync::Wire;
@@ -142,7 +142,7 @@ impl OpenPool<'_> {
             Some(phase) if phase.is_undone() => return Err(MoveError::OtherPhase.into()),
             Some(_) => {}
             None => {
-                make_folder(&self.join(INCOMING))?;
+                files::make_lasting_folder(&self.join(INCOMING))?;
                 self.write_note(&folder.join(NOTE), &note)?;
             }
         }

@@ -60,18 +60,10 @@ impl OpenPool<'_> {
     fn write_note(&self, path: &Path, note: &impl serde::Serialize) -> Result<()> {
         let json = record::encode(note)?;
         reserve::spend_if_full(&self.folder, || {
-            path.parent().map_or(Ok(()), make_folder)?;
+            path.parent().map_or(Ok(()), files::make_lasting_folder)?;
             Ok(files::replace(path, &json)?)
         })
     }
-}
-
-fn make_folder(path: &Path) -> Result<()> {
-    if !files::exists(path)? {
-        files::make_private_folder(path)?;
-        files::sync_parent(path)?;
-    }
-    Ok(())
 }
 
 /// Unlike [`files::remove`], it does not mind if the folder above is missing too.

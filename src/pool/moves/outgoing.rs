@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::parcel::Parcel;
-use super::{MoveError, make_folder, on_own_thread, read_note, remove_if_any};
+use super::{MoveError, on_own_thread, read_note, remove_if_any};
 use crate::host::lock::Sharing;
 use crate::host::{Context, files};
 use crate::pool::catalog::PoolRef;
@@ -46,7 +46,7 @@ impl Pool {
                 }
                 reserve::spend_if_full(&root.folder, || {
                     let link = root.outgoing_path(&key);
-                    make_folder(&root.join(OUTGOING))?;
+                    files::make_lasting_folder(&root.join(OUTGOING))?;
                     files::remove(&link)?;
                     Ok(symlink(it.id.to_string(), &link).doing(|| format!("create {link:?}"))?)
                 })?;

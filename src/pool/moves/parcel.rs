@@ -5,7 +5,6 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::make_folder;
 use crate::host::files;
 use crate::host::tree::Neighbours;
 use crate::pool::account::Purpose;
@@ -66,7 +65,7 @@ impl Parcel {
                 store.space(root, &draft.record, false)?;
                 // Another copy's room is counted twice while it is written, which errs on the safe side.
                 let for_data = root.grant(Size(if draft.record.preallocate { 0 } else { bytes }), Purpose::Move)?;
-                make_folder(&draft.folder)?;
+                files::make_lasting_folder(&draft.folder)?;
                 root.grant(wanted, Purpose::Move)?.spend(|| store.create(&draft))?;
                 Some(for_data)
             }
@@ -122,7 +121,7 @@ fn set_marks(draft: &Entry, marks: &Marks) -> Result<()> {
         match path.components().collect::<Vec<_>>()[..] {
             [Component::Normal(top)] if is_mark(draft, &top.to_string_lossy()) => {}
             [Component::Normal(top), Component::Normal(_)] if is_mark(draft, &top.to_string_lossy()) => {
-                make_folder(&draft.folder.join(top))?;
+                files::make_lasting_folder(&draft.folder.join(top))?;
             }
             _ => return Err(Error::BadField { field: "a file of the volume", problem: "leads out of it".into() }),
         }

@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
 use prost::Message;
-use rustix::fs::{self, FileType};
+use rustix::fs::FileType;
 
 use super::chunks::{self, BATCH_BYTES, BATCH_STEPS};
 use super::proto::step::Kind;
@@ -98,14 +98,13 @@ impl<'a> Sender<'a> {
         }
         linked.insert(&entry, walk, name);
         let attributes = entry.attributes().doing(|| reading(walk))?;
-        let target = match entry.kind() {
-            FileType::RegularFile => {
-                return self.file(name, &entry.read().doing(|| reading(walk))?.into(), Some(attributes));
-            }
-            FileType::Symlink => fs::readlinkat(&entry.handle, "", Vec::new()).doing(|| reading(walk))?.into_bytes(),
-            _ => Vec::new(),
+        if entry.kind() == FileType::RegularFile {
+            return self.file(name, &entry.read().doing(|| reading(walk))?.into(), Some(attributes));
+        }
+        let (target, device) = match tree::Special::of(&entry).doing(|| reading(walk))? {
+            tree::Special::Symlink(target) => (target.into_encoded_bytes(), 0),
+            tree::Special::Node(device) => (Vec::new(), device),
         };
-        let device = fs::makedev(entry.stat.stx_rdev_major, entry.stat.stx_rdev_minor);
         self.push(Kind::Special(Special { name: sent_name, attributes: Some(attributes.into()), target, device }))
     }
 

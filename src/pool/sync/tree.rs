@@ -16,7 +16,7 @@ use super::proto::step::Kind;
 use super::proto::{Leave, Link, Special};
 use super::receive::misplaced;
 use crate::host::tree::entry::{open_directory, unless_gone};
-use crate::host::tree::{Attributes, Entry, Flush, Inode, drop_acls};
+use crate::host::tree::{self, Attributes, Flush, Inode, drop_acls};
 
 pub struct Tree {
     pub root: OwnedFd,
@@ -113,11 +113,11 @@ impl Tree {
 
     fn special(&self, Special { name, attributes, target, device }: Special) -> io::Result<()> {
         let (name, attributes) = (plain_name(&name)?, Attributes::try_from(attributes.ok_or_else(misplaced)?)?);
-        match attributes.kind {
-            FileType::Symlink => fs::symlinkat(OsStr::from_bytes(&target), &self.directory, name)?,
-            kind => fs::mknodat(&self.directory, name, kind, Mode::empty(), device)?,
-        }
-        Ok(attributes.apply(Inode::Pinned(Entry::open(self.directory.as_fd(), name)?.handle.as_fd()))?)
+        let special = match attributes.kind {
+            FileType::Symlink => tree::Special::Symlink(OsStr::from_bytes(&target).into()),
+            _ => tree::Special::Node(device),
+        };
+        Ok(special.make(self.directory.as_fd(), name, &attributes)?)
     }
 
     fn link(&self, Link { name, path }: &Link) -> io::Result<()> {

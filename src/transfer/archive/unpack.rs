@@ -16,8 +16,8 @@ use rustix::io::Errno;
 use super::nesting::Nesting;
 use super::{Content, Fault, Layout, Member, Reader};
 use crate::host::tree::contents::{BUFFER, Neighbours, Reserve, nonzero_runs, steps};
-use crate::host::tree::entry::{self, Entry, create_file, open_directory, unless_gone};
-use crate::host::tree::{Attributes, Flush, Inode, drop_acls, while_writing_back};
+use crate::host::tree::entry::{self, create_file, open_directory, unless_gone};
+use crate::host::tree::{Attributes, Flush, Inode, Special, drop_acls, while_writing_back};
 use crate::host::{Context, Result};
 
 /// Puts all members below `destination`, durably. Nothing else may write there. If two members have the same name, the
@@ -125,7 +125,7 @@ impl<'fd> TreeBuild<'fd> {
             Content::HardLink(target) if plain_names(target)? == names => return Ok(()),
             _ => self.free_name(&names)?,
         };
-        match content {
+        let special = match content {
             Content::File(layout) => {
                 let file = File::from(create_file(&self.directory, name)?);
                 self.filler.fill(&file, &layout, archive)?;
@@ -134,11 +134,11 @@ impl<'fd> TreeBuild<'fd> {
                 return Ok(self.flush.add(file.into())?);
             }
             Content::HardLink(target) => return self.link(target, name),
-            Content::Symlink(target) => fs::symlinkat(target, &self.directory, name)?,
-            Content::Special(device) => fs::mknodat(&self.directory, name, attributes.kind, Mode::empty(), device)?,
-            Content::Directory => {}
-        }
-        Ok(attributes.apply(Inode::Pinned(Entry::open(self.directory.as_fd(), name)?.handle.as_fd()))?)
+            Content::Symlink(target) => Special::Symlink(target.into()),
+            Content::Special(device) => Special::Node(device),
+            Content::Directory => return Ok(()),
+        };
+        Ok(special.make(self.directory.as_fd(), name, &attributes)?)
     }
 
     /// Goes to the parent of a member that is not a directory, and removes any entry of the same name.
