@@ -34,7 +34,7 @@ requests! {
     CancelMove(Move) -> ();
     ReopenNode(NodeLabel) -> ();
     /// Claims are `namespace/name`.
-    CheckClaim { claim: String } -> ();
+    HoldClaim { claim: String } -> ();
     Bind { volume: VolumeId, claim: String } -> ();
     Adopt { is_trial: bool } -> Inventory<Adoption>;
 }
@@ -54,7 +54,7 @@ impl Message {
             Self::Moves | Self::PlanMoves(_) | Self::BeginMoves(_) | Self::CancelMove(_) | Self::ReopenNode(_) => {
                 "AdminMoves"
             }
-            Self::CheckClaim(_) | Self::Bind(_) | Self::Adopt(_) => "AdminBind",
+            Self::HoldClaim(_) | Self::Bind(_) | Self::Adopt(_) => "AdminBind",
             Self::Checkup => "AdminCheckup",
         }
     }

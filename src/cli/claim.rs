@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::client::Client;
 use super::{Exit, Failure};
-use crate::admin::protocol::{Bind, CheckClaim};
+use crate::admin::protocol::{Bind, HoldClaim};
 use crate::settings::Result;
 use crate::volume::{CLASS_PARAMETER, VolumeId};
 
@@ -54,9 +54,9 @@ impl ForClaim {
     }
 
     /// Comes before the volume is made, so that no long copy ends in a refusal that was certain.
-    pub async fn check(&self, client: &Client) -> Result<()> {
+    pub async fn hold(&self, client: &Client) -> Result<()> {
         let Some(claim) = &self.claim else { return Ok(()) };
-        client.ask(CheckClaim { claim: claim.to_string() }).await
+        client.ask(HoldClaim { claim: claim.to_string() }).await
     }
 
     pub async fn bind(&self, client: &Client, volume: &VolumeId) -> Result<()> {

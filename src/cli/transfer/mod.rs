@@ -162,7 +162,7 @@ pub async fn import(options: &Options, import: Import) -> Result<()> {
         None => standard_stream(io::stdin(), "name a file to read, or pipe an archive in")?,
     };
     let client = options.connect().await?;
-    claim.check(&client).await?;
+    claim.hold(&client).await?;
     let report = upload(&client, &request, input).await?;
     claim.bind(&client, &report.id).await?;
     options.output.print(&report, |Imported { id, name, size_bytes, sha256, .. }| {

@@ -86,7 +86,7 @@ impl Create {
         if earlier.iter().any(|other| other.name.as_deref() == Some(self.name.as_str())) {
             return taken();
         }
-        self.claim.check(&driver.client).await?;
+        self.claim.hold(&driver.client).await?;
         let call = async { Ok(controller.create_volume(request).await?.into_inner().volume.unwrap_or_default()) };
         let created = match self.from_snapshot.is_some() || self.from_volume.is_some() {
             true => Job { driver, kind: JobKind::Volume, subject: self.name.as_str() }.follow(call).await?,

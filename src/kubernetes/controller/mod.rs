@@ -19,6 +19,7 @@ mod error;
 mod events;
 mod expand;
 mod failover;
+mod holds;
 mod lease;
 mod manifest;
 mod metadata;

@@ -82,7 +82,7 @@ impl Orchestrator for Nomad {
         self.explain(self.session()?.resume(volumes).await)
     }
 
-    async fn check_claim(&self, claim: &str) -> Result<()> {
+    async fn hold_claim(&self, claim: &str) -> Result<()> {
         self.explain(self.session()?.check_claim(claim).await)
     }
 

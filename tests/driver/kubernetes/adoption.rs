@@ -86,6 +86,26 @@ fn a_volume_that_is_made_for_a_claim_is_left_bound_to_it() -> Result<()> {
         create("raw --block --claim default/raw").text()?;
         assert_eq!(fleet.bound("raw")?["spec"]["volumeMode"], "Block");
 
+        // A claim that appears during its import, or after that has failed, gets no empty volume.
+        fleet.add_class("eager", json!({}))?;
+        let import = |claim| {
+            command(&fleet, &format!("volume import {claim} --size 16MiB --node small --claim default/{claim}"))
+        };
+        for claim in ["late", "afresh"] {
+            assert!(!import(claim).stdin(fs::File::open(STOWAGE)?).output()?.status.success());
+            fleet.add_claim(claim, "eager", json!({}))?;
+            fleet.expect_failure(claim, &format!("`--claim default/{claim}` is making"))?;
+        }
+        assert_eq!(fleet.volume_counts()?, [2, 0]);
+        let archive = sandbox.path("archive.tar");
+        cmd!("tar", "-cf", archive, "-C", sandbox.folder("old")?, ".")?;
+        let imported = import("late").stdin(fs::File::open(archive)?).json()?;
+        assert_eq!(imported["id"], handle(&fleet.bound("late")?));
+        fleet.api.kubectl(&["annotate", "pvc/afresh", "stowage.csi/new-volume=true"])?;
+        fleet.bound("afresh")?;
+        assert_eq!(fleet.api.kubectl(&["get", "configmaps", "-A", "-o", "name", "-l", "stowage.csi/held-for"])?, "");
+        fleet.api.kubectl(&["delete", "pvc/late", "pvc/afresh"])?;
+
         // The class's reclaim policy applies.
         fs::write(data_of(&fleet, &fleet.small, "made")?.join("file"), "data")?;
         fleet.api.delete("pvc/made")?;

@@ -8,6 +8,7 @@ use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
+use crate::kubernetes::controller::holds::Holds;
 use crate::kubernetes::controller::metadata::Object;
 use crate::kubernetes::controller::parking::Parking;
 use crate::kubernetes::controller::summary::volume::{claim_of, own_source};
@@ -19,6 +20,7 @@ pub struct Cluster {
     pub settings: Settings,
     pub volumes: Api<PersistentVolume>,
     pub parking: Parking,
+    pub holds: Holds,
     /// The PersistentVolumes of the volumes whose pods are being stopped, so that a long wait lists them only once.
     pub names: Mutex<BTreeMap<VolumeId, Option<String>>>,
     /// Since when an eviction has been refused for a volume that is parked.
@@ -41,7 +43,8 @@ pub struct Known {
 impl Cluster {
     pub fn new(client: Client, settings: Settings) -> Self {
         let (volumes, parking) = (Api::all(client.clone()), Parking::new(&client, &settings));
-        Self { client, settings, volumes, parking, names: Mutex::default(), refusals: Mutex::default() }
+        let holds = Holds::new(&client, &settings);
+        Self { client, settings, volumes, parking, holds, names: Mutex::default(), refusals: Mutex::default() }
     }
 
     pub fn claims(&self, namespace: &str) -> Api<PersistentVolumeClaim> {

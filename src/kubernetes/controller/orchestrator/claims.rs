@@ -33,7 +33,7 @@ pub fn parse(claim: &str) -> Result<Key> {
     parts.map(|(namespace, name)| Key::new(namespace, name)).ok_or_else(bad)
 }
 
-pub async fn check(cluster: &Cluster, claim: &str) -> Result<()> {
+pub async fn hold(cluster: &Cluster, claim: &str) -> Result<()> {
     let (key, known, classes) = (parse(claim)?, cluster.known().await?, cluster.classes().await?);
     let existing = free_claim(cluster, &key, &known).await?;
     let class = match existing.as_ref().and_then(class_of) {
@@ -46,7 +46,7 @@ pub async fn check(cluster: &Cluster, claim: &str) -> Result<()> {
         let created = cluster.claims(&key.namespace).create(&trial, &new_claim(&key, class, 1, false)).await;
         created.map_err(|error| Error::unusable(format!("claim {key} could not be made: {}", Error::from(error))))?;
     }
-    Ok(())
+    cluster.holds.add(&key).await
 }
 
 pub async fn bind(cluster: &Cluster, volume: &Volume, claim: &str) -> Result<()> {
@@ -86,7 +86,7 @@ pub async fn bind(cluster: &Cluster, volume: &Volume, claim: &str) -> Result<()>
         let claim = api.get(&key.name).await?;
         match (volume_of(&claim), claim.status.as_ref().and_then(|status| status.phase.as_deref())) {
             (Some(other), _) if other != name => return Err(taken(&key, other)),
-            (_, Some("Bound")) => return Ok(()),
+            (_, Some("Bound")) => return cluster.holds.remove(&key).await,
             _ => sleep(BETWEEN_LOOKS).await,
         }
     }

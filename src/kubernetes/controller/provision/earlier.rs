@@ -1,6 +1,6 @@
-//! Holds back a claim whose name a volume in the pools was made for, if the cluster has lost that volume.
+//! Holds back a claim whose data is in a volume that the cluster has lost, or is still being imported.
 //!
-//! After a rebuild, such a claim would otherwise get an empty volume with no word.
+//! Such a claim would otherwise get an empty volume with no word.
 
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use super::order::Orders;
 use crate::admin::{VolumeInfo, protocol};
 use crate::kubernetes::controller::{
     Ability, Context, Error, Key, Result,
+    holds::Holds,
     manifest::GUESSED,
     metadata::{annotation, merge},
     parking::Parking,
@@ -47,21 +48,30 @@ struct List {
 pub struct EarlierVolumes<'a> {
     context: &'a Context,
     parking: Parking,
+    holds: Holds,
     list: Mutex<Option<List>>,
 }
 
 impl<'a> EarlierVolumes<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, parking: Parking::new(&context.client, &context.settings), list: Mutex::new(None) }
+        let Context { client, settings, .. } = context;
+        Self {
+            context,
+            parking: Parking::new(client, settings),
+            holds: Holds::new(client, settings),
+            list: Mutex::new(None),
+        }
     }
 
     /// Fails if the claim must wait. A node that is down does not make it wait.
     pub async fn check(&self, claim: &PersistentVolumeClaim, orders: &Orders) -> Result<()> {
-        let wants_new = annotation(claim, NEW_VOLUME).and_then(parse_switch) == Some(true);
-        if wants_new || self.context.driver.can(Ability::PublishUnpublishVolume) {
+        if self.context.driver.can(Ability::PublishUnpublishVolume) {
             return Ok(());
         }
         let (key, own) = (Key::of(claim), volume_name(&claim.uid().unwrap_or_default()));
+        if annotation(claim, NEW_VOLUME).and_then(parse_switch) == Some(true) {
+            return self.holds.remove(&key).await;
+        }
         let otherwise = format!(
             "to start with a new volume instead, run `kubectl -n {} annotate pvc {} {NEW_VOLUME}=true`",
             key.namespace, key.name
@@ -88,6 +98,12 @@ impl<'a> EarlierVolumes<'a> {
                 }
                 _ => {}
             }
+        }
+        if self.holds.has(&key).await? {
+            return Err(Error::unusable(format!(
+                "a stowage command with `--claim {key}` is making this claim's volume; if it has failed, do as it said, \
+                 or run it again; {otherwise}"
+            )));
         }
         Ok(())
     }
