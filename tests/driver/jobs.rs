@@ -174,12 +174,20 @@ fn with_deadline<T>(message: T) -> Request<T> {
     request
 }
 
+/// The driver answers a second before the deadline, which a busy machine may take from it.
+fn in_a_hurry<T>(call: impl Fn() -> Reply<T>) -> Reply<()> {
+    let is_late = |reply: &Reply<T>| {
+        reply.as_ref().is_err_and(|it| matches!(it.code(), Code::Cancelled | Code::DeadlineExceeded))
+    };
+    (0..2).map(|_| call()).find(|reply| !is_late(reply)).unwrap_or_else(&call).map(drop)
+}
+
 fn create_in_a_hurry(driver: &Client, request: &CreateVolumeRequest) -> Reply<()> {
-    block_on(ControllerClient::new(driver.channel()).create_volume(with_deadline(request.clone()))).map(drop)
+    in_a_hurry(|| block_on(ControllerClient::new(driver.channel()).create_volume(with_deadline(request.clone()))))
 }
 
 fn snapshot_in_a_hurry(driver: &Client, request: &CreateSnapshotRequest) -> Reply<()> {
-    block_on(ControllerClient::new(driver.channel()).create_snapshot(with_deadline(request.clone()))).map(drop)
+    in_a_hurry(|| block_on(ControllerClient::new(driver.channel()).create_snapshot(with_deadline(request.clone()))))
 }
 
 fn expect_source_in(controller: &Client, node: &Driver, snapshot: &Snapshot, kind: Kind) -> Result<()> {

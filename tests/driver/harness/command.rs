@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-/// How long anything may take before it counts as hung. Generous, because test machines are busy.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// How long anything may take before it counts as hung. Generous, because test machines are busy, and the guest is emulated.
+pub const PATIENCE: Duration =
+    Duration::from_secs(if matches!(env!("CARGO_CRATE_NAME").as_bytes(), b"guest") { 180 } else { 60 });
 
 /// Runs a program, whose arguments may mix text and paths, and returns its trimmed output.
 macro_rules! cmd {

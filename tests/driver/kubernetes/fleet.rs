@@ -124,6 +124,9 @@ impl Fleet {
         }
         ensure!(fewer != rules, "{role} does not allow {verb} on {resource}");
         self.api.patch(role, json!({ "rules": fewer }))?;
+        // The API server decides from a cache.
+        let question = ["auth", "can-i", verb, resource, "--as=system:serviceaccount:default:stowage-controller"];
+        wait_until("the right is gone", || Ok(self.api.kubectl(&question).is_err()))?;
         Ok(json!({ "rules": rules }))
     }
 

@@ -60,9 +60,12 @@ fn expect_only_the_source(fleet: &Fleet) -> Result<()> {
     wait_until("no content is left", || Ok(fleet.api.list("volumesnapshotcontents")?.is_empty()))?;
     fleet.api.wait_for("pvc/data", "has no finalizer", |claim| claim["metadata"]["finalizers"].is_null())?;
     wait_until_idle(&fleet.large)?;
-    assert_eq!((fleet.volume_counts()?, fleet.large.list_snapshots()?.len()), ([0, 1], 0));
-    assert_eq!(fleet.api.list("persistentvolumes")?.len(), 1);
-    Ok(())
+    // A copy that ended just as its claim was deleted is still to be reclaimed.
+    wait_until("only the source is left", || {
+        let counts =
+            (fleet.volume_counts()?, fleet.large.list_snapshots()?.len(), fleet.api.list("persistentvolumes")?.len());
+        Ok(counts == ([0, 1], 0, 1))
+    })
 }
 
 #[test]

@@ -22,7 +22,9 @@ fn volumes_are_refused_once_the_pool_is_spoken_for(sandbox: &Sandbox, disk: &Dis
     assert_eq!(driver.pool_entries("tmp")?, [""; 0]);
 
     driver.delete(&volumes[0])?;
-    wait_until("the space is back", || Ok(driver.capacity()? >= 100 * MIB))?;
+    wait_until("the space is back", || {
+        cmd!("sync", "--file-system", disk.path()).and_then(|_| Ok(driver.capacity()? >= 100 * MIB))
+    })?;
     expect_reserved(&driver, &driver.create_with(new(fitting))?)
 }
 

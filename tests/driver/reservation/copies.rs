@@ -29,7 +29,9 @@ fn a_snapshot_that_cannot_fit_is_refused_before_any_writer_is_stopped(sandbox: &
     assert_eq!(pauses()?, before);
     assert!(driver.list_snapshots()?.is_empty() && driver.pool_entries("tmp")?.is_empty());
     driver.delete(&ballast)?;
-    wait_until("the space is back", || Ok(driver.capacity()? > 200 * MIB))?;
+    wait_until("the space is back", || {
+        cmd!("sync", "--file-system", driver.pool()).and_then(|_| Ok(driver.capacity()? > 200 * MIB))
+    })?;
     driver.snapshot("copy", &source)?;
     assert!(pauses()? > before, "the trace would not have shown a freeze");
     Ok(())

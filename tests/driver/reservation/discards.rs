@@ -14,7 +14,9 @@ fn expect_space_back(driver: &Driver, volume: &Volume, target: &Path, mebibytes:
     let image = driver.image(volume);
     let limit = allocated_bytes(&image)? + i64::try_from(mebibytes)? * MIB / 3;
     write_and_delete(target, mebibytes)?;
-    wait_until("the image has shrunk", || Ok(allocated_bytes(&image)? < limit))
+    wait_until("the image has shrunk", || {
+        cmd!("sync", "--file-system", target).and_then(|_| Ok(allocated_bytes(&image)? < limit))
+    })
 }
 
 test_each_pool!(a_sparse_image_gives_deleted_space_back);

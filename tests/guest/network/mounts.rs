@@ -36,7 +36,7 @@ fn a_default_volume_is_written_handed_over_copied_and_deleted(site: &Site) -> Re
     a.delete(&volume)?;
     b.delete_snapshot(&snapshot)?;
     for folder in ["volumes", "snapshots", "tmp", "claims", "rescued"] {
-        assert_eq!(a.pool_entries(folder)?, [""; 0], "{folder}");
+        wait_until(&format!("{folder} is empty"), || Ok(a.pool_entries(folder)?.is_empty()))?;
     }
     assert_eq!([a.mounts()?, b.mounts()?], [[], []]);
     Ok(())

@@ -4,14 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
-use std::time::{Duration, Instant};
 
 use super::server::GRACE;
 use super::site::{Share, Site, stowage, test_on};
 use crate::harness::*;
-
-/// Samba waits about half a minute for each.
-const LEASE_BREAKS: Duration = Duration::from_secs(180);
 
 /// Writes the numbers from zero up, each with an fsync. It is a process, since the test could start no program while it
 /// had a file open on a stopped server.
@@ -47,6 +43,13 @@ impl Writer {
     }
 }
 
+/// Soon after an outage, a node may give up its record of a mount only some time after the unmount.
+fn hand_over(volume: &Volume, from: &Driver, to: &Driver) -> Result<PathBuf> {
+    from.unmount(volume)?;
+    wait_until("the volume is free", || Ok(to.stage(volume).is_ok()))?;
+    Ok(to.mount(volume)?)
+}
+
 test_on!(writers_ride_out_a_restart_of_the_server: Nfs42, Nfs3);
 fn writers_ride_out_a_restart_of_the_server(site: &Site) -> Result<()> {
     let [a, b] = site.start()?;
@@ -70,8 +73,7 @@ fn writers_ride_out_a_restart_of_the_server(site: &Site) -> Result<()> {
     for (volume, writer) in writers {
         let numbers = writer.finish()?;
         b.stage(&volume).assert_fails(Code::FailedPrecondition, "on node node-a");
-        a.unmount(&volume)?;
-        assert_eq!(fs::read_to_string(b.mount(&volume)?.join("numbers"))?, numbers);
+        assert_eq!(fs::read_to_string(hand_over(&volume, &a, &b)?.join("numbers"))?, numbers);
         b.unmount(&volume)?;
     }
     Ok(())
@@ -79,15 +81,16 @@ fn writers_ride_out_a_restart_of_the_server(site: &Site) -> Result<()> {
 
 /// Samba holds up the open of a file for as long as it waits for a silent client to give up its lease on that file.
 fn once_the_server_answers<T>(call: impl Fn() -> Reply<T>) -> Reply<T> {
-    let start = Instant::now();
-    loop {
-        match call() {
-            Err(status) if status.message().contains("does not answer") && start.elapsed() < LEASE_BREAKS => {
-                thread::sleep(Duration::from_secs(1));
-            }
-            outcome => return outcome,
+    let mut reply = call();
+    // If it never answers, the last reply says so.
+    let _ = wait_until("the server answers", || {
+        let is_held_up = reply.as_ref().is_err_and(|status| status.message().contains("does not answer"));
+        if is_held_up {
+            reply = call();
         }
-    }
+        Ok(!is_held_up)
+    });
+    reply
 }
 
 test_on!(a_node_that_is_cut_off_past_the_grace_period_keeps_its_volumes: Nfs42, Nfs3, Smb);
@@ -114,8 +117,7 @@ fn a_node_that_is_cut_off_past_the_grace_period_keeps_its_volumes(site: &Site) -
             assert!(volume.kind == Kind::Ext4 && site.share == Share::Nfs42, "{written:?}");
             assert!(a.stats(volume, target)?.volume_condition.is_some_and(|condition| condition.abnormal));
         }
-        a.unmount(volume)?;
-        let target = b.mount(volume)?;
+        let target = hand_over(volume, &a, &b)?;
         expect_payload(&target, &format!("{:?}", volume.kind))?;
         if written.is_ok() {
             expect_payload(&target.join("later"), "later")?;

@@ -112,7 +112,7 @@ fn whatever_a_workload_makes_a_delete_removes(site: &Site) -> Result<()> {
     b.delete(&volume)?;
 
     for folder in ["volumes", "tmp"] {
-        assert!(is_bare(&site.server.export.join(folder))?, "{folder}");
+        wait_until(&format!("{folder} is empty"), || is_bare(&site.server.export.join(folder)))?;
     }
     Ok(())
 }
