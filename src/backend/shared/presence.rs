@@ -135,16 +135,17 @@ impl Cards {
             if asked != card && !self.replace(&card, &asked)? {
                 continue;
             }
-            let deadline = Instant::now() + ANSWER_TIMEOUT;
-            loop {
-                thread::sleep(ANSWER_INTERVAL / 4);
+            // Looks are counted, and not time, since a server that stalls holds up the answer too.
+            let pause = ANSWER_INTERVAL / 4;
+            for _ in 0..ANSWER_TIMEOUT.as_millis() / pause.as_millis() {
+                thread::sleep(pause);
                 match self.all()? {
                     all if all.is_empty() => return Ok(Reply::Nobody),
                     all if !all.contains(&asked) && !all.contains(&card) => return Ok(Reply::Answered),
-                    _ if Instant::now() > deadline => return Ok(Reply::Silence(asked)),
                     _ => {}
                 }
             }
+            return Ok(Reply::Silence(asked));
         }
         Ok(Reply::Answered)
     }
