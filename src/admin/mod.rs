@@ -71,7 +71,9 @@ impl Admin {
             Message::BeginMoves(BeginMoves(order)) => reply::<BeginMoves>(self.moves()?.begin(&order).await?),
             Message::CancelMove(CancelMove(it)) => reply::<CancelMove>(self.moves()?.cancel(it).await?),
             Message::ReopenNode(ReopenNode(node)) => reply::<ReopenNode>(self.moves()?.reopen(node).await?),
-            Message::HoldClaim(it) => reply::<HoldClaim>(self.orchestrator()?.hold_claim(&it.claim).await?),
+            Message::HoldClaim(it) => {
+                reply::<HoldClaim>(self.orchestrator()?.hold_claim(&it.claim, it.class.as_deref()).await?)
+            }
             Message::Bind(it) => reply::<Bind>(self.bind(it.volume, &it.claim).await?),
             Message::Adopt(it) => reply::<Adopt>(self.adopt(it.is_trial).await?),
             Message::Checkup => reply::<Checkup>(self.checkup.run().await),

@@ -34,7 +34,7 @@ requests! {
     CancelMove(Move) -> ();
     ReopenNode(NodeLabel) -> ();
     /// Claims are `namespace/name`.
-    HoldClaim { claim: String } -> ();
+    HoldClaim { claim: String, class: Option<String> } -> ();
     Bind { volume: VolumeId, claim: String } -> ();
     Adopt { is_trial: bool } -> Inventory<Adoption>;
 }

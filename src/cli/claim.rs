@@ -56,7 +56,7 @@ impl ForClaim {
     /// Comes before the volume is made, so that no long copy ends in a refusal that was certain.
     pub async fn hold(&self, client: &Client) -> Result<()> {
         let Some(claim) = &self.claim else { return Ok(()) };
-        client.ask(HoldClaim { claim: claim.to_string() }).await
+        client.ask(HoldClaim { claim: claim.to_string(), class: self.storage_class.clone() }).await
     }
 
     pub async fn bind(&self, client: &Client, volume: &VolumeId) -> Result<()> {

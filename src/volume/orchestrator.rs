@@ -25,8 +25,9 @@ pub trait Orchestrator: Send + Sync {
     /// Ends what `stop` began, for these ids. A volume that has not been rebound is put back as it was.
     async fn resume(&self, volumes: &[VolumeId]) -> Result<()>;
 
-    /// Fails unless `claim`, as `namespace/name`, could be bound to a new volume. Until `bind`, it gets no other by itself.
-    async fn hold_claim(&self, claim: &str) -> Result<()>;
+    /// Fails unless `claim`, as `namespace/name`, could be bound to a new volume of `class`. Until `bind`, this driver
+    /// provisions no other for it.
+    async fn hold_claim(&self, claim: &str, class: Option<&str>) -> Result<()>;
 
     /// Leaves `claim` bound to the volume, and makes it if need be.
     async fn bind(&self, volume: &Volume, claim: &str) -> Result<()>;

@@ -43,14 +43,22 @@ impl Command {
             return self.flags.cancel_all(driver, vec![it]).await;
         };
         let from = Key::node_in(id.as_str()).unwrap_or(to.clone());
+        let is_there = || Outcome::default().report(driver, Some(format!("volume {name} is on node {to} already")));
         if from == to && its_move.is_none() && driver.features().is_node_local {
-            return Outcome::default().report(driver, Some(format!("volume {name} is on node {to} already")));
+            return is_there();
         }
-        let order = Order { from, volumes: Some(vec![id.clone()]), to: Some(to), rate: self.flags.rate };
+        let order = Order { from, volumes: Some(vec![id.clone()]), to: Some(to.clone()), rate: self.flags.rate };
         let plan = match self.flags.dry_run {
             true => driver.client.ask(protocol::PlanMoves(order)).await?,
             false => driver.client.ask(protocol::BeginMoves(order)).await?,
         };
+        // Its earlier move has ended meanwhile.
+        if plan.moves.is_empty() && plan.obstacles.is_empty() {
+            return match Key::node_in(driver.volume(self.volume.trim()).await?.id.as_str()) {
+                Some(node) if node == to => is_there(),
+                _ => refuse(format!("volume {name} has just changed nodes; run the command again")),
+            };
+        }
         let shown = (!plan.moves.is_empty()).then(|| plan_table(&plan));
         let is_waited_for = self.flags.waits();
         shown.iter().filter(|_| is_waited_for).for_each(|table| eprintln!("{table}"));

@@ -6,10 +6,12 @@ use kube::Client;
 use serde_json::json;
 
 use super::metadata::short_hash;
-use super::records::Records;
+use super::records::{Records, entry};
 use super::{Key, Result, Settings};
 
 const DRIVER_LABEL: &str = "stowage.csi/held-for";
+const NAMESPACE: &str = "namespace";
+const NAME: &str = "name";
 
 pub struct Holds {
     records: Records,
@@ -26,11 +28,21 @@ impl Holds {
         if self.has(claim).await? {
             return Ok(());
         }
-        self.records.add(self.record_name(claim), [("claim".into(), claim.to_string())].into()).await
+        self.records
+            .add(
+                self.record_name(claim),
+                [(NAMESPACE.into(), claim.namespace.clone()), (NAME.into(), claim.name.clone())].into(),
+            )
+            .await
+    }
+
+    pub async fn list(&self) -> Result<Vec<Key>> {
+        let claim = |record| Some(Key { namespace: entry(&record, NAMESPACE)?, name: entry(&record, NAME)? });
+        Ok(self.records.list().await?.into_iter().filter_map(claim).collect())
     }
 
     pub async fn has(&self, claim: &Key) -> Result<bool> {
-        Ok(self.records.api.get_metadata_opt(&self.record_name(claim)).await?.is_some())
+        self.records.has(&self.record_name(claim)).await
     }
 
     pub async fn remove(&self, claim: &Key) -> Result<()> {

@@ -109,7 +109,7 @@ async fn work(context: &Context, fence: Option<&dyn Fence>, heartbeats: Heartbea
     ];
     let jobs = jobs.into_iter().filter_map(|(needed, job)| context.driver.can(needed).then_some(job));
     let failover = fence.map(|fence| failover::run(context, fence, heartbeats).boxed());
-    let for_moves = context.driver.is_node_local().then(|| [drain::run(context).boxed(), sweep::run(context).boxed()]);
-    join_all(jobs.chain([departures::run(context).boxed()]).chain(failover).chain(for_moves.into_iter().flatten()))
-        .await;
+    let drain = context.driver.is_node_local().then(|| drain::run(context).boxed());
+    let sweep = (!context.driver.can(Ability::PublishUnpublishVolume)).then(|| sweep::run(context).boxed());
+    join_all(jobs.chain([departures::run(context).boxed()]).chain(failover).chain(drain).chain(sweep)).await;
 }

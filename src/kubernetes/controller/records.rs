@@ -30,6 +30,10 @@ impl Records {
         Ok(self.api.list(&ListParams::default().labels(&format!("{}={}", self.label, self.driver))).await?.items)
     }
 
+    pub async fn has(&self, name: &str) -> Result<bool> {
+        Ok(self.api.get_metadata_opt(name).await?.is_some())
+    }
+
     pub async fn add(&self, name: String, data: Strings) -> Result<()> {
         let labels = Some([(self.label.into(), self.driver.clone())].into());
         let metadata = ObjectMeta { name: Some(name), labels, ..Default::default() };

@@ -1,8 +1,10 @@
-//! Puts back a PersistentVolume that is parked for no move, as a controller that had lost the lead can leave one.
+//! Clears up what a move or a command has left behind.
 
 use std::time::Duration;
 
+use super::holds::Holds;
 use super::parking::Parking;
+use super::summary::claim::volume_of;
 use super::{Context, Result};
 use crate::admin::protocol::Moves;
 use crate::pool::Key;
@@ -11,16 +13,31 @@ use crate::volume::Phase;
 const INTERVAL: Duration = Duration::from_secs(30);
 
 pub async fn run(context: &Context) {
-    let parking = Parking::new(&context.client, &context.settings);
+    let (parking, holds) =
+        (Parking::new(&context.client, &context.settings), Holds::new(&context.client, &context.settings));
     loop {
-        if let Err(error) = sweep(context, &parking).await {
+        if let Err(error) = put_back_strays(context, &parking).await {
             tracing::warn!(%error, "cannot look for PersistentVolumes that a move has left out; retrying");
+        }
+        if let Err(error) = end_needless_holds(context, &holds).await {
+            tracing::warn!(%error, "cannot look for claims that need no longer be held; retrying");
         }
         tokio::time::sleep(INTERVAL).await;
     }
 }
 
-async fn sweep(context: &Context, parking: &Parking) -> Result<()> {
+/// Such a hold would make a later claim of the same name wait.
+async fn end_needless_holds(context: &Context, holds: &Holds) -> Result<()> {
+    for key in holds.list().await? {
+        if context.claim_api(&key.namespace).get_opt(&key.name).await?.is_some_and(|it| volume_of(&it).is_some()) {
+            holds.remove(&key).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A controller that had lost the lead can leave a PersistentVolume parked for no move.
+async fn put_back_strays(context: &Context, parking: &Parking) -> Result<()> {
     for parked in parking.list().await? {
         // Asked after the record was seen, so a move that is not there has ended.
         let moves = context.driver.ask(Moves).await?;

@@ -82,7 +82,7 @@ impl Orchestrator for Nomad {
         self.explain(self.session()?.resume(volumes).await)
     }
 
-    async fn hold_claim(&self, claim: &str) -> Result<()> {
+    async fn hold_claim(&self, claim: &str, _class: Option<&str>) -> Result<()> {
         self.explain(self.session()?.check_claim(claim).await)
     }
 

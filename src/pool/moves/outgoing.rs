@@ -38,6 +38,10 @@ impl Pool {
                 }
                 return Ok(());
             }
+            // An earlier move has ended since this one was planned, and no workload must be stopped for nothing.
+            if !keys_of(&it).try_fold(false, |is_any, key| root.holds(&key).map(|is_here| is_any || is_here))? {
+                return Ok(());
+            }
             for key in keys_of(&it) {
                 match root.move_of(&key)? {
                     Some(earlier) if earlier.phase == Phase::Undone => root.remove_outgoing(&earlier)?,
@@ -157,13 +161,16 @@ impl OpenPool<'_> {
 
     /// Ends any pass that reads an entry which is being deleted. The next pass goes on without it.
     pub fn interrupt_move_of(&self, key: &Key) -> Result<()> {
-        let it = self.pool.owner().map(|_| self.move_of(key)).transpose()?.flatten();
-        it.inspect(|it| self.pool.passes.cancel(&it.id));
+        self.move_of(key)?.inspect(|it| self.pool.passes.cancel(&it.id));
         Ok(())
     }
 
-    /// A workload that is restarted at once would otherwise never leave a gap to seal its volume in.
+    /// A workload that is restarted at once would otherwise never leave a gap to seal its volume in. An orchestrator
+    /// keeps its own workloads off, and one that may not be stopped yet must be able to come back after a reboot.
     pub fn check_may_mount(&self, key: &Key) -> Result<()> {
+        if self.move_of(key)?.is_some_and(|it| !it.workloads.is_empty()) {
+            return Ok(());
+        }
         match self.check_not_moving(key, |phase| phase == Phase::Stopping) {
             Err(error) if error.kind() == ErrorKind::Retry && self.place_of_use(key)?.is_some() => Ok(()),
             outcome => outcome,
@@ -214,8 +221,9 @@ impl OpenPool<'_> {
         read_note(&self.outgoing_path(id))
     }
 
+    /// Nothing leaves a shared pool.
     fn move_of(&self, key: &Key) -> Result<Option<Move>> {
-        read_note(&self.outgoing_path(key))
+        if self.pool.owner().is_some() { read_note(&self.outgoing_path(key)) } else { Ok(None) }
     }
 
     fn all_outgoing(&self) -> Result<Vec<Move>> {

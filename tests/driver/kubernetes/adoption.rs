@@ -9,6 +9,8 @@ use super::fleet::*;
 use crate::commands::{Outcome, stowage};
 use crate::harness::*;
 
+const HOLDS: [&str; 5] = ["get", "configmaps", "--all-namespaces", "--output=name", "--selector=stowage.csi/held-for"];
+
 fn command(fleet: &Fleet, line: &str) -> Command {
     stowage(&fleet.controller, line.split_whitespace())
 }
@@ -67,13 +69,14 @@ fn a_claim_waits_for_the_lost_volume_of_its_name_until_it_is_adopted_or_given_up
 #[test]
 fn a_volume_that_is_made_for_a_claim_is_left_bound_to_it() -> Result<()> {
     sandbox(|sandbox| {
-        let fleet = Fleet::start(sandbox)?;
+        let mut fleet = Fleet::start(sandbox)?;
         let create = |flags| command(&fleet, &format!("volume create --size 16MiB --node small {flags}"));
         create("made --claim default/made").assert_exits(4, "has no StorageClass");
         fleet.add_waiting_class("local", json!({}))?;
         create("made --claim made").assert_exits(2, "NAMESPACE/NAME");
         create("made --claim default/../x").assert_exits(4, "cannot name a claim");
         create("made --claim nowhere/made").assert_exits(4, "\"nowhere\" not found");
+        create("made --claim default/made --storage-class lokal").assert_exits(4, "has no StorageClass \"lokal\"");
         assert_eq!(fleet.volume_counts()?, [0, 0]);
 
         create("made --type directory --claim default/made").text()?;
@@ -89,7 +92,12 @@ fn a_volume_that_is_made_for_a_claim_is_left_bound_to_it() -> Result<()> {
         // A claim that appears during its import, or after that has failed, gets no empty volume.
         fleet.add_class("eager", json!({}))?;
         let import = |claim| {
-            command(&fleet, &format!("volume import {claim} --size 16MiB --node small --claim default/{claim}"))
+            command(
+                &fleet,
+                &format!(
+                    "volume import {claim} --size 16MiB --node small --storage-class eager --claim default/{claim}"
+                ),
+            )
         };
         for claim in ["late", "afresh"] {
             assert!(!import(claim).stdin(fs::File::open(STOWAGE)?).output()?.status.success());
@@ -103,7 +111,15 @@ fn a_volume_that_is_made_for_a_claim_is_left_bound_to_it() -> Result<()> {
         assert_eq!(imported["id"], handle(&fleet.bound("late")?));
         fleet.api.kubectl(&["annotate", "pvc/afresh", "stowage.csi/new-volume=true"])?;
         fleet.bound("afresh")?;
-        assert_eq!(fleet.api.kubectl(&["get", "configmaps", "-A", "-o", "name", "-l", "stowage.csi/held-for"])?, "");
+        assert_eq!(fleet.api.kubectl(&HOLDS)?, "");
+
+        // Nor does a hold outlast a claim that gets its volume elsewhere.
+        assert!(!import("other").stdin(fs::File::open(STOWAGE)?).output()?.status.success());
+        assert_ne!(fleet.api.kubectl(&HOLDS)?, "");
+        fleet.add_claim("other", "foreign", json!({ "volumeName": "foreign" }))?;
+        fleet.controller.terminate()?;
+        fleet.controller.restart()?;
+        wait_until("the hold has ended", || Ok(fleet.api.kubectl(&HOLDS)?.is_empty()))?;
         fleet.api.kubectl(&["delete", "pvc/late", "pvc/afresh"])?;
 
         // The class's reclaim policy applies.

@@ -119,12 +119,21 @@ fn a_pod_s_volumes_move_together_where_it_can_run_and_when_it_may_be_evicted() -
         move_it("").assert_exits(4, "the right to delete persistentvolumes");
         fleet.api.patch(ROLE, rights)?;
 
+        let (sound, aside) = (data_of(&fleet, &fleet.small, "logs")?, sandbox.path("aside"));
+        fs::rename(&sound, &aside)?;
+        move_it("").assert_exits(4, "a volume that is used with it cannot move");
+        fs::rename(aside, sound)?;
+
         // With no disruption controller, a budget allows nothing.
         fleet.api.kubectl(&["create", "pdb", "keep-db", "--selector=app=db", "--min-available=1"])?;
         move_it("--no-wait").text()?;
         wait_until_held_by(&fleet, "keep-db")?;
         assert!(!is_evicted(&fleet, "db")?);
         assert_eq!(fleet.api.get(&pv(&data))?["metadata"]["uid"], data["metadata"]["uid"]);
+        // The pod can come back meanwhile, as after a reboot.
+        let volume = Volume::with_id(&text(&data["spec"]["csi"]["volumeHandle"]), Kind::Directory);
+        fleet.small.mount(&volume)?;
+        fleet.small.unmount(&volume)?;
 
         fleet.api.delete("pdb/keep-db")?;
         expect_on(&fleet, &fleet.large, "data", &data)?;

@@ -113,10 +113,18 @@ impl Mover {
             let others = workloads.iter().flat_map(|workload| &workload.volumes).filter(|id| !named.contains(id));
             items.extend(weigh(Some(others.cloned().collect()), obstacles).await?);
         }
-        let mut groups = Vec::new();
+        let (mut groups, is_any_unsound) = (Vec::new(), !obstacles.is_empty());
         for workload in workloads {
             let items: Vec<_> = workload.volumes.iter().filter_map(|id| items.remove(id.as_str())).collect();
-            groups.extend((!items.is_empty()).then_some(Group { items, workload }));
+            let group = Group { items, workload };
+            match group.items.len() {
+                0 => {}
+                // A workload whose volumes were on two nodes could run on neither.
+                count if is_any_unsound && count < group.workload.volumes.len() => {
+                    obstacles.push(format!("{} stays, since a volume that is used with it cannot move", group.label()));
+                }
+                _ => groups.push(group),
+            }
         }
         groups.extend(items.into_values().map(|item| Group { items: vec![item], workload: Workload::default() }));
         Ok(groups)

@@ -36,10 +36,8 @@ pub async fn all(cluster: &Cluster, volumes: &[Volume], is_trial: bool) -> Resul
                 let fix = format!("if this is the right one, run `stowage adopt {id} --claim {name}`");
                 return Err(Error::unusable(format!("several volumes were made for this claim; {fix}")));
             }
-            let key = claims::parse(name)?;
-            let object = claims::reserve(cluster, volume, &key, &known, &classes).await?;
-            cluster.volumes.create(&PostParams { dry_run: is_trial, ..Default::default() }, &object).await?;
-            if is_trial { Ok(()) } else { cluster.holds.remove(&key).await }
+            let object = claims::reserve(cluster, volume, &claims::parse(name)?, &known, &classes).await?;
+            Ok(cluster.volumes.create(&PostParams { dry_run: is_trial, ..Default::default() }, &object).await?)
         };
         let problem = attempt.await.err().map(|error| error.to_string());
         adoptions.push(Adoption {

@@ -11,6 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use crate::kubernetes::controller::holds::Holds;
 use crate::kubernetes::controller::metadata::Object;
 use crate::kubernetes::controller::parking::Parking;
+use crate::kubernetes::controller::provision::Orders;
 use crate::kubernetes::controller::summary::volume::{claim_of, own_source};
 use crate::kubernetes::controller::{Key, Result, Settings, pods};
 use crate::volume::{Mutex, NodeId, NodeLabel, VolumeId};
@@ -21,6 +22,7 @@ pub struct Cluster {
     pub volumes: Api<PersistentVolume>,
     pub parking: Parking,
     pub holds: Holds,
+    pub orders: Orders,
     /// The PersistentVolumes of the volumes whose pods are being stopped, so that a long wait lists them only once.
     pub names: Mutex<BTreeMap<VolumeId, Option<String>>>,
     /// Since when an eviction has been refused for a volume that is parked.
@@ -43,8 +45,8 @@ pub struct Known {
 impl Cluster {
     pub fn new(client: Client, settings: Settings) -> Self {
         let (volumes, parking) = (Api::all(client.clone()), Parking::new(&client, &settings));
-        let holds = Holds::new(&client, &settings);
-        Self { client, settings, volumes, parking, holds, names: Mutex::default(), refusals: Mutex::default() }
+        let (holds, orders) = (Holds::new(&client, &settings), Orders::new(&client, &settings));
+        Self { client, settings, volumes, parking, holds, orders, names: Mutex::default(), refusals: Mutex::default() }
     }
 
     pub fn claims(&self, namespace: &str) -> Api<PersistentVolumeClaim> {

@@ -18,7 +18,7 @@ use crate::kubernetes::controller::{
     metadata::{annotation, is_deleted},
     quantity,
     secrets::is_object_name,
-    summary::claim::{class_of, volume_of},
+    summary::claim::{class_of, volume_name, volume_of},
 };
 use crate::pool;
 use crate::volume::{Binding, Condition, Volume};
@@ -33,20 +33,25 @@ pub fn parse(claim: &str) -> Result<Key> {
     parts.map(|(namespace, name)| Key::new(namespace, name)).ok_or_else(bad)
 }
 
-pub async fn hold(cluster: &Cluster, claim: &str) -> Result<()> {
+pub async fn hold(cluster: &Cluster, claim: &str, class: Option<&str>) -> Result<()> {
     let (key, known, classes) = (parse(claim)?, cluster.known().await?, cluster.classes().await?);
     let existing = free_claim(cluster, &key, &known).await?;
-    let class = match existing.as_ref().and_then(class_of) {
-        Some(name) => class_named(cluster, &classes, name)?,
-        None => classes.first().ok_or_else(|| no_class(cluster))?,
-    };
+    let class = class_for(cluster, &classes, existing.as_ref().and_then(class_of).or(class))?;
     if existing.is_none() {
         // This finds a missing namespace, and a missing right.
         let trial = PostParams { dry_run: true, ..Default::default() };
         let created = cluster.claims(&key.namespace).create(&trial, &new_claim(&key, class, 1, false)).await;
         created.map_err(|error| Error::unusable(format!("claim {key} could not be made: {}", Error::from(error))))?;
     }
-    cluster.holds.add(&key).await
+    cluster.holds.add(&key).await?;
+    // The provisioner finishes what it has begun. Its order ends only after the PersistentVolume is made.
+    if let Some(name) = existing.and_then(|claim| claim.uid()).map(|uid| volume_name(&uid))
+        && (cluster.orders.has(&name).await? || cluster.volumes.get_metadata_opt(&name).await?.is_some())
+    {
+        cluster.holds.remove(&key).await?;
+        return Err(Error::unusable(format!("claim {key} is being given a new volume; delete the claim, and retry")));
+    }
+    Ok(())
 }
 
 pub async fn bind(cluster: &Cluster, volume: &Volume, claim: &str) -> Result<()> {
@@ -113,10 +118,7 @@ pub async fn reserve(
     }
     let (binding, size) = (&volume.description.binding, i64::from(volume.size));
     let existing = free_claim(cluster, key, known).await?;
-    let class = match existing.as_ref().and_then(class_of).or(binding.class.as_deref()) {
-        Some(name) => class_named(cluster, classes, name)?,
-        None => usual_class(cluster, classes)?,
-    };
+    let class = class_for(cluster, classes, existing.as_ref().and_then(class_of).or(binding.class.as_deref()))?;
     if let Some(claim) = &existing {
         check_fits(claim, volume)?;
     }
@@ -181,7 +183,8 @@ fn check_fits(claim: &PersistentVolumeClaim, volume: &Volume) -> Result<()> {
     Ok(())
 }
 
-fn class_named<'a>(cluster: &Cluster, classes: &'a [StorageClass], name: &str) -> Result<&'a StorageClass> {
+fn class_for<'a>(cluster: &Cluster, classes: &'a [StorageClass], name: Option<&str>) -> Result<&'a StorageClass> {
+    let Some(name) = name else { return usual_class(cluster, classes) };
     classes.iter().find(|class| class.name_any() == name).ok_or_else(|| {
         let driver = &cluster.settings.driver;
         Error::unusable(format!(
@@ -196,15 +199,9 @@ fn usual_class<'a>(cluster: &Cluster, classes: &'a [StorageClass]) -> Result<&'a
     let default = classes.iter().find(|class| annotation(*class, DEFAULT_CLASS) == Some("true"));
     match (default.or(classes.iter().find(|class| class.name_any() == charts)), classes) {
         (Some(class), _) | (None, [class]) => Ok(class),
-        (None, []) => Err(no_class(cluster)),
-        (None, _) => {
-            Err(Error::unusable("the volume records no StorageClass, and several could do; make the claim first"))
-        }
+        (None, []) => Err(Error::unusable(format!("{} has no StorageClass; create one", cluster.settings.driver))),
+        (None, _) => Err(Error::unusable("the volume has no StorageClass, and several could do; make the claim first")),
     }
-}
-
-fn no_class(cluster: &Cluster) -> Error {
-    Error::unusable(format!("{} has no StorageClass; create one", cluster.settings.driver))
 }
 
 fn new_claim(key: &Key, class: &StorageClass, size: i64, is_block: bool) -> PersistentVolumeClaim {

@@ -52,8 +52,8 @@ impl Orchestrator for Kubernetes {
         Ok(moving::resume(&self.cluster, volumes).await?)
     }
 
-    async fn hold_claim(&self, claim: &str) -> Result<()> {
-        Ok(claims::hold(self.for_pools()?, claim).await?)
+    async fn hold_claim(&self, claim: &str, class: Option<&str>) -> Result<()> {
+        Ok(claims::hold(self.for_pools()?, claim, class).await?)
     }
 
     async fn bind(&self, volume: &Volume, claim: &str) -> Result<()> {

@@ -25,7 +25,8 @@ use super::summary::claim::{SELECTED_NODE, is_waiting, volume_name};
 use super::{Context, Error, Key, Result, Strings, queue, reclaim, secrets, topology};
 use create::Outcome;
 use earlier::EarlierVolumes;
-use order::{Order, Orders};
+use order::Order;
+pub use order::Orders;
 use plan::Plan;
 
 /// One claim. The uid tells it from a later claim of the same name.
@@ -42,7 +43,7 @@ impl fmt::Display for Target {
 }
 
 pub async fn run(context: &Context) {
-    let (orders, earlier) = (Orders::new(context), EarlierVolumes::new(context));
+    let (orders, earlier) = (Orders::new(&context.client, &context.settings), EarlierVolumes::new(context));
     let job = &Provisioner { context, orders, earlier, protecting: Mutex::new(()) };
     let changed =
         context.claims.changes_to(|claim| claim.request.clone()).filter(|claim| ready(claim.request.is_some()));

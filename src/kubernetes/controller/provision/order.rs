@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::source::Source;
 use crate::kubernetes::controller::{
-    Context, Error, Result, Strings,
+    Error, Result, Settings, Strings,
     records::{Records, entry},
     secrets::is_object_name,
     topology::Segment,
@@ -35,8 +35,8 @@ pub struct Order {
 pub struct Orders(Records);
 
 impl Orders {
-    pub fn new(context: &Context) -> Self {
-        Self(Records::new(context, DRIVER_LABEL))
+    pub fn new(client: &kube::Client, settings: &Settings) -> Self {
+        Self(Records::through(client.clone(), settings, DRIVER_LABEL))
     }
 
     pub async fn get(&self, volume: &str) -> Result<Option<Order>> {
@@ -45,7 +45,7 @@ impl Orders {
 
     /// `volume` is any text.
     pub async fn has(&self, volume: &str) -> Result<bool> {
-        Ok(is_object_name(volume) && self.0.api.get_opt(volume).await?.is_some())
+        Ok(is_object_name(volume) && self.0.has(volume).await?)
     }
 
     pub async fn list(&self) -> Result<Vec<Order>> {
