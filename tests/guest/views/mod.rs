@@ -4,6 +4,7 @@ mod copies;
 mod devices;
 mod kills;
 mod mappings;
+mod moves;
 mod power;
 mod reservation;
 mod scene;
