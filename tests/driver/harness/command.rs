@@ -34,11 +34,16 @@ fn missing(command: &Command) -> String {
 /// Polls until `condition` holds. `what` completes the sentence "gave up waiting until".
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
-    while !condition()? {
+    loop {
+        let look = Instant::now();
+        if condition()? {
+            return Ok(());
+        }
         ensure!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(50)));
+        // A look that starts a program would starve what it waits for if it ran back to back.
+        let longest = (look.elapsed() * 5).clamp(Duration::from_millis(50), Duration::from_secs(1));
+        std::thread::sleep((start.elapsed() / 5).clamp(Duration::from_millis(1), longest));
     }
-    Ok(())
 }
 
 /// A background process that is killed when dropped.

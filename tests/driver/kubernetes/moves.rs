@@ -118,8 +118,10 @@ fn a_pod_s_volumes_move_together_where_it_can_run_and_when_it_may_be_evicted() -
         let rights = fleet.forbid(ROLE, "persistentvolumes", "delete")?;
         move_it("").assert_exits(4, "the right to delete persistentvolumes");
         fleet.api.patch(ROLE, rights)?;
+        wait_until("the right is back", || Ok(move_it("--dry-run").text().is_ok()))?;
 
-        let (sound, aside) = (data_of(&fleet, &fleet.small, "logs")?, sandbox.path("aside"));
+        let sound = data_of(&fleet, &fleet.small, "logs")?;
+        let aside = sound.with_extension("aside");
         fs::rename(&sound, &aside)?;
         move_it("").assert_exits(4, "a volume that is used with it cannot move");
         fs::rename(aside, sound)?;
