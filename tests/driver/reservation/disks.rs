@@ -78,16 +78,18 @@ fn a_dead_disk_does_not_stop_the_namesake_in_another_pool(sandbox: &Sandbox, kin
     let disk = sandbox.disk("disk", "xfs", 512 * MIB)?;
     let doomed = sandbox.node("doomed").node_id("node-a").pool(disk.path().join("pool")).start()?;
     let driver = sandbox.driver().start()?;
-    let (namesake, _) = doomed.mounted("data", kind)?;
-    let (volume, _) = driver.mounted("data", kind)?;
+    // The drivers of other tests would release the dead device too, if they had a volume of this name.
+    let name = format!("dead-namesake-{kind:?}").to_lowercase();
+    let (namesake, _) = doomed.mounted(&name, kind)?;
+    let (volume, _) = driver.mounted(&name, kind)?;
     assert_eq!(volume.id, namesake.id);
 
     cmd!("xfs_io", "-x", "-c", "shutdown", disk.path())?;
 
     driver.snapshot("copy", &volume)?;
     driver.unmount(&volume)?;
-    expect_payload(&driver.mount(&volume)?, "data")?;
+    expect_payload(&driver.mount(&volume)?, &name)?;
     driver.unmount(&volume)?;
     driver.delete(&volume)?;
-    driver.use_once("data", kind)
+    driver.use_once(&name, kind)
 }
