@@ -1,7 +1,9 @@
 //! Stowage, a CSI storage driver. `docs/architecture.md` explains the layers.
 
 mod admin;
+mod archive;
 mod backend;
+mod backup;
 mod cli;
 mod csi;
 mod doctor;
@@ -14,6 +16,7 @@ mod nomad;
 mod peers;
 mod pool;
 mod requests;
+mod restic;
 mod settings;
 mod transfer;
 mod volume;

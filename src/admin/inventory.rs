@@ -39,6 +39,9 @@ pub struct VolumeInfo {
     /// The id of the volume or snapshot that it was copied from.
     pub source: Option<String>,
     pub problem: Option<String>,
+    /// A volume that was restored from a backup has taken its place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub superseded: bool,
     /// Its mount points on the node that was asked. Lists leave this out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mounts: Option<Vec<PathBuf>>,
@@ -80,6 +83,7 @@ impl From<Volume> for VolumeInfo {
             location: description.location,
             source: origin.map(|origin| origin.id().into()),
             problem: if let Condition::Abnormal(problem) = condition { Some(problem) } else { None },
+            superseded: description.is_superseded,
             mounts: None,
         }
     }
@@ -123,7 +127,9 @@ impl Admin {
         let volume = match self.found(named, async { controller.get(named.parse()?).await }).await? {
             Some(volume) => volume,
             None => {
-                let all = self.list_volumes(false).await?;
+                let mut all = self.list_volumes(false).await?;
+                // An old copy goes only by its id.
+                all.items.retain(|one| !one.superseded);
                 let claim_name = |one: &VolumeInfo| Some(one.claim.as_ref()?.split_once('/')?.1.to_owned());
                 let names = |one: &VolumeInfo| vec![one.name.clone(), one.claim.clone(), claim_name(one)];
                 controller.get(all.pick("volume", named, names, |one| one.id.to_string())?.id).await?

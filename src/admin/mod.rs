@@ -1,5 +1,6 @@
 //! What an operator can ask of a running driver beyond CSI.
 
+mod backups;
 mod binding;
 mod inventory;
 mod moves;
@@ -8,6 +9,7 @@ pub mod protocol;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use backups::BackupList;
 pub use inventory::{Inventory, SnapshotInfo, VolumeInfo};
 pub use moves::MoveList;
 use protocol::*;
@@ -15,7 +17,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::backend::{Backend, BackendKind};
+use crate::backup;
 use crate::doctor::Checks;
+use crate::restic::Lane;
+use crate::restic::protocol::{Depth, ListFiles, Prune};
 use crate::volume::{Error, Members, NodeId, Orchestrator, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +38,7 @@ pub struct DriverInfo {
 pub struct Admin {
     pub info: DriverInfo,
     pub backend: Arc<Backend>,
+    pub backups: Arc<backup::Backups>,
     pub checkup: Box<dyn Checks>,
     pub orchestrator: Option<Arc<dyn Orchestrator>>,
 }
@@ -42,6 +48,7 @@ impl Admin {
         if matches!(message, Message::Forget(_) | Message::ForgetLostPool(_) | Message::Release(_)) {
             self.backend.controller()?;
         }
+        let manager = || self.backups.manager();
         Ok(match message {
             Message::Describe => reply::<Describe>(self.info.clone()),
             Message::Volumes(it) => reply::<Volumes>(self.list_volumes(it.measure).await?),
@@ -76,6 +83,23 @@ impl Admin {
             }
             Message::Bind(it) => reply::<Bind>(self.bind(it.volume, &it.claim).await?),
             Message::Adopt(it) => reply::<Adopt>(self.adopt(it.is_trial).await?),
+            Message::Backups(it) => reply::<Backups>(self.list_backups(it.of.as_deref()).await?),
+            Message::FindBackup(it) => reply::<FindBackup>(manager()?.find(&it.named).await?),
+            Message::BackupRecipe(it) => reply::<BackupRecipe>(manager()?.recipe(it.0).await?),
+            Message::BackupFiles(BackupFiles { backup: id, path }) => {
+                reply::<BackupFiles>(manager()?.repository()?.ask(Lane::Quick, ListFiles { id, path }).await?)
+            }
+            Message::BackUp(it) => reply::<BackUp>(manager()?.back_up(it.0).await?),
+            Message::DeleteBackups(it) => reply::<DeleteBackups>(manager()?.delete(it.0).await?),
+            Message::CheckBackups(it) => reply::<CheckBackups>(
+                manager()?.check(if it.reads_data { Depth::AllData } else { Depth::Structure }).await?,
+            ),
+            Message::PruneBackups => reply::<PruneBackups>(manager()?.repository()?.ask(Lane::Data, Prune).await?),
+            Message::RestoreBackup(it) => {
+                reply::<RestoreBackup>(manager()?.restore_in_place(it.volume, it.backup, it.parameters).await?.into())
+            }
+            Message::PlanRecovery(it) => reply::<PlanRecovery>(manager()?.plan_recovery(&it.0).await?),
+            Message::Recover(it) => reply::<Recover>(manager()?.recover(*it.0).await?.into()),
             Message::Checkup => reply::<Checkup>(self.checkup.run().await),
         }?)
     }

@@ -2,11 +2,14 @@
 //!
 //! A command may be of another release than the driver, so a field may be added, with a default, and none renamed.
 
-use super::{DriverInfo, Inventory, MoveList, SnapshotInfo, VolumeInfo};
+use super::{BackupList, DriverInfo, Inventory, MoveList, SnapshotInfo, VolumeInfo};
+use crate::backup::{Recovery, RecoveryOrder, RecoveryPlan};
 use crate::doctor::Finding;
 use crate::requests::requests;
+use crate::restic::protocol::FileInfo;
 use crate::volume::{
-    Absence, Adoption, JobInfo, JobKind, Move, NodeId, NodeInfo, NodeLabel, Order, Plan, SnapshotId, VolumeId,
+    Absence, Adoption, Backup, BackupId, JobInfo, JobKind, Move, NodeId, NodeInfo, NodeLabel, Order, Parameters, Plan,
+    Recipe, Size, SnapshotId, VolumeId,
 };
 
 requests! {
@@ -17,6 +20,7 @@ requests! {
         Checkup -> Vec<Finding>;
         Jobs -> Vec<JobInfo>;
         Moves -> MoveList;
+        PruneBackups -> Size;
     }
     /// Measuring a directory reads all of it.
     Volumes { measure: bool } -> Inventory<VolumeInfo>;
@@ -37,6 +41,18 @@ requests! {
     HoldClaim { claim: String, class: Option<String> } -> ();
     Bind { volume: VolumeId, claim: String } -> ();
     Adopt { is_trial: bool } -> Inventory<Adoption>;
+    Backups { of: Option<String> } -> BackupList;
+    /// Finds one by its id, or a volume's latest.
+    FindBackup { named: String } -> Backup;
+    BackupRecipe(BackupId) -> Recipe;
+    BackupFiles { backup: BackupId, path: String } -> Vec<FileInfo>;
+    BackUp(VolumeId) -> Backup;
+    DeleteBackups(Vec<BackupId>) -> ();
+    CheckBackups { reads_data: bool } -> usize;
+    /// The parameters are those that accept a risk.
+    RestoreBackup { volume: VolumeId, backup: BackupId, parameters: Parameters } -> VolumeInfo;
+    PlanRecovery(RecoveryOrder) -> RecoveryPlan;
+    Recover(Box<Recovery>) -> VolumeInfo;
 }
 
 impl Message {
@@ -49,7 +65,11 @@ impl Message {
             Self::Nodes => "AdminNodes",
             Self::Release(_) => "AdminRelease",
             Self::Forget(_) | Self::ForgetLostPool(_) => "AdminForget",
-            Self::Restore(_) => "AdminRestore",
+            Self::Restore(_) | Self::RestoreBackup(_) => "AdminRestore",
+            Self::Backups(_) | Self::FindBackup(_) | Self::BackupRecipe(_) | Self::BackupFiles(_) => "AdminBackups",
+            Self::BackUp(_) => "AdminBackUp",
+            Self::DeleteBackups(_) | Self::CheckBackups(_) | Self::PruneBackups => "AdminRepository",
+            Self::PlanRecovery(_) | Self::Recover(_) => "AdminRecover",
             Self::Jobs | Self::CancelJob(_) => "AdminJobs",
             Self::Moves | Self::PlanMoves(_) | Self::BeginMoves(_) | Self::CancelMove(_) | Self::ReopenNode(_) => {
                 "AdminMoves"

@@ -13,11 +13,12 @@ use crate::host::Namespace;
 use crate::host::container::Container;
 use crate::metrics::Metrics;
 use crate::node::Node;
-use crate::peers::{PeerServer, Peering};
+use crate::peers::{Cluster, PeerServer, Peering};
 use crate::pool::Headroom;
 use crate::settings::{Mode, Result, host_name};
 use crate::volume::{
-    self, Contents, ControllerBackend, Features, Fence, Members, Moves, NodeBackend, NodeId, NodeLabel, Orchestrator,
+    self, BackupAccess, Contents, ControllerBackend, Features, Fence, Members, Moves, NodeBackend, NodeId, NodeLabel,
+    Orchestrator, Restorer,
 };
 
 pub struct Definition {
@@ -46,6 +47,8 @@ pub struct Context<'a> {
     pub label_collision: Option<BoxFuture<'static, ()>>,
     /// `None` unless this process is a controller under Kubernetes or Nomad.
     pub orchestrator: Option<Arc<dyn Orchestrator>>,
+    /// `None` unless a backup repository is set.
+    pub restorer: Option<Arc<dyn Restorer>>,
     pub linstor: &'a linstor::Flags,
     pub hcloud: &'a hcloud::Flags,
 }
@@ -69,6 +72,10 @@ pub struct Backend {
     pub node: Option<Arc<Node>>,
     /// `None` unless the process can both find a volume and open it.
     pub contents: Option<Box<dyn Contents>>,
+    /// `None` in a process that mounts nothing.
+    pub backup_access: Option<Arc<dyn BackupAccess>>,
+    /// `None` unless the process has peers to ask.
+    pub cluster: Option<Arc<Cluster>>,
     /// `None` unless the process has peers that can open volumes for it.
     pub relay: Option<Relay>,
     /// `None` unless the process is a controller that can prove a node to be cut off.

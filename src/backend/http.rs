@@ -33,7 +33,7 @@ pub enum Secret {
 
 impl Secret {
     /// Strips the byte order mark and the white space that editors add.
-    pub(super) fn read<E>(&self, unreadable: impl FnOnce(&Path, io::Error) -> E) -> Result<SecretString, E> {
+    pub fn read<E>(&self, unreadable: impl FnOnce(&Path, io::Error) -> E) -> Result<SecretString, E> {
         let text = match self {
             Self::Given(text) => text.clone(),
             Self::File(path) => std::fs::read_to_string(path).map_err(|cause| unreadable(path, cause))?.into(),

@@ -9,7 +9,7 @@ use crate::cli::output::Format;
 use crate::proto::controller_client::ControllerClient;
 use crate::proto::node_client::NodeClient;
 use crate::settings::Result;
-use crate::volume::{Features, JobInfo, MoveStatus};
+use crate::volume::{Backup, Features, JobInfo, MoveStatus};
 
 pub struct Driver {
     pub client: Client,
@@ -80,6 +80,10 @@ impl Driver {
         self.client.ask(protocol::Snapshots).await
     }
 
+    pub async fn backup(&self, named: &str) -> Result<Backup> {
+        self.client.ask(protocol::FindBackup { named: named.into() }).await
+    }
+
     /// Empty if the driver cannot say, as one of an earlier release cannot.
     pub async fn jobs(&self) -> Vec<JobInfo> {
         self.client.ask(protocol::Jobs).await.unwrap_or_default()
@@ -92,6 +96,10 @@ impl Driver {
 
     /// The driver's own refusal is worded for an orchestrator.
     fn check_has_snapshots(&self) -> Result<()> {
-        if self.features().copies { Ok(()) } else { refuse(format!("{} volumes have no snapshots", self.info.backend)) }
+        if self.features().copies {
+            Ok(())
+        } else {
+            refuse(format!("{} volumes have no snapshots; use `stowage backup`", self.info.backend))
+        }
     }
 }

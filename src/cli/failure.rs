@@ -12,7 +12,7 @@ Exit codes:
   0  done
   1  failed, or doctor found a fault
   2  bad arguments
-  3  no such volume or snapshot
+  3  no such volume, snapshot or backup
   4  refused as things stand: in use, name taken, no room, or not confirmed
   5  the driver, a node or the backend cannot be reached; try again";
 

@@ -44,7 +44,7 @@ fn concerns(job: &JobInfo) -> EntryKind {
     match job.kind {
         JobKind::Snapshot => EntryKind::Snapshots,
         JobKind::Delete if Key::from_id(EntryKind::Snapshots, &job.subject).is_some() => EntryKind::Snapshots,
-        JobKind::Volume | JobKind::Restore | JobKind::Delete | JobKind::Unknown => EntryKind::Volumes,
+        JobKind::Volume | JobKind::Restore | JobKind::Backup | JobKind::Delete | JobKind::Unknown => EntryKind::Volumes,
     }
 }
 
@@ -56,6 +56,7 @@ pub fn mention(jobs: &[JobInfo]) {
             JobKind::Volume => eprintln!("stowage: volume {subject} is being made: {job}"),
             JobKind::Snapshot => eprintln!("stowage: snapshot {subject} is being taken: {job}"),
             JobKind::Restore => eprintln!("stowage: volume {subject} is being restored: {job}"),
+            JobKind::Backup => eprintln!("stowage: volume {subject} is being backed up: {job}"),
             JobKind::Delete => eprintln!("stowage: the space of {subject} is still being freed: {job}"),
             JobKind::Unknown => eprintln!("stowage: a job is running for {subject} on node {}", job.node),
         }
@@ -78,11 +79,13 @@ impl Job<'_> {
         job.kind == self.kind && job.subject == self.subject
     }
 
+    /// Like [`Self::follow`], for a copy that a backend of disks makes by itself, and runs no job for.
+    pub async fn follow_copy<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        if self.driver.attaches() { call.await } else { self.follow(call).await }
+    }
+
     /// Waits for the call that runs the job, with a bar on a terminal. Ctrl-C ends only the waiting.
     pub async fn follow<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        if self.driver.attaches() {
-            return call.await;
-        }
         let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
         let sized = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left")?;
         let open_ended = ProgressStyle::with_template("{spinner} {bytes} copied")?;
@@ -112,6 +115,9 @@ impl Job<'_> {
     fn farewell(&self) -> String {
         let subject = printable(&shlex::try_quote(self.subject).unwrap_or_default());
         let (noun, cancel) = match self.kind {
+            JobKind::Backup => {
+                return "interrupted, but the backup goes on in the driver; see `stowage backup list`".into();
+            }
             JobKind::Snapshot => ("snapshot", format!("delete {subject}")),
             JobKind::Restore => ("volume", format!("restore {subject} --cancel")),
             JobKind::Volume | JobKind::Delete | JobKind::Unknown => ("volume", format!("delete {subject}")),

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod arguments;
+mod backup;
 mod claim;
 mod client;
 mod compat;
@@ -15,6 +16,7 @@ mod jobs;
 mod moves;
 mod node;
 mod output;
+mod recover;
 #[cfg(test)]
 mod reference;
 mod size;
@@ -29,6 +31,7 @@ use client::Options;
 use driver::Driver;
 use failure::{Exit, Failure, bad_arguments, is_not_found, refuse};
 
+use crate::restic::worker;
 use crate::settings::Result;
 
 /// A CSI storage driver for Kubernetes and Nomad.
@@ -49,7 +52,9 @@ enum Command {
     Volume(volume::Command),
     /// List, take, export and delete snapshots.
     Snapshot(snapshot::Command),
-    /// List the nodes, empty one, or forget one that is gone for good.
+    /// List, make, read, check and delete backups.
+    Backup(backup::Command),
+    /// List the nodes, empty one, or recover from one that is gone for good.
     Node(node::Command),
     /// Make the volumes that a rebuilt cluster does not know known to it again.
     Adopt(adopt::Command),
@@ -67,6 +72,9 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|word| word == worker::COMMAND) {
+        return worker::run();
+    }
     let result = compat::rewrite(std::env::args_os().collect()).and_then(|words| Arguments::parse_from(words).run());
     let code = result.map_or_else(failure::report, |()| ExitCode::SUCCESS);
     exec::wait_for_reader();
@@ -80,6 +88,7 @@ impl Arguments {
             Command::Doctor(command) => client::block_on(doctor::run(command)),
             Command::Volume(command) => client::block_on(volume::run(command)),
             Command::Snapshot(command) => client::block_on(snapshot::run(command)),
+            Command::Backup(command) => client::block_on(backup::run(command)),
             Command::Node(command) => client::block_on(node::run(command)),
             Command::Adopt(command) => client::block_on(adopt::run(command)),
             Command::Completions { shell } => {

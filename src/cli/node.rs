@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::evacuate::Evacuate;
 use super::output::{Confirmation, or_dash, table};
+use super::recover::Recover;
 use super::{Driver, Options};
 use crate::admin::protocol;
 use crate::settings::Result;
@@ -26,6 +27,8 @@ enum Action {
     List,
     /// Move all local volumes and snapshots off a node, and give it no new ones.
     Evacuate(Evacuate),
+    /// Restore the volumes of a node that is gone, or of a whole cluster, from their backups, and give them to their claims.
+    Recover(Recover),
     /// Free the shared volumes that a stopped node had mounted, so that their workloads can run elsewhere.
     #[command(after_help = "Example:\n  stowage node release worker-3")]
     Release {
@@ -60,6 +63,7 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
     let client = &driver.client;
     match action {
         Action::Evacuate(evacuate) => evacuate.run(&driver).await,
+        Action::Recover(recover) => recover.run(&driver).await,
         Action::List => {
             let nodes = client.ask(protocol::Nodes).await?;
             let header = ["NODE", "STATE", "PROBLEM"].map(String::from);

@@ -125,7 +125,7 @@ impl Create {
         let source_volume_id = volume.id.to_string();
         let request = CreateSnapshotRequest { name: name.clone(), source_volume_id, parameters, ..Default::default() };
         let call = async { Ok(controller.create_snapshot(request).await?.into_inner().snapshot.unwrap_or_default()) };
-        let id = Job { driver, kind: JobKind::Snapshot, subject: &name }.follow(call).await?.snapshot_id;
+        let id = Job { driver, kind: JobKind::Snapshot, subject: &name }.follow_copy(call).await?.snapshot_id;
         // LINSTOR lists a name that is invalid there as a hash, which the check above misses.
         if others.iter().any(|other| other.id.as_str() == id) {
             return taken();

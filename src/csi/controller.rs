@@ -20,7 +20,10 @@ use crate::volume::{
 pub const BY_HAND: &str = "stowage-by-hand";
 
 /// GetSnapshot is served but not advertised: its capability is alpha, and clients that do not know it refuse it.
-fn capabilities(Features { attaches, copies, reports_capacity, .. }: Features) -> impl Iterator<Item = rpc::Type> {
+fn capabilities(
+    Features { attaches, copies, reports_capacity, .. }: Features,
+    backs_up: bool,
+) -> impl Iterator<Item = rpc::Type> {
     let all = [
         (rpc::Type::CreateDeleteVolume, true),
         (rpc::Type::GetVolume, true),
@@ -31,8 +34,8 @@ fn capabilities(Features { attaches, copies, reports_capacity, .. }: Features) -
         (rpc::Type::GetCapacity, reports_capacity),
         (rpc::Type::PublishUnpublishVolume, attaches),
         (rpc::Type::CloneVolume, copies),
-        (rpc::Type::CreateDeleteSnapshot, copies),
-        (rpc::Type::ListSnapshots, copies),
+        (rpc::Type::CreateDeleteSnapshot, copies || backs_up),
+        (rpc::Type::ListSnapshots, copies || backs_up),
     ];
     all.into_iter().filter_map(|(capability, is_offered)| is_offered.then_some(capability))
 }
@@ -40,6 +43,8 @@ fn capabilities(Features { attaches, copies, reports_capacity, .. }: Features) -
 pub struct Service {
     pub backend: Arc<dyn ControllerBackend>,
     pub features: Features,
+    /// A backup can stand in for a snapshot.
+    pub backs_up: bool,
     /// Set if this process also serves the Node service.
     pub node: Option<Arc<Node>>,
     pub nomad: Option<ControllerGuard>,
@@ -104,8 +109,9 @@ impl controller_server::Controller for Service {
     ) -> Answer<ControllerGetCapabilitiesResponse> {
         let offer =
             |kind: rpc::Type| ControllerServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type: kind.into() })) };
-        let response =
-            ControllerGetCapabilitiesResponse { capabilities: capabilities(self.features).map(offer).collect() };
+        let response = ControllerGetCapabilitiesResponse {
+            capabilities: capabilities(self.features, self.backs_up).map(offer).collect(),
+        };
         Call::new("ControllerGetCapabilities").run(async { Ok(response) }).await
     }
 

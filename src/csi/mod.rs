@@ -41,8 +41,13 @@ pub fn routes(admin: Arc<Admin>, nomad: Option<Arc<Task>>, lasting_folder: &Path
     let mut routes = Routes::new(IdentityServer::new(identity).max_decoding_message_size(MAX_MESSAGE_BYTES));
     if let Some(controller) = backend.controller.clone().filter(|_| info.serves_controller) {
         let nomad = nomad.clone().map(|task| ControllerGuard::new(task, controller.clone(), lasting_folder));
-        let service =
-            controller::Service { backend: controller, features: backend.features, node: backend.node.clone(), nomad };
+        let service = controller::Service {
+            backend: controller,
+            features: backend.features,
+            backs_up: admin.backups.repository.is_some(),
+            node: backend.node.clone(),
+            nomad,
+        };
         routes = routes.add_service(ControllerServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES));
     }
     if let Some(node) = backend.node.clone() {

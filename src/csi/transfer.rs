@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
@@ -17,7 +17,7 @@ use super::request::from_json;
 use super::transport::Slot;
 use crate::admin::Admin;
 use crate::transfer::{self, ExportRequest, ImportRequest};
-use crate::volume::{Error, TransferError};
+use crate::volume::{self, Error, TransferError};
 
 mod proto {
     tonic::include_proto!("stowage.transfer");
@@ -38,25 +38,27 @@ impl Frame {
     }
 }
 
+type Frames = BoxStream<'static, Result<Frame, Status>>;
+
 pub(super) struct Service(pub Arc<Admin>);
 
 #[tonic::async_trait]
 impl Transfer for Service {
-    type ExportStream = BoxStream<'static, Result<Frame, Status>>;
+    type ExportStream = Frames;
+    type GetFileStream = Frames;
 
-    async fn export(&self, request: Request<Frame>) -> Answer<Self::ExportStream> {
-        let (admin, slot) = (self.0.clone(), request.extensions().get().cloned());
-        let (present, caller) = oneshot::channel();
-        let (sender, data) = mpsc::channel(1);
-        let request = from_json::<ExportRequest>(&request.get_ref().json);
-        let call = Call::on("AdminExport", request.as_ref().map_or("", |request| request.subject.named()));
-        let task = tokio::spawn(call.run(async move {
-            let report = transfer::export(&admin, request?, sender, interruption(&slot, caller)).await?;
-            Ok(Frame::of_json(&report)?)
-        }));
-        let data = ReceiverStream::new(data).map(Frame::of_data).map(Ok);
-        let report = stream::once(async { outcome(task, present).await.map(Response::into_inner) });
-        Ok(Response::new(data.chain(report).boxed()))
+    async fn export(&self, request: Request<Frame>) -> Answer<Frames> {
+        let (admin, parsed) = (self.0.clone(), from_json::<ExportRequest>(&request.get_ref().json));
+        let call = Call::on("AdminExport", parsed.as_ref().map_or("", |request| request.subject.named()));
+        download(&request, call, |out, interruption| async move {
+            transfer::export(&admin, parsed?, out, interruption).await
+        })
+    }
+
+    async fn get_file(&self, request: Request<Frame>) -> Answer<Frames> {
+        let (admin, parsed) = (self.0.clone(), from_json(&request.get_ref().json));
+        let work = |out, interruption| async move { transfer::get_file(&admin, parsed?, out, interruption).await };
+        download(&request, Call::new("AdminBackups"), work)
     }
 
     async fn import(&self, request: Request<Streaming<Frame>>) -> Answer<Frame> {
@@ -73,6 +75,30 @@ impl Transfer for Service {
         }));
         outcome(task, present).await
     }
+}
+
+/// Gives the data that `work` sends, and then its report.
+fn download<T: Serialize, F: Future<Output = volume::Result<T>> + Send + 'static>(
+    request: &Request<Frame>,
+    call: Call,
+    work: impl FnOnce(mpsc::Sender<Vec<u8>>, BoxFuture<'static, TransferError>) -> F,
+) -> Answer<Frames> {
+    let (slot, (present, caller), (sender, data)) =
+        (request.extensions().get::<Arc<Slot>>().cloned(), oneshot::channel(), mpsc::channel(1));
+    let work = work(
+        sender,
+        Box::pin({
+            let slot = slot.clone();
+            async move { interruption(&slot, caller).await }
+        }),
+    );
+    let task = tokio::spawn(call.run(async move {
+        let _slot = slot;
+        Ok(Frame::of_json(&work.await?)?)
+    }));
+    let data = ReceiverStream::new(data).map(Frame::of_data).map(Ok);
+    let report = stream::once(async { outcome(task, present).await.map(Response::into_inner) });
+    Ok(Response::new(data.chain(report).boxed()))
 }
 
 /// The task keeps the `slot` until it ends, so that the driver does not exit under it.

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use crate::admin::DriverInfo;
 use crate::backend::Backend;
+use crate::backup::Backups;
 use crate::doctor::propagation::PROPAGATION;
 use crate::doctor::{self, Check, Checks, Finding, MOUNTS_NOTHING, RESCUED, Timeout, skip_all};
 use crate::host::Namespace;
@@ -24,6 +25,7 @@ static READING: Timeout = Timeout::of_seconds(5);
 pub struct Checkup {
     pub info: DriverInfo,
     pub backend: Arc<Backend>,
+    pub backups: Arc<Backups>,
     pub container: Option<Container>,
     pub namespace: Namespace,
     pub registration: Option<watch::Receiver<Option<Obstacle>>>,
@@ -43,8 +45,10 @@ impl Checks for Checkup {
             [machine, rescued, vec![self.registration(), propagation]].concat()
         };
         let of_nomad = self.nomad.as_ref().map(|task| nomad::checks::volumes(task, controller.as_deref()));
-        let (node, backend, nomad) = tokio::join!(of_node, checks.run(), OptionFuture::from(of_nomad));
-        let findings = [node, backend, nomad.unwrap_or_default()].into_iter().flatten();
+        let of_backups = self.backups.examine(self.info.pool.as_deref());
+        let (node, backend, backups, nomad) =
+            tokio::join!(of_node, checks.run(), of_backups, OptionFuture::from(of_nomad));
+        let findings = [node, backend, backups, nomad.unwrap_or_default()].into_iter().flatten();
         findings.map(|finding| Finding { driver: Some(self.info.driver.clone()), ..finding }).collect()
     }
 }

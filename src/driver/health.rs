@@ -68,6 +68,9 @@ async fn scrape(State(health): State<Health>) -> impl IntoResponse {
     add_gauges(&mut registry, "stowage_ready", "Whether the driver can serve", [(vec![node], is_ready.into())]);
     calls::register(&mut registry);
     requests::register(&mut registry);
-    let parts = [text::encode(&registry)].into_iter().chain(of_backend.into_iter().flatten());
+    let parts = [text::encode(&registry)]
+        .into_iter()
+        .chain(health.admin.backups.metrics())
+        .chain(of_backend.into_iter().flatten());
     ([("content-type", CONTENT_TYPE)], Body::from_stream(stream::iter(parts.map(Ok::<_, Infallible>))))
 }

@@ -18,6 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::admin::{Admin, DriverInfo};
 use crate::backend::Context;
+use crate::backup::{Backups, Setting};
 use crate::csi::transport::{self, Endpoint, Listener};
 use crate::csi::{self, DriverName};
 use crate::host::container::Container;
@@ -87,6 +88,7 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
     let nomad = nomad::Task::around(name.as_str())?.map(Arc::new);
     let of_nomad = || nomad.clone().filter(|_| settings.mode.serves_controller())?.orchestrator();
     let orchestrator = duties.orchestrator().or_else(of_nomad);
+    let repository = settings.backups.repository(&lasting_folder)?;
     let context = Context {
         kind: settings.backend,
         driver: name.as_str(),
@@ -103,10 +105,19 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
         on_kubernetes: settings.kubernetes.kubernetes,
         label_collision: kubelet.map(|kubelet| kubelet.label_collision().boxed()),
         orchestrator: orchestrator.clone(),
+        restorer: repository.clone().map(|it| it as _),
         linstor: &settings.linstor,
         hcloud: &settings.hcloud,
     };
     let mut backend = settings.backend.build(context).await?;
+    let setting = Setting {
+        driver: name.as_str(),
+        kind: settings.backend,
+        mode: settings.mode,
+        orchestrator: orchestrator.clone(),
+    };
+    let backups = Arc::new(Backups::start(&settings.backups, repository.clone(), &mut backend, setting)?);
+    tokio::spawn(stop.clone().map(move |()| repository.inspect(|it| it.stop())));
     let (peer_server, backend) = (backend.peer_server.take(), Arc::new(backend));
     let info = DriverInfo {
         version: env!("CARGO_PKG_VERSION").into(),
@@ -121,13 +132,14 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
     let checkup = Checkup {
         info: info.clone(),
         backend: backend.clone(),
+        backups: backups.clone(),
         container,
         namespace,
         registration: registration.clone(),
         nomad: nomad.clone(),
     };
     duties.enable_failover(backend.fence.clone(), &settings)?;
-    let admin = Arc::new(Admin { info, backend, checkup: Box::new(checkup), orchestrator });
+    let admin = Arc::new(Admin { info, backend, backups, checkup: Box::new(checkup), orchestrator });
     peer_server.iter().for_each(|server| server.run_transfers_with(admin.clone()));
     if let Some(listener) = health {
         tokio::spawn(health::Health { admin: admin.clone(), registration }.serve(listener));

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 
 use crate::backend::{BackendKind, hcloud, linstor};
+use crate::backup;
 use crate::csi::DriverName;
 use crate::csi::transport::Endpoint;
 use crate::peers;
@@ -57,6 +58,12 @@ pub struct Settings {
 
     #[command(flatten, next_help_heading = "Peers")]
     pub peers: peers::Flags,
+
+    #[command(
+        flatten,
+        next_help_heading = "Backups (credentials come from restic's AWS_* and RESTIC_REST_* variables)"
+    )]
+    pub backups: backup::Flags,
 
     #[command(flatten, next_help_heading = "Kubernetes")]
     pub kubernetes: Kubernetes,

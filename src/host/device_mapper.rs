@@ -1,8 +1,8 @@
-//! A mapping over a loop device, through which a device in use can be read as it was at one instant.
+//! A mapping over a loop device or a disk, through which a device in use can be read as it was at one instant.
 //!
 //! The mapping is the origin of a [`Snapshot`] while one exists, and otherwise linear. That of a reserved image is always an
-//! origin, since that target passes on no request that would punch a hole. Mapping and snapshot are named for the loop
-//! device, and the kernel removes them with their last user. The requests are those of `linux/dm-ioctl.h`.
+//! origin, since that target passes on no request that would punch a hole. Mapping and snapshot are named for the
+//! device beneath, and the kernel removes them with their last user. The requests are those of `linux/dm-ioctl.h`.
 
 use std::fs::File;
 use std::path::Path;
@@ -16,13 +16,14 @@ use super::{BlockDevice, Context, Guardian, Result, files, ioctl, wait_briefly};
 
 const CONTROL: &str = "/dev/mapper/control";
 const PREFIX: &str = "stowage-";
+/// For any other device than a loop device. No logical volume can have such a name.
+const DISK_PREFIX: &str = "stowage:";
 /// Starts the UUID of a mapping that is always an origin.
 const RESERVED: &str = "STOWAGE-RESERVED-";
 const SNAPSHOT_SUFFIX: &str = "-snapshot";
 /// The first write to a chunk during a snapshot copies this many sectors.
 const CHUNK_SECTORS: u32 = 128;
 
-const READ_ONLY: u32 = 1;
 const SUSPENDED: u32 = 1 << 1;
 /// The caller freezes the filesystem itself, since the kernel would not find a btrfs.
 const SKIP_FREEZE: u32 = 1 << 10;
@@ -113,8 +114,8 @@ fn control() -> Result<File> {
 }
 
 /// Gives the device a table of one target, which takes effect at the next resume.
-fn load(name: &str, flags: u32, bytes: u64, target: &str, parameters: &str) -> Result<()> {
-    let mut request = Request::new(name, flags).with(8, &(bytes / 512).to_ne_bytes());
+fn load(name: &str, bytes: u64, target: &str, parameters: &str) -> Result<()> {
+    let mut request = Request::new(name, 0).with(8, &(bytes / 512).to_ne_bytes());
     request.header.target_count = 1;
     request
         .with(TARGET_TYPE, target.as_bytes())
@@ -126,8 +127,8 @@ fn load(name: &str, flags: u32, bytes: u64, target: &str, parameters: &str) -> R
 fn load_over(base: &BlockDevice, bytes: u64, is_origin: bool) -> Result<()> {
     let (name, number) = (mapping_name(base.name()), base.number()?);
     match is_origin {
-        true => load(&name, 0, bytes, "snapshot-origin", &number),
-        false => load(&name, 0, bytes, "linear", &format!("{number} 0")),
+        true => load(&name, bytes, "snapshot-origin", &number),
+        false => load(&name, bytes, "linear", &format!("{number} 0")),
     }
 }
 
@@ -140,9 +141,9 @@ fn create(name: &str, uuid: &str) -> Result<()> {
 }
 
 /// Resumes a new device, and opens it until its removal.
-fn activate(name: &str, udev: u32, open: fn(&str) -> Result<BlockDevice>) -> Result<BlockDevice> {
+fn activate(name: &str, udev: u32) -> Result<BlockDevice> {
     let number = Request::resume(name, udev).send(Command::SuspendOrResume)?.header.device;
-    let device = open(&format!("dm-{}", rustix::fs::minor(number)))?;
+    let device = BlockDevice::open(&format!("dm-{}", rustix::fs::minor(number)))?;
     remove(name, DEFERRED).map(|()| device)
 }
 
@@ -153,21 +154,30 @@ fn remove(name: &str, flags: u32) -> Result<()> {
     }
 }
 
-fn mapping_name(loop_name: &str) -> String {
-    format!("{PREFIX}{loop_name}")
+fn is_loop(device: &str) -> bool {
+    device.strip_prefix("loop").is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
-/// The loop device beneath a device, if that is one of these mappings.
-pub fn loop_under(device: &str) -> Option<String> {
+fn mapping_name(base: &str) -> String {
+    format!("{}{base}", if is_loop(base) { PREFIX } else { DISK_PREFIX })
+}
+
+/// The device beneath a device, if that is one of these mappings.
+pub fn under(device: &str) -> Option<String> {
     let name = device.starts_with("dm-").then(|| attribute(device, "dm/name").ok())??;
-    let under = name.strip_prefix(PREFIX)?;
-    under.strip_prefix("loop")?.parse::<u32>().ok().map(|_| under.to_owned())
+    let disk = || name.strip_prefix(DISK_PREFIX).filter(|base| !base.ends_with(SNAPSHOT_SUFFIX));
+    name.strip_prefix(PREFIX).filter(|base| is_loop(base)).or_else(disk).map(str::to_owned)
 }
 
-/// The kernel's name for the mapping over a loop device.
-pub fn over(loop_name: &str) -> Option<String> {
-    let holders = files::names_if_any(&sysfs(loop_name).join("holders")).ok()?;
-    holders.into_iter().find(|holder| loop_under(holder).as_deref() == Some(loop_name))
+/// The kernel's name for the mapping over a device.
+pub fn over(base: &str) -> Option<String> {
+    let holders = files::names_if_any(&sysfs(base).join("holders")).ok()?;
+    holders.into_iter().find(|holder| under(holder).as_deref() == Some(base))
+}
+
+/// A mapping goes a moment after its last mount, and holds the device beneath until then.
+pub fn wait_until_unmapped(base: &str) -> Result<bool> {
+    wait_briefly(|| Ok(over(base).is_none()))
 }
 
 /// Has the loop device's mapping and its snapshot removed once nothing has them open.
@@ -194,8 +204,7 @@ impl Mapping {
         let name = mapping_name(base.name());
         let set_up = |is_reserved: bool| {
             create(&name, &if is_reserved { format!("{RESERVED}{}", base.name()) } else { String::new() })?;
-            let device = load_over(base, base.size()?, is_reserved)
-                .and_then(|()| activate(&name, UDEV_USUAL, BlockDevice::open));
+            let device = load_over(base, base.size()?, is_reserved).and_then(|()| activate(&name, UDEV_USUAL));
             device.inspect_err(|_| drop(remove(&name, DEFERRED)))
         };
         Ok(Self { device: set_up(allocation == Allocation::Full)?, name })
@@ -255,7 +264,7 @@ impl Mapping {
         let (name, bytes, origin) = (self.snapshot_name(), self.device.size()?, base.number()?);
         create(&name, "")?;
         let snapshot = Snapshot { origin: self, device: None };
-        load(&name, READ_ONLY, bytes, "snapshot", &format!("{origin} {} N {CHUNK_SECTORS}", store.number()?))?;
+        load(&name, bytes, "snapshot", &format!("{origin} {} N {CHUNK_SECTORS}", store.number()?))?;
         load_over(base, bytes, true)?;
         Ok(snapshot)
     }
@@ -273,20 +282,25 @@ pub struct Snapshot<'a> {
 
 impl Snapshot<'_> {
     /// Chooses the instant. Writers wait only for this call.
-    pub fn take(&mut self) -> Result<File> {
+    pub fn take(&mut self) -> Result<()> {
         let name = &self.origin.name;
         let mut resume = Request::resume(name, UDEV_USUAL);
         // SAFETY: the request is the one that is sent below.
         let guardian =
             unsafe { Guardian::start(&control()?, Command::SuspendOrResume.code(), (&raw mut resume).cast()) }?;
         Request::new(name, SUSPENDED | SKIP_FREEZE).send(Command::SuspendOrResume)?;
-        let device = activate(&self.origin.snapshot_name(), UDEV_HIDDEN, BlockDevice::open_read_only);
+        let device = activate(&self.origin.snapshot_name(), UDEV_HIDDEN);
         if let Err(error) = resume.send(Command::SuspendOrResume) {
             guardian.act_now();
             return Err(error);
         }
-        let device = self.device.insert(device?);
-        device.file().try_clone().doing(|| format!("open {device}"))
+        self.device = Some(device?);
+        Ok(())
+    }
+
+    /// The instant that was taken. What is written to it goes to the store, and never reaches the origin.
+    pub fn device(&self) -> Result<&BlockDevice> {
+        self.device.as_ref().ok_or(Errno::NXIO).doing(|| "read a snapshot that was not taken".into())
     }
 
     pub fn has_overflowed(&self) -> Result<bool> {

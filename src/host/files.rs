@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
@@ -129,4 +130,26 @@ pub fn names_if_any(folder: &Path) -> Result<Vec<String>> {
         Err(error) if error.errno() == Some(rustix::io::Errno::NOENT) => Ok(Vec::new()),
         other => other,
     }
+}
+
+/// Few network filesystems have `O_TMPFILE`. There the file has a name for a moment.
+pub fn nameless_file(folder: &File) -> Result<File> {
+    let (folder, mut options) = (path_through(folder), File::options());
+    options.read(true).write(true).mode(0o600);
+    let made = match options.clone().custom_flags(libc::O_TMPFILE).open(&folder) {
+        Err(cause) if cause.raw_os_error() == Some(libc::EOPNOTSUPP) => {
+            let path = folder.join(format!(".doctor-{}", super::random_name()?));
+            options.create_new(true).open(&path).and_then(|file| fs::remove_file(&path).map(|()| file))
+        }
+        other => other,
+    };
+    made.doing(|| format!("make a file in {folder:?}"))
+}
+
+/// Removes the files of a folder that have not been modified for this long.
+pub fn remove_older_than(folder: &Path, age: Duration) -> Result<()> {
+    let is_old = |path: &PathBuf| {
+        path.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|it| it > age))
+    };
+    names_if_any(folder)?.into_iter().map(|name| folder.join(name)).filter(is_old).try_for_each(|path| remove(&path))
 }

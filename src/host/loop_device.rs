@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use super::block_device::{self, attribute};
 use super::filesystem::Allocation;
-use super::{BlockDevice, Context, Namespace, Result, device_mapper, discards, ioctl, wait_briefly};
+use super::{BlockDevice, Context, Namespace, Result, device_mapper, discards, files, ioctl, space, wait_briefly};
 
 const AUTOCLEAR: u32 = LO_FLAGS_AUTOCLEAR as u32;
 
@@ -34,6 +34,16 @@ impl LoopDevice {
     /// file gets a device that takes discards.
     pub fn attach(backing: &File, tag: &str, sector_bytes: u32, allocation: Allocation) -> Result<Self> {
         Self::configure(backing, tag, 0, sector_bytes, allocation)
+    }
+
+    /// A device for what writers overwrite during a passing snapshot. Its file has no name, so a kill leaves none.
+    pub fn for_snapshot(folder: &File, bytes: u64, sector_bytes: u32) -> Result<Self> {
+        let file = files::nameless_file(folder)?;
+        let reserve = space::set_no_cow(&file).and_then(|()| space::allocate(&file, 0..bytes));
+        reserve
+            .and_then(|_| rustix::fs::ftruncate(&file, bytes))
+            .doing(|| "reserve space for a passing snapshot".into())?;
+        Self::attach(&file, "stowage:snapshot", sector_bytes, Allocation::Sparse)
     }
 
     /// A device that shows `base` and refuses writes. A read-only mount of a device file would not refuse them.

@@ -1,5 +1,7 @@
 //! What tells this machine from others.
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
 use std::fs;
 
 /// The id in the firmware, which a clone of a virtual machine does not inherit. Containers see it too.
@@ -35,4 +37,18 @@ pub(super) fn kernel_version() -> (u32, u32) {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
+/// Keeps this thread, and those that it starts, to so many of the cores that it may use.
+pub fn keep_to_cores(count: usize) {
+    let Ok(mut cores) = sched_getaffinity(None) else { return };
+    let mut allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|core| cores.is_set(*core)).collect();
+    fastrand::shuffle(&mut allowed);
+    allowed.into_iter().skip(count).for_each(|core| cores.unset(core));
+    let _ = sched_setaffinity(None, &cores);
+}
+
+/// Has the kernel end this process before any other, when memory runs out.
+pub fn yield_memory_first() {
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
 }

@@ -3,6 +3,7 @@
 
 pub mod block_device;
 pub mod container;
+pub mod descriptors;
 pub mod device_mapper;
 pub mod discards;
 pub mod drbd;
@@ -66,7 +67,12 @@ pub fn wait_briefly(done: impl FnMut() -> Result<bool>) -> Result<bool> {
 
 /// Random hexadecimal digits, for a name that nothing else has.
 pub fn random_name() -> Result<String> {
-    let mut bytes = [0; 8];
+    random_bytes::<8>().map(hex::encode)
+}
+
+/// The kernel fills up to 256 bytes in one call.
+pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).doing(|| "get random bytes".into())?;
-    Ok(hex::encode(bytes))
+    Ok(bytes)
 }

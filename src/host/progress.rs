@@ -1,6 +1,7 @@
 //! How far a long copy or removal has come, and the means to stop it.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -31,6 +32,23 @@ impl Progress {
     pub fn advance(&self, amount: u64) -> io::Result<()> {
         self.done.fetch_add(amount, Relaxed);
         if self.is_cancelled() { Err(Errno::CANCELED.into()) } else { Ok(()) }
+    }
+
+    /// For work that another process does, and counts.
+    pub fn set(&self, done: u64, total: u64) {
+        self.done.store(done, Relaxed);
+        self.total.store(total, Relaxed);
+    }
+
+    /// For work that is wanted only for as long as a future waits for it.
+    pub fn cancel_on_drop(self: &Arc<Self>) -> impl Drop + use<> {
+        struct Wanted(Arc<Progress>);
+        impl Drop for Wanted {
+            fn drop(&mut self) {
+                self.0.cancel();
+            }
+        }
+        Wanted(self.clone())
     }
 
     pub fn done_and_total(&self) -> (u64, u64) {

@@ -3,12 +3,15 @@
 //! Calls take their locks in one order: target path, staging path, volume. Unmounting needs only the path's lock and
 //! nothing from the backend, so it finishes even when the storage has gone.
 
+mod capture;
 mod direct;
 mod disk;
 mod formatting;
+mod freezer;
 mod freezing;
 mod mount_point;
 mod mounting;
+mod passing;
 mod repair;
 mod rescue;
 mod unmounting;
@@ -17,10 +20,13 @@ mod usage;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use capture::{LiveFiles, Scratch, capture_copy};
 pub use direct::{fill_filesystem, read_files};
+pub use freezer::{Freeze, Freezer, writable_root};
 use futures_util::future::OptionFuture;
 pub use mount_point::MountPoint;
 use mounting::Mounter;
+pub use passing::{is_unwritten_during, prepare_snapshot, snapshot_budget};
 use rustix::process::Pid;
 use tokio::sync::broadcast;
 use usage::Meters;
@@ -96,6 +102,13 @@ impl Node {
         Ok(self.backend.mounts_of(id, &table).into_iter().map(|mount| mount.point.clone()).collect())
     }
 
+    /// The device that the volume's filesystem is mounted from. This blocks.
+    pub fn mounted_device(&self, id: &VolumeId) -> Result<Option<String>> {
+        let table = self.namespace.mounts()?;
+        let mounts = self.backend.mounts_of(id, &table);
+        Ok(mounts.into_iter().filter(|mount| !mount.is_device_file()).find_map(Mount::kernel_device_name))
+    }
+
     /// See [`NodeBackend::with_namespace_folder`]. This blocks.
     pub fn with_namespace_folder<T>(&self, id: &VolumeId, work: impl Fn(&Path) -> Result<T>) -> Result<Option<T>> {
         let mut outcome = None;
@@ -159,7 +172,7 @@ impl Node {
     /// error: the next unmount or the deletion releases the volume. It is an error if the backend attaches volumes,
     /// because a detach comes next.
     async fn release(&self, id: VolumeId) -> Result<()> {
-        let guard = match self.volumes.lock(&id).await {
+        let guard = match self.lock_for_workload(&id).await {
             Err(_) if !self.features.attaches => return Ok(()),
             other => other?,
         };
@@ -175,7 +188,7 @@ impl Node {
         capability: Option<Capability>,
         context: NodeContext,
     ) -> Result<Size> {
-        let guard = self.volumes.lock(&id).await?;
+        let guard = self.lock_for_workload(&id).await?;
         let backend = self.backend.clone();
         uninterrupted(guard, move || {
             let mount = path.mount_of(&*backend, &id)?;

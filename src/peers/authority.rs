@@ -70,7 +70,9 @@ impl Clearance {
             | CancelJob(_) | CreateSnapshot(_) | DeleteSnapshot(_) | GetSnapshot(_) | ListSnapshots(_) | Weigh(_)
             | RecordClaim(_) => Self::ControllerOnceKnown,
             Offer(_) | CreateFrom(_) | SetEvacuating(_) | BeginMove(_) | TakeLead(_) | GiveUpLead(_)
-            | AdvanceMove(_) | ReceiveMove(_) | Arrive(_) | Depart(_) | DropIncoming(_) => Self::Controller,
+            | AdvanceMove(_) | ReceiveMove(_) | Arrive(_) | Depart(_) | DropIncoming(_) | Supersede(_) => {
+                Self::Controller
+            }
         }
     }
 }

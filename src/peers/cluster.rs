@@ -179,6 +179,15 @@ impl Cluster {
         own.into_iter().chain(peers).collect()
     }
 
+    /// The connection to each node that answers now. This process's own pool has none.
+    pub async fn answering(&self) -> Answers<Option<Arc<Link>>> {
+        let greet = |member: Member| async move {
+            member.send_briefly(&Message::Hello).await?;
+            Ok(if let Member::Peer(link) = member { Some(link) } else { None })
+        };
+        self.gather(self.members().await, greet).await
+    }
+
     /// Asks each node that is listed now, and waits only briefly.
     pub async fn ask_listed<R: Request>(&self, request: R) -> Answers<R::Reply> {
         let message = &request.into();

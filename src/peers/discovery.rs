@@ -30,6 +30,20 @@ pub trait Discovery: Send + Sync {
     }
 }
 
+/// Vouches for no node's name, since the storage may know a node by another than the orchestrator does.
+pub struct Unnamed(pub Box<dyn Discovery>);
+
+#[async_trait]
+impl Discovery for Unnamed {
+    async fn addresses(&self) -> Vec<Result<SocketAddr, Error>> {
+        self.0.addresses().await
+    }
+
+    async fn publish(&self, keys: &str) -> Result<(), String> {
+        self.0.publish(keys).await
+    }
+}
+
 /// An address or a DNS name, with or without a port.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PeerName {

@@ -12,6 +12,7 @@ mod link;
 mod member;
 mod members;
 mod metrics;
+mod namesakes;
 pub mod protocol;
 mod relay;
 mod responder;

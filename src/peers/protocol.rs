@@ -83,6 +83,8 @@ requests! {
     Arrive(Move) -> BTreeSet<Key>;
     Depart { id: MoveId, to: PoolRef, arrived: BTreeSet<Key> } -> ();
     DropIncoming { it: Move, is_over: bool } -> ();
+    /// Records that a volume restored on the node `by` has taken this one's place.
+    Supersede { id: VolumeId, by: NodeLabel } -> ();
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -95,6 +95,7 @@ impl Responder {
             Message::Arrive(Arrive(it)) => reply::<Arrive>(pool.arrive(it).await?),
             Message::Depart(it) => reply::<Depart>(pool.depart(it.id, it.to, it.arrived).await?),
             Message::DropIncoming(it) => reply::<DropIncoming>(pool.drop_incoming(it.it, it.is_over).await?),
+            Message::Supersede(it) => reply::<Supersede>(pool.supersede(it.id, it.by).await?),
         }?)
     }
 

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, Shared};
+use futures_util::future::{BoxFuture, OptionFuture, Shared};
 use futures_util::{FutureExt, StreamExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::SetOnce;
@@ -19,9 +19,10 @@ use super::authority::{Clearance, Session, Trust};
 use super::caller::{Accepted, Caller};
 use super::proto::peer_server::{Peer, PeerServer};
 use super::proto::{Answer, Piece, Question};
-use super::protocol::{MAX_MESSAGE_BYTES, Message, VERSION};
+use super::protocol::{Hello, MAX_MESSAGE_BYTES, Message, VERSION, reply};
 use super::{Keyring, Responder, Transfers, relay, stream, tls};
-use crate::volume::{self, Error, Mutex, Refusal, Result};
+use crate::pool::Pool;
+use crate::volume::{self, Error, Mutex, NodeLabel, Refusal, Result};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
 /// Bounds what strangers can make this process hold.
@@ -34,27 +35,29 @@ const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(250);
 /// Set once the rest of the driver is put together.
 pub type TransfersSlot = Arc<SetOnce<Arc<dyn Transfers>>>;
 
+/// The node that answers.
+pub struct Host {
+    pub driver: String,
+    pub node: NodeLabel,
+    /// `None` on a node with no pool, which only runs what is relayed to it.
+    pub responder: Option<Arc<Responder>>,
+}
+
 /// Serves until `shutdown`, then finishes the requests in flight.
 pub async fn serve(
     listener: TcpListener,
     keyring: Arc<Keyring>,
-    driver: String,
-    responder: Arc<Responder>,
+    host: Host,
     trust: Trust,
     transfers: TransfersSlot,
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> std::result::Result<(), tonic::transport::Error> {
-    let (hosts, shutdown) = (Hosts::default(), shutdown.boxed().shared());
-    let handshakes = TcpListenerStream::new(listener).map(|socket| admit(socket, keyring.clone(), &hosts, &responder));
+    let (hosts, shutdown, responder) = (Hosts::default(), shutdown.boxed().shared(), host.responder.clone());
+    let handshakes =
+        TcpListenerStream::new(listener).map(|socket| admit(socket, keyring.clone(), &hosts, responder.as_deref()));
     let peers = handshakes.buffer_unordered(MAX_HANDSHAKES).filter_map(async |peer| peer.map(io::Result::Ok));
-    let service = PeerServer::new(Service {
-        keyring: keyring.clone(),
-        driver,
-        responder: responder.clone(),
-        trust,
-        transfers,
-        shutdown: shutdown.clone(),
-    });
+    let service =
+        PeerServer::new(Service { keyring: keyring.clone(), host, trust, transfers, shutdown: shutdown.clone() });
     Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))
         // Surveys that a controller has stopped waiting for arrive in a burst after a pause.
@@ -81,7 +84,7 @@ async fn admit(
     socket: io::Result<TcpStream>,
     keyring: Arc<Keyring>,
     hosts: &Hosts,
-    responder: &Responder,
+    responder: Option<&Responder>,
 ) -> Option<Accepted> {
     let Ok(socket) = socket else {
         tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
@@ -97,9 +100,9 @@ async fn admit(
         let is_for_data =
             start.client_hello().alpn().is_some_and(|mut names| names.any(|name| name == stream::PROTOCOL));
         let connection = start.into_stream(tls::server(&key).map_err(io::Error::other)?).await?;
-        match is_for_data {
-            true => responder.offers.redeem(responder.pool.clone(), connection).await.map(|()| None),
-            false => {
+        match responder.filter(|_| is_for_data) {
+            Some(responder) => responder.offers.redeem(responder.pool.clone(), connection).await.map(|()| None),
+            None => {
                 let session = Session::of(connection.get_ref().1)?;
                 io::Result::Ok(Some(Accepted(connection, Caller { key: key.name, session })))
             }
@@ -112,8 +115,7 @@ async fn admit(
 
 struct Service {
     keyring: Arc<Keyring>,
-    driver: String,
-    responder: Arc<Responder>,
+    host: Host,
     trust: Trust,
     transfers: TransfersSlot,
     shutdown: Shared<BoxFuture<'static, ()>>,
@@ -131,14 +133,14 @@ impl Service {
             let problem = format!("it speaks peer protocol {VERSION} and not {}; upgrade it", question.version);
             return Err(Status::unimplemented(problem));
         }
-        if question.driver != self.driver {
-            return Err(Status::invalid_argument(format!("it serves the driver {}; check the port", self.driver)));
+        if question.driver != self.host.driver {
+            return Err(Status::invalid_argument(format!("it serves the driver {}; check the port", self.host.driver)));
         }
         Ok(())
     }
 
     fn check_is_meant(&self, question: &Question) -> Result<()> {
-        let node = self.responder.pool.node();
+        let node = &self.host.node;
         if !question.node.is_empty() && question.node != node.as_str() {
             let cause = format!("its address now leads to {node}");
             return Err(Error::Unreachable { node: volume::Peer::named(&question.node), cause });
@@ -151,7 +153,11 @@ impl Service {
         let request: Message = serde_json::from_slice(&question.request)?;
         self.trust.check(Clearance::of(&request), &session, &question.signatures)?;
         tracing::debug!(?request, "answering a peer");
-        self.responder.answer(request).await
+        match (&self.host.responder, request) {
+            (Some(responder), request) => responder.answer(request).await,
+            (None, Message::Hello) => Ok(reply::<Hello>(())?),
+            (None, _) => Err(Error::NotOffered("pool")),
+        }
     }
 
     async fn admit_transfer(&self, question: &Question, session: Session) -> Result<Arc<dyn Transfers>> {
@@ -180,13 +186,13 @@ impl Peer for Service {
         let (session, question) = (self.session_of(&call)?, call.into_inner());
         self.check_is_understood(&question)?;
         let outcome = self.answer(question, session).await.map_err(Refusal::from);
-        let pool = &self.responder.pool;
-        let (holds_data, forgotten) = pool.summary().await;
+        let pool = self.host.responder.as_ref().map(|responder| &responder.pool);
+        let (holds_data, forgotten) = OptionFuture::from(pool.map(Pool::summary)).await.unwrap_or_default();
         Ok(Response::new(Answer {
-            node: pool.node().to_string(),
+            node: self.host.node.to_string(),
             holds_data,
             forgotten: forgotten.iter().map(ToString::to_string).collect(),
-            pool: pool.known_id().unwrap_or_default(),
+            pool: pool.and_then(Pool::known_id).unwrap_or_default(),
             outcome: serde_json::to_vec(&outcome).map_err(|error| Status::internal(error.to_string()))?,
         }))
     }

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::authority::{Signer, Trust};
-use super::discovery::{Listed, PeerName};
+use super::discovery::{Listed, PeerName, Unnamed};
 use super::link::Credentials;
 use super::server::TransfersSlot;
 use super::{Cluster, Discovery, Keyring, Responder, Transfers, server};
@@ -123,12 +123,35 @@ impl Peering {
         forgotten: BTreeSet<NodeLabel>,
         keeps_catalogs: bool,
     ) -> (Option<Arc<Cluster>>, Option<PeerServer>) {
+        let own = pool.map(|pool| Arc::new(Responder::new(pool, self.credentials.keyring.clone())));
+        let node = own.as_ref().map(|own| own.pool.node().clone());
+        self.start_as(driver, node, own, forgotten, keeps_catalogs)
+    }
+
+    /// For a backend of disks, whose nodes are asked only for their part in backups.
+    pub fn start_without_pool(
+        mut self,
+        driver: &str,
+        node: Option<NodeLabel>,
+    ) -> (Option<Arc<Cluster>>, Option<PeerServer>) {
+        self.discovery = self.discovery.map(|discovery| Box::new(Unnamed(discovery)) as _);
+        self.start_as(driver, node, None, BTreeSet::new(), false)
+    }
+
+    fn start_as(
+        self,
+        driver: &str,
+        node: Option<NodeLabel>,
+        own: Option<Arc<Responder>>,
+        forgotten: BTreeSet<NodeLabel>,
+        keeps_catalogs: bool,
+    ) -> (Option<Arc<Cluster>>, Option<PeerServer>) {
         let Credentials { keyring, signer } = self.credentials.clone();
-        let own = pool.map(|pool| Arc::new(Responder::new(pool, keyring.clone())));
-        let server = self.listener.zip(own.clone()).map(|(listener, own)| {
+        let server = self.listener.zip(node).map(|(listener, node)| {
+            let host = server::Host { driver: driver.into(), node, responder: own.clone() };
             let ((stop, stopped), transfers) = (oneshot::channel(), TransfersSlot::default());
             let stopped = async { drop(stopped.await) };
-            let serving = server::serve(listener, keyring, driver.into(), own, self.trust, transfers.clone(), stopped);
+            let serving = server::serve(listener, keyring, host, self.trust, transfers.clone(), stopped);
             let report = |error| tracing::error!(%error, "no longer answering peers");
             PeerServer { stop, transfers, task: tokio::spawn(async move { serving.await.unwrap_or_else(report) }) }
         });

@@ -67,6 +67,9 @@ impl Cluster {
         let with_fingerprint =
             |holdings: Holdings| (holdings.pool.node.clone(), (fingerprint(&holdings.entries), holdings));
         let all: BTreeMap<_, _> = join_all(fetching).await.into_iter().flatten().map(with_fingerprint).collect();
+        if with_addresses {
+            self.settle_namesakes(all.values().map(|(_, holdings)| holdings)).await;
+        }
         let mut sending = Vec::new();
         for (node, keeper) in keepers(survey) {
             let Some((_, kept)) = all.get(node) else { continue };

@@ -13,7 +13,7 @@ use super::keyring::PeerKey;
 use super::link::{Credentials, Link};
 use super::proto::Question;
 use super::protocol::{Message, Offer, VERSION};
-use super::server::serve;
+use super::server::{Host, serve};
 use super::stream::Offered;
 use super::{Keyring, Responder, tls};
 use crate::backend::local;
@@ -30,14 +30,13 @@ fn keyring(secret: &str) -> Arc<Keyring> {
 async fn server(trust: Trust) -> (SocketAddr, Arc<Keyring>) {
     let (keyring, node) = (keyring("the secret of the cluster"), NodeLabel::parse("a").unwrap());
     let pool = local::pool("/dev/null/pool".into(), node, true, Namespace::default(), None);
-    let responder = Responder::new(pool, keyring.clone()).into();
+    let (node, responder) = (pool.node().clone(), Some(Responder::new(pool, keyring.clone()).into()));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(serve(
         listener,
         keyring.clone(),
-        "driver".into(),
-        responder,
+        Host { driver: "driver".into(), node, responder },
         trust,
         Default::default(),
         std::future::pending(),

@@ -1,12 +1,12 @@
 //! What the pool's filesystem can do, found out by trying.
 
-use std::fs::{self, File};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 
 use super::{OpenPool, Pool};
+use crate::host::files::nameless_file;
 use crate::host::tree::{self, Method};
-use crate::host::{self, Context, files, space};
+use crate::host::{Context, space};
 use crate::volume::Result;
 
 #[derive(Default)]
@@ -40,18 +40,4 @@ impl Pool {
         source.write_all_at(&[1; 4096], 0).doing(|| "write to a file in the pool".into())?;
         Ok(tree::copy_file(&source, &copy)?)
     }
-}
-
-/// Few network filesystems have `O_TMPFILE`. There the file has a name for a moment.
-pub fn nameless_file(folder: &File) -> host::Result<File> {
-    let (folder, mut options) = (files::path_through(folder), File::options());
-    options.read(true).write(true).mode(0o600);
-    let made = match options.clone().custom_flags(libc::O_TMPFILE).open(&folder) {
-        Err(cause) if cause.raw_os_error() == Some(libc::EOPNOTSUPP) => {
-            let path = folder.join(format!(".doctor-{}", host::random_name()?));
-            options.create_new(true).open(&path).and_then(|file| fs::remove_file(&path).map(|()| file))
-        }
-        other => other,
-    };
-    made.doing(|| "make a file in the pool".into())
 }

@@ -269,8 +269,13 @@ impl OpenPool<'_> {
 
     fn make_catalog(&self, pool: &PoolRef) -> Result<PathBuf> {
         let folder = self.catalog_folder().join(pool.to_string());
-        files::make_lasting_folder(&self.catalog_folder())?;
-        files::make_lasting_folder(&folder)?;
+        if !files::exists(&folder)? {
+            // The outer folder may be left from a process that was killed before it synced.
+            for level in [&self.catalog_folder(), &folder] {
+                files::make_private_folder(level)?;
+                files::sync_parent(level)?;
+            }
+        }
         Ok(folder)
     }
 

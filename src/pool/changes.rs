@@ -11,7 +11,8 @@ use super::{Entry, EntryKind, Key, Lock, OpenPool, Record, VolumeOptions, mount_
 use crate::host::lock::Sharing;
 use crate::host::{Context, Progress, files};
 use crate::volume::{
-    ContentSource, Error, Format, Name, Phase, Result, Size, SizeRange, SnapshotSpec, Tearing, VolumeId, VolumeSpec,
+    ContentSource, Error, Format, Name, NodeLabel, Phase, Result, Size, SizeRange, SnapshotSpec, Tearing, VolumeId,
+    VolumeSpec,
 };
 
 impl<'pool> OpenPool<'pool> {
@@ -83,18 +84,13 @@ impl<'pool> OpenPool<'pool> {
         source: impl FnOnce() -> Result<Option<(Entry, Lock)>>,
     ) -> Result<Entry> {
         let _lock = self.lock(key, Sharing::Exclusive)?;
-        let excluded = self.pool.owner().filter(|owner| !spec.placement.allows(owner));
-        if let Some(existing) = self.read(key)? {
-            let elsewhere = excluded.map(|_| "topology");
-            return match options.difference(spec, &existing.record)?.or(elsewhere) {
-                Some(difference) => Err(Error::NameTaken { name: spec.name.clone(), difference }),
-                None => settled(existing),
-            };
+        if let Some(existing) = self.made_earlier(key, spec, options)? {
+            return Ok(existing);
         }
         let source = source()?;
         let original = source.as_ref().map(|(entry, _)| entry.record_as_found()).transpose()?;
         let (record, store) = options.record(self, spec, original.as_ref())?;
-        if let Some(owner) = excluded {
+        if let Some(owner) = self.excluded_by(spec) {
             return Err(Error::NoSuchPlace(owner.to_string()));
         }
         let grant = self.admit(&record, store, spec.size.required().is_some())?;
@@ -117,6 +113,20 @@ impl<'pool> OpenPool<'pool> {
             check_wanted(progress)
         };
         self.build(self.place(key), (record, store), fill, finish)
+    }
+
+    /// The volume that an earlier call made for this spec. Fails if another has its name.
+    pub(super) fn made_earlier(&self, key: &Key, spec: &VolumeSpec, options: &VolumeOptions) -> Result<Option<Entry>> {
+        let Some(existing) = self.read(key)? else { return Ok(None) };
+        let elsewhere = self.excluded_by(spec).map(|_| "topology");
+        match options.difference(spec, &existing.record)?.or(elsewhere) {
+            Some(difference) => Err(Error::NameTaken { name: spec.name.clone(), difference }),
+            None => settled(existing).map(Some),
+        }
+    }
+
+    fn excluded_by(&self, spec: &VolumeSpec) -> Option<&NodeLabel> {
+        self.pool.owner().filter(|owner| !spec.placement.allows(owner))
     }
 
     /// Fails unless the pool has room for a new volume, and holds that room for one that reserves it.

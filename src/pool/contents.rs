@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Entry, EntryKind, Key, Pool, VolumeOptions};
+use super::{Entry, EntryKind, Key, OpenPool, Pool, VolumeOptions};
 use crate::host::lock::Sharing;
 use crate::host::tree::{self, Fingerprint};
 
@@ -57,19 +57,31 @@ impl Pool {
             if root.holds(&key)? {
                 return Err(Error::NameTaken { name: spec.name, difference: "source" });
             }
-            let (mut record, store) = options.record(root, &spec, None)?;
-            // The image's filesystem may have been made on small sectors.
-            record.sector_bytes = record.sector_bytes.filter(|_| format == Format::Files);
-            let grant = root.admit(&record, store, spec.size.required().is_some())?;
-            let fill = |draft: &Entry| {
-                grant.spend(|| store.create(draft))?;
-                store.write(root, draft, &options, format, write)
-            };
-            root.describe(&root.build(root.place(&key), (record, store), fill, |_| {
-                root.check_takes_volumes().and_then(|()| confirm())
-            })?)
+            root.describe(&root.build_from_stream(&key, &spec, &options, (format, write), confirm)?)
         })
         .await
+    }
+}
+
+impl OpenPool<'_> {
+    /// The caller holds the key's lock, and has found the name free.
+    pub(super) fn build_from_stream(
+        &self,
+        key: &Key,
+        spec: &VolumeSpec,
+        options: &VolumeOptions,
+        (format, write): (Format, WriteFn),
+        confirm: impl FnOnce() -> Result<()>,
+    ) -> Result<Entry> {
+        let (mut record, store) = options.record(self, spec, None)?;
+        // The image's filesystem may have been made on small sectors.
+        record.sector_bytes = record.sector_bytes.filter(|_| format == Format::Files);
+        let grant = self.admit(&record, store, spec.size.required().is_some())?;
+        let fill = |draft: &Entry| {
+            grant.spend(|| store.create(draft))?;
+            store.write(self, draft, options, format, write)
+        };
+        self.build(self.place(key), (record, store), fill, |_| self.check_takes_volumes().and_then(|()| confirm()))
     }
 }
 

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::OptionFuture;
 
-use super::jobs::Job;
 use super::open::{NAMESPACE_FOLDER, NEARLY_FULL, RECORD};
 use super::{Entry, EntryKind, Key, OpenPool, Pool, Record, VolumeOptions, record, reserve};
 use crate::host::space::Space;
 use crate::host::{files, filesystem};
 use crate::volume::{
-    Absence, Binding, CONTESTED_MARK, Capacity, Condition, ContentSource, ControllerBackend, Description, Error,
-    Expansion, Guard, ID_MARK, JobInfo, JobKind, Listing, NodeLabel, OWNER_MARK, Page, Requirements, Result, Size,
-    SizeRange, Snapshot, SnapshotId, SnapshotSpec, Tearing, Topology, Volume, VolumeId, VolumeSpec, uninterrupted,
+    Absence, BackupId, Binding, Birth, CONTESTED_MARK, Capacity, Condition, ContentSource, ControllerBackend,
+    Description, Error, Expansion, Guard, ID_MARK, Job, JobInfo, JobKind, Listing, NodeLabel, OWNER_MARK, Page,
+    Requirements, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Tearing, Topology, Volume, VolumeId,
+    VolumeSpec, uninterrupted,
 };
 
 /// This exceeds the number of inodes that spending the reserve frees for a moment.
@@ -57,17 +57,20 @@ impl Pool {
         work: impl FnOnce(&OpenPool) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let (pool, subject) = (self.clone(), id.clone());
-        self.run_job(id, job, async move {
-            let volume = pool.key(EntryKind::Volumes, source.id()).ok().flatten();
-            let _reading =
-                OptionFuture::from(volume.as_ref().map(|key| pool.lock_for_reading(key))).await.transpose()?;
-            pool.change(subject, work).await
-        })
-        .await
+        self.jobs
+            .run(id, job, async move {
+                let volume = pool.key(EntryKind::Volumes, source.id()).ok().flatten();
+                let _reading =
+                    OptionFuture::from(volume.as_ref().map(|key| pool.lock_for_reading(key))).await.transpose()?;
+                pool.change(subject, work).await
+            })
+            .await
     }
 
     /// A copy gives up its source's own lock, so that the source can be mounted. This keeps out all else meanwhile.
+    /// A backup that has it gives way.
     pub(super) async fn lock_for_reading(&self, key: &Key) -> Result<Guard> {
+        self.captures.interrupt(key);
         self.locks.lock(self.being_copied(key)).await
     }
 
@@ -108,15 +111,18 @@ impl ControllerBackend for Pool {
         };
         let job = Job::for_volume(&spec)?;
         let progress = job.progress.clone();
-        self.copy(id.clone(), origin, job, move |root| root.create_volume(&key, &spec, &options, &progress).map(drop))
-            .await?;
+        let create = move |root: &OpenPool| match BackupId::in_origin(spec.origin.as_ref()) {
+            Some(backup) => root.create_from_backup(&key, &spec, &options, &backup, &progress),
+            None => root.create_volume(&key, &spec, &options, &progress).map(drop),
+        };
+        self.copy(id.clone(), origin, job, create).await?;
         self.read(move |root| root.describe(&root.volume(&id.parse()?)?)).await
     }
 
     /// An existing folder has no key, so this succeeds and the folder stays.
     async fn delete(&self, id: VolumeId) -> Result<()> {
         let Some(key) = self.key(EntryKind::Volumes, id.as_str())? else { return Ok(()) };
-        self.cancel(&self.id(&key)).await;
+        self.jobs.cancel(&self.id(&key)).await;
         let _not_read = self.lock_for_reading(&key).await?;
         self.change(self.id(&key), move |root| root.delete_volume(&key, &id)).await
     }
@@ -190,7 +196,10 @@ impl ControllerBackend for Pool {
         let job = Job::new(JobKind::Restore, &subject, snapshot.to_string());
         let (volume, progress) = (id.clone(), job.progress.clone());
         self.copy(subject, ContentSource::Volume(id.clone()), job, move |root| {
-            root.restore(&volume, &snapshot, &progress)
+            match BackupId::in_snapshot_id(snapshot.as_str()) {
+                Some(backup) => root.restore_from_backup(&volume, &backup, &progress),
+                None => root.restore(&volume, &snapshot, &progress),
+            }
         })
         .await?;
         self.get(id).await
@@ -209,7 +218,7 @@ impl ControllerBackend for Pool {
     }
 
     async fn jobs(&self) -> Vec<JobInfo> {
-        self.running_jobs()
+        self.jobs.running(self.node())
     }
 
     async fn cancel_job(&self, kind: JobKind, subject: String) {
@@ -218,10 +227,10 @@ impl ControllerBackend for Pool {
             JobKind::Volume => id_for(EntryKind::Volumes),
             JobKind::Snapshot => id_for(EntryKind::Snapshots),
             JobKind::Restore => Some(subject),
-            JobKind::Delete | JobKind::Unknown => None,
+            JobKind::Backup | JobKind::Delete | JobKind::Unknown => None,
         };
         if let Some(id) = id {
-            self.cancel(&id).await;
+            self.jobs.cancel(&id).await;
         }
     }
 
@@ -231,7 +240,7 @@ impl ControllerBackend for Pool {
             own => own?,
         };
         let Some(key) = found else { return Ok(()) };
-        self.cancel(&self.id(&key)).await;
+        self.jobs.cancel(&self.id(&key)).await;
         self.change(self.id(&key), move |root| root.delete_snapshot(&key)).await
     }
 
@@ -316,7 +325,14 @@ impl OpenPool<'_> {
     pub fn describe(&self, entry: &Entry) -> Result<Volume> {
         let volume = self.bare_volume(&entry.key, entry.check_content())?;
         let (size, origin) = (entry.record.size, entry.record.origin.clone());
-        Ok(Volume { size, origin, description: self.description(entry), ..volume })
+        let (condition, is_superseded) = match self.why_superseded(entry)? {
+            Some(reason) => (Condition::Abnormal(reason), true),
+            None => (volume.condition, false),
+        };
+        let birth = entry.record.created.try_into().ok().map(Birth::Time);
+        let description =
+            Description { birth, backups: entry.record.backups.clone(), is_superseded, ..self.description(entry) };
+        Ok(Volume { size, origin, condition, description, ..volume })
     }
 
     fn as_snapshot(&self, entry: Entry) -> Result<Snapshot> {
@@ -336,7 +352,7 @@ impl OpenPool<'_> {
             kind: Some(entry.record.kind),
             node: self.pool.owner().cloned(),
             location: Some(entry.content().display().to_string()),
-            binding: Binding::default(),
+            ..Description::default()
         }
     }
 
@@ -365,6 +381,7 @@ fn binding(Entry { folder, record, .. }: Entry) -> Result<Binding> {
     let mark = |name| files::read(&folder.join(NAMESPACE_FOLDER).join(name)).map(|found| found.map(text));
     let (nomad_namespace, nomad_id) = (mark(OWNER_MARK)?, mark(ID_MARK)?);
     Ok(Binding {
+        parameters: record.parameters(),
         class: record.class,
         is_block: record.is_block,
         filesystem: record.filesystem,

@@ -2,6 +2,7 @@
 
 mod abilities;
 mod account;
+mod capture;
 pub mod catalog;
 mod changes;
 pub mod checks;
@@ -10,7 +11,7 @@ mod controller;
 mod entry;
 mod folder;
 pub mod forgotten;
-mod jobs;
+mod from_backup;
 mod key;
 mod marker;
 mod metrics;
@@ -26,6 +27,7 @@ mod scope;
 mod scratch;
 mod stats;
 mod store;
+mod superseded;
 mod sync;
 
 use std::fs::File;
@@ -50,7 +52,7 @@ pub use sync::Wire;
 
 use crate::host::lock::Sharing;
 use crate::host::{Namespace, Watchdog};
-use crate::volume::{Error, KeyedLock, NodeLabel, Result, VolumeId};
+use crate::volume::{Error, Jobs, KeyedLock, NodeLabel, Restorer, Result, VolumeId};
 
 /// How long the pool's filesystem may take to answer before it counts as hung.
 const HANG: Duration = Duration::from_secs(5);
@@ -66,7 +68,9 @@ pub struct Pool {
     locks: Arc<KeyedLock>,
     abilities: Arc<abilities::Abilities>,
     account: Arc<Account>,
-    jobs: Arc<jobs::Jobs>,
+    jobs: Arc<Jobs>,
+    captures: Arc<capture::Captures>,
+    restorer: Option<Arc<dyn Restorer>>,
     passes: Arc<moves::Passes>,
     /// Where this node's volumes are mounted.
     pub namespace: Namespace,
@@ -82,6 +86,8 @@ impl Pool {
             abilities: Arc::default(),
             account: Arc::default(),
             jobs: Arc::default(),
+            captures: Arc::default(),
+            restorer: None,
             passes: Arc::default(),
             namespace,
         }
@@ -89,6 +95,10 @@ impl Pool {
 
     pub fn with_account(self, account: Account) -> Self {
         Self { account: account.into(), ..self }
+    }
+
+    pub fn with_restorer(self, restorer: Option<Arc<dyn Restorer>>) -> Self {
+        Self { restorer, ..self }
     }
 
     /// The pool's id, if it has been opened since start.

@@ -81,6 +81,9 @@ impl NodeBackend for Pool {
         let root = self.root()?;
         let (volume, lock) = root.locked(&ContentSource::Volume(id.clone()))?;
         root.check_may_mount(&volume.key)?;
+        if let Some(reason) = root.why_superseded(&volume)? {
+            return Err(Error::Unsuitable { id: id.clone(), reason });
+        }
         match capability.map(|capability| options::check_capability(volume.store, capability, self.owner().is_none())) {
             Some(Err(Error::Unsupported(reason))) => Err(Error::Unsuitable { id: id.clone(), reason }),
             Some(Err(other)) => Err(other),

@@ -8,7 +8,9 @@ use super::store::{self, Properties, Store};
 use super::{OpenPool, Pool, Record};
 use crate::host::filesystem::{FormatOptions, FsType};
 use crate::host::{Owner, block_device, loop_device};
-use crate::volume::{AccessMode, Capability, Error, MOVE_ON_DRAIN, Requirements, Result, Size, VolumeSpec, VolumeType};
+use crate::volume::{
+    AccessMode, Capability, Error, MOVE_ON_DRAIN, Policy, Requirements, Result, Size, VolumeSpec, VolumeType,
+};
 
 const DEFAULT_SIZE: Size = Size(1 << 30);
 
@@ -23,6 +25,8 @@ pub struct VolumeOptions {
     preallocate: Option<bool>,
     /// `fsFormatOptions`: arguments for mkfs, such as `-i 4096`.
     format_options: Option<String>,
+    /// `backupSchedule` and `backupKeep`.
+    backups: Policy,
     filesystem: Option<FsType>,
     capabilities: Vec<Capability>,
     is_shared: bool,
@@ -38,6 +42,7 @@ impl VolumeOptions {
         if pool.owner().is_some() {
             parameters.take_switch(MOVE_ON_DRAIN)?;
         }
+        let backups = Policy::take_from(&mut parameters)?;
         parameters.finish()?;
 
         if preallocate == Some(true) && kind.is_some_and(|kind| !kind.is_device()) {
@@ -62,6 +67,7 @@ impl VolumeOptions {
             owner,
             preallocate,
             format_options,
+            backups,
             filesystem,
             capabilities,
             is_shared: pool.owner().is_none(),
@@ -146,6 +152,7 @@ impl VolumeOptions {
             class: spec.requirements.parameters.class(),
             is_block: self.capabilities.iter().any(Capability::is_block) && !self.mounts(),
             former_nodes: Vec::new(),
+            backups: self.backups.clone(),
             many_nodes: [AccessMode::ClusterWriters, AccessMode::ClusterReaders]
                 .into_iter()
                 .find(|mode| self.capabilities.iter().any(|capability| capability.mode == *mode)),

@@ -1,12 +1,13 @@
 //! `record.json`, which says what one volume or snapshot is.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use crate::host::Owner;
 use crate::host::filesystem::FsType;
-use crate::volume::{AccessMode, ContentSource, Error, Name, NodeLabel, Size, SizeRange, VolumeType};
+use crate::volume::{AccessMode, ContentSource, Error, Name, NodeLabel, Policy, Size, SizeRange, VolumeType};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -44,9 +45,26 @@ pub struct Record {
     /// The nodes that it has been moved from, and that its old ids name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_nodes: Vec<NodeLabel>,
+    #[serde(default, skip_serializing_if = "Policy::is_empty")]
+    pub backups: Policy,
 }
 
 impl Record {
+    /// Those that would make another volume like this one. Reserving is left to the default, which goes by the pool.
+    pub fn parameters(&self) -> BTreeMap<String, String> {
+        let Owner { uid, gid, mode } = self.owner;
+        let given = [
+            ("type", Some(self.kind.to_string())),
+            ("preallocate", (self.kind.is_device() && !self.preallocate).then(|| "false".into())),
+            ("fsFormatOptions", self.format_options.clone()),
+            ("uid", uid.map(|it| it.to_string())),
+            ("gid", gid.map(|it| it.to_string())),
+            ("mode", mode.map(|it| format!("{it:04o}"))),
+        ];
+        let given = given.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
+        given.chain(self.backups.clone().parameters()).collect()
+    }
+
     /// Raises `size` to one that the filesystem can grow to, so that what is granted reaches the workload.
     pub fn size_to_grow_to(&self, range: SizeRange, size: Size, step: u64) -> Result<Size, Error> {
         let least = Size(self.filesystem.map_or(0, FsType::minimum_grown_bytes));

@@ -1,4 +1,4 @@
-//! Putting a volume back to one of its snapshots.
+//! Putting a volume back to one of its snapshots, or to a backup.
 //!
 //! The copy is built in `tmp`, and gets a name that starts with `restore.` once it is whole. Moving the old data out of the
 //! volume is the commit. After a kill, a volume that has its data is whole, old or new, and one that has none takes
@@ -11,7 +11,7 @@ use super::account::Purpose;
 use super::changes::check_wanted;
 use super::open::{NAMESPACE_FOLDER, RECORD};
 use super::store::{self, Source};
-use super::{Entry, Key, OpenPool, Record};
+use super::{Entry, Key, Lock, OpenPool, Record};
 use crate::host::lock::Sharing;
 use crate::host::{Progress, files};
 use crate::volume::{ContentSource, Error, Phase, Result, SnapshotId, Tearing, VolumeId};
@@ -24,14 +24,7 @@ const REPLACED: &str = "replaced";
 impl OpenPool<'_> {
     /// The volume's data may be damaged or missing.
     pub fn restore(&self, id: &VolumeId, snapshot_id: &SnapshotId, progress: &Arc<Progress>) -> Result<()> {
-        let key = self.volume(id)?.key;
-        let _lock = self.lock(&key, Sharing::Exclusive)?;
-        self.check_not_moving(&key, Phase::is_sealed)?;
-        self.clear_scratch(&key)?;
-        let volume = self.volume(id)?;
-        if let Some(place) = self.place_of_use(&key)? {
-            return Err(Error::InUse { id: id.clone(), place });
-        }
+        let (volume, _lock) = self.lock_for_restore(id)?;
         let (snapshot, lock) = self.locked(&ContentSource::Snapshot(snapshot_id.clone()))?;
         let Record { kind, size, filesystem, sector_bytes, .. } = snapshot.record;
         // A volume has the id of any earlier one of its name, whose snapshots are not its own unless it was made from one.
@@ -46,14 +39,32 @@ impl OpenPool<'_> {
             return Err(Error::Unsuitable { id: id.clone(), reason });
         }
         let record = Record { size: size.max(volume.record.size), filesystem, sector_bytes, ..volume.record.clone() };
-        let (store, grant) =
-            (volume.store, self.admit_bytes(volume.store.space(self, &record, false)?, &record, Purpose::Restore)?);
-        let fill = |draft: &Entry| {
-            grant.spend(|| store.create(draft))?;
-            store.copy(self, Source { entry: &snapshot, lock, tearing: Tearing::Refuse, progress }, draft)
-        };
+        let source = Source { entry: &snapshot, lock, tearing: Tearing::Refuse, progress };
+        self.replace_data(&volume, record, progress, |draft| volume.store.copy(self, source, draft))
+    }
+
+    pub(super) fn lock_for_restore(&self, id: &VolumeId) -> Result<(Entry, Lock)> {
+        let key = self.volume(id)?.key;
+        let lock = self.lock(&key, Sharing::Exclusive)?;
+        self.check_not_moving(&key, Phase::is_sealed)?;
+        self.clear_scratch(&key)?;
+        let volume = self.volume(id)?;
+        self.place_of_use(&key)?.map_or(Ok((volume, lock)), |place| Err(Error::InUse { id: id.clone(), place }))
+    }
+
+    /// Gives the volume what `fill` puts in a draft, whole or not at all.
+    pub(super) fn replace_data(
+        &self,
+        volume: &Entry,
+        record: Record,
+        progress: &Progress,
+        fill: impl FnOnce(&Entry) -> Result<()>,
+    ) -> Result<()> {
+        let (key, store) = (&volume.key, volume.store);
+        let grant = self.admit_bytes(store.space(self, &record, false)?, &record, Purpose::Restore)?;
+        let fill = |draft: &Entry| grant.spend(|| store.create(draft)).and_then(|()| fill(draft));
         let finish = |draft: &Entry| store.grow(draft).and_then(|()| check_wanted(progress));
-        let copy = self.build((&key, self.new_scratch(&key, WHOLE)?), (record, store), fill, finish)?;
+        let copy = self.build((key, self.new_scratch(key, WHOLE)?), (record, store), fill, finish)?;
         let commit = || {
             if files::exists(&volume.content())? {
                 files::rename(&volume.content(), &copy.folder.join(REPLACED))?;
@@ -61,7 +72,7 @@ impl OpenPool<'_> {
             files::sync(&volume.folder)
         };
         let committed = commit();
-        self.clear_scratch(&key)?;
+        self.clear_scratch(key)?;
         Ok(committed?)
     }
 

@@ -34,7 +34,8 @@ impl Pool {
                 return Ok(());
             }
             forgotten::set(&root.folder, &node, is_forgotten)?;
-            files::make_lasting_folder(&root.catalog_folder())?;
+            files::make_private_folder(&root.catalog_folder())?;
+            files::sync_parent(&root.catalog_folder())?;
             Ok(files::replace(&root.catalog_folder().join(name), number.to_string().as_bytes())?)
         })
         .await

@@ -3,14 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::jobs::Job;
 use super::open::{RECORD, SCRATCH};
 use super::restore::WHOLE;
 use super::store::{self, Store};
 use super::{Entry, Key, OpenPool, Record, record, reserve};
 use crate::host::lock::Sharing;
 use crate::host::{self, Progress, files};
-use crate::volume::{Error, JobKind, Result};
+use crate::volume::{Error, Job, JobKind, Result};
 
 /// A removal that takes longer goes on as a job.
 const REMOVAL_TIME: Duration = Duration::from_secs(3);
@@ -103,7 +102,7 @@ impl OpenPool<'_> {
         files::rename(folder, &rest)?;
         let job = Job::new(JobKind::Delete, &self.pool.id(key), String::new());
         let remove = move |progress: &Progress| warn_if_left(destroy(&rest, progress).map_err(Error::from));
-        self.pool.remove_in_background(rest_key.to_string(), job, remove);
+        self.pool.jobs.remove_in_background(rest_key.to_string(), job, remove);
         Ok(())
     }
 

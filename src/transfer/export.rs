@@ -7,12 +7,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-use super::archive::{self, Writer};
 use super::manifest::Manifest;
 use super::pipe::{self, Outlet};
 use super::relayed::Relayed;
 use super::{ExportRequest, Exported, Subject, contents, own_node};
 use crate::admin::Admin;
+use crate::archive::{self, Writer};
 use crate::host::Context;
 use crate::host::tree::Fingerprint;
 use crate::volume::{
@@ -20,7 +20,7 @@ use crate::volume::{
 };
 
 /// An export fails if nothing reads it for this long, since it may be keeping a disk from other nodes.
-const TIMEOUT: Duration = Duration::from_secs(600);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A request whose subject has been looked up.
 #[derive(Serialize, Deserialize)]

@@ -5,12 +5,12 @@ use std::os::fd::AsFd;
 
 use futures_util::Stream;
 
-use super::archive::{self, Fault};
 use super::manifest::Manifest;
 use super::pipe::{self, Inlet};
 use super::relayed::Relayed;
 use super::{ImportRequest, Imported, contents, own_node};
 use crate::admin::Admin;
+use crate::archive::{self, Fault};
 use crate::host;
 use crate::volume::{Error, ErrorKind, Format, Result, Size, TransferError, VolumeType, Writer, uninterrupted};
 

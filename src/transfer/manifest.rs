@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use serde::{Deserialize, Serialize};
 
-use super::archive::{Fault, Reader, Writer};
+use crate::archive::{Fault, Reader, Writer};
 use crate::host::Context;
 use crate::host::filesystem::FsType;
 use crate::volume::{Format, Result, Size, TransferError, VolumeType};

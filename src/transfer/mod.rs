@@ -1,10 +1,10 @@
-//! Volumes and snapshots as streams. `docs/backup.md` says what each side may count on.
+//! Volumes and snapshots as streams. `docs/export.md` says what each side may count on.
 //!
 //! Requests and reports cross the socket as JSON, under the same rule as [`crate::admin::protocol`]. The reports'
 //! fields are those of `--output json`.
 
-pub mod archive;
 mod export;
+mod from_backup;
 mod import;
 mod manifest;
 mod pipe;
@@ -14,6 +14,7 @@ mod spec;
 use std::collections::BTreeMap;
 
 pub use export::export;
+pub use from_backup::{FileRequest, get_file};
 pub use import::import;
 pub use pipe::PIECE_BYTES;
 use serde::{Deserialize, Serialize};

@@ -11,6 +11,7 @@ use super::ImportRequest;
 use super::export::{Found, export_here};
 use super::import::import_here;
 use crate::admin::Admin;
+use crate::backup::Task;
 use crate::peers::Transfers;
 use crate::volume::{Result, TransferError};
 
@@ -20,6 +21,7 @@ use crate::volume::{Result, TransferError};
 pub(super) enum Relayed {
     Export(Found),
     Import(ImportRequest),
+    Backup(Task),
 }
 
 #[async_trait]
@@ -39,6 +41,9 @@ impl Transfers for Admin {
             Relayed::Import(request) => {
                 tracing::info!(name = request.name, "importing for a controller");
                 to_raw_value(&import_here(self, request, input, interruption).await?)
+            }
+            Relayed::Backup(task) => {
+                Ok(self.backups.agent.as_ref().ok_or(TransferError::NoNode)?.run(task, output, interruption).await?)
             }
         }?)
     }

@@ -23,7 +23,7 @@ pub trait Contents: Send + Sync {
 }
 
 /// How a volume's data is read or written.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     /// As the files below its root folder.
@@ -43,7 +43,8 @@ impl Format {
 }
 
 /// What to do with a copy of something that cannot be frozen and was written to meanwhile.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Tearing {
     Refuse,
     Allow,

@@ -1,10 +1,11 @@
 //! Details that help a person recognise a volume or snapshot. CSI has no fields for them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::NodeLabel;
+use super::{NodeLabel, Policy};
 use crate::host::filesystem::FsType;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,8 +20,24 @@ pub struct Description {
     pub node: Option<NodeLabel>,
     /// Where the data lies, in the backend's own terms.
     pub location: Option<String>,
+    /// Tells it from any other that has had its name, and stays the same when it moves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub birth: Option<Birth>,
+    /// What it was made with, if the backend records that.
+    #[serde(skip_serializing_if = "Policy::is_empty")]
+    pub backups: Policy,
+    /// Its node was given up as lost, and it has been restored from a backup on another.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_superseded: bool,
     #[serde(skip_serializing_if = "Binding::is_empty")]
     pub binding: Binding,
+}
+
+#[derive(Clone, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Birth {
+    Time(jiff::Timestamp),
+    Id(String),
 }
 
 /// What an orchestrator that has lost a volume needs to take it up again. Only a pool's `get` can tell, and a volume
@@ -36,6 +53,8 @@ pub struct Binding {
     pub nomad_namespace: Option<String>,
     /// What Nomad's jobs ask for it by, which need not be its name.
     pub nomad_id: Option<String>,
+    /// Those that would make another like it.
+    pub parameters: BTreeMap<String, String>,
 }
 
 impl Binding {

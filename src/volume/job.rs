@@ -15,6 +15,8 @@ pub enum JobKind {
     Snapshot,
     /// Puts a volume back to one of its snapshots.
     Restore,
+    /// Stores a backup. Its subject is the volume's id, unless an orchestrator asked for it as a snapshot.
+    Backup,
     /// Frees the space of something that is deleted already.
     Delete,
     /// One that only a later release knows.

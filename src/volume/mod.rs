@@ -1,6 +1,9 @@
 //! What a volume is, whichever backend holds it.
 
+mod backup;
+mod backup_error;
 mod capability;
+mod capture;
 mod contents;
 mod controller;
 mod description;
@@ -9,6 +12,7 @@ mod features;
 mod fence;
 mod holder;
 mod job;
+mod jobs;
 mod lock;
 mod members;
 mod moves;
@@ -17,6 +21,7 @@ mod node;
 mod orchestrator;
 mod page;
 mod parameters;
+mod policy;
 mod size;
 mod thin;
 mod topology;
@@ -26,15 +31,19 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+pub use backup::{Backup, BackupId, BackupSource, Recipe, Restorer};
+pub use backup_error::BackupError;
 pub use capability::{Access, AccessMode, Capability};
+pub use capture::{BackupAccess, CaptureTarget, NewDisk, Sink, View};
 pub use contents::{CancelToken, Consistency, Contents, Data, Format, ReadFn, Reader, Tearing, WriteFn, Writer};
 pub use controller::{ControllerBackend, PartialList};
-pub use description::{Binding, Description, VolumeType};
+pub use description::{Binding, Birth, Description, VolumeType};
 pub use error::{Error, ErrorKind, FORGET, Peer, Refusal, Result};
 pub use features::Features;
 pub use fence::{Fence, FenceStatus};
 pub use holder::{HeldDisks, Holder, Release, UNFINISHED_IMPORT};
 pub use job::{JobInfo, JobKind};
+pub use jobs::{Job, Jobs};
 pub use lock::{Guard, KeyedLock, LOCK_TIMEOUT, Mutex, uninterrupted};
 pub use members::{Absence, Members, NodeInfo};
 pub use moves::{Move, MoveId, MoveStatus, MovedItem, Moves, Order, Phase, Plan};
@@ -42,9 +51,10 @@ pub use names::{Name, NodeId, NodeLabel, SnapshotId, VolumeId, digest};
 pub use node::{
     CONTESTED_MARK, Directory, Disk, ID_MARK, NodeBackend, NodeContext, OWNER_MARK, OpenVolume, PendingStep,
 };
-pub use orchestrator::{Adoption, Orchestrator, Workload};
+pub use orchestrator::{Adoption, Claim, ClaimObjects, Orchestrator, Workload};
 pub use page::{Listing, Page};
-pub use parameters::{CLASS_PARAMETER, MOVE_ON_DRAIN, Parameters, parse_switch};
+pub use parameters::{CLASS_PARAMETER, MOVE_ON_DRAIN, ORCHESTRATOR_PREFIX, Parameters, parse_switch};
+pub use policy::{Policy, Retention, Schedule};
 pub use size::{Size, SizeRange};
 pub use thin::ThinDisk;
 pub use topology::{Placement, Topology};
@@ -75,6 +85,10 @@ impl Volume {
     /// The one node that has its data.
     pub fn node(&self) -> Option<NodeLabel> {
         self.topology.first()?.node()
+    }
+
+    pub fn is_unfinished_import(&self) -> bool {
+        matches!(&self.condition, Condition::Abnormal(problem) if problem.contains(UNFINISHED_IMPORT))
     }
 
     /// A healthy volume of which nothing else is known.

@@ -152,6 +152,11 @@ pub trait Disk: Send {
     /// Durable on return.
     fn set_due(&self, step: PendingStep, due: bool) -> Result<()>;
 
+    /// Whether [`Self::device`] is the decrypted view of an encrypted one.
+    fn is_decrypted(&self) -> bool {
+        false
+    }
+
     /// Keeps the device until [`NodeBackend::release`], though nothing holds it open.
     fn keep_attached(&self) -> Result<()> {
         Ok(())

@@ -1,11 +1,12 @@
 //! What stowage asks of Kubernetes or Nomad, so that their records follow the volumes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeLabel, Result, Volume, VolumeId};
+use super::{AccessMode, NodeLabel, Policy, Result, Volume, VolumeId};
+use crate::host::filesystem::FsType;
 
 /// Every method is safe to repeat, also from another process after a kill at any point: what a later call must know is
 /// kept in the orchestrator. A volume that the orchestrator does not know is passed over.
@@ -34,6 +35,47 @@ pub trait Orchestrator: Send + Sync {
 
     /// Makes known those of the volumes that are not. With `is_trial` it only says what it would do.
     async fn adopt(&self, volumes: &[Volume], is_trial: bool) -> Result<Vec<Adoption>>;
+
+    /// Each volume that it knows, with what its owner has asked of its backups. `None` if this process may not see that.
+    async fn policies(&self) -> Result<Option<BTreeMap<VolumeId, Policy>>>;
+
+    /// `None` if it does not know the volume, or this process may not see it.
+    async fn claim(&self, volume: &VolumeId) -> Result<Option<Claim>>;
+
+    /// Comes before the volume `lost` is restored, under whatever id. It fails if the claim has another volume by now,
+    /// and keeps the claim from getting an empty one.
+    async fn prepare_recovery(&self, lost: &VolumeId, claim: Option<&Claim>) -> Result<()>;
+
+    /// Makes all that referred to `lost` refer to `to`, and ends what ran on its node. If the orchestrator does not know
+    /// `lost`, it makes `claim` again.
+    async fn recover(&self, lost: &VolumeId, to: &Volume, claim: Option<&Claim>) -> Result<()>;
+
+    /// Tells the volume's owner how a scheduled backup went, where there is a way to.
+    async fn report_backup(&self, _claim: &Claim, _outcome: std::result::Result<&str, &str>) {}
+}
+
+/// All that an orchestrator knows of a volume. Backups store it, so a field may be added, with a default, and none
+/// renamed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    /// As `namespace/name`. A PersistentVolume may have no claim.
+    pub known_as: Option<String>,
+    pub is_block: bool,
+    pub filesystem: Option<FsType>,
+    /// The widest access mode for many nodes that it has.
+    #[serde(default)]
+    pub many_nodes: Option<AccessMode>,
+    /// Those of its class or its specification that are for the driver.
+    pub parameters: BTreeMap<String, String>,
+    pub objects: ClaimObjects,
+}
+
+/// In the orchestrator's own form.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClaimObjects {
+    Kubernetes { volume: serde_json::Value, claim: serde_json::Value },
+    Nomad(serde_json::Value),
 }
 
 #[derive(Default)]

@@ -6,7 +6,7 @@ use super::{Context, Description, Error, Result};
 use crate::host::Owner;
 
 /// Added by the orchestrator and not by the user.
-const ORCHESTRATOR_PREFIX: &str = "csi.storage.k8s.io/";
+pub const ORCHESTRATOR_PREFIX: &str = "csi.storage.k8s.io/";
 
 /// Carries the storage class into a volume's record. Every release passes over a name with this prefix.
 pub const CLASS_PARAMETER: &str = "csi.storage.k8s.io/stowage/class";
@@ -44,6 +44,17 @@ impl Parameters {
         let is_own = |key: &str| !self.optional_prefix.is_empty() && after(self.optional_prefix, key).is_some();
         self.given.retain(|key, _| !key.contains('/') || is_own(key));
         self
+    }
+
+    /// Its value as it was given. An empty one counts as none.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        let spellings = self.given.iter().filter(|(key, _)| spells(key, self.optional_prefix, name));
+        spellings.map(|(_, value)| value.trim()).find(|value| !value.is_empty())
+    }
+
+    pub fn set(&mut self, name: &str, value: impl ToString) {
+        self.discard(name);
+        self.given.insert(name.into(), value.to_string());
     }
 
     /// Removes a parameter, and says whether it had a value.

@@ -11,7 +11,7 @@ use crate::host::filesystem::FsType;
 use crate::host::tree::{self, Neighbours};
 use crate::node::{Node, fill_filesystem};
 use crate::volume::{
-    Capability, Consistency, ContentSource, Contents, ControllerBackend, Disk, Error, Format, HeldDisks, KeyedLock,
+    Capability, Consistency, ContentSource, Contents, ControllerBackend, Error, Format, HeldDisks, KeyedLock,
     OpenVolume, ReadFn, Reader, Release, Result, TransferError, Volume, VolumeId, VolumeSpec, Writer,
 };
 
@@ -70,10 +70,7 @@ impl<C: ControllerBackend + HeldDisks + 'static> Contents for DiskContents<C> {
             Err(error) => return disks.discard_import(importer, volume.id).await.and(Err(error)),
         };
         let (id, filesystem) = (volume.id.clone(), capability.filesystem());
-        let fill = move |open: &OpenVolume| match open {
-            OpenVolume::Disk(disk) => fill(&id, &**disk, format, filesystem, writer),
-            OpenVolume::Directory(_) => Err(Error::NotOffered("disks")),
-        };
+        let fill = move |open: &OpenVolume| fill(&id, open, format, filesystem, writer);
         let outcome = async {
             let context =
                 disks.attach_for(importer.clone(), volume.id.clone(), node.id.clone(), capability.clone()).await?;
@@ -91,10 +88,17 @@ impl<C: ControllerBackend + HeldDisks + 'static> Contents for DiskContents<C> {
     }
 }
 
-fn fill(id: &VolumeId, disk: &dyn Disk, format: Format, filesystem: Option<FsType>, writer: Writer) -> Result<()> {
+pub fn fill(
+    id: &VolumeId,
+    open: &OpenVolume,
+    format: Format,
+    filesystem: Option<FsType>,
+    writer: Writer,
+) -> Result<()> {
+    let OpenVolume::Disk(disk) = open else { return Err(Error::NotOffered("disks")) };
     let (Writer { write, size, cancel }, device) = (writer, disk.device());
     match format {
-        Format::Files => fill_filesystem(id, disk, filesystem, write)?,
+        Format::Files => fill_filesystem(id, &**disk, filesystem, write)?,
         Format::Image if device.size()? < size.0 => return Err(TransferError::SmallerThanImage(size).into()),
         Format::Image => {
             // A thick pool hands out whatever its last user left, where the image expects zeros.

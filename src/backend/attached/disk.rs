@@ -4,10 +4,11 @@ use std::cell::Cell;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use crate::host::device_mapper::Mapping;
 use crate::host::filesystem::{Allocation, FormatOptions, FsType};
 use crate::host::mount::Mount;
 use crate::host::{self, BlockDevice, Context, Owner, files, luks, zeros};
-use crate::volume::{Disk, PendingStep, Result, Size, VolumeId};
+use crate::volume::{Capability, Disk, PendingStep, Result, Size, VolumeId};
 
 const MIB: u64 = 1 << 20;
 
@@ -24,6 +25,8 @@ const NOTE_DISTANCE: u64 = 4 * MIB;
 const NOTE_BYTES: usize = 4096;
 
 pub struct AttachedDisk {
+    /// Lies over the rest, so that a backup can take a passing snapshot. It is closed first.
+    origin: Option<Mapping>,
     pub raw: BlockDevice,
     /// The decrypted view of `raw`.
     pub mapping: Option<BlockDevice>,
@@ -40,7 +43,27 @@ impl AttachedDisk {
         raw.forget_cache()?;
         let mut note = format!("stowage found volume {id} blank, and is formatting it\n").into_bytes();
         note.resize(NOTE_BYTES, 0);
-        Ok(Self { raw, mapping: None, is_new: Cell::new(false), note, owner, format_options })
+        Ok(Self { origin: None, raw, mapping: None, is_new: Cell::new(false), note, owner, format_options })
+    }
+
+    /// Takes up the mapping that its filesystem is mounted from. With `backs_up`, a new mount gets one, since none can be
+    /// put under it later. A raw device never does.
+    pub fn map(&mut self, capability: Option<&Capability>, backs_up: bool) -> Result<()> {
+        let base = self.plain();
+        self.origin = match Mapping::find(base)? {
+            _ if capability.is_some_and(Capability::is_block) => None,
+            Some(mapping) => mapping.reset(base).map(|()| Some(mapping))?,
+            None if backs_up && capability.is_some() && base.is_writable() && !base.is_held_exclusively()? => {
+                let unmapped = |error: &_| tracing::debug!(%error, "using a disk without device-mapper");
+                Mapping::create(base, Allocation::Sparse).inspect_err(unmapped).ok()
+            }
+            None => None,
+        };
+        Ok(())
+    }
+
+    fn plain(&self) -> &BlockDevice {
+        self.mapping.as_ref().unwrap_or(&self.raw)
     }
 
     fn read(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
@@ -66,7 +89,11 @@ impl AttachedDisk {
 
 impl Disk for AttachedDisk {
     fn device(&self) -> &BlockDevice {
-        self.mapping.as_ref().unwrap_or(&self.raw)
+        self.origin.as_ref().map_or(self.plain(), Mapping::device)
+    }
+
+    fn is_decrypted(&self) -> bool {
+        self.mapping.is_some()
     }
 
     fn filesystem(&self) -> Option<FsType> {
@@ -87,7 +114,8 @@ impl Disk for AttachedDisk {
 
     fn refresh_size(&self) -> Result<()> {
         self.raw.rescan();
-        Ok(self.mapping.iter().try_for_each(luks::resize)?)
+        self.mapping.iter().try_for_each(luks::resize)?;
+        Ok(self.origin.iter().try_for_each(|origin| origin.reset(self.plain()))?)
     }
 
     fn capacity(&self) -> Result<Size> {

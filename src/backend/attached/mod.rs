@@ -1,5 +1,6 @@
 //! What the backends that attach disks have in common.
 
+mod backups;
 mod checks;
 mod contents;
 mod disk;
@@ -7,6 +8,7 @@ mod pending;
 
 use std::sync::Arc;
 
+use backups::DiskAccess;
 use checks::ApiChecks;
 use contents::DiskContents;
 pub use disk::{AttachedDisk, is_whole, rescue_path};
@@ -17,7 +19,7 @@ use crate::volume::{ControllerBackend, HeldDisks};
 
 /// `api_variable` is the one that says where the backend's API is.
 pub fn build<C: ControllerBackend + HeldDisks + 'static>(
-    context: &Context,
+    context: &mut Context,
     controller: Option<Arc<C>>,
     node: Option<Arc<Node>>,
     api_variable: &'static str,
@@ -26,7 +28,14 @@ pub fn build<C: ControllerBackend + HeldDisks + 'static>(
     let contents = controller.clone().zip(node.clone()).map(contents);
     let controller = controller.map(|controller| controller as _);
     let checks = ApiChecks { kind: context.kind, api_variable, controller: controller.clone(), node: node.clone() };
+    let access = |node| Arc::new(DiskAccess::start(node, &context.lasting_folder, context.namespace.clone())) as _;
+    let backup_access = node.clone().map(access);
+    let (cluster, peer_server) = context.peering.take().map_or((None, None), |peering| {
+        peering.start_without_pool(context.driver, node.as_ref().map(|node| node.id.label()))
+    });
     Backend {
+        backup_access,
+        cluster,
         features: context.kind.features(),
         checks: Arc::new(checks),
         controller,
@@ -38,6 +47,6 @@ pub fn build<C: ControllerBackend + HeldDisks + 'static>(
         metrics: None,
         pool_path: None,
         relay: None,
-        peer_server: None,
+        peer_server,
     }
 }

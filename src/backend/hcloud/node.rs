@@ -11,7 +11,7 @@ use super::{Topologies, number, scsi};
 use crate::backend::attached::{self, AttachedDisk};
 use crate::host::filesystem::{FormatOptions, FsType};
 use crate::host::mount::{self, Location, Mount, MountTable};
-use crate::host::{BlockDevice, Namespace, Owner, block_device, loop_device, luks};
+use crate::host::{BlockDevice, Namespace, Owner, block_device, device_mapper, loop_device, luks};
 use crate::volume::{
     Capability, Condition, Disk, Error, NodeBackend, NodeContext, OpenVolume, Parameters, PendingStep, Result,
     Topology, VolumeId,
@@ -26,6 +26,7 @@ pub struct Disks {
     pub namespace: Namespace,
     /// A folder that outlasts the process. Files found in an unmounted target are moved here.
     pub lasting_folder: PathBuf,
+    pub backs_up: bool,
 }
 
 impl Disks {
@@ -90,6 +91,7 @@ impl NodeBackend for Disks {
             self.release(id)?;
             return Err(error);
         }
+        disk.map(capability, self.backs_up)?;
         Ok(OpenVolume::Disk(Box::new(disk)))
     }
 
@@ -105,6 +107,7 @@ impl NodeBackend for Disks {
         let mut disk =
             AttachedDisk::new(open_disk(number, node_context)?, id, Owner::default(), FormatOptions::default())?;
         disk.mapping = Some(BlockDevice::open(&mapping)?);
+        disk.map(capability, false)?;
         Ok(OpenVolume::Disk(Box::new(disk)))
     }
 
@@ -128,7 +131,10 @@ impl NodeBackend for Disks {
         for staging in &points {
             self.namespace.enter(|| mount::at(staging)?.map_or(Ok(()), |_| mount::unmount(staging)))?;
         }
-        if luks::find(&scsi::name(number))?.is_some() {
+        let decrypted = luks::find(&scsi::name(number))?;
+        let disk = scsi::find(number, &scsi::usual_link(number))?;
+        decrypted.iter().chain(&disk).try_for_each(|base| device_mapper::wait_until_unmapped(base).map(drop))?;
+        if decrypted.is_some() {
             luks::close(&scsi::name(number))?;
         }
         Ok(())

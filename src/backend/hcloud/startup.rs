@@ -112,7 +112,8 @@ async fn build(mut context: Context<'_>) -> Result<Backend> {
             None => identity.node_id().await?,
         };
         let (namespace, lasting_folder) = (context.namespace.clone(), context.lasting_folder.clone());
-        let disks = Disks { location: identity.node_location().await?, topologies, namespace, lasting_folder };
+        let (location, backs_up) = (identity.node_location().await?, context.restorer.is_some());
+        let disks = Disks { location, topologies, namespace, lasting_folder, backs_up };
         node = Some(context.node(id.to_string().parse()?, disks));
     }
     let metrics = ApiMetrics(metrics.into());
@@ -122,6 +123,6 @@ async fn build(mut context: Context<'_>) -> Result<Backend> {
     Ok(Backend {
         fence: cloud.clone().map(|cloud| Arc::new(PowerFence::new(cloud)) as _),
         metrics: Some(Box::new(metrics)),
-        ..attached::build(&context, cloud, node, "HCLOUD_ENDPOINT")
+        ..attached::build(&mut context, cloud, node, "HCLOUD_ENDPOINT")
     })
 }

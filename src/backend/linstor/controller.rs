@@ -10,9 +10,9 @@ use super::model::{Definition, KIB, Progress, Replica, VolumeDefinition};
 use super::options::{self, VolumeOptions};
 use super::{Cluster, CreateRequest, Error as LinstorError, snapshots};
 use crate::volume::{
-    Capability, Capacity, Condition, Context, ControllerBackend, Description, Error, ErrorKind, Expansion, HeldDisks,
-    Holder, KeyedLock, Listing, NodeId, Page, Release, Requirements, Result, SizeRange, Snapshot, SnapshotId,
-    SnapshotSpec, Topology, UNFINISHED_IMPORT, Volume, VolumeId, VolumeSpec, VolumeType,
+    Birth, Capability, Capacity, Condition, Context, ControllerBackend, Description, Error, ErrorKind, Expansion,
+    HeldDisks, Holder, KeyedLock, Listing, NodeId, Page, Release, Requirements, Result, SizeRange, Snapshot,
+    SnapshotId, SnapshotSpec, Topology, UNFINISHED_IMPORT, Volume, VolumeId, VolumeSpec, VolumeType,
 };
 
 const HEALTH_TIME: Duration = Duration::from_secs(2);
@@ -232,6 +232,7 @@ fn describe(
         name: Some(definition.name.clone()),
         claim: Description::claim_of(namespace, claim),
         kind: Some(VolumeType::Disk),
+        birth: definition.uuid.clone().map(Birth::Id),
         location: (!diskful.is_empty()).then(|| format!("replicas on {}", diskful.join(", "))),
         ..Description::default()
     };

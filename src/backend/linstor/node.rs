@@ -13,7 +13,7 @@ use crate::backend::Context;
 use crate::backend::attached::{self, AttachedDisk};
 use crate::host::filesystem::FormatOptions;
 use crate::host::mount::{Location, Mount, MountFlags, MountTable};
-use crate::host::{self, Namespace, loop_device};
+use crate::host::{self, Namespace, device_mapper, loop_device};
 use crate::volume::{
     Access, AccessMode, Capability, Condition, NodeBackend, NodeContext, NodeId, OpenVolume, Parameters, Result,
     Topology, VolumeId,
@@ -29,6 +29,7 @@ pub struct Satellite {
     namespace: Namespace,
     /// A folder that outlasts the process. Files found in an unmounted target are moved here.
     lasting_folder: PathBuf,
+    backs_up: bool,
     runtime: Handle,
     /// The device of each volume that is known to be mounted here. Neither sysfs nor the mount table names a
     /// device's resource.
@@ -38,7 +39,8 @@ pub struct Satellite {
 impl Satellite {
     pub fn new(api: Arc<Api>, node: NodeId, labelling: Labelling, context: &Context) -> Self {
         let (namespace, lasting_folder) = (context.namespace.clone(), context.lasting_folder.clone());
-        Self { api, node, labelling, namespace, lasting_folder, runtime: Handle::current(), devices: Mutex::default() }
+        let (backs_up, runtime) = (context.restorer.is_some(), Handle::current());
+        Self { api, node, labelling, namespace, lasting_folder, backs_up, runtime, devices: Mutex::default() }
     }
 
     fn devices(&self) -> MutexGuard<'_, BTreeMap<VolumeId, String>> {
@@ -134,7 +136,9 @@ impl NodeBackend for Satellite {
         let only_reads = capability.is_some_and(|capability| capability.mode == AccessMode::ClusterReaders);
         let raw = if only_reads { device::open_as_reader(id, &name) } else { device::open_as_primary(id, &name) }?;
         self.devices().insert(id.clone(), name);
-        Ok(OpenVolume::Disk(Box::new(AttachedDisk::new(raw, id, owner, FormatOptions::default())?)))
+        let mut disk = AttachedDisk::new(raw, id, owner, FormatOptions::default())?;
+        disk.map(capability, self.backs_up)?;
+        Ok(OpenVolume::Disk(Box::new(disk)))
     }
 
     /// A node that was cut off may have a mount of a device that LINSTOR has forgotten, and must get rid of it.
@@ -163,6 +167,7 @@ impl NodeBackend for Satellite {
         let Some(disk) = self.device_of(id) else { return Ok(()) };
         loop_device::release_unused_views(&disk, &self.namespace)?;
         if !self.is_mounted(&disk)? {
+            device_mapper::wait_until_unmapped(&disk)?;
             self.devices().remove(id);
         }
         Ok(())

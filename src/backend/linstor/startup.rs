@@ -107,7 +107,7 @@ impl Access {
 }
 
 /// Asks LINSTOR nothing, so that a node can unmount while the controller is down.
-fn build(context: Context) -> Result<Backend> {
+fn build(mut context: Context) -> Result<Backend> {
     let (flags, mut node) = (context.linstor, None);
     let api = flags.access.api()?;
     let namespace = flags.linstor_property_namespace.trim().trim_end_matches('/').to_owned();
@@ -120,5 +120,5 @@ fn build(context: Context) -> Result<Backend> {
         let id = context.node_id()?;
         node = Some(context.node(id.clone(), Satellite::new(api, id, labelling, &context)));
     }
-    Ok(Backend { fence, ..attached::build(&context, controller, node, "LS_CONTROLLERS") })
+    Ok(Backend { fence, ..attached::build(&mut context, controller, node, "LS_CONTROLLERS") })
 }

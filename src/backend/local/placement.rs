@@ -13,13 +13,14 @@ use crate::peers::stream::Offered;
 use crate::peers::{Cluster, Member, Survey};
 use crate::pool::{EntryKind, Key, MoveError};
 use crate::volume::{
-    ContentSource, Error, ErrorKind, Name, NodeLabel, Placement, Result, Size, Snapshot, SnapshotSpec, Topology,
-    Volume, VolumeSpec, digest,
+    BackupId, ContentSource, Error, ErrorKind, Name, NodeLabel, Placement, Result, Size, Snapshot, SnapshotSpec,
+    Topology, Volume, VolumeSpec, digest,
 };
 
 pub async fn create_volume(cluster: &Cluster, spec: VolumeSpec) -> Result<Volume> {
     let key = Key::new(EntryKind::Volumes, &spec.name);
-    if let Some(source) = &spec.origin {
+    // Any node can read a backup.
+    if let Some(source) = spec.origin.as_ref().filter(|origin| BackupId::in_origin(Some(origin)).is_none()) {
         return create_copy(cluster, &key, &spec, source).await;
     }
     let allowed: BTreeSet<_> = spec.placement.requisite.iter().filter_map(Topology::node).collect();

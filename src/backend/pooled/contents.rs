@@ -9,8 +9,8 @@ use crate::node::Node;
 use crate::peers::{Answers, Cluster, protocol};
 use crate::pool::{EntryKind, Key, Pool};
 use crate::volume::{
-    Consistency, ContentSource, Contents, Context, ControllerBackend, Format, Name, Reader, Result, TransferError,
-    Volume, VolumeSpec, Writer, uninterrupted,
+    BackupAccess, CaptureTarget, Consistency, ContentSource, Contents, Context, ControllerBackend, Format, Name,
+    Reader, Result, Sink, TransferError, Volume, VolumeSpec, Writer, uninterrupted,
 };
 
 #[derive(Clone)]
@@ -49,6 +49,13 @@ impl Contents for PoolContents {
             cluster.sync_catalogs().await;
         }
         Ok(volume)
+    }
+}
+
+#[async_trait]
+impl BackupAccess for PoolContents {
+    async fn capture(&self, target: CaptureTarget, sink: Arc<dyn Sink>) -> Result<Consistency> {
+        self.pool.capture(&self.node, target, sink).await
     }
 }
 

@@ -26,7 +26,7 @@ pub fn build(
     route: impl FnOnce(Arc<Cluster>) -> Arc<dyn ControllerBackend>,
 ) -> Result<Backend> {
     let kubelet = (context.on_kubernetes && context.mode.serves_node()).then(|| context.lasting_folder.clone());
-    let pool = pool.with_account(Account::new(context.headroom, kubelet));
+    let pool = pool.with_account(Account::new(context.headroom, kubelet)).with_restorer(context.restorer.clone());
     let (id, features, mode) = (context.node_id()?, context.kind.features(), context.mode);
     if mode.serves_node() && context.forgotten.contains(pool.node()) {
         let node = pool.node();
@@ -46,7 +46,7 @@ pub fn build(
     let node = mode.serves_node().then(|| context.node(id, pool.clone()));
     let has_catalogs = features.is_node_local && peer_server.is_some();
     let contents =
-        |node| Box::new(PoolContents { pool: pool.clone(), node, cluster: cluster.clone(), has_catalogs }) as _;
+        node.clone().map(|node| PoolContents { pool: pool.clone(), node, cluster: cluster.clone(), has_catalogs });
     let members =
         Arc::new(PoolMembers { pool: pool.clone(), cluster: cluster.clone(), mode, flagged: context.forgotten });
     let metrics = PooledMetrics {
@@ -57,7 +57,9 @@ pub fn build(
     };
     Ok(Backend {
         features,
-        contents: node.clone().map(contents),
+        backup_access: contents.clone().map(|it| Arc::new(it) as _),
+        contents: contents.map(|it| Box::new(it) as _),
+        cluster: cluster.clone(),
         relay: cluster.clone().map(Relay::new),
         node,
         controller: Some(cluster.map_or_else(|| Arc::new(pool) as _, route)),

@@ -12,6 +12,7 @@ use archive_file::ArchiveFile;
 use clap::Args;
 use futures_util::future::OptionFuture;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::de::DeserializeOwned;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
@@ -28,7 +29,7 @@ use crate::csi::transfer::{Frame, TransferClient};
 use crate::host::filesystem::FsType;
 use crate::host::signals;
 use crate::settings::{Result, choice};
-use crate::transfer::{ExportRequest, Exported, ImportRequest, Imported, PIECE_BYTES, Subject};
+use crate::transfer::{ExportRequest, Exported, FileRequest, ImportRequest, Imported, PIECE_BYTES, Subject};
 use crate::volume::{Format, Name, NodeId, Size, VolumeType};
 
 #[derive(Args)]
@@ -97,30 +98,72 @@ pub struct Import {
 impl Export {
     pub async fn run(self, options: &Options, subject: fn(String) -> Subject) -> Result<()> {
         let request = ExportRequest { subject: subject(self.named), format: self.format, allow_torn: self.allow_torn };
-        let Some(path) = named_file(&self.file) else {
-            let out = standard_stream(io::stdout(), "name a file to write, or redirect standard output")?;
-            let mut timed = TimedOutput::new(&out);
-            let report = download(&options.connect().await?, &request, &mut timed).await?;
-            timed.wait_for_reader().await;
-            sync_if_stored(&out).map_err(|cause| format!("cannot write the archive: {cause}"))?;
-            let json = (options.output == output::Format::Json).then(|| serde_json::to_string_pretty(&report));
-            eprintln!("{}", json.transpose()?.unwrap_or_else(|| describe_export(&report)));
-            return Ok(());
-        };
-        let (client, interrupted) = (options.connect().await?, interruption()?);
-        let mut archive = ArchiveFile::start(path)?;
-        let report = tokio::select! {
-            report = download(&client, &request, &mut archive.file) => report?,
-            () = interrupted => return Err("interrupted; no file was made".into()),
-        };
-        archive.finish()?;
-        options.output.print(&report, describe_export)
+        let destination = Destination::new(&self.file)?;
+        let (client, is_stream) = (options.connect().await?, matches!(destination, Destination::Stream(_)));
+        let bar = progress_bar(expected_bytes(&client, &request.subject).await)?;
+        let mut transfers = TransferClient::new(client.channel.clone());
+        let report: Exported = destination.save(transfers.export(Frame::of_json(&request)?), bar).await?;
+        if !is_stream {
+            return options.output.print(&report, describe_export);
+        }
+        let json = (options.output == output::Format::Json).then(|| serde_json::to_string_pretty(&report));
+        eprintln!("{}", json.transpose()?.unwrap_or_else(|| describe_export(&report)));
+        Ok(())
     }
 }
 
-async fn download(client: &Client, request: &ExportRequest, out: &mut impl Write) -> Result<Exported> {
-    let bar = progress_bar(expected_bytes(client, &request.subject).await)?;
-    let mut frames = TransferClient::new(client.channel.clone()).export(Frame::of_json(request)?).await?.into_inner();
+/// A file of a backup is often text, so unlike an archive it may go to a terminal.
+pub async fn get_file(client: &Client, request: FileRequest, file: Option<PathBuf>) -> Result<()> {
+    let (destination, bar) = match named_file(&file) {
+        Some(path) => (Destination::File(path), progress_bar(None)?),
+        None => (Destination::Stream(io::stdout().as_fd().try_clone_to_owned()?.into()), ProgressBar::hidden()),
+    };
+    let mut transfers = TransferClient::new(client.channel.clone());
+    destination.save::<Size>(transfers.get_file(Frame::of_json(&request)?), bar).await.map(drop)
+}
+
+enum Destination<'a> {
+    Stream(File),
+    File(&'a Path),
+}
+
+impl<'a> Destination<'a> {
+    fn new(file: &'a Option<PathBuf>) -> Result<Self> {
+        let stream =
+            || standard_stream(io::stdout(), "name a file to write, or redirect standard output").map(Self::Stream);
+        named_file(file).map_or_else(stream, |path| Ok(Self::File(path)))
+    }
+
+    /// Stores the data that `call` answers with, and returns its report.
+    async fn save<T: DeserializeOwned>(self, call: impl Future<Output = Frames>, bar: ProgressBar) -> Result<T> {
+        match self {
+            Self::Stream(out) => {
+                let mut timed = TimedOutput::new(&out);
+                let report = download(call, &mut timed, bar).await?;
+                timed.wait_for_reader().await;
+                sync_if_stored(&out).map_err(|cause| format!("cannot write the archive: {cause}"))?;
+                Ok(report)
+            }
+            Self::File(path) => {
+                let (interrupted, mut archive) = (interruption()?, ArchiveFile::start(path)?);
+                let report = tokio::select! {
+                    report = download(call, &mut archive.file, bar) => report?,
+                    () = interrupted => return Err("interrupted; no file was made".into()),
+                };
+                archive.finish().map(|()| report)
+            }
+        }
+    }
+}
+
+type Frames = tonic::Result<tonic::Response<tonic::Streaming<Frame>>>;
+
+async fn download<T: DeserializeOwned>(
+    call: impl Future<Output = Frames>,
+    out: &mut impl Write,
+    bar: ProgressBar,
+) -> Result<T> {
+    let mut frames = call.await?.into_inner();
     while let Some(Frame { json, data }) = frames.message().await? {
         if !json.is_empty() {
             return Ok(serde_json::from_slice(&json)?);

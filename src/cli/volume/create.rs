@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use clap::Args;
+use futures_util::future::OptionFuture;
 
-use super::report::{label, summary};
+use super::report::{backup_label, check_whole, label, summary};
+use crate::admin::protocol;
 use crate::backend::BackendKind;
+use crate::backup::ALLOW_TORN;
 use crate::cli::arguments::{name, parameter, parameter_map};
 use crate::cli::claim::ForClaim;
 use crate::cli::jobs::Job;
@@ -14,10 +17,14 @@ use crate::host::filesystem::FsType;
 use crate::proto::volume_capability::access_mode::Mode;
 use crate::proto::{self, CapacityRange, CreateVolumeRequest, TopologyRequirement, VolumeCapability};
 use crate::settings::{Result, choice};
-use crate::volume::{ContentSource, JobKind, Name, NodeId, Size, Topology, VolumeType};
+use crate::volume::{
+    Backup, BackupError, ContentSource, Format, JobKind, Name, NodeId, ORCHESTRATOR_PREFIX, Parameters, Size, Topology,
+    UNFINISHED_IMPORT, VolumeType, parse_switch,
+};
 
 /// A disk does not store these parameters. Only an orchestrator passes them to the node, so here they would be lost.
-const KEPT_BY_ORCHESTRATORS: [&str; 5] = ["uid", "gid", "mode", "fsFormatOptions", "mountOpts"];
+const KEPT_BY_ORCHESTRATORS: [&str; 7] =
+    ["uid", "gid", "mode", "fsFormatOptions", "mountOpts", "backupSchedule", "backupKeep"];
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -25,6 +32,7 @@ const KEPT_BY_ORCHESTRATORS: [&str; 5] = ["uid", "gid", "mode", "fsFormatOptions
   stowage volume create db --size 20GiB --filesystem xfs --parameter uid=999
   stowage volume create cache --type directory
   stowage volume create db-again --from-snapshot before-upgrade
+  stowage volume create db-again --from-backup db
   stowage volume create db --size 20GiB --node worker-2 --claim shop/data-postgres-0")]
 pub struct Create {
     /// A name that no other volume has.
@@ -59,6 +67,14 @@ pub struct Create {
     #[arg(long, value_name = "VOLUME")]
     from_volume: Option<String>,
 
+    /// Fill it from this backup, or from the latest of this volume. It gets that volume's parameters too.
+    #[arg(long, value_name = "BACKUP", conflicts_with_all = ["from_snapshot", "from_volume"])]
+    from_backup: Option<String>,
+
+    /// Accept a backup that is torn.
+    #[arg(long, requires = "from_backup")]
+    allow_torn: bool,
+
     /// A parameter as in a storage class, such as uid=1000. May be repeated.
     #[arg(long = "parameter", short, value_name = "NAME=VALUE", value_parser = parameter)]
     parameters: Vec<(String, String)>,
@@ -70,27 +86,44 @@ pub struct Create {
 impl Create {
     pub async fn run(self, driver: &Driver) -> Result<()> {
         let mut controller = driver.controller()?;
-        let capability = VolumeCapability::new(self.block, self.filesystem, Vec::new(), Mode::SingleNodeWriter);
+        let backup =
+            OptionFuture::from(self.from_backup.as_ref().map(|named| driver.backup(named))).await.transpose()?;
+        let mut parameters = self.parameters(driver)?;
+        if let Some(backup) = &backup {
+            self.inherit(driver, backup, &mut parameters).await?;
+        }
+        let is_block = self.block || backup.as_ref().is_some_and(|backup| backup.format == Format::Image);
+        let origin = backup.as_ref().map(|backup| ContentSource::Snapshot(backup.id.snapshot_id()));
+        let capability = VolumeCapability::new(is_block, self.filesystem, Vec::new(), Mode::SingleNodeWriter);
         let request = CreateVolumeRequest {
             name: self.name.as_str().into(),
             capacity_range: self.size.map(at_least),
             volume_capabilities: vec![capability],
-            parameters: self.parameters(driver)?.into_iter().chain(self.claim.parameters()).collect(),
+            parameters: parameters.into_iter().chain(self.claim.parameters()).collect(),
             accessibility_requirements: self.placement(driver).await?,
-            volume_content_source: self.origin(driver).await?.map(ContentSource::into),
+            volume_content_source: origin.or(self.origin(driver).await?).map(ContentSource::into),
             ..Default::default()
         };
         // For a name that is taken, CSI returns the old volume, which would look new or freshly restored.
-        let earlier = driver.volumes().await?.items;
+        let mut earlier = driver.volumes().await?.items;
         let taken = || refuse(format!("a volume named {:?} exists already; choose another name", self.name));
+        // A restore takes the place of one that was killed.
+        earlier.retain(|other| {
+            backup.is_none() || !other.problem.as_ref().is_some_and(|it| it.contains(UNFINISHED_IMPORT))
+        });
         if earlier.iter().any(|other| other.name.as_deref() == Some(self.name.as_str())) {
             return taken();
         }
         self.claim.hold(&driver.client).await?;
         let call = async { Ok(controller.create_volume(request).await?.into_inner().volume.unwrap_or_default()) };
-        let created = match self.from_snapshot.is_some() || self.from_volume.is_some() {
-            true => Job { driver, kind: JobKind::Volume, subject: self.name.as_str() }.follow(call).await?,
-            false => call.await?,
+        let job = Job { driver, kind: JobKind::Volume, subject: self.name.as_str() };
+        let created = match &backup {
+            Some(backup) => {
+                eprintln!("restoring {}", backup_label(backup));
+                job.follow(call).await?
+            }
+            None if self.from_snapshot.is_some() || self.from_volume.is_some() => job.follow_copy(call).await?,
+            None => call.await?,
         };
         // LINSTOR lists a name that is invalid there as a hash, which the check above misses.
         if earlier.iter().any(|other| other.id.as_str() == created.volume_id) {
@@ -114,6 +147,23 @@ impl Create {
         parameter_map(self.parameters.iter().cloned().chain(kind.map(|kind| ("type".into(), kind.to_string()))))
     }
 
+    /// Adds the parameters of the backed up volume, unless the new one is to be of another kind.
+    async fn inherit(&self, driver: &Driver, backup: &Backup, given: &mut BTreeMap<String, String>) -> Result<()> {
+        let own = Parameters::from(given.clone());
+        check_whole(backup, self.allow_torn || own.get(ALLOW_TORN).and_then(parse_switch) == Some(true))?;
+        if backup.format == Format::Image && self.kind.is_some_and(|kind| !kind.is_device()) {
+            return bad_arguments(BackupError::ImageAsDirectory(backup.id.clone()).to_string());
+        }
+        let recipe = driver.client.ask(protocol::BackupRecipe(backup.id.clone())).await?;
+        let is_alike =
+            self.filesystem.is_none() && own.get("type").is_none_or(|kind| kind == backup.of.kind.to_string());
+        let mut inherited =
+            recipe.parameters_for(&if is_alike { driver.info.backend.to_string() } else { String::new() });
+        inherited.retain(|name, _| !name.starts_with(ORCHESTRATOR_PREFIX) && own.get(name).is_none());
+        given.extend(inherited.into_iter().chain(self.allow_torn.then(|| (ALLOW_TORN.into(), "true".into()))));
+        Ok(())
+    }
+
     fn check_suits_a_disk(&self, backend: BackendKind) -> Result<()> {
         let is_lost = |name: &str| {
             let bare = name.rsplit_once('/').map_or(name, |(_prefix, bare)| bare);
@@ -121,7 +171,7 @@ impl Create {
         };
         if self.kind.is_some() {
             bad_arguments(format!("every volume of the {backend} backend is a disk; leave out --type"))
-        } else if self.filesystem.is_some() && !backend.features().records_filesystem {
+        } else if self.filesystem.is_some() && !backend.features().records_filesystem && self.from_backup.is_none() {
             bad_arguments(format!(
                 "a {backend} volume is formatted at its first mount; give --filesystem to that command"
             ))

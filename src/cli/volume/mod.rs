@@ -34,7 +34,7 @@ enum Action {
     List(report::List),
     /// Show one volume, and where this node has it mounted.
     Show(report::Show),
-    /// Make a volume: empty, restored from a snapshot, or as a copy of another.
+    /// Make a volume: empty, restored from a snapshot or a backup, or as a copy of another.
     Create(create::Create),
     /// Delete volumes, with all their data, or cancel those that are still being made.
     Delete(delete::Delete),
@@ -47,7 +47,7 @@ enum Action {
     Move(moving::Command),
     /// Grow a volume, and its filesystem.
     Resize(resize::Resize),
-    /// Put a volume that is not in use back to one of its snapshots.
+    /// Put a volume that is not in use back to one of its snapshots, or to a backup.
     Restore(restore::Restore),
     /// Write a volume's data to a file or to standard output.
     Export(transfer::Export),

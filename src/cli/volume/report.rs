@@ -3,11 +3,13 @@
 use clap::Args;
 
 use crate::admin::{SnapshotInfo, VolumeInfo, protocol};
+use crate::backup::age;
 use crate::cli::jobs::{self, Listed};
 use crate::cli::output::{or_dash, printable, table};
 use crate::cli::{Driver, Exit, Failure, moves, refuse, size};
 use crate::pool::EntryKind;
 use crate::settings::Result;
+use crate::volume::{Backup, BackupError};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -130,6 +132,15 @@ pub fn check_complete(gaps: &[String]) -> Result<()> {
         return Ok(());
     }
     Err(Failure::new(Exit::Unreachable, format!("the list may be incomplete:\n  {}", gaps.join("\n  "))).into())
+}
+
+/// Such as "backup 3f9a1c07 of data, made 5h 10m ago".
+pub fn backup_label(backup: &Backup) -> String {
+    format!("backup {} of {}, made {}", backup.id, printable(backup.of.label()), age(backup.created))
+}
+
+pub fn check_whole(backup: &Backup, allow_torn: bool) -> Result<()> {
+    if backup.torn && !allow_torn { refuse(BackupError::Torn(backup.id.clone()).to_string()) } else { Ok(()) }
 }
 
 pub fn snapshot_label(snapshot: &SnapshotInfo) -> String {

@@ -119,6 +119,11 @@ pub fn renew_identity(image: &File, path: &Path) -> Result<()> {
     }
 }
 
+/// Like [`renew_identity`], for a passing copy that is only to be read. It needs no tool, and writes one block.
+pub fn disguise(copy: &BlockDevice) -> Result<()> {
+    if is_on(copy.file())? { renew_identity_keeping_log(copy.file()).and_then(|()| copy.flush()) } else { Ok(()) }
+}
+
 /// `btrfstune -m` commits a transaction, which would invalidate the log. This changes only the superblock, where the
 /// old UUID becomes the metadata UUID. The first mount updates the spare superblocks.
 /// See <https://btrfs.readthedocs.io/en/latest/dev/On-disk-format.html#superblock>.

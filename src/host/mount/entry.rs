@@ -166,7 +166,7 @@ impl Mount {
     fn devices(&self) -> Vec<String> {
         let Some(top) = self.kernel_device_name() else { return Vec::new() };
         let viewed = if self.is_device_file() { loop_device::base_of(&top) } else { top.clone() };
-        let mapped = device_mapper::loop_under(&viewed);
+        let mapped = device_mapper::under(&viewed);
         [top, viewed].into_iter().chain(mapped).collect()
     }
 

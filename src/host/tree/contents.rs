@@ -85,7 +85,7 @@ pub fn clear(device: &File, length: u64, may_go_on: impl Fn() -> io::Result<()>)
 }
 
 /// Whether other volumes lie on the filesystem that is written to, and must not be left without space.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Neighbours {
     Some,
     None,

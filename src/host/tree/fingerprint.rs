@@ -15,7 +15,7 @@ use super::{Digest, Entry, Step, Walk, times_show_mapped_writes};
 use crate::host::{Context, Progress, Result};
 
 /// Twice the longest tick of the clock that the kernel stamps files with.
-const TIMESTAMP_GRAIN: Duration = Duration::from_millis(20);
+pub const TIMESTAMP_GRAIN: Duration = Duration::from_millis(20);
 
 /// A digest of every entry's inode, change time and size, in any order, and of its contents where the times do not
 /// show every write. Comparable within one process.

@@ -69,6 +69,13 @@ impl Listing {
         Ok(listing)
     }
 
+    /// Gives the names in the order of their bytes, and so holds all of them at once.
+    pub fn by_name(folder: &Entry) -> Result<Self> {
+        let mut listing = Self::of(folder, usize::MAX)?;
+        listing.unvisited.sort_unstable_by_key(|name| std::cmp::Reverse(name.within(&listing.text)));
+        Ok(listing)
+    }
+
     /// `folder` must be the one that this listing is of.
     pub fn next(&mut self, folder: &Entry) -> Result<Option<OsString>> {
         while self.unvisited.is_empty() {

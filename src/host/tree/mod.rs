@@ -29,7 +29,7 @@ pub use copy::{copy, copy_reporting};
 pub use digest::{Digest, times_show_mapped_writes};
 pub use entry::Entry;
 pub use extents::shared_bytes;
-pub use fingerprint::{Fingerprint, expose_mapped_writes, fingerprint, fingerprint_of_file};
+pub use fingerprint::{Fingerprint, TIMESTAMP_GRAIN, expose_mapped_writes, fingerprint, fingerprint_of_file};
 pub use flush::{Flush, start_writing, while_writing_back, write_and_forget};
 pub use group::share_with_group;
 pub use links::FirstPaths;

@@ -18,8 +18,8 @@ use rustix::thread::{CapabilitySet, UnshareFlags};
 
 use super::listing::Listing;
 use super::*;
+use crate::archive::{Writer, pack};
 use crate::host::Progress;
-use crate::transfer::archive::{Writer, pack};
 
 /// A folder that holds `from/` and `to/`, in a mount namespace that belongs to the test's thread.
 struct Scratch(tempfile::TempDir);

@@ -27,7 +27,11 @@ pub struct Walk {
     current: Entry,
     /// The level that `current` belongs to: the last, unless that was moved away during the walk.
     depth: usize,
+    list: List,
 }
+
+/// Lists a folder, if it can in about this many bytes.
+type List = fn(&Entry, usize) -> Result<Listing>;
 
 struct Level {
     name: OsString,
@@ -39,8 +43,17 @@ struct Level {
 
 impl Walk {
     pub fn new(root: Entry) -> Result<Self> {
-        let levels = vec![Level::list(OsStr::new("."), &root, 0)?];
-        Ok(Self { current: Entry::open(root.handle.as_fd(), ".")?, root, levels, depth: 0 })
+        Self::with(root, Listing::of)
+    }
+
+    /// Visits each directory's names in the order of their bytes. Its memory grows with the largest directory.
+    pub fn by_name(root: Entry) -> Result<Self> {
+        Self::with(root, |folder, _| Listing::by_name(folder))
+    }
+
+    fn with(root: Entry, list: List) -> Result<Self> {
+        let levels = vec![Level::list(OsStr::new("."), &root, 0, list)?];
+        Ok(Self { current: Entry::open(root.handle.as_fd(), ".")?, root, levels, depth: 0, list })
     }
 
     pub fn directory(&self) -> BorrowedFd<'_> {
@@ -58,7 +71,7 @@ impl Walk {
 
     pub fn enter(&mut self, name: &OsStr, directory: Entry) -> Result<()> {
         let held = self.levels.last().map_or(0, |level| level.held_above + level.unvisited.held_bytes());
-        self.levels.push(Level::list(name, &directory, held)?);
+        self.levels.push(Level::list(name, &directory, held, self.list)?);
         self.current = directory;
         self.depth += 1;
         Ok(())
@@ -118,9 +131,9 @@ impl Walk {
 }
 
 impl Level {
-    fn list(name: &OsStr, directory: &Entry, held_above: usize) -> Result<Self> {
+    fn list(name: &OsStr, directory: &Entry, held_above: usize, list: List) -> Result<Self> {
         let room = (LISTING_BYTES.saturating_sub(held_above) / 2).max(MIN_LISTING_BYTES);
-        let unvisited = Listing::of(directory, room)?;
+        let unvisited = list(directory, room)?;
         Ok(Self { name: name.to_owned(), identity: directory.identity(), unvisited, held_above })
     }
 }

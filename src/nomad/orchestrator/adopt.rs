@@ -79,7 +79,7 @@ impl Session<'_> {
         self.register(&Specification::new(volume, self.task.plugin_id(), namespace, id)).await
     }
 
-    async fn check_is_free(&self, namespace: &str, id: &str) -> Result<()> {
+    pub(super) async fn check_is_free(&self, namespace: &str, id: &str) -> Result<()> {
         if namespace.is_empty() || !namespace.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
             return refuse(format!("{namespace:?} is no name of a namespace; use letters, digits and hyphens"));
         }

@@ -4,6 +4,7 @@
 //! workload stops, which also leaves the job waiting, and registers it again under the same Nomad id.
 
 mod adopt;
+mod backups;
 mod clients;
 mod constraints;
 mod jobs;
@@ -13,6 +14,7 @@ mod rights;
 mod specification;
 mod workloads;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -21,7 +23,7 @@ use tokio::sync::Mutex;
 use super::api::{self, Api};
 use super::error::Error;
 use super::{Registration, Task};
-use crate::volume::{Adoption, Orchestrator, Result, Volume, VolumeId, Workload};
+use crate::volume::{Adoption, Claim, Orchestrator, Policy, Result, Volume, VolumeId, Workload};
 
 pub struct Nomad {
     task: Arc<Task>,
@@ -52,6 +54,13 @@ impl Nomad {
             Error::Denied(doing) => Error::LacksPolicy { doing, namespace: namespace.clone(), job: job.clone() }.into(),
             other => other.into(),
         })
+    }
+}
+
+fn unless_denied<T>(outcome: api::Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Error::Denied(_)) => Ok(None),
+        other => Ok(Some(other?)),
     }
 }
 
@@ -92,5 +101,24 @@ impl Orchestrator for Nomad {
 
     async fn adopt(&self, volumes: &[Volume], is_trial: bool) -> Result<Vec<Adoption>> {
         self.explain(self.session()?.adopt(volumes, is_trial).await)
+    }
+
+    async fn policies(&self) -> Result<Option<BTreeMap<VolumeId, Policy>>> {
+        let Ok(api) = self.task.api()? else { return Ok(None) };
+        unless_denied(Session { task: &self.task, api }.policies().await)
+    }
+
+    async fn claim(&self, volume: &VolumeId) -> Result<Option<Claim>> {
+        let Ok(api) = self.task.api()? else { return Ok(None) };
+        Ok(unless_denied(Session { task: &self.task, api }.claim(volume).await)?.flatten())
+    }
+
+    async fn prepare_recovery(&self, lost: &VolumeId, claim: Option<&Claim>) -> Result<()> {
+        self.explain(self.session()?.prepare_recovery(lost, claim).await)
+    }
+
+    async fn recover(&self, lost: &VolumeId, to: &Volume, claim: Option<&Claim>) -> Result<()> {
+        let _turn = self.turn.lock().await;
+        self.explain(self.session()?.recover(lost, to, claim).await)
     }
 }

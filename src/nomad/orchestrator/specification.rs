@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Session;
+use crate::host::filesystem::FsType;
 use crate::host::mount::MountFlags;
 use crate::nomad::api::{Call, Result, nullable};
 use crate::nomad::error::Error;
@@ -35,7 +36,7 @@ pub struct Specification {
     requested_topologies: Value,
     mount_options: Option<MountOptions>,
     #[serde(deserialize_with = "nullable")]
-    parameters: BTreeMap<String, String>,
+    pub parameters: BTreeMap<String, String>,
     #[serde(deserialize_with = "nullable")]
     context: Context,
     capacity: u64,
@@ -89,6 +90,14 @@ impl Specification {
         self.topologies = volume.topology.iter().map(place).collect();
         self.context.extend(volume.context.clone());
         self.capacity = self.capacity.max(volume.size.0);
+    }
+
+    pub fn is_block(&self) -> bool {
+        self.requested_capabilities.as_array().into_iter().flatten().any(|it| it["AttachmentMode"] == "block-device")
+    }
+
+    pub fn filesystem(&self) -> Option<FsType> {
+        self.mount_options.as_ref()?.filesystem.parse().ok()
     }
 
     pub fn label(&self) -> String {

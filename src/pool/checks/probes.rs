@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use crate::host::mount::{Location, Mount, MountTable};
 
+use crate::host::files::nameless_file;
 use crate::host::{Context, block_device, files, loop_device};
-use crate::pool::abilities::nameless_file;
 use crate::pool::open::{FROZEN, RESCUED};
 use crate::pool::scratch::key_of_scratch;
 use crate::pool::store::image::image_path;

@@ -8,10 +8,9 @@ use super::parcel::Parcel;
 use super::{MoveError, on_own_thread};
 use crate::host::Progress;
 use crate::host::lock::Sharing;
-use crate::pool::jobs::Job;
 use crate::pool::sync::Wire;
 use crate::pool::{Entry, EntryKind, Key, Lock, OpenPool, Pool, VolumeOptions};
-use crate::volume::{ContentSource, Guard, Result, Tearing, Volume, VolumeSpec};
+use crate::volume::{ContentSource, Guard, Job, Result, Tearing, Volume, VolumeSpec};
 
 impl Pool {
     pub async fn send_copy(&self, source: ContentSource, mut wire: Wire) -> Result<()> {
@@ -42,7 +41,7 @@ impl Pool {
             created.and(root.clear_scratch(&scratch))
         };
         let subject = id.clone();
-        self.run_job(id.clone(), job, async move { pool.change(subject, work).await }).await?;
+        self.jobs.run(id.clone(), job, async move { pool.change(subject, work).await }).await?;
         self.read(move |root| root.describe(&root.volume(&id.parse()?)?)).await
     }
 }

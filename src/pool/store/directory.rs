@@ -11,11 +11,13 @@ use super::{Entry, OPEN_TO_ALL, OpenPool, Properties, Record, Source, Store, Vol
 use crate::host::mount::{Location, Mount, MountTable};
 use crate::host::tree::{self, Neighbours};
 use crate::host::{Context, files};
+use crate::node::LiveFiles;
 use crate::pool::account::Purpose;
 use crate::pool::sync::{self, Care, Wire};
 use crate::pool::{EntryKind, Key, Lock};
 use crate::volume::{
-    Access, Capability, Directory, Error, Format, OpenVolume, Result, Size, Tearing, TransferError, WriteFn,
+    Access, Capability, Consistency, Directory, Error, Format, OpenVolume, Result, Sink, Size, Tearing, TransferError,
+    WriteFn,
 };
 
 const CONTENT: &str = "data";
@@ -94,6 +96,21 @@ impl Store for DirectoryStore {
         }
         write(&open(draft)?, Neighbours::Some)?;
         self.finish(draft, options, false)
+    }
+
+    fn capture(
+        &self,
+        pool: &OpenPool,
+        volume: &Entry,
+        lock: Lock,
+        _: bool,
+        sink: &dyn Sink,
+    ) -> Result<Option<Consistency>> {
+        let (root, cache_time) = (&open(volume)?, pool.lag_of(volume));
+        drop(lock);
+        let files = LiveFiles { root, filesystem: None, is_decrypted: false, cache_time, sink };
+        let is_whole = (0..TRIES).map(|_| files.read_checked()).find(|outcome| !matches!(outcome, Ok(false)));
+        volume.unless_deleted(root, cache_time, is_whole.unwrap_or(Ok(false))).map(Consistency::of).map(Some)
     }
 
     fn send(&self, entry: &Entry, wire: &mut Wire) -> Result<()> {

@@ -16,7 +16,7 @@ use super::{Entry, Key, Lock, OpenPool, Pool, Record, VolumeOptions};
 use crate::host::filesystem::FsType;
 use crate::host::mount::{Mount, MountTable};
 use crate::host::{self, Progress, files};
-use crate::volume::{Capability, Format, OpenVolume, Result, Size, VolumeType, WriteFn};
+use crate::volume::{Capability, Consistency, Format, OpenVolume, Result, Sink, Size, VolumeType, WriteFn};
 
 /// The store for each type. A new store is registered here, and nowhere else in the pool.
 pub fn of(kind: VolumeType) -> Option<&'static dyn Store> {
@@ -78,6 +78,16 @@ pub trait Store: Send + Sync {
         format: Format,
         write: WriteFn,
     ) -> Result<()>;
+
+    /// Passes the volume to a backup as it is at one instant, with no full copy. `None` if the store has no way to.
+    fn capture(
+        &self,
+        pool: &OpenPool,
+        volume: &Entry,
+        lock: Lock,
+        is_raw: bool,
+        sink: &dyn Sink,
+    ) -> Result<Option<Consistency>>;
 
     /// Sends the data to another node's [`Store::receive`]. The pool holds no lock, so a workload may be writing.
     fn send(&self, entry: &Entry, wire: &mut Wire) -> Result<()>;

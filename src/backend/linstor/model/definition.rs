@@ -8,6 +8,7 @@ use crate::volume::{Holder, Size};
 #[derive(Deserialize)]
 pub struct Definition {
     pub name: String,
+    pub uuid: Option<String>,
     #[serde(default)]
     pub resource_group_name: String,
     #[serde(default)]

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod api;
+mod backups;
 mod claims;
 mod eviction;
 mod fit;
@@ -9,10 +10,12 @@ mod moving;
 mod rights;
 mod workloads;
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 
 use super::Settings;
-use crate::volume::{Adoption, Error, Features, Orchestrator, Result, Volume, VolumeId, Workload};
+use crate::volume::{Adoption, Claim, Error, Features, Orchestrator, Policy, Result, Volume, VolumeId, Workload};
 use api::Cluster;
 
 pub struct Kubernetes {
@@ -62,5 +65,25 @@ impl Orchestrator for Kubernetes {
 
     async fn adopt(&self, volumes: &[Volume], is_trial: bool) -> Result<Vec<Adoption>> {
         Ok(adopt::all(self.for_pools()?, volumes, is_trial).await?)
+    }
+
+    async fn policies(&self) -> Result<Option<BTreeMap<VolumeId, Policy>>> {
+        Ok(Some(backups::policies(&self.cluster).await?))
+    }
+
+    async fn claim(&self, volume: &VolumeId) -> Result<Option<Claim>> {
+        Ok(backups::claim(&self.cluster, volume).await?)
+    }
+
+    async fn prepare_recovery(&self, lost: &VolumeId, claim: Option<&Claim>) -> Result<()> {
+        Ok(backups::prepare(&self.cluster, lost, claim).await?)
+    }
+
+    async fn recover(&self, lost: &VolumeId, to: &Volume, claim: Option<&Claim>) -> Result<()> {
+        Ok(backups::recover(&self.cluster, lost, to, claim).await?)
+    }
+
+    async fn report_backup(&self, claim: &Claim, outcome: std::result::Result<&str, &str>) {
+        backups::report(&self.cluster, claim, outcome).await;
     }
 }

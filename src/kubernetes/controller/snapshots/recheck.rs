@@ -9,10 +9,12 @@ use serde_json::json;
 use tonic::Code;
 
 use super::resources::{VolumeSnapshotContent as Content, bound_uid, may_go, missing, snapshot_kind};
+use crate::admin::protocol::Snapshots;
 use crate::csi::proto::ListSnapshotsRequest;
 use crate::kubernetes::controller::metadata::is_deleted;
 use crate::kubernetes::controller::{Ability, Cache, Context, Error, Result, status};
-use crate::pool::{EntryKind, Key};
+use crate::pool::Key;
+use crate::volume::BackupId;
 
 const INTERVAL: Duration = Duration::from_secs(60);
 
@@ -25,9 +27,13 @@ pub async fn run(context: &Context, contents: &Cache<Content>) {
     loop {
         let is_ours = |content: &Content| content.spec.driver == context.settings.driver;
         let ready = contents.matching(|it| is_ours(it) && it.status.ready_to_use && !is_deleted(it));
-        // The list fails while a node is down. Each snapshot is then asked for by itself.
-        let listed = if ready.is_empty() { Ok(Vec::new()) } else { context.driver.ids(EntryKind::Snapshots).await };
-        let listed = BTreeSet::from_iter(listed.unwrap_or_default());
+        // A backup is not lost with a pool, and the repository has its own check.
+        let is_backup =
+            |content: &Content| content.status.snapshot_handle.as_deref().and_then(BackupId::in_snapshot_id).is_some();
+        let ready: Vec<_> = ready.into_iter().filter(|content| !is_backup(content)).collect();
+        // Each snapshot that the list lacks, as while a node is down, is asked for by itself.
+        let listed = if ready.is_empty() { None } else { context.driver.ask(Snapshots).await.ok() };
+        let listed: BTreeSet<_> = listed.into_iter().flat_map(|all| all.items).map(|it| it.id.to_string()).collect();
         let mut silent = BTreeSet::new();
         for content in ready {
             let Some(handle) = content.status.snapshot_handle.as_ref().filter(|it| !listed.contains(*it)) else {

@@ -10,25 +10,17 @@ use std::ops::Range;
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
-use super::freeze::Freeze;
 use super::mapping::Devices;
-use crate::host::filesystem::{Allocation, FsType};
+use super::original::Original;
 use crate::host::image::{self, DataMap};
-use crate::host::lock::Sharing;
-use crate::host::loop_device::{LoopDevice, SECTOR_BYTES};
 use crate::host::space::{self, Space};
-use crate::host::tree::{self, Method, Mirror};
-use crate::host::{BlockDevice, Context, Progress};
-use crate::pool::abilities::nameless_file;
+use crate::host::{Context, Progress, tree};
+use crate::node::is_unwritten_during;
 use crate::pool::account::{Grant, Purpose};
 use crate::pool::open::NEARLY_FULL;
 use crate::pool::store::source::{Source, TRIES};
-use crate::pool::{Entry, EntryKind, Lock, OpenPool};
-use crate::volume::{Error, ErrorKind, PendingStep, Result, Size, Tearing, ThinDisk};
-
-/// The least space for what writers overwrite during a passing snapshot, and what it gets beyond twice the data.
-const LEAST_BUDGET: u64 = 4 << 20;
-const SPARE_BUDGET: u64 = 64 << 20;
+use crate::pool::{Entry, EntryKind, OpenPool};
+use crate::volume::{Error, ErrorKind, PendingStep, Result, Size, Tearing};
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -40,11 +32,9 @@ struct Copy<'a> {
     pool: &'a OpenPool<'a>,
     source: &'a Entry,
     draft: &'a Entry,
-    from: File,
+    original: Original<'a>,
     to: File,
     progress: &'a Progress,
-    /// `None` while the source can be mounted.
-    lock: Cell<Option<Lock>>,
     /// Whether nothing has been written to `to` yet.
     is_blank: Cell<bool>,
     grant: Grant<'a>,
@@ -73,10 +63,9 @@ impl OpenPool<'_> {
             pool: self,
             source,
             draft,
-            from,
+            original: Original::new(self, source, from, lock),
             to,
             progress,
-            lock: Some(lock).into(),
             is_blank: true.into(),
             grant,
         };
@@ -88,9 +77,9 @@ impl OpenPool<'_> {
             }
             Err(Error::KeptChanging(source.volume_id()?))
         })?;
-        copy.lock.take();
+        copy.original.unlock();
         copy.to.sync_all().doing(|| format!("sync the copy of {}", source.id))?;
-        [&copy.from, &copy.to].into_iter().for_each(image::forget_cache);
+        [&copy.original.from, &copy.to].into_iter().for_each(image::forget_cache);
         Ok(())
     }
 }
@@ -98,7 +87,7 @@ impl OpenPool<'_> {
 impl Copy<'_> {
     /// Says whether the copy is of one instant.
     fn attempt(&self, may_share: bool) -> Result<bool> {
-        self.lock_source()?;
+        self.original.lock()?;
         for step in [PendingStep::Format, PendingStep::Owner, PendingStep::Repair] {
             let is_due = self.source.is_due(step)?;
             if is_due != self.draft.is_due(step)? {
@@ -110,7 +99,7 @@ impl Copy<'_> {
         let is_idle_volume = devices.is_none() && self.source.key.kind == EntryKind::Volumes;
         let sole_user = is_idle_volume.then(|| self.pool.sole_user(self.source)).transpose()?;
         if may_share {
-            return self.reflink(devices.as_ref(), &self.to);
+            return self.original.reflink(devices.as_ref(), &self.to);
         }
         drop(sole_user);
         let Some(devices) = devices else { return self.copy_idle() };
@@ -124,143 +113,66 @@ impl Copy<'_> {
     }
 
     fn copy_idle(&self) -> Result<bool> {
+        let copy = || self.copy_bytes(&self.original.from, |_| Ok(()));
         if self.source.key.kind == EntryKind::Snapshots {
-            return self.copy_bytes(&self.from, |_| Ok(())).map(|()| true);
+            copy().map(|()| true)
+        } else {
+            self.original.while_idle(copy)
         }
-        let before = tree::fingerprint_of_file(&self.from)?;
-        self.lock.take();
-        let lag = self.pool.lag_of(self.source);
-        self.source.unless_deleted(&self.from, lag, self.copy_bytes(&self.from, |_| Ok(())))?;
-        std::thread::sleep(lag);
-        self.lock_source()?;
-        let is_idle =
-            self.pool.own_loop_device(&self.source.key)?.is_none() && self.pool.sole_user(self.source).is_ok();
-        Ok(is_idle && tree::fingerprint_of_file(&self.source.open_image()?)? == before)
     }
 
     /// False if the kernel cannot take a snapshot of the device.
     fn through_mapping(&self, devices: &Devices) -> Result<bool> {
-        let Some(mapping) = &devices.mapping else { return Ok(false) };
-        let (store, budget) = self.snapshot_store(devices.top().size()?)?;
-        let mut snapshot = match mapping.prepare_snapshot(devices.base.device(), store.device()) {
-            Err(error) if error.errno() == Some(Errno::INVAL) => {
-                tracing::warn!(%error, "copying without a passing snapshot; load the module dm_snapshot");
-                return Ok(false);
-            }
-            other => other?,
+        let overflow = |budget| Error::Backend {
+            kind: ErrorKind::Exhausted,
+            cause: Overflow(self.source.id.clone(), budget).into(),
         };
-        let mut view = None;
-        self.while_still(devices, || Ok(()), |_| Ok(snapshot.take().map(|file| view = Some(file))?))?;
-        self.lock.take();
-        let copied = view.into_iter().try_for_each(|view| self.copy_bytes(&view, |_| Ok(())));
-        let has_overflowed = snapshot.has_overflowed();
-        drop(snapshot);
-        // Changing the mapping takes the lock. Without that, the volume's next mount or copy does it.
-        let locked = self.lock_source().and_then(|()| Ok(mapping.reload(devices.base.device())?));
-        if has_overflowed? {
-            return Err(Error::Backend {
-                kind: ErrorKind::Exhausted,
-                cause: Overflow(self.source.id.clone(), budget).into(),
-            });
-        }
-        copied.and(locked).map(|()| true)
-    }
-
-    /// A device for what writers overwrite during the copy. Its file has no name, so a kill leaves none.
-    fn snapshot_store(&self, device_bytes: u64) -> Result<(LoopDevice, Size)> {
-        let enough = (2 * DataMap::of(&self.from)?.data_bytes + SPARE_BUDGET).min(device_bytes + LEAST_BUDGET);
-        let budget = Size(enough.min(self.pool.room()?.grantable().0 / 2).max(LEAST_BUDGET) / 4096 * 4096);
-        let file = nameless_file(&self.pool.folder)?;
-        let reserve = || space::set_no_cow(&file).and_then(|()| space::allocate(&file, 0..budget.0));
-        let action = || "reserve space for a passing snapshot".to_owned();
-        self.pool.grant(budget, Purpose::Copy)?.spend(reserve).doing(action)?;
-        file.set_len(budget.0).doing(action)?;
-        let sector_bytes = self.source.record.sector_bytes.unwrap_or(SECTOR_BYTES);
-        Ok((LoopDevice::attach(&file, "stowage:snapshot", sector_bytes, Allocation::Sparse)?, budget))
+        self.original.through_snapshot(devices, overflow, |view| self.copy_bytes(view.file(), |_| Ok(())))
     }
 
     /// Copies from a clone of the image, and gives up the clone's blocks on the way.
     fn through_reflink(&self, devices: &Devices) -> Result<bool> {
         // Writers need a new block for each shared one. Into a sparse copy, that comes out of the copy's own grant,
         // since the old block is freed once it has been copied.
-        let overwrites = if self.draft.record.preallocate { DataMap::of(&self.from)?.data_bytes } else { 0 };
+        let overwrites = if self.draft.record.preallocate { DataMap::of(&self.original.from)?.data_bytes } else { 0 };
         let _grant = self.pool.grant(Size(overwrites), Purpose::Copy)?;
-        let (clone, action) = (nameless_file(&self.pool.folder)?, || "set up a clone of the image".to_owned());
-        if space::has_no_cow(&self.from) {
-            space::set_no_cow(&clone).doing(action)?;
-        }
+        let clone = self.original.file_for_clone()?;
         let copy = || {
-            let is_whole = self.reflink(Some(devices), &clone)?;
-            self.lock.take();
+            let is_whole = self.original.reflink(Some(devices), &clone)?;
+            self.original.unlock();
             self.copy_bytes(&clone, |piece| Ok(space::punch_hole(&clone, piece)?)).map(|()| is_whole)
         };
         let outcome = copy();
         // The filesystem would free a closed file's blocks only later.
-        clone.set_len(0).doing(action)?;
+        clone.set_len(0).doing(|| "free a clone of the image".into())?;
         outcome
     }
 
     /// With nothing to hold an instant, writers wait while the copy is compared with the image.
     fn copy_and_catch_up(&self, devices: &Devices) -> Result<bool> {
-        let (device, copy) = (devices.top(), || self.copy_bytes(&self.from, |_| Ok(())));
-        self.lock.take();
+        let (device, copy) = (devices.top(), || self.copy_bytes(&self.original.from, |_| Ok(())));
+        self.original.unlock();
         if devices.base.is_pinned()? {
             return is_unwritten_during(device, copy);
         }
         copy()?;
-        self.lock_source()?;
+        self.original.lock()?;
         // It may have been mounted anew meanwhile, through a mapping.
         let Some(devices) = &self.pool.devices(&self.source.key)? else { return Ok(false) };
         let (device, mut is_whole) = (devices.top(), true);
-        self.while_still(devices, || Ok(()), |_| is_unwritten_during(device, copy).map(|found| is_whole = found))?;
+        self.original.while_still(
+            devices,
+            || Ok(()),
+            |_| is_unwritten_during(device, copy).map(|found| is_whole = found),
+        )?;
         Ok(is_whole)
-    }
-
-    /// Makes `to` share the image's blocks. Says whether it is of one instant, as a clone of a whole file always is.
-    fn reflink(&self, devices: Option<&Devices>, to: &File) -> Result<bool> {
-        let Some(devices) = devices else { return Ok(tree::copy_file(&self.from, to).map(|_| true)?) };
-        let (device, mirror, is_whole) = (devices.top(), Mirror::new(&self.from, to), Cell::new(true));
-        let clone = || {
-            let is_unwritten = is_unwritten_during(device, || {
-                is_whole.set(tree::copy_file(&self.from, to)? == Method::Reflink);
-                Ok(())
-            })?;
-            is_whole.set(is_whole.get() || is_unwritten);
-            Ok(())
-        };
-        let catch_up = || Ok(mirror.iter().try_for_each(Mirror::catch_up)?);
-        self.while_still(devices, catch_up, |freeze| match freeze {
-            // Someone may have thawed it by hand.
-            Freeze::Certain if mirror.is_some() && is_unwritten_during(device, catch_up)? => Ok(()),
-            Freeze::Certain | Freeze::Uncertain => clone(),
-        })?;
-        Ok(is_whole.get())
-    }
-
-    /// Freezes the image's filesystem for `work`. A raw device has none that is stowage's to freeze.
-    fn while_still(
-        &self,
-        devices: &Devices,
-        prepare: impl Fn() -> Result<()>,
-        work: impl FnOnce(Freeze) -> Result<()>,
-    ) -> Result<()> {
-        let device = devices.top();
-        if devices.base.is_pinned()? {
-            device.flush()?;
-            return work(Freeze::Uncertain);
-        }
-        // A freeze empties the journal into the image. Without room, ext4 fails and xfs waits for it.
-        let journal = FsType::detect(device.file())?.map_or(Ok(0), |kind| kind.replay_bytes(device))?;
-        let ensure_room = || self.source.ensure_room(journal, "be frozen for a copy");
-        ensure_room()?;
-        // The flush ahead of the freeze takes room too.
-        self.pool.while_frozen(&self.source.key, device, || prepare().and_then(|()| ensure_room()), work)
     }
 
     /// Makes the copy equal to `data`, which is the image or a view of it. The image has data wherever a view has.
     fn copy_bytes(&self, data: &File, after_each: impl Fn(Range<u64>) -> std::io::Result<()>) -> Result<()> {
         let is_file = data.metadata().is_ok_and(|found| found.is_file());
-        let (mut map, is_blank) = (DataMap::of(if is_file { data } else { &self.from })?, self.is_blank.replace(false));
+        let (mut map, is_blank) =
+            (DataMap::of(if is_file { data } else { &self.original.from })?, self.is_blank.replace(false));
         self.draft.lengthen(&self.to)?;
         if !is_blank {
             map = map.union(DataMap::of(&self.to)?);
@@ -270,7 +182,7 @@ impl Copy<'_> {
         self.progress.begin(map.covered_bytes());
         // Others may take what was granted. The copy then fails before any writer does.
         let floor = (self.pool.room()?.headroom / 2).max(NEARLY_FULL.0);
-        let takes_room = !self.draft.record.preallocate || is_file && !std::ptr::eq(data, &self.from);
+        let takes_room = !self.draft.record.preallocate || is_file && !std::ptr::eq(data, &self.original.from);
         Ok(map.copy(data, &self.to, is_blank, |piece, written| {
             self.grant.spent(written);
             self.progress.advance(piece.end - piece.start)?;
@@ -279,25 +191,4 @@ impl Copy<'_> {
             if takes_room && written > 0 && is_full() { Err(Errno::NOSPC.into()) } else { Ok(()) }
         })?)
     }
-
-    fn lock_source(&self) -> Result<()> {
-        let lock = match self.lock.take() {
-            Some(lock) => lock,
-            None => {
-                let lock = self.pool.lock(&self.source.key, Sharing::Exclusive)?;
-                self.source.check_still_has(&self.from).map(|()| lock)?
-            }
-        };
-        self.lock.set(Some(lock));
-        Ok(())
-    }
-}
-
-fn is_unwritten_during(device: &BlockDevice, work: impl FnOnce() -> Result<()>) -> Result<bool> {
-    device.flush()?;
-    let before = device.changes()?;
-    work()?;
-    // A write is counted when it completes, so one that is under way must be waited for.
-    device.flush()?;
-    Ok(device.changes()? == before)
 }

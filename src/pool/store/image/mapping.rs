@@ -55,7 +55,7 @@ impl OpenPool<'_> {
 
     pub(super) fn reset_mappings(&self) -> Result<()> {
         let key_under = |device: &String| {
-            let image = loop_device::backing_file(&device_mapper::loop_under(device)?)?;
+            let image = loop_device::backing_file(&device_mapper::under(device)?)?;
             Key::of_volume(image.parent()?.file_name()?.to_str()?)
         };
         let reset = |key: Key| {

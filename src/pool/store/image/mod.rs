@@ -1,10 +1,12 @@
 //! A volume that is a file in the pool, and is used through a loop device.
 
+mod capture;
 mod copy;
 mod device;
 mod file;
 mod freeze;
 mod mapping;
+mod original;
 mod space;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +23,7 @@ use crate::host::{Context, discards, loop_device};
 use crate::node::fill_filesystem;
 use crate::pool::sync::{self, Care, Wire};
 use crate::pool::{Key, Lock, Pool};
-use crate::volume::{Capability, Error, Format, OpenVolume, PendingStep, Result, Size, WriteFn};
+use crate::volume::{Capability, Consistency, Error, Format, OpenVolume, PendingStep, Result, Sink, Size, WriteFn};
 
 const CONTENT: &str = "image";
 
@@ -92,6 +94,17 @@ impl Store for ImageStore {
                 self.finish(draft, options, tree::is_blank(&image)?)
             }
         }
+    }
+
+    fn capture(
+        &self,
+        pool: &OpenPool,
+        volume: &Entry,
+        lock: Lock,
+        is_raw: bool,
+        sink: &dyn Sink,
+    ) -> Result<Option<Consistency>> {
+        Ok(pool.capture_image(volume, lock, is_raw, sink)?.then_some(Consistency::OneInstant))
     }
 
     /// A loop device writes past the page cache, so nothing that is cached is trusted.

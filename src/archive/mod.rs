@@ -1,4 +1,4 @@
-//! Tar streams that end in a checksum, called the seal. `docs/backup.md` gives the format.
+//! Tar streams that end in a checksum, called the seal. `docs/export.md` gives the format.
 //!
 //! The `tar` crate encodes and decodes the header blocks. Its own reader is not used: it takes a cut between two
 //! members for the end, reads holes as zeros, and splits extended attributes at any newline in them.
@@ -20,11 +20,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 pub use fault::Fault;
+pub use nesting::Nesting;
 pub use pack::{pack, pack_image};
 pub use reader::Reader;
 use ring::digest::{Context, SHA256};
 use rustix::fs::Dev;
-pub use unpack::{unpack, unpack_image};
+pub use unpack::{Filler, TreeBuild, Zeros, unpack, unpack_image};
 pub use writer::Writer;
 
 use crate::host::tree::Attributes;

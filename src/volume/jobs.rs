@@ -6,29 +6,34 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::Pool;
+use super::{Error, JobInfo, JobKind, LOCK_TIMEOUT, Mutex, NodeLabel, Result, VolumeSpec};
 use crate::host::Progress;
-use crate::volume::{Error, JobInfo, JobKind, LOCK_TIMEOUT, Mutex, Result, VolumeSpec};
 
 /// How long a failure waits for a caller. An orchestrator repeats a call well within this.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(15 * 60);
 
 /// Each job by the id of what it makes or changes.
-pub type Jobs = Mutex<BTreeMap<String, Job>>;
+pub struct Jobs<T = ()>(Mutex<BTreeMap<String, Job<T>>>);
 
-type Outcome = Option<std::result::Result<(), Arc<Error>>>;
+impl<T> Default for Jobs<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+type Outcome<T> = Option<std::result::Result<T, Arc<Error>>>;
 
 #[derive(Clone)]
-pub struct Job {
+pub struct Job<T = ()> {
     kind: JobKind,
     subject: String,
     /// Tells a repeat of the call from another call about the same id.
     request: String,
     pub progress: Arc<Progress>,
-    outcome: watch::Sender<Outcome>,
+    outcome: watch::Sender<Outcome<T>>,
 }
 
-impl Job {
+impl<T: Clone> Job<T> {
     pub fn new(kind: JobKind, subject: &str, request: String) -> Self {
         Self { kind, subject: subject.into(), request, progress: Arc::default(), outcome: watch::Sender::new(None) }
     }
@@ -43,22 +48,22 @@ impl Job {
         self.outcome.borrow().is_none()
     }
 
-    async fn end(&self) -> Outcome {
+    async fn end(&self) -> Outcome<T> {
         self.outcome.subscribe().wait_for(Option::is_some).await.ok()?.clone()
     }
 }
 
-impl Pool {
+impl<T: Clone + Send + Sync + 'static> Jobs<T> {
     /// Starts `work`, or joins the job that an earlier call with this request started, and waits for its end.
-    pub(super) async fn run_job(
-        &self,
+    pub async fn run(
+        self: &Arc<Self>,
         id: String,
-        job: Job,
-        work: impl Future<Output = Result<()>> + Send + 'static,
-    ) -> Result<()> {
+        job: Job<T>,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
         let joined = loop {
             let other = {
-                let mut jobs = self.jobs.lock();
+                let mut jobs = self.0.lock();
                 match jobs.get(&id) {
                     Some(same) if same.request == job.request && !same.progress.is_cancelled() => break same.clone(),
                     Some(other) if other.is_running() => other.clone(),
@@ -72,11 +77,11 @@ impl Pool {
             tokio::time::timeout(LOCK_TIMEOUT, other.end()).await.map_err(|_| Error::Busy(id.clone()))?;
         };
         let outcome = joined.end().await;
-        self.forget_job(&id, &joined);
-        outcome.unwrap_or(Ok(())).map_err(|error| Error::Backend { kind: error.kind(), cause: error.into() })
+        self.forget(&id, &joined);
+        outcome.ok_or(Error::Busy(id))?.map_err(|error| Error::Backend { kind: error.kind(), cause: error.into() })
     }
 
-    async fn see_through(self, id: String, job: Job, work: impl Future<Output = Result<()>>) {
+    async fn see_through(self: Arc<Self>, id: String, job: Job<T>, work: impl Future<Output = Result<T>>) {
         let outcome = work.await;
         let is_cancelled = job.progress.is_cancelled();
         let outcome = outcome.map_err(|error| if is_cancelled { Error::Cancelled(job.subject.clone()) } else { error });
@@ -90,43 +95,48 @@ impl Pool {
             _ => false,
         };
         if !keep {
-            self.forget_job(&id, &job);
+            self.forget(&id, &job);
         }
         job.outcome.send_replace(Some(outcome.map_err(Arc::new)));
         if keep {
             tokio::time::sleep(FAILURE_LIFETIME).await;
-            self.forget_job(&id, &job);
+            self.forget(&id, &job);
         }
     }
 
     /// Runs a removal on a thread that a shutdown does not wait for. The next start finishes it.
-    pub(super) fn remove_in_background(&self, id: String, job: Job, remove: impl FnOnce(&Progress) + Send + 'static) {
-        self.jobs.lock().insert(id.clone(), job.clone());
-        let pool = self.clone();
+    pub fn remove_in_background(
+        self: &Arc<Self>,
+        id: String,
+        job: Job<T>,
+        remove: impl FnOnce(&Progress) + Send + 'static,
+    ) {
+        self.0.lock().insert(id.clone(), job.clone());
+        let jobs = self.clone();
         std::thread::spawn(move || {
             remove(&job.progress);
-            pool.forget_job(&id, &job);
+            jobs.forget(&id, &job);
         });
     }
 
-    fn forget_job(&self, id: &str, job: &Job) {
-        self.jobs.lock().retain(|of, other| of != id || !Arc::ptr_eq(&other.progress, &job.progress));
+    fn forget(&self, id: &str, job: &Job<T>) {
+        self.0.lock().retain(|of, other| of != id || !Arc::ptr_eq(&other.progress, &job.progress));
     }
 
-    pub(super) fn running_jobs(&self) -> Vec<JobInfo> {
-        let describe = |job: &Job| {
+    pub fn running(&self, node: &NodeLabel) -> Vec<JobInfo> {
+        let describe = |job: &Job<T>| {
             let (done, total) = job.progress.done_and_total();
-            JobInfo { kind: job.kind, subject: job.subject.clone(), node: self.node().clone(), done, total }
+            JobInfo { kind: job.kind, subject: job.subject.clone(), node: node.clone(), done, total }
         };
-        self.jobs.lock().values().filter(|job| job.is_running()).map(describe).collect()
+        self.0.lock().values().filter(|job| job.is_running()).map(describe).collect()
     }
 
     /// Cancels the copy that makes or changes `id`, and waits a while for it to clear up.
-    pub(super) async fn cancel(&self, id: &str) {
-        let Some(job) = self.jobs.lock().get(id).cloned() else { return };
+    pub async fn cancel(&self, id: &str) {
+        let Some(job) = self.0.lock().get(id).cloned() else { return };
         job.progress.cancel();
         if tokio::time::timeout(LOCK_TIMEOUT, job.end()).await.is_ok() {
-            self.forget_job(id, &job);
+            self.forget(id, &job);
         }
     }
 }

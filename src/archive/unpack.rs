@@ -26,7 +26,8 @@ pub fn unpack(archive: &mut Reader<impl Read>, destination: BorrowedFd, neighbou
     let mut tree = TreeBuild::start(destination, neighbours).doing(|| "start filling the volume".to_owned())?;
     while let Some(member) = next_member(archive)? {
         let path = member.path.clone();
-        tree.add(member, archive).doing(|| format!("import {:.200}", format!("{path:?}")))?;
+        tree.add(member, Zeros::AsHoles, |piece| archive.fill(piece))
+            .doing(|| format!("import {:.200}", format!("{path:?}")))?;
     }
     tree.finish().doing(|| "finish filling the volume".to_owned())
 }
@@ -38,7 +39,8 @@ pub fn unpack_image(archive: &mut Reader<impl Read>, image: &File, length: u64, 
         Some(Member { content: Content::File(layout), .. }) if layout.length == length => layout,
         _ => return Err(no_image).doing(importing),
     };
-    while_writing_back(image, || Filler::new(neighbours).fill(image, &layout, archive)).doing(importing)?;
+    let fill = || Filler::new(neighbours).fill(image, &layout, Zeros::AsHoles, |piece| archive.fill(piece));
+    while_writing_back(image, fill).doing(importing)?;
     if next_member(archive)?.is_some() {
         return Err(no_image).doing(importing);
     }
@@ -49,13 +51,20 @@ fn next_member(archive: &mut Reader<impl Read>) -> Result<Option<Member>> {
     archive.next_member().doing(|| "import".to_owned())
 }
 
-struct Filler {
+/// What becomes of a file's blocks of zeros.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Zeros {
+    AsHoles,
+    Written,
+}
+
+pub struct Filler {
     buffer: Vec<u8>,
     reserve: Option<Reserve>,
 }
 
 impl Filler {
-    fn new(neighbours: Neighbours) -> Self {
+    pub fn new(neighbours: Neighbours) -> Self {
         Self { buffer: vec![0; BUFFER], reserve: (neighbours == Neighbours::Some).then(Reserve::default) }
     }
 
@@ -63,12 +72,22 @@ impl Filler {
         self.reserve.as_mut().map_or(Ok(()), |reserve| reserve.check(near, bytes))
     }
 
-    /// Blocks of zeros stay holes.
-    fn fill(&mut self, file: &File, layout: &Layout, archive: &mut Reader<impl Read>) -> io::Result<()> {
+    /// `supply` fills a buffer with the file's next bytes.
+    pub fn fill(
+        &mut self,
+        file: &File,
+        layout: &Layout,
+        zeros: Zeros,
+        mut supply: impl FnMut(&mut [u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
         for (offset, size) in layout.extents.iter().cloned().flat_map(steps) {
             self.check_reserve(file, size)?;
             let piece = &mut self.buffer[..size];
-            archive.fill(piece)?;
+            supply(piece)?;
+            if zeros == Zeros::Written {
+                file.write_all_at(piece, offset)?;
+                continue;
+            }
             for run in nonzero_runs(piece) {
                 file.write_all_at(&piece[run.clone()], offset + run.start as u64)?;
             }
@@ -77,7 +96,7 @@ impl Filler {
     }
 }
 
-struct TreeBuild<'fd> {
+pub struct TreeBuild<'fd> {
     root: BorrowedFd<'fd>,
     /// The directory of the last level.
     directory: OwnedFd,
@@ -104,14 +123,19 @@ impl Level {
 }
 
 impl<'fd> TreeBuild<'fd> {
-    fn start(root: BorrowedFd<'fd>, neighbours: Neighbours) -> io::Result<Self> {
+    pub fn start(root: BorrowedFd<'fd>, neighbours: Neighbours) -> io::Result<Self> {
         let (flush, levels) = (Flush::new(root)?, vec![Level::open(".".as_ref(), root)?]);
         let (directory, mut nesting) = (root.try_clone_to_owned()?, Nesting::default());
         nesting.enter(0, &levels[0].attributes)?;
         Ok(Self { root, directory, levels, nesting, filler: Filler::new(neighbours), flush })
     }
 
-    fn add(&mut self, Member { path, content, attributes }: Member, archive: &mut Reader<impl Read>) -> io::Result<()> {
+    pub fn add(
+        &mut self,
+        Member { path, content, attributes }: Member,
+        zeros: Zeros,
+        supply: impl FnMut(&mut [u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
         self.filler.check_reserve(self.root, attributes.weight())?;
         let names = plain_names(&path)?;
         let name = match &content {
@@ -128,8 +152,10 @@ impl<'fd> TreeBuild<'fd> {
         let special = match content {
             Content::File(layout) => {
                 let file = File::from(create_file(&self.directory, name)?);
-                self.filler.fill(&file, &layout, archive)?;
-                file.set_len(layout.length)?;
+                self.filler.fill(&file, &layout, zeros, supply)?;
+                if zeros == Zeros::AsHoles {
+                    file.set_len(layout.length)?;
+                }
                 attributes.apply(Inode::Open(file.as_fd()))?;
                 return Ok(self.flush.add(file.into())?);
             }
@@ -181,7 +207,7 @@ impl<'fd> TreeBuild<'fd> {
         self.levels.pop().map_or(Ok(()), |level| level.attributes.apply(Inode::Open(self.directory.as_fd())))
     }
 
-    fn finish(mut self) -> io::Result<()> {
+    pub fn finish(mut self) -> io::Result<()> {
         self.go_to(&[])?;
         self.apply_postponed()?;
         Ok(self.flush.finish(self.root)?)

@@ -4,17 +4,16 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, FileType, Mode};
+use rustix::fs::{FileType, Mode};
 
 use super::holes::find_data;
 use super::nesting::Nesting;
 use super::{Content, Layout, Member, Writer};
 use crate::host::tree::contents::{BUFFER, read_padded, steps};
 use crate::host::tree::entry::{self, unless_gone};
-use crate::host::tree::{self, Attributes, Digest, Entry, Fingerprint, FirstPaths, Inode, Step, Walk};
+use crate::host::tree::{self, Attributes, Digest, Entry, Fingerprint, FirstPaths, Inode, Special, Step, Walk};
 use crate::host::{Context, Result};
 
 /// Appends `source` and all below it, except sockets, which tar cannot hold. Mount points are archived empty.
@@ -102,10 +101,10 @@ impl<'a, W: Write> TreePack<'a, W> {
                 self.walk.enter(name, entry)?;
                 return self.archive.append(&Member { path, content: Content::Directory, attributes });
             }
-            FileType::Symlink => {
-                Content::Symlink(OsStr::from_bytes(fs::readlinkat(&entry.handle, "", Vec::new())?.as_bytes()).into())
-            }
-            _ => Content::Special(fs::makedev(entry.stat.stx_rdev_major, entry.stat.stx_rdev_minor)),
+            _ => match Special::of(&entry)? {
+                Special::Symlink(target) => Content::Symlink(target.into()),
+                Special::Node(device) => Content::Special(device),
+            },
         };
         self.linked.insert(&entry, &self.walk, name);
         self.archive.append(&Member { path, content, attributes })

@@ -1,0 +1,152 @@
+//! How the backups stand, for `stowage doctor` and for a scrape.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::subjects::{History, State, Subject};
+use super::{Backups, Manager};
+use crate::doctor::{Check, Finding, shell_word, skip_all};
+use crate::metrics::text::{self, Labels, add_gauges};
+use crate::restic::{Lane, Location, Opening, Repository};
+use crate::volume::{Result, Schedule};
+
+const REPOSITORY: Check = Check("backup.repository");
+const VOLUMES: Check = Check("backup.volumes");
+
+const TIMEOUT: Duration = Duration::from_secs(25);
+
+impl Backups {
+    pub async fn examine(&self, pool: Option<&Path>) -> Vec<Finding> {
+        let Some(repository) = &self.repository else {
+            return skip_all(&[REPOSITORY, VOLUMES], "no backups are made; set --backup-repository");
+        };
+        let examine = async {
+            let Some(manager) = &self.manager else {
+                repository.with_worker(Lane::Quick, Opening::Existing, |_| Ok(())).await?;
+                return Result::Ok(vec![VOLUMES.skipped("run this where the controller runs")]);
+            };
+            manager.examine().await
+        };
+        let fix = "put that right; no backups are made until then";
+        match tokio::time::timeout(TIMEOUT, examine).await {
+            Ok(Ok(findings)) => [vec![place(repository, pool)], findings].concat(),
+            Ok(Err(error)) => vec![REPOSITORY.failed_with(error, fix)],
+            Err(_) => vec![
+                REPOSITORY
+                    .failure(format!("{} gave no answer within {} s", repository.location, TIMEOUT.as_secs()), fix),
+            ],
+        }
+    }
+
+    /// Only the controller that schedules has any.
+    pub fn metrics(&self) -> Option<String> {
+        let (manager, now) = (self.manager.as_ref()?, Timestamp::now());
+        let (state, mut registry) =
+            (Some(manager.state.lock()).filter(|state| state.is_leading)?, text::registry(&manager.driver));
+        let labels = |it: &Subject| -> Labels {
+            let (namespace, claim) = it.claim.as_ref().and_then(|claim| claim.split_once('/')).unwrap_or_default();
+            vec![("volume", it.id.to_string()), ("claim_namespace", namespace.into()), ("claim", claim.into())]
+        };
+        let mut add = |name, help, value: &dyn Fn(&str, &Subject) -> Option<u64>| {
+            let samples = state.subjects.iter().filter_map(|(series, it)| Some((labels(it), value(series, it)?)));
+            add_gauges(&mut registry, name, help, samples);
+        };
+        let seconds = |time: Option<Timestamp>| Some(time?.as_second().unsigned_abs());
+        add(
+            "stowage_backup_last_good_timestamp_seconds",
+            "When the volume's last backup that is not torn was made",
+            &|_, it| seconds(it.history.last_good),
+        );
+        add("stowage_backup_failed", "Whether the volume's last scheduled backup failed", &|_, it| {
+            Some(it.history.failure.is_some().into())
+        });
+        add("stowage_backup_overdue", "Whether the volume lacks a backup that was due long ago", &|series, it| {
+            Some(it.is_overdue(series, now).into())
+        });
+        let is_sound = state.access_problem.is_none() && state.upkeep_problem.is_none();
+        let help = "Whether the backup repository opens, and passed its last check and prune";
+        add_gauges(&mut registry, "stowage_backup_repository_ok", help, [(Vec::new(), is_sound.into())]);
+        Some(text::encode(&registry))
+    }
+}
+
+fn place(repository: &Repository, pool: Option<&Path>) -> Finding {
+    let device = |path: &Path| path.metadata().ok().map(|found| found.dev());
+    match &repository.location {
+        Location::Folder(folder)
+            if [pool, Some(Path::new("/"))].into_iter().flatten().any(|near| device(near) == device(folder)) =>
+        {
+            let problem = format!("the backups in {folder:?} lie on this node's own disk, and would be lost with it");
+            REPOSITORY.warning(problem, "mount a network filesystem there, or use S3 or a REST server")
+        }
+        location => REPOSITORY.ok(format!("{location} opens with its password")),
+    }
+}
+
+impl Manager {
+    /// It reads the repository, so any controller can answer. Only the one that schedules knows why a backup failed.
+    async fn examine(&self) -> Result<Vec<Finding>> {
+        self.repository()?.ensure().await?;
+        let catalog = self.catalog().await?;
+        let mut seen = match self.survey().await {
+            Ok(survey) => State { subjects: survey.subjects, ..State::default() },
+            Err(error) => return Ok(vec![VOLUMES.cannot_tell(error)]),
+        };
+        let known = self.state.lock();
+        seen.subjects.extend(
+            known
+                .subjects
+                .iter()
+                .filter(|(_, it)| it.history.failure.is_some())
+                .map(|(series, it)| (series.clone(), it.clone())),
+        );
+        seen.recount(&catalog.backups);
+        let unreadable = catalog
+            .damaged
+            .iter()
+            .map(|id| format!("the snapshot {id} cannot be read; run `stowage backup delete {id}`"));
+        let problems = known.upkeep_problem.clone().into_iter().chain(unreadable);
+        let problems =
+            problems.map(|problem| REPOSITORY.failed_with(problem, "run `stowage backup check --read-data`"));
+        let mut subjects: Vec<_> = seen.subjects.iter().collect();
+        subjects.sort_by_key(|(_, subject)| &subject.label);
+        let volumes = subjects.into_iter().map(|(series, subject)| standing(series, subject).about(&subject.id));
+        Ok(problems.chain(VOLUMES.ok_unless(volumes, "there are no volumes")).collect())
+    }
+}
+
+fn standing(series: &str, subject: &Subject) -> Finding {
+    let (Subject { label, history: History { last, last_good, failure, .. }, .. }, now) = (subject, Timestamp::now());
+    let good = last_good.map_or(format!("{label} has no good backup"), |time| {
+        format!("{label} had its last good backup {}", age(time))
+    });
+    let by_hand = format!("run `stowage backup create {}`", shell_word(label));
+    match (failure, &subject.complaint) {
+        (Some((cause, _)), _) => VOLUMES.failed_with(format!("{good}, and the last try failed: {cause}"), &by_hand),
+        _ if subject.is_overdue(series, now) => {
+            VOLUMES.failure(format!("{good}, and is overdue"), format!("{by_hand} to see why"))
+        }
+        (_, Some(complaint)) => VOLUMES.failed_with(format!("{good}, but {complaint}"), "correct that").into_warning(),
+        _ if matches!(subject.schedule, Schedule::Off) => VOLUMES.ok(format!("{good}, and its schedule is off")),
+        _ if last > last_good => VOLUMES.warning(
+            format!("{good}, since its directory was written to throughout the later ones"),
+            "give its workload a quiet hour and a schedule to match, or use an image",
+        ),
+        _ if last.is_none() => VOLUMES.warning(format!("{good} yet"), format!("wait for its schedule, or {by_hand}")),
+        _ => VOLUMES.ok(good),
+    }
+}
+
+/// Such as "3h 20m ago".
+pub fn age(time: Timestamp) -> String {
+    let seconds = Timestamp::now().duration_since(time).max(SignedDuration::ZERO).as_secs();
+    match seconds {
+        ..60 => format!("{seconds}s ago"),
+        60..3600 => format!("{}m ago", seconds / 60),
+        3600..172_800 => format!("{}h {}m ago", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{} days ago", seconds / 86_400),
+    }
+}

@@ -1,0 +1,27 @@
+//! Backups in restic's format. `docs/architecture.md` says what a backup holds.
+//!
+//! All work on a repository is done by a worker process, which gives its memory back when it ends. `rustic_core` cuts,
+//! packs, prunes and checks. This module has what that lacks: restic's locks, a walk that a workload cannot mislead, a
+//! restore that cannot leave its volume, and an end to any backup that has missed a file.
+
+mod adapter;
+mod cache;
+mod cipher;
+mod client;
+mod fetch;
+mod location;
+mod lock;
+mod nodes;
+mod opening;
+pub mod protocol;
+mod reading;
+mod session;
+mod snapshots;
+mod source;
+mod storage;
+mod storing;
+mod upkeep;
+pub mod worker;
+
+pub use client::{Lane, Opening, Repository, Worker};
+pub use location::Location;
