@@ -154,8 +154,8 @@ impl Capture<'_> {
         let ensure_room =
             || self.disk.thin().map_or(Ok(()), |thin| thin.ensure_room(journal, "be frozen for a backup"));
         ensure_room().and_then(|()| self.sink.prepare())?;
-        let ((reading, ended), mut pass, mut is_in_time) = (mpsc::channel::<()>(), None, false);
         thread::scope(|scope| {
+            let ((reading, ended), mut pass, mut is_in_time) = (mpsc::channel::<()>(), None, false);
             self.freezer(device).while_frozen(ensure_room, |freeze| {
                 let instant = SystemTime::now();
                 pass = Some(scope.spawn(move || {

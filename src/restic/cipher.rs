@@ -1,7 +1,7 @@
 //! Restic's encryption, for the files and blobs that `rustic_core` gives no access to.
 
 use aes256ctr_poly1305aes::Aes256CtrPoly1305Aes;
-use aes256ctr_poly1305aes::aead::{Aead, KeyInit};
+use aes256ctr_poly1305aes::aead::Aead;
 use bytes::Bytes;
 use rustic_core::repofile::MasterKey;
 use serde::Serialize;
@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::host;
 use crate::volume::{BackupError, Result};
 
+const KEY_BYTES: usize = 64;
 const NONCE_BYTES: usize = 16;
 /// The first byte of a file of JSON that is compressed.
 const COMPRESSED: u8 = 2;
@@ -18,10 +19,8 @@ pub struct Cipher(Aes256CtrPoly1305Aes);
 
 impl Cipher {
     pub fn new(key: &[u8]) -> Result<Self> {
-        Ok(Self(
-            Aes256CtrPoly1305Aes::new_from_slice(key)
-                .map_err(|_| BackupError::Damaged("its key is malformed".into()))?,
-        ))
+        let key = <&[u8; KEY_BYTES]>::try_from(key).map_err(|_| BackupError::Damaged("its key is malformed".into()))?;
+        Ok(Self(Aes256CtrPoly1305Aes::new(key.into())))
     }
 
     pub fn of(key: &MasterKey) -> Result<Self> {

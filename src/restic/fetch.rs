@@ -47,7 +47,7 @@ impl Place {
 
 impl<'a> Blobs<'a> {
     pub fn of(repository: &'a Opened) -> Result<Self> {
-        Ok(Self { repository, index: repository.rustic.clone().to_indexed().map_err(explain)? })
+        Ok(Self { repository, index: repository.reopen()?.to_indexed().map_err(explain)? })
     }
 
     /// A file can have the same bytes as a folder's listing, and the library may then store only one of the two.

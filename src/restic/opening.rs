@@ -37,6 +37,11 @@ pub struct Opened {
 }
 
 impl Opened {
+    /// Another handle, since loading an index uses one up.
+    pub fn reopen(&self) -> Result<rustic_core::Repository<OpenStatus>> {
+        unopened(&self.adapter)?.open(&Credentials::Masterkey(self.rustic.key())).map_err(explain)
+    }
+
     /// `None` if there is no repository, and none is to be made.
     pub fn at(
         location: &Location,

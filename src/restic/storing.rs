@@ -52,7 +52,7 @@ impl Draft {
     }
 
     fn take_index(&mut self, repository: &Opened) -> Result<rustic_core::Repository<IndexedIdsStatus>> {
-        self.index.take().map_or_else(|| repository.rustic.clone().to_indexed_ids().map_err(explain), Ok)
+        self.index.take().map_or_else(|| repository.reopen()?.to_indexed_ids().map_err(explain), Ok)
     }
 
     pub fn pass(

@@ -32,7 +32,7 @@ pub async fn get_file(
         let dump = repository.with_worker(Lane::Data, Opening::Existing, move |worker| {
             worker.ask_with(Dump { id, path }, Some(to_worker.as_fd()))
         });
-        let pass_on =
+        let mut pass_on =
             move || io::copy(&mut from_worker, &mut outlet).and_then(|length| outlet.flush().map(|()| Size(length)));
         let (dumped, length) =
             tokio::join!(dump, uninterrupted((), move || Ok(pass_on().doing(|| "pass the file on".into())?)));

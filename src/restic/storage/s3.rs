@@ -90,7 +90,7 @@ impl Storage for S3 {
                 page.map_err(|_| self.http.refused("its list is not that of an S3 server; check its address"))?;
             for object in page.contents {
                 let id = object.key.get(object.key.len().saturating_sub(64)..).and_then(|name| name.parse().ok());
-                found.extend(id.map(|id| (id, object.size.try_into().unwrap_or(u32::MAX))));
+                found.extend(id.map(|id| (id, object.size.and_then(|size| size.try_into().ok()).unwrap_or(u32::MAX))));
             }
             let Some(token) = page.next_continuation_token.filter(|token| !token.is_empty()) else { return Ok(found) };
             list.with_continuation_token(token);
