@@ -2,6 +2,7 @@
 
 mod harness;
 
+mod backups;
 mod bad_input;
 mod callers;
 mod chart;

@@ -24,6 +24,7 @@
 #![allow(dead_code, unused_imports, unused_macros)]
 
 mod api_server;
+mod backups;
 mod client;
 mod command;
 mod content;
@@ -43,6 +44,7 @@ mod usage;
 
 pub use anyhow::{Context, Result, bail, ensure};
 pub use api_server::ApiServer;
+pub use backups::Repository;
 pub use client::Client;
 pub(crate) use command::cmd;
 pub use command::{Process, run, wait_until};

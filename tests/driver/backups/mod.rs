@@ -1,0 +1,1 @@
+//! Backups, made and restored by the real binary and judged by the real restic.
