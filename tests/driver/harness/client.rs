@@ -2,7 +2,8 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use hyper_util::rt::TokioIo;
 use stowage::proto::*;
@@ -19,12 +20,18 @@ pub struct Client {
     socket: PathBuf,
     kubelet: PathBuf,
     channel: Arc<Mutex<Option<Channel>>>,
+    passing_failure: Arc<OnceLock<&'static str>>,
 }
 
 /// Sending any request.
 impl Client {
     pub fn new(socket: &Path, kubelet: &Path) -> Self {
-        Self { socket: socket.into(), kubelet: kubelet.into(), channel: Arc::default() }
+        Self {
+            socket: socket.into(),
+            kubelet: kubelet.into(),
+            channel: Arc::default(),
+            passing_failure: Arc::default(),
+        }
     }
 
     pub fn socket(&self) -> &Path {
@@ -53,11 +60,30 @@ impl Client {
     }
 
     pub fn call<R: Rpc>(&self, request: R) -> Reply<R::Response> {
-        block_on(request.send(self.channel()))
+        block_on(self.send(request))
     }
 
     pub fn spawn<R: Rpc>(&self, request: R) -> Pending<R::Response> {
-        Pending(RUNTIME.spawn(request.send(self.channel())))
+        Pending(RUNTIME.spawn(self.send(request)))
+    }
+
+    /// From now on, a call that fails with these words is made again, as an orchestrator would.
+    pub fn retry_on(&self, words: &'static str) {
+        self.passing_failure.get_or_init(|| words);
+    }
+
+    fn send<R: Rpc>(&self, request: R) -> impl Future<Output = Reply<R::Response>> + use<R> {
+        let (channel, words, start) = (self.channel(), self.passing_failure.get().copied(), Instant::now());
+        async move {
+            while let Some(words) = words.filter(|_| start.elapsed() < PATIENCE) {
+                match request.clone().send(channel.clone()).await {
+                    Err(status) if status.message().contains(words) => {}
+                    reply => return reply,
+                }
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+            request.send(channel).await
+        }
     }
 }
 

@@ -22,7 +22,7 @@ pub fn block_on<F: Future>(future: F) -> F::Output {
 }
 
 /// A request that knows its method.
-pub trait Rpc: Send + 'static {
+pub trait Rpc: Clone + Send + 'static {
     type Response: Send + 'static;
 
     fn send(self, channel: Channel) -> impl Future<Output = Reply<Self::Response>> + Send;

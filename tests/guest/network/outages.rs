@@ -79,20 +79,6 @@ fn writers_ride_out_a_restart_of_the_server(site: &Site) -> Result<()> {
     Ok(())
 }
 
-/// Samba holds up the open of a file for as long as it waits for a silent client to give up its lease on that file.
-fn once_the_server_answers<T>(call: impl Fn() -> Reply<T>) -> Reply<T> {
-    let mut reply = call();
-    // If it never answers, the last reply says so.
-    let _ = wait_until("the server answers", || {
-        let is_held_up = reply.as_ref().is_err_and(|status| status.message().contains("does not answer"));
-        if is_held_up {
-            reply = call();
-        }
-        Ok(!is_held_up)
-    });
-    reply
-}
-
 test_on!(a_node_that_is_cut_off_past_the_grace_period_keeps_its_volumes: Nfs42, Nfs3, Smb);
 fn a_node_that_is_cut_off_past_the_grace_period_keeps_its_volumes(site: &Site) -> Result<()> {
     let [a, b] = site.start()?;
@@ -100,12 +86,14 @@ fn a_node_that_is_cut_off_past_the_grace_period_keeps_its_volumes(site: &Site) -
     let kinds = if site.share == Share::Smb { &kinds[..1] } else { &kinds };
     let volumes: Vec<_> = kinds.iter().map(|&kind| a.mounted(&format!("{kind:?}"), kind)).collect::<Result<_>>()?;
 
+    // Any server holds up an open while it waits for the silent node to give up what it has cached.
+    b.retry_on("does not answer");
     site.set_link(&a, false)?;
     thread::sleep(GRACE * 3 / 2);
 
     for (volume, _) in &volumes {
-        once_the_server_answers(|| b.stage(volume)).assert_fails(Code::FailedPrecondition, "on node node-a");
-        once_the_server_answers(|| b.delete(volume)).assert_fails(Code::FailedPrecondition, "on node node-a");
+        b.stage(volume).assert_fails(Code::FailedPrecondition, "on node node-a");
+        b.delete(volume).assert_fails(Code::FailedPrecondition, "on node node-a");
     }
     site.set_link(&a, true)?;
     wait_until("the node is back", || Ok(a.probe().is_ok()))?;

@@ -78,6 +78,10 @@ impl<'a> Site<'a> {
         let start = |index: usize| {
             let node = self.sandbox.node(NODES[index]).pool(self.pool(index)).flags(["--backend", "shared"]);
             let node = node.wrapper(self.entry(index)).start()?;
+            if self.share == Share::Smb {
+                // Samba holds up the open of a file until the other node gives up its lease, however slow that one is.
+                node.retry_on("does not answer");
+            }
             wait_until("the node is healthy", || Ok(node.probe().is_ok()))
                 .with_context(|| format!("{:?}", node.probe()))?;
             anyhow::Ok(node)
