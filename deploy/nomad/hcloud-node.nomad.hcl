@@ -12,6 +12,23 @@ variable "env" {
   default     = {}
 }
 
+variable "backup_repository" {
+  description = "s3:https://HOST/BUCKET/PREFIX, rest:https://HOST/PATH, or a folder that every client has mounted."
+  type        = string
+  default     = ""
+
+  validation {
+    condition     = regex_replace(var.backup_repository, "^[^/]*(//[^/]*)?@", "") == var.backup_repository
+    error_message = "Whoever can read the job would see these credentials. Put them in its Nomad variable; see docs/nomad.md."
+  }
+}
+
+variable "peer_port" {
+  description = "With backups on, the TCP port on which the plugins reach each other."
+  type        = number
+  default     = 9813
+}
+
 variable "log_format" {
   description = "text, or json for one object a line."
   type        = string
@@ -31,8 +48,34 @@ variable "node_pool" {
 }
 
 locals {
-  ports      = var.metrics ? ["health"] : []
+  ports      = concat(var.metrics ? ["health"] : [], var.backup_repository != "" ? ["peer"] : [])
   health_env = var.metrics ? { STOWAGE_HEALTH_LISTEN = ":$${NOMAD_PORT_health}" } : {}
+}
+
+# None of this is used without a repository.
+locals {
+  backs_up       = var.backup_repository != ""
+  backup_folder  = regex_replace(var.backup_repository, "^local:", "")
+  backup_volumes = substr(local.backup_folder, 0, 1) == "/" ? ["${local.backup_folder}:${local.backup_folder}:rslave"] : []
+
+  backup_env = { for name, value in {
+    STOWAGE_BACKUP_REPOSITORY    = var.backup_repository
+    STOWAGE_BACKUP_PASSWORD_FILE = "$${NOMAD_SECRETS_DIR}/backup-password"
+    STOWAGE_PEER_LISTEN          = ":${var.peer_port}"
+    STOWAGE_PEER_SECRET_FILE     = "$${NOMAD_SECRETS_DIR}/peer-secret"
+  } : name => value if local.backs_up && value != "" }
+
+  backup_secrets = { for file, template in {
+    "peer-secret"     = "{{ .peer_secret.Value }}"
+    "backup-password" = "{{ .RESTIC_PASSWORD.Value }}"
+    "backup-ca"       = "{{ .RESTIC_CACERT.Value }}"
+    "backup.env"      = <<-EOT
+      {{ if .RESTIC_CACERT.Value }}RESTIC_CACERT={{ env "NOMAD_SECRETS_DIR" }}/backup-ca{{ end }}
+      {{ range .Tuples }}{{ if .K | regexMatch "^(AWS|RESTIC_REST)_[A-Z_]+$" }}
+      {{ .K }}={{ .V | trimSpace | toJSON }}
+      {{ end }}{{ end }}
+    EOT
+  } : file => template if local.backs_up }
 }
 
 job "stowage-hcloud-node" {
@@ -48,19 +91,25 @@ job "stowage-hcloud-node" {
 
   group "plugin" {
     dynamic "network" {
-      for_each = local.ports
+      for_each = length(local.ports) > 0 ? [local.ports] : []
       content {
-        port "health" {}
+        dynamic "port" {
+          for_each = network.value
+          labels   = [port.value]
+          content {
+            static = port.value == "peer" ? var.peer_port : 0
+          }
+        }
       }
     }
 
-    # For Prometheus to find. See docs/monitoring.md.
+    # For Prometheus to find (see docs/monitoring.md), and for the plugins to find each other.
     dynamic "service" {
       for_each = local.ports
       content {
-        name     = "stowage-metrics"
+        name     = service.value == "peer" ? "stowage-hcloud" : "stowage-metrics"
         provider = "nomad"
-        port     = "health"
+        port     = service.value
       }
     }
 
@@ -72,13 +121,15 @@ job "stowage-hcloud-node" {
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
-      env          = merge({ STOWAGE_LOG_FORMAT = var.log_format }, local.health_env, var.env)
+      env          = merge({ STOWAGE_LOG_FORMAT = var.log_format }, local.health_env, local.backup_env, var.env)
 
       config {
         image      = var.image
         privileged = true
         ports      = local.ports
         args       = ["serve", "--backend=hcloud", "--driver-name=csi.hetzner.cloud", "--mode=node"]
+
+        volumes = length(local.backup_volumes) > 0 ? local.backup_volumes : null
 
         # mkfs and fsck of a large filesystem need far more than the memory that is reserved below.
         memory_hard_limit = 4096
@@ -96,7 +147,19 @@ job "stowage-hcloud-node" {
 
       resources {
         cpu    = 100
-        memory = 64
+        memory = local.backs_up ? 320 : 64
+      }
+
+      # They have a variable of their own, since `nomad var put` replaces all items and the password must not be lost.
+      dynamic "template" {
+        for_each = local.backup_secrets
+        content {
+          destination = "secrets/${template.key}"
+          env         = template.key == "backup.env"
+          change_mode = template.key == "backup.env" ? "restart" : "noop"
+          perms       = "600"
+          data        = "{{ with nomadVar \"nomad/jobs/stowage-hcloud-node/plugin\" }}${template.value}{{ end }}"
+        }
       }
     }
   }

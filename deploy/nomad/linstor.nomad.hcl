@@ -16,6 +16,35 @@ variable "satellite" {
   default     = "$${node.unique.name}"
 }
 
+variable "backup_repository" {
+  description = "s3:https://HOST/BUCKET/PREFIX, rest:https://HOST/PATH, or a folder that every client has mounted."
+  type        = string
+  default     = ""
+
+  validation {
+    condition     = regex_replace(var.backup_repository, "^[^/]*(//[^/]*)?@", "") == var.backup_repository
+    error_message = "Whoever can read the job would see these credentials. Put them in its Nomad variable; see docs/nomad.md."
+  }
+}
+
+variable "backup_schedule" {
+  description = "For volumes that do not choose: hourly, weekly, an interval, a cron line in UTC, or off. Empty means nightly."
+  type        = string
+  default     = ""
+}
+
+variable "backup_keep" {
+  description = "For volumes that do not choose. Empty means 7 last, 7 daily, 4 weekly, 6 monthly."
+  type        = string
+  default     = ""
+}
+
+variable "peer_port" {
+  description = "With backups on, the TCP port on which the plugins reach each other."
+  type        = number
+  default     = 9812
+}
+
 variable "log_format" {
   description = "text, or json for one object a line."
   type        = string
@@ -35,8 +64,37 @@ variable "node_pool" {
 }
 
 locals {
-  ports      = var.metrics ? ["health"] : []
+  ports      = concat(var.metrics ? ["health"] : [], var.backup_repository != "" ? ["peer"] : [])
   health_env = var.metrics ? { STOWAGE_HEALTH_LISTEN = "$${NOMAD_ADDR_health}" } : {}
+}
+
+# None of this is used without a repository.
+locals {
+  backs_up       = var.backup_repository != ""
+  backup_folder  = regex_replace(var.backup_repository, "^local:", "")
+  backup_volumes = substr(local.backup_folder, 0, 1) == "/" ? ["${local.backup_folder}:${local.backup_folder}:rslave"] : []
+
+  backup_env = { for name, value in {
+    STOWAGE_BACKUP_REPOSITORY    = var.backup_repository
+    STOWAGE_BACKUP_PASSWORD_FILE = "$${NOMAD_SECRETS_DIR}/backup-password"
+    STOWAGE_BACKUP_SCHEDULE      = var.backup_schedule
+    STOWAGE_BACKUP_KEEP          = var.backup_keep
+    STOWAGE_PEER_LISTEN          = "$${NOMAD_ADDR_peer}"
+    STOWAGE_PEER_SECRET_FILE     = "$${NOMAD_SECRETS_DIR}/peer-secret"
+    STOWAGE_PEERS_FILE           = "$${NOMAD_TASK_DIR}/peers"
+  } : name => value if local.backs_up && value != "" }
+
+  backup_secrets = { for file, template in {
+    "peer-secret"     = "{{ .peer_secret.Value }}"
+    "backup-password" = "{{ .RESTIC_PASSWORD.Value }}"
+    "backup-ca"       = "{{ .RESTIC_CACERT.Value }}"
+    "backup.env"      = <<-EOT
+      {{ if .RESTIC_CACERT.Value }}RESTIC_CACERT={{ env "NOMAD_SECRETS_DIR" }}/backup-ca{{ end }}
+      {{ range .Tuples }}{{ if .K | regexMatch "^(AWS|RESTIC_REST)_[A-Z_]+$" }}
+      {{ .K }}={{ .V | trimSpace | toJSON }}
+      {{ end }}{{ end }}
+    EOT
+  } : file => template if local.backs_up }
 }
 
 job "stowage-linstor" {
@@ -52,19 +110,25 @@ job "stowage-linstor" {
 
   group "plugin" {
     dynamic "network" {
-      for_each = local.ports
+      for_each = length(local.ports) > 0 ? [local.ports] : []
       content {
-        port "health" {}
+        dynamic "port" {
+          for_each = network.value
+          labels   = [port.value]
+          content {
+            static = port.value == "peer" ? var.peer_port : 0
+          }
+        }
       }
     }
 
-    # For Prometheus to find. See docs/monitoring.md.
+    # For Prometheus to find (see docs/monitoring.md), and for the plugins to find each other.
     dynamic "service" {
       for_each = local.ports
       content {
-        name     = "stowage-metrics"
+        name     = service.value == "peer" ? "stowage-linstor" : "stowage-metrics"
         provider = "nomad"
-        port     = "health"
+        port     = service.value
       }
     }
 
@@ -79,7 +143,7 @@ job "stowage-linstor" {
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
-      env          = merge({ LS_CONTROLLERS = var.controllers, STOWAGE_LOG_FORMAT = var.log_format }, local.health_env)
+      env          = merge({ LS_CONTROLLERS = var.controllers, STOWAGE_LOG_FORMAT = var.log_format }, local.health_env, local.backup_env)
 
       config {
         image      = var.image
@@ -95,6 +159,8 @@ job "stowage-linstor" {
           # Nomad wants a volume's topology to equal a client's, so a client's must have nothing but its name.
           "--linstor-label-by-storage-pool=false",
         ]
+
+        volumes = length(local.backup_volumes) > 0 ? local.backup_volumes : null
 
         # mkfs and fsck of a large filesystem need far more than the memory that is reserved below.
         memory_hard_limit = 4096
@@ -112,7 +178,7 @@ job "stowage-linstor" {
 
       resources {
         cpu    = 100
-        memory = 64
+        memory = local.backs_up ? 320 : 64
       }
 
       # The job's Nomad variable is optional, and so is each of its items. JSON keeps the lines of a PEM file together.
@@ -139,6 +205,32 @@ job "stowage-linstor" {
           {{ .token.Value }}
           {{- end }}{{ end -}}
         EOT
+      }
+
+      # They have a variable of their own, since `nomad var put` replaces all items and the password must not be lost.
+      dynamic "template" {
+        for_each = local.backup_secrets
+        content {
+          destination = "secrets/${template.key}"
+          env         = template.key == "backup.env"
+          change_mode = template.key == "backup.env" ? "restart" : "noop"
+          perms       = "600"
+          data        = "{{ with nomadVar \"nomad/jobs/stowage-linstor/plugin\" }}${template.value}{{ end }}"
+        }
+      }
+
+      dynamic "template" {
+        for_each = local.backs_up ? ["local/peers"] : []
+        content {
+          destination = template.value
+          change_mode = "noop"
+          data        = "{{ range nomadService \"stowage-linstor\" }}{{ .Address }}\n{{ end }}"
+
+          wait {
+            min = "1s"
+            max = "4s"
+          }
+        }
       }
     }
   }

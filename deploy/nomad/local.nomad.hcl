@@ -29,6 +29,29 @@ variable "forget_nodes" {
   default     = ""
 }
 
+variable "backup_repository" {
+  description = "s3:https://HOST/BUCKET/PREFIX, rest:https://HOST/PATH, or a folder that every client has mounted."
+  type        = string
+  default     = ""
+
+  validation {
+    condition     = regex_replace(var.backup_repository, "^[^/]*(//[^/]*)?@", "") == var.backup_repository
+    error_message = "Whoever can read the job would see these credentials. Put them in its Nomad variable; see docs/nomad.md."
+  }
+}
+
+variable "backup_schedule" {
+  description = "For volumes that do not choose: hourly, weekly, an interval, a cron line in UTC, or off. Empty means nightly."
+  type        = string
+  default     = ""
+}
+
+variable "backup_keep" {
+  description = "For volumes that do not choose. Empty means 7 last, 7 daily, 4 weekly, 6 monthly."
+  type        = string
+  default     = ""
+}
+
 variable "log_format" {
   description = "text, or json for one object a line."
   type        = string
@@ -43,6 +66,31 @@ variable "node_pool" {
 
 locals {
   headroom_env = var.headroom != "" ? { STOWAGE_HEADROOM = var.headroom } : {}
+}
+
+# None of this is used without a repository.
+locals {
+  backs_up       = var.backup_repository != ""
+  backup_folder  = regex_replace(var.backup_repository, "^local:", "")
+  backup_volumes = substr(local.backup_folder, 0, 1) == "/" ? ["${local.backup_folder}:${local.backup_folder}:rslave"] : []
+
+  backup_env = { for name, value in {
+    STOWAGE_BACKUP_REPOSITORY    = var.backup_repository
+    STOWAGE_BACKUP_PASSWORD_FILE = "$${NOMAD_SECRETS_DIR}/backup-password"
+    STOWAGE_BACKUP_SCHEDULE      = var.backup_schedule
+    STOWAGE_BACKUP_KEEP          = var.backup_keep
+  } : name => value if local.backs_up && value != "" }
+
+  backup_secrets = { for file, template in {
+    "backup-password" = "{{ .RESTIC_PASSWORD.Value }}"
+    "backup-ca"       = "{{ .RESTIC_CACERT.Value }}"
+    "backup.env"      = <<-EOT
+      {{ if .RESTIC_CACERT.Value }}RESTIC_CACERT={{ env "NOMAD_SECRETS_DIR" }}/backup-ca{{ end }}
+      {{ range .Tuples }}{{ if .K | regexMatch "^(AWS|RESTIC_REST)_[A-Z_]+$" }}
+      {{ .K }}={{ .V | trimSpace | toJSON }}
+      {{ end }}{{ end }}
+    EOT
+  } : file => template if local.backs_up }
 }
 
 job "stowage-local" {
@@ -98,13 +146,13 @@ job "stowage-local" {
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
-      env          = merge({ STOWAGE_LOG_FORMAT = var.log_format }, local.headroom_env)
+      env          = merge({ STOWAGE_LOG_FORMAT = var.log_format }, local.headroom_env, local.backup_env)
 
       config {
         image        = var.image
         privileged   = true
         network_mode = "host"
-        volumes      = ["${var.pool}:/pool:rslave"]
+        volumes      = concat(["${var.pool}:/pool:rslave"], local.backup_volumes)
 
         args = [
           "serve",
@@ -134,7 +182,7 @@ job "stowage-local" {
 
       resources {
         cpu    = 100
-        memory = 64
+        memory = local.backs_up ? 320 : 64
       }
 
       # Stowage reads this file and the next at each use, so neither needs a restart.
@@ -171,6 +219,18 @@ job "stowage-local" {
           {{ $fix := "set allow_privileged = true and volumes { enabled = true } in this client's docker plugin, then restart it" }}
           {{ if not (and $privileged $volumes) }}{{ sprig_fail $fix }}{{ end }}
         EOT
+      }
+
+      # They have a variable of their own, since `nomad var put` replaces all items and the password must not be lost.
+      dynamic "template" {
+        for_each = local.backup_secrets
+        content {
+          destination = "secrets/${template.key}"
+          env         = template.key == "backup.env"
+          change_mode = template.key == "backup.env" ? "restart" : "noop"
+          perms       = "600"
+          data        = "{{ with nomadVar \"nomad/jobs/stowage-local/plugin\" }}${template.value}{{ end }}"
+        }
       }
     }
   }
