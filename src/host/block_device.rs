@@ -86,6 +86,15 @@ impl BlockDevice {
         ioctl::plain(&self.file, BLKFLSBUF).map(drop).doing(|| format!("flush {self}"))
     }
 
+    /// Reads the first block past the page cache, and says whether that ends in an I/O error.
+    pub fn fails_to_read(&self) -> bool {
+        #[repr(align(4096))]
+        struct Block([u8; 4096]);
+        let direct = File::options().read(true).custom_flags(libc::O_DIRECT).open(self.path());
+        let read = direct.and_then(|file| file.read_at(&mut Block([0; 4096]).0, 0));
+        read.is_err_and(|error| Errno::from_io_error(&error) == Some(Errno::IO))
+    }
+
     /// Asks a SCSI disk for its size again. Most announce a change by themselves, so a failure is no error.
     pub fn rescan(&self) {
         let _ = fs::write(sysfs(&self.name).join("device/rescan"), "1");

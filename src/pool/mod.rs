@@ -65,6 +65,8 @@ const CACHE_TIME: Duration = Duration::from_millis(1200);
 pub struct Pool {
     marker_check: Arc<MarkerCheck>,
     watchdog: Arc<Watchdog>,
+    /// For reads of a volume, whose being slow says nothing of the pool.
+    read_watchdog: Arc<Watchdog>,
     locks: Arc<KeyedLock>,
     abilities: Arc<abilities::Abilities>,
     account: Arc<Account>,
@@ -82,6 +84,7 @@ impl Pool {
         Self {
             marker_check,
             watchdog: Arc::default(),
+            read_watchdog: Arc::default(),
             locks: Arc::default(),
             abilities: Arc::default(),
             account: Arc::default(),

@@ -115,9 +115,15 @@ impl NodeBackend for Pool {
             Err(error) if self.folder(id).is_some() => return Err(error),
             Err(error) => Condition::Abnormal(error.to_string()),
         };
-        let key = self.own_key(id).ok().filter(|_| condition == Condition::Healthy);
-        let takeover = key.map(|key| self.scope().takeover(&key)).transpose()?.flatten();
-        Ok(takeover.map_or(condition, |error| Condition::Abnormal(error.to_string())))
+        let Some(key) = self.own_key(id).ok().filter(|_| condition == Condition::Healthy) else { return Ok(condition) };
+        let problem = match self.scope().takeover(&key)? {
+            None if self.owner().is_none() => {
+                let root = self.root()?;
+                store::all().find_map(|store| store.failure(&root, &key).transpose()).transpose()?
+            }
+            takeover => takeover.map(|error| error.to_string()),
+        };
+        Ok(problem.map_or(condition, Condition::Abnormal))
     }
 
     fn unenforced_size(&self, id: &VolumeId) -> Option<Size> {

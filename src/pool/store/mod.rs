@@ -138,6 +138,11 @@ pub trait Store: Send + Sync {
         Ok(None)
     }
 
+    /// Why what `open` set up no longer works on a shared filesystem, if that is so.
+    fn failure(&self, _pool: &OpenPool, _key: &Key) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Undoes what `open` set up, unless a mount uses it. Must work without the pool's filesystem.
     fn release(&self, _pool: &Pool, _key: &Key) -> Result<()> {
         Ok(())

@@ -103,7 +103,8 @@ fn a_node_that_is_cut_off_past_the_grace_period_keeps_its_volumes(site: &Site) -
         // NFS 4 refuses an image's writes once the node has lost its lock.
         if written.is_err() {
             assert!(volume.kind == Kind::Ext4 && site.share == Share::Nfs42, "{written:?}");
-            assert!(a.stats(volume, target)?.volume_condition.is_some_and(|condition| condition.abnormal));
+            let condition = a.stats(volume, target)?.volume_condition.unwrap_or_default();
+            assert!(condition.abnormal && condition.message.contains("lost its lock"), "{condition:?}");
         }
         let target = hand_over(volume, &a, &b)?;
         expect_payload(&target, &format!("{:?}", volume.kind))?;

@@ -14,7 +14,7 @@ use crate::host::loop_device::{self, LoopDevice};
 use crate::host::mount::Mount;
 use crate::host::{self, BlockDevice, Context, Owner, discards, files, tree};
 use crate::pool::store::{self, OPEN_TO_ALL, Store};
-use crate::pool::{Entry, Key, Lock, OpenPool, Pool};
+use crate::pool::{Entry, HANG, Key, Lock, OpenPool, Pool};
 use crate::volume::{Disk, Error, PendingStep, Result, Size, ThinDisk, digest};
 
 const UNSEEN_USER: &str = "through a loop device that this node has not mounted";
@@ -90,6 +90,15 @@ impl OpenPool<'_> {
     fn check_not_used_elsewhere(&self, volume: &Entry) -> Result<()> {
         let Some(place) = self.pool.scope().use_elsewhere(&volume.key)? else { return Ok(()) };
         Err(Error::InUse { id: volume.volume_id()?, place })
+    }
+
+    /// NFS 4 refuses all I/O under a lock that was lost. Nothing else shows that for a raw device, and ext4 records no
+    /// error until it next needs its journal. A read that is merely slow is no failure.
+    pub(super) fn failure_of_image(&self, key: &Key) -> Result<Option<String>> {
+        let Some(attached) = self.own_loop_device(key)? else { return Ok(None) };
+        let has_failed = self.pool.read_watchdog.run(HANG, move || attached.device().fails_to_read())?;
+        let problem = "its image cannot be read or written, as when this node has lost its lock; restart the workload";
+        Ok((has_failed == Some(true)).then(|| problem.into()))
     }
 
     /// Where the volume's image is in use, once any device that a kill left behind is gone.

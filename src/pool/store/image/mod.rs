@@ -198,6 +198,10 @@ impl Store for ImageStore {
         pool.place_of_image_use(key)
     }
 
+    fn failure(&self, pool: &OpenPool, key: &Key) -> Result<Option<String>> {
+        pool.failure_of_image(key)
+    }
+
     fn release(&self, pool: &Pool, key: &Key) -> Result<()> {
         pool.release_image(key)
     }
