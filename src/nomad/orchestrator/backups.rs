@@ -7,22 +7,30 @@ use serde_json::json;
 
 use super::Session;
 use super::specification::Specification;
+use crate::nomad::Registration;
 use crate::nomad::api::Result;
+use crate::nomad::error::Error;
 use crate::volume::{Claim, ClaimObjects, Policy, Volume, VolumeId};
 
 impl Session<'_> {
+    /// Nomad lets a volume's context change and not its parameters, so the context comes first.
     pub(super) async fn policies(&self) -> Result<BTreeMap<VolumeId, Policy>> {
         let mut policies = BTreeMap::new();
         for one in self.registrations().await? {
-            let parameters = self.specification(&one.namespace, &one.id).await?.map(|it| it.parameters);
-            policies.insert(one.volume_id(), Policy::as_given(&parameters.unwrap_or_default().into()));
+            let Specification { context, parameters, .. } = self.shown(&one).await?.unwrap_or_default();
+            policies
+                .insert(one.volume_id(), Policy::as_given(&context.into()).or(Policy::as_given(&parameters.into())));
         }
         Ok(policies)
     }
 
     pub(super) async fn claim(&self, volume: &VolumeId) -> Result<Option<Claim>> {
         let Some(one) = self.registrations().await?.into_iter().find(|one| one.is_of(volume)) else { return Ok(None) };
-        Ok(self.specification(&one.namespace, &one.id).await?.map(|it| Claim {
+        let shown = match self.shown(&one).await {
+            Err(Error::Denied(_)) => Some(Specification::bare(&one.namespace, &one.id)),
+            other => other?,
+        };
+        Ok(shown.map(|it| Claim {
             known_as: Some(it.label()),
             is_block: it.is_block(),
             filesystem: it.filesystem(),
@@ -32,10 +40,24 @@ impl Session<'_> {
         }))
     }
 
+    /// An id that the API cannot address must not stop the backups, least of all those of other volumes.
+    async fn shown(&self, one: &Registration) -> Result<Option<Specification>> {
+        match self.specification(&one.namespace, &one.id).await {
+            Err(Error::BadId(_)) => Ok(None),
+            other => other,
+        }
+    }
+
     pub(super) async fn prepare_recovery(&self, lost: &VolumeId, saved: Option<&Claim>) -> Result<()> {
+        self.check_may_move().await?;
+        let mut holders = self.registrations().await?;
+        holders.retain(|one| one.is_of(lost));
+        for one in &holders {
+            self.check_may_register(&one.namespace).await?;
+        }
         match specification(saved) {
             Some(it) if !self.is_known(lost).await? => self.check_is_free(&it.namespace, &it.id).await,
-            _ => Ok(()),
+            _ => self.check_can_register_again(&holders).await,
         }
     }
 
@@ -44,9 +66,7 @@ impl Session<'_> {
             self.rebind(lost, to).await?;
             return self.resume(slice::from_ref(lost)).await;
         }
-        let Some(mut it) = specification(saved).map(Specification::restored).transpose()? else { return Ok(()) };
-        it.point_at(to);
-        it.plugin_id = self.task.plugin_id().into();
+        let Some(it) = specification(saved).map(|it| it.renewed(to, self.task.plugin_id())) else { return Ok(()) };
         self.register(&it).await?;
         self.evaluate_users(&it.namespace, &[&it.id]).await
     }

@@ -38,7 +38,7 @@ pub struct Specification {
     #[serde(deserialize_with = "nullable")]
     pub parameters: BTreeMap<String, String>,
     #[serde(deserialize_with = "nullable")]
-    context: Context,
+    pub context: Context,
     capacity: u64,
     requested_capacity_min: u64,
     requested_capacity_max: u64,
@@ -82,6 +82,26 @@ impl Specification {
         };
         it.point_at(volume);
         it
+    }
+
+    /// All that a plugin learns if it may list the volumes and not read them.
+    pub fn bare(namespace: &str, id: &str) -> Self {
+        Self { id: id.into(), namespace: namespace.into(), ..Self::default() }
+    }
+
+    /// Makes one from a backup fit to register `volume`. Hidden flags are left out, as `stowage adopt` leaves them out,
+    /// since no registration remains that they could be repeated in.
+    pub fn renewed(mut self, volume: &Volume, plugin_id: &str) -> Self {
+        if self.requested_capabilities.is_null() {
+            return Self::new(volume, plugin_id, &self.namespace, &self.id);
+        }
+        self.plugin_id = plugin_id.into();
+        self.point_at(volume);
+        self.clone().restored().unwrap_or_else(|_| {
+            tracing::warn!(volume = self.label(), "registered without its mount flags, which Nomad had hidden");
+            self.mount_options.iter_mut().for_each(|options| options.flags = None);
+            self
+        })
     }
 
     pub fn point_at(&mut self, volume: &Volume) {

@@ -76,7 +76,7 @@ impl Session<'_> {
     }
 
     /// Names all volumes with hidden flags at once, so that one round of edits will do.
-    async fn check_can_register_again(&self, registered: &[Registration]) -> Result<()> {
+    pub(super) async fn check_can_register_again(&self, registered: &[Registration]) -> Result<()> {
         let mut hidden = Vec::new();
         for one in registered {
             match self.specification(&one.namespace, &one.id).await?.map(|it| it.restored()) {

@@ -1,5 +1,6 @@
 //! The hcloud backend against the stand-in: in jobs written for Hetzner's own driver, and in stowage's.
 
+use super::backups;
 use super::harness::*;
 use super::namespaces::expect_kept_from_others;
 
@@ -48,9 +49,9 @@ impl Cloud {
         feed("nomad job run -detach -", &specification).map(drop)
     }
 
-    fn run_own_jobs(&self, names: &[&str]) -> Result<()> {
+    fn run_own_jobs(&self, names: &[&str], variables: &str) -> Result<()> {
         feed("nomad var put -force -out=none nomad/jobs/stowage-hcloud token=-", &format!("{}\n", token()))?;
-        let variables = format!("-var image={} -var 'env={{ {} }}'", plugins::IMAGE, self.overrides());
+        let variables = format!("{variables} -var image={} -var 'env={{ {} }}'", plugins::IMAGE, self.overrides());
         names
             .iter()
             .try_for_each(|name| plugins::apply_policy(&format!("stowage-{}", name.trim_end_matches("-controller"))))?;
@@ -105,11 +106,19 @@ fn data_follows_its_task(scene: &Scene, cloud: &Cloud) -> Result<()> {
 }
 
 fn serves_a_volume_that_moves(controllers: usize, install: impl FnOnce(&Cloud) -> Result<()>) -> Result<()> {
+    with_cloud(controllers, install, data_follows_its_task)
+}
+
+fn with_cloud(
+    controllers: usize,
+    install: impl FnOnce(&Cloud) -> Result<()>,
+    scenario: impl FnOnce(&Scene, &Cloud) -> Result<()>,
+) -> Result<()> {
     alone(|_| {
         let cloud = Cloud(LAB.call(&["hcloud", "start"])?);
         let outcome = install(&cloud).and_then(|()| {
             plugins::await_plugin(PLUGIN, controllers, CLIENTS.len())?;
-            Scene::play(|scene| data_follows_its_task(scene, &cloud))?;
+            Scene::play(|scene| scenario(scene, &cloud))?;
             let left = cloud.volumes()?;
             ensure!(left.is_empty(), "the cloud still has {left:?}");
             Ok(())
@@ -135,10 +144,29 @@ fn upstreams_split_jobs_serve_a_volume_that_moves() -> Result<()> {
 
 #[test]
 fn stowages_monolith_job_serves_a_volume_that_moves() -> Result<()> {
-    serves_a_volume_that_moves(CLIENTS.len(), |cloud| cloud.run_own_jobs(&["hcloud"]))
+    serves_a_volume_that_moves(CLIENTS.len(), |cloud| cloud.run_own_jobs(&["hcloud"], ""))
 }
 
 #[test]
 fn stowages_split_jobs_serve_a_volume_that_moves() -> Result<()> {
-    serves_a_volume_that_moves(2, |cloud| cloud.run_own_jobs(&["hcloud-controller", "hcloud-node"]))
+    serves_a_volume_that_moves(2, |cloud| cloud.run_own_jobs(&["hcloud-controller", "hcloud-node"], ""))
+}
+
+fn restores_a_backup(controllers: usize, names: &[&str]) -> Result<()> {
+    let install =
+        |cloud: &Cloud| cloud.run_own_jobs(names, &backups::prepare(&["stowage-hcloud", "stowage-hcloud-node"])?);
+    with_cloud(controllers, install, |scene, _| {
+        let [volume, copy] = ["data", "copy"].map(|id| scene.volume(id).of_kind("ext4").in_hcloud());
+        backups::expect_disk_restores(scene, &volume.create()?, copy)
+    })
+}
+
+#[test]
+fn stowages_monolith_job_restores_a_backup() -> Result<()> {
+    restores_a_backup(CLIENTS.len(), &["hcloud"])
+}
+
+#[test]
+fn stowages_split_jobs_restore_a_backup() -> Result<()> {
+    restores_a_backup(2, &["hcloud-controller", "hcloud-node"])
 }

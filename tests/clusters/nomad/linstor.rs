@@ -1,5 +1,6 @@
 //! The LINSTOR job and its example volume, against the stand-in.
 
+use super::backups;
 use super::harness::*;
 
 const PLUGIN: &str = "linstor.csi.linbit.com";
@@ -25,8 +26,8 @@ fn data_follows_its_task(scene: &Scene) -> Result<()> {
     while_drained("three", || job.running_elsewhere("three")?.append("after", &["before", "after"]))
 }
 
-#[test]
-fn the_job_serves_a_replicated_volume_that_moves() -> Result<()> {
+/// `variables` gives further ones for the job.
+fn with_linstor(variables: fn() -> Result<String>, scenario: fn(&Scene) -> Result<()>) -> Result<()> {
     alone(|_| {
         let url = LAB.call(&["linstor", "start-guarded"])?;
         let serve = || {
@@ -36,10 +37,10 @@ fn the_job_serves_a_replicated_volume_that_moves() -> Result<()> {
                      ca=@ca.crt certificate=@tls.crt key=@tls.key token=@token",
             )?;
             plugins::apply_policy("stowage-linstor")?;
-            let variables = format!("-var image={} -var controllers={url}", plugins::IMAGE);
+            let variables = format!("{} -var image={} -var controllers={url}", variables()?, plugins::IMAGE);
             shell(&format!("nomad job run -detach {variables} deploy/nomad/linstor.nomad.hcl"))?;
             plugins::await_plugin(PLUGIN, CLIENTS.len(), CLIENTS.len())?;
-            Scene::play(data_follows_its_task)?;
+            Scene::play(scenario)?;
             let left = resources()?;
             ensure!(left == serde_json::json!({}), "LINSTOR still has {left}");
             Ok(())
@@ -48,5 +49,19 @@ fn the_job_serves_a_replicated_volume_that_moves() -> Result<()> {
         let stopped = shell("nomad job stop -purge stowage-linstor");
         LAB.call(&["linstor", "stop"])?;
         outcome.and(stopped.map(drop))
+    })
+}
+
+#[test]
+fn the_job_serves_a_replicated_volume_that_moves() -> Result<()> {
+    with_linstor(|| Ok(String::new()), data_follows_its_task)
+}
+
+#[test]
+fn the_job_restores_a_backup() -> Result<()> {
+    let variables = || backups::prepare(&["stowage-linstor"]);
+    with_linstor(variables, |scene| {
+        let [volume, copy] = ["data", "copy"].map(|id| scene.volume(id).of_kind("ext4").in_linstor());
+        backups::expect_disk_restores(scene, &volume.create()?, copy)
     })
 }

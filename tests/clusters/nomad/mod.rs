@@ -1,5 +1,6 @@
 //! The jobs in `deploy/nomad` on three real Nomad clients with the Docker driver.
 
+mod backups;
 mod clients;
 mod doctor;
 mod exec;

@@ -8,15 +8,15 @@ use serde_json::json;
 use super::harness::*;
 
 const PLUGIN: &str = "stowage-local";
-const SQLITE: &str = "sqlite3 -bail -cmd '.timeout 60000' /data/db";
+pub const SQLITE: &str = "sqlite3 -bail -cmd '.timeout 60000' /data/db";
 /// What the harness gives every volume as `mount_flags`.
 const FLAGS: &str = r#"context { mount_flags = "discard defaults noatime" }"#;
 
-fn stowage(arguments: &str) -> Result<String> {
+pub fn stowage(arguments: &str) -> Result<String> {
     shell(&format!("timeout 5m {} {arguments} 2>&1", plugins::exec(PLUGIN, "one")?))
 }
 
-fn refusal(arguments: &str) -> Result<String> {
+pub fn refusal(arguments: &str) -> Result<String> {
     Ok(stowage(arguments).err().with_context(|| format!("`{arguments}` succeeded"))?.to_string())
 }
 
@@ -31,20 +31,20 @@ fn with_rights(scenario: impl FnOnce(&Scene) -> Result<()>) -> Result<()> {
 }
 
 /// Nomad takes a context only from the second `create`.
-fn movable(volume: Volume, client: &str) -> Result<Volume> {
+pub fn movable(volume: Volume, client: &str) -> Result<Volume> {
     let volume = volume.with(&on_client(client)).with(r#"capacity_min = "64MiB""#);
     eventually(|| volume.clone().create())?.with(FLAGS).create()
 }
 
 /// All that a move must leave as it is.
-fn settings(volume: &Volume) -> Result<Vec<Value>> {
+pub fn settings(volume: &Volume) -> Result<Vec<Value>> {
     let kept = "ID Namespace Name PluginID Parameters Context MountOptions Capacity RequestedCapacityMin \
                 RequestedCapacityMax RequestedCapabilities RequestedTopologies";
     let status = volume.status()?;
     Ok(kept.split_whitespace().map(|field| status[field].clone()).collect())
 }
 
-fn expect_no_trace_of_a_move() -> Result<()> {
+pub fn expect_no_trace_of_a_move() -> Result<()> {
     let notes: Vec<Value> = api("vars?prefix=nomad/jobs/stowage-moves")?;
     ensure!(notes.is_empty(), "left over: {notes:?}");
     let clients: Vec<Value> = api("nodes")?;

@@ -14,6 +14,7 @@ pub struct Volume {
     pub attachment_mode: &'static str,
     plugin: &'static str,
     kind: &'static str,
+    parameter: &'static str,
     settings: String,
 }
 
@@ -31,6 +32,10 @@ impl Volume {
         Self { plugin: "csi.hetzner.cloud", ..self }
     }
 
+    pub fn in_linstor(self) -> Self {
+        Self { plugin: "linstor.csi.linbit.com", parameter: r#"storagePool = "pool_k8s""#, ..self }
+    }
+
     /// `directory`, the filesystem of an image, or `default` to name neither a type nor a filesystem.
     pub fn of_kind(self, kind: &'static str) -> Self {
         Self { kind, ..self }
@@ -45,6 +50,10 @@ impl Volume {
         Self { namespace: scene.namespace.clone(), ..self.clone() }
     }
 
+    pub fn with_parameter(self, parameter: &'static str) -> Self {
+        Self { parameter, ..self }
+    }
+
     /// Adds a line to the specification.
     pub fn with(self, setting: &str) -> Self {
         Self { settings: format!("{}\n{setting}", self.settings), ..self }
@@ -55,7 +64,7 @@ impl Volume {
     }
 
     pub fn submit(self, verb: &str) -> Result<Self> {
-        let Self { namespace, id, name, access_mode, attachment_mode, plugin, kind, settings } = &self;
+        let Self { namespace, id, name, access_mode, attachment_mode, plugin, kind, parameter, settings } = &self;
         let (kind, filesystem) = match *kind {
             "default" => ("", ""),
             "directory" => (r#"type = "directory""#, ""),
@@ -74,6 +83,7 @@ impl Volume {
                }}
                parameters {{
                  {kind}
+                 {parameter}
                  uid  = "1000"
                  gid  = "2000"
                  mode = "0750"
@@ -141,6 +151,7 @@ impl Scene {
             attachment_mode: "file-system",
             plugin: "local.stowage.csi",
             kind: "directory",
+            parameter: "",
             settings: String::new(),
         }
     }
