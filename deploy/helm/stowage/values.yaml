@@ -31,6 +31,10 @@ local:
     stowage-local:
       default: false
       deletionPolicy: Delete
+    # Its snapshots are backups. Such a class is made only when backup.repository is set.
+    stowage-local-backup:
+      deletionPolicy: Delete
+      parameters: {backup: "true"}
 
 # Volumes in a folder of a filesystem that every node has mounted. A volume is usable on any node.
 # By default it is a plain folder, whose size is not enforced.
@@ -48,6 +52,9 @@ shared:
   snapshotClasses:
     stowage-shared:
       deletionPolicy: Delete
+    stowage-shared-backup:
+      deletionPolicy: Delete
+      parameters: {backup: "true"}
 
 # Hetzner Cloud volumes. A volume is usable on any server in its location.
 hcloud:
@@ -63,6 +70,11 @@ hcloud:
   storageClasses:
     hcloud-volumes:
       volumeBindingMode: WaitForFirstConsumer
+  # Hetzner has no snapshots of volumes, so these can only be backups.
+  snapshotClasses:
+    stowage-hcloud-backup:
+      deletionPolicy: Delete
+      parameters: {backup: "true"}
 
 # Volumes that LINSTOR replicates with DRBD. A volume is usable on any node that runs a LINSTOR satellite.
 linstor:
@@ -90,6 +102,32 @@ linstor:
   snapshotClasses:
     stowage-linstor:
       deletionPolicy: Delete
+    stowage-linstor-backup:
+      deletionPolicy: Delete
+      parameters: {backup: "true"}
+
+# Scheduled, encrypted backups of every volume, in restic's format.
+backup:
+  # Setting it turns backups on: s3:https://HOST/BUCKET/PREFIX, rest:https://HOST/PATH, or a folder such as
+  # /mnt/nas/backups. A folder must exist, inside a filesystem that every node has mounted, and the controller then
+  # runs as root.
+  repository: ""
+  # A Secret of yours, in the release's namespace, whose keys are restic's variables. Empty means stowage-backup.
+  #   always:  RESTIC_PASSWORD
+  #   s3:      AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, and if needed AWS_DEFAULT_REGION and AWS_SESSION_TOKEN
+  #   rest:    if needed, RESTIC_REST_USERNAME and RESTIC_REST_PASSWORD
+  # The chart never makes the password, because you need a copy outside the cluster. Pods see a new password by
+  # themselves, and new credentials when they are restarted.
+  existingSecret: ""
+  # A Secret of yours with ca.crt, the authority of the server's certificate. It may be the same Secret.
+  caSecret: ""
+  # For volumes that choose none: nightly, hourly, weekly, an interval such as 6h, a cron line in UTC, or "off" in
+  # quotes. Empty means nightly.
+  schedule: ""
+  # Which scheduled backups they keep. Empty means "7 last, 7 daily, 4 weekly, 6 monthly".
+  keep: ""
+  # Is added to each container's memory request, and to its limit if it has one. Empty means a backup's measured peak.
+  memory: ""
 
 # Moves pods off a lost node once the storage proves that the node cannot write.
 failover:

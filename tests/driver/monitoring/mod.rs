@@ -22,7 +22,8 @@ pub fn all_metric_names(sandbox: &Sandbox) -> Result<BTreeSet<String>> {
 
 /// From drivers that have done enough to have all their metrics.
 fn scrape_each_backend(sandbox: &Sandbox) -> Result<[Scrape; 3]> {
-    let (local, local_port) = watched(sandbox, node(sandbox, 0)?)?;
+    let settings = Repository::folder(sandbox)?.on(node(sandbox, 0)?).flags(["--backup-schedule", "2s"]);
+    let (local, local_port) = watched(sandbox, settings)?;
     let _peers = [node(sandbox, 1)?.start()?, node(sandbox, 2)?.start()?];
     local.create_with(on("node-a", "measured").parameter("type", "image"))?;
 
@@ -33,7 +34,7 @@ fn scrape_each_backend(sandbox: &Sandbox) -> Result<[Scrape; 3]> {
     let cloud = Cloud::start(sandbox)?;
     let (_hcloud, hcloud_port) = watched(sandbox, cloud.settings(FIRST)?)?;
 
-    let local =
-        local_port.scrape_until(|scrape| scrape.has("stowage_volume_used_bytes") && scrape.has("stowage_peer_up"));
+    let late = ["stowage_volume_used_bytes", "stowage_peer_up", "stowage_backup_last_good_timestamp_seconds"];
+    let local = local_port.scrape_until(|scrape| late.iter().all(|name| scrape.has(name)));
     Ok([local?, linstor_port.scrape()?, hcloud_port.scrape()?])
 }

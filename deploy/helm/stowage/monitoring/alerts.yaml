@@ -118,3 +118,39 @@ groups:
           description: >-
             Attaching will slow down. All tokens of a project share the limit, so look for another client that polls.
             If hcloud_api_requests_total shows that it is stowage, raise HCLOUD_POLLING_INTERVAL_SECONDS.
+
+      # A failed backup is tried again within minutes.
+      - alert: StowageBackupFailing
+        expr: max without (instance, pod) (stowage_backup_failed) == 1
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: The scheduled backup of {{ or $labels.claim $labels.volume }} keeps failing.
+          description: Run `stowage doctor` where the controller runs, or read the claim's Events, for the cause and the fix.
+
+      - alert: StowageBackupOverdue
+        expr: max without (instance, pod) (stowage_backup_overdue) == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ or $labels.claim $labels.volume }} lacks a backup that was due long ago."
+          description: Run `stowage backup create {{ $labels.volume }}`, which makes one or says why it cannot.
+
+      - alert: StowageBackupRepositoryFailing
+        expr: min without (instance, pod) (stowage_backup_repository_ok) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The backup repository of {{ $labels.driver }} does not open, or has failed a check or a prune.
+          description: Run `stowage doctor` where the controller runs, for the cause and the fix.
+
+      # Only the controller that schedules has backup metrics, so without one the three alerts above are silent.
+      - alert: StowageBackupsStopped
+        expr: >-
+          count by (job, driver) (last_over_time(stowage_backup_repository_ok[1d]))
+          unless on (job, driver) stowage_backup_repository_ok
+        for: 20m
+        labels: {severity: critical}
+        annotations:
+          summary: No controller of {{ $labels.driver }} schedules backups any more.
+          description: See that a controller runs, has its backup repository set, and reaches a node.

@@ -34,7 +34,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 - serve
 - --kubernetes
 - --driver-name={{ (last .).driverName }}
-{{- if (last .).pooled }}
+{{- if (last .).peers }}
 - --peer-secret-file=/etc/stowage/peers/secret
 {{- end }}
 {{- if eq (last .).name "linstor" }}

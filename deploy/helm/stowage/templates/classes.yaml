@@ -32,7 +32,8 @@ parameters:
 
 {{- if $.Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1/VolumeSnapshotClass" }}
 {{- range $name, $class := $backend.snapshotClasses }}
-{{- if kindIs "map" $class }}
+{{- $isBackup := eq "true" (dig "parameters" "backup" "" ($class | default dict) | toString | lower) }}
+{{- if and (kindIs "map" $class) (or (not $isBackup) (include "stowage.backup" $)) }}
 ---
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass

@@ -1,4 +1,4 @@
-{{- if and (include "stowage.hasPools" .) (not .Values.controller.existingSecret) }}
+{{- if and (include "stowage.hasPeers" .) (not .Values.controller.existingSecret) }}
 {{- $name := include "stowage.controllerSecretName" . }}
 {{- $labels := include "stowage.labels" (list . "controller") }}
 # The cluster fills a Secret of this type with a signed token and keeps it, so rendering again changes nothing. The

@@ -1,4 +1,5 @@
 {{- $backends := include "stowage.backends" . | fromYaml }}
+{{- $backup := include "stowage.backup" . | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -25,8 +26,14 @@ spec:
       {{- end }}
       serviceAccountName: {{ include "stowage.name" . }}-controller
       securityContext:
+        {{- if $backup.folder }}
+        # The nodes write the repository's files as root, and SELinux lets no ordinary container at a folder of the host.
+        runAsUser: 0
+        seLinuxOptions: {type: spc_t}
+        {{- else }}
         runAsNonRoot: true
         runAsUser: 65532
+        {{- end }}
         runAsGroup: 65532
         fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
@@ -37,9 +44,10 @@ spec:
           args:
             {{- include "stowage.arguments" (list $ $backend) | nindent 12 }}
             - --mode=controller
-            {{- if $backend.pooled }}
+            {{- if $backend.peers }}
             - --peer-service={{ include "stowage.nodeName" (list $ $backend) }}
-            {{- else }}
+            {{- end }}
+            {{- if not $backend.pooled }}
             - --failover={{ $backend.failover }}
             {{- end }}
             - --health-listen=:{{ $backend.health }}
@@ -50,10 +58,13 @@ spec:
             {{- include "stowage.backendEnv" (list $backend "controller") | nindent 12 }}
             - name: STOWAGE_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            {{- if $backend.pooled }}
+            {{- if $backend.peers }}
             # Not an argument, which an image of release 68c652e would refuse.
             - name: STOWAGE_CONTROLLER_SECRET_FILE
               value: /etc/stowage/controller/secret
+            {{- end }}
+            {{- with include "stowage.backupEnv" (list $ "controller") }}
+            {{- nindent 12 . }}
             {{- end }}
             {{- with $.Values.controller.extraEnv }}
             {{- toYaml . | nindent 12 }}
@@ -61,16 +72,19 @@ spec:
           ports:
             - {name: {{ $backend.name }}-health, containerPort: {{ $backend.health }}}
           {{- include "stowage.health" $backend.health | nindent 10 }}
-          resources: {{- toYaml $.Values.controller.resources | nindent 12 }}
+          resources: {{- include "stowage.resources" (list $ $.Values.controller.resources) | nindent 12 }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            capabilities: {drop: [ALL]{{ if $backup.folder }}, add: [DAC_OVERRIDE]{{ end }}}
           volumeMounts:
             - {name: run-{{ $backend.name }}, mountPath: /run/stowage}
-            {{- if $backend.pooled }}
+            {{- if $backend.peers }}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
             - {name: controller-secret, mountPath: /etc/stowage/controller, readOnly: true}
+            {{- end }}
+            {{- with include "stowage.backupMounts" (list $ "controller") }}
+            {{- nindent 12 . }}
             {{- end }}
             {{- with include "stowage.linstorMount" $backend }}
             {{- nindent 12 . }}
@@ -79,12 +93,16 @@ spec:
       volumes:
         {{- range $backends }}
         - name: run-{{ .name }}
-          emptyDir: {medium: Memory}
+          {{- /* The repository's cache lies here, and must not count as memory. */}}
+          emptyDir: {{ if $backup }}{}{{ else }}{medium: Memory}{{ end }}
         {{- with include "stowage.linstorVolume" . }}
         {{- nindent 8 . }}
         {{- end }}
         {{- end }}
-        {{- if include "stowage.hasPools" . }}
+        {{- with include "stowage.backupVolumes" (list $ "controller") }}
+        {{- nindent 8 . }}
+        {{- end }}
+        {{- if include "stowage.hasPeers" . }}
         {{- include "stowage.peerSecretVolume" . | nindent 8 }}
         - name: controller-secret
           secret:

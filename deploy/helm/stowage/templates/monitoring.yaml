@@ -38,7 +38,8 @@ spec:
 {{- $kept := list }}
 {{- range $group.rules }}
   {{- $names = append $names .alert }}
-  {{- if not (has .alert $disabled) }}
+  {{- $isIdle := and (hasPrefix "StowageBackup" .alert) (not (include "stowage.backup" $)) }}
+  {{- if not (or $isIdle (has .alert $disabled)) }}
     {{- $kept = append $kept . }}
   {{- end }}
 {{- end }}

@@ -39,7 +39,7 @@ spec:
           args:
             {{- include "stowage.arguments" (list $ $backend) | nindent 12 }}
             - --mode=node
-            {{- if $pool }}
+            {{- if $backend.peers }}
             - --peer-listen=:9810
             {{- end }}
             - --health-listen=:9808
@@ -55,12 +55,17 @@ spec:
             {{- if $pool }}
             - name: STOWAGE_POOL
               value: {{ $pool | quote }}
+            {{- end }}
+            {{- if $backend.peers }}
             - name: STOWAGE_CONTROLLER_KEY_FILE
               value: /etc/stowage/controller/key
-            {{- with $headroom }}
+            {{- end }}
+            {{- with and $pool $headroom }}
             - name: STOWAGE_HEADROOM
               value: {{ quote . }}
             {{- end }}
+            {{- with include "stowage.backupEnv" (list $ "node") }}
+            {{- nindent 12 . }}
             {{- end }}
             {{- if ne $backend.name "hcloud" }}
             - name: STOWAGE_NODE_ID
@@ -72,14 +77,14 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
-            {{- if $pool }}
+            {{- if $backend.peers }}
             - {name: peers, containerPort: 9810}
             {{- end }}
             - {name: health, containerPort: 9808}
           {{- include "stowage.health" 9808 | nindent 10 }}
           # The default lies in /dev, which is the host's here.
           terminationMessagePath: /tmp/termination-log
-          resources: {{- toYaml $.Values.node.resources | nindent 12 }}
+          resources: {{- include "stowage.resources" (list $ $.Values.node.resources) | nindent 12 }}
           securityContext:
             # For mounts, loop devices and device-mapper, and to set a device's queue in /sys.
             privileged: true
@@ -91,9 +96,14 @@ spec:
             {{- with include "stowage.linstorMount" $backend }}
             {{- nindent 12 . }}
             {{- end }}
-            {{- if $pool }}
+            {{- with include "stowage.backupMounts" (list $ "node") }}
+            {{- nindent 12 . }}
+            {{- end }}
+            {{- if $backend.peers }}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
             - {name: controller-key, mountPath: /etc/stowage/controller, readOnly: true}
+            {{- end }}
+            {{- if $pool }}
             # The host's own path, so that messages name it. A disk that is mounted on it later shows up.
             - {name: pool, mountPath: {{ $pool | quote }}, mountPropagation: HostToContainer}
             {{- end }}
@@ -108,11 +118,16 @@ spec:
         {{- with include "stowage.linstorVolume" $backend }}
         {{- nindent 8 . }}
         {{- end }}
-        {{- if $pool }}
+        {{- with include "stowage.backupVolumes" (list $ "node") }}
+        {{- nindent 8 . }}
+        {{- end }}
+        {{- if $backend.peers }}
         {{- include "stowage.peerSecretVolume" $ | nindent 8 }}
         # The controller makes this ConfigMap. Until it arrives, the node lets no contents in or out.
         - name: controller-key
           configMap: {name: {{ $name }}-controller-key, optional: true}
+        {{- end }}
+        {{- if $pool }}
         - name: pool
           hostPath: {path: {{ $pool | quote }}, type: DirectoryOrCreate}
         {{- end }}
@@ -120,7 +135,7 @@ spec:
         - name: kubelet
           hostPath: {path: {{ quote . }}, type: Directory}
         {{- end }}
-{{- if $pool }}
+{{- if $backend.peers }}
 ---
 # The controller reads this Service's EndpointSlices to find the nodes. Nothing resolves its name.
 apiVersion: v1

@@ -1,4 +1,4 @@
-{{- if and (include "stowage.hasPools" .) (not .Values.existingSecret) }}
+{{- if and (include "stowage.hasPeers" .) (not .Values.existingSecret) }}
 {{- $name := include "stowage.peerSecretName" . }}
 {{- $installed := lookup "v1" "Secret" .Release.Namespace $name }}
 apiVersion: v1

@@ -49,6 +49,24 @@ rules:
     resources: [pods/eviction]
     verbs: [create]
   {{- end }}
+  {{- if include "stowage.backup" . }}
+  # To make claims again from their backups, in a cluster that has lost them.
+  - apiGroups: [""]
+    resources: [namespaces, persistentvolumeclaims]
+    verbs: [create]
+  {{- if .Values.local.enabled }}
+  # To end the pods of a node that is recovered. A disruption budget would hold up their eviction for ever.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  {{- end }}
+  {{- if include "stowage.attaches" . }}
+  # To see who uses a claim that is given a restored disk.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  {{- end }}
+  {{- end }}
   {{- if .Values.controller.readSecrets }}
   - apiGroups: [""]
     resources: [secrets]

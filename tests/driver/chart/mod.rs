@@ -1,5 +1,7 @@
 //! The Helm chart and the rendered manifests, against a real API server. No kubelet runs here, so no pod starts.
 
+mod backups;
+
 use std::fs;
 use std::process::Command;
 
@@ -47,6 +49,12 @@ impl Release<'_> {
         Ok(self.get(workload)?["spec"]["template"]["spec"].take())
     }
 
+    /// In the namespace `default`.
+    fn create_pod(&self, name: &str, workload: &str) -> Result<()> {
+        let spec = self.pod_of(workload)?;
+        self.api.apply(json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec }))
+    }
+
     fn names(&self, kinds: &str) -> Result<Vec<String>> {
         let objects = self.api.list(kinds)?;
         Ok(objects.iter().filter_map(|object| object["metadata"]["name"].as_str()).map(Into::into).collect())
@@ -81,7 +89,7 @@ fn host_paths(pod: &Value) -> Vec<&str> {
 #[test]
 fn the_chart_passes_lint() -> Result<()> {
     helm(&["lint", "--strict", CHART])?;
-    helm(&["lint", "--strict", CHART, "--set", MONITORING])?;
+    helm(&["lint", "--strict", CHART, "--set", MONITORING, "--set", backups::S3])?;
     helm(&["lint", "--strict", CHART, "--set", LINSTOR, "--set", "linstor.caSecret=ca,linstor.loginSecret=login"])?;
     helm(&["lint", "--strict", CHART, "--set", SHARED, "--set", "shared.createPool=true,kubeletDir=/k"]).map(drop)
 }
@@ -156,6 +164,8 @@ fn one_release_goes_through_each_mix_of_values() -> Result<()> {
 
         release.set("")?;
         assert!(release.get("secret/stowage-peers")?["data"] != secret, "the peer secret is not random");
+        backups::backups_need_their_secret_and_bring_rights_peers_and_classes(&release)?;
+        stowage_takes_the_arguments(&release)?;
         release.helm(&["uninstall", "stowage"])?;
         assert_eq!(release.names("daemonsets,deployments,secrets,storageclasses,csidrivers")?, [""; 0]);
         Ok(())
@@ -217,8 +227,8 @@ fn stowage_takes_the_arguments(release: &Release) -> Result<()> {
             let arguments = items(&container["args"]).iter().filter_map(Value::as_str);
             let help = run(Command::new(STOWAGE).args(arguments).arg("--help"))?;
             let names = items(&container["env"]).iter().filter_map(|variable| variable["name"].as_str());
-            // LINSTOR's own variables stand for no flag.
-            for name in names.filter(|name| !name.starts_with("LS_")) {
+            // The storage's own variables stand for no flag.
+            for name in names.filter(|name| name.starts_with("STOWAGE_")) {
                 assert!(help.contains(&format!("{name}=")), "stowage does not read {name}");
             }
         }
@@ -228,12 +238,8 @@ fn stowage_takes_the_arguments(release: &Release) -> Result<()> {
 
 fn the_controller_is_admitted_where_pods_are_restricted(release: &Release) -> Result<()> {
     release.api.kubectl(&["label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted"])?;
-    let create = |name: &str, workload: &str| {
-        let spec = release.pod_of(workload)?;
-        release.api.apply(json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec }))
-    };
-    create("controller", "deployment/stowage-controller")?;
-    let refusal = create("node", "daemonset/stowage-local-node").expect_err("the restriction is not in force");
+    release.create_pod("controller", "deployment/stowage-controller")?;
+    let refusal = release.create_pod("node", "daemonset/stowage-local-node").expect_err("nothing is restricted");
     assert!(refusal.to_string().contains("violates PodSecurity"), "{refusal}");
     Ok(())
 }
@@ -405,13 +411,16 @@ fn the_values_of_a_chart_without_linstor_and_failover_still_render() -> Result<(
     Ok(())
 }
 
-/// The objects of the chart, with the values that it had before it had monitoring.
+/// The objects of the chart, with the values that it had before it had monitoring and backups.
 fn render_after_upgrade(values: &str) -> Result<Vec<Value>> {
     let folder = tempfile::tempdir()?;
     cmd!("cp", "--recursive", CHART, folder.path())?;
     let chart = folder.path().join("stowage");
     let mut defaults: Value = serde_saphyr::from_str(&fs::read_to_string(chart.join("values.yaml"))?)?;
-    defaults.as_object_mut().context("no values")?.retain(|key, _| key != "monitoring" && key != "logFormat");
+    defaults
+        .as_object_mut()
+        .context("no values")?
+        .retain(|key, _| !["monitoring", "logFormat", "backup"].contains(&&**key));
     fs::write(chart.join("values.yaml"), defaults.to_string())?;
     Ok(serde_saphyr::from_multiple(&helm(&["template", "stowage", &chart.to_string_lossy(), "--set", values])?)?)
 }
@@ -421,9 +430,11 @@ fn monitoring_is_off_until_asked_for_and_then_covers_every_container() -> Result
     let is_monitoring = |object: &Value| object["metadata"]["labels"]["app.kubernetes.io/component"] == "monitoring";
     assert!(!helm(&["template", CHART])?.contains("monitoring"));
     assert!(!render_after_upgrade("")?.iter().any(is_monitoring));
+    assert!(!helm(&["template", CHART, "--set", MONITORING])?.contains("StowageBackup"));
     let choices = "monitoring.podMonitor.labels.release=mine,monitoring.prometheusRule.disabledAlerts={StowageDown}";
 
-    let objects = render_after_upgrade(&format!("{MONITORING},{choices},{SHARED},{LINSTOR},hcloud.enabled=true"))?;
+    let objects =
+        render_after_upgrade(&[MONITORING, choices, SHARED, LINSTOR, "hcloud.enabled=true", backups::S3].join(","))?;
 
     let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).context("it is not made");
     let monitor = of_kind("PodMonitor")?;
