@@ -37,6 +37,10 @@ pub enum Task {
     },
     /// Ends the read of a disk that was attached for a backup, and says whether there was one.
     GiveWay(VolumeId),
+    /// Gives a [`DiskUse`].
+    DescribeUse(VolumeId),
+    /// Ends when a workload on the node asks for the volume.
+    AwaitDemand(VolumeId),
     /// Gives the backup, or nothing if the order had been met already.
     Store(Box<Order>),
     Fill(BackupId, Box<NewDisk>),
@@ -46,6 +50,13 @@ pub enum Task {
 pub struct Profile {
     pub id: NodeId,
     pub topology: Option<Topology>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DiskUse {
+    pub is_mounted: bool,
+    /// By a backup that it was attached for.
+    pub is_being_read: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -122,6 +133,18 @@ impl Agent {
                 to_raw_value(&(lead.get_or_insert((controller.clone(), until)).0 == controller))
             }
             Task::GiveWay(id) => to_raw_value(&self.attached.lock().get(&id).inspect(|it| it.cancel()).is_some()),
+            Task::DescribeUse(id) => {
+                let (node, is_being_read) = (self.node.clone(), self.attached.lock().contains_key(&id));
+                let is_mounted = !uninterrupted((), move || node.mount_points(&id)).await?.is_empty();
+                to_raw_value(&DiskUse { is_mounted, is_being_read })
+            }
+            Task::AwaitDemand(id) => {
+                let mut demand = pin!(self.node.demand_for(id));
+                while tokio::time::timeout(BETWEEN_REPORTS, &mut demand).await.is_err() {
+                    progress.advance(0).doing(|| "wait for a workload".into())?;
+                }
+                to_raw_value(&())
+            }
             Task::Store(order) => {
                 let id = order.target.id.clone();
                 let interrupted =

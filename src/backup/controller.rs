@@ -191,7 +191,7 @@ impl ControllerBackend for WithBackups {
     }
 
     async fn detach(&self, id: VolumeId, node: Option<NodeId>) -> Result<()> {
-        self.0.inner.detach(id, node).await
+        self.0.before_backups(&id, || self.0.inner.detach(id.clone(), node.clone())).await
     }
 
     async fn restore(&self, id: VolumeId, snapshot: SnapshotId) -> Result<Volume> {

@@ -1,21 +1,30 @@
 //! Backups and restores of disks. The controller attaches one that no workload has, for as long as a node needs it.
 
+use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 
-use super::agent::{Order, Profile};
+use super::agent::{DiskUse, Order, Profile};
 use super::nodes::Site;
 use super::{Manager, Task};
 use crate::host::{self, Progress};
 use crate::volume::{
-    Backup, BackupError, Capability, Error, ErrorKind, Format, HeldDisks, Holder, NewDisk, Placement, Release, Result,
-    Topology, TransferError, Volume, VolumeId, VolumeSpec, digest,
+    Backup, BackupError, Capability, Error, ErrorKind, Format, HeldDisks, Holder, NewDisk, NodeId, Placement, Release,
+    Result, Topology, TransferError, Volume, VolumeId, VolumeSpec, VolumeType, digest,
 };
 
 /// How long a call waits for a backup to let go of its disk.
 const GIVING_WAY: Duration = Duration::from_secs(20);
 const BETWEEN_TRIES: Duration = Duration::from_millis(500);
+/// Starts the name of a backup's holder, which tells it from an export's or a restore's.
+const HOLDER_PREFIX: &str = "backup";
+/// The pauses between looks for what a killed backup has left attached.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10 * 60);
 
 impl Manager {
     pub(super) async fn store_disk(
@@ -25,28 +34,34 @@ impl Manager {
         order: Order,
         progress: &Progress,
     ) -> Result<Option<Backup>> {
-        let (mut sites, mut refusals) =
-            self.profiles(&Placement { requisite: volume.topology.clone(), preferred: Vec::new() }).await;
-        if !volume.attached_to.is_empty() {
-            let has_it =
-                |it: &Profile| volume.attached_to.iter().any(|node| node.as_str().eq_ignore_ascii_case(it.id.as_str()));
-            sites.retain(|(_, profile)| has_it(profile));
-            for (site, _) in &sites {
-                match site.run(Task::Store(order.clone().into()), progress).await {
-                    // It is attached, and not mounted.
-                    Err(error) if error.kind() == ErrorKind::NotFound => {}
-                    outcome => return outcome,
-                }
+        let (id, placement) = (&volume.id, Placement { requisite: volume.topology.clone(), preferred: Vec::new() });
+        // Neither of two writers sees what the other writes. A live migration has two for a short time.
+        if volume.attached_to.len() > 1 {
+            return Err(BackupError::Interrupted(id.clone()).into());
+        }
+        let (mut sites, mut refusals) = self.profiles(&placement).await;
+        sites.retain(|(_, profile)| volume.attached_to.iter().all(|node| profile.is(node)));
+        sites.sort_by_cached_key(|(site, _)| digest(&format!("{id} {}", site.node)));
+        // LINSTOR counts neither a reader nor a raw device that is closed just now as attached.
+        let uses = join_all(sites.iter().map(|(site, _)| site.ask::<DiskUse>(Task::DescribeUse(id.clone())))).await;
+        for ((site, _), _) in sites.iter().zip(uses).filter(|(_, it)| it.as_ref().is_ok_and(|it| it.is_mounted)) {
+            match site.run(Task::Store(order.clone().into()), progress).await {
+                // It has just been unmounted.
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                outcome => return outcome,
             }
         }
-        sites.sort_by_cached_key(|(site, _)| digest(&format!("{} {}", volume.id, site.node)));
-        for (site, Profile { id: node, .. }) in sites {
-            let (holder, id, mut order) = (Holder::Transfer(host::random_name()?), &volume.id, order.clone());
+        for (site, Profile { id: node, .. }) in &sites {
+            let (holder, node) = (Holder::Transfer(format!("{HOLDER_PREFIX}{}", host::random_name()?)), node.clone());
             let outcome =
                 match disks.attach_for(holder.clone(), id.clone(), node.clone(), Capability::mount(None)).await {
                     Ok(context) => {
+                        let mut order = order.clone();
                         order.target.attachment = Some(context);
-                        Ok(site.run(Task::Store(order.into()), progress).await)
+                        Ok(tokio::select! {
+                            outcome = site.run(Task::Store(order.into()), progress) => outcome,
+                            never = give_way_on_demand(id, site, &sites) => match never {},
+                        })
                     }
                     Err(error) => Err(error),
                 };
@@ -64,10 +79,50 @@ impl Manager {
         Err(refusals.pop().unwrap_or(BackupError::NoNode.into()))
     }
 
+    /// Detaches what a killed controller had attached for a backup, and what could not be detached at the time.
+    pub(super) async fn detach_leftovers(self: Arc<Self>) {
+        let Some(disks) = self.inner.held_disks() else { return };
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let is_done = self.detach_unread(disks).await;
+            let is_done = is_done.inspect_err(|error| tracing::warn!(%error, "cannot clear up after backups"));
+            tokio::time::sleep(if matches!(is_done, Ok(true)) { LONGEST_PAUSE } else { pause }).await;
+            pause = if matches!(is_done, Ok(true)) { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
+        }
+    }
+
+    /// Says whether none is left. Another controller's backup that has yet to begin its read just starts again.
+    async fn detach_unread(&self, disks: &dyn HeldDisks) -> Result<bool> {
+        let mut held = disks.holders().await?;
+        held.retain(|(.., holder)| matches!(holder, Holder::Transfer(name) if name.starts_with(HOLDER_PREFIX)));
+        if held.is_empty() || !self.backups.running(&self.here).is_empty() {
+            return Ok(held.is_empty());
+        }
+        let ((sites, _), mut left) = (self.profiles(&Placement::default()).await, held.len());
+        for (id, node, holder) in held {
+            let Some((site, profile)) = sites.iter().find(|(_, profile)| profile.is(&node)) else { continue };
+            let how = match site.ask(Task::DescribeUse(id.clone())).await? {
+                DiskUse { is_being_read: true, .. } => continue,
+                // Another driver has given it to a workload.
+                DiskUse { is_mounted: true, .. } => Release::Keep,
+                DiskUse { .. } => Release::Detach,
+            };
+            disks.release(holder, id.clone(), profile.id.clone(), how).await?;
+            tracing::info!(volume = %id, "cleared up after a backup");
+            left -= 1;
+        }
+        Ok(left == 0)
+    }
+
     /// Makes a disk that nothing else can attach until it is filled. A repeat takes the place of what a kill left.
     pub(super) async fn restore_disk(&self, spec: VolumeSpec, backup: Backup, progress: &Progress) -> Result<Volume> {
         let disks = self.inner.held_disks().ok_or(Error::NotOffered("disks"))?;
         let (origin, mut spec) = (spec.origin.clone(), VolumeSpec { origin: None, ..spec });
+        // A disk that had never held anything stays blank, so that its first mount can still encrypt it.
+        let was_device = matches!(backup.of.kind, VolumeType::Image | VolumeType::Disk);
+        if was_device && backup.format == Format::Files && backup.filesystem.is_none() {
+            return Ok(Volume { origin, ..self.inner.create(spec).await? });
+        }
         if backup.format == Format::Image {
             // LINSTOR would format any other.
             spec.requirements.capabilities = vec![Capability::block()];
@@ -147,6 +202,27 @@ impl Manager {
         });
         (found, failures)
     }
+}
+
+impl Profile {
+    fn is(&self, node: &NodeId) -> bool {
+        self.id.as_str().eq_ignore_ascii_case(node.as_str())
+    }
+}
+
+/// LINSTOR keeps no record of an attachment to a node with a replica, so the orchestrator may have given the volume to
+/// any node. A mount there cannot open it while `reader` has it open, and no controller hears of that mount.
+async fn give_way_on_demand(id: &VolumeId, reader: &Site, sites: &[(Site, Profile)]) -> Infallible {
+    let others = sites.iter().filter(|(site, _)| site.node != reader.node);
+    let mut demands: FuturesUnordered<_> =
+        others.map(|(site, _)| site.ask::<()>(Task::AwaitDemand(id.clone()))).collect();
+    while let Some(demand) = demands.next().await {
+        // The read may not have begun yet.
+        while demand.is_ok() && !matches!(reader.ask(Task::GiveWay(id.clone())).await, Ok(true)) {
+            tokio::time::sleep(BETWEEN_TRIES).await;
+        }
+    }
+    std::future::pending().await
 }
 
 async fn discard_if_failed(disks: &dyn HeldDisks, importer: &Holder, id: &VolumeId, outcome: Result<()>) -> Result<()> {

@@ -79,6 +79,7 @@ impl Backups {
         backend.controller = Some(Arc::new(controller::WithBackups(manager.clone())));
         if repository.is_some() {
             tokio::spawn(scheduler::run(manager.clone()));
+            tokio::spawn(manager.clone().detach_leftovers());
         }
         Ok(Self { repository, agent, manager: Some(manager) })
     }

@@ -185,7 +185,12 @@ pub fn release(loop_name: &str) -> Result<()> {
     if files::names_if_any(&sysfs(loop_name).join("holders"))?.is_empty() || control().is_err() {
         return Ok(());
     }
-    let name = mapping_name(loop_name);
+    remove_once_closed(loop_name)
+}
+
+/// The same for any device that has a mapping, even a disk that has been unplugged.
+pub fn remove_once_closed(base: &str) -> Result<()> {
+    let name = mapping_name(base);
     remove(&format!("{name}{SNAPSHOT_SUFFIX}"), DEFERRED).and_then(|()| remove(&name, DEFERRED))
 }
 
@@ -250,7 +255,7 @@ impl Mapping {
     }
 
     /// Removes a snapshot that nothing reads.
-    fn must_be_origin(&self) -> Result<bool> {
+    pub fn must_be_origin(&self) -> Result<bool> {
         match remove(&self.snapshot_name(), 0) {
             Err(error) if error.errno() == Some(Errno::BUSY) => Ok(true),
             other => {

@@ -2,10 +2,13 @@
 //!
 //! A filesystem in use is read through a passing snapshot. Without one it is read as it runs, again while that gets
 //! quicker, and last under a freeze, which then has only the latest changes to wait for.
+//!
+//! An encrypted disk is read from under its encryption, so that it is restored encrypted and no snapshot keeps its data
+//! in the clear. Only one that is mounted with no mapping there is read as files.
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -13,7 +16,9 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::disk::wait_until_free;
-use super::{Freeze, Freezer, Node, is_unwritten_during, prepare_snapshot, repair, snapshot_budget, writable_root};
+use super::{
+    Freeze, Freezer, Node, Scratch, is_unwritten_during, prepare_snapshot, repair, snapshot_budget, writable_root,
+};
 use crate::host::device_mapper::{self, Mapping};
 use crate::host::filesystem::{self, FsType};
 use crate::host::loop_device::{LoopDevice, SECTOR_BYTES};
@@ -28,14 +33,6 @@ use crate::volume::{
 const LONGEST_FREEZE: Duration = Duration::from_secs(10);
 /// A pass this short is not worth repeating before the freeze.
 const SHORT_PASS: Duration = Duration::from_secs(1);
-
-/// Where a backup may keep what it needs meanwhile.
-pub struct Scratch {
-    /// See [`Freezer::mark`].
-    pub freeze_mark: PathBuf,
-    /// For the store of a passing snapshot. With none, no snapshot is tried.
-    pub snapshot_folder: Option<PathBuf>,
-}
 
 impl Node {
     /// Keeps the volume's lock, since a disk must not be detached under the read. A call that needs it interrupts.
@@ -59,13 +56,23 @@ impl Node {
         let context =
             NodeContext { publish_context: target.attachment.clone().unwrap_or_default(), ..Default::default() };
         let is_raw = target.is_raw || mounts.iter().any(|mount| mount.is_device_file());
-        // Readers on other nodes keep this one from opening it for writing.
+        // Opening it for writing would keep readers on other nodes out, but an idle disk may have a journal to replay.
         let as_reader = Capability { mode: AccessMode::ClusterReaders, ..Capability::mount(None) };
         let open = |capability| self.backend.open_mounted(id, capability, &context);
-        let outcome = open(None).or_else(|error| open(Some(&as_reader)).map_err(|_| error)).and_then(|open| {
+        self.undo_holding(scratch)?;
+        let opened = match mounts.is_empty() {
+            true => open(None).or_else(|error| open(Some(&as_reader)).map_err(|_| error)),
+            false => open(Some(&as_reader)).or_else(|_| open(None)),
+        };
+        let outcome = opened.and_then(|open| {
             let OpenVolume::Disk(disk) = &open else { return Err(Error::NotOffered("disks")) };
-            Capture { node: self, id, disk: &**disk, scratch, sink }.run(is_raw, !mounts.is_empty())
+            let stored = disk.encrypted_device().unwrap_or(disk.device());
+            scratch.note_devices(id, disk.device(), stored)?;
+            Capture { node: self, id, disk: &**disk, stored, scratch, sink }.run(is_raw, !mounts.is_empty())
         });
+        if let Err(error) = self.undo_holding(scratch) {
+            tracing::error!(volume = %id, %error, "cannot check that a volume is not frozen; run fsfreeze -u on it");
+        }
         if let Err(error) = self.backend.release(id) {
             tracing::error!(volume = %id, %error, "left a volume's device set up");
         }
@@ -77,57 +84,72 @@ struct Capture<'a> {
     node: &'a Node,
     id: &'a VolumeId,
     disk: &'a dyn Disk,
+    /// The disk's device, or what lies under its encryption.
+    stored: &'a BlockDevice,
     scratch: &'a Scratch,
     sink: &'a dyn Sink,
 }
 
 impl Capture<'_> {
     fn run(&self, is_raw: bool, is_mounted: bool) -> Result<()> {
-        let (device, is_decrypted) = (self.disk.device(), self.disk.is_decrypted());
-        let kind = FsType::detect(device.file())?.filter(|_| !is_raw);
-        let Some(kind) = kind else {
+        let (device, is_encrypted) = (self.disk.device(), self.disk.encrypted_device().is_some());
+        let Some(kind) = FsType::detect(device.file())?.filter(|_| !is_raw) else {
             if !is_raw && (self.disk.is_due(PendingStep::Format)? || self.disk.is_blank()?) {
                 return self.sink.pass(None);
             }
-            let read = || capture_copy(device, true, is_decrypted, SystemTime::now(), self.sink);
-            let is_whole = is_unwritten_during(device, || Ok(device.forget_cache()?).and_then(|()| read()))?;
-            return if is_whole { Ok(()) } else { Err(self.too_busy()) };
+            return if self.through_snapshot(None)? { Ok(()) } else { self.whole_device() };
         };
         let root = match is_mounted || !wait_until_free(device)? {
             true => writable_root(device, &self.node.namespace)?,
             false => repair::ensure_room_to_replay(self.disk, kind).map(|()| None)?,
         };
-        let files = |root| LiveFiles {
-            root,
-            filesystem: Some(kind),
-            is_decrypted,
-            cache_time: Duration::ZERO,
-            sink: self.sink,
-        };
-        let Some(root) = &root else {
-            return LiveFiles::read_only(device, kind, is_decrypted, SystemTime::now(), self.sink);
-        };
-        if self.through_snapshot(root)? { Ok(()) } else { self.in_place(&files(root), kind) }
+        match &root {
+            None if is_encrypted => self.whole_device(),
+            None => LiveFiles::read_only(device, kind, SystemTime::now(), self.sink),
+            Some(root) if self.through_snapshot(Some(root))? => Ok(()),
+            Some(root) => {
+                if is_encrypted {
+                    tracing::warn!(
+                        volume = %self.id,
+                        "storing the files of an encrypted volume, which cannot be restored into an encrypted one; \
+                         load the module dm_snapshot and restart its workload once"
+                    );
+                }
+                let (filesystem, cache_time, sink) = (Some(kind), Duration::ZERO, self.sink);
+                self.in_place(&LiveFiles { root, filesystem, is_decrypted: is_encrypted, cache_time, sink }, kind)
+            }
+        }
     }
 
-    /// False if the disk has no mapping, or the kernel no snapshots.
-    fn through_snapshot(&self, root: &File) -> Result<bool> {
-        let device = self.disk.device();
-        let Some((folder, base)) = self.scratch.snapshot_folder.as_ref().zip(device_mapper::under(device.name()))
-        else {
-            return Ok(false);
+    fn whole_device(&self) -> Result<()> {
+        let read = || {
+            self.stored.forget_cache()?;
+            capture_copy(self.stored, true, SystemTime::now(), self.sink)
         };
+        if is_unwritten_during(self.disk.device(), read)? { Ok(()) } else { Err(self.too_busy()) }
+    }
+
+    /// `root` is `None` for a raw device, whose filesystem, if it has one, is not stowage's to freeze. False if the disk
+    /// has no mapping, or the kernel no snapshots.
+    fn through_snapshot(&self, root: Option<&File>) -> Result<bool> {
+        let (device, folder) = (self.disk.device(), self.scratch.note.as_deref().and_then(Path::parent));
+        let Some((folder, base)) = folder.zip(device_mapper::under(self.stored.name())) else { return Ok(false) };
         let base = BlockDevice::open_read_only(&base)?;
         let Some(mapping) = Mapping::find(&base)? else { return Ok(false) };
-        let store = snapshot_store(folder, device, root)?;
+        let store = snapshot_store(folder, self.stored, root)?;
         let Some(mut snapshot) = prepare_snapshot(&mapping, &base, &store)? else { return Ok(false) };
         let instant = SystemTime::now();
-        self.freezer(device).while_frozen(|| Ok(()), |_| Ok(snapshot.take()?))?;
-        let outcome = capture_copy(snapshot.device()?, false, self.disk.is_decrypted(), instant, self.sink);
-        let has_overflowed = snapshot.has_overflowed();
-        drop(snapshot);
-        mapping.reload(&base)?;
-        if has_overflowed? { Err(BackupError::Overflow(self.id.clone()).into()) } else { outcome.map(|()| true) }
+        match root {
+            Some(_) => self.freezer(device).while_frozen(|| Ok(()), |_| Ok(snapshot.take()?))?,
+            None => device.flush().and_then(|()| snapshot.take())?,
+        }
+        let is_raw = root.is_none() || self.disk.encrypted_device().is_some();
+        let outcome = capture_copy(snapshot.device()?, is_raw, instant, self.sink);
+        if snapshot.has_overflowed()? {
+            Err(BackupError::Overflow(self.id.clone()).into())
+        } else {
+            outcome.map(|()| true)
+        }
     }
 
     fn in_place(&self, files: &LiveFiles, kind: FsType) -> Result<()> {
@@ -183,30 +205,22 @@ impl Capture<'_> {
 }
 
 /// It leaves a fifth of the folder's filesystem free, since a kubelet evicts pods below 15%.
-fn snapshot_store(folder: &Path, device: &BlockDevice, root: &File) -> Result<LoopDevice> {
-    let (here, data_bytes) = (Space::at(folder)?.bytes, Space::at(&files::path_through(root))?.bytes.used);
+fn snapshot_store(folder: &Path, device: &BlockDevice, root: Option<&File>) -> Result<LoopDevice> {
+    let used = |root| Space::at(&files::path_through(root)).map(|space| space.bytes.used);
+    let (here, data_bytes) = (Space::at(folder)?.bytes, root.map_or_else(|| device.size(), used)?);
     let budget = snapshot_budget(data_bytes, device.size()?, here.available.saturating_sub(here.total / 5));
     let sector_bytes = block_device::sector_bytes(device.name()).unwrap_or(SECTOR_BYTES);
     Ok(LoopDevice::for_snapshot(&File::open(folder).doing(|| format!("open {folder:?}"))?, budget.0, sector_bytes)?)
 }
 
 /// Passes on a device that shows the volume as it was at `instant`. Unless it is raw, it may be written to.
-pub fn capture_copy(
-    copy: &BlockDevice,
-    is_raw: bool,
-    is_decrypted: bool,
-    instant: SystemTime,
-    sink: &dyn Sink,
-) -> Result<()> {
-    match FsType::detect(copy.file())?.filter(|_| !is_raw) {
-        Some(kind) => {
-            filesystem::disguise(copy)?;
-            LiveFiles::read_only(copy, kind, is_decrypted, instant, sink)
-        }
-        None => {
-            sink.pass(Some(View { format: Format::Image, data: copy.file(), filesystem: None, instant, is_decrypted }))
-        }
-    }
+pub fn capture_copy(copy: &BlockDevice, is_raw: bool, instant: SystemTime, sink: &dyn Sink) -> Result<()> {
+    let Some(kind) = FsType::detect(copy.file())?.filter(|_| !is_raw) else {
+        let (format, data) = (Format::Image, copy.file());
+        return sink.pass(Some(View { format, data, filesystem: None, instant, is_decrypted: false }));
+    };
+    filesystem::disguise(copy)?;
+    LiveFiles::read_only(copy, kind, instant, sink)
 }
 
 /// Files that a workload may be writing to.
@@ -237,14 +251,8 @@ impl LiveFiles<'_> {
         self.sink.pass(Some(View { format: Format::Files, data, filesystem, instant, is_decrypted }))
     }
 
-    fn read_only(
-        device: &BlockDevice,
-        kind: FsType,
-        is_decrypted: bool,
-        instant: SystemTime,
-        sink: &dyn Sink,
-    ) -> Result<()> {
+    fn read_only(device: &BlockDevice, kind: FsType, instant: SystemTime, sink: &dyn Sink) -> Result<()> {
         let root = &repair::mount_read_only(device, kind)?.open_root()?;
-        LiveFiles { root, filesystem: Some(kind), is_decrypted, cache_time: Duration::ZERO, sink }.read(instant)
+        LiveFiles { root, filesystem: Some(kind), is_decrypted: false, cache_time: Duration::ZERO, sink }.read(instant)
     }
 }

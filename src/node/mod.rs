@@ -12,6 +12,7 @@ mod freezing;
 mod mount_point;
 mod mounting;
 mod passing;
+mod recovery;
 mod repair;
 mod rescue;
 mod unmounting;
@@ -20,13 +21,14 @@ mod usage;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use capture::{LiveFiles, Scratch, capture_copy};
+pub use capture::{LiveFiles, capture_copy};
 pub use direct::{fill_filesystem, read_files};
 pub use freezer::{Freeze, Freezer, writable_root};
 use futures_util::future::OptionFuture;
 pub use mount_point::MountPoint;
 use mounting::Mounter;
 pub use passing::{is_unwritten_during, prepare_snapshot, snapshot_budget};
+pub use recovery::Scratch;
 use rustix::process::Pid;
 use tokio::sync::broadcast;
 use usage::Meters;
@@ -100,13 +102,6 @@ impl Node {
     pub fn mount_points(&self, id: &VolumeId) -> Result<Vec<PathBuf>> {
         let table = self.namespace.mounts()?;
         Ok(self.backend.mounts_of(id, &table).into_iter().map(|mount| mount.point.clone()).collect())
-    }
-
-    /// The device that the volume's filesystem is mounted from. This blocks.
-    pub fn mounted_device(&self, id: &VolumeId) -> Result<Option<String>> {
-        let table = self.namespace.mounts()?;
-        let mounts = self.backend.mounts_of(id, &table);
-        Ok(mounts.into_iter().filter(|mount| !mount.is_device_file()).find_map(Mount::kernel_device_name))
     }
 
     /// See [`NodeBackend::with_namespace_folder`]. This blocks.

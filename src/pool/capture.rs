@@ -58,7 +58,7 @@ impl Pool {
         // Reading it in place holds its lock, and only a call on this node could ask for that back.
         if self.owner().is_some() && !prefers_copy {
             let target = CaptureTarget { attachment: Some(Context::new()), ..target };
-            match node.capture(target, Scratch { freeze_mark, snapshot_folder: None }, sink.clone()).await {
+            match node.capture(target, Scratch { freeze_mark, note: None }, sink.clone()).await {
                 Err(error) if matches!(BackupError::behind(&error), Some(BackupError::TooBusy(_))) => {
                     tracing::info!(volume = self.id(key), "too busy to be read in place, so its backup takes a copy");
                 }

@@ -77,6 +77,9 @@ pub trait HeldDisks: Send + Sync {
     /// Changes nothing unless the attachment is still this holder's. Says whether the node still had the disk.
     async fn release(&self, holder: Holder, id: VolumeId, node: NodeId, how: Release) -> Result<bool>;
 
+    /// Every holder on record. A node's id may differ from its own in letter case.
+    async fn holders(&self) -> Result<Vec<(VolumeId, NodeId, Holder)>>;
+
     /// Makes a volume that only `importer` can attach, in place of any unfinished import of that name. `None` if any
     /// other volume has the name.
     async fn begin_import(&self, importer: Holder, spec: VolumeSpec) -> Result<Option<Volume>>;

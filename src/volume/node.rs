@@ -152,9 +152,9 @@ pub trait Disk: Send {
     /// Durable on return.
     fn set_due(&self, step: PendingStep, due: bool) -> Result<()>;
 
-    /// Whether [`Self::device`] is the decrypted view of an encrypted one.
-    fn is_decrypted(&self) -> bool {
-        false
+    /// The device that [`Self::device`] is the decrypted view of.
+    fn encrypted_device(&self) -> Option<&BlockDevice> {
+        None
     }
 
     /// Keeps the device until [`NodeBackend::release`], though nothing holds it open.

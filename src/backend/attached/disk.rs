@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::host::device_mapper::Mapping;
+use crate::host::device_mapper::{self, Mapping};
 use crate::host::filesystem::{Allocation, FormatOptions, FsType};
 use crate::host::mount::Mount;
-use crate::host::{self, BlockDevice, Context, Owner, files, luks, zeros};
-use crate::volume::{Capability, Disk, PendingStep, Result, Size, VolumeId};
+use crate::host::{self, BlockDevice, Context, Namespace, Owner, files, loop_device, luks, zeros};
+use crate::volume::{Disk, PendingStep, Result, Size, VolumeId};
 
 const MIB: u64 = 1 << 20;
 
@@ -25,11 +25,11 @@ const NOTE_DISTANCE: u64 = 4 * MIB;
 const NOTE_BYTES: usize = 4096;
 
 pub struct AttachedDisk {
-    /// Lies over the rest, so that a backup can take a passing snapshot. It is closed first.
+    /// The decrypted view of [`Self::stored`].
+    pub mapping: Option<BlockDevice>,
+    /// Lies over `raw`, so that a backup can take a passing snapshot.
     origin: Option<Mapping>,
     pub raw: BlockDevice,
-    /// The decrypted view of `raw`.
-    pub mapping: Option<BlockDevice>,
     /// There is proof that the volume held nothing when it was opened, so it need not be read whole.
     pub is_new: Cell<bool>,
     note: Vec<u8>,
@@ -46,24 +46,29 @@ impl AttachedDisk {
         Ok(Self { origin: None, raw, mapping: None, is_new: Cell::new(false), note, owner, format_options })
     }
 
-    /// Takes up the mapping that its filesystem is mounted from. With `backs_up`, a new mount gets one, since none can be
-    /// put under it later. A raw device never does.
-    pub fn map(&mut self, capability: Option<&Capability>, backs_up: bool) -> Result<()> {
-        let base = self.plain();
-        self.origin = match Mapping::find(base)? {
-            _ if capability.is_some_and(Capability::is_block) => None,
-            Some(mapping) => mapping.reset(base).map(|()| Some(mapping))?,
-            None if backs_up && capability.is_some() && base.is_writable() && !base.is_held_exclusively()? => {
+    /// Takes up the disk's mapping. With `may_create`, a disk that nothing uses gets one, since none can be put under
+    /// a workload later.
+    pub fn map(&mut self, may_create: bool, namespace: &Namespace) -> Result<()> {
+        let raw = &self.raw;
+        // A raw device that is published is not held, and its writes would pass the mapping by.
+        let is_published = || {
+            let shows_it = |mount: &Mount| mount.shows_device(raw.name());
+            host::Result::Ok(namespace.mounts_covering(shows_it)?.iter().any(shows_it))
+        };
+        self.origin = match Mapping::find(raw)? {
+            Some(mapping) => mapping.reset(raw).map(|()| Some(mapping))?,
+            None if may_create && raw.is_writable() && !raw.is_held_exclusively()? && !is_published()? => {
                 let unmapped = |error: &_| tracing::debug!(%error, "using a disk without device-mapper");
-                Mapping::create(base, Allocation::Sparse).inspect_err(unmapped).ok()
+                Mapping::create(raw, Allocation::Sparse).inspect_err(unmapped).ok()
             }
             None => None,
         };
         Ok(())
     }
 
-    fn plain(&self) -> &BlockDevice {
-        self.mapping.as_ref().unwrap_or(&self.raw)
+    /// Has the same bytes as `raw`. Whatever is put on the disk must go through this.
+    pub fn stored(&self) -> &BlockDevice {
+        self.origin.as_ref().map_or(&self.raw, Mapping::device)
     }
 
     fn read(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
@@ -89,11 +94,16 @@ impl AttachedDisk {
 
 impl Disk for AttachedDisk {
     fn device(&self) -> &BlockDevice {
-        self.origin.as_ref().map_or(self.plain(), Mapping::device)
+        self.mapping.as_ref().unwrap_or(self.stored())
     }
 
-    fn is_decrypted(&self) -> bool {
-        self.mapping.is_some()
+    fn encrypted_device(&self) -> Option<&BlockDevice> {
+        self.mapping.as_ref().map(|_| self.stored())
+    }
+
+    /// A decrypted view lasts by itself, and holds what is under it.
+    fn keep_attached(&self) -> Result<()> {
+        Ok(self.origin.iter().filter(|_| self.mapping.is_none()).try_for_each(Mapping::pin)?)
     }
 
     fn filesystem(&self) -> Option<FsType> {
@@ -114,8 +124,8 @@ impl Disk for AttachedDisk {
 
     fn refresh_size(&self) -> Result<()> {
         self.raw.rescan();
-        self.mapping.iter().try_for_each(luks::resize)?;
-        Ok(self.origin.iter().try_for_each(|origin| origin.reset(self.plain()))?)
+        self.origin.iter().try_for_each(|origin| origin.reset(&self.raw))?;
+        Ok(self.mapping.iter().try_for_each(luks::resize)?)
     }
 
     fn capacity(&self) -> Result<Size> {
@@ -164,6 +174,17 @@ impl Disk for AttachedDisk {
             PendingStep::Format | PendingStep::Owner | PendingStep::Repair => Ok(()),
         }
     }
+}
+
+/// Frees the read-only views of a disk's mapping, and then the mapping, where no mount uses them.
+pub fn release_mapping(mapping: &str, namespace: &Namespace) -> Result<()> {
+    let Some(base) = device_mapper::under(mapping) else { return Ok(()) };
+    loop_device::release_unused_views(mapping, namespace)?;
+    let shows_it = |mount: &Mount| mount.shows_device(mapping);
+    if !namespace.mounts_covering(shows_it)?.iter().any(shows_it) {
+        device_mapper::remove_once_closed(&base)?;
+    }
+    Ok(())
 }
 
 /// Whether a mount shows all of its disk, and not one folder of it.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use backups::DiskAccess;
 use checks::ApiChecks;
 use contents::DiskContents;
-pub use disk::{AttachedDisk, is_whole, rescue_path};
+pub use disk::{AttachedDisk, is_whole, release_mapping, rescue_path};
 
 use super::{Backend, Context};
 use crate::node::Node;
@@ -28,7 +28,7 @@ pub fn build<C: ControllerBackend + HeldDisks + 'static>(
     let contents = controller.clone().zip(node.clone()).map(contents);
     let controller = controller.map(|controller| controller as _);
     let checks = ApiChecks { kind: context.kind, api_variable, controller: controller.clone(), node: node.clone() };
-    let access = |node| Arc::new(DiskAccess::start(node, &context.lasting_folder, context.namespace.clone())) as _;
+    let access = |node| Arc::new(DiskAccess::start(node, &context.lasting_folder)) as _;
     let backup_access = node.clone().map(access);
     let (cluster, peer_server) = context.peering.take().map_or((None, None), |peering| {
         peering.start_without_pool(context.driver, node.as_ref().map(|node| node.id.label()))

@@ -172,6 +172,11 @@ impl HeldDisks for Cloud {
         .await
     }
 
+    async fn holders(&self) -> Result<Vec<(VolumeId, NodeId, Holder)>> {
+        let held = self.operations.api.volumes().await?.filter_map(|volume| Some((volume.id, volume.holder()?)));
+        held.map(|(id, (server, holder))| Ok((id.to_string().parse()?, server.to_string().parse()?, holder))).collect()
+    }
+
     async fn begin_import(&self, importer: Holder, spec: VolumeSpec) -> Result<Option<Volume>> {
         let (new, context) = self.plan(&spec).await?;
         let made =

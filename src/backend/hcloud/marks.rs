@@ -24,8 +24,13 @@ impl Volume {
 
     /// The label is set before an attach and removed after a detach, so the volume may not be attached.
     pub fn holder_on(&self, server: u64) -> Option<Holder> {
-        let (named, holder) = self.labels.get(HOLDER)?.split_once('.')?;
-        (named.parse() == Ok(server)).then(|| Holder::parse(holder))
+        self.holder().filter(|(named, _)| *named == server).map(|(_, holder)| holder)
+    }
+
+    /// With its server.
+    pub fn holder(&self) -> Option<(u64, Holder)> {
+        let (server, holder) = self.labels.get(HOLDER)?.split_once('.')?;
+        Some((server.parse().ok()?, Holder::parse(holder)))
     }
 
     pub fn is_attached_for_its_import(&self) -> bool {

@@ -51,10 +51,13 @@ impl Disks {
         Ok(own.map(|mount| mount.point.clone()).collect())
     }
 
-    fn release_unused_views(&self, number: u64) -> Result<()> {
+    /// A detached disk could have been any volume's, so what is left over one goes too.
+    fn release_unused_devices(&self, number: u64) -> Result<()> {
+        let is_own = |device: &str| scsi::belongs_to(device, number) == Some(true);
         for device in block_device::names()? {
-            let is_own = scsi::belongs_to(&device, number) == Some(true);
-            if let Some(base) = scsi::detached_disk_under(&device).or(is_own.then_some(device)) {
+            if device_mapper::under(&device).is_some_and(|base| is_own(&base) || scsi::is_detached(&base)) {
+                attached::release_mapping(&device, &self.namespace)?;
+            } else if let Some(base) = scsi::detached_disk_under(&device).or(is_own(&device).then_some(device)) {
                 loop_device::release_unused_views(&base, &self.namespace)?;
             }
         }
@@ -77,6 +80,7 @@ impl NodeBackend for Disks {
         let is_first = first_use::record_opening(&self.lasting_folder, number)
             .inspect_err(|error| tracing::warn!(volume = %id, %error, "cannot record the first use of a disk"));
         disk.is_new.set(is_first.unwrap_or(false) && node_context.publish_context.contains_key(NEVER_ATTACHED));
+        disk.map(self.backs_up && capability.is_some(), &self.namespace)?;
         disk.mapping = unlock(id, &disk, node_context.secrets.get(PASSPHRASE))?;
         let wants_filesystem = capability.is_some_and(|capability| !capability.is_block());
         if disk.mapping.is_none() && wants_filesystem && luks::is_on(&disk.raw)? {
@@ -91,7 +95,6 @@ impl NodeBackend for Disks {
             self.release(id)?;
             return Err(error);
         }
-        disk.map(capability, self.backs_up)?;
         Ok(OpenVolume::Disk(Box::new(disk)))
     }
 
@@ -107,7 +110,7 @@ impl NodeBackend for Disks {
         let mut disk =
             AttachedDisk::new(open_disk(number, node_context)?, id, Owner::default(), FormatOptions::default())?;
         disk.mapping = Some(BlockDevice::open(&mapping)?);
-        disk.map(capability, false)?;
+        disk.map(false, &self.namespace)?;
         Ok(OpenVolume::Disk(Box::new(disk)))
     }
 
@@ -122,7 +125,7 @@ impl NodeBackend for Disks {
 
     fn release(&self, id: &VolumeId) -> Result<()> {
         let Ok(number) = number(id) else { return Ok(()) };
-        self.release_unused_views(number)?;
+        self.release_unused_devices(number)?;
         let points = self.mount_points(number)?;
         if !points.iter().all(|point| is_staging_path(point)) {
             return Ok(());
@@ -131,11 +134,11 @@ impl NodeBackend for Disks {
         for staging in &points {
             self.namespace.enter(|| mount::at(staging)?.map_or(Ok(()), |_| mount::unmount(staging)))?;
         }
-        let decrypted = luks::find(&scsi::name(number))?;
-        let disk = scsi::find(number, &scsi::usual_link(number))?;
-        decrypted.iter().chain(&disk).try_for_each(|base| device_mapper::wait_until_unmapped(base).map(drop))?;
-        if decrypted.is_some() {
+        if luks::find(&scsi::name(number))?.is_some() {
             luks::close(&scsi::name(number))?;
+        }
+        if let Some(disk) = scsi::find(number, &scsi::usual_link(number))? {
+            device_mapper::wait_until_unmapped(&disk)?;
         }
         Ok(())
     }
@@ -176,7 +179,7 @@ fn unlock(id: &VolumeId, disk: &AttachedDisk, passphrase: Option<&SecretString>)
     let name = scsi::name(number(id)?);
     let unsuitable = |reason: &str| Err(Error::Unsuitable { id: id.clone(), reason: reason.into() });
     match luks::find(&name)? {
-        Some(mapping) if luks::lies_on(&mapping, &disk.raw) => {
+        Some(mapping) if luks::lies_on(&mapping, disk.stored()) => {
             return match passphrase {
                 Some(given) if luks::accepts(&disk.raw, given)? => Ok(Some(BlockDevice::open(&mapping)?)),
                 Some(_) => unsuitable(WRONG_PASSPHRASE),
@@ -200,10 +203,10 @@ fn unlock(id: &VolumeId, disk: &AttachedDisk, passphrase: Option<&SecretString>)
             });
         }
         disk.set_due(PendingStep::Format, true)?;
-        luks::format(&disk.raw, passphrase)?;
+        luks::format(disk.stored(), passphrase)?;
         disk.set_due(PendingStep::Format, false)?;
     }
-    match luks::open(&disk.raw, &name, passphrase)? {
+    match luks::open(disk.stored(), &name, passphrase)? {
         Some(mapping) => Ok(Some(mapping)),
         None => unsuitable(WRONG_PASSPHRASE),
     }

@@ -90,5 +90,10 @@ fn link_to(device: &str) -> Option<String> {
 /// The name of the detached disk that a loop device still holds, if it holds one.
 pub fn detached_disk_under(device: &str) -> Option<String> {
     let name = loop_device::backing_file(device)?.file_name()?.to_str()?.to_owned();
-    (name.starts_with("sd") && block_device::size_of(&name).is_err()).then_some(name)
+    is_detached(&name).then_some(name)
+}
+
+/// For the name of a device that something still holds.
+pub fn is_detached(device: &str) -> bool {
+    device.starts_with("sd") && block_device::size_of(device).is_err()
 }

@@ -184,6 +184,18 @@ impl HeldDisks for Linstor {
             .await
     }
 
+    async fn holders(&self) -> Result<Vec<(VolumeId, NodeId, Holder)>> {
+        let mut all = Vec::new();
+        for definition in self.cluster.api.definitions().await? {
+            let Some(resource) = ObjectName::parse(&definition.name) else { continue };
+            for volume in definition.volumes().filter(|volume| volume.is_csi_volume()) {
+                let id = Address { resource: resource.clone(), number: volume.volume_number }.id();
+                all.extend(definition.holders().filter_map(|(node, it)| Some((id.clone(), node.parse().ok()?, it))));
+            }
+        }
+        Ok(all)
+    }
+
     async fn begin_import(&self, importer: Holder, spec: VolumeSpec) -> Result<Option<Volume>> {
         let request = self.request(spec, Some(importer)).await?;
         self.change(request.resource.clone(), |cluster| async move { cluster.begin_import(&request).await }).await

@@ -21,6 +21,8 @@ use crate::volume::{
 
 /// How long a node waits for LINSTOR where it can do without.
 const TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a mount waits for a backup on another node to let go of the device.
+const GIVING_WAY: Duration = Duration::from_secs(10);
 
 pub struct Satellite {
     api: Arc<Api>,
@@ -134,10 +136,18 @@ impl NodeBackend for Satellite {
         let owner = Parameters::from(node_context.volume_context.clone()).take_owner()?;
         let name = self.find_device(id, node_context)?;
         let only_reads = capability.is_some_and(|capability| capability.mode == AccessMode::ClusterReaders);
-        let raw = if only_reads { device::open_as_reader(id, &name) } else { device::open_as_primary(id, &name) }?;
+        let open = || if only_reads { device::open_as_reader(id, &name) } else { device::open_as_primary(id, &name) };
+        let mut raw = open();
+        if raw.is_err() && self.backs_up && capability.is_some() {
+            host::wait_until(GIVING_WAY, || {
+                raw = open();
+                Ok(raw.is_ok())
+            })?;
+        }
+        let raw = raw?;
         self.devices().insert(id.clone(), name);
         let mut disk = AttachedDisk::new(raw, id, owner, FormatOptions::default())?;
-        disk.map(capability, self.backs_up)?;
+        disk.map(self.backs_up && capability.is_some(), &self.namespace)?;
         Ok(OpenVolume::Disk(Box::new(disk)))
     }
 
@@ -166,6 +176,7 @@ impl NodeBackend for Satellite {
     fn release(&self, id: &VolumeId) -> Result<()> {
         let Some(disk) = self.device_of(id) else { return Ok(()) };
         loop_device::release_unused_views(&disk, &self.namespace)?;
+        device_mapper::over(&disk).map_or(Ok(()), |mapping| attached::release_mapping(&mapping, &self.namespace))?;
         if !self.is_mounted(&disk)? {
             device_mapper::wait_until_unmapped(&disk)?;
             self.devices().remove(id);

@@ -213,6 +213,18 @@ impl Driver {
         self.kill()
     }
 
+    /// A process that the driver has started, and that has a file of this name open.
+    pub fn child_reading(&self, name: &str) -> Option<Pid> {
+        let parent = self.pid.as_raw_nonzero().to_string();
+        let reads = |process: &Path| {
+            let files = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+            files.filter_map(|file| fs::read_link(file.path()).ok()).any(|path| path.ends_with(name))
+        };
+        let mut processes = fs::read_dir("/proc").ok()?.flatten().map(|entry| entry.path());
+        let found = processes.find(|process| stat_field(process, 1).as_ref() == Some(&parent) && reads(process))?;
+        Pid::from_raw(found.file_name()?.to_str()?.parse().ok()?)
+    }
+
     /// Sends SIGSTOP, and waits until no thread is in a system call any more. SIGCONT undoes it.
     pub fn pause(&self) -> Result<()> {
         self.signal(Signal::STOP)?;

@@ -71,7 +71,7 @@ impl Capture<'_> {
             }
             // A snapshot has a store of its own, whereas a clone makes a reserved image's writers need free space.
             Some(devices) if self.volume.record.preallocate || !has_reflinks => {
-                let read = |view: &_| capture_copy(view, self.is_raw, false, self.instant, self.sink);
+                let read = |view: &_| capture_copy(view, self.is_raw, self.instant, self.sink);
                 if self.original.through_snapshot(devices, |_| BackupError::Overflow(id).into(), read)? {
                     return Ok(true);
                 }
@@ -121,5 +121,5 @@ impl Capture<'_> {
 fn capture_file(image: &File, of: &Entry, is_raw: bool, instant: SystemTime, sink: &dyn Sink) -> Result<()> {
     let sector_bytes = of.record.sector_bytes.unwrap_or(SECTOR_BYTES);
     let attached = LoopDevice::attach(image, "stowage:backup", sector_bytes, Allocation::Sparse)?;
-    capture_copy(attached.device(), is_raw, false, instant, sink)
+    capture_copy(attached.device(), is_raw, instant, sink)
 }
