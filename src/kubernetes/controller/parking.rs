@@ -25,7 +25,7 @@ const DRIVER_LABEL: &str = "stowage.csi/moving-for";
 const ENTRY: &str = "volume.json";
 const RETAIN: &str = "Retain";
 /// Is on a claim while its PersistentVolume is away.
-const MOVING: &str = "stowage.csi/moving";
+pub const MOVING: &str = "stowage.csi/moving";
 const EXPLANATION: &str = "The volume is moving to another node. The claim is Lost until then, and its data is safe";
 /// How long Kubernetes is given to notice a PersistentVolume that is back. Later is slower, and no less safe.
 const BINDING_TIME: Duration = Duration::from_secs(3);

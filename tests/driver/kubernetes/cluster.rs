@@ -31,8 +31,13 @@ impl Cluster {
 
 /// A kubeconfig that may do only what the chart lets the controller do.
 pub fn charts_permissions(api: &ApiServer) -> Result<PathBuf> {
+    charts_permissions_with(api, "")
+}
+
+pub fn charts_permissions_with(api: &ApiServer, values: &str) -> Result<PathBuf> {
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/helm/stowage");
-    api.apply(cmd!("helm", "template", "stowage", chart, "--namespace=default", "--show-only=templates/rbac.yaml")?)?;
+    let only = "--show-only=templates/rbac.yaml";
+    api.apply(cmd!("helm", "template", "stowage", chart, "--namespace=default", only, "--set", values)?)?;
     api.kubeconfig_of("default", "stowage-controller")
 }
 

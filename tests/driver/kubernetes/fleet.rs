@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::cluster::{DRIVER, charts_permissions};
+use super::cluster::{DRIVER, charts_permissions_with};
 use crate::harness::*;
 
 pub const NODE_KEY: &str = "stowage.csi/node";
@@ -23,6 +23,11 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn start(sandbox: &Sandbox) -> Result<Self> {
+        Self::start_with(sandbox, None)
+    }
+
+    /// With `backups`, the nodes are no controllers, or one of them might schedule the backups.
+    pub fn start_with(sandbox: &Sandbox, backups: Option<&Repository>) -> Result<Self> {
         let mut api = ApiServer::start(sandbox)?;
         api.start_controllers(&CONTROLLERS)?;
         fs::write(sandbox.path("peer-secret"), "the secret that this fleet shares")?;
@@ -31,16 +36,17 @@ impl Fleet {
             let disk = sandbox.folder(format!("{name}-disk"))?;
             cmd!("mount", "-t", "tmpfs", "-o", size, "tmpfs", &disk)?;
             register(&api, name)?;
-            peer(sandbox, name).pool(disk.join("pool")).flags(["--peer-listen", address]).start()
+            let node = peer(sandbox, name).pool(disk.join("pool")).flags(["--peer-listen", address]);
+            backups.into_iter().fold(node, |node, it| it.on(node).flags(["--mode=node"])).start()
         };
         let (small, large) = (node("small", &addresses[0], "size=64m")?, node("large", &addresses[1], "size=512m")?);
         let peers = addresses.join(",");
-        let controller = controller(sandbox, &api, "controller", &peers)?.start()?;
+        let controller = controller(sandbox, &api, "controller", &peers, backups)?.start()?;
         Ok(Self { api, small, large, controller, peers })
     }
 
     pub fn another_controller(&self, sandbox: &Sandbox, name: &str) -> Result<DriverBuilder> {
-        controller(sandbox, &self.api, name, &self.peers)
+        controller(sandbox, &self.api, name, &self.peers, None)
     }
 
     pub fn start_scheduler(&mut self) -> Result<()> {
@@ -181,9 +187,17 @@ fn peer(sandbox: &Sandbox, name: &str) -> DriverBuilder {
     sandbox.node(name).env("STOWAGE_PEER_SECRET_FILE", sandbox.path("peer-secret"))
 }
 
-fn controller(sandbox: &Sandbox, api: &ApiServer, name: &str, peers: &str) -> Result<DriverBuilder> {
+fn controller(
+    sandbox: &Sandbox,
+    api: &ApiServer,
+    name: &str,
+    peers: &str,
+    backups: Option<&Repository>,
+) -> Result<DriverBuilder> {
     let flags = ["--mode=controller", "--kubernetes", "--namespace=default", "--peers", peers];
-    Ok(peer(sandbox, name).flags(flags).env("KUBECONFIG", charts_permissions(api)?))
+    let values = backups.map_or("", |_| "backup.repository=/mnt/nas/backups");
+    let controller = peer(sandbox, name).flags(flags).env("KUBECONFIG", charts_permissions_with(api, values)?);
+    Ok(backups.into_iter().fold(controller, |controller, it| it.on(controller)))
 }
 
 fn manifest(version: &str, kind: &str, name: &str, fields: Value) -> Value {

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod attachment;
+mod backups;
 pub mod cluster;
 mod departures;
 mod election;

@@ -12,34 +12,40 @@ use super::api::Cluster;
 use super::moving;
 use crate::kubernetes::controller::events::Events;
 use crate::kubernetes::controller::metadata::{annotation, is_deleted, merge};
+use crate::kubernetes::controller::parking::MOVING;
 use crate::kubernetes::controller::secrets::RESERVED_PREFIX;
 use crate::kubernetes::controller::summary::claim::{SELECTED_NODE, volume_name, volume_of};
-use crate::kubernetes::controller::summary::volume::{claim_of, own_source};
-use crate::kubernetes::controller::{Error, Key, Result, capability, class, manifest, pods};
+use crate::kubernetes::controller::summary::volume::own_source;
+use crate::kubernetes::controller::{Error, Key, Result, capability, class, manifest, pods, quantity};
 use crate::pool;
-use crate::volume::{AccessMode, CLASS_PARAMETER, Claim, ClaimObjects, Parameters, Policy, Volume, VolumeId};
+use crate::volume::{
+    AccessMode, CLASS_PARAMETER, Claim, ClaimObjects, NodeLabel, Parameters, Policy, Volume, VolumeId,
+};
 
 const SCHEDULE: &str = "stowage.csi/backup-schedule";
 const KEEP: &str = "stowage.csi/backup-keep";
 
-/// A claim's annotations come before its class's parameters.
+/// A claim's annotations come before its class's parameters. An ephemeral volume that neither gives a schedule has none,
+/// since no pod could have it back, and each would leave a backup for ever.
 pub async fn policies(cluster: &Cluster) -> Result<BTreeMap<VolumeId, Policy>> {
     let of_claim = |claim: PersistentVolumeClaim| {
         let given = |name| annotation(&claim, name).filter(|text| !text.trim().is_empty()).map(str::to_owned);
         let policy = Policy { schedule: given(SCHEDULE), keep: given(KEEP) };
-        (!policy.is_empty()).then_some((volume_of(&claim)?.to_owned(), Key::of(&claim), policy))
+        let is_ephemeral = claim.owner_references().iter().any(|it| it.kind == "Pod" && it.controller == Some(true));
+        let fallback = Policy { schedule: is_ephemeral.then(|| "off".into()), keep: None };
+        // Anyone can write the name of a volume into a claim, so the volume must name the claim too.
+        let names = (volume_of(&claim)?.to_owned(), Some(Key::of(&claim)));
+        (is_ephemeral || !policy.is_empty()).then_some((names, (policy, fallback)))
     };
     let (known, classes, wishes) = tokio::try_join!(cluster.known(), cluster.classes(), cluster.all(of_claim))?;
-    // Anyone can write the name of a volume into a claim, so the volume must name the claim too.
-    let wishes: BTreeMap<_, _> =
-        wishes.into_iter().map(|(volume, claim, policy)| ((volume, Some(claim)), policy)).collect();
+    let wishes = BTreeMap::from_iter(wishes);
     let of_class = |name: &Option<String>| {
         let class = classes.iter().find(|class| class.metadata.name == *name)?;
         Some(Policy::as_given(&Parameters::from(class.parameters.clone()?)))
     };
     let policies = known.into_iter().filter_map(|it| {
-        let wish = wishes.get(&(it.name, it.claim)).cloned().unwrap_or_default();
-        Some((VolumeId::made(it.handle?), wish.or(of_class(&it.class).unwrap_or_default())))
+        let (wish, fallback) = wishes.get(&(it.name, it.claim)).cloned().unwrap_or_default();
+        Some((VolumeId::made(it.handle?), wish.or(of_class(&it.class).unwrap_or_default()).or(fallback)))
     });
     Ok(policies.collect())
 }
@@ -97,14 +103,7 @@ pub async fn prepare(cluster: &Cluster, lost: &VolumeId, saved: Option<&Claim>) 
     let (key, name) = (Key::of(&claim), volume.name_any());
     let api = cluster.claims(&key.namespace);
     let Some(present) = api.get_opt(&key.name).await? else {
-        let namespace = Namespace {
-            metadata: ObjectMeta { name: Some(key.namespace.clone()), ..Default::default() },
-            ..Default::default()
-        };
-        match Api::all(cluster.client.clone()).create(&PostParams::default(), &namespace).await.map_err(Error::from) {
-            Err(error) if !error.is_conflict() => return Err(error),
-            _ => return Ok(api.create(&PostParams::default(), &fresh_claim(claim, name)).await.map(drop)?),
-        }
+        return create_claim(cluster, &key.namespace, &fresh_claim(claim, &volume)?).await;
     };
     let is_being_provisioned = cluster.orders.has(&volume_name(&present.uid().unwrap_or_default())).await?;
     match volume_of(&present) {
@@ -119,11 +118,24 @@ pub async fn prepare(cluster: &Cluster, lost: &VolumeId, saved: Option<&Claim>) 
     }
 }
 
+/// The namespace is made only if it is missing, since a policy may forbid even the attempt.
+async fn create_claim(cluster: &Cluster, namespace: &str, claim: &PersistentVolumeClaim) -> Result<()> {
+    let create = async || Result::Ok(cluster.claims(namespace).create(&PostParams::default(), claim).await.map(drop)?);
+    match create().await {
+        Err(error) if error.is_not_found() => {}
+        outcome => return outcome,
+    }
+    let metadata = ObjectMeta { name: Some(namespace.into()), ..Default::default() };
+    let (namespaces, namespace) = (Api::all(cluster.client.clone()), Namespace { metadata, ..Default::default() });
+    match namespaces.create(&PostParams::default(), &namespace).await.map_err(Error::from) {
+        Err(error) if !error.is_conflict() => Err(error),
+        _ => create().await,
+    }
+}
+
 pub async fn recover(cluster: &Cluster, lost: &VolumeId, to: &Volume, saved: Option<&Claim>) -> Result<()> {
     if is_known(cluster, lost).await? {
-        // The pods go first, since a repeat would not come back for them. Their successors wait for the volume.
-        end_pods_on_lost_node(cluster, lost).await?;
-        return moving::rebind(cluster, lost, to).await;
+        return rebind(cluster, lost, to).await;
     }
     let Some((volume, Some(_))) = objects(saved) else { return Ok(()) };
     let mut spec = volume.spec.clone().unwrap_or_default();
@@ -144,13 +156,24 @@ async fn is_known(cluster: &Cluster, id: &VolumeId) -> Result<bool> {
     Ok(cluster.known().await?.iter().any(|it| it.handle.as_deref() == Some(id.as_str())))
 }
 
+/// The PersistentVolume is parked before the pods are ended. A node that has just died still looks ready, and the scheduler
+/// would put their successors straight back on it.
+async fn rebind(cluster: &Cluster, lost: &VolumeId, to: &Volume) -> Result<()> {
+    if let Some(node) = pool::Key::node_in(lost.as_str())
+        && let Some(parked) = moving::record(cluster, lost).await?
+        && let Some((_, claim)) = cluster.parking.claim(&parked.volume).await?
+    {
+        cluster.parking.park(&parked).await?;
+        end_pods(cluster, &Key::of(&claim), &node).await?;
+    }
+    moving::rebind(cluster, lost, to).await
+}
+
 /// A dead kubelet never confirms a pod's end, and a StatefulSet would wait for that for ever.
-async fn end_pods_on_lost_node(cluster: &Cluster, lost: &VolumeId) -> Result<()> {
-    let found = objects(claim(cluster, lost).await?.as_ref()).and_then(|(volume, claim)| claim.and(claim_of(&volume)));
-    let Some((key, node)) = found.zip(pool::Key::node_in(lost.as_str())) else { return Ok(()) };
+async fn end_pods(cluster: &Cluster, key: &Key, node: &NodeLabel) -> Result<()> {
     let (registered, api) =
         (cluster.registered().await?, Api::<Pod>::namespaced(cluster.client.clone(), &key.namespace));
-    let is_there = |name: &str| registered.get(name).is_none_or(|its| *its == node);
+    let is_there = |name: &str| registered.get(name).is_none_or(|its| its == node);
     for pod in pods::living(&cluster.client, &key.namespace).await? {
         if pods::node(&pod).is_some_and(is_there) && pods::claims(&pod).contains(&key.name) {
             let preconditions = Some(Preconditions { uid: pod.uid(), resource_version: None });
@@ -176,15 +199,22 @@ fn objects(saved: Option<&Claim>) -> Option<(PersistentVolume, Option<Persistent
     Some((read(volume)?, read(claim)))
 }
 
-fn fresh_claim(claim: PersistentVolumeClaim, volume: String) -> PersistentVolumeClaim {
+/// Its source stays, though it is not used again, since applying the claim's manifest could not add it.
+fn fresh_claim(claim: PersistentVolumeClaim, volume: &PersistentVolume) -> Result<PersistentVolumeClaim> {
+    let capacity = volume.spec.as_ref().and_then(|spec| spec.capacity.clone());
+    // One that was still waiting to grow would never be bound.
+    let is_too_large = quantity::storage(capacity.as_ref())? < Some(quantity::requested(&claim)?);
     let mut spec = claim.spec.unwrap_or_default();
-    (spec.volume_name, spec.data_source, spec.data_source_ref) = (Some(volume), None, None);
-    PersistentVolumeClaim { metadata: fresh(claim.metadata), spec: Some(spec), status: None }
+    spec.volume_name = Some(volume.name_any());
+    if is_too_large {
+        spec.resources.get_or_insert_default().requests = capacity;
+    }
+    Ok(PersistentVolumeClaim { metadata: fresh(claim.metadata), spec: Some(spec), status: None })
 }
 
 /// Leaves out all that Kubernetes noted of the old object. An owner that no longer exists would get the new one deleted.
 fn fresh(ObjectMeta { name, namespace, labels, mut annotations, .. }: ObjectMeta) -> ObjectMeta {
-    let is_stale = |name: &str| name.starts_with("pv.kubernetes.io/") || name == SELECTED_NODE;
+    let is_stale = |name: &str| name.starts_with("pv.kubernetes.io/") || [SELECTED_NODE, MOVING].contains(&name);
     annotations.iter_mut().for_each(|all| all.retain(|name, _| !is_stale(name)));
     ObjectMeta { name, namespace, labels, annotations, ..Default::default() }
 }

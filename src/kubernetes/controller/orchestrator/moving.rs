@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use super::api::Cluster;
 use super::eviction::evict;
 use crate::kubernetes::controller::metadata::is_deleted;
-use crate::kubernetes::controller::parking::Destination;
+use crate::kubernetes::controller::parking::{Destination, Parked};
 use crate::kubernetes::controller::summary::volume::own_source;
 use crate::kubernetes::controller::{Error, Result, pods};
 use crate::volume::{Topology, Volume, VolumeId};
@@ -63,15 +63,18 @@ fn is_overdue(cluster: &Cluster, ids: &[VolumeId]) -> bool {
     ids.first().is_some_and(|id| refusals.entry(id.clone()).or_insert_with(Instant::now).elapsed() > PARTLY_DOWN)
 }
 
+/// Records the volume's PersistentVolume, unless that has been done. `None` if it has none.
+pub async fn record(cluster: &Cluster, id: &VolumeId) -> Result<Option<Parked>> {
+    if let Some(parked) = cluster.parking.get(id.as_str()).await? {
+        return Ok(Some(parked));
+    }
+    cluster.names.lock().remove(id);
+    let Some(volume) = locate(cluster, id).await? else { return Ok(None) };
+    cluster.parking.record(volume, id.as_str()).await.map(Some)
+}
+
 pub async fn rebind(cluster: &Cluster, from: &VolumeId, to: &Volume) -> Result<()> {
-    let parked = match cluster.parking.get(from.as_str()).await? {
-        Some(parked) => parked,
-        None => {
-            cluster.names.lock().remove(from);
-            let Some(volume) = locate(cluster, from).await? else { return Ok(()) };
-            cluster.parking.record(volume, from.as_str()).await?
-        }
-    };
+    let Some(parked) = record(cluster, from).await? else { return Ok(()) };
     let label = to.topology.iter().find_map(Topology::node);
     let registered = cluster.registered().await?;
     let node = registered.into_iter().find(|(_, its)| Some(its) == label.as_ref()).map(|(name, _)| name);
