@@ -229,7 +229,8 @@ fn stowage_takes_the_arguments(release: &Release) -> Result<()> {
             let names = items(&container["env"]).iter().filter_map(|variable| variable["name"].as_str());
             // The storage's own variables stand for no flag.
             for name in names.filter(|name| name.starts_with("STOWAGE_")) {
-                assert!(help.contains(&format!("{name}=")), "stowage does not read {name}");
+                let is_read = ['=', ']'].iter().any(|end| help.contains(&format!("[env: {name}{end}")));
+                assert!(is_read, "stowage does not read {name}");
             }
         }
     }
