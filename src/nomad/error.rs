@@ -53,9 +53,9 @@ pub enum Error {
     #[error("Nomad's API cannot address {0:?}; use an id that has no slash and is not only dots")]
     BadId(String),
     #[error(
-        "Nomad hides the mount flags of {0}, so a move would lose them; repeat them in the volume's file, with spaces \
-         between, as in `context {{ mount_flags = \"noatime nodev\" }}`, and run `nomad volume create` or `register` \
-         on it again. Its job may keep running"
+        "Nomad hides the mount flags of {0}, so a move or a recovery would lose them; repeat them in the volume's file, \
+         with spaces between, as in `context {{ mount_flags = \"noatime nodev\" }}`, and run `nomad volume create` or \
+         `register` on it again. Its job may keep running"
     )]
     HiddenFlags(String),
     #[error("`mount_flags` in the context of {0} is no list of mount flags; correct it, with spaces between the flags")]

@@ -100,6 +100,10 @@ fn one_command_brings_back_the_database_of_a_destroyed_client() -> Result<()> {
             await_backup(&volume)?;
             ensure!(sound_rows(&first)? > rows, "the database was not being written to");
             LAB.call(&["destroy", client])?;
+            await_text(
+                r#""Status":"down""#,
+                || Ok(api::<Value>(&format!("node/{}", client_id(client)?))?.to_string()),
+            )?;
 
             let recover = format!("node recover {client} --yes");
             let message = refusal(&recover)?;
