@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use super::{back_up, in_background, listed, restored, typed};
+use super::{back_up, in_background, listed, restored, stored_files, typed};
 use crate::commands::Outcome;
 use crate::commands::transfer::volume_of;
 use crate::harness::proto::*;
@@ -71,7 +71,7 @@ impl<'a> Site<'a> {
         controller: DriverBuilder,
         [first, second]: [DriverBuilder; 2],
     ) -> Result<Self> {
-        let (repository, secret) = (Repository::folder(sandbox)?, sandbox.path("peer.secret"));
+        let (repository, secret) = (Repository::with_cheap_key(sandbox)?, sandbox.path("peer.secret"));
         fs::write(&secret, "the secret that the peers share")?;
         let start = |settings, name, value: &str| {
             ready(repository.on(settings).env("STOWAGE_PEER_SECRET_FILE", &secret).env(name, value))
@@ -126,7 +126,7 @@ impl<'a> Site<'a> {
         let volume = self.controller.create_with(self.wish("data", Kind::Ext4))?;
         let target = self.bring_up(&volume, 0)?;
         write_payload(&target, "data")?;
-        fs::File::create(target.join("bulk"))?.set_len(GIB as u64 / 4)?;
+        fs::File::create(target.join("bulk"))?.set_len(GIB as u64 / 8)?;
         self.take_down(&volume, 0)?;
         Ok(volume)
     }
@@ -207,7 +207,17 @@ fn a_mounted_and_an_idle_disk_come_back_here_and_on_another_backend(site: Site) 
     expect_payload(&target, "directory")?;
     controller.delete_snapshot(&mounted)?;
     assert_eq!(listed(controller)?.len(), 2);
-    site.repository.expect_sound()
+    site.repository.expect_sound()?;
+
+    let volumes = controller.list()?;
+    for pack in stored_files(site.sandbox, "data")? {
+        fs::remove_file(pack)?;
+    }
+    let ruined =
+        site.wish("ruined", Kind::Ext4).restoring(&Snapshot { snapshot_id: format!("backup-{idle}"), ..mounted });
+    assert!(controller.create_with(ruined).is_err_and(|error| error.message().contains("damaged")));
+    assert_eq!(controller.list()?, volumes);
+    Ok(())
 }
 
 /// The smallest Hetzner volume would take too long to read whole.
@@ -269,7 +279,7 @@ fn a_backup_gives_way_to_the_orchestrator_and_takes_nothing_from_it(site: Site) 
 fn a_backup_that_is_primary_gives_way_to_an_attach_and_to_a_mount_on_another_replica() -> Result<()> {
     in_cluster(|cluster| {
         let site = Site::linstor(cluster, ["n1", "n2"])?;
-        let volume = site.controller.create_with(cluster::wish("data", Kind::Block).size(128 * MIB))?;
+        let volume = site.controller.create_with(cluster::wish("data", Kind::Block).size(64 * MIB))?;
         write_payload(&site.bring_up(&volume, 0)?, "data")?;
         site.take_down(&volume, 0)?;
         let devices = [cluster.device(&volume, "n1")?, cluster.device(&volume, "n2")?];
