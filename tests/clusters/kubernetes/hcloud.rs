@@ -1,6 +1,8 @@
 //! The `hcloud` backend, with `tests/standins/hcloud` as Hetzner's API and metadata service.
 
+use super::backups::repository;
 use super::harness::*;
+use super::snapshots::take_snapshot;
 
 const DRIVER: &str = "csi.hetzner.cloud";
 const CLASS: &str = "hcloud-volumes";
@@ -11,7 +13,11 @@ struct Cloud;
 
 impl Cloud {
     /// `values` go under `hcloud`, beside the switch and the stand-in's two URLs.
-    fn install(mut values: Value) -> Result<Self> {
+    fn install(values: Value) -> Result<Self> {
+        Self::install_beside(values, json!({}))
+    }
+
+    fn install_beside(mut values: Value, mut others: Value) -> Result<Self> {
         // Pods that are running would not see the servers' disks.
         release::uninstall()?;
         let (url, cloud) = (LAB.call(&["hcloud", "start"])?, Self);
@@ -23,7 +29,8 @@ impl Cloud {
             "HCLOUD_ENDPOINT": format!("{url}/v1"),
             "STOWAGE_HCLOUD_METADATA_URL": format!("{url}/hetzner/v1/metadata"),
         });
-        release::install(json!({"hcloud": values}))?;
+        others["hcloud"] = values;
+        release::install(others)?;
         Ok(cloud)
     }
 
@@ -110,6 +117,26 @@ fn a_volume_follows_its_pod_grows_and_is_deleted() -> Result<()> {
         scene.await_size("data", "12Gi")?;
         assert_eq!(cloud.volume()?["size"], 12);
         assert!(scene.data_mebibytes("second")? > 11 * 1024);
+        cloud.expect_clearing_to_empty_the_project(scene)
+    })
+}
+
+#[test]
+fn a_snapshot_of_a_running_volume_is_a_backup_and_restores() -> Result<()> {
+    alone(|scene| {
+        LAB.call(&["snapshots"])?;
+        let cloud = Cloud::install_beside(json!({}), json!({"local": {"enabled": false}, "backup": repository()?}))?;
+        scene.start_with_claim("data", CLASS, "k0s")?;
+        let old = scene.write_note("data")?;
+
+        let snapshot = take_snapshot(scene, "kept", "stowage-hcloud-backup", "data")?;
+        let new = scene.write_note("data")?;
+        scene.claim(Claim::new("copy", CLASS).sized("10Gi").with("dataSource", snapshot))?;
+        scene.start(Pod::new("copy", "copy").on("microk8s"))?;
+
+        scene.expect_note("copy", &old)?;
+        scene.expect_note("data", &new)?;
+        scene.kubectl("delete volumesnapshots --all --timeout 3m")?;
         cloud.expect_clearing_to_empty_the_project(scene)
     })
 }

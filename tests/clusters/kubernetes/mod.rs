@@ -1,5 +1,6 @@
 //! The chart and the manifests on three real kubelets, each with another distribution's directory.
 
+mod backups;
 mod claims;
 mod database;
 mod doctor;
