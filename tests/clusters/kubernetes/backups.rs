@@ -16,8 +16,8 @@ pub fn repository() -> Result<Value> {
     Ok(json!({"repository": folder, "existingSecret": secret}))
 }
 
-fn stowage(line: &str) -> Result<String> {
-    kubectl(&format!("exec --namespace stowage deployment/stowage-controller --container local -- stowage {line}"))
+pub fn stowage(backend: &str, line: &str) -> Result<String> {
+    kubectl(&format!("exec --namespace stowage deployment/stowage-controller --container {backend} -- stowage {line}"))
 }
 
 fn query(scene: &Scene, sql: &str) -> Result<String> {
@@ -80,7 +80,7 @@ fn a_database_is_backed_up_on_schedule_and_one_command_brings_it_back_from_a_des
         let claim = identity()?;
 
         LAB.call(&["destroy", node])?;
-        let report = stowage(&format!("node recover {node} --yes"))?;
+        let report = stowage("local", &format!("node recover {node} --yes"))?;
 
         assert!(report.contains(&format!("{}/{CLAIM}", scene.namespace)), "{report}");
         scene.await_pod(POD)?;
@@ -91,7 +91,7 @@ fn a_database_is_backed_up_on_schedule_and_one_command_brings_it_back_from_a_des
 
         drop(guest);
         scene.clear()?;
-        assert!(stowage("backup list")?.contains(CLAIM), "the backups went with their claim");
+        assert!(stowage("local", "backup list")?.contains(CLAIM), "the backups went with their claim");
         release::uninstall()
     })
 }

@@ -1,6 +1,6 @@
 //! The `hcloud` backend, with `tests/standins/hcloud` as Hetzner's API and metadata service.
 
-use super::backups::repository;
+use super::backups::{repository, stowage};
 use super::harness::*;
 use super::snapshots::take_snapshot;
 
@@ -122,7 +122,7 @@ fn a_volume_follows_its_pod_grows_and_is_deleted() -> Result<()> {
 }
 
 #[test]
-fn a_snapshot_of_a_running_volume_is_a_backup_and_restores() -> Result<()> {
+fn a_snapshot_of_a_running_volume_is_a_backup_and_restores_beside_it_and_in_place() -> Result<()> {
     alone(|scene| {
         LAB.call(&["snapshots"])?;
         let cloud = Cloud::install_beside(json!({}), json!({"local": {"enabled": false}, "backup": repository()?}))?;
@@ -136,6 +136,15 @@ fn a_snapshot_of_a_running_volume_is_a_backup_and_restores() -> Result<()> {
 
         scene.expect_note("copy", &old)?;
         scene.expect_note("data", &new)?;
+
+        // In place, the claim gets a new disk, and the old one stays until it is deleted.
+        let replaced = scene.field(&format!("pv/{}", scene.volume("data")?.name), ".spec.csi.volumeHandle")?;
+        scene.kubectl("delete pod data")?;
+        let claim = format!("{}/data", scene.namespace);
+        eventually(|| stowage("hcloud", &format!("volume restore {replaced} --from-backup {claim} --yes")))?;
+        scene.start(Pod::new("data", "data").on("stock"))?;
+        scene.expect_note("data", &old)?;
+        stowage("hcloud", &format!("volume delete {replaced} --yes"))?;
         scene.kubectl("delete volumesnapshots --all --timeout 3m")?;
         cloud.expect_clearing_to_empty_the_project(scene)
     })
