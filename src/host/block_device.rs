@@ -50,6 +50,17 @@ impl BlockDevice {
         mapped.filter(leads_here).unwrap_or_else(|| Path::new("/dev").join(&self.name))
     }
 
+    /// Gives a device-mapper device its file in `/dev/mapper` where no udev does, in place of one that has gone stale.
+    pub(super) fn ensure_mapper_file(&self) -> Result<()> {
+        let Ok(path) = attribute(&self.name, "dm/name").map(|name| Path::new("/dev/mapper").join(name)) else {
+            return Ok(());
+        };
+        if self.path() != path {
+            super::files::absent_as_none(fs::remove_file(&path)).doing(|| format!("remove {path:?}"))?;
+        }
+        make_node_if_missing(&path, &sysfs(&self.name)).doing(|| format!("create {path:?}"))
+    }
+
     pub fn file(&self) -> &File {
         &self.file
     }

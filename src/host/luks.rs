@@ -83,7 +83,9 @@ pub fn close(name: &str) -> Result<()> {
 }
 
 /// Makes the mapping as large as the device below it is now.
-pub fn resize(mapping: &BlockDevice) -> Result<()> {
+pub fn resize(mapping: &BlockDevice, below: &BlockDevice) -> Result<()> {
+    // If that is a mapping too, cryptsetup looks for it by its name alone.
+    below.ensure_mapper_file()?;
     name_of(mapping.name()).map_or(Ok(()), |name| CRYPTSETUP.run(&["resize"], name))
 }
 

@@ -1,28 +1,48 @@
 //! The machine as a Hetzner server: a node service with no API, and the volumes that are attached to it.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
+
 use crate::harness::proto::NodePublishVolumeRequest;
-use crate::harness::{Driver, GIB, Kind, Reply, Result, Sandbox, Volume, sandbox};
+use crate::harness::{Driver, DriverBuilder, GIB, Kind, Reply, Result, Sandbox, Volume, sandbox};
 use crate::machine::ScsiDisk;
 
 const LINKS: &str = "/dev/disk/by-id";
 pub const SIZE: i64 = GIB;
 
 pub fn on_server(body: impl FnOnce(&mut Driver, &Sandbox) -> Result<()>) -> Result<()> {
-    sandbox(|sandbox| {
-        let closed_port = format!("http://{}", sandbox.free_address());
-        let settings = sandbox
-            .driver()
-            .flags(["--backend", "hcloud", "--mode", "node", "--log-level", "trace"])
-            .env("HCLOUD_SERVER_ID", "1")
-            .env("HCLOUD_VOLUME_DEFAULT_LOCATION", "fsn1")
-            .env("HCLOUD_ENDPOINT", &closed_port)
-            .env("STOWAGE_HCLOUD_METADATA_URL", &closed_port);
-        body(&mut settings.start()?, sandbox)
-    })
+    sandbox(|sandbox| body(&mut settings(sandbox, sandbox.free_address()).flags(["--mode", "node"]).start()?, sandbox))
+}
+
+fn settings(sandbox: &Sandbox, api: SocketAddr) -> DriverBuilder {
+    sandbox
+        .driver()
+        .flags(["--backend", "hcloud", "--log-level", "trace"])
+        .env("HCLOUD_SERVER_ID", "1")
+        .env("HCLOUD_VOLUME_DEFAULT_LOCATION", "fsn1")
+        .env("HCLOUD_ENDPOINT", format!("http://{api}"))
+        .env("STOWAGE_HCLOUD_METADATA_URL", format!("http://{}", sandbox.free_address()))
+}
+
+/// The guest cannot run the stand-in. This API answers every request with the one volume, attached to this server.
+pub fn with_controller(sandbox: &Sandbox, attached: &CloudVolume) -> Result<DriverBuilder> {
+    let (id, address) = (attached.volume.id.parse::<u64>()?, sandbox.free_address());
+    let volume =
+        json!({"id": id, "name": "data", "size": 1, "location": {"name": "fsn1"}, "server": 1, "status": "available"});
+    let (body, listener) = (json!({"volume": volume, "volumes": [volume]}).to_string(), TcpListener::bind(address)?);
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            let _ =
+                write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        }
+    });
+    Ok(settings(sandbox, address).env("HCLOUD_TOKEN", "t".repeat(64)))
 }
 
 pub struct CloudVolume {
@@ -33,12 +53,20 @@ pub struct CloudVolume {
 
 impl CloudVolume {
     pub fn detached(kind: Kind) -> Result<Self> {
-        let disk = ScsiDisk::new(SIZE)?;
-        Ok(Self { volume: Volume::with_id(&disk.serial, kind), disk, passphrase: None })
+        ScsiDisk::new(SIZE).map(|disk| Self::on(disk, kind))
+    }
+
+    fn on(disk: ScsiDisk, kind: Kind) -> Self {
+        Self { volume: Volume::with_id(&disk.serial, kind), disk, passphrase: None }
     }
 
     pub fn attached(kind: Kind) -> Result<Self> {
-        let volume = Self::detached(kind)?;
+        Self::small(kind, SIZE)
+    }
+
+    /// Attached.
+    pub fn small(kind: Kind, bytes: i64) -> Result<Self> {
+        let volume = Self::on(ScsiDisk::new(bytes)?, kind);
         volume.attach()?;
         Ok(volume)
     }

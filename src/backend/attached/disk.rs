@@ -125,7 +125,7 @@ impl Disk for AttachedDisk {
     fn refresh_size(&self) -> Result<()> {
         self.raw.rescan();
         self.origin.iter().try_for_each(|origin| origin.reset(&self.raw))?;
-        Ok(self.mapping.iter().try_for_each(luks::resize)?)
+        Ok(self.mapping.iter().try_for_each(|mapping| luks::resize(mapping, self.stored()))?)
     }
 
     fn capacity(&self) -> Result<Size> {

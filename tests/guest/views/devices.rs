@@ -17,7 +17,7 @@ impl Mapping {
     pub fn all() -> Result<Vec<Self>> {
         let devices = fs::read_dir("/sys/block")?.flatten();
         let mapped = devices.filter(|device| device.file_name().as_encoded_bytes().starts_with(b"dm-"));
-        Ok(mapped.filter_map(|device| Self::at(&device.path())).filter(|it| it.name.starts_with("stowage-")).collect())
+        Ok(mapped.filter_map(|device| Self::at(&device.path())).filter(|it| it.name.starts_with("stowage")).collect())
     }
 
     /// The mapping that a workload reaches through this folder or device file.

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::scene::Scene;
+use super::scene::{Scene, stop_when};
 use super::writer::{Writer, round_in};
 use crate::harness::*;
 
@@ -49,7 +49,7 @@ fn kills_during_copies(mut scene: Scene, victims: Victims, seed: u64) -> Result<
     // The pause is too short for chance to find it.
     wait_until("the driver is stopped with the volume suspended", || {
         forget(&scene.driver)?;
-        scene.stop_when(&scene.driver.spawn(request.clone()), || mapping.is_suspended())
+        stop_when(&scene.driver, &scene.driver.spawn(request.clone()), || mapping.is_suspended())
     })?;
     kill_and_recover(&mut scene, &writer, victims).context("the kill in the pause")?;
 

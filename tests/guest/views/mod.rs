@@ -1,5 +1,6 @@
 //! Images as device-mapper mappings, and the passing snapshots through which a volume in use is copied.
 
+mod backups;
 mod copies;
 mod devices;
 mod kills;

@@ -15,6 +15,21 @@ pub fn reserved(name: &str, kind: Kind) -> NewVolume {
     NewVolume::new(name, kind).parameter("preallocate", "true")
 }
 
+/// Stops the driver as soon as `is_reached` holds. Returns false, with the driver running, if `call` ends first.
+pub fn stop_when<T>(driver: &Driver, call: &Pending<T>, is_reached: impl Fn() -> bool) -> Result<bool> {
+    while !call.is_finished() {
+        if is_reached() {
+            driver.pause()?;
+            if is_reached() {
+                return Ok(true);
+            }
+            driver.signal(Signal::CONT)?;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(false)
+}
+
 pub struct Scene<'a> {
     pub sandbox: &'a Sandbox,
     pub driver: Driver,
@@ -46,27 +61,12 @@ impl<'a> Scene<'a> {
         Mapping::behind(&self.target)?.context("the volume has no mapping")
     }
 
-    /// Stops the driver as soon as `is_reached` holds. Returns false, with the driver running, if `call` ends first.
-    pub fn stop_when<T>(&self, call: &Pending<T>, is_reached: impl Fn() -> bool) -> Result<bool> {
-        while !call.is_finished() {
-            if is_reached() {
-                self.driver.pause()?;
-                if is_reached() {
-                    return Ok(true);
-                }
-                self.driver.signal(Signal::CONT)?;
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        Ok(false)
-    }
-
     /// Sends a request for a copy, and stops the driver while it reads the returned snapshot.
     pub fn stop_in_copy<R: Rpc>(&self, request: R) -> Result<(Pending<R::Response>, Mapping)> {
         let before = Mapping::all()?;
         let view = || Mapping::all().ok()?.into_iter().find(|found| !before.contains(found) && found.has_been_read());
         let call = self.driver.spawn(request);
-        if !self.stop_when(&call, || view().is_some())? {
+        if !stop_when(&self.driver, &call, || view().is_some())? {
             bail!("the copy was not seen to read a passing snapshot, and ended with {:?}", call.wait().map(drop));
         }
         Ok((call, view().context("the passing snapshot is gone")?))
