@@ -16,7 +16,7 @@ use crate::harness::*;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Finding {
+pub struct Finding {
     id: String,
     status: String,
     driver: Option<String>,
@@ -75,7 +75,7 @@ impl Report {
 
     /// The finding of this check that has the status, and all the fragments in its message or its fix.
     #[track_caller]
-    fn expect(&self, id: &str, status: &str, fragments: &[&str]) -> &Finding {
+    pub fn expect(&self, id: &str, status: &str, fragments: &[&str]) -> &Finding {
         let says = |one: &Finding, fragment: &str| {
             one.message.contains(fragment) || one.fix.as_ref().is_some_and(|fix| fix.contains(fragment))
         };
