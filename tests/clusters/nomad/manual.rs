@@ -55,8 +55,8 @@ fn the_manual_works_as_written_with_the_rights_that_it_lists() -> Result<()> {
         }
 
         let folder = tempfile::tempdir()?;
-        let backup = fs::read_to_string("docs/backup.md")?;
-        let function = backup.split("```sh\n").find_map(|block| block.strip_prefix("save_export()")?.split_once("```"));
+        let export = fs::read_to_string("docs/export.md")?;
+        let function = export.split("```sh\n").find_map(|block| block.strip_prefix("save_export()")?.split_once("```"));
         let (function, transfer) = (function.context("no save_export")?.0, commands("Export and import")?);
         let output = reader.shell(&format!("cd {}\nsave_export(){function}{transfer}", folder.path().display()))?;
         ensure!(output.contains("imported volume database-2"), "{output}");

@@ -8,9 +8,9 @@ use crate::harness::*;
 
 /// The shell function of the manual.
 fn save_export() -> Result<String> {
-    let page = fs::read_to_string("docs/backup.md")?;
+    let page = fs::read_to_string("docs/export.md")?;
     let body = page.split_once("save_export() {").and_then(|(_, rest)| rest.split_once("\n}\n"));
-    Ok(format!("save_export() {{{}\n}}", body.context("docs/backup.md has no save_export")?.0))
+    Ok(format!("save_export() {{{}\n}}", body.context("docs/export.md has no save_export")?.0))
 }
 
 #[test]
