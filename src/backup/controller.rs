@@ -7,7 +7,6 @@ use async_trait::async_trait;
 use super::lookup::as_snapshot;
 use super::manager::Occasion;
 use super::{ALLOW_TORN, Manager};
-use crate::pool::Key;
 use crate::restic::Lane;
 use crate::restic::protocol::Describe;
 use crate::volume::{
@@ -38,11 +37,8 @@ impl WithBackups {
         let id = Manager::job_id(JobKind::Snapshot, name.as_str());
         let work = async move {
             let mut all = manager.catalog().await?.backups.into_iter();
-            let is_same = |id: &VolumeId| {
-                *id == source || Key::in_id(id.as_str()).is_some_and(|key| Some(key) == Key::in_id(source.as_str()))
-            };
             match all.find(|it| it.of.driver == manager.driver && it.of.name.as_deref() == Some(name.as_str())) {
-                Some(earlier) if is_same(&earlier.of.volume) => Ok(Some(earlier)),
+                Some(earlier) if manager.is_of(&earlier, &source).await? => Ok(Some(earlier)),
                 Some(_) => Err(Error::NameTaken { name, difference: "source" }),
                 None => {
                     manager.store(&source, Occasion::Requested { name: name.as_str().into(), tearing }, &progress).await
@@ -69,11 +65,12 @@ impl ControllerBackend for WithBackups {
     }
 
     async fn delete(&self, id: VolumeId) -> Result<()> {
-        self.0.before_backups(&id, || self.0.inner.delete(id.clone())).await
+        self.0.before_backups(&id, None, || self.0.inner.delete(id.clone())).await
     }
 
     async fn attach(&self, id: VolumeId, node: NodeId, capability: Capability) -> Result<Context> {
-        self.0.before_backups(&id, || self.0.inner.attach(id.clone(), node.clone(), capability.clone())).await
+        let attach = || self.0.inner.attach(id.clone(), node.clone(), capability.clone());
+        self.0.before_backups(&id, Some(&node), attach).await
     }
 
     async fn validate(&self, id: VolumeId, requirements: Requirements) -> Result<Option<String>> {
@@ -191,7 +188,7 @@ impl ControllerBackend for WithBackups {
     }
 
     async fn detach(&self, id: VolumeId, node: Option<NodeId>) -> Result<()> {
-        self.0.before_backups(&id, || self.0.inner.detach(id.clone(), node.clone())).await
+        self.0.before_backups(&id, None, || self.0.inner.detach(id.clone(), node.clone())).await
     }
 
     async fn restore(&self, id: VolumeId, snapshot: SnapshotId) -> Result<Volume> {

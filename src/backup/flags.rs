@@ -48,6 +48,6 @@ impl Flags {
         let location = text.parse().map_err(|fix| format!("--backup-repository has a bad value; {fix}"))?;
         let password_file =
             self.backup_password_file.clone().ok_or("backups are encrypted; give --backup-password-file")?;
-        Ok(Some(Repository::new(location, password_file, lasting_folder.join("backup-cache")).into()))
+        Ok(Some(Repository::new(location, password_file, lasting_folder).into()))
     }
 }

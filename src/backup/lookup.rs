@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Manager;
 use crate::restic::Lane;
 use crate::restic::protocol::{Catalog, Delete, List};
-use crate::volume::{Backup, BackupError, BackupId, Description, Error, Result, Snapshot};
+use crate::volume::{Backup, BackupError, BackupId, Description, Error, ErrorKind, Result, Snapshot, VolumeId};
 
 impl Manager {
     /// Those of all drivers. It is empty until the repository has been made.
@@ -18,6 +18,14 @@ impl Manager {
         }
     }
 
+    /// A later volume of the same name has the same id, and may be someone else's.
+    pub(super) async fn is_of(&self, backup: &Backup, id: &VolumeId) -> Result<bool> {
+        match self.inner.get(id.clone()).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(backup.of.volume == *id),
+            volume => Ok(self.series(&volume?) == backup.of.series),
+        }
+    }
+
     pub async fn delete(&self, ids: Vec<BackupId>) -> Result<()> {
         self.repository()?.ask(Lane::Quick, Delete(ids)).await
     }
@@ -25,16 +33,20 @@ impl Manager {
     /// `named` is the start of a backup's id, or a volume's name, claim or id for its latest.
     pub async fn find(&self, named: &str) -> Result<Backup> {
         let (Catalog { backups, damaged }, named) = (self.catalog().await?, named.trim());
-        if let Some(backup) = backups.iter().find(|backup| backup.id.goes_by(named)) {
-            return Ok(backup.clone());
-        }
-        if let Some(id) = damaged.first() {
+        if let Some(id) = damaged.first().filter(|_| !backups.iter().any(|backup| backup.id.goes_by(named))) {
             let problem =
                 format!("its snapshot {id} cannot be read, so only a backup's id is sure to mean what you want");
             return Err(BackupError::Damaged(problem).into());
         }
-        let mut own = self.of_volume(backups, named)?;
-        own.pop().ok_or_else(|| Error::NoneNamed { what: "backup", named: named.into() })
+        self.pick(backups, named)
+    }
+
+    pub(super) fn pick(&self, backups: Vec<Backup>, named: &str) -> Result<Backup> {
+        if let Some(backup) = backups.iter().find(|backup| backup.id.goes_by(named.trim())) {
+            return Ok(backup.clone());
+        }
+        let latest = self.of_volume(backups, named)?.into_iter().max_by_key(|it| (!it.is_postdated(), it.created));
+        latest.ok_or_else(|| Error::NoneNamed { what: "backup", named: named.trim().into() })
     }
 
     /// The backups of all volumes that have gone by this name, oldest first. Those of this driver hide another's.

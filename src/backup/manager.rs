@@ -57,7 +57,7 @@ impl Manager {
 
     /// Backs the volume up now, or waits for the backup that an earlier such call began.
     pub async fn back_up(self: &Arc<Self>, id: VolumeId) -> Result<Backup> {
-        let occasion = Occasion::Requested { name: "manual".into(), tearing: Tearing::Allow };
+        let occasion = Occasion::Requested { name: format!("manual-{:.0}", Timestamp::now()), tearing: Tearing::Allow };
         let (this, job) = (self.clone(), Job::new(JobKind::Backup, id.as_str(), String::new()));
         let (subject, progress) = (id.to_string(), job.progress.clone());
         let work = async move { this.store(&id, occasion, &progress).await };
@@ -109,6 +109,16 @@ impl Manager {
 
     async fn order(&self, volume: &Volume, repository: String, occasion: Occasion) -> Result<Order> {
         let (Volume { id, description, .. }, claim) = (volume, self.claim(&volume.id).await?);
+        if description.is_superseded {
+            let reason = "it is an old copy, which must not become the latest backup of the volume that replaced it";
+            return Err(Error::Unsuitable { id: id.clone(), reason: reason.into() });
+        }
+        // The record's claim may have been deleted, and its name given to another volume.
+        let known_as = match &claim {
+            Some(claim) => claim.known_as.clone(),
+            None if self.policies().await?.is_some() => None,
+            None => description.claim.clone(),
+        };
         let (name, tearing, due, next_due) = match occasion {
             Occasion::Scheduled { due, next } => (None, Tearing::Allow, Some(due), next),
             Occasion::Requested { name, tearing } => (Some(name), tearing, None, None),
@@ -118,7 +128,7 @@ impl Manager {
             driver: self.driver.clone(),
             volume: id.clone(),
             volume_name: description.name.clone().unwrap_or_else(|| id.to_string()),
-            claim: claim.as_ref().and_then(|claim| claim.known_as.clone()).or(description.claim.clone()),
+            claim: known_as,
             node: description.node.clone(),
             kind: description.kind.unwrap_or(VolumeType::Disk),
             size_bytes: volume.size,
@@ -138,6 +148,9 @@ impl Manager {
 
     /// In a shared pool any node will do, except that only the one which has an image mounted can hold it still.
     async fn store_from_pool(&self, volume: &Volume, order: Order, progress: &Progress) -> Result<Option<Backup>> {
+        if volume.description.birth.is_none() {
+            return Err(BackupError::NodeCannot(volume.node().unwrap_or_else(|| self.here.clone())).into());
+        }
         let ((mut sites, mut refusals), owner) = (self.nodes.answering().await, volume.description.node.as_ref());
         sites.retain(|site| owner.is_none_or(|owner| *owner == site.node));
         refusals.retain(|error| owner.is_none() || error.unreachable_node() == owner);

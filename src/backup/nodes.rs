@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::{Agent, Task};
 use crate::host::Progress;
 use crate::peers::{Answers, Cluster, Link};
-use crate::volume::{Error, NodeLabel, Result, TransferError};
+use crate::volume::{BackupError, Error, NodeLabel, Result, TransferError};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 
@@ -73,7 +73,12 @@ impl Site {
                 // The node reads this as `transfer::Relayed`.
                 let request = serde_json::to_vec(&serde_json::json!({ "backup": task }))?;
                 tokio::select! {
-                    reply = link.relay(&self.node, request, stream::empty(), Some(reports)) => reply?,
+                    reply = link.relay(&self.node, request, stream::empty(), Some(reports)) => match reply {
+                        Err(error) if error.to_string().contains("unknown variant `backup`") => {
+                            return Err(BackupError::NodeCannot(self.node.clone()).into());
+                        }
+                        reply => reply?,
+                    },
                     cause = cancelled => return Err(cause.into()),
                 }
             }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::subjects::without_old_copies;
 use super::{ALLOW_TORN, Manager};
 use crate::pool::{EntryKind, Key};
 use crate::restic::protocol::Catalog;
@@ -60,6 +61,7 @@ pub struct Recovery {
 struct Present {
     /// By their names.
     volumes: BTreeMap<String, Volume>,
+    old_copies: Vec<Volume>,
     /// The ids that the orchestrator refers to, in lower case.
     claimed: Option<BTreeSet<String>>,
 }
@@ -82,14 +84,21 @@ impl Manager {
             return Err(BackupError::Damaged(problem).into());
         }
         backups.retain(|backup| backup.of.driver == self.driver);
-        let (present, chosen) = (self.present(order.node.is_none()).await?, choose(&backups, &order.only)?);
-        let stopped = stopped(&backups, &present);
-        let mut claims = BTreeSet::new();
-        for backup in chosen {
-            let Some(item) = self.item(order, backup, &present).await? else { continue };
-            let is_wanted = !order.only.is_empty() || present.is_claimed(&item.lost);
+        let present = self.present(order.node.is_none()).await?;
+        // A disk that has outlived its cluster is backed up with no claim, and only its earlier backups tell of one.
+        let had_claim: BTreeSet<_> =
+            backups.iter().filter(|it| it.of.claim.is_some()).map(|it| it.of.series.clone()).collect();
+        let is_orphan =
+            |it: &Backup| present.volumes.contains_key(&it.of.volume_name) && !present.is_claimed(&it.of.volume);
+        backups.retain(|it| it.of.claim.is_some() || !had_claim.contains(&it.of.series) || !is_orphan(it));
+        let (chosen, stopped) = (self.choose(&backups, &order.only)?, stopped(&backups, &present));
+        let in_use = present.volumes.values().filter(|volume| present.is_claimed(&volume.id));
+        let mut claims: BTreeSet<_> = in_use.filter_map(|volume| volume.description.claim.as_ref()).collect();
+        for backup in &chosen {
             // Of several volumes that one claim has had, the latest comes first.
             let is_replaced = backup.of.claim.as_ref().is_some_and(|claim| !claims.insert(claim));
+            let Some(item) = self.item(order, backup, &present).await? else { continue };
+            let is_wanted = !order.only.is_empty() || present.is_claimed(&item.lost);
             if !is_wanted
                 && (is_replaced || stopped.contains(&backup.of.series) || self.was_deleted(order, backup).await)
             {
@@ -103,6 +112,10 @@ impl Manager {
             plan.items.extend(unsaved);
         }
         plan.items.sort_by(|one, other| one.label.cmp(&other.label));
+        // A missing right must show before the node is given up.
+        if let Some((orchestrator, item)) = self.orchestrator.as_ref().zip(plan.items.first()) {
+            orchestrator.prepare_recovery(&item.lost, None).await?;
+        }
         if self.kind.features().is_node_local {
             self.place(&mut plan.items, order, &present).await?;
         }
@@ -135,11 +148,10 @@ impl Manager {
         if let Some(gap) = all.gaps.pop().filter(|_| must_be_complete) {
             return Err(Error::Incomplete(gap.into()));
         }
-        all.items.retain(|volume| !volume.is_unfinished_import());
-        all.items.sort_by_key(|volume| !volume.description.is_superseded);
+        let (volumes, old_copies) = without_old_copies(all.items);
         let volumes =
-            all.items.into_iter().filter_map(|volume| Some((volume.description.name.clone()?, volume))).collect();
-        Ok(Present { volumes, claimed: self.policies().await?.map(|all| all.into_keys().collect()) })
+            volumes.into_iter().filter_map(|volume| Some((volume.description.name.clone()?, volume))).collect();
+        Ok(Present { volumes, old_copies, claimed: self.policies().await?.map(|all| all.into_keys().collect()) })
     }
 
     /// `None` if the volume needs nothing, or is not the node's.
@@ -160,14 +172,23 @@ impl Manager {
         if existing.is_some() && !present.is_claimed(&lost) && self.recipe(backup.id.clone()).await?.claim.is_none() {
             return Ok(None);
         }
+        // A later volume of the same name has the same id, and may be someone else's.
+        let owner = if present.is_claimed(&lost) { self.claim(&lost).await?.and_then(|it| it.known_as) } else { None };
+        let is_foreign = owner.as_ref().zip(backup.of.claim.as_ref()).is_some_and(|(now, then)| now != then);
         let problem = match (existing, backup) {
+            (None, Backup { id, of, .. }) if is_foreign && !order.only.iter().any(|it| id.goes_by(it.trim())) => {
+                Some(format!(
+                    "the last backup under its name is of {}; if it is the same volume, give --only {id}",
+                    of.label()
+                ))
+            }
             (None, Backup { torn: true, .. }) if !order.allow_torn => Some(
                 "its last backup is torn; accept that with --allow-torn, or give an earlier backup to --only".into(),
             ),
             (None, Backup { decrypted: true, id, .. }) => Some(BackupError::Decrypted(id.clone()).to_string()),
             _ => None,
         };
-        let (label, to) = (backup.of.label().into(), existing.and_then(Volume::node));
+        let (label, to) = (owner.unwrap_or_else(|| backup.of.label().into()), existing.and_then(Volume::node));
         Ok(Some(Recovery {
             lost,
             label,
@@ -215,7 +236,16 @@ impl Manager {
             groups.push(alone(others.into_iter().collect()));
             for Workload { volumes, nodes, .. } in groups {
                 let mut members: Vec<_> = items.iter_mut().filter(|item| volumes.contains(&item.lost)).collect();
-                let suits = |node: &&NodeLabel| nodes.as_ref().is_none_or(|nodes| nodes.contains(node));
+                let is_member = |old: &&Volume| {
+                    members
+                        .iter()
+                        .flat_map(|it| &it.backup)
+                        .any(|it| old.description.name.as_ref() == Some(&it.of.volume_name))
+                };
+                let taken: Vec<_> = present.old_copies.iter().filter(is_member).filter_map(Volume::node).collect();
+                let suits = |node: &&NodeLabel| {
+                    nodes.as_ref().is_none_or(|nodes| nodes.contains(node)) && !taken.contains(node)
+                };
                 let settled = members.iter().find_map(|item| item.to.clone()).or(order.to.clone());
                 let best =
                     room.keys().filter(suits).max_by_key(|node| (Some(*node) == old_node.as_ref(), room.get(*node)));
@@ -239,7 +269,6 @@ impl Manager {
         let backup = backup.ok_or(Error::Missing("backup"))?;
         let recipe = self.recipe(backup.id.clone()).await?;
         let (orchestrator, claim) = (self.orchestrator.as_ref(), recipe.claim.as_ref());
-        let orchestrator = if claim.is_some() || self.policies().await?.is_some() { orchestrator } else { None };
         if let Some(orchestrator) = orchestrator {
             orchestrator.prepare_recovery(&lost, claim).await?;
         }
@@ -259,23 +288,18 @@ impl Manager {
         }
         self.inner.get(volume.id).await
     }
-}
 
-/// One backup for each volume's name, the latest first.
-fn choose<'a>(backups: &'a [Backup], only: &[String]) -> Result<Vec<&'a Backup>> {
-    let mut meant: Vec<_> = backups.iter().filter(|_| only.is_empty()).collect();
-    for named in only.iter().map(|named| named.trim()) {
-        let found: Vec<_> = backups.iter().filter(|it| it.id.goes_by(named) || it.of.goes_by(named)).collect();
-        meant.extend(
-            Some(found)
-                .filter(|found| !found.is_empty())
-                .ok_or(Error::NoneNamed { what: "backup", named: named.into() })?,
-        );
+    /// One backup for each volume's name, the latest first.
+    fn choose(&self, backups: &[Backup], only: &[String]) -> Result<Vec<Backup>> {
+        let mut meant = if only.is_empty() { backups.to_vec() } else { Vec::new() };
+        for named in only {
+            meant.push(self.pick(backups.to_vec(), named)?);
+        }
+        meant.sort_by_key(|backup| Reverse(backup.created));
+        let mut names = BTreeSet::new();
+        meant.retain(|backup| names.insert(backup.of.volume_name.clone()));
+        Ok(meant)
     }
-    meant.sort_by_key(|backup| Reverse(backup.created));
-    let mut names = BTreeSet::new();
-    meant.retain(|backup| names.insert(&backup.of.volume_name));
-    Ok(meant)
 }
 
 /// The series whose backups had stopped well before the loss. The last backup from before the loss gives its time.

@@ -41,11 +41,13 @@ impl Backups {
         }
     }
 
-    /// Only the controller that schedules has any.
+    /// Only the controller that schedules has any, and one that reaches no node.
     pub fn metrics(&self) -> Option<String> {
         let (manager, now) = (self.manager.as_ref()?, Timestamp::now());
-        let (state, mut registry) =
-            (Some(manager.state.lock()).filter(|state| state.is_leading)?, text::registry(&manager.driver));
+        let (state, mut registry) = (
+            Some(manager.state.lock()).filter(|state| state.is_leading || state.is_cut_off)?,
+            text::registry(&manager.driver),
+        );
         let labels = |it: &Subject| -> Labels {
             let (namespace, claim) = it.claim.as_ref().and_then(|claim| claim.split_once('/')).unwrap_or_default();
             vec![("volume", it.id.to_string()), ("claim_namespace", namespace.into()), ("claim", claim.into())]
@@ -66,8 +68,8 @@ impl Backups {
         add("stowage_backup_overdue", "Whether the volume lacks a backup that was due long ago", &|series, it| {
             Some(it.is_overdue(series, now).into())
         });
-        let is_sound = state.access_problem.is_none() && state.upkeep_problem.is_none();
-        let help = "Whether the backup repository opens, and passed its last check and prune";
+        let is_sound = !state.is_cut_off && state.access_problem.is_none() && state.upkeep_problem.is_none();
+        let help = "Whether a node answers, and the backup repository opens and passed its last check and prune";
         add_gauges(&mut registry, "stowage_backup_repository_ok", help, [(Vec::new(), is_sound.into())]);
         Some(text::encode(&registry))
     }

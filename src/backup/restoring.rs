@@ -135,6 +135,9 @@ impl Manager {
         if !self.kind.features().attaches {
             return self.inner.restore(id, backup.id.snapshot_id()).await;
         }
+        if let Some(orchestrator) = &self.orchestrator {
+            orchestrator.prepare_recovery(&id, None).await?;
+        }
         let (old, claim) = (self.inner.get(id.clone()).await?, self.claim(&id).await?);
         let unbound = "a disk is restored by giving its claim a new one, and this has no claim; run `stowage volume create \
                        NAME --from-backup`";

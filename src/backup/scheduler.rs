@@ -86,7 +86,9 @@ impl Scheduler {
 
     /// After a failure, the backups go on by what was last seen.
     async fn look(&mut self) -> Result<()> {
-        if !self.has_lead().await? {
+        let has_lead = self.has_lead().await;
+        self.manager.state.lock().is_cut_off = has_lead.is_err();
+        if !has_lead? {
             (*self.manager.state.lock(), self.last_recount) = (State::default(), None);
             return Ok(());
         }
@@ -241,7 +243,10 @@ async fn tell_owner(manager: &Manager, subject: &Subject, outcome: &Result<Optio
 
 async fn expire(manager: &Manager, series: &str, retention: &Retention) -> Result<()> {
     let all = manager.catalog().await?;
-    let expired = expired(all.backups.iter().filter(|backup| backup.of.series == series), retention);
+    let own = all.backups.iter().filter(|backup| backup.of.series == series && !backup.is_postdated());
+    // A claim's own retention goes with it, and no other may decide on the backups that were made under it.
+    let claim = own.clone().next_back().map(|latest| &latest.of.claim);
+    let expired = expired(own.filter(|backup| Some(&backup.of.claim) == claim), retention);
     if expired.is_empty() || !all.damaged.is_empty() { Ok(()) } else { manager.delete(expired).await }
 }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Manager;
-use crate::volume::{Backup, Birth, Error, NodeLabel, Policy, Result, Retention, Schedule, Volume, VolumeId};
+use crate::volume::{
+    Backup, BackupId, Birth, Description, Error, NodeLabel, Policy, Result, Retention, Schedule, Volume, VolumeId,
+};
 
 /// A backup counts as overdue this long after it was due, or one period if that is less.
 const LATENESS: Duration = Duration::from_secs(12 * 3600);
@@ -17,6 +19,8 @@ const SETTLING_TIME: Duration = Duration::from_secs(10 * 60);
 #[derive(Default)]
 pub struct State {
     pub is_leading: bool,
+    /// No node has answered, so no controller may have the lead.
+    pub is_cut_off: bool,
     /// By their series.
     pub subjects: BTreeMap<String, Subject>,
     /// Why the repository could not be opened or listed.
@@ -68,7 +72,7 @@ impl State {
         for Subject { history, .. } in self.subjects.values_mut() {
             (history.last, history.last_good, history.last_scheduled) = (None, None, None);
         }
-        backups.iter().for_each(|backup| self.note(backup));
+        backups.iter().filter(|backup| !backup.is_postdated()).for_each(|backup| self.note(backup));
     }
 }
 
@@ -95,19 +99,32 @@ pub struct Survey {
     pub is_complete: bool,
 }
 
+/// Sets apart the copies on nodes that have returned, which may not be marked yet. Unfinished imports are in neither part.
+pub fn without_old_copies(mut volumes: Vec<Volume>) -> (Vec<Volume>, Vec<Volume>) {
+    volumes.retain(|volume| !volume.is_unfinished_import());
+    let restored = volumes.iter().filter(|it| BackupId::in_origin(it.origin.as_ref()).is_some());
+    let mut births = BTreeMap::<_, Option<Birth>>::new();
+    for Description { name, birth, .. } in restored.map(|it| &it.description).filter(|it| it.node.is_some()) {
+        let latest = births.entry(name.clone()).or_default();
+        *latest = birth.clone().max(latest.take());
+    }
+    volumes.into_iter().partition(|Volume { description: it, .. }| {
+        !it.is_superseded && births.get(&it.name).is_none_or(|latest| it.birth >= *latest)
+    })
+}
+
 impl Manager {
     pub(super) async fn survey(&self) -> Result<Survey> {
         let (all, wishes) = (self.inner.survey_volumes().await?, self.policies().await?);
         // A pool has each volume's parameters on record, and a disk has none.
         let knows_wishes = wishes.is_some() || self.orchestrator.is_none() || !self.kind.features().attaches;
         let mut wishes = wishes.unwrap_or_default();
-        let is_subject = |volume: &Volume| !volume.description.is_superseded && !volume.is_unfinished_import();
         let subject = |volume: Volume| {
             let wish = wishes.remove(&volume.id.as_str().to_ascii_lowercase()).unwrap_or_default();
             (self.series(&volume), self.subject(volume, wish, knows_wishes))
         };
         Ok(Survey {
-            subjects: all.items.into_iter().filter(is_subject).map(subject).collect(),
+            subjects: without_old_copies(all.items).0.into_iter().map(subject).collect(),
             is_complete: all.gaps.is_empty(),
         })
     }
@@ -126,7 +143,14 @@ impl Manager {
         let retention = keep.map_or(Ok(self.retention.clone()), |text| text.parse());
         let unseen = "its parameters cannot be seen, so none of its backups expires; give the plugin's job \
                       deploy/nomad/backup.policy.hcl";
-        let complaint = schedule.as_ref().err().or(retention.as_ref().err()).map(Error::to_string);
+        let misread = |error: &Error| match error {
+            Error::BadParameter { name, expected } => {
+                let what = if name == Policy::SCHEDULE { "backup schedule" } else { "backup retention" };
+                format!("its {what} cannot be read, so none of its backups expires; give {expected}")
+            }
+            other => other.to_string(),
+        };
+        let complaint = schedule.as_ref().err().or(retention.as_ref().err()).map(misread);
         let complaint = complaint.or((!knows_wishes).then(|| unseen.into()));
         Subject {
             label: description.claim.clone().or(description.name).unwrap_or_else(|| id.to_string()),

@@ -90,6 +90,9 @@ requests! {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PoolStatus {
     pub has_it: bool,
+    /// What it has is an old copy, which no longer holds the name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_superseded: bool,
     pub free: Size,
     /// `None` from a node that keeps no catalogs, and so knows none of the requests about them.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -40,8 +40,9 @@ impl Responder {
                 // In this order, an entry that is finished meanwhile shows in one answer or the other.
                 let overview = Some(pool.overview(key.clone()).await?);
                 let (has_it, free) = pool.survey(key.clone()).await?;
+                let is_superseded = has_it && pool.is_superseded(key.clone()).await?;
                 let standing = Some(pool.standing(key).await?);
-                reply::<Survey>(PoolStatus { has_it, free, overview, standing })
+                reply::<Survey>(PoolStatus { has_it, is_superseded, free, overview, standing })
             }
             Message::Propose(proposal) => reply::<Propose>(self.propose(proposal)),
             Message::Withdraw(Withdraw { key, node }) => {

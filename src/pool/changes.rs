@@ -118,6 +118,9 @@ impl<'pool> OpenPool<'pool> {
     /// The volume that an earlier call made for this spec. Fails if another has its name.
     pub(super) fn made_earlier(&self, key: &Key, spec: &VolumeSpec, options: &VolumeOptions) -> Result<Option<Entry>> {
         let Some(existing) = self.read(key)? else { return Ok(None) };
+        if let Some(reason) = self.why_superseded(&existing)? {
+            return Err(Error::Unsuitable { id: existing.volume_id()?, reason });
+        }
         let elsewhere = self.excluded_by(spec).map(|_| "topology");
         match options.difference(spec, &existing.record)?.or(elsewhere) {
             Some(difference) => Err(Error::NameTaken { name: spec.name.clone(), difference }),

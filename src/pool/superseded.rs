@@ -3,13 +3,17 @@
 //! It may hold what was written after the last backup, so it is kept. The file `superseded`, beside its record, names
 //! the node of the other.
 
-use super::{Entry, OpenPool, Pool};
+use super::{Entry, Key, OpenPool, Pool};
 use crate::host::files;
 use crate::volume::{NodeLabel, Result, VolumeId};
 
 const MARK: &str = "superseded";
 
 impl Pool {
+    pub async fn is_superseded(&self, key: Key) -> Result<bool> {
+        self.read(move |root| Ok(files::exists(&root.join(key.path()).join(MARK))?)).await
+    }
+
     pub async fn supersede(&self, id: VolumeId, by: NodeLabel) -> Result<()> {
         self.change(id.to_string(), move |root| {
             Ok(files::replace(&root.volume(&id)?.folder.join(MARK), by.as_str().as_bytes())?)

@@ -28,8 +28,12 @@ impl Cipher {
     }
 
     pub fn seal(&self, value: &impl Serialize) -> Result<Bytes> {
+        self.seal_bytes(&serde_json::to_vec(value)?)
+    }
+
+    pub fn seal_bytes(&self, plain: &[u8]) -> Result<Bytes> {
         let nonce: [u8; NONCE_BYTES] = host::random_bytes()?;
-        let sealed = self.0.encrypt(&nonce.into(), &*serde_json::to_vec(value)?);
+        let sealed = self.0.encrypt(&nonce.into(), plain);
         Ok([&nonce[..], &sealed.map_err(|_| BackupError::Damaged("its key does not encrypt".into()))?].concat().into())
     }
 

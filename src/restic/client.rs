@@ -6,7 +6,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -15,12 +15,13 @@ use rustix::io::Errno;
 use serde_json::value::RawValue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::opening::Unlocked;
 use super::protocol::{Describe, Line, Message, Open, Request, Restore};
 use super::{Location, worker};
 use crate::host::{self, Context, Progress, descriptors, files};
 use crate::volume::{
-    Backup, BackupError, BackupId, CancelToken, Error, ErrorKind, Refusal, Restorer, Result, TransferError, WriteFn,
-    uninterrupted,
+    Backup, BackupError, BackupId, CancelToken, Error, ErrorKind, Mutex, Refusal, Restorer, Result, TransferError,
+    WriteFn, uninterrupted,
 };
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
@@ -46,21 +47,25 @@ pub struct Repository {
     pub location: Location,
     password_file: PathBuf,
     cache: PathBuf,
-    /// Once it has been seen, a folder that was unmounted or a bucket that was emptied is not taken for a new one.
+    /// Names the place where a repository was last seen, so that a folder that is not mounted never gets a new one.
+    sighting: PathBuf,
     id: OnceLock<String>,
+    unlocked: Mutex<Option<Unlocked>>,
     data_lane: Arc<Semaphore>,
     quick_lane: Arc<Semaphore>,
     stopping: CancelToken,
 }
 
 impl Repository {
-    pub fn new(location: Location, password_file: PathBuf, cache: PathBuf) -> Self {
+    pub fn new(location: Location, password_file: PathBuf, lasting_folder: &Path) -> Self {
         let (data_lane, quick_lane) = (Semaphore::new(2).into(), Semaphore::new(1).into());
         Self {
             location,
             password_file,
-            cache,
+            cache: lasting_folder.join("backup-cache"),
+            sighting: lasting_folder.join("backup-repository"),
             id: OnceLock::new(),
+            unlocked: Mutex::default(),
             data_lane,
             quick_lane,
             stopping: CancelToken::default(),
@@ -119,17 +124,25 @@ impl Repository {
         let open_cache = || files::make_private_folder(&self.cache).and_then(|()| files::open_folder(&self.cache)).ok();
         let cache = (!matches!(self.location, Location::Folder(_))).then(open_cache).flatten();
         let (location, password_file) = (self.location.clone(), self.password_file.clone());
-        let may_create = matches!(opening, Opening::Creating) && self.id.get().is_none();
-        let open = Open { location, password_file, may_create, has_cache: cache.is_some() };
+        let place = location.to_string();
+        let was_seen = files::read(&self.sighting).is_ok_and(|seen| seen.as_deref() == Some(place.as_bytes()));
+        let may_create = matches!(opening, Opening::Creating) && self.id.get().is_none() && !was_seen;
+        let (has_cache, unlocked) = (cache.is_some(), self.unlocked.lock().clone());
+        let open = Open { location, password_file, may_create, has_cache, unlocked };
         let found = worker.ask_with(open, cache.as_ref().map(AsFd::as_fd))?;
         let expected = if let Opening::Only(id) = &opening { Some(id) } else { self.id.get() };
         match (found, expected) {
-            (None, None) => Err(BackupError::NoRepository(self.location.to_string()).into()),
-            (Some(found), _) if expected.is_none_or(|id| *id == found) => {
-                self.id.get_or_init(|| found);
+            (None, _) if was_seen => Err(BackupError::Vanished(place).into()),
+            (None, None) => Err(BackupError::NoRepository(place).into()),
+            (Some((found, unlocked)), _) if expected.is_none_or(|id| *id == found) => {
+                // A controller may have nowhere to write.
+                if self.id.set(found).is_ok() && !was_seen {
+                    let _ = files::replace(&self.sighting, place.as_bytes());
+                }
+                *self.unlocked.lock() = Some(unlocked);
                 Ok(worker)
             }
-            _ => Err(BackupError::OtherRepository(self.location.to_string()).into()),
+            _ => Err(BackupError::OtherRepository(place).into()),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, Scope, ScopedJoinHandle};
 
 use bytes::{Buf, Bytes};
-use rustic_core::repofile::Tree;
+use rustic_core::repofile::{ALL_BLOB_TYPES, BlobType, Tree};
 use rustic_core::{DataId, Id, IndexedFullStatus, TreeId};
 
 use super::adapter::{damaged, explain};
@@ -40,6 +40,11 @@ pub struct Place {
 }
 
 impl Place {
+    /// Its pack, and how long that must be.
+    pub fn end(&self) -> (Id, u32) {
+        (self.pack, self.range().end)
+    }
+
     fn range(&self) -> Range<u32> {
         self.offset..self.offset.saturating_add(self.length)
     }
@@ -50,19 +55,29 @@ impl<'a> Blobs<'a> {
         Ok(Self { repository, index: repository.reopen()?.to_indexed().map_err(explain)? })
     }
 
-    /// A file can have the same bytes as a folder's listing, and the library may then store only one of the two.
-    pub fn place(&self, id: Id) -> Result<Place> {
-        let entry =
-            self.index.get_index_entry(&DataId::from(id)).or_else(|_| self.index.get_index_entry(&TreeId::from(id)));
-        let entry = entry.map_err(|_| BackupError::Damaged(format!("no index lists the blob {id}")))?;
+    pub fn find(&self, kind: BlobType, id: Id) -> Option<Place> {
+        let entry = match kind {
+            BlobType::Data => self.index.get_index_entry(&DataId::from(id)).ok()?,
+            BlobType::Tree => self.index.get_index_entry(&TreeId::from(id)).ok()?,
+        };
         let (at, plain_bytes) = (entry.location, entry.data_length());
         let is_compressed = at.uncompressed_length.is_some();
-        Ok(Place { pack: *entry.pack, offset: at.offset, length: at.length, is_compressed, plain_bytes, id })
+        Some(Place { pack: *entry.pack, offset: at.offset, length: at.length, is_compressed, plain_bytes, id })
+    }
+
+    /// A blob of the other kind will do, since an id is the digest of the bytes.
+    pub fn place(&self, kind: BlobType, id: Id) -> Result<Place> {
+        let found = [kind].into_iter().chain(ALL_BLOB_TYPES).find_map(|kind| self.find(kind, id));
+        Ok(found.ok_or_else(|| BackupError::Damaged(format!("no index lists the blob {id}")))?)
+    }
+
+    pub fn read(&self, kind: BlobType, id: Id) -> Result<Bytes> {
+        let place = self.place(kind, id)?;
+        self.open(&place, &self.repository.adapter.read_part(&place.pack, place.range(), kind == BlobType::Tree)?)
     }
 
     pub fn tree(&self, id: TreeId) -> Result<Tree> {
-        let place = self.place(*id)?;
-        let json = self.open(&place, &self.repository.adapter.read_part(&place.pack, place.range(), true)?)?;
+        let json = self.read(BlobType::Tree, *id)?;
         Ok(serde_json::from_slice(&json).map_err(|_| BackupError::Damaged(format!("the listing {id} is malformed")))?)
     }
 

@@ -8,6 +8,7 @@ use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
 const FORMS: &str = "write a folder's absolute path, s3:https://HOST/BUCKET/PREFIX or rest:https://HOST/PATH";
+const LOGIN_APART: &str = "give the login in restic's variables, such as RESTIC_REST_PASSWORD or AWS_SECRET_ACCESS_KEY";
 
 /// It may hold a password, and shows none.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -41,16 +42,18 @@ impl FromStr for Location {
 
 fn url(text: &str) -> Result<Url, &'static str> {
     let is_plain = |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none();
-    Url::parse(text).ok().filter(is_plain).ok_or(FORMS)
+    let url = Url::parse(text).ok().filter(is_plain).ok_or(FORMS)?;
+    // A slash in a password would make a path of it, which messages show.
+    if url.path().contains('@') { Err(LOGIN_APART) } else { Ok(url) }
 }
 
 fn s3(text: &str) -> Result<Location, &'static str> {
     let (scheme, rest) = text.split_once("://").unwrap_or(("https", text.trim_start_matches('/')));
+    if rest.contains('@') {
+        return Err(LOGIN_APART);
+    }
     let mut parts = rest.split('/').filter(|part| !part.is_empty());
     let endpoint = url(&format!("{scheme}://{}", parts.next().unwrap_or_default()))?;
-    if !endpoint.username().is_empty() || endpoint.password().is_some() {
-        return Err("give the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and not in the address");
-    }
     let is_name = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
     let bucket =
         parts.next().filter(is_name).ok_or("name the host and then the bucket, as in s3:https://HOST/BUCKET")?;
@@ -109,6 +112,9 @@ mod tests {
             ["", "backups", "s3://bucket", "s3:https://k:s@example.test/b", "s3:h/b/..", "sftp:h:/p", "https://h/p"]
         {
             assert!(shown(text).is_err(), "{text}");
+        }
+        for text in ["rest:https://me:/secret@host/r", "rest:https://me:12/x@host", "s3:https://k:1/s@host/b"] {
+            assert_eq!(shown(text), Err(LOGIN_APART), "{text}");
         }
     }
 }

@@ -8,6 +8,7 @@ mod adapter;
 mod cache;
 mod cipher;
 mod client;
+mod completeness;
 mod fetch;
 mod location;
 mod lock;

@@ -1,5 +1,7 @@
 //! Opens a repository, and makes one where there is none.
 
+use std::collections::BTreeSet;
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread;
@@ -10,6 +12,7 @@ use jiff::Zoned;
 use rustic_core::repofile::{KeyFile, MasterKey};
 use rustic_core::{ConfigOptions, Credentials, Id, KeyOptions, OpenStatus, RepositoryBackends, RepositoryOptions};
 use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
 
 use super::Location;
 use super::adapter::{Adapter, explain};
@@ -30,7 +33,22 @@ const PACK_SIZE: ByteSize = ByteSize::mib(8);
 const ABANDONED_AFTER: Duration = Duration::from_secs(120);
 const CREATION_TRIES: usize = 10;
 
+/// The outcome of deriving a key, which is slow on purpose. The driver passes it from one worker to the next.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Unlocked {
+    /// Of the password and the repository's keys, so that a change of either shows at once.
+    digest: Id,
+    key: MasterKey,
+}
+
+impl fmt::Debug for Unlocked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Unlocked").finish_non_exhaustive()
+    }
+}
+
 pub struct Opened {
+    pub unlocked: Unlocked,
     pub adapter: Arc<Adapter>,
     pub cipher: Arc<Cipher>,
     pub rustic: rustic_core::Repository<OpenStatus>,
@@ -48,6 +66,7 @@ impl Opened {
         adapter: Arc<Adapter>,
         password_file: &Path,
         may_create: bool,
+        earlier: Option<Unlocked>,
     ) -> Result<Option<Self>> {
         let password = password(location, password_file)?;
         let mut tries = 0..CREATION_TRIES;
@@ -68,7 +87,11 @@ impl Opened {
             try_to_create(&adapter, &password)?;
         };
         adapter.hold(Id::default(), config);
-        let mut rustic = match unopened(&adapter)?.open(&Credentials::password(password.expose_secret())) {
+        let keys: BTreeSet<_> = adapter.storage.list(Kind::Key)?.into_iter().map(|(id, _)| id).collect();
+        let digest = id_of(&serde_json::to_vec(&(keys, password.expose_secret()))?);
+        let known = earlier.filter(|it| it.digest == digest).map(|it| Credentials::Masterkey(it.key));
+        let credentials = known.unwrap_or_else(|| Credentials::password(password.expose_secret()));
+        let mut rustic = match unopened(&adapter)?.open(&credentials) {
             Err(error) if error.is_incorrect_password() => {
                 return Err(BackupError::WrongPassword(location.to_string()).into());
             }
@@ -77,7 +100,8 @@ impl Opened {
         // The adapter keeps this change to itself.
         let sizes = ConfigOptions::default().set_datapack_size(PACK_SIZE).set_datapack_growfactor(0u32);
         rustic.apply_config(&sizes.set_treepack_growfactor(0u32)).map_err(explain)?;
-        Ok(Some(Self { cipher: Cipher::of(&rustic.key())?.into(), adapter, rustic }))
+        let unlocked = Unlocked { digest, key: rustic.key() };
+        Ok(Some(Self { cipher: Cipher::of(&unlocked.key)?.into(), unlocked, adapter, rustic }))
     }
 
     pub fn id(&self) -> String {

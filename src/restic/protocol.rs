@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Location;
+use super::opening::Unlocked;
 use crate::host::tree::Neighbours;
 use crate::requests::requests;
 use crate::volume::{Backup, BackupId, Format, Recipe, Refusal, Size};
@@ -20,8 +21,9 @@ requests! {
         Prepare -> ();
         Prune -> Size;
     }
-    /// Comes first. Takes the cache's folder, if it has one. The reply is the repository's id, if there is a repository.
-    Open { location: Location, password_file: PathBuf, may_create: bool, has_cache: bool } -> Option<String>;
+    /// Comes first. Takes the cache's folder, if it has one. The reply has the repository's id, if there is one.
+    Open { location: Location, password_file: PathBuf, may_create: bool, has_cache: bool, unlocked: Option<Unlocked> }
+        -> Option<(String, Unlocked)>;
     Describe(BackupId) -> Backup;
     ReadRecipe(BackupId) -> Recipe;
     ListFiles { id: BackupId, path: String } -> Vec<FileInfo>;

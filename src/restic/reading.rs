@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rustic_core::repofile::{Node, NodeType};
+use rustic_core::repofile::{BlobType, Node, NodeType};
 
 use super::fetch::{Blobs, Piece, Place, Plan};
 use super::nodes::{self, FILES, IMAGE, MANIFEST, Manifest};
@@ -150,7 +150,7 @@ impl<'a> Reading<'a> {
     }
 
     fn places(&self, file: &Node) -> Result<Vec<Place>> {
-        file.content.iter().flatten().map(|id| self.blobs.place(**id)).collect()
+        file.content.iter().flatten().map(|id| self.blobs.place(BlobType::Data, **id)).collect()
     }
 
     fn write_file(&self, file: &Node, out: &mut impl Write) -> Result<()> {

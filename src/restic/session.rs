@@ -30,11 +30,11 @@ impl Session {
         let out_of_turn = || BackupError::WorkerDied("it was asked out of turn".into());
         let repository = self.repository.as_ref().ok_or_else(out_of_turn);
         Ok(match message {
-            Message::Open(Open { location, password_file, may_create, has_cache }) => {
+            Message::Open(Open { location, password_file, may_create, has_cache, unlocked }) => {
                 let cache = has_cache.then(next_file).transpose()?.map(Cache::new);
                 let adapter = Adapter::new(storage::at(&location)?.into(), cache, self.watch.clone());
-                self.repository = Opened::at(&location, adapter.into(), &password_file, may_create)?;
-                reply::<Open>(self.repository.as_ref().map(Opened::id))
+                self.repository = Opened::at(&location, adapter.into(), &password_file, may_create, unlocked)?;
+                reply::<Open>(self.repository.as_ref().map(|it| (it.id(), it.unlocked.clone())))
             }
             Message::List => {
                 let all = repository?.snapshots()?;

@@ -5,8 +5,8 @@ use std::str::FromStr;
 use std::thread;
 
 use jiff::tz::TimeZone;
-use rustic_core::Id;
 use rustic_core::repofile::{SnapshotFile, SnapshotId, StringList};
+use rustic_core::{Id, TreeId};
 use serde::de::DeserializeOwned;
 
 use super::opening::Opened;
@@ -33,6 +33,12 @@ pub struct Snapshots {
     pub others: Vec<SnapshotFile>,
     /// The files that cannot be read.
     pub damaged: Vec<Id>,
+}
+
+impl Snapshots {
+    pub fn roots(&self) -> Vec<TreeId> {
+        self.backups.iter().map(|stored| &stored.snapshot).chain(&self.others).map(|snapshot| snapshot.tree).collect()
+    }
 }
 
 impl Opened {

@@ -1,5 +1,6 @@
 //! A volume's files, or its device, in the order and the form in which `rustic_core` stores them.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
@@ -28,8 +29,15 @@ type Item = ReadSourceEntry<Box<dyn Read + Send>>;
 /// It can be read once.
 pub struct Source {
     entries: Mutex<Option<Entries>>,
-    /// How many entries it has given.
-    pub count: Arc<AtomicU64>,
+    pub tally: Arc<Tally>,
+}
+
+/// What a source has given so far.
+#[derive(Default)]
+pub struct Tally {
+    pub entries: AtomicU64,
+    /// A file with several names counts once.
+    pub bytes: AtomicU64,
 }
 
 pub struct Entries {
@@ -38,7 +46,8 @@ pub struct Entries {
     files: Option<Files>,
     manifest: Option<Manifest>,
     watch: Arc<Watch>,
-    count: Arc<AtomicU64>,
+    tally: Arc<Tally>,
+    linked: BTreeSet<(u64, u64)>,
 }
 
 struct Files {
@@ -61,8 +70,9 @@ impl Source {
                 Files::start(&root, instant, watch.clone()).map(|(top, all)| (Some(top), Some(all)))?
             }
         };
-        let (manifest, count) = (Some(Manifest { recipe, ..Manifest::default() }), Arc::<AtomicU64>::default());
-        Ok(Self { entries: Mutex::new(Some(Entries { first, files, manifest, watch, count: count.clone() })), count })
+        let (manifest, tally) = (Some(Manifest { recipe, ..Manifest::default() }), Arc::<Tally>::default());
+        let entries = Entries { first, files, manifest, watch, tally: tally.clone(), linked: BTreeSet::new() };
+        Ok(Self { entries: Mutex::new(Some(entries)), tally })
     }
 }
 
@@ -84,7 +94,11 @@ impl Iterator for Entries {
 
     fn next(&mut self) -> Option<Self::Item> {
         let item = self.advance().map_err(|error| self.watch.raise(error)).ok()??;
-        self.count.fetch_add(1, Relaxed);
+        let Metadata { size, links, device_id, inode, .. } = item.node.meta;
+        // The manifest comes last, and is none of the volume's data.
+        let counts = self.manifest.is_some() && (links < 2 || self.linked.insert((device_id, inode)));
+        self.tally.bytes.fetch_add(if counts { size } else { 0 }, Relaxed);
+        self.tally.entries.fetch_add(1, Relaxed);
         Some(Ok(item))
     }
 }

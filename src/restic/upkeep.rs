@@ -33,6 +33,7 @@ impl Opened {
         // The library would otherwise keep packs for a day under a mark that restic does not know.
         let (before, options) = (stored()?, PruneOptions::default().instant_delete(true));
         self.rustic.prune_plan(&options).and_then(|plan| self.rustic.prune(&options, plan)).map_err(explain)?;
+        self.ensure_complete(self.snapshots()?.roots())?;
         storage.tidy()?;
         Ok(Size(before.saturating_sub(stored()?)))
     }
@@ -45,7 +46,7 @@ impl Opened {
         if let Some(file) = all.damaged.first() {
             return Err(damaged(Kind::Snapshot, file, "cannot be read"));
         }
-        let trees = all.backups.iter().map(|stored| &stored.snapshot).chain(&all.others).map(|snapshot| snapshot.tree);
+        self.ensure_complete(all.roots())?;
         let options = match depth {
             Depth::Structure => CheckOptions::default(),
             Depth::Part { number, of } => {
@@ -53,7 +54,7 @@ impl Opened {
             }
             Depth::AllData => CheckOptions::default().read_data(true),
         };
-        let mut results = self.rustic.check_with_trees(options, trees.collect()).map_err(explain)?;
+        let mut results = self.rustic.check_with_trees(options, all.roots()).map_err(explain)?;
         if results.is_ok().is_ok() {
             return Ok(all.backups.len());
         }

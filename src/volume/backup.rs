@@ -67,6 +67,13 @@ pub struct Backup {
     pub uploaded_bytes: Size,
 }
 
+impl Backup {
+    /// A clock was ahead when it was made. It counts for no schedule and no retention, which it would both mislead.
+    pub fn is_postdated(&self) -> bool {
+        self.created.duration_since(Timestamp::now()).as_secs() > 3600
+    }
+}
+
 /// The volume as it was when its backup was ordered.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BackupSource {

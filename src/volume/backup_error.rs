@@ -8,6 +8,8 @@ pub enum BackupError {
     NotSet,
     #[error("{0} holds no backup repository yet; check --backup-repository, or make the first backup")]
     NoRepository(String),
+    #[error("{0} held a backup repository and holds none now; mount its folder, or run `restic init` to start anew")]
+    Vanished(String),
     #[error(
         "{0} does not hold the repository that the controller has opened; give all nodes the same one, mount its folder \
          on each, and if it was replaced on purpose, restart the driver"
@@ -79,7 +81,7 @@ impl From<BackupError> for Error {
         use BackupError::*;
         let kind = match &error {
             NotSet | NoRepository(_) | OtherRepository(_) | WrongPassword(_) | Refused { .. } => ErrorKind::Blocked,
-            Locked(_) | Torn(_) | Decrypted(_) | NodeCannot(_) => ErrorKind::Blocked,
+            Vanished(_) | Locked(_) | Torn(_) | Decrypted(_) | NodeCannot(_) => ErrorKind::Blocked,
             FilesAsBlock(_) | ImageAsDirectory(_) => ErrorKind::Invalid,
             Unreachable { .. } | NoNode => ErrorKind::Unreachable,
             Damaged(_) => ErrorKind::Damaged,

@@ -33,7 +33,7 @@ pub struct Description {
     pub binding: Binding,
 }
 
-#[derive(Clone, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Birth {
     Time(jiff::Timestamp),

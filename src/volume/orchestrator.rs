@@ -43,7 +43,7 @@ pub trait Orchestrator: Send + Sync {
     async fn claim(&self, volume: &VolumeId) -> Result<Option<Claim>>;
 
     /// Comes before the volume `lost` is restored, under whatever id. It fails if the claim has another volume by now,
-    /// and keeps the claim from getting an empty one.
+    /// and keeps the claim from getting an empty one. With no claim it changes nothing, and only checks the rights.
     async fn prepare_recovery(&self, lost: &VolumeId, claim: Option<&Claim>) -> Result<()>;
 
     /// Makes all that referred to `lost` refer to `to`, and ends what ran on its node. If the orchestrator does not know

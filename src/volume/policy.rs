@@ -26,7 +26,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    const SCHEDULE: &str = "backupSchedule";
+    pub const SCHEDULE: &str = "backupSchedule";
     const KEEP: &str = "backupKeep";
 
     pub fn take_from(parameters: &mut Parameters) -> Result<Self> {

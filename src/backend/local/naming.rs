@@ -34,7 +34,8 @@ impl Naming<'_> {
     /// The allowed node that has the entry. `None` if no node is known to have it.
     pub fn find(&mut self, allows: impl Fn(&NodeLabel) -> bool, difference: &'static str) -> Result<Option<NodeLabel>> {
         let survey = &mut self.survey;
-        let holders = survey.present.iter().filter(|(_, present)| present.status.has_it).map(|(node, _)| node);
+        let holders =
+            survey.present.iter().filter(|(_, it)| it.status.has_it && !it.status.is_superseded).map(|(node, _)| node);
         match holders.min_by_key(|node| (!allows(node), survey.forgotten.contains(node))) {
             Some(holder) if allows(holder) => return Ok(Some(holder.clone())),
             Some(_) => return Err(Error::NameTaken { name: self.name.clone(), difference }),
@@ -138,7 +139,7 @@ impl Naming<'_> {
     /// Whether the node has the entry, or is at work on it.
     async fn is_on(&self, node: &NodeLabel) -> Result<bool> {
         let status = self.cluster.ask(node, protocol::Survey { key: self.key.clone() }).await?;
-        Ok(status.has_it || status.overview.is_some_and(|overview| overview.is_busy))
+        Ok(status.has_it && !status.is_superseded || status.overview.is_some_and(|overview| overview.is_busy))
     }
 
     fn is_majority<'n>(&self, nodes: impl Iterator<Item = &'n NodeLabel>) -> bool {

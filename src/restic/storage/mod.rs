@@ -4,6 +4,7 @@ mod folder;
 mod http;
 mod rest;
 mod s3;
+mod watched;
 
 use std::ops::Range;
 
@@ -73,7 +74,7 @@ pub trait Storage: Send + Sync {
 
 pub fn at(location: &Location) -> Result<Box<dyn Storage>> {
     Ok(match location {
-        Location::Folder(path) => Box::new(folder::Folder(path.clone())),
+        Location::Folder(path) => Box::new(watched::Watched::new(folder::Folder(path.clone()))),
         Location::S3 { endpoint, bucket, prefix } => {
             Box::new(s3::S3::new(http::Http::new(location)?, endpoint, bucket, prefix)?)
         }
