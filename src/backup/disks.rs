@@ -93,8 +93,7 @@ impl Manager {
 
     /// Says whether none is left. Another controller's backup that has yet to begin its read just starts again.
     async fn detach_unread(&self, disks: &dyn HeldDisks) -> Result<bool> {
-        let mut held = disks.holders().await?;
-        held.retain(|(.., holder)| matches!(holder, Holder::Transfer(name) if name.starts_with(HOLDER_PREFIX)));
+        let held = held_for_backups(disks).await?;
         if held.is_empty() || !self.backups.running(&self.here).is_empty() {
             return Ok(held.is_empty());
         }
@@ -161,19 +160,28 @@ impl Manager {
         discard_if_failed(disks, &importer, id, outcome).await.map(|()| volume)
     }
 
-    /// Makes `call` again if it was refused while a backup had the disk attached.
+    /// Makes `call` again if it was refused while a backup had the disk attached, or took up the last slot of `node`.
     pub(super) async fn before_backups<T, F: Future<Output = Result<T>>>(
         &self,
         id: &VolumeId,
+        node: Option<&NodeId>,
         call: impl Fn() -> F,
     ) -> Result<T> {
-        let is_refused = |outcome: &Result<T>| outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Blocked);
-        let (began, mut outcome) = (Instant::now(), call().await);
-        if !is_refused(&outcome) || self.repository.is_none() || self.inner.held_disks().is_none() {
+        let is_refused = |outcome: &Result<T>| {
+            outcome.as_ref().is_err_and(|error| matches!(error.kind(), ErrorKind::Blocked | ErrorKind::Exhausted))
+        };
+        let mut outcome = call().await;
+        let Some(disks) = self.inner.held_disks().filter(|_| is_refused(&outcome) && self.repository.is_some()) else {
             return outcome;
+        };
+        let (began, mut read) = (Instant::now(), vec![id.clone()]);
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Exhausted) {
+            let held = held_for_backups(disks).await.unwrap_or_default();
+            read.extend(held.into_iter().filter(|(_, its, _)| Some(its) == node).map(|(id, ..)| id));
         }
         let (sites, _) = self.nodes.answering().await;
-        let answers = join_all(sites.iter().map(|site| site.ask(Task::GiveWay(id.clone())))).await;
+        let asks = sites.iter().flat_map(|site| read.iter().map(|id| site.ask(Task::GiveWay(id.clone()))));
+        let answers = join_all(asks.collect::<Vec<_>>()).await;
         let was_in_the_way = answers.iter().any(|answer| matches!(answer, Ok(true)));
         while was_in_the_way && is_refused(&outcome) && began.elapsed() < GIVING_WAY {
             tokio::time::sleep(BETWEEN_TRIES).await;
@@ -202,6 +210,12 @@ impl Manager {
         });
         (found, failures)
     }
+}
+
+async fn held_for_backups(disks: &dyn HeldDisks) -> Result<Vec<(VolumeId, NodeId, Holder)>> {
+    let mut held = disks.holders().await?;
+    held.retain(|(.., holder)| matches!(holder, Holder::Transfer(name) if name.starts_with(HOLDER_PREFIX)));
+    Ok(held)
 }
 
 impl Profile {

@@ -274,6 +274,24 @@ fn a_backup_gives_way_to_the_orchestrator_and_takes_nothing_from_it(site: Site) 
     site.expect_free(&volume)
 }
 
+#[test]
+fn a_backup_gives_up_the_last_slot_of_a_hetzner_server() -> Result<()> {
+    in_cloud(|cloud| {
+        let site = Site::hcloud(cloud)?;
+        let (volume, other) = (site.bulky()?, site.controller.create_with(site.wish("other", Kind::Ext4))?);
+        let (mut command, _, reader) = site.stopped_backup(["bulk"; 2])?;
+        for number in 1..16 {
+            cloud.seed(Kind::Block, json!({"name": format!("seed-{number}"), "server": ([FIRST, SECOND][reader])}))?;
+        }
+
+        site.attach(&other, reader)?;
+
+        assert!(command.wait()?.success());
+        assert_eq!(cloud.holder(&volume)?, None);
+        Ok(())
+    })
+}
+
 /// The volume is raw, since the stand-in does not make a node primary for a filesystem that it mounts read-only.
 #[test]
 fn a_backup_that_is_primary_gives_way_to_an_attach_and_to_a_mount_on_another_replica() -> Result<()> {
