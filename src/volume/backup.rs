@@ -135,3 +135,24 @@ pub trait Restorer: Send + Sync {
     /// This blocks, and so does the function that it returns.
     fn open(&self, id: &BackupId, progress: &Arc<Progress>) -> Result<(Backup, WriteFn)>;
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The checked-in repository has no claims. Released backups hold these, so they must never change.
+    #[test]
+    fn the_claims_of_format_1_are_read() {
+        for objects in [json!({ "kubernetes": { "volume": {}, "claim": {} } }), json!({ "nomad": {} })] {
+            let claim = json!({
+                "known_as": "shop/data", "is_block": false, "filesystem": "xfs", "many_nodes": null,
+                "parameters": { "uid": "7" }, "objects": objects,
+            });
+            let stored = json!({ "backend": "local", "parameters": { "type": "image" }, "claim": claim });
+
+            assert_eq!(json!(serde_json::from_value::<Recipe>(stored.clone()).unwrap()), stored);
+        }
+    }
+}

@@ -154,3 +154,25 @@ fn a_restore_that_does_not_fit_says_so_and_leaves_no_volume() -> Result<()> {
         crate::commands::transfer::expect_volumes(sandbox, &driver, 1)
     })
 }
+
+#[test]
+fn no_backup_builds_on_what_the_repository_has_lost() -> Result<()> {
+    sandbox(|sandbox| {
+        let (driver, repository) = start(sandbox)?;
+        let script = "mkdir folder; head -c 1M /dev/urandom >folder/bulk";
+        let source = driver.target(&filled(&driver, "data", Kind::Directory, script)?, "pod");
+        back_up(&driver, "data")?;
+        let listings = stored_files(sandbox, "data")?.remove(1);
+        shell(&source, "touch later")?;
+        back_up(&driver, "data")?;
+
+        fs::remove_file(listings)?;
+
+        typed(&driver, "backup create data").assert_exits(1, "is missing");
+        assert_eq!(listed(&driver)?.len(), 2);
+        run(repository.restic().args(["repair", "index"]))?;
+        back_up(&driver, "data")?;
+        assert_eq!(describe(&restored(&driver, "copy", "data", Kind::Directory)?)?, describe(&source)?);
+        Ok(())
+    })
+}

@@ -2,6 +2,8 @@
 
 mod disks;
 mod failures;
+mod forged;
+mod format1;
 mod recovery;
 mod round_trips;
 mod schedules;
@@ -30,7 +32,7 @@ fn in_background(driver: &Client, line: &str) -> Result<Process> {
 
 /// A driver whose repository is a folder.
 fn start(sandbox: &Sandbox) -> Result<(Driver, Repository)> {
-    let repository = Repository::folder(sandbox)?;
+    let repository = Repository::with_cheap_key(sandbox)?;
     Ok((repository.on(sandbox.driver()).start()?, repository))
 }
 

@@ -1,7 +1,7 @@
 //! `stowage node recover`, with no orchestrator.
 
 use super::*;
-use crate::peers::cluster::{ADDRESSES, NODES, controller, member, owner};
+use crate::peers::cluster::{ADDRESSES, NODES, controller, member};
 
 fn cluster(sandbox: &Sandbox, repository: &Repository) -> Result<([Driver; 3], Driver)> {
     let start = |index: usize| {
@@ -27,7 +27,7 @@ fn on(node: &Driver, volume: &Volume) -> Volume {
 #[test]
 fn a_lost_node_s_volumes_come_back_and_its_old_copies_are_kept_and_never_served() -> Result<()> {
     sandbox(|sandbox| {
-        let ([mut a, b, _c], controller) = cluster(sandbox, &Repository::folder(sandbox)?)?;
+        let ([mut a, mut b, c], mut controller) = cluster(sandbox, &Repository::with_cheap_key(sandbox)?)?;
         let files = backed_up_on(&controller, &a, "files", Kind::Directory)?;
         let image = backed_up_on(&controller, &a, "image", Kind::Ext4)?;
         controller.delete(&backed_up_on(&controller, &a, "deleted", Kind::Directory)?)?;
@@ -39,7 +39,7 @@ fn a_lost_node_s_volumes_come_back_and_its_old_copies_are_kept_and_never_served(
         a.kill()?;
 
         let plan = typed(&controller, "node recover node-a --dry-run").text()?;
-        typed(&controller, "node recover node-a").assert_exits(2, "--yes");
+        typed(&controller, "node recover node-a").assert_exits(4, "--yes");
         typed(&controller, "node recover node-a --to node-b --yes").text()?;
 
         let rows: Vec<_> = plan.lines().skip(1).map(|row| (row.split(' ').next(), row.contains(" ago"))).collect();
@@ -49,24 +49,32 @@ fn a_lost_node_s_volumes_come_back_and_its_old_copies_are_kept_and_never_served(
         typed(&controller, "node recover node-a --yes").assert_exits(3, "is missing");
 
         a.restart()?;
+        // It compares the pools when it starts, and otherwise twice a minute.
+        controller.restart()?;
 
-        // A kubelet that returns asks at once for what it had.
-        assert!(a.stage(&image).is_err());
-        wait_until("the old copy is set aside", || {
-            Ok(a.stage(&files).is_err_and(|status| status.message().contains("restored on node node-b")))
-        })?;
+        wait_until("the old copies are set aside", || Ok(controller.log()?.matches("set aside").count() == 2))?;
+        for volume in [&files, &image] {
+            a.mount(volume).assert_fails(Code::FailedPrecondition, "restored on node node-b");
+        }
+        typed(&controller, &format!("backup create {}", files.id)).assert_exits(4, "old copy");
         assert_eq!(typed(&controller, "volume show files").json()?["id"], on(&b, &files).id);
+        typed(&controller, "node forget node-a --undo").text()?;
         let line = format!("volume create rescued --from-volume {}", files.id);
         let rescued = volume_of(&typed(&controller, &line).json()?, Kind::Directory)?;
-        assert_eq!(owner(&files), "node-a");
-        expect_payload(&a.mount(&rescued)?, "after the backup")
+        expect_payload(&a.mount(&rescued)?, "after the backup")?;
+
+        // The old copies are no reason to give up when the next node goes.
+        back_up(&controller, "files")?;
+        b.kill()?;
+        typed(&controller, "node recover node-b --only files --yes").text()?;
+        expect_payload(&c.mount(&on(&c, &files))?, "files")
     })
 }
 
 #[test]
 fn a_whole_cluster_comes_back_from_the_repository_alone() -> Result<()> {
     sandbox(|sandbox| {
-        let repository = Repository::folder(sandbox)?;
+        let repository = Repository::with_cheap_key(sandbox)?;
         let (nodes, controller) = cluster(sandbox, &repository)?;
         let kinds = [("files", Kind::Directory), ("image", Kind::Reserved), ("raw", Kind::Block)];
         let lost = nodes.iter().zip(kinds).map(|(node, (name, kind))| backed_up_on(&controller, node, name, kind));

@@ -46,7 +46,7 @@ fn old_backups_expire_but_not_those_by_hand_nor_those_of_a_deleted_volume() -> R
 fn torn_backups_never_push_out_the_last_good_one() -> Result<()> {
     sandbox(|sandbox| {
         let flags = ["--backup-schedule", "1s", "--backup-keep", "1"];
-        let driver = Repository::folder(sandbox)?.on(sandbox.driver()).flags(flags).start()?;
+        let driver = Repository::with_cheap_key(sandbox)?.on(sandbox.driver()).flags(flags).start()?;
         let (_, target) = driver.mounted("data", Kind::Directory)?;
         wait_for_log(&driver, "torn=false", 1)?;
 
@@ -64,7 +64,7 @@ fn torn_backups_never_push_out_the_last_good_one() -> Result<()> {
 #[test]
 fn missed_nights_are_made_up_once_by_one_of_two_controllers() -> Result<()> {
     sandbox(|sandbox| {
-        let (repository, pool) = (Repository::folder(sandbox)?, sandbox.folder("pool")?);
+        let (repository, pool) = (Repository::with_cheap_key(sandbox)?, sandbox.folder("pool")?);
         crate::format1::unpack_pool(&pool)?;
         let node = repository.on(member(sandbox, "node-a")?).pool(&pool);
         let _node = node.flags(["--mode", "node", "--peer-listen", ADDRESSES[0]]).start()?;
@@ -98,7 +98,7 @@ fn missed_nights_are_made_up_once_by_one_of_two_controllers() -> Result<()> {
 fn a_failure_shows_in_the_metrics_and_in_doctor_until_a_backup_succeeds() -> Result<()> {
     sandbox(|sandbox| {
         let disk = sandbox.disk("repository", "tmpfs", 4 * MIB)?;
-        let settings = Repository::folder(sandbox)?.on(sandbox.driver()).flags(["--backup-schedule", "1s"]);
+        let settings = Repository::with_cheap_key(sandbox)?.on(sandbox.driver()).flags(["--backup-schedule", "1s"]);
         let (driver, port) = watched(sandbox, settings)?;
         let volume = filled(&driver, "data", Kind::Directory, BULK)?;
         let labels = [("volume", &*volume.id)];

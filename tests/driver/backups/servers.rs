@@ -47,7 +47,7 @@ impl Server {
         // Its sockets have fixed names in /tmp, so it gets one of its own, which may hide the program.
         let script = r#"exec 3<"$(command -v weed)"; mount --bind . /tmp; cd /tmp
             exec /proc/self/fd/3 -logtostderr server -ip=127.0.0.1 -dir=. -s3 -s3.config=s3.json \
-                -master.volumeSizeLimitMB=64 -volume.max=20 -volume.minFreeSpace=0"#;
+                -master.peers=none -master.volumeSizeLimitMB=64 -volume.max=20 -volume.minFreeSpace=0"#;
         let mut command = Command::new("unshare");
         command.args(["--mount", "sh", "-ec", script]).current_dir(&folder);
         let mut server = Self::start(sandbox, &mut command, "127.0.0.1:8333".parse()?, "s3:http://{}/bucket/prefix")?;

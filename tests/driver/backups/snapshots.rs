@@ -34,6 +34,8 @@ fn a_snapshot_that_is_a_backup_outlives_its_volume_and_is_listed_with_the_others
         assert_eq!((paged, &*second.next_token), (vec![local, backup.clone()], ""));
 
         driver.unmount(&volume).and_then(|()| driver.delete(&volume))?;
+        let namesake = driver.create("data", Kind::Ext4)?;
+        as_backup(&driver, "far", &namesake).assert_fails(Code::AlreadyExists, "source");
         let request = NewVolume::new("copy", Kind::Ext4).restoring(&backup);
         let copy = driver.create_with(request.clone())?;
         expect_payload(&driver.mount(&copy)?, "earlier")?;

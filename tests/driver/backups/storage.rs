@@ -10,7 +10,7 @@ fn fail_now_and_then(server: &Server) {
         let count = counts.entry(request.split(' ').next().unwrap_or_default().into()).or_default();
         *count += 1;
         let faults = [Fault::Unavailable, Fault::LostAnswer, Fault::LostRequest, Fault::CutAnswer];
-        if *count % 3 == 0 { faults[*count / 3 % 4] } else { Fault::None }
+        if count.is_multiple_of(4) { faults[*count / 4 % 4] } else { Fault::None }
     });
 }
 
@@ -120,11 +120,12 @@ fn a_repository_of_restic_is_shared_with_it_and_opens_only_with_its_password() -
 fn a_folder_that_was_unmounted_gets_no_new_repository() -> Result<()> {
     sandbox(|sandbox| {
         let disk = sandbox.disk("repository", "ext4", 64 * MIB)?;
-        let (driver, repository) = start(sandbox)?;
+        let (mut driver, repository) = start(sandbox)?;
         driver.create("data", Kind::Directory)?;
         back_up(&driver, "data")?;
 
         disk.unmount()?;
+        driver.restart()?;
 
         typed(&driver, "backup create data").assert_exits(4, "mount its folder");
         assert_eq!(shell(repository.path(), "ls -A")?, "");

@@ -23,6 +23,8 @@ pub struct Repository {
 
 impl Repository {
     pub const PASSWORD: &str = "the password of the backups";
+    /// The master key of [`Self::with_cheap_key`].
+    pub const CHEAP_KEY: [u8; 64] = [4; 64];
 
     /// In the sandbox's folder `repository`, which starts out empty.
     pub fn folder(sandbox: &Sandbox) -> Result<Self> {
@@ -32,7 +34,7 @@ impl Repository {
     /// Like [`Self::folder`], but it has been made already, with a key that takes no time to derive. In the guest, the
     /// usual key would take many seconds at each opening.
     pub fn with_cheap_key(sandbox: &Sandbox) -> Result<Self> {
-        let (master, salt, mut derived) = ([4; 64], [1; 64], [0; 64]);
+        let (master, salt, mut derived) = (Self::CHEAP_KEY, [1; 64], [0; 64]);
         let cost = scrypt::Params::new(1, 1, 1).ok().context("a bad cost")?;
         scrypt::scrypt(Self::PASSWORD.as_bytes(), &salt, &cost, &mut derived).ok().context("no key")?;
         let seal = |key: &[u8; 64], value: Value| {
