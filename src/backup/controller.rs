@@ -102,7 +102,7 @@ impl ControllerBackend for WithBackups {
             (true, _) => self.back_up(spec).await,
             (false, true) => self.0.inner.create_snapshot(spec).await,
             (false, false) => Err(Error::Unsupported(format!(
-                "{} volumes have no snapshots of their own; give the parameter backup=true, for one that is a backup",
+                "{} volumes have no snapshots of their own; give the parameter backup=true, or run `stowage backup create`",
                 self.0.kind
             ))),
         }

@@ -99,8 +99,13 @@ impl Manager {
             let is_replaced = backup.of.claim.as_ref().is_some_and(|claim| !claims.insert(claim));
             let Some(item) = self.item(order, backup, &present).await? else { continue };
             let is_wanted = !order.only.is_empty() || present.is_claimed(&item.lost);
+            // An orchestrator that has lost only a node still knows every claim that was not deleted.
+            let has_lost_claim = order.node.is_some() && present.claimed.is_some() && backup.of.claim.is_some();
             if !is_wanted
-                && (is_replaced || stopped.contains(&backup.of.series) || self.was_deleted(order, backup).await)
+                && (is_replaced
+                    || has_lost_claim && item.existing.is_none()
+                    || stopped.contains(&backup.of.series)
+                    || self.was_deleted(order, backup).await)
             {
                 plan.deleted.push(item.label);
             } else {
@@ -217,7 +222,7 @@ impl Manager {
             let requirements =
                 Requirements { capabilities: vec![Capability::mount(None)], parameters: Default::default() };
             let capacity = self.inner.capacity(requirements, Some(Topology::of_node(&site.node))).await;
-            room.insert(site.node, capacity.map_or(0, |it| it.available.0));
+            room.extend(capacity.ok().map(|it| (site.node, it.available.0)));
         }
         let forgotten = self.members.as_ref().ok_or(Error::NoController)?.forgotten().await?;
         room.retain(|node, _| !forgotten.contains(node));

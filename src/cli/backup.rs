@@ -135,7 +135,7 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
             let count = client.ask(protocol::CheckBackups { reads_data: read_data }).await?;
             let depth = if read_data { "all data was read" } else { "their data was not read" };
             output.print(&json!({ "backups": count, "read_data": read_data }), |_| {
-                format!("no damage in {count} backups; {depth}")
+                format!("no damage in {count} backup{}; {depth}", if count == 1 { "" } else { "s" })
             })
         }
         Action::Prune => {

@@ -147,7 +147,7 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
     let DriverInfo { version, driver, node, .. } = &admin.info;
     tracing::info!(version, driver, node = node.as_ref().map(NodeId::as_str), %endpoint, "serving");
     let routes = csi::routes(admin, nomad, &lasting_folder);
-    memory::release_startup_pages();
+    memory::release_code_pages();
     let serving = async { Ok(transport::serve(listener, routes.clone(), stop.clone()).await?) };
     tokio::try_join!(serving, duties.run(routes.clone(), &endpoint, stop.clone()))?;
     if let Some(server) = peer_server {

@@ -10,9 +10,9 @@ pub fn share_one_arena() {
     }
 }
 
-/// Unmaps the program's read-only pages, most of which only the start needed, such as the relocations and the code that
-/// parses flags. Those that are used again come back from the page cache.
-pub fn release_startup_pages() {
+/// Unmaps the program's read-only pages, most of which were needed only for a while, such as those of the start or of a
+/// backup. Those that are used again come back from the page cache.
+pub fn release_code_pages() {
     unsafe extern "C" fn release(program: *mut libc::dl_phdr_info, _: usize, _: *mut libc::c_void) -> libc::c_int {
         // SAFETY: this only reads a setting.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;

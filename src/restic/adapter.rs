@@ -1,9 +1,8 @@
 //! A repository's files as `rustic_core` sees them.
 //!
-//! That library logs many a failure and goes on, which would leave files out of a backup. So every failure here also
+//! That library logs many a failure and goes on, which would pass damage for health. So every failure here also
 //! raises the alarm, which ends the worker.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -25,7 +24,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn raise(&self, error: Error) -> Box<RusticError> {
+    fn raise(&self, error: Error) -> Box<RusticError> {
         let echo = RusticError::new(ErrorKind::Backend, error.to_string());
         (self.alarm)(error);
         echo
@@ -38,23 +37,14 @@ pub struct Adapter {
     cache: Option<Cache>,
     /// A check must see what the storage has.
     pub distrusts_cache: AtomicBool,
-    /// The snapshots and the configuration that the library has written. They reach the storage only by our own hand.
-    held: Mutex<BTreeMap<Id, Bytes>>,
+    /// As the library sees it. What it writes there reaches the storage only by our own hand.
+    pub config: Mutex<Option<Bytes>>,
     pub uploaded: AtomicU64,
 }
 
 impl Adapter {
     pub fn new(storage: Arc<dyn Storage>, cache: Option<Cache>, watch: Arc<Watch>) -> Self {
-        Self { storage, watch, cache, distrusts_cache: false.into(), held: Mutex::default(), uploaded: 0.into() }
-    }
-
-    /// Keeps a file readable, whether or not the storage has it. The configuration goes under the null id.
-    pub fn hold(&self, id: Id, content: Bytes) {
-        self.held.lock().insert(id, content);
-    }
-
-    pub fn held(&self, id: &Id) -> Option<Bytes> {
-        self.held.lock().get(id).cloned()
+        Self { storage, watch, cache, distrusts_cache: false.into(), config: Mutex::default(), uploaded: 0.into() }
     }
 
     fn cached(&self, id: &Id, range: Option<Range<u32>>) -> Option<Bytes> {
@@ -63,7 +53,7 @@ impl Adapter {
 
     /// `None` if there is no such file. One that is there has been checked against its name.
     pub fn find(&self, kind: Kind, id: &Id, is_metadata: bool) -> Result<Option<Bytes>> {
-        if let Some(content) = self.held(id).or_else(|| self.cached(id, None).filter(|_| is_metadata)) {
+        if let Some(content) = self.cached(id, None).filter(|_| is_metadata) {
             return Ok(Some(content));
         }
         let Some(content) = self.storage.read(kind, id, None)? else { return Ok(None) };
@@ -141,13 +131,16 @@ impl ReadBackend for Adapter {
 
     fn list_with_size(&self, file: FileType) -> RusticResult<Vec<(Id, u32)>> {
         match kind_of(file) {
-            Kind::Config => Ok(self.held(&Id::default()).map(|_| (Id::default(), 0)).into_iter().collect()),
+            Kind::Config => Ok(self.config.lock().as_ref().map(|_| (Id::default(), 0)).into_iter().collect()),
             kind => self.watched(self.storage.list(kind)),
         }
     }
 
     fn read_full(&self, file: FileType, id: &Id) -> RusticResult<Bytes> {
-        self.watched(self.read(kind_of(file), id, matches!(file, FileType::Index | FileType::Snapshot)))
+        match kind_of(file) {
+            Kind::Config => Ok(self.config.lock().clone().unwrap_or_default()),
+            kind => self.watched(self.read(kind, id, matches!(kind, Kind::Index | Kind::Snapshot))),
+        }
     }
 
     fn read_partial(&self, _: FileType, id: &Id, is_metadata: bool, offset: u32, length: u32) -> RusticResult<Bytes> {
@@ -164,8 +157,7 @@ impl WriteBackend for Adapter {
         let mut joined = Vec::with_capacity(content.size());
         content.into_vec().into_iter().for_each(|part| joined.extend_from_slice(&part));
         match kind_of(file) {
-            Kind::Config => self.hold(Id::default(), joined.into()),
-            Kind::Snapshot => self.hold(*id, joined.into()),
+            Kind::Config => *self.config.lock() = Some(joined.into()),
             kind => self.watched(self.write(kind, id, joined.into(), is_metadata || kind == Kind::Index))?,
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Restic's encryption, for the files and blobs that `rustic_core` gives no access to.
+//! Restic's encryption, of files and of blobs.
 
 use aes256ctr_poly1305aes::Aes256CtrPoly1305Aes;
 use aes256ctr_poly1305aes::aead::Aead;
@@ -7,7 +7,7 @@ use rustic_core::repofile::MasterKey;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::host;
+use crate::host::{self, Context};
 use crate::volume::{BackupError, Result};
 
 const KEY_BYTES: usize = 64;
@@ -29,6 +29,12 @@ impl Cipher {
 
     pub fn seal(&self, value: &impl Serialize) -> Result<Bytes> {
         self.seal_bytes(&serde_json::to_vec(value)?)
+    }
+
+    pub fn seal_compressed(&self, value: &impl Serialize) -> Result<Bytes> {
+        let mut stored = vec![COMPRESSED];
+        zstd::stream::copy_encode(&*serde_json::to_vec(value)?, &mut stored, 1).doing(|| "compress an index".into())?;
+        self.seal_bytes(&stored)
     }
 
     pub fn seal_bytes(&self, plain: &[u8]) -> Result<Bytes> {

@@ -18,7 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::opening::Unlocked;
 use super::protocol::{Describe, Line, Message, Open, Request, Restore};
 use super::{Location, worker};
-use crate::host::{self, Context, Progress, descriptors, files};
+use crate::host::{self, Context, Progress, descriptors, files, memory};
 use crate::volume::{
     Backup, BackupError, BackupId, CancelToken, Error, ErrorKind, Mutex, Refusal, Restorer, Result, TransferError,
     WriteFn, uninterrupted,
@@ -241,5 +241,6 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.end();
+        memory::release_code_pages();
     }
 }

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, Scope, ScopedJoinHandle};
 
@@ -12,7 +13,8 @@ use bytes::{Buf, Bytes};
 use rustic_core::repofile::{ALL_BLOB_TYPES, BlobType, Tree};
 use rustic_core::{DataId, Id, IndexedFullStatus, TreeId};
 
-use super::adapter::{damaged, explain};
+use super::adapter::{Adapter, damaged, explain};
+use super::cipher::Cipher;
 use super::opening::Opened;
 use super::storage::{Kind, id_of};
 use crate::volume::{BackupError, Error, Result};
@@ -24,8 +26,9 @@ const BATCHES_AHEAD: usize = 3;
 /// Fetching this much in vain costs less than another request.
 const WIDEST_GAP: u32 = 64 << 10;
 
-pub struct Blobs<'a> {
-    repository: &'a Opened,
+pub struct Blobs {
+    adapter: Arc<Adapter>,
+    cipher: Arc<Cipher>,
     index: rustic_core::Repository<IndexedFullStatus>,
 }
 
@@ -50,9 +53,10 @@ impl Place {
     }
 }
 
-impl<'a> Blobs<'a> {
-    pub fn of(repository: &'a Opened) -> Result<Self> {
-        Ok(Self { repository, index: repository.reopen()?.to_indexed().map_err(explain)? })
+impl Blobs {
+    pub fn of(repository: &Opened) -> Result<Self> {
+        let (adapter, cipher) = (repository.adapter.clone(), repository.cipher.clone());
+        Ok(Self { adapter, cipher, index: repository.reopen()?.to_indexed().map_err(explain)? })
     }
 
     pub fn find(&self, kind: BlobType, id: Id) -> Option<Place> {
@@ -73,7 +77,7 @@ impl<'a> Blobs<'a> {
 
     pub fn read(&self, kind: BlobType, id: Id) -> Result<Bytes> {
         let place = self.place(kind, id)?;
-        self.open(&place, &self.repository.adapter.read_part(&place.pack, place.range(), kind == BlobType::Tree)?)
+        self.open(&place, &self.adapter.read_part(&place.pack, place.range(), kind == BlobType::Tree)?)
     }
 
     pub fn tree(&self, id: TreeId) -> Result<Tree> {
@@ -86,7 +90,7 @@ impl<'a> Blobs<'a> {
             true => zstd::bulk::decompress(&stored, place.plain_bytes as usize).ok(),
             false => Some(stored),
         };
-        let plain = self.repository.cipher.open(sealed).and_then(unpack);
+        let plain = self.cipher.open(sealed).and_then(unpack);
         let is_right = |plain: &Vec<u8>| plain.len() == place.plain_bytes as usize && id_of(plain) == place.id;
         plain.filter(is_right).map(Bytes::from).ok_or_else(|| damaged(Kind::Pack, &place.pack, "has been changed"))
     }
@@ -98,7 +102,7 @@ impl<'a> Blobs<'a> {
         };
         for run in places.chunk_by(are_near) {
             let (start, end) = (run[0].offset, run.iter().map(|place| place.range().end).max().unwrap_or_default());
-            let stored = self.repository.adapter.read_part(&run[0].pack, start..end, false)?;
+            let stored = self.adapter.read_part(&run[0].pack, start..end, false)?;
             for place in run {
                 let within = (place.offset - start) as usize..(place.range().end - start) as usize;
                 blobs.insert(place.id, self.open(place, &stored[within])?);
@@ -143,7 +147,7 @@ pub type Plan<'a, N> = dyn FnMut(Piece<N, Place>) -> Result<()> + 'a;
 type Batch<N> = Vec<Piece<N, Bytes>>;
 
 struct Planner<'scope, 'env, N> {
-    blobs: &'env Blobs<'env>,
+    blobs: &'env Blobs,
     scope: &'scope Scope<'scope, 'env>,
     sender: SyncSender<ScopedJoinHandle<'scope, Result<Batch<N>>>>,
     pieces: Vec<Piece<N, Place>>,

@@ -18,6 +18,7 @@ use super::Location;
 use super::adapter::{Adapter, explain};
 use super::cipher::Cipher;
 use super::lock::Lock;
+use super::packer::PACK_BYTES;
 use super::storage::{Kind, id_of};
 use crate::backend::http::Secret;
 use crate::host::{self, machine};
@@ -27,8 +28,6 @@ use crate::volume::{BackupError, Result};
 const SCRYPT_LOG_N: u8 = 15;
 const SCRYPT_R: u32 = 8;
 const SCRYPT_P: u32 = 3;
-/// Several packs are in memory at a time.
-const PACK_SIZE: ByteSize = ByteSize::mib(8);
 /// A key that has had no configuration beside it for this long is left from a creation that was killed.
 const ABANDONED_AFTER: Duration = Duration::from_secs(120);
 const CREATION_TRIES: usize = 10;
@@ -86,7 +85,7 @@ impl Opened {
             tries.next().ok_or_else(|| BackupError::Locked("another process that is making it".into()))?;
             try_to_create(&adapter, &password)?;
         };
-        adapter.hold(Id::default(), config);
+        *adapter.config.lock() = Some(config);
         let keys: BTreeSet<_> = adapter.storage.list(Kind::Key)?.into_iter().map(|(id, _)| id).collect();
         let digest = id_of(&serde_json::to_vec(&(keys, password.expose_secret()))?);
         let known = earlier.filter(|it| it.digest == digest).map(|it| Credentials::Masterkey(it.key));
@@ -97,8 +96,9 @@ impl Opened {
             }
             other => other.map_err(explain)?,
         };
-        // The adapter keeps this change to itself.
-        let sizes = ConfigOptions::default().set_datapack_size(PACK_SIZE).set_datapack_growfactor(0u32);
+        // For a prune, which has several packs in memory at a time. The adapter keeps this change to itself.
+        let sizes =
+            ConfigOptions::default().set_datapack_size(ByteSize(PACK_BYTES as u64)).set_datapack_growfactor(0u32);
         rustic.apply_config(&sizes.set_treepack_growfactor(0u32)).map_err(explain)?;
         let unlocked = Unlocked { digest, key: rustic.key() };
         Ok(Some(Self { cipher: Cipher::of(&unlocked.key)?.into(), unlocked, adapter, rustic }))
@@ -106,6 +106,10 @@ impl Opened {
 
     pub fn id(&self) -> String {
         self.rustic.config().id.to_hex().to_string()
+    }
+
+    pub fn compresses(&self) -> bool {
+        matches!(self.rustic.config().zstd(), Ok(Some(_)))
     }
 
     /// A worker takes one lock, and keeps it to its end.
@@ -147,7 +151,7 @@ fn try_to_create(adapter: &Arc<Adapter>, password: &SecretString) -> Result<()> 
     if others.is_empty() && !has_config()? {
         let made =
             unopened(adapter)?.init(&Credentials::Masterkey(master), &KeyOptions::default(), &ConfigOptions::default());
-        let config = made.map(|_| adapter.held(&Id::default()).unwrap_or_default()).map_err(explain)?;
+        let config = made.map(|_| adapter.config.lock().clone().unwrap_or_default()).map_err(explain)?;
         return storage.write(Kind::Config, &Id::default(), config);
     }
     storage.remove(Kind::Key, &own)?;

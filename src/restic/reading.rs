@@ -22,7 +22,7 @@ use crate::volume::{Backup, BackupError, BackupId, Error, Format, Result, Size};
 
 pub struct Reading<'a> {
     backup: Backup,
-    blobs: Blobs<'a>,
+    blobs: Blobs,
     top: Vec<Node>,
     progress: &'a Progress,
 }

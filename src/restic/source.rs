@@ -1,53 +1,45 @@
-//! A volume's files, or its device, in the order and the form in which `rustic_core` stores them.
+//! A volume's files, or its device, in the order and the form in which restic stores them.
 
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use rustic_core::repofile::{Metadata, Node, NodeType};
-use rustic_core::{ReadSource, ReadSourceEntry, RusticResult};
 use rustix::fs::{FileType, Statx, Timespec};
 use rustix::io::Errno;
 
 use super::adapter::Watch;
 use super::nodes::{self, FILES, IMAGE, MANIFEST, Manifest};
 use crate::archive::Nesting;
-use crate::host::tree::contents::BUFFER;
+use crate::host::Context;
 use crate::host::tree::{self, Attributes, Entry, Special, Step, Walk};
-use crate::host::{self, Context};
-use crate::volume::{Format, Mutex, Recipe, Result};
+use crate::volume::{Format, Recipe, Result};
 
-type Item = ReadSourceEntry<Box<dyn Read + Send>>;
+/// A folder comes before its entries, and those come in the order of their names.
+pub struct Item {
+    /// How many folders it lies in.
+    pub depth: usize,
+    pub node: Node,
+    pub content: Option<Content>,
+}
 
-/// It can be read once.
+impl Item {
+    pub fn is_manifest(&self) -> bool {
+        self.depth == 0 && self.node.name == MANIFEST
+    }
+}
+
 pub struct Source {
-    entries: Mutex<Option<Entries>>,
-    pub tally: Arc<Tally>,
-}
-
-/// What a source has given so far.
-#[derive(Default)]
-pub struct Tally {
-    pub entries: AtomicU64,
-    /// A file with several names counts once.
-    pub bytes: AtomicU64,
-}
-
-pub struct Entries {
     /// The root folder or the image.
     first: Option<Item>,
     files: Option<Files>,
     manifest: Option<Manifest>,
     watch: Arc<Watch>,
-    tally: Arc<Tally>,
-    linked: BTreeSet<(u64, u64)>,
 }
 
 struct Files {
@@ -70,41 +62,10 @@ impl Source {
                 Files::start(&root, instant, watch.clone()).map(|(top, all)| (Some(top), Some(all)))?
             }
         };
-        let (manifest, tally) = (Some(Manifest { recipe, ..Manifest::default() }), Arc::<Tally>::default());
-        let entries = Entries { first, files, manifest, watch, tally: tally.clone(), linked: BTreeSet::new() };
-        Ok(Self { entries: Mutex::new(Some(entries)), tally })
-    }
-}
-
-impl ReadSource for Source {
-    type Open = Box<dyn Read + Send>;
-    type Iter = std::iter::Flatten<std::option::IntoIter<Entries>>;
-
-    fn size(&self) -> RusticResult<Option<u64>> {
-        Ok(None)
+        Ok(Self { first, files, manifest: Some(Manifest { recipe, ..Manifest::default() }), watch })
     }
 
-    fn entries(&self) -> Self::Iter {
-        self.entries.lock().take().into_iter().flatten()
-    }
-}
-
-impl Iterator for Entries {
-    type Item = RusticResult<Item>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let item = self.advance().map_err(|error| self.watch.raise(error)).ok()??;
-        let Metadata { size, links, device_id, inode, .. } = item.node.meta;
-        // The manifest comes last, and is none of the volume's data.
-        let counts = self.manifest.is_some() && (links < 2 || self.linked.insert((device_id, inode)));
-        self.tally.bytes.fetch_add(if counts { size } else { 0 }, Relaxed);
-        self.tally.entries.fetch_add(1, Relaxed);
-        Some(Ok(item))
-    }
-}
-
-impl Entries {
-    fn advance(&mut self) -> Result<Option<Item>> {
+    pub fn next(&mut self) -> Result<Option<Item>> {
         if let Some(first) = self.first.take() {
             return Ok(Some(first));
         }
@@ -121,7 +82,7 @@ impl Entries {
         self.files = None;
         let Some(manifest) = self.manifest.take() else { return Ok(None) };
         let json = serde_json::to_vec_pretty(&manifest)?;
-        Ok(Some(lone_file(MANIFEST, json.len() as u64, Metadata::default(), Box::new(Cursor::new(json)))))
+        Ok(Some(lone_file(MANIFEST, json.len() as u64, Metadata::default(), Cursor::new(json), &self.watch)))
     }
 }
 
@@ -139,7 +100,7 @@ impl Files {
         };
         let (attributes, files) = start().doing(|| "open the volume's folder".into())?;
         let node = Node::new_node(FILES.as_ref(), NodeType::Dir, nodes::metadata(&attributes)?);
-        Ok((Item { path: Path::new("/").join(FILES), node, open: None }, files))
+        Ok((Item { depth: 0, node, content: None }, files))
     }
 
     /// Sockets are left out, and so is all that other mounts hold.
@@ -149,9 +110,9 @@ impl Files {
         if entry.kind() == FileType::Socket || is_mount_point && !entry.is_directory() {
             return Ok(None);
         }
-        let path: PathBuf = ["/", FILES].map(OsStr::new).into_iter().chain(self.walk.trail()).chain([name]).collect();
+        let depth = self.walk.trail().count() + 1;
         let attributes = if is_mount_point { Attributes::basic(entry.stat) } else { entry.attributes()? };
-        let (mut meta, stat, mut open) = (nodes::metadata(&attributes).map_err(io::Error::other)?, entry.stat, None);
+        let (mut meta, stat, mut content) = (nodes::metadata(&attributes).map_err(io::Error::other)?, entry.stat, None);
         if !entry.is_directory() {
             let device = (stat.stx_dev_major, stat.stx_dev_minor);
             self.devices.extend(Some(device).filter(|device| !self.devices.contains(device)));
@@ -160,7 +121,7 @@ impl Files {
         }
         let kind = match entry.kind() {
             FileType::Directory => {
-                self.nesting.enter(self.walk.trail().count() + 1, &attributes)?;
+                self.nesting.enter(depth, &attributes)?;
                 if !is_mount_point {
                     self.walk.enter(name, entry)?;
                 }
@@ -169,12 +130,13 @@ impl Files {
             FileType::RegularFile => {
                 meta.size = stat.stx_size;
                 manifest.sparse.extend((entry.used_bytes() < stat.stx_size).then_some(stat.stx_ino));
-                let (is_on_nfs, shown) = (self.is_on_nfs, self.walk.describe(name));
-                let opener = move || match entry.read().map_err(io::Error::from) {
-                    Err(error) if is_gone(&error, is_on_nfs) => Ok(None),
-                    other => other.map(|file| Some(file.into())),
-                };
-                open = Some(Content::boxed(Box::new(opener), stat.stx_size, shown, is_on_nfs, &self.watch));
+                content = Some(Content {
+                    unopened: Some(entry).filter(|_| stat.stx_size > 0),
+                    data: Box::new(io::empty()),
+                    shown: self.walk.describe(name),
+                    is_on_nfs: self.is_on_nfs,
+                    watch: self.watch.clone(),
+                });
                 NodeType::File
             }
             kind => match (Special::of(&entry)?, kind) {
@@ -184,7 +146,7 @@ impl Files {
                 (Special::Node(_), _) => NodeType::Fifo,
             },
         };
-        Ok(Some(Item { path, node: Node::new_node(name, kind, meta), open }))
+        Ok(Some(Item { depth, node: Node::new_node(name, kind, meta), content }))
     }
 }
 
@@ -212,64 +174,42 @@ fn image_item(image: File, instant: SystemTime, watch: &Arc<Watch>) -> Result<It
         }
         _ => Metadata::default(),
     };
-    Ok(lone_file(IMAGE, size, meta, Content::boxed(Box::new(|| Ok(Some(image))), size, IMAGE.into(), false, watch)))
+    Ok(lone_file(IMAGE, size, meta, image, watch))
 }
 
 /// Unless it is given a change time, it is read every time.
-fn lone_file(name: &str, size: u64, meta: Metadata, content: Box<dyn Read + Send>) -> Item {
+fn lone_file(name: &str, size: u64, meta: Metadata, data: impl Read + Send + 'static, watch: &Arc<Watch>) -> Item {
     let time = meta.ctime.or_else(|| Some(Timestamp::now()));
     let meta =
         Metadata { mode: Some(0o600), mtime: time, atime: time, ctime: time, uid: Some(0), gid: Some(0), size, ..meta };
-    Item {
-        path: Path::new("/").join(name),
-        node: Node::new_node(name.as_ref(), NodeType::File, meta),
-        open: Some(content),
-    }
+    let (data, watch) = (Box::new(data.take(size)), watch.clone());
+    let content = Content { unopened: None, data, shown: name.into(), is_on_nfs: false, watch };
+    Item { depth: 0, node: Node::new_node(name.as_ref(), NodeType::File, meta), content: Some(content) }
 }
 
-type Opener = Box<dyn FnOnce() -> io::Result<Option<File>> + Send>;
-
 /// Opens its file at the first read, which an unchanged file never gets.
-struct Content {
-    opener: Option<Opener>,
-    file: Option<BufReader<io::Take<File>>>,
-    size: u64,
-    shown: PathBuf,
+pub struct Content {
+    unopened: Option<Entry>,
+    data: Box<dyn Read + Send>,
+    pub shown: PathBuf,
     is_on_nfs: bool,
     watch: Arc<Watch>,
 }
 
 impl Content {
-    fn boxed(opener: Opener, size: u64, shown: PathBuf, is_on_nfs: bool, watch: &Arc<Watch>) -> Box<dyn Read + Send> {
-        Box::new(Self {
-            opener: Some(opener).filter(|_| size > 0),
-            file: None,
-            size,
-            shown,
-            is_on_nfs,
-            watch: watch.clone(),
-        })
-    }
-
     fn try_read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let Some(open) = self.opener.take() {
-            let capacity = self.size.min(BUFFER as u64) as usize;
-            self.file = open()?.map(|file| BufReader::with_capacity(capacity, file.take(self.size)));
+        if let Some(entry) = self.unopened.take() {
+            self.data = Box::new(File::from(entry.read()?).take(entry.stat.stx_size));
         }
-        match self.file.as_mut().map_or(Ok(0), |file| file.read(buffer)) {
-            Err(error) if is_gone(&error, self.is_on_nfs) => Ok(0),
-            other => other.and_then(|length| self.watch.progress.advance(length as u64).map(|()| length)),
-        }
+        self.data.read(buffer)
     }
 }
 
 impl Read for Content {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.try_read(buffer).map_err(|cause| match cause.kind() {
-            io::ErrorKind::Interrupted => cause,
-            _ => io::Error::other(
-                self.watch.raise(host::Error::Io { action: format!("read {:?}", self.shown), cause }.into()),
-            ),
-        })
+        match self.try_read(buffer) {
+            Err(error) if is_gone(&error, self.is_on_nfs) => Ok(0),
+            other => other.and_then(|length| self.watch.progress.advance(length as u64).map(|()| length)),
+        }
     }
 }

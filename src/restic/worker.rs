@@ -23,7 +23,7 @@ pub const COMMAND: &str = "backup-worker";
 const BETWEEN_REPORTS: Duration = Duration::from_millis(200);
 /// How long it tries to remove its lock. It may have a volume open meanwhile.
 pub(super) const PARTING_TIME: Duration = Duration::from_secs(2);
-/// The library starts threads, each with buffers of its own, for every core that it sees.
+/// Threads, each with buffers of its own, are started for every core in sight.
 const MOST_CORES: usize = 4;
 
 enum Event {
@@ -34,6 +34,9 @@ enum Event {
 pub fn run() -> ExitCode {
     machine::keep_to_cores(MOST_CORES);
     machine::yield_memory_first();
+    // Two more than there are cores, since a thread also waits for its reads and uploads.
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let _ = rayon::ThreadPoolBuilder::new().num_threads(threads + 2).build_global();
     let (sender, events) = mpsc::channel();
     let (alarms, panics) = (sender.clone(), sender.clone());
     let alarm = Box::new(move |error| drop(alarms.send(Event::Outcome(Err(error)))));

@@ -162,11 +162,11 @@ fn no_backup_builds_on_what_the_repository_has_lost() -> Result<()> {
         let script = "mkdir folder; head -c 1M /dev/urandom >folder/bulk";
         let source = driver.target(&filled(&driver, "data", Kind::Directory, script)?, "pod");
         back_up(&driver, "data")?;
-        let listings = stored_files(sandbox, "data")?.remove(1);
+        let packs = stored_files(sandbox, "data")?;
         shell(&source, "touch later")?;
         back_up(&driver, "data")?;
 
-        fs::remove_file(listings)?;
+        packs.iter().try_for_each(fs::remove_file)?;
 
         typed(&driver, "backup create data").assert_exits(1, "is missing");
         assert_eq!(listed(&driver)?.len(), 2);

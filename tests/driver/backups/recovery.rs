@@ -46,7 +46,7 @@ fn a_lost_node_s_volumes_come_back_and_its_old_copies_are_kept_and_never_served(
         assert_eq!(rows, [(Some("files"), true), (Some("image"), true)], "{plan}");
         expect_payload(&b.mount(&on(&b, &files))?, "files")?;
         expect_payload(&b.mount(&on(&b, &image))?, "image")?;
-        typed(&controller, "node recover node-a --yes").assert_exits(3, "is missing");
+        typed(&controller, "node recover node-a --yes --only image").assert_exits(3, "is missing");
 
         a.restart()?;
         // It compares the pools when it starts, and otherwise twice a minute.
