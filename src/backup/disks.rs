@@ -1,6 +1,7 @@
 //! Backups and restores of disks. The controller attaches one that no workload has, for as long as a node needs it.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,7 +32,7 @@ impl Manager {
         &self,
         disks: &dyn HeldDisks,
         volume: &Volume,
-        order: Order,
+        mut order: Order,
         progress: &Progress,
     ) -> Result<Option<Backup>> {
         let (id, placement) = (&volume.id, Placement { requisite: volume.topology.clone(), preferred: Vec::new() });
@@ -40,17 +41,30 @@ impl Manager {
             return Err(BackupError::Interrupted(id.clone()).into());
         }
         let (mut sites, mut refusals) = self.profiles(&placement).await;
+        let all: Vec<_> = sites.iter().map(|(site, _)| site.clone()).collect();
         sites.retain(|(_, profile)| volume.attached_to.iter().all(|node| profile.is(node)));
         sites.sort_by_cached_key(|(site, _)| digest(&format!("{id} {}", site.node)));
         // LINSTOR counts neither a reader nor a raw device that is closed just now as attached.
         let uses = join_all(sites.iter().map(|(site, _)| site.ask::<DiskUse>(Task::DescribeUse(id.clone())))).await;
         for ((site, _), _) in sites.iter().zip(uses).filter(|(_, it)| it.as_ref().is_ok_and(|it| it.is_mounted)) {
-            match site.run(Task::Store(order.clone().into()), progress).await {
+            let mut storing = pin!(site.run(Task::Store(order.clone().into()), progress));
+            let outcome = tokio::select! {
+                outcome = &mut storing => outcome,
+                // Its writes would pass under this node's snapshot.
+                () = demand_elsewhere(id, site, &all), if order.target.is_raw => {
+                    progress.cancel();
+                    storing.await.map_err(|_| BackupError::Interrupted(id.clone()).into())
+                }
+            };
+            match outcome {
                 // It has just been unmounted.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 outcome => return outcome,
             }
         }
+        // With no mount to go by, a guest's filesystem on a raw disk would be taken for the volume's own.
+        let earlier = self.catalog().await?.backups.into_iter().rfind(|it| it.of.series == order.source.series);
+        order.target.is_raw |= earlier.is_some_and(|it| it.format == Format::Image);
         for (site, Profile { id: node, .. }) in &sites {
             let (holder, node) = (Holder::Transfer(format!("{HOLDER_PREFIX}{}", host::random_name()?)), node.clone());
             let outcome =
@@ -60,7 +74,7 @@ impl Manager {
                         order.target.attachment = Some(context);
                         Ok(tokio::select! {
                             outcome = site.run(Task::Store(order.into()), progress) => outcome,
-                            never = give_way_on_demand(id, site, &sites) => match never {},
+                            never = give_way_on_demand(id, site, &all) => match never {},
                         })
                     }
                     Err(error) => Err(error),
@@ -226,14 +240,22 @@ impl Profile {
 
 /// LINSTOR keeps no record of an attachment to a node with a replica, so the orchestrator may have given the volume to
 /// any node. A mount there cannot open it while `reader` has it open, and no controller hears of that mount.
-async fn give_way_on_demand(id: &VolumeId, reader: &Site, sites: &[(Site, Profile)]) -> Infallible {
-    let others = sites.iter().filter(|(site, _)| site.node != reader.node);
-    let mut demands: FuturesUnordered<_> =
-        others.map(|(site, _)| site.ask::<()>(Task::AwaitDemand(id.clone()))).collect();
+async fn give_way_on_demand(id: &VolumeId, reader: &Site, sites: &[Site]) -> Infallible {
+    demand_elsewhere(id, reader, sites).await;
+    // The read may not have begun yet.
+    while !matches!(reader.ask(Task::GiveWay(id.clone())).await, Ok(true)) {
+        tokio::time::sleep(BETWEEN_TRIES).await;
+    }
+    std::future::pending().await
+}
+
+/// Ends when a workload on another node than `reader` asks for the volume.
+async fn demand_elsewhere(id: &VolumeId, reader: &Site, sites: &[Site]) {
+    let others = sites.iter().filter(|site| site.node != reader.node);
+    let mut demands: FuturesUnordered<_> = others.map(|site| site.ask::<()>(Task::AwaitDemand(id.clone()))).collect();
     while let Some(demand) = demands.next().await {
-        // The read may not have begun yet.
-        while demand.is_ok() && !matches!(reader.ask(Task::GiveWay(id.clone())).await, Ok(true)) {
-            tokio::time::sleep(BETWEEN_TRIES).await;
+        if demand.is_ok() {
+            return;
         }
     }
     std::future::pending().await

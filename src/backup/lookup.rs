@@ -45,7 +45,7 @@ impl Manager {
         if let Some(backup) = backups.iter().find(|backup| backup.id.goes_by(named.trim())) {
             return Ok(backup.clone());
         }
-        let latest = self.of_volume(backups, named)?.into_iter().max_by_key(|it| (!it.is_postdated(), it.created));
+        let latest = self.of_volume(backups, named)?.into_iter().max_by_key(Backup::recency);
         latest.ok_or_else(|| Error::NoneNamed { what: "backup", named: named.trim().into() })
     }
 

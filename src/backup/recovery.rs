@@ -300,7 +300,7 @@ impl Manager {
         for named in only {
             meant.push(self.pick(backups.to_vec(), named)?);
         }
-        meant.sort_by_key(|backup| Reverse(backup.created));
+        meant.sort_by_key(|backup| Reverse(backup.recency()));
         let mut names = BTreeSet::new();
         meant.retain(|backup| names.insert(backup.of.volume_name.clone()));
         Ok(meant)
@@ -313,7 +313,8 @@ fn stopped(backups: &[Backup], present: &Present) -> BTreeSet<String> {
         present.volumes.values().filter_map(|it| BackupId::in_origin(it.origin.as_ref())).collect();
     let is_present =
         |backup: &Backup| present.volumes.get(&backup.of.volume_name).is_some_and(|it| it.id == backup.of.volume);
-    let before_loss = backups.iter().filter(|backup| !is_present(backup) || origins.contains(&backup.id));
+    let backups = backups.iter().filter(|backup| !backup.is_postdated());
+    let before_loss = backups.clone().filter(|backup| !is_present(backup) || origins.contains(&backup.id));
     let Some(loss) = before_loss.map(|backup| backup.created).max() else { return BTreeSet::new() };
     let mut expected = BTreeMap::<_, Option<Timestamp>>::new();
     for backup in backups {

@@ -109,8 +109,8 @@ pub fn damaged(kind: Kind, id: &Id, how: &str) -> Error {
 }
 
 /// For a failure that the library finds by itself. Those of the storage have raised the alarm already.
-pub fn explain(error: Box<RusticError>) -> Error {
-    let text = error.display_log().replace('\n', " ");
+pub fn explain(error: impl AsRef<RusticError>) -> Error {
+    let text = error.as_ref().display_log().replace('\n', " ");
     BackupError::Damaged(format!("{:.500}", text.trim_start_matches("Error: "))).into()
 }
 

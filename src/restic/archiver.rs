@@ -15,7 +15,7 @@ use super::opening::Opened;
 use super::packer::{Packer, Stock};
 use super::source::{Content, Item, Source};
 use crate::host::Context;
-use crate::volume::{BackupError, ErrorKind, Result, Size};
+use crate::volume::{BackupError, Result, Size};
 
 /// The least, the usual and the greatest length of a chunk. Other values would make every file upload anew.
 const CHUNK_BYTES: [usize; 3] = [256 << 10, 1 << 20, 4 << 20];
@@ -54,11 +54,12 @@ struct Changes<'a> {
 }
 
 impl Changes<'_> {
-    /// A listing that is damaged only costs the reading of its files.
+    /// A listing that a repair has dropped only costs the reading of its files. One that cannot be read is an error,
+    /// since the new backup might share it.
     fn enter(&mut self, earlier: Option<TreeId>) -> Result<()> {
-        let nodes = match earlier.map(|id| self.stock.blobs.tree(id)).transpose() {
-            Err(error) if error.kind() == ErrorKind::Damaged => Vec::new(),
-            tree => tree?.map(|tree| tree.nodes).unwrap_or_default(),
+        let nodes = match earlier {
+            Some(id) if self.stock.has(BlobType::Tree, *id)? => self.stock.blobs.tree(id)?.nodes,
+            _ => Vec::new(),
         };
         self.levels.push(nodes.into_iter().map(|node| (node.name.clone(), node)).collect());
         Ok(())

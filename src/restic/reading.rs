@@ -116,7 +116,7 @@ impl<'a> Reading<'a> {
             let (attributes, mut places) = (nodes::attributes(&node).ok_or_else(|| self.malformed())?, Vec::new());
             // In a torn backup, an inode may have been another file by the time that its second name was read.
             let (meta, blobs) = (&node.meta, node.content.as_ref().map(|ids| (ids.len(), ids.first().copied())));
-            let inode = (meta.links > 1 && !node.is_dir()).then(|| (meta.device_id, meta.inode, meta.mtime, blobs));
+            let inode = (meta.links > 1 && !node.is_dir()).then_some((meta.device_id, meta.inode, meta.mtime, blobs));
             let content = match (inode.map(|inode| first_paths.entry(inode)), &node.node_type) {
                 (Some(Entry::Occupied(first)), _) => Content::HardLink(PathBuf::clone(first.get())),
                 (_, NodeType::Socket) => continue,

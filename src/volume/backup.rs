@@ -72,6 +72,11 @@ impl Backup {
     pub fn is_postdated(&self) -> bool {
         self.created.duration_since(Timestamp::now()).as_secs() > 3600
     }
+
+    /// The latest backup has the greatest.
+    pub fn recency(&self) -> (bool, Timestamp) {
+        (!self.is_postdated(), self.created)
+    }
 }
 
 /// The volume as it was when its backup was ordered.

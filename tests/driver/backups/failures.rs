@@ -97,6 +97,10 @@ fn a_damaged_or_cut_repository_gives_an_error_and_no_volume() -> Result<()> {
             }
 
             crate::commands::transfer::expect_volumes(sandbox, &driver, 1)?;
+            // The next backup would share the damaged listings, or count on the missing data.
+            if *file == packs[1] || harm.contains("500K") {
+                typed(&driver, "backup create data").assert_exits(1, "damaged");
+            }
             if harm.contains("500K") {
                 typed(&driver, "volume restore data --from-backup data --yes").assert_exits(1, "damaged");
             }

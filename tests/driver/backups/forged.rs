@@ -46,6 +46,28 @@ fn digest(bytes: &[u8]) -> String {
 }
 
 #[test]
+fn a_backup_from_a_clock_that_was_ahead_is_not_the_latest() -> Result<()> {
+    sandbox(|sandbox| {
+        let (driver, repository) = start(sandbox)?;
+        let (volume, target) = driver.mounted("data", Kind::Directory)?;
+        write_payload(&target, "stale")?;
+        let genuine = run(repository.restic().args(["cat", "snapshot", &back_up(&driver, "data")?]))?;
+        let mut postdated: Value = serde_json::from_str(&genuine)?;
+        postdated["time"] = "2999-01-01T00:00:00Z".into();
+        Forge(&repository).put("snapshots", postdated.to_string().as_bytes())?;
+        write_payload(&target, "fresh")?;
+        back_up(&driver, "data")?;
+        driver.unmount(&volume).and_then(|()| driver.delete(&volume))?;
+
+        typed(&driver, "node recover --all --yes").text()?;
+
+        expect_payload(&driver.mount(&volume)?, "fresh")?;
+        assert_eq!(typed(&driver, "backup get data payload").text()?.get(..5), Some("fresh"));
+        Ok(())
+    })
+}
+
+#[test]
 fn a_restore_writes_nothing_outside_its_volume() -> Result<()> {
     sandbox(|sandbox| {
         let ((driver, repository), outside) = (start(sandbox)?, sandbox.folder("outside")?);

@@ -66,6 +66,8 @@ fn a_lost_node_s_volumes_come_back_and_its_old_copies_are_kept_and_never_served(
         // The old copies are no reason to give up when the next node goes.
         back_up(&controller, "files")?;
         b.kill()?;
+        // For half a minute, a name is held by the node that announced it.
+        shell(sandbox.root(), "find node-?/pool -type f -name 'vol-*' -exec touch -d '1 minute ago' {} +")?;
         typed(&controller, "node recover node-b --only files --yes").text()?;
         expect_payload(&c.mount(&on(&c, &files))?, "files")
     })

@@ -105,7 +105,7 @@ impl Server {
     }
 }
 
-/// One request for each connection, so that the end of the answer is the end of the stream.
+/// One request for each connection, so that the rule sees each.
 fn relay(mut client: TcpStream, server: SocketAddr, rule: &Mutex<Rule>) -> Result<()> {
     let mut reader = BufReader::new(client.try_clone()?);
     let head: Vec<_> = (&mut reader).lines().map_while(|line| line.ok()).take_while(|line| !line.is_empty()).collect();
@@ -122,13 +122,13 @@ fn relay(mut client: TcpStream, server: SocketAddr, rule: &Mutex<Rule>) -> Resul
             fault => break fault,
         }
     };
-    let (mut server, mut answer) = (TcpStream::connect(server)?, Vec::new());
+    let (mut server, mut start) = (TcpStream::connect(server)?, [0; 4096]);
     server.write_all(&[head.join("\r\n").as_bytes(), b"\r\nConnection: close\r\n\r\n", &body].concat())?;
-    server.read_to_end(&mut answer)?;
-    let kept = match fault {
-        Fault::LostAnswer => 0,
-        Fault::CutAnswer => answer.len() - 3,
-        _ => answer.len(),
-    };
-    Ok(client.write_all(&answer[..kept])?)
+    let length = server.read(&mut start)?;
+    match fault {
+        Fault::LostAnswer => {}
+        Fault::CutAnswer => client.write_all(&start[..length - 3])?,
+        _ => drop(std::io::copy(&mut start[..length].chain(server), &mut client)?),
+    }
+    Ok(())
 }
