@@ -84,6 +84,10 @@ impl Manager {
             return Err(BackupError::Damaged(problem).into());
         }
         backups.retain(|backup| backup.of.driver == self.driver);
+        if backups.is_empty() {
+            let (place, driver) = (self.repository()?.location.to_string(), self.driver.clone());
+            return Err(BackupError::NoBackups { place, driver }.into());
+        }
         let present = self.present(order.node.is_none()).await?;
         // A disk that has outlived its cluster is backed up with no claim, and only its earlier backups tell of one.
         let had_claim: BTreeSet<_> =

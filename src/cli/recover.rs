@@ -62,11 +62,15 @@ impl Recover {
             );
         }
         if plan.items.is_empty() {
-            let of = self.node.map(|node| format!(" of node {node}")).unwrap_or_default();
+            let of = self.node.as_ref().map(|node| format!(" of node {node}")).unwrap_or_default();
+            let why = if self.node.is_some() { ", as when the node is up or has another name" } else { "" };
             let problem = format!(
-                "no volume{of} is missing that has a backup; see `stowage node list` and `stowage backup list`"
+                "no volume{of} is missing that has a backup{why}; see `stowage node list` and `stowage backup list`"
             );
             return Err(Failure::new(Exit::NotFound, problem).into());
+        }
+        if let Some(node) = self.node.as_ref().filter(|_| self.only.is_empty()) {
+            eprintln!("stowage: any other volume that node {node} held has no backup, and does not come back");
         }
         if !self.dry_run && plan.items.iter().any(|item| item.problem.is_none()) {
             self.begin(driver, &plan).await?;

@@ -123,12 +123,13 @@ impl Opened {
 /// Like restic, it drops a byte order mark and the white space at either end.
 fn password(location: &Location, file: &Path) -> Result<SecretString> {
     let refused = |problem| BackupError::Refused { place: location.to_string(), problem };
-    let unreadable = |path: &Path, cause| {
-        refused(format!("its password file {path:?} cannot be read ({cause}); save it as UTF-8 text"))
+    // The path is not shown, since the password itself may have been given in its place.
+    let unreadable = |_: &Path, cause| {
+        refused(format!("its password file cannot be read ({cause}); give --backup-password-file a file of UTF-8 text"))
     };
     let password = Secret::File(file.into()).read(unreadable)?;
     if password.expose_secret().is_empty() {
-        return Err(refused(format!("its password file {file:?} is empty; put a long random password in it")).into());
+        return Err(refused(format!("its password file {file:?} is empty; put the repository's password in it, or for a new one a long random one")).into());
     }
     Ok(password)
 }

@@ -30,6 +30,8 @@ pub enum BackupError {
     #[error("the backup worker ended unexpectedly ({0}); if it ran out of memory, raise the driver's limit")]
     WorkerDied(String),
 
+    #[error("the repository {place} holds no backup of the driver {driver}; check --backup-repository")]
+    NoBackups { place: String, driver: String },
     #[error("backup {0} is not in the repository; see `stowage backup list`")]
     NoBackup(BackupId),
     #[error("backup {id} has no {path:?}; see `stowage backup files {id}`")]
@@ -81,7 +83,7 @@ impl From<BackupError> for Error {
         use BackupError::*;
         let kind = match &error {
             NotSet | NoRepository(_) | OtherRepository(_) | WrongPassword(_) | Refused { .. } => ErrorKind::Blocked,
-            Vanished(_) | Locked(_) | Torn(_) | Decrypted(_) | NodeCannot(_) => ErrorKind::Blocked,
+            Vanished(_) | NoBackups { .. } | Locked(_) | Torn(_) | Decrypted(_) | NodeCannot(_) => ErrorKind::Blocked,
             FilesAsBlock(_) | ImageAsDirectory(_) => ErrorKind::Invalid,
             Unreachable { .. } | NoNode => ErrorKind::Unreachable,
             Damaged(_) => ErrorKind::Damaged,

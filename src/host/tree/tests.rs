@@ -453,7 +453,8 @@ fn a_listing_in_parts_gives_each_name_once_while_names_are_replaced_and_added() 
         let folder = Entry::open(scratch.open("from").as_fd(), ".").unwrap();
         let (mut listing, mut seen) = (Listing::of(&folder, 4096).unwrap(), BTreeSet::new());
         while let Some(name) = listing.next(&folder).unwrap() {
-            assert!(listing.held_bytes() < 20_000, "{filesystem}");
+            // A late part has the added names too, and its room doubles. All names at once would take 40 KiB.
+            assert!(listing.held_bytes() < 30_000, "{filesystem}");
             let path = scratch.path("from").join(&name);
             fs::write(scratch.path("new"), "").unwrap();
             fs::rename(scratch.path("new"), &path).unwrap();

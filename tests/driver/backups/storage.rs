@@ -104,8 +104,11 @@ fn a_repository_of_restic_is_shared_with_it_and_opens_only_with_its_password() -
         run(repository.restic().arg("backup").arg(&source))?;
         expect_refusal(sandbox, with(b"a-wrong-one")?, "the password does not open")?;
         expect_refusal(sandbox, with(b"\n")?, "is empty")?;
+        let mistaken = repository.on(sandbox.driver()).env("STOWAGE_BACKUP_PASSWORD_FILE", Repository::PASSWORD);
+        expect_refusal(sandbox, mistaken, "password file cannot be read")?;
 
         let driver = with(format!("\u{feff}{}\r\n", Repository::PASSWORD).as_bytes())?.start()?;
+        typed(&driver, "node recover --all --yes").assert_exits(4, "holds no backup of the driver");
         back_up(&driver, "data")?;
         assert_eq!(listed(&driver)?.len(), 1);
         typed(&driver, "backup delete --volume data --yes").text()?;

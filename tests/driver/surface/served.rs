@@ -27,12 +27,15 @@ pub fn parameters(sandbox: &Sandbox) -> Result<Names> {
 }
 
 pub fn json_keys(sandbox: &Sandbox) -> Result<Names> {
-    let driver = sandbox.driver().flags(["--log-format", "json"]).start()?;
+    let driver = Repository::with_cheap_key(sandbox)?.on(sandbox.driver()).flags(["--log-format", "json"]).start()?;
     let lines = [
         "volume create data",
         "volume mount data point",
         "volume show data",
         "volume list",
+        "backup create data",
+        "backup list",
+        "backup check",
         "volume unmount point",
         "volume resize data 2G",
         "volume export data data.tar",
@@ -44,6 +47,9 @@ pub fn json_keys(sandbox: &Sandbox) -> Result<Names> {
         "volume restore data --from-snapshot nightly --yes",
         "snapshot delete nightly --yes",
         "volume delete data --yes",
+        "node recover --all --yes",
+        "backup delete --volume data --yes",
+        "backup prune",
         "node list",
         "node forget gone --undo",
         "doctor",
