@@ -37,7 +37,7 @@ fn add_placed_claim(fleet: &Fleet, name: &str, class: &str, node: &str, fields: 
 #[test]
 fn claims_choose_their_backups_and_come_back_from_them_even_in_an_empty_cluster() -> Result<()> {
     sandbox(|sandbox| {
-        let repository = Repository::folder(sandbox)?;
+        let repository = Repository::with_cheap_key(sandbox)?;
         let mut fleet = Fleet::start_with(sandbox, Some(&repository))?;
         install_snapshot_support(&mut fleet.api)?;
         fleet.add_waiting_class("plain", json!({ "type": "directory" }))?;
@@ -86,7 +86,7 @@ fn annotations_set_the_schedule_and_a_failure_is_an_event(fleet: &mut Fleet, rep
     annotate(fleet, "data", "off")?;
     annotate(fleet, "opted-out", "sometimes")?;
     let complaint = fleet.api.wait_for_event("opted-out", "BackupFailed")?;
-    assert!(complaint.contains("has a bad value; give nightly"), "{complaint}");
+    assert!(complaint.contains("its backup schedule cannot be read"), "{complaint}");
     fleet.api.kubectl(&["delete", "pod/scratch", "pvc/opted-out"])?;
     wait_until("their volumes are gone", || Ok(fleet.volume_counts()? == [1, 0]))?;
     fleet.controller.terminate()?;
