@@ -10,6 +10,16 @@ pub fn share_one_arena() {
     }
 }
 
+/// Once glibc has freed a large block, it takes others of that size from its heap, which a backup's packs leave full of
+/// gaps. With a fixed threshold each goes back to the kernel.
+pub fn return_large_blocks() {
+    // SAFETY: as above.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+    }
+}
+
 /// Unmaps the program's read-only pages, most of which were needed only for a while, such as those of the start or of a
 /// backup. Those that are used again come back from the page cache.
 pub fn release_code_pages() {

@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use super::adapter::Watch;
 use super::protocol::Line;
 use super::session::Session;
-use crate::host::{Progress, machine};
+use crate::host::{Progress, machine, memory};
 use crate::volume::{BackupError, Refusal, Result};
 
 /// The hidden command that runs it.
@@ -32,6 +32,8 @@ enum Event {
 }
 
 pub fn run() -> ExitCode {
+    memory::share_one_arena();
+    memory::return_large_blocks();
     machine::keep_to_cores(MOST_CORES);
     machine::yield_memory_first();
     // Two more than there are cores, since a thread also waits for its reads and uploads.
