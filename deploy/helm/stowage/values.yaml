@@ -126,7 +126,7 @@ backup:
   schedule: ""
   # Which scheduled backups they keep. Empty means "7 last, 7 daily, 4 weekly, 6 monthly".
   keep: ""
-  # Is added to each container's memory request, and to its limit if it has one. Empty means a backup's measured peak.
+  # Is added to each container's memory request, and to its limit if it has one. Empty means 256Mi.
   memory: ""
 
 # Moves pods off a lost node once the storage proves that the node cannot write.

@@ -9,7 +9,7 @@ The backup values as YAML, with `folder` for a repository that is one. The defau
 {{- with $given.repository | default "" | trim }}
   {{- $path := trimPrefix "local:" . }}
   {{- $derived := dict "repository" . "folder" (ternary (clean $path) "" (hasPrefix "/" $path)) }}
-  {{- /* The memory is the peak of a backup worker. */}}
+  {{- /* The memory is for all the workers that may run at once; see docs/performance.md. */}}
   {{- $defaults := dict "existingSecret" "stowage-backup" "memory" "256Mi" }}
   {{- merge $derived (deepCopy $given) $defaults | toYaml }}
 {{- end }}
