@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::harness::*;
+use crate::examples::{Place, script};
 
 /// A pod on each of `nodes` writes, and its bytes are in that node's pool and in no other.
 fn expect_writes_to_reach_the_pool(scene: &Scene, nodes: &[&str]) -> Result<()> {
@@ -54,7 +55,7 @@ fn the_chart_with_no_values_serves_every_distribution_and_leaves_nothing() -> Re
 fn the_manifests_serve_every_distribution() -> Result<()> {
     alone(|scene| {
         release::uninstall()?;
-        kubectl("apply --kustomize deploy/kubernetes")?;
+        LAB.call(&["run", "sh", "-ec", &script("kubernetes.md#without-helm", Place::Kubernetes)?])?;
 
         let outcome = release::await_ready()
             .and_then(|()| expect_writes_to_reach_the_pool(scene, &NODES))

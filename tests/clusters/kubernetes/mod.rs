@@ -8,6 +8,7 @@ mod harness;
 mod hcloud;
 mod installs;
 mod linstor;
+mod manual;
 mod moves;
 mod nodes;
 mod snapshots;

@@ -2,7 +2,7 @@
 
 use super::harness::*;
 use super::manual::commands;
-use super::moves::{SQLITE, expect_no_trace_of_a_move, movable, refusal, settings, stowage};
+use super::moves::{SQLITE, expect_no_trace_of_a_move, movable, refusal, settings};
 
 const PLUGIN: &str = "stowage-local";
 
@@ -13,7 +13,7 @@ fn with_backups(scenario: impl FnOnce(&Scene) -> Result<()>) -> Result<()> {
     alone(|_| {
         let (home, folder) = (tempfile::tempdir()?, unique("/srv/backups"));
         let choices = "NOMAD_VAR_backup_schedule=5s NOMAD_VAR_backup_keep=3";
-        let manual = commands("Backups")?.replace("/srv/backups", &folder);
+        let manual = commands("backup.md#turn-backups-on")?.replace("/srv/backups", &folder);
         let outcome = shell(&format!("export HOME={} {choices}\n{manual}", home.path().display())).and_then(|_| {
             let password = std::fs::read_to_string(home.path().join("backup-password"))?;
             let container = format!("docker inspect stowage-{}", plugins::allocation_on(PLUGIN, "one")?);
@@ -61,7 +61,7 @@ fn from_snapshot(volume: Volume, output: &str) -> Result<Volume> {
 }
 
 fn allow_recovery() -> Result<()> {
-    shell(&commands("Recover")?.lines().take(1).collect::<String>()).map(drop)
+    shell(&commands("nomad.md#the-policy-for-moves")?).map(drop)
 }
 
 /// The ids of its backups, the oldest first.
@@ -105,11 +105,10 @@ fn one_command_brings_back_the_database_of_a_destroyed_client() -> Result<()> {
                 || Ok(api::<Value>(&format!("node/{}", client_id(client)?))?.to_string()),
             )?;
 
-            let recover = format!("node recover {client} --yes");
-            let message = refusal(&recover)?;
+            let message = refusal(&format!("node recover {client} --yes"))?;
             ensure!(message.contains("stowage-local-rebind deploy/nomad/rebind.policy.hcl"), "{message}");
             allow_recovery()?;
-            println!("{}", stowage(&recover)?);
+            println!("{}", shell(&commands("lost-node.md#recover")?.replace(" two ", &format!(" {client} ")))?);
 
             let second = job.running_elsewhere(client)?;
             ensure!(sound_rows(&second)? >= rows, "rows from before the backup are missing");
@@ -133,7 +132,7 @@ fn volumes_choose_their_schedule_and_come_back_from_a_snapshot_and_from_the_repo
         let first = job.start()?;
         first.append("first", &["first"])?;
 
-        let output = scene.shell(&commands("A backup as a snapshot")?)?;
+        let output = scene.shell(&commands("backup.md#snapshots-that-are-backups")?)?;
         first.append("second", &["first", "second"])?;
         let copy = scene.volume("copy").of_kind("ext4").with_parameter(r#"backupSchedule = "off""#);
         let copy = from_snapshot(copy.with(&on_client("three")), &output)?;
@@ -150,7 +149,7 @@ fn volumes_choose_their_schedule_and_come_back_from_a_snapshot_and_from_the_repo
         [&volume, &rare].into_iter().try_for_each(|it| scene.delete(it))?;
         job.submit()?;
         allow_recovery()?;
-        println!("{}", stowage("node recover --all --yes")?);
+        println!("{}", shell(&commands("rebuilding.md#from-backups")?)?);
 
         job.running()?.append("third", &["first", "second", "third"])?;
         job.running()?.shell("grep ' /data .*noatime' /proc/mounts")?;

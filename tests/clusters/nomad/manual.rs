@@ -1,14 +1,13 @@
-//! The commands of `docs/nomad.md`, taken from the page and run with the ACL policy that it gives.
+//! The manual's examples for Nomad, read from its pages and run with the ACL policy that it gives.
 
 use std::fs;
 
 use super::harness::*;
+use crate::examples::{Place, script};
 
-/// The first block of commands under a heading.
-pub fn commands(heading: &str) -> Result<String> {
-    let page = fs::read_to_string("docs/nomad.md")?;
-    let block = || page.split_once(&format!("# {heading}\n"))?.1.split_once("```sh\n")?.1.split_once("```");
-    Ok(block().with_context(|| format!("docs/nomad.md has no commands under {heading:?}"))?.0.to_owned())
+/// A section's commands for Nomad, with `nomad-stowage` at the end of the `PATH`.
+pub fn commands(link: &str) -> Result<String> {
+    Ok(format!("PATH=$PATH:{}/scripts; {}", env!("CARGO_MANIFEST_DIR"), script(link, Place::Nomad)?))
 }
 
 struct Reader {
@@ -16,13 +15,78 @@ struct Reader {
 }
 
 impl Reader {
-    fn follow(&self, heading: &str) -> Result<String> {
-        self.shell(&commands(heading)?)
+    fn follow(&self, link: &str) -> Result<String> {
+        self.shell(&commands(link)?).context(link.to_owned())
     }
 
     fn shell(&self, script: &str) -> Result<String> {
         feed(&format!("read -r NOMAD_TOKEN || true\n{script}"), &self.token)
     }
+}
+
+/// The client that has the volume `hello`, once its job runs there.
+fn await_hello() -> Result<String> {
+    eventually(|| {
+        let id = shell("nomad volume status -t '{{.ExternalID}}' hello")?;
+        let client = id.split_once('@').context("no client in the id")?.1;
+        plugins::allocation_on("hello", client).map(|_| client.to_owned())
+    })
+}
+
+fn move_drain_and_retire(reader: &Reader) -> Result<()> {
+    if await_hello()? == "two" {
+        shell(&format!("{} volume move hello --to one", plugins::exec("stowage-local", "one")?))?;
+        await_hello()?;
+    }
+    reader.follow("moving.md#move-a-volume")?;
+    assert_eq!(await_hello()?, "two");
+
+    shell(&commands("moving.md#drain-a-node")?)?;
+    ensure!(!plugins::allocations("hello")?.iter().any(Allocation::is_running), "it runs without its volume");
+    shell(&commands("moving.md#end-a-drain")?)?;
+    assert_eq!(await_hello()?, "two");
+
+    shell(&commands("moving.md#retire-a-node")?)?;
+    assert_ne!(await_hello()?, "two");
+    shell(&commands("moving.md#end-a-drain")?)?;
+    eventually(|| shell(&format!("{} node evacuate two --cancel", plugins::exec("stowage-local", "two")?)))?;
+    plugins::await_healthy(CLIENTS.len())
+}
+
+fn restore_and_adopt(reader: &Reader) -> Result<()> {
+    reader.shell("nomad job stop hello")?;
+    eventually(|| reader.shell("nomad volume deregister hello"))?;
+    reader.follow("rebuilding.md#from-the-pools")?;
+    reader.follow("snapshots.md#restore-in-place")?;
+    reader.follow("snapshots.md#delete-a-snapshot")?;
+
+    // Each start has added a line, and the snapshot has only the first.
+    reader.shell("nomad job run deploy/nomad/examples/hello.nomad.hcl")?;
+    let allocation = plugins::allocation_on("hello", &await_hello()?)?;
+    assert_eq!(shell(&format!("nomad alloc logs {allocation}"))?.lines().count(), 2);
+    reader.shell("nomad job stop hello").map(drop)
+}
+
+fn upgrade_forget_and_uninstall(reader: &Reader) -> Result<()> {
+    with_new_client(&[], |client| {
+        plugins::await_healthy(CLIENTS.len() + 1)?;
+        LAB.call(&["destroy", client])?;
+        let id = client_id(client)?;
+        await_text(r#""Status":"down""#, || Ok(api::<Value>(&format!("node/{id}"))?.to_string()))?;
+        shell(&commands("lost-node.md#forget")?.replace(" two ", &format!(" {client} ")))?;
+        let nodes = shell(&format!("{} node list", plugins::exec("stowage-local", "one")?))?;
+        ensure!(nodes.lines().any(|line| line.contains(client) && line.contains("forgotten")), "{nodes}");
+        Ok(())
+    })?;
+
+    for client in CLIENTS {
+        LAB.shell(client, &format!("docker tag {} stowage:next", plugins::IMAGE))?;
+    }
+    reader.shell(&commands("upgrade.md#nomad")?.replace(":TAG", ":next"))?;
+    await_text("stowage:next", || LAB.shell("one", "docker ps --format {{.Image}}"))?;
+
+    shell(&commands("upgrade.md#uninstall")?)?;
+    await_text("none", || LAB.shell("one", "docker ps --format {{.Image}} | grep stowage:next || echo none")).map(drop)
 }
 
 #[test]
@@ -32,20 +96,29 @@ fn the_manual_works_as_written_with_the_rights_that_it_lists() -> Result<()> {
         for client in CLIENTS {
             LAB.shell(client, "docker tag lab.test/workload:1 busybox:1.37")?;
         }
-        shell(&commands("The plugins' policy")?)?;
-        shell(&commands("Access control")?)?;
+        shell(&commands("nomad.md#the-plugins-policy")?)?;
+        shell(&commands("nomad.md#access-control")?)?;
         let reader = Reader { token: shell("nomad acl token create -policy stowage-operator -t '{{.SecretID}}'")? };
 
-        ensure!(commands("A first volume")?.lines().count() <= 5, "the first volume takes more than five commands");
-        let output = reader.follow("A first volume")?;
+        ensure!(
+            commands("nomad.md#a-first-volume")?.lines().count() <= 5,
+            "the first volume takes more than five commands"
+        );
+        let output = reader.follow("nomad.md#a-first-volume")?;
         ensure!(output.lines().last().is_some_and(|line| line.starts_with("hello from ")), "{output}");
 
-        ensure!(reader.follow("Choose the client")?.contains("stowage.csi/node=two"));
-        reader.follow("Expand")?;
+        ensure!(reader.follow("nomad.md#choose-the-client")?.contains("stowage.csi/node=two"));
+        reader.follow("nomad.md#expand")?;
         ensure!(api::<Value>("volume/csi/database")?["Capacity"] == 1 << 30);
 
-        reader.follow("Snapshot, restore and clone")?;
-        reader.follow("Register")?;
+        let home = tempfile::tempdir()?;
+        let install = script("nomad.md#run-stowages-commands", Place::Nomad)?;
+        let status = reader.shell(&format!("HOME={}; PATH=~/.local/bin:$PATH; {install}", home.path().display()))?;
+        ensure!(status.contains("default/database"), "{status}");
+
+        reader.follow("snapshots.md#take-a-snapshot")?;
+        reader.follow("snapshots.md#restore-or-clone-into-a-new-volume")?;
+        reader.follow("nomad.md#register")?;
         for copy in ["restored", "clone"] {
             let status: Value = api(&format!("volume/csi/{copy}"))?;
             let (key, client) = status["ExternalID"].as_str().and_then(|id| id.split_once('@')).context("no id")?;
@@ -57,23 +130,27 @@ fn the_manual_works_as_written_with_the_rights_that_it_lists() -> Result<()> {
         let folder = tempfile::tempdir()?;
         let export = fs::read_to_string("docs/export.md")?;
         let function = export.split("```sh\n").find_map(|block| block.strip_prefix("save_export()")?.split_once("```"));
-        let (function, transfer) = (function.context("no save_export")?.0, commands("Export and import")?);
+        let (function, transfer) = (function.context("no save_export")?.0, commands("nomad.md#export-and-import")?);
         let output = reader.shell(&format!("cd {}\nsave_export(){function}{transfer}", folder.path().display()))?;
         ensure!(output.contains("imported volume database-2"), "{output}");
         reader.shell(&format!("{} volume delete database-2 --yes", plugins::exec("stowage-local", "three")?))?;
 
-        reader.follow("Volumes that move: the shared backend")?;
+        reader.follow("nomad.md#shared-volumes")?;
         let output = LAB.shell("one", &format!("ls {}/volumes/*/data", plugins::SHARED_POOL))?;
         ensure!(output.lines().filter(|line| line.starts_with("from-")).count() == 2, "{output}");
 
         let secret = || reader.shell("nomad var get -item peer_secret nomad/jobs/stowage-local");
         let old = secret()?;
-        reader.follow("Rotate the secret")?;
+        reader.follow("nomad.md#rotate-the-secret")?;
         let new = secret()?;
         ensure!(new != old && new.lines().count() == 1, "the secret was not replaced");
 
-        reader.follow("Delete")?;
-        reader.shell("nomad job stop uploads; nomad job stop hello")?;
+        reader.follow("nomad.md#delete")?;
+        reader.shell("nomad job stop uploads")?;
+        shell(&commands("nomad.md#the-policy-for-moves")?)?;
+        move_drain_and_retire(&reader)?;
+        restore_and_adopt(&reader)?;
+        shell("nomad acl policy delete stowage-local-rebind")?;
         for volume in ["hello", "restored", "clone", "uploads"] {
             eventually(|| reader.shell(&format!("nomad volume delete {volume}")))?;
         }
@@ -81,6 +158,6 @@ fn the_manual_works_as_written_with_the_rights_that_it_lists() -> Result<()> {
             let left = LAB.shell(client, &format!("find {}/volumes {0}/snapshots -mindepth 1", plugins::LOCAL_POOL))?;
             ensure!(left.is_empty(), "{client} still has {left}");
         }
-        Ok(())
+        upgrade_forget_and_uninstall(&reader)
     })
 }

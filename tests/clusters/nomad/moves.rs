@@ -23,7 +23,7 @@ pub fn refusal(arguments: &str) -> Result<String> {
 /// Has the cluster to itself, with the policy that the manual gives for moves.
 fn with_rights(scenario: impl FnOnce(&Scene) -> Result<()>) -> Result<()> {
     alone(|scene| {
-        shell(&super::manual::commands("Moves")?.lines().take(1).collect::<String>())?;
+        shell(&super::manual::commands("nomad.md#the-policy-for-moves")?)?;
         let outcome = scenario(scene);
         shell("nomad acl policy delete stowage-local-rebind")?;
         outcome

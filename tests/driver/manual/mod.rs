@@ -1,10 +1,18 @@
-//! The README and `docs/` against the product: their links, the messages that they quote, and the first commands.
+//! The README and `docs/` against the product: their links, the messages that they quote, and their examples.
 
+mod examples;
+mod host;
+
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+
+use examples::{Place, anchor, examples_of, heading};
 
 use crate::harness::*;
+
+const TASK_PAGES: &str = "README.md backup.md claims.md kubernetes.md local.md lost-node.md moving.md moving-in.md nomad.md \
+                          rebuilding.md serve.md shared.md snapshots.md upgrade.md";
 
 fn files_in(folder: &str, depth: &str, pattern: &str) -> Result<Vec<PathBuf>> {
     Ok(cmd!("find", folder, "-maxdepth", depth, "-name", pattern)?.lines().map(PathBuf::from).collect())
@@ -16,12 +24,7 @@ fn prose(page: &Path) -> Result<String> {
 }
 
 fn headings(prose: &str) -> impl Iterator<Item = &str> {
-    prose.lines().filter_map(|line| line.strip_prefix('#')?.trim_start_matches('#').strip_prefix(' '))
-}
-
-/// As GitHub makes it.
-fn anchor(heading: &str) -> String {
-    heading.to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+    prose.lines().filter_map(heading)
 }
 
 fn resolves(page: &Path, link: &str) -> Result<bool> {
@@ -69,28 +72,28 @@ fn every_message_that_troubleshooting_quotes_is_in_the_source() -> Result<()> {
     Ok(())
 }
 
+/// The cluster suite is not part of every run, so this also notices an example that was renamed under it.
 #[test]
-fn the_first_volume_of_the_readme_works_as_written() -> Result<()> {
-    sandbox(|sandbox| {
-        let readme = fs::read_to_string("README.md")?;
-        let block = || readme.split_once("# A first volume\n")?.1.split_once("```sh\n")?.1.split_once("```");
-        let (script, _) = block().context("the README has no commands for a first volume")?;
-        // A mount, since the folders that are covered next may hold the build.
-        let stowage = sandbox.folder("target/release")?.join("stowage");
-        fs::write(&stowage, "")?;
-        cmd!("mount", "--bind", STOWAGE, stowage)?;
-        for folder in ["run", "var/lib", "mnt"] {
-            cmd!("mount", "--bind", sandbox.folder(folder)?, Path::new("/").join(folder))?;
-        }
-        let _driver = Process::spawn(Command::new(stowage).arg("serve").env_clear())?;
-        wait_until("the driver listens", || Ok(sandbox.path("run/stowage/csi.sock").exists()))?;
-
-        let mut shell = Command::new("/bin/sh");
-        let output = run(shell.args(["-ec", script]).current_dir(sandbox.root()).env_clear().env("PATH", "/bin"))?;
-
-        assert!(output.lines().any(|line| line.starts_with("data ")), "the list lacks the volume: {output}");
-        assert!(!Path::new("/mnt/data/greeting").exists(), "the file went to the bare folder");
-        assert_eq!(fs::read_dir("/var/lib/stowage/volumes")?.count(), 0);
-        Ok(())
-    })
+fn every_example_of_a_task_page_is_run_by_a_test_or_says_why_not() -> Result<()> {
+    let mut examples = Vec::new();
+    for page in TASK_PAGES.split_whitespace() {
+        examples.extend(examples_of(page)?.into_iter().filter(|it| !it.is_excused));
+    }
+    let mut faults = Vec::new();
+    for (place, folder) in [
+        (Place::Host, "tests/driver/manual"),
+        (Place::Kubernetes, "tests/clusters/kubernetes"),
+        (Place::Nomad, "tests/clusters/nomad"),
+    ] {
+        let sources: String =
+            files_in(folder, "9", "*.rs")?.iter().map(fs::read_to_string).collect::<Result<_, _>>()?;
+        let first_arguments = sources.split("(\"").skip(1).filter_map(|rest| rest.split('"').next());
+        let is_section = |text: &&str| text.split_once(".md#").is_some_and(|(page, _)| !page.is_empty());
+        let run: BTreeSet<_> = first_arguments.filter(is_section).collect();
+        let written: BTreeSet<_> = examples.iter().filter(|it| it.place() == place).map(|it| &*it.link).collect();
+        faults.extend(written.difference(&run).map(|link| format!("nothing in {folder} runs {link}")));
+        faults.extend(run.difference(&written).map(|link| format!("{folder} runs {link}, which has no such example")));
+    }
+    assert!(!examples.is_empty() && faults.is_empty(), "{faults:#?}");
+    Ok(())
 }
