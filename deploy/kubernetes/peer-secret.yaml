@@ -1,5 +1,6 @@
 # Kustomize cannot make a random value, but the cluster can: it fills a Secret of this type with a signed token, and
-# keeps it. The token serves as the peer secret. Its account is bound to no role, and must stay so.
+# keeps it. The token serves as the peer secret. Its account is bound to no role, and must stay so. The label makes
+# an API server of 1.29 or later refuse the token.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -13,5 +14,7 @@ type: kubernetes.io/service-account-token
 metadata:
   name: stowage-peers
   namespace: stowage
+  labels:
+    kubernetes.io/legacy-token-invalid-since: "2000-01-01"
   annotations:
     kubernetes.io/service-account.name: stowage-peers

@@ -1,7 +1,5 @@
 # Made from deploy/helm/stowage by scripts/render-manifests. Do not edit.
 ---
-# The cluster fills a Secret of this type with a signed token and keeps it, so rendering again changes nothing. The
-# token serves as the controller's secret. Its account is bound to no role, and must stay so.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -49,6 +47,7 @@ metadata:
     app.kubernetes.io/instance: "stowage"
     app.kubernetes.io/component: controller
     app.kubernetes.io/version: "0.1.0"
+    kubernetes.io/legacy-token-invalid-since: "2000-01-01"
   annotations:
     kubernetes.io/service-account.name: stowage-authority
 ---
@@ -57,10 +56,12 @@ kind: StorageClass
 metadata:
   name: "stowage-local"
   labels:
-    app.kubernetes.io/name: stowage
-    app.kubernetes.io/instance: "stowage"
     app.kubernetes.io/component: local
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: stowage
+    app.kubernetes.io/name: stowage
+    app.kubernetes.io/version: 0.1.0
+  annotations:
+    stowage.csi/default-rank: "3"
 provisioner: "local.stowage.csi"
 reclaimPolicy: Delete
 volumeBindingMode: WaitForFirstConsumer
@@ -88,14 +89,15 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  # To see who uses a claim.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
   # For --claim.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [create]
   # To restart the pods of a volume that moves.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -107,15 +109,24 @@ rules:
     verbs: [list, watch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
-    verbs: [get, patch]
+    verbs: [get, list, patch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotclasses]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents]
     verbs: [get, list, watch, patch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents/status, volumesnapshots/status]
+    verbs: [patch]
+  # To make one of its own classes the default while there is no other.
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    resourceNames: ["stowage-local"]
+    verbs: [patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    resourceNames: ["stowage-local"]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -18,7 +18,10 @@ local:
   # By name. An entry that is null is left out.
   storageClasses:
     stowage-local:
-      default: false
+      # Unset means that it is the default class while the cluster has no other. True means always, and false never.
+      # default: true
+      annotations: {}
+      labels: {}
       reclaimPolicy: Delete
       volumeBindingMode: WaitForFirstConsumer
       allowVolumeExpansion: true
@@ -26,10 +29,9 @@ local:
       # written, or {type: directory} for a plain folder, whose size is not enforced.
       parameters: {}
       mountOptions: []
-  # Made only in a cluster that has the VolumeSnapshotClass resource.
+  # Made only in a cluster that has the VolumeSnapshotClass resource. They take default, annotations and labels too.
   snapshotClasses:
     stowage-local:
-      default: false
       deletionPolicy: Delete
     # Its snapshots are backups. Such a class is made only when backup.repository is set.
     stowage-local-backup:
@@ -66,6 +68,7 @@ hcloud:
   tokenSecretKey: token
   # Variables for the controller and the nodes, such as HCLOUD_VOLUME_EXTRA_LABELS.
   env: {}
+  # Dedicated (Robot) servers are always left out.
   nodeSelector: {}
   storageClasses:
     hcloud-volumes:
@@ -88,10 +91,11 @@ linstor:
   clientSecret: "" # tls.crt and tls.key
   loginSecret: "" # username and password
   tokenSecret: "" # token
-  # Where LINSTOR keeps the properties of a node that become its topology.
-  propertyNamespace: Aux
-  # Label each node with its storage pools.
-  labelByStoragePool: true
+  # Where LINSTOR keeps the properties of a node that become its topology. `auto` is Aux/topology under the Piraeus
+  # operator, and else Aux.
+  propertyNamespace: auto
+  # Label each node with its storage pools. `auto` does, unless propertyNamespace finds the operator.
+  labelByStoragePool: auto
   # The nodes that get the plugin. Each must be a satellite of the same name.
   nodeSelector: {}
   storageClasses:
@@ -144,7 +148,7 @@ kubeletDir: ""
 # Nodes that are gone for good. Their local volumes count as deleted, and their shared ones as unmounted.
 forgetNodes: []
 
-# A Secret of yours, in the release's namespace, that holds the peer secret. Empty means that the chart makes one.
+# A Secret of yours, in the release's namespace, that holds the peer secret. Empty means that the cluster makes one.
 existingSecret: ""
 existingSecretKey: secret
 

@@ -109,7 +109,7 @@ fn outlives_a_restart_of_the_kubelet() -> Result<()> {
 #[test]
 fn outlives_a_helm_upgrade_which_keeps_the_peer_secret() -> Result<()> {
     with_database(|_, database| {
-        let secret = || kubectl("get secret stowage-peers --namespace stowage --output jsonpath={.data.secret}");
+        let secret = || kubectl("get secret stowage-peer-token -n stowage --output jsonpath={.data.token}");
         let plugin = || Result::<_>::Ok(release::plugin_on(NODE)?["metadata"]["uid"].take());
         let (old_secret, old_plugin) = (secret()?, plugin()?);
         let mut values = release::usual_values();

@@ -5,12 +5,18 @@ What the templates must know of each backend. Its values are under the same name
   binding:  the volumeBindingMode of a class that names none
   pooled:   whether its volumes lie in a pool, which the controller reaches through its peers; if not, they are attached
   failover: whether it frees the pods of a lost node. Only a backend that attaches can, and failover.enabled overrides it.
+  rank:     whose class becomes the default first. `local` is on unless turned off, so a disk backend beside it is the choice.
+  stock:    the classes in values.yaml that are meant for claims and snapshots that name none
 */}}
 {{- define "stowage.traits" -}}
-local: {health: 9808, capacity: true, binding: WaitForFirstConsumer, pooled: true}
-shared: {health: 9809, capacity: false, binding: Immediate, pooled: true}
-hcloud: {health: 9811, capacity: false, binding: WaitForFirstConsumer, pooled: false, failover: false}
-linstor: {health: 9812, capacity: true, binding: WaitForFirstConsumer, pooled: false, failover: true}
+local: {health: 9808, capacity: true, binding: WaitForFirstConsumer, pooled: true,
+  rank: 3, stock: [stowage-local]}
+shared: {health: 9809, capacity: false, binding: Immediate, pooled: true,
+  rank: 4, stock: [stowage-shared]}
+hcloud: {health: 9811, capacity: false, binding: WaitForFirstConsumer, pooled: false, failover: false,
+  rank: 1, stock: [hcloud-volumes, stowage-hcloud-backup]}
+linstor: {health: 9812, capacity: true, binding: WaitForFirstConsumer, pooled: false, failover: true,
+  rank: 2, stock: [stowage-linstor]}
 {{- end }}
 
 {{/* The enabled backends by name, as YAML: each one's values and traits, its `name`, and whether it has `peers`. */}}

@@ -9,8 +9,13 @@
 {{ include "stowage.name" (first .) }}-{{ (last .).name }}-node
 {{- end }}
 
+{{/* The chart no longer makes this Secret, but uses one that is there. */}}
 {{- define "stowage.peerSecretName" -}}
 {{ .Values.existingSecret | default (print (include "stowage.name" .) "-peers") }}
+{{- end }}
+
+{{- define "stowage.peerTokenName" -}}
+{{ include "stowage.name" . }}-peer-token
 {{- end }}
 
 {{- define "stowage.controllerSecretName" -}}

@@ -39,7 +39,9 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 {{- if eq (last .).name "linstor" }}
 - {{ print "--linstor-property-namespace=" (last .).propertyNamespace | quote }}
+{{- if kindIs "bool" (last .).labelByStoragePool }}
 - --linstor-label-by-storage-pool={{ (last .).labelByStoragePool }}
+{{- end }}
 {{- end }}
 - --log-level={{ $values.logLevel }}
 {{- if eq ($values.logFormat | default "text") "json" }}
@@ -61,12 +63,22 @@ readinessProbe:
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
-{{- define "stowage.peerSecretVolume" -}}
-- name: peers
-  secret:
-    secretName: {{ include "stowage.peerSecretName" . | quote }}
-    defaultMode: 288 # 0440
-    items:
-      - key: {{ ternary .Values.existingSecretKey "secret" (not (empty .Values.existingSecret)) | quote }}
-        path: secret
+{{/*
+`node` with the affinity of a backend's pods. Hetzner's dedicated (Robot) servers cannot attach volumes, and its cloud
+controller gives them one of these labels. Terms are alternatives, so each of the user's gets the rule. Takes (list $ BACKEND).
+*/}}
+{{- define "stowage.nodeValues" -}}
+{{- $values := deepCopy (first .).Values.node }}
+{{- if eq (last .).name "hcloud" }}
+  {{- $rules := list
+    (dict "key" "instance.hetzner.cloud/is-root-server" "operator" "NotIn" "values" (list "true"))
+    (dict "key" "instance.hetzner.cloud/provided-by" "operator" "NotIn" "values" (list "robot")) }}
+  {{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+  {{- $terms := dig "affinity" "nodeAffinity" $required "nodeSelectorTerms" list $values | default (list dict) }}
+  {{- range $terms }}
+    {{- $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $rules) }}
+  {{- end }}
+  {{- $_ := mergeOverwrite $values (dict "affinity" (dict "nodeAffinity" (dict $required (dict "nodeSelectorTerms" $terms)))) }}
+{{- end }}
+{{- toYaml $values }}
 {{- end }}

@@ -20,7 +20,7 @@
 {{- if and (.Values.failover | default dict).enabled (not (include "stowage.failsOver" .)) }}
   {{- fail "failover.enabled is true, but only linstor and hcloud can prove that a lost node has stopped writing; enable one, or unset it" }}
 {{- end }}
-{{- if eq (include "stowage.controllerSecretName" .) (include "stowage.peerSecretName" .) }}
+{{- if has (include "stowage.controllerSecretName" .) (list (include "stowage.peerSecretName" .) (include "stowage.peerTokenName" .)) }}
   {{- fail "controller.existingSecret names the peer Secret, which every node can read; give the controller its own" }}
 {{- end }}
 {{- $owners := dict }}

@@ -1,16 +1,11 @@
 {{- range $backend := include "stowage.backends" . | fromYaml }}
-{{- range $name, $class := $backend.storageClasses }}
-{{- if kindIs "map" $class }}
+{{- $classes := include "stowage.classes" (list $ $backend "storageClasses") | fromYaml }}
+{{- range $name, $class := $classes }}
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
-  name: {{ quote $name }}
-  labels: {{- include "stowage.labels" (list $ $backend.name) | nindent 4 }}
-  {{- if $class.default }}
-  annotations:
-    storageclass.kubernetes.io/is-default-class: "true"
-  {{- end }}
+  {{- include "stowage.classMetadata" (list $ $backend $classes $name "storageclass.kubernetes.io/is-default-class") | nindent 2 }}
 provisioner: {{ quote $backend.driverName }}
 reclaimPolicy: {{ $class.reclaimPolicy | default "Delete" }}
 volumeBindingMode: {{ $class.volumeBindingMode | default $backend.binding }}
@@ -28,22 +23,15 @@ parameters:
 {{- end }}
 {{- end }}
 {{- end }}
-{{- end }}
 
 {{- if $.Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1/VolumeSnapshotClass" }}
-{{- range $name, $class := $backend.snapshotClasses }}
-{{- $isBackup := eq "true" (dig "parameters" "backup" "" ($class | default dict) | toString | lower) }}
-{{- if and (kindIs "map" $class) (or (not $isBackup) (include "stowage.backup" $)) }}
+{{- $classes := include "stowage.classes" (list $ $backend "snapshotClasses") | fromYaml }}
+{{- range $name, $class := $classes }}
 ---
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
 metadata:
-  name: {{ quote $name }}
-  labels: {{- include "stowage.labels" (list $ $backend.name) | nindent 4 }}
-  {{- if $class.default }}
-  annotations:
-    snapshot.storage.kubernetes.io/is-default-class: "true"
-  {{- end }}
+  {{- include "stowage.classMetadata" (list $ $backend $classes $name "snapshot.storage.kubernetes.io/is-default-class") | nindent 2 }}
 driver: {{ quote $backend.driverName }}
 deletionPolicy: {{ $class.deletionPolicy | default "Delete" }}
 {{- with $class.parameters }}
@@ -51,7 +39,6 @@ parameters:
   {{- range $key, $value := . }}
   {{ quote $key }}: {{ toString $value | quote }}
   {{- end }}
-{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

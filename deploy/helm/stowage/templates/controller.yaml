@@ -16,6 +16,14 @@ spec:
       {{- include "stowage.placement" (list . .Values.controller.nodeSelector .Values.controller) | nindent 6 }}
       {{- if not .Values.controller.affinity }}
       affinity:
+        {{- if $backends.hcloud }}
+        # On a cloud server it can find out its location.
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 1
+              preference:
+                matchExpressions: [{key: instance.hetzner.cloud/provided-by, operator: In, values: [cloud]}]
+        {{- end }}
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100

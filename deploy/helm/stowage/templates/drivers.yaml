@@ -10,6 +10,10 @@ spec:
   podInfoOnMount: false
   # The default would skip directory volumes, which have no filesystem type.
   fsGroupPolicy: File
+  {{- /* A directory is a bind mount, which takes no context. Before 1.27 the API server drops or refuses the field. */}}
+  {{- if and (not .pooled) (semverCompare ">=1.27.0-0" $.Capabilities.KubeVersion.Version) }}
+  seLinuxMount: true
+  {{- end }}
   storageCapacity: {{ .capacity }}
   volumeLifecycleModes: [Persistent]
 {{- end }}

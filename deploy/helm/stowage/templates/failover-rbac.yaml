@@ -18,6 +18,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, delete]
+  # To restart the pods whose I/O DRBD fails.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [delete]

@@ -24,7 +24,7 @@ spec:
   template:
     metadata: {{- include "stowage.podMetadata" (list $ $component $.Values.node) | nindent 6 }}
     spec:
-      {{- include "stowage.placement" (list $ $backend.nodeSelector $.Values.node) | nindent 6 }}
+      {{- include "stowage.placement" (list $ $backend.nodeSelector (include "stowage.nodeValues" (list $ $backend) | fromYaml)) | nindent 6 }}
       serviceAccountName: {{ include "stowage.name" $ }}-node
       automountServiceAccountToken: false
       # A kill in the middle of a snapshot would leave the workload frozen until the next pod starts.

@@ -34,6 +34,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  # To see who uses a claim.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
   {{- if include "stowage.hasPools" . }}
   # For --claim.
   - apiGroups: [""]
@@ -42,9 +46,6 @@ rules:
   {{- end }}
   {{- if .Values.local.enabled }}
   # To restart the pods of a volume that moves.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -59,12 +60,6 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
-  {{- end }}
-  {{- if include "stowage.attaches" . }}
-  # To see who uses a claim that is given a restored disk.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
   {{- end }}
   {{- end }}
   {{- if .Values.controller.readSecrets }}
@@ -88,16 +83,30 @@ rules:
   {{- end }}
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
-    verbs: [get, patch]
+    verbs: [get, list, patch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotclasses]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents]
     verbs: [get, list, watch, patch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents/status, volumesnapshots/status]
     verbs: [patch]
+  {{- /* A rule with no names would cover every class. */}}
+  {{- with include "stowage.classNames" (list . "storageClasses") | fromYamlArray }}
+  # To make one of its own classes the default while there is no other.
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    resourceNames: {{ toJson . }}
+    verbs: [patch]
+  {{- end }}
+  {{- with include "stowage.classNames" (list . "snapshotClasses") | fromYamlArray }}
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    resourceNames: {{ toJson . }}
+    verbs: [patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
