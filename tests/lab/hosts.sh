@@ -257,6 +257,11 @@ command_load() {
     done
 }
 
+command_pack() {
+    "$lab_sources/workload-image" "${1:?name the image}" "$LAB/disk/packed.tar" "${@:2}"
+    command_load "$LAB/disk/packed.tar"
+}
+
 command_run() {
     exec "$@"
 }
