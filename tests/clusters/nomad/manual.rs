@@ -1,7 +1,5 @@
 //! The manual's examples for Nomad, read from its pages and run with the ACL policy that it gives.
 
-use std::fs;
-
 use super::harness::*;
 use crate::examples::{Place, script};
 
@@ -128,10 +126,8 @@ fn the_manual_works_as_written_with_the_rights_that_it_lists() -> Result<()> {
         }
 
         let folder = tempfile::tempdir()?;
-        let export = fs::read_to_string("docs/export.md")?;
-        let function = export.split("```sh\n").find_map(|block| block.strip_prefix("save_export()")?.split_once("```"));
-        let (function, transfer) = (function.context("no save_export")?.0, commands("nomad.md#export-and-import")?);
-        let output = reader.shell(&format!("cd {}\nsave_export(){function}{transfer}", folder.path().display()))?;
+        let transfer = commands("nomad.md#export-and-import")?;
+        let output = reader.shell(&format!("cd {}\n{transfer}", folder.path().display()))?;
         ensure!(output.contains("imported volume database-2"), "{output}");
         reader.shell(&format!("{} volume delete database-2 --yes", plugins::exec("stowage-local", "three")?))?;
 
