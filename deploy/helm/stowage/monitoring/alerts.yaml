@@ -74,6 +74,61 @@ groups:
             The pool can fill before its directories and sparse images do. Grow its filesystem, or move the data that
             must not run out to reserved images.
 
+      # Reservations stop at the headroom, which is often well before the pool is nearly full.
+      - alert: StowagePoolSpokenFor
+        expr: min without (instance, pod) (stowage_pool_grantable_bytes / stowage_pool_size_bytes) < 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The pool of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} can grant only
+            {{ $value | humanizePercentage }} of its space.
+          description: >-
+            Larger reserved volumes, growth, snapshots and moves to it are refused. Grow it, delete volumes and snapshots,
+            or move a volume away. `stowage status` shows what each pool has granted.
+
+      # A filesystem counts an image's blocks only roughly, and a mount takes back what mkfs or a trim gave up.
+      - alert: StowageReservationMissing
+        expr: max without (instance, pod) (stowage_pool_reservation_missing_bytes) > 16 * 1024 * 1024
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The reserved volumes of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} lack
+            {{ $value | humanize1024 }}B of their space.
+          description: >-
+            Their writes fail if the pool fills. Find the image whose stowage_volume_used_bytes is below its size, see
+            that the pool has room, and restart its workload, since a mount reserves it again.
+
+      - alert: StowageMoveStalled
+        expr: >-
+          max without (instance, pod, phase) (stowage_move_phase_seconds{phase=~"copying|stopping"}) > 30 * 60
+          and max without (instance, pod) (changes(stowage_move_remaining_bytes[30m])) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A move from {{ $labels.node }} has made no progress for half an hour.
+          description: >-
+            `stowage volume list` says what it waits for, such as a node, a disruption budget or a workload that must
+            stop. Put that right, or run `stowage volume move --cancel` with the volume.
+
+      - alert: StowageMoveBlocksVolume
+        expr: max without (instance, pod, phase) (stowage_move_phase_seconds{phase=~"sealed|handed_over|undoing"}) > 10 * 60
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A move from {{ $labels.node }} has been in its last steps for {{ $value | humanizeDuration }}.
+          description: >-
+            Its workload may be unable to start meanwhile. `stowage volume list` says what it waits for. See that the
+            controller and both nodes are up.
+
+      - alert: StowageMoveUndone
+        expr: max without (instance, pod, phase) (stowage_moves{phase="undone"}) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A move from {{ $labels.node }} failed or was cancelled in the last day.
+          description: The volume is where it was. `stowage volume list --output json` has the reason under `moves`.
+
       - alert: StowageVolumesDamaged
         expr: max without (instance, pod) (stowage_pool_damaged_volumes) > 0
         for: 10m
