@@ -19,6 +19,7 @@ pub struct EntryStats {
     pub claim: Option<Box<str>>,
     pub kind: VolumeType,
     pub size: Size,
+    pub preallocate: bool,
     /// Known only for a device.
     pub used: Option<Size>,
 }
@@ -45,5 +46,6 @@ fn measure(entry: Entry) -> Result<EntryStats> {
     let used = entry.record.kind.is_device().then(|| entry.store.used(&entry)).transpose()?;
     let Entry { id, record, .. } = entry;
     let (name, claim) = (record.name.as_str().into(), record.claim.as_deref().map(Into::into));
-    Ok(EntryStats { id: id.into(), name, claim, kind: record.kind, size: record.size, used })
+    let (kind, size, preallocate) = (record.kind, record.size, record.preallocate);
+    Ok(EntryStats { id: id.into(), name, claim, kind, size, preallocate, used })
 }

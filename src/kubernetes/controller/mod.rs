@@ -12,6 +12,7 @@ mod capacity;
 mod class;
 mod context;
 mod copies;
+mod defaults;
 mod departures;
 mod drain;
 mod driver;
@@ -102,6 +103,7 @@ async fn work(context: &Context, fence: Option<&dyn Fence>, heartbeats: Heartbea
     let jobs = [
         (Ability::CreateDeleteVolume, provision::run(context).boxed()),
         (Ability::CreateDeleteVolume, reclaim::run(context).boxed()),
+        (Ability::CreateDeleteVolume, defaults::run(context).boxed()),
         (Ability::GetCapacity, capacity::run(context).boxed()),
         (Ability::PublishUnpublishVolume, attach::run(context).boxed()),
         (Ability::ExpandVolume, expand::run(context).boxed()),

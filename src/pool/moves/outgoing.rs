@@ -63,14 +63,9 @@ impl Pool {
 
     pub async fn outgoing_moves(&self) -> Result<Vec<MoveStatus>> {
         self.change(OUTGOING.into(), |root| {
-            let is_old = |it: &Move| it.phase == Phase::Undone && it.since.elapsed().is_ok_and(|age| age > MEMORY);
             let (old, kept): (Vec<_>, _) = root.all_outgoing()?.into_iter().partition(is_old);
             old.iter().try_for_each(|it| root.remove_outgoing(it))?;
-            let status = |it: Move| {
-                let (done, total) = root.pool.passes.done_and_total(&it.id);
-                MoveStatus { it, done, total, waiting: None }
-            };
-            Ok(kept.into_iter().map(status).collect())
+            Ok(kept.into_iter().map(|it| root.status_of(it)).collect())
         })
         .await
     }
@@ -144,6 +139,16 @@ impl Pool {
 }
 
 impl OpenPool<'_> {
+    /// As [`Pool::outgoing_moves`], but it takes no lock and changes nothing.
+    pub fn peek_at_outgoing(&self) -> Result<Vec<MoveStatus>> {
+        Ok(self.all_outgoing()?.into_iter().filter(|it| !is_old(it)).map(|it| self.status_of(it)).collect())
+    }
+
+    fn status_of(&self, it: Move) -> MoveStatus {
+        let (done, total) = self.pool.passes.done_and_total(&it.id);
+        MoveStatus { it, done, total, waiting: None }
+    }
+
     /// Fails if the entry, or the volume of this snapshot, is part of a move in such a phase.
     pub fn check_not_moving(&self, entry: &Key, is_too_far: fn(Phase) -> bool) -> Result<()> {
         if self.pool.owner().is_none() {
@@ -240,6 +245,10 @@ impl OpenPool<'_> {
         }
         remove_if_any(&self.outgoing_path(&it.id))
     }
+}
+
+fn is_old(it: &Move) -> bool {
+    it.phase == Phase::Undone && it.since.elapsed().is_ok_and(|age| age > MEMORY)
 }
 
 pub(super) fn keys_of(it: &Move) -> impl Iterator<Item = Key> {

@@ -81,7 +81,7 @@ pub(super) fn backups_need_their_secret_and_bring_rights_peers_and_classes(relea
         assert!(release.names("services")?.contains(&nodes));
         let node = release.pod_of(&format!("daemonset/{nodes}"))?;
         assert!(has_argument(&node["containers"][0], "--peer-listen=:9810"), "{node}");
-        assert_eq!(secret_of(&node)?, ("stowage-peers", "secret"));
+        assert_eq!(secret_of(&node)?, ("stowage-peer-token", "token"));
         let key = named(&node["containers"][0]["env"], "AWS_SECRET_ACCESS_KEY")?;
         assert_eq!(key["valueFrom"]["secretKeyRef"]["name"], "stowage-backup");
         let class = release.get(&format!("volumesnapshotclass/stowage-{backend}-backup"))?;

@@ -1,6 +1,8 @@
 //! The Helm chart and the rendered manifests, against a real API server. No kubelet runs here, so no pod starts.
 
 mod backups;
+mod defaults;
+mod secrets;
 
 use std::fs;
 use std::process::Command;
@@ -143,8 +145,7 @@ fn bad_values_are_refused_by_name() {
 fn one_release_goes_through_each_mix_of_values() -> Result<()> {
     sandbox(|sandbox| {
         let release = Release { api: &ApiServer::start(sandbox)?, sandbox };
-        release.helm(&["install", "--create-namespace", "stowage", CHART])?;
-        let secret = release.get("secret/stowage-peers")?["data"].take();
+        let secret = secrets::an_upgrade_and_a_rollback_keep_an_earlier_charts_secret(&release)?;
 
         the_defaults_name_no_kubelet_directory(&release)?;
         only_the_controller_has_rights_and_few(&release)?;
@@ -163,7 +164,7 @@ fn one_release_goes_through_each_mix_of_values() -> Result<()> {
         stowage_takes_the_arguments(&release)?;
 
         release.set("")?;
-        assert!(release.get("secret/stowage-peers")?["data"] != secret, "the peer secret is not random");
+        assert_eq!(secret_of(&release.pod_of("daemonset/stowage-local-node")?)?, ("stowage-peer-token", "token"));
         backups::backups_need_their_secret_and_bring_rights_peers_and_classes(&release)?;
         stowage_takes_the_arguments(&release)?;
         release.helm(&["uninstall", "stowage"])?;
@@ -190,9 +191,9 @@ fn only_the_controller_has_rights_and_few(release: &Release) -> Result<()> {
     assert!(release.may("stowage-controller", "create persistentvolumes")?);
     assert!(release.may("stowage-controller", "create leases --namespace=storage")?);
     assert!(release.may("stowage-controller", "create pods --subresource=eviction")?);
-    for request in
-        ["get secrets --namespace=storage", "create pods", "delete pods", "patch nodes", "delete pvc", "create leases"]
-    {
+    let writes =
+        ["create pods", "delete pods", "patch nodes", "delete pvc", "create leases", "patch storageclass/other"];
+    for request in writes.into_iter().chain(["get secrets --namespace=storage"]) {
         assert!(!release.may("stowage-controller", request)?, "the controller may {request}");
     }
     Ok(())
@@ -277,7 +278,8 @@ fn classes_come_from_values(release: &Release) -> Result<()> {
     }))?;
     release.api.kubectl(&["wait", "--for=condition=established", "customresourcedefinitions", "--all"])?;
     let parameters = json!({ "type": "image", "uid": 1000660000, "preallocate": true, "mode": "0770" });
-    let fast = json!({ "default": true, "allowVolumeExpansion": false, "parameters": parameters });
+    let mut fast = json!({ "default": true, "allowVolumeExpansion": false, "parameters": parameters });
+    (fast["annotations"], fast["labels"]) = (json!({ "owner": "a: b" }), json!({ "tier": "1" }));
     let classes = json!({ "stowage-local": null, "fast": fast, "plain": {} });
     let file = release.sandbox.path("values.json");
     fs::write(&file, json!({ "local": { "storageClasses": classes } }).to_string())?;
@@ -291,6 +293,7 @@ fn classes_come_from_values(release: &Release) -> Result<()> {
     assert_eq!(fast["allowVolumeExpansion"], false);
     assert_eq!(fast["volumeBindingMode"], "WaitForFirstConsumer");
     assert_eq!(fast["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"], "true");
+    assert_eq!([&fast["metadata"]["annotations"]["owner"], &fast["metadata"]["labels"]["tier"]], ["a: b", "1"]);
     assert_eq!(release.get("volumesnapshotclass/stowage-local")?["driver"], "local.stowage.csi");
     Ok(())
 }
@@ -326,6 +329,7 @@ fn hcloud_attaches_and_keeps_its_token_off_the_nodes(release: &Release) -> Resul
     assert_eq!(release.names("daemonsets,csidrivers,storageclasses")?, expected);
     assert_eq!(release.get("csidriver/csi.hetzner.cloud")?["spec"]["attachRequired"], true);
     assert!(release.may("stowage-controller", "patch volumeattachments")?);
+    assert_eq!(release.get("csidriver/csi.hetzner.cloud")?["spec"]["seLinuxMount"], true);
     let token = json!({ "secretKeyRef": { "name": "hcloud", "key": "token" } });
     for (workload, has_token) in [("deployment/stowage-controller", true), ("daemonset/stowage-hcloud-node", false)] {
         let pod = release.pod_of(workload)?;
@@ -402,6 +406,56 @@ fn failover_brings_its_rights_and_a_standby(release: &Release) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn only_disks_are_said_to_take_an_selinux_context_and_only_hcloud_avoids_robot_servers() -> Result<()> {
+    let terms = "node.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
+    let own = format!("{terms}[0].matchExpressions[0].key=a,{terms}[1].matchExpressions[0].key=b");
+    let robot = ["instance.hetzner.cloud/is-root-server", "instance.hetzner.cloud/provided-by"];
+    let with = |key| [key, robot[0], robot[1]];
+    for (version, affinity, declaring, of_hcloud, of_others) in [
+        ("1.26.0", "", json!([]), json!([robot]), json!([])),
+        ("1.27.0+k3s1", &own, json!(["hcloud", "linstor"]), json!([with("a"), with("b")]), json!([["a"], ["b"]])),
+    ] {
+        let values = format!("{SHARED},{LINSTOR},hcloud.enabled=true,{affinity}");
+        let rendered = helm(&["template", "stowage", CHART, "--kube-version", version, "--set", &values])?;
+        let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered)?;
+
+        let component = |object: &Value| object["metadata"]["labels"]["app.kubernetes.io/component"].clone();
+        assert_eq!(
+            objects.iter().filter(|it| it["spec"]["seLinuxMount"] == true).map(component).collect::<Value>(),
+            declaring
+        );
+        for nodes in objects.iter().filter(|it| it["kind"] == "DaemonSet") {
+            let affinity = &nodes["spec"]["template"]["spec"]["affinity"]["nodeAffinity"];
+            let terms = items(&affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]);
+            let keys =
+                |term: &Value| items(&term["matchExpressions"]).iter().map(|it| it["key"].clone()).collect::<Value>();
+            let expected = if component(nodes) == "hcloud-node" { &of_hcloud } else { &of_others };
+            assert_eq!(&terms.iter().map(keys).collect::<Value>(), expected);
+        }
+    }
+    Ok(())
+}
+
+/// What `seLinuxMount` promises. Every backend mounts a disk as a pool mounts an image.
+#[test]
+fn the_kernel_gets_a_quoted_selinux_context_whole_and_without_its_quotes() -> Result<()> {
+    const CONTEXT: &str = "system_u:object_r:container_file_t:s0:c1,c2";
+    sandbox(|sandbox| {
+        let calls = sandbox.path("calls").to_string_lossy().into_owned();
+        let strace = ["strace", "-f", "--seccomp-bpf", "--trace=fsconfig", "-s", "99", "-o", &calls];
+        let driver = sandbox.driver().wrapper(strace).start()?;
+        let volume = driver.create("data", Kind::Ext4)?.mount_flags(&[&format!("context=\"{CONTEXT}\"")]);
+
+        // A kernel without SELinux refuses the option.
+        let outcome = driver.stage(&volume).map(drop);
+
+        let calls = fs::read_to_string(calls)?;
+        assert!(calls.contains(&format!("FSCONFIG_SET_STRING, \"context\", \"{CONTEXT}\"")), "{outcome:?}: {calls}");
+        Ok(())
+    })
 }
 
 /// `helm upgrade --reuse-values` keeps the values of the installed chart, and adds none of the new one's.
@@ -484,10 +538,12 @@ fn only_the_controller_mounts_its_secret_and_rendering_again_changes_nothing() -
     Ok(())
 }
 
-/// The name and the key of the Secret that a pod mounts.
+/// The name and the key of the Secret that a pod needs for its peer secret.
 fn secret_of(pod: &Value) -> Result<(&str, &str)> {
-    let mut secrets = items(&pod["volumes"]).iter().map(|volume| &volume["secret"]);
-    let found = secrets.find_map(|secret| secret["secretName"].as_str().zip(secret["items"][0]["key"].as_str()));
+    let volume = named(&pod["volumes"], "peers")?;
+    let (plain, projected) = (&volume["secret"], &volume["projected"]["sources"][0]["secret"]);
+    let mut secrets = [(plain, "secretName"), (projected, "name")].into_iter();
+    let found = secrets.find_map(|(secret, name)| secret[name].as_str().zip(secret["items"][0]["key"].as_str()));
     found.context("the pod mounts no secret")
 }
 
@@ -513,6 +569,8 @@ fn kustomize_alone_ends_with_a_peer_secret_and_keeps_it() -> Result<()> {
         let own = || api.kubectl(&["get", "secret", "stowage-authority", "--namespace=stowage", &path]);
         wait_until("the cluster fills the controller's secret", || Ok(!own()?.is_empty()))?;
         assert!(own()? != secret, "the nodes have the controller's secret");
-        Ok(())
+        secrets::the_token_is_no_credential(&api, "stowage", name)?;
+
+        secrets::an_install_with_no_values_gets_secrets_that_open_nothing(&Release { api: &api, sandbox })
     })
 }

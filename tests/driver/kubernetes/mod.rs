@@ -13,4 +13,4 @@ mod jobs;
 mod moves;
 mod provisioning;
 mod scheduling;
-mod snapshots;
+pub mod snapshots;

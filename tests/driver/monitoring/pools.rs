@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use rustix::process::Signal;
 
 use super::scrape::{Scrape, watched};
+use crate::commands::{Outcome, stowage};
 use crate::harness::*;
 use crate::peers::cluster::{ADDRESSES, node};
 use crate::shared::site::{Site, test_on};
@@ -42,6 +43,41 @@ fn calls_are_counted_by_method_and_code_while_they_run_and_when_they_end() -> Re
 }
 
 #[test]
+fn reservations_and_moves_are_reported_by_the_node_that_has_the_volume() -> Result<()> {
+    sandbox(|sandbox| {
+        let (a, port) = watched(sandbox, node(sandbox, 0)?.flags(["--headroom", "3MiB"]))?;
+        let _peers = [node(sandbox, 1)?.start()?, node(sandbox, 2)?.start()?];
+        let create = |name, kind| a.create_with(NewVolume::new(name, kind).size(32 * MIB).requisite(&["node-a"]));
+        let (reserved, _sparse) = (create("data", Kind::Reserved)?, create("sparse", Kind::Block)?);
+        let image = fs::File::options().write(true).open(a.image(&reserved))?;
+        image.write_all_at(&vec![1; 8 << 20], 0)?;
+        let pool = |scrape: &Scrape, name: &str| scrape.value(&format!("stowage_pool_{name}_bytes"), &[]).unwrap_or(-1);
+
+        let scrape = port.scrape_until(|scrape| pool(scrape, "promised") == 64 * MIB)?;
+        let figures = ["reserved", "reservation_missing", "headroom"].map(|name| pool(&scrape, name));
+        assert_eq!(figures, [32 * MIB, 0, 3 * MIB]);
+        assert_eq!(scrape.value("stowage_moves", &[]), Some(0));
+
+        cmd!("fallocate", "--punch-hole", "--offset=16MiB", "--length=16MiB", a.image(&reserved))?;
+        port.scrape_until(|scrape| (15 * MIB..=16 * MIB).contains(&pool(scrape, "reservation_missing")))?;
+
+        let moving = |flags: &[&str]| stowage(&a, ["volume", "move", "data"]).args(flags).text();
+        let of = |scrape: &Scrape, name, phase| scrape.value(name, &[("node", "node-a"), ("phase", phase)]);
+        moving(&["--to", "node-b", "--rate", "64KiB", "--no-wait"])?;
+        let scrape = port.scrape_until(|scrape| {
+            let has_begun = scrape.value("stowage_move_remaining_bytes", &[]) > Some(0);
+            has_begun && of(scrape, "stowage_move_phase_seconds", "copying") > Some(0)
+        })?;
+        assert_eq!([of(&scrape, "stowage_moves", "copying"), scrape.value("stowage_moves", &[])], [Some(1); 2]);
+
+        moving(&["--cancel"])?;
+        let scrape = port.scrape_until(|scrape| of(scrape, "stowage_moves", "undone") == Some(1))?;
+        assert_eq!(scrape.value("stowage_move_remaining_bytes", &[]), Some(0));
+        Ok(())
+    })
+}
+
+#[test]
 fn a_pool_reports_its_space_its_promises_and_each_volume() -> Result<()> {
     sandbox(|sandbox| {
         sandbox.disk("disk", "tmpfs", 256 * MIB)?;
@@ -61,6 +97,7 @@ fn a_pool_reports_its_space_its_promises_and_each_volume() -> Result<()> {
         // The reserve takes a hundredth of the bytes, and 33 inodes.
         assert_eq!(pool("used_bytes") / MIB, 8 + 2);
         assert_eq!(pool("available_bytes"), pool("size_bytes") - pool("used_bytes"));
+        assert_eq!(pool("grantable_bytes"), (pool("available_bytes") - pool("headroom_bytes")) / 4096 * 4096);
         assert!((43..83).contains(&(pool("inodes") - pool("available_inodes"))), "{}", scrape.text);
         assert_eq!([pool("volumes"), pool("damaged_volumes")], [2, 1]);
         let bytes =

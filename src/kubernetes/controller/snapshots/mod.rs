@@ -2,6 +2,7 @@
 //!
 //! The cluster's snapshot-controller makes those objects from VolumeSnapshots, and copies their status back.
 
+mod default_class;
 mod recheck;
 mod resources;
 
@@ -38,6 +39,7 @@ pub async fn run(context: &Context) {
     let contents = snapshotter.contents.changes_to(aspect);
     tokio::join!(
         snapshotter.contents.watch(),
+        default_class::run(context),
         recheck::run(context, &snapshotter.contents),
         queue::work("snapshot", contents.map(|content| content.name_any()), |name| snapshotter.reconcile(name)),
     );
