@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
+pub const IMAGE: &str = concat!("stowage:", env!("CARGO_PKG_VERSION"));
+
 /// How long anything may take before it counts as never. A kubelet's retries back off to two minutes.
 const PATIENCE: Duration = Duration::from_secs(180);
 

@@ -6,3 +6,4 @@ mod examples;
 mod kubernetes;
 mod lab;
 mod nomad;
+mod upgrades;

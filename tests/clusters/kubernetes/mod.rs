@@ -11,4 +11,6 @@ mod linstor;
 mod manual;
 mod moves;
 mod nodes;
+mod sidecars;
 mod snapshots;
+mod upgrades;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::{Allocation, CLIENTS, Context, LAB, Result, Value, api, ensure, eventually, shell};
+pub use crate::lab::IMAGE;
 
-pub const IMAGE: &str = concat!("stowage:", env!("CARGO_PKG_VERSION"));
 pub const LOCAL_POOL: &str = "/var/lib/stowage";
 pub const SHARED_POOL: &str = "/srv/stowage";
 pub const BACKENDS: [&str; 2] = ["local", "shared"];
