@@ -8,10 +8,18 @@ use std::path::PathBuf;
 use rustix::fs::{self, FileType, Mode, Timespec};
 use tar::{EntryType, Header};
 
-use super::pax::Records;
-use super::{Attributes, Block, Content, Fault, Layout, Member, sparse};
+use super::acl::{self, Names};
+use super::pax::{Records, SPARSE_MAP};
+use super::{Attributes, BLOCK, Block, Content, Fault, Layout, Member, sparse};
 
 pub const BAD_NUMBER: Fault = Fault::Corrupt("a header has a bad number");
+
+/// GNU's kinds of member: the archive's own name, and a directory with the list of its entries.
+pub const VOLUME_LABEL: u8 = b'V';
+const LISTED_DIRECTORY: u8 = b'D';
+
+/// Those of extended attributes on Linux. An archive from macOS has others, such as `com.apple.provenance`.
+const NAMESPACES: [&[u8]; 5] = [b"user.", b"trusted.", b"security.", b"system.", b"btrfs."];
 
 #[derive(Default)]
 pub struct Extensions {
@@ -24,15 +32,20 @@ pub struct Extensions {
 pub fn member(
     header: &Header,
     Extensions { records, long_name, long_link }: &Extensions,
-    next: impl FnMut() -> io::Result<Block>,
+    mut next: impl FnMut() -> io::Result<Block>,
 ) -> io::Result<Member> {
     let size = number(records, "size", header.entry_size())?;
+    let name = path(records.get("GNU.sparse.name").or(records.get("path")), long_name, &header.path_bytes());
     let target = || path(records.get("linkpath"), long_link, &header.link_name_bytes().unwrap_or_default());
     let device = || {
         let numbers = header.device_major().ok().flatten().zip(header.device_minor().ok().flatten());
         numbers.map(|(major, minor)| Content::Special(fs::makedev(major, minor))).ok_or(BAD_NUMBER)
     };
     let (kind, content) = match header.entry_type() {
+        // The format v7 has no kind for directories.
+        EntryType::Regular if size == 0 && is_v7(header) && name.as_os_str().as_bytes().ends_with(b"/") => {
+            (FileType::Directory, Content::Directory)
+        }
         EntryType::Regular | EntryType::Continuous => (FileType::RegularFile, file(records, size, next)?),
         EntryType::GNUSparse => {
             let header = header.as_gnu().ok_or(Fault::Unsupported("an unknown kind of sparse file"))?;
@@ -44,17 +57,26 @@ pub fn member(
         EntryType::Char if size == 0 => (FileType::CharacterDevice, device()?),
         EntryType::Block if size == 0 => (FileType::BlockDevice, device()?),
         EntryType::Fifo if size == 0 => (FileType::Fifo, Content::Special(0)),
-        _ => return Err(Fault::Unsupported("a member of an unknown kind, as an incremental one has").into()),
+        kind if kind.as_byte() == LISTED_DIRECTORY => {
+            (0..size.div_ceil(BLOCK as u64)).try_for_each(|_| next().map(drop))?;
+            (FileType::Directory, Content::Directory)
+        }
+        _ => return Err(Fault::Unsupported("a member of an unknown kind, as the later part of a split one has").into()),
     };
-    let path = path(records.get("GNU.sparse.name").or(records.get("path")), long_name, &header.path_bytes());
-    Ok(Member { path, content, attributes: attributes(kind, header, records)? })
+    Ok(Member { path: name, content, attributes: attributes(kind, header, records)? })
+}
+
+fn is_v7(header: &Header) -> bool {
+    header.as_ustar().is_none() && header.as_gnu().is_none()
 }
 
 fn file(records: &Records, size: u64, next: impl FnMut() -> io::Result<Block>) -> io::Result<Content> {
-    Ok(Content::File(match (records.number("GNU.sparse.major")?, records.number("GNU.sparse.realsize")?) {
+    let length = records.number("GNU.sparse.realsize")?.or(records.number("GNU.sparse.size")?);
+    Ok(Content::File(match (records.number("GNU.sparse.major")?, length) {
         (Some(1), Some(length)) => sparse::read(length, size, next)?,
+        (None | Some(0), Some(length)) => sparse::parse(length, size, records.get(SPARSE_MAP).unwrap_or_default())?,
         _ if records.keys().any(|key| key.starts_with(b"GNU.sparse.")) => {
-            return Err(Fault::Unsupported("a sparse file of a version other than 1.0").into());
+            return Err(Fault::Unsupported("an unknown kind of sparse file").into());
         }
         _ => Layout::dense(size),
     }))
@@ -68,7 +90,6 @@ fn attributes(kind: FileType, header: &Header, records: &Records) -> Result<Attr
         Some(time) => time,
         None => Timespec { tv_sec: header.mtime().map_err(|_| BAD_NUMBER)?.cast_signed(), tv_nsec: 0 },
     };
-    check_acls(records)?;
     Ok(Attributes {
         kind,
         mode: Mode::from_raw_mode(header.mode().map_err(|_| BAD_NUMBER)? & 0o7777),
@@ -80,18 +101,12 @@ fn attributes(kind: FileType, header: &Header, records: &Records) -> Result<Attr
     })
 }
 
-/// `tar --acls` writes user names, whose ids only that machine knows. Dropping the ACL instead would give the file's
-/// group the rights of the mask.
-fn check_acls(records: &Records) -> Result<(), Fault> {
-    let is_lost = |which: &str, says_more_than_the_mode: fn(&[u8]) -> bool| {
-        records.get(&format!("SCHILY.acl.{which}")).is_some_and(says_more_than_the_mode)
-            && records.get(&format!("SCHILY.xattr.system.posix_acl_{which}")).is_none()
-    };
-    let has_mask = |text: &[u8]| String::from_utf8_lossy(text).contains("mask:");
-    if is_lost("access", has_mask) || is_lost("default", |text| !text.is_empty()) {
-        return Err(Fault::Unsupported("ACLs as text, from --acls"));
-    }
-    Ok(())
+/// Makes the attributes of another program's member into those that Linux keeps.
+pub fn adapt(attributes: &mut Attributes, header: &Header, records: &Records, names: &mut Names) -> Result<(), Fault> {
+    attributes.extended.retain(|(name, _)| NAMESPACES.iter().any(|start| name.to_bytes().starts_with(start)));
+    names.learn(acl::USER, records.get("uname").or(header.username_bytes()), attributes.owner);
+    names.learn(acl::GROUP, records.get("gname").or(header.groupname_bytes()), attributes.group);
+    acl::add(attributes, records, names)
 }
 
 fn number(records: &Records, key: &str, field: io::Result<u64>) -> Result<u64, Fault> {

@@ -3,6 +3,8 @@
 //! The `tar` crate encodes and decodes the header blocks. Its own reader is not used: it takes a cut between two
 //! members for the end, reads holes as zeros, and splits extended attributes at any newline in them.
 
+mod acl;
+mod compression;
 mod decode;
 mod fault;
 mod holes;
@@ -19,6 +21,7 @@ mod writer;
 use std::ops::Range;
 use std::path::PathBuf;
 
+pub use compression::decompress;
 pub use fault::Fault;
 pub use nesting::Nesting;
 pub use pack::{pack, pack_image};

@@ -6,11 +6,19 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::str::FromStr;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 use rustix::fs::Timespec;
 
 use super::Fault;
 
 const XATTR: &[u8] = b"SCHILY.xattr.";
+const BSD_XATTR: &[u8] = b"LIBARCHIVE.xattr.";
+pub const SPARSE_MAP: &str = "GNU.sparse.map";
+/// What a global header may set for all members, and how the keys start that only a member's own header may have.
+const SHARED_KEYS: [&[u8]; 5] = [b"uid", b"gid", b"uname", b"gname", b"mtime"];
+const OWN_KEYS: [&[u8]; 7] = [b"path", b"linkpath", b"size", b"GNU.sparse.", b"SCHILY.acl.", XATTR, BSD_XATTR];
+const MAX_SHARED_BYTES: usize = 256;
 const NANOSECONDS: i128 = 1_000_000_000;
 const MALFORMED: Fault = Fault::Corrupt("an extended header is malformed");
 
@@ -28,7 +36,13 @@ impl Records {
                 split_at(record.get(digits.len() + 1..)?.strip_suffix(b"\n")?, b'=')
             };
             let (key, value) = take().ok_or(MALFORMED)?;
-            records.set(key, value);
+            match key {
+                // The sparse format 0.0 repeats these, where 0.1 has one list.
+                b"GNU.sparse.offset" | b"GNU.sparse.numbytes" => {
+                    records.0.entry(SPARSE_MAP.into()).or_default().extend([value, b","].concat());
+                }
+                _ => records.set(key, value),
+            }
         }
         Ok(records)
     }
@@ -87,23 +101,49 @@ impl Records {
     }
 
     pub fn xattrs(&self) -> Result<Vec<(CString, Vec<u8>)>, Fault> {
-        let named = self.0.iter().filter_map(|(key, value)| Some((key.strip_prefix(XATTR)?, value)));
-        named.map(|(name, value)| Ok((CString::new(unescape(name)).map_err(|_| MALFORMED)?, value.clone()))).collect()
+        let named = |prefix: &'static [u8]| {
+            self.0.iter().filter_map(move |(key, value)| Some((key.strip_prefix(prefix)?, value)))
+        };
+        // bsdtar writes each in both forms, and escapes more of the name than GNU tar would undo.
+        let has_twin = |name: &[u8]| self.0.contains_key(&[BSD_XATTR, name].concat());
+        let of_gnu = named(XATTR).filter(|(name, _)| !has_twin(name));
+        let of_gnu = of_gnu.map(|(name, value)| (unescape(name, |byte| b"%=".contains(&byte)), Some(value.clone())));
+        let of_bsd = named(BSD_XATTR).map(|(name, value)| (unescape(name, |_| true), BASE64.decode(value).ok()));
+        of_gnu.chain(of_bsd).map(|(name, value)| CString::new(name).ok().zip(value).ok_or(MALFORMED)).collect()
+    }
+
+    /// Takes from a global header what is to apply to all later members. Like tar, it passes over unknown keys.
+    pub fn update_global(&mut self, header: &Self) -> Result<(), Fault> {
+        for (key, value) in &header.0 {
+            let is_shared = SHARED_KEYS.contains(&&key[..]);
+            if is_shared && value.is_empty() {
+                self.0.remove(key);
+            } else if is_shared && value.len() <= MAX_SHARED_BYTES {
+                self.set(key, value);
+            } else if is_shared || OWN_KEYS.iter().any(|start| key.starts_with(start)) {
+                return Err(Fault::Unsupported("global attributes"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn inherit(&mut self, global: &Self) {
+        for (key, value) in &global.0 {
+            self.0.entry(key.clone()).or_insert_with(|| value.clone());
+        }
     }
 }
 
-fn unescape(mut name: &[u8]) -> Vec<u8> {
+/// Undoes each `%XX` that stands for a byte which the writer escapes.
+fn unescape(mut name: &[u8], is_escaped: fn(u8) -> bool) -> Vec<u8> {
     let mut plain = Vec::new();
-    loop {
-        let (byte, rest) = match name {
-            [b'%', b'2', b'5', rest @ ..] => (b'%', rest),
-            [b'%', b'3', b'D', rest @ ..] => (b'=', rest),
-            [byte, rest @ ..] => (*byte, rest),
-            [] => return plain,
-        };
+    while let [first, rest @ ..] = name {
+        let escaped = rest.get(..2).filter(|_| *first == b'%').and_then(|digits| hex::decode(digits).ok()?.pop());
+        let (byte, rest) = escaped.filter(|byte| is_escaped(*byte)).map_or((*first, rest), |byte| (byte, &rest[2..]));
         plain.push(byte);
         name = rest;
     }
+    plain
 }
 
 pub fn number<T: FromStr>(digits: &[u8]) -> Option<T> {

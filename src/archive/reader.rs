@@ -4,6 +4,7 @@ use std::io::{self, Read};
 
 use tar::{EntryType, Header};
 
+use super::acl::Names;
 use super::decode::{self, Extensions};
 use super::pax::Records;
 use super::{BLOCK, Block, Checksum, Fault, LABEL, Member, SEAL, check_extension_size};
@@ -16,6 +17,9 @@ pub struct Reader<R> {
     /// The first block, if it held no label.
     unread: Option<Block>,
     has_member: bool,
+    /// The records that apply to every member from here on.
+    global: Records,
+    names: Names,
 }
 
 impl<R: Read> Reader<R> {
@@ -25,7 +29,8 @@ impl<R: Read> Reader<R> {
         let first = Block::try_from(&start[..]).ok().filter(|block| is_zero(block) || header(block).is_ok());
         let unrecognised = if start.is_empty() { Fault::Cut } else { Fault::NotTar };
         let first = first.ok_or_else(|| Fault::of_start(&start).unwrap_or(unrecognised))?;
-        let mut reader = Self { input, checksum: Checksum::new(), label: None, unread: Some(first), has_member: false };
+        let (checksum, global, names) = (Checksum::new(), Records::default(), Names::default());
+        let mut reader = Self { input, checksum, label: None, unread: Some(first), has_member: false, global, names };
         reader.checksum.add(&first);
         if let Some(global) = header(&first).ok().filter(|header| header.entry_type() == EntryType::XGlobalHeader) {
             reader.label = reader.comment(global)?.strip_prefix(LABEL.as_bytes()).map(<[u8]>::to_vec);
@@ -54,12 +59,20 @@ impl<R: Read> Reader<R> {
                 EntryType::XHeader => extensions.records = Records::parse(&self.extension(header)?)?,
                 EntryType::GNULongName => extensions.long_name = Some(self.extension(header)?),
                 EntryType::GNULongLink => extensions.long_link = Some(self.extension(header)?),
-                _ => {
-                    self.has_member = true;
-                    return decode::member(header, &extensions, || self.block()).map(Some);
-                }
+                kind if kind.as_byte() == decode::VOLUME_LABEL => extensions = Extensions::default(),
+                _ => return self.member(header, extensions).map(Some),
             }
         }
+    }
+
+    fn member(&mut self, header: &Header, mut extensions: Extensions) -> io::Result<Member> {
+        self.has_member = true;
+        extensions.records.inherit(&self.global);
+        let mut member = decode::member(header, &extensions, || self.block())?;
+        if self.label.is_none() {
+            decode::adapt(&mut member.attributes, header, &extensions.records, &mut self.names)?;
+        }
+        Ok(member)
     }
 
     pub fn fill(&mut self, buffer: &mut [u8]) -> io::Result<()> {
@@ -82,12 +95,10 @@ impl<R: Read> Reader<R> {
         self.fill(&mut bytes).map(|()| bytes)
     }
 
-    /// Any other global record would apply to every member.
+    /// Also keeps the records that apply to later members.
     fn comment(&mut self, global: &Header) -> io::Result<Vec<u8>> {
         let records = Records::parse(&self.extension(global)?)?;
-        if records.keys().any(|key| key != b"comment") {
-            return Err(Fault::Unsupported("global attributes").into());
-        }
+        self.global.update_global(&records)?;
         Ok(records.get("comment").unwrap_or_default().to_vec())
     }
 
@@ -117,7 +128,7 @@ impl<R: Read> Reader<R> {
     }
 }
 
-fn header(block: &Block) -> Result<&Header, Fault> {
+pub fn header(block: &Block) -> Result<&Header, Fault> {
     let header = Header::from_byte_slice(block);
     let mut expected = header.clone();
     expected.set_cksum();

@@ -1,4 +1,4 @@
-//! The map of a file with holes, in GNU tar's old format and in its pax format 1.0.
+//! The map of a file with holes, in GNU tar's old format and in its pax formats.
 //!
 //! See <https://www.gnu.org/software/tar/manual/html_node/Sparse-Formats.html>.
 
@@ -40,6 +40,16 @@ pub fn read(length: u64, mut size: u64, mut next: impl FnMut() -> io::Result<Blo
         add(&mut layout, number()?, number()?)?;
     }
     Ok(sized(layout, size)?)
+}
+
+/// Takes the map from a record, with commas between its numbers.
+pub fn parse(length: u64, size: u64, map: &[u8]) -> Result<Layout, Fault> {
+    let mut numbers = map.split(|byte| *byte == b',').filter(|digits| !digits.is_empty()).map(pax::number);
+    let mut layout = Layout { length, extents: Vec::new() };
+    while let Some(offset) = numbers.next() {
+        add(&mut layout, offset.ok_or(BAD_MAP)?, numbers.next().flatten().ok_or(BAD_MAP)?)?;
+    }
+    sized(layout, size)
 }
 
 /// Reads the map from the header, and from the blocks that extend it.

@@ -21,15 +21,25 @@ use crate::host::tree::{Attributes, Flush, Inode, Special, drop_acls, while_writ
 use crate::host::{Context, Result};
 
 /// Puts all members below `destination`, durably. Nothing else may write there. If two members have the same name, the
-/// later one wins, as in tar.
+/// later one wins, and an absolute name counts from `destination`, as in tar.
 pub fn unpack(archive: &mut Reader<impl Read>, destination: BorrowedFd, neighbours: Neighbours) -> Result<()> {
     let mut tree = TreeBuild::start(destination, neighbours).doing(|| "start filling the volume".to_owned())?;
-    while let Some(member) = next_member(archive)? {
+    while let Some(mut member) = next_member(archive)? {
         let path = member.path.clone();
+        make_relative(&mut member.path);
+        if let Content::HardLink(target) = &mut member.content {
+            make_relative(target);
+        }
         tree.add(member, Zeros::AsHoles, |piece| archive.fill(piece))
             .doing(|| format!("import {:.200}", format!("{path:?}")))?;
     }
     tree.finish().doing(|| "finish filling the volume".to_owned())
+}
+
+fn make_relative(path: &mut PathBuf) {
+    if let Ok(relative) = path.strip_prefix("/") {
+        *path = relative.into();
+    }
 }
 
 /// Writes the archive's only member over a file or a block device that holds zeros, durably.
@@ -140,6 +150,7 @@ impl<'fd> TreeBuild<'fd> {
         let names = plain_names(&path)?;
         let name = match &content {
             Content::Directory => {
+                self.make_way_for_directory(&names)?;
                 self.go_to(&names)?;
                 self.nesting.enter(names.len(), &attributes)?;
                 self.levels[names.len()].attributes = attributes;
@@ -171,8 +182,22 @@ impl<'fd> TreeBuild<'fd> {
     fn free_name<'a>(&mut self, names: &[&'a OsStr]) -> io::Result<&'a OsStr> {
         let (name, folders) = names.split_last().ok_or(Fault::Corrupt("a file has no name"))?;
         self.go_to(folders)?;
-        unless_gone(fs::unlinkat(&self.directory, *name, AtFlags::empty()))?;
+        match unless_gone(fs::unlinkat(&self.directory, *name, AtFlags::empty())) {
+            // Like tar, this fails unless the directory is empty.
+            Err(Errno::ISDIR) => fs::unlinkat(&self.directory, *name, AtFlags::REMOVEDIR)?,
+            outcome => _ = outcome?,
+        }
         Ok(name)
+    }
+
+    /// Removes any entry of that name that is not a directory.
+    fn make_way_for_directory(&mut self, names: &[&OsStr]) -> io::Result<()> {
+        let Some((name, folders)) = names.split_last() else { return Ok(()) };
+        self.go_to(folders)?;
+        match fs::unlinkat(&self.directory, *name, AtFlags::empty()) {
+            Err(Errno::ISDIR | Errno::NOENT) => Ok(()),
+            outcome => Ok(outcome?),
+        }
     }
 
     fn link(&self, target: PathBuf, name: &OsStr) -> io::Result<()> {

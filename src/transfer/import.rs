@@ -11,7 +11,7 @@ use super::relayed::Relayed;
 use super::{ImportRequest, Imported, contents, own_node};
 use crate::admin::Admin;
 use crate::archive::{self, Fault};
-use crate::host;
+use crate::host::{self, Context};
 use crate::volume::{Error, ErrorKind, Format, Result, Size, TransferError, VolumeType, Writer, uninterrupted};
 
 /// Runs the import here, or on the node that is to have the volume.
@@ -48,7 +48,8 @@ pub(super) async fn import_here(
     let contents = contents(admin)?;
     let work = |inlet: Inlet| async move {
         let (name, cancel) = (request.name.clone(), inlet.cancel.clone());
-        let (manifest, mut archive) = uninterrupted((), || Manifest::open_archive(inlet)).await?;
+        let open = || Manifest::open_archive(inlet.decompressed().doing(|| "import".into())?);
+        let (manifest, mut archive) = uninterrupted((), open).await?;
         let spec = request.spec(&manifest, !admin.backend.features.attaches)?;
         let (Manifest { format, size_bytes: size, .. }, (sender, checksum)) = (manifest, std::sync::mpsc::channel());
         let write = move |target: &File, neighbours| {

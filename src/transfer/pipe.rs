@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::{Stream, StreamExt};
 use tokio::sync::mpsc;
 
+use crate::archive;
 use crate::volume::{CancelToken, Result, TransferError};
 
 /// This is well below gRPC's message limit. A transfer holds a few pieces at a time.
@@ -54,18 +55,35 @@ pub async fn produce<T, F: Future<Output = Result<T>>>(
 }
 
 pub struct Inlet {
-    pieces: mpsc::Receiver<Vec<u8>>,
-    current: Cursor<Vec<u8>>,
+    input: Box<dyn Read + Send>,
     pub cancel: CancelToken,
 }
 
+impl Inlet {
+    /// It stays as quick to cancel, though one piece may then stand for gigabytes.
+    pub fn decompressed(self) -> io::Result<Self> {
+        Ok(Self { input: archive::decompress(self.input)?, ..self })
+    }
+}
+
 impl Read for Inlet {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let outcome = self.input.read(buffer);
+        self.cancel.check().and(outcome)
+    }
+}
+
+struct Arrivals {
+    pieces: mpsc::Receiver<Vec<u8>>,
+    current: Cursor<Vec<u8>>,
+}
+
+impl Read for Arrivals {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.current.position() == self.current.get_ref().len() as u64 {
             let Some(piece) = self.pieces.blocking_recv() else { break };
             self.current = Cursor::new(piece);
         }
-        self.cancel.check()?;
         self.current.read(buffer)
     }
 }
@@ -77,7 +95,8 @@ pub async fn consume<T, F: Future<Output = Result<T>>>(
     work: impl FnOnce(Inlet) -> F,
 ) -> Result<T> {
     let ((sender, pieces), cancel) = (mpsc::channel(1), CancelToken::default());
-    let mut work = pin!(work(Inlet { pieces, current: Cursor::default(), cancel: cancel.clone() }));
+    let input = Box::new(Arrivals { pieces, current: Cursor::default() });
+    let mut work = pin!(work(Inlet { input, cancel: cancel.clone() }));
     let feed = async move {
         let mut data = pin!(data);
         while let Some(piece) = data.next().await

@@ -57,14 +57,14 @@ pub struct Export {
 #[derive(Args)]
 #[command(after_help = "Examples:
   stowage volume import db db.tar
-  zstd -dc data.tar.zst | stowage volume import data --type image --size 20G
+  stowage volume import data data.tar.zst --type image --size 20G
   tar -C /srv/old --format=posix --xattrs -S -c . | stowage volume import data")]
 pub struct Import {
     /// A name that no other volume has.
     #[arg(value_parser = name)]
     name: Name,
 
-    /// An export, or any tar archive [default: standard input]
+    /// An export, or any tar archive, plain or compressed with gzip, zstd, xz or bzip2 [default: standard input]
     file: Option<PathBuf>,
 
     /// Such as 10G or 512MiB [default: that of the exported volume]

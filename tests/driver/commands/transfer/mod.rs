@@ -3,6 +3,7 @@
 mod backends;
 mod disks;
 mod interruptions;
+mod programs;
 mod refusals;
 mod round_trips;
 

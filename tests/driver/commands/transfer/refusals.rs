@@ -30,14 +30,12 @@ fn no_archive_touches_anything_outside_its_volume() -> Result<()> {
         fs::write(outside.join("kept"), "kept")?;
         let (before, folder) = (describe(&outside)?, outside.to_str().context("not text")?);
         let (kept, upwards) = (&*format!("{folder}/kept"), "../../../../../out/kept");
-        let escapes: [&[_]; 9] = [
+        let escapes: [&[_]; 7] = [
             &[(Regular, upwards, "")],
-            &[(Regular, kept, "")],
             &[(Directory, "a/../..", "")],
             &[(Symlink, "door", folder), (Regular, "door/kept", "")],
-            &[(Symlink, "door", folder), (Directory, "door/", "")],
+            &[(Symlink, "door", folder), (Directory, "door/new/", "")],
             &[(Symlink, "door", folder), (Link, "twin", "door"), (Regular, "twin/new", "")],
-            &[(Link, "twin", kept)],
             &[(Link, "twin", upwards)],
             &[(Symlink, "door", folder), (Link, "twin", "door/kept")],
         ];
@@ -45,7 +43,16 @@ fn no_archive_touches_anything_outside_its_volume() -> Result<()> {
             forge(&archive, members)?;
             import(&driver, "bad", &archive).assert_exits(1, "could lead out of the volume");
         }
+        forge(&archive, &[(Link, "twin", kept)])?;
+        import(&driver, "bad", &archive).assert_exits(1, "No such file");
         expect_volumes(sandbox, &driver, 0)?;
+
+        forge(&archive, &[(Regular, kept, ""), (Symlink, "door", folder), (Directory, "door/", "")])?;
+        let volume = volume_of(&import(&driver, "inside", &archive).json()?, Kind::Directory)?;
+        assert_eq!(
+            shell(&driver.mount(&volume)?, &format!("stat -c %F .{kept} door"))?,
+            "regular empty file\ndirectory"
+        );
 
         forge(&archive, &[(Symlink, "door", kept), (Link, "twin", "door"), (Regular, "door", "")])?;
         let volume = volume_of(&import(&driver, "replaced", &archive).json()?, Kind::Directory)?;
@@ -60,17 +67,19 @@ fn no_archive_touches_anything_outside_its_volume() -> Result<()> {
 fn other_input_that_cannot_be_imported_whole_is_refused_with_its_fix() -> Result<()> {
     sandbox(|sandbox| {
         let (driver, source) = (sandbox.driver().start()?, sandbox.folder("source")?);
-        shell(&source, "echo 1 >one; echo 2 >two; truncate -s 1M void; setfacl -m u:7:r one; tar -cf ../all one two")?;
+        shell(&source, "echo 1 >one; echo 2 >two; setfacl -m u:daemon:r one; tar -cf ../all one two")?;
         for (make, fragment) in [
             ("head -c 1024 ../all", "cut short"),
             ("true", "cut short"),
             ("head -c 1M /dev/zero", "starts with zeros"),
             ("tar --format=posix --pax-option=comment=none -cT /dev/null", "no member"),
-            ("gzip <../all", "`gzip -dc`"),
+            ("gzip <../all | gzip", "`gzip -dc`"),
+            ("xz --format=lzma <../all", "`xz -dc`"),
+            ("cat ../all | zstd --long=28", "128 MiB"),
+            ("xz --lzma2=dict=192MiB,mf=hc3 <../all", "128 MiB"),
             ("seq 1000", "not a tar archive"),
             ("tar --acls -c one", "--xattrs"),
-            ("tar --format=posix --sparse-version=0.1 -c void", "version other than 1.0"),
-            ("tar -g ../state -c .", "incremental"),
+            ("tar --format=posix --pax-option=path=all -c one", "global attributes"),
         ] {
             shell(&source, &format!("{make} >../bad"))?;
             import(&driver, "copy", sandbox.path("bad")).assert_exits(1, fragment);

@@ -63,7 +63,7 @@ fn attributes_of_nfs_and_btrfs_are_left_out_on_ext4_and_no_others() -> Result<()
             Ok(command)
         };
 
-        importing(["system.nfs4_acl", "other.kind", "user.kept"])?.assert_exits(1, "not supported");
+        importing(["system.nfs4_acl", "system.other", "user.kept"])?.assert_exits(1, "not supported");
         let report = importing(["system.nfs4_acl", "btrfs.compression", "user.kept"])?.json()?;
 
         let copy = driver.mount(&volume_of(&report, Kind::Ext4)?)?;
