@@ -1,6 +1,5 @@
 //! What the backends that talk to a REST API have in common.
 
-use std::error::Error;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -19,9 +18,7 @@ pub fn client() -> ClientBuilder {
 
 /// The error with all its causes, and without its URL, which may hold a password.
 pub fn explain(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    crate::causes::explain(&error.without_url())
 }
 
 /// A token, a certificate or a key.
@@ -36,7 +33,7 @@ impl Secret {
     pub fn read<E>(&self, unreadable: impl FnOnce(&Path, io::Error) -> E) -> Result<SecretString, E> {
         let text = match self {
             Self::Given(text) => text.clone(),
-            Self::File(path) => std::fs::read_to_string(path).map_err(|cause| unreadable(path, cause))?.into(),
+            Self::File(path) => crate::host::files::read_text(path).map_err(|cause| unreadable(path, cause))?.into(),
         };
         Ok(text.expose_secret().trim_start_matches('\u{feff}').trim().into())
     }

@@ -57,6 +57,15 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     absent_as_none(fs::read(path)).doing(|| format!("read {path:?}"))
 }
 
+/// A file that a person writes, such as a secret, without the byte order mark that an editor may add.
+pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
+    // UTF-16 with no byte order mark is valid UTF-8, in which every other byte is zero.
+    let text = String::from_utf8(fs::read(path)?).ok().filter(|text| !text.contains('\0'));
+    let text =
+        text.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text; save it as that"))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
 /// The names in a folder that are valid UTF-8, in no order.
 pub fn names_in(folder: &Path) -> Result<Vec<String>> {
     let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>();

@@ -3,7 +3,7 @@
 //! A controller has a secret of its own, and nodes know only its public key. It signs a value that both ends derive
 //! from their TLS session (RFC 8446, section 7.5), so a node that is shown the signature can use it nowhere else.
 
-use std::fs;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use ring::signature::{ED25519, ED25519_PUBLIC_KEY_LEN, UnparsedPublicKey};
@@ -11,6 +11,7 @@ use rustls::{ConnectionCommon, SignatureScheme};
 
 use super::protocol::Message;
 use super::{Keyring, PeerError};
+use crate::host::files;
 use crate::volume::{Mutex, Result};
 
 const LABEL: &[u8] = b"EXPORTER-stowage-controller-1";
@@ -64,7 +65,7 @@ impl Clearance {
         use Message::*;
         match message {
             Hello => Self::AnyPeer,
-            Holdings | Jobs | Outgoing | Incoming | Survey(_) | Propose(_) | Withdraw(_) | Forget(_)
+            Holdings | Pools | Jobs | Outgoing | Incoming | Survey(_) | Propose(_) | Withdraw(_) | Forget(_)
             | ReleaseNode(_) | Announce(_) | SetCatalog(_) | DropCatalog(_) | ReplacePools(_) | Create(_)
             | Delete(_) | Get(_) | List(_) | Used(_) | Objection(_) | Capacity(_) | Expand(_) | Restore(_)
             | CancelJob(_) | CreateSnapshot(_) | DeleteSnapshot(_) | GetSnapshot(_) | ListSnapshots(_) | Weigh(_)
@@ -95,8 +96,13 @@ impl Trust {
             Self::KeysIn(file, last) => {
                 let mut last = last.lock();
                 // A file that goes missing must not open the node to all peers again.
-                if let Ok(content) = fs::read(file) {
-                    *last = Some(parse(&content));
+                match files::read_text(file) {
+                    Ok(text) => *last = Some(parse(&text)),
+                    Err(error) if error.kind() == ErrorKind::InvalidData => {
+                        tracing::error!(?file, %error, "the file of controller keys admits nobody");
+                        *last = Some(Vec::new());
+                    }
+                    Err(_) => {}
                 }
                 (last.clone(), PeerError::NoKeyYet(file.clone()))
             }
@@ -116,7 +122,7 @@ impl Trust {
 }
 
 /// A line that is no key admits nobody.
-fn parse(content: &[u8]) -> Vec<PublicKey> {
+fn parse(text: &str) -> Vec<PublicKey> {
     let key = |line: &str| hex::decode(line.trim()).ok()?.try_into().ok();
-    String::from_utf8_lossy(content).lines().filter_map(key).collect()
+    text.lines().filter_map(key).collect()
 }

@@ -1,7 +1,6 @@
 //! Where the peers' addresses come from.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -107,7 +106,7 @@ impl Listed {
 
     pub fn read_file(&self) -> Result<Vec<PeerName>, Error> {
         let Some(file) = &self.file else { return Ok(Vec::new()) };
-        let text = fs::read_to_string(file).map_err(|cause| cause.to_string());
+        let text = crate::host::files::read_text(file).map_err(|cause| cause.to_string());
         let names = text.and_then(|text| PeerName::parse_list(&text).map_err(|cause| cause.to_string()));
         names.map_err(|problem| Error::BadPeerFile { file: file.clone(), problem })
     }

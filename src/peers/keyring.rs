@@ -1,14 +1,14 @@
 //! The peer secrets, and the key pair that each stands for.
 
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use ring::pbkdf2;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::CertifiedKey;
 
+use crate::host::files;
 use crate::volume::{Mutex, digest};
 
 const MIN_SECRET_BYTES: usize = 16;
@@ -52,13 +52,16 @@ impl PeerKey {
     }
 }
 
+/// The text of the file, or why it has none.
+type Content = Result<String, String>;
+
 /// Each line of the file is a secret or a comment. The file is read at each use. Two processes can talk if they share a
 /// secret.
 pub struct Keyring {
     /// `peer` or `controller`, for messages.
     whose: &'static str,
     file: PathBuf,
-    last: Mutex<(Vec<u8>, Vec<PeerKey>)>,
+    last: Mutex<(Content, Vec<PeerKey>)>,
 }
 
 impl Keyring {
@@ -69,9 +72,9 @@ impl Keyring {
     }
 
     pub fn load_as(whose: &'static str, file: PathBuf) -> Result<Self, BadSecret> {
-        let unreadable = |cause: io::Error| format!("cannot be read ({cause})");
-        match fs::read(&file).map_err(unreadable).and_then(|content| Ok((derive_all(&content)?, content))) {
-            Ok((keys, content)) => Ok(Self { whose, file, last: Mutex::new((content, keys)) }),
+        let content = read(&file);
+        match derive_all(&content) {
+            Ok(keys) => Ok(Self { whose, file, last: Mutex::new((content, keys)) }),
             Err(problem) => Err(BadSecret { whose, file, problem }),
         }
     }
@@ -79,7 +82,7 @@ impl Keyring {
     /// A file that has gone missing or bad, as in the middle of a rewrite, leaves the last good keys in force.
     pub fn keys(&self) -> Vec<PeerKey> {
         let mut last = self.last.lock();
-        let content = fs::read(&self.file).unwrap_or_default();
+        let content = read(&self.file);
         if content != last.0 {
             match derive_all(&content) {
                 Ok(keys) => {
@@ -100,15 +103,14 @@ impl Keyring {
     }
 }
 
-fn derive_all(content: &[u8]) -> Result<Vec<PeerKey>, String> {
-    let secrets: Vec<&[u8]> = match str::from_utf8(content) {
-        Ok(text) => text.trim_start_matches('\u{feff}').lines().map(|line| line.trim().as_bytes()).collect(),
-        // Random bytes may hold a newline by chance.
-        Err(_) => vec![content],
-    };
+fn read(file: &Path) -> Content {
+    files::read_text(file).map_err(|cause| format!("cannot be read ({cause})"))
+}
+
+fn derive_all(content: &Content) -> Result<Vec<PeerKey>, String> {
+    let lines = content.as_ref().map_err(String::clone)?.lines().map(|line| line.trim().as_bytes());
     // Text that anyone could guess must not pass for a secret.
-    let is_comment = |line: &[u8]| line.starts_with(b"#") && str::from_utf8(line).is_ok();
-    let secrets: Vec<_> = secrets.into_iter().filter(|line| !line.is_empty() && !is_comment(line)).collect();
+    let secrets: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with(b"#")).collect();
     if secrets.iter().any(|line| line.starts_with(b"-----")) {
         return Err("is a PEM file, whose first line would count as a secret".into());
     }

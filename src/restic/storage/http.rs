@@ -44,9 +44,11 @@ impl Http {
         let refused = |problem| BackupError::Refused { place: location.to_string(), problem };
         let mut builder = client().connect_timeout(CONNECT_TIME);
         if let Some(path) = variable("RESTIC_CACERT") {
-            let found = std::fs::read(&path).ok().and_then(|pem| Certificate::from_pem_bundle(&pem).ok());
-            let problem =
-                || refused(format!("RESTIC_CACERT names {path:?}, which holds no certificate; give a PEM file"));
+            let found = crate::host::files::read_text(&path).ok();
+            let found = found.and_then(|pem| Certificate::from_pem_bundle(pem.as_bytes()).ok());
+            let problem = || {
+                refused(format!("RESTIC_CACERT names {path:?}, which holds no certificate; give a PEM file in UTF-8"))
+            };
             builder = builder.tls_certs_merge(found.filter(|all| !all.is_empty()).ok_or_else(problem)?);
         }
         let client = ClientBuilder::from(builder).timeout(SILENCE).build().map_err(|error| refused(explain(error)))?;

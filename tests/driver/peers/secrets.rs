@@ -36,7 +36,7 @@ fn a_caller_with_another_secret_or_none_can_do_nothing() -> Result<()> {
 }
 
 #[test]
-fn a_short_or_missing_secret_is_refused_at_start() -> Result<()> {
+fn a_secret_that_is_short_missing_or_in_utf16_is_refused_at_start() -> Result<()> {
     sandbox(|sandbox| {
         let (status, log) = sandbox.node("none").flags(["--peer-listen", ADDRESSES[0]]).run_to_exit()?;
         assert!(!status.success() && log.contains("--peer-secret-file"), "{log}");
@@ -45,6 +45,13 @@ fn a_short_or_missing_secret_is_refused_at_start() -> Result<()> {
             replace(&secret_file(sandbox, NODES[index]), secret)?;
             let (status, log) = settings.run_to_exit()?;
             assert!(!status.success() && log.contains("too short") && !log.contains("hunter2"), "{log}");
+        }
+        for mark in ["\u{feff}", ""] {
+            let (settings, text) = (node(sandbox, 0)?, format!("{mark}{SECRET}\r\n"));
+            let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            std::fs::write(secret_file(sandbox, NODES[0]), utf16)?;
+            let (status, log) = settings.run_to_exit()?;
+            assert!(!status.success() && log.contains("is not UTF-8"), "{log}");
         }
         Ok(())
     })
