@@ -278,6 +278,10 @@ impl Manager {
         let backup = backup.ok_or(Error::Missing("backup"))?;
         let recipe = self.recipe(backup.id.clone()).await?;
         let (orchestrator, claim) = (self.orchestrator.as_ref(), recipe.claim.as_ref());
+        // An encrypted disk is worth having back, and says at its mount what it lacks. A blank one is not.
+        if let Some(claim) = claim.filter(|_| existing.is_none() && backup.format == crate::volume::Format::Files) {
+            self.check_needs_no_secret(&backup, claim)?;
+        }
         if let Some(orchestrator) = orchestrator {
             orchestrator.prepare_recovery(&lost, claim).await?;
         }

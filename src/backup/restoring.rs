@@ -7,12 +7,15 @@ use crate::host::filesystem::FsType;
 use crate::restic::Lane;
 use crate::restic::protocol::{Describe, ReadRecipe};
 use crate::volume::{
-    Access, Backup, BackupError, BackupId, Capability, ContentSource, Error, ErrorKind, Format, Job, Parameters,
-    Placement, Policy, Recipe, Requirements, Result, Size, SizeRange, Volume, VolumeId, VolumeSpec, VolumeType,
+    Access, Backup, BackupError, BackupId, Capability, Claim, ClaimObjects, ContentSource, Error, ErrorKind, Format,
+    Job, Parameters, Placement, Policy, Recipe, Requirements, Result, Size, SizeRange, Volume, VolumeId, VolumeSpec,
+    VolumeType,
 };
 
 pub const ALLOW_TORN: &str = "allowTorn";
 pub const ALLOW_UNENCRYPTED: &str = "allowUnencrypted";
+/// Only for a restore in place.
+pub const NO_PASSPHRASE: &str = "noPassphrase";
 
 /// The risks of a restore that a user has accepted by name.
 pub(super) struct Consent {
@@ -149,6 +152,9 @@ impl Manager {
             }
             None => Ok(()),
         };
+        if given.take_switch(NO_PASSPHRASE)? != Some(true) {
+            self.check_needs_no_secret(&backup, &claim)?;
+        }
         check_unused(&old)?;
         let parameters = claim.parameters.clone();
         let recipe = Recipe { backend: self.kind.to_string(), parameters, claim: Some(claim.clone()) };
@@ -170,6 +176,16 @@ impl Manager {
         check_unused(&self.inner.get(id.clone()).await?)?;
         orchestrator.recover(&id, &new, None).await?;
         self.inner.get(new.id).await
+    }
+
+    /// Nomad shows nobody a volume's secrets, so a new registration has none. An encrypted disk would then not mount,
+    /// and a blank one would be formatted without encryption. Only a backup of files shows that it was neither.
+    pub(super) fn check_needs_no_secret(&self, backup: &Backup, claim: &Claim) -> Result<()> {
+        let may_need_one = self.kind.features().uses_luks && backup.filesystem.is_none() && backup.of.kind.is_device();
+        match claim.objects {
+            ClaimObjects::Nomad(_) if may_need_one => Err(BackupError::HiddenSecrets(backup.id.clone()).into()),
+            _ => Ok(()),
+        }
     }
 
     pub async fn recipe(&self, id: BackupId) -> Result<Recipe> {

@@ -46,6 +46,13 @@ pub enum BackupError {
          parameter allowUnencrypted=true, in a class that has no passphrase"
     )]
     Decrypted(BackupId),
+    #[error(
+        "backup {0} is of a disk that is raw, blank or encrypted, and Nomad hides a volume's secrets, so it would be \
+         registered again with no passphrase; create a volume from its file instead, with `snapshot_id = \"{id}\"`. If \
+         it has no passphrase, restore it in place with --no-passphrase",
+        id = .0.snapshot_id()
+    )]
+    HiddenSecrets(BackupId),
     #[error("backup {0} holds files, which need a filesystem; ask for a volume that is not a raw device")]
     FilesAsBlock(BackupId),
     #[error("backup {0} holds a raw device, which cannot become a directory; ask for an image")]
@@ -83,7 +90,9 @@ impl From<BackupError> for Error {
         use BackupError::*;
         let kind = match &error {
             NotSet | NoRepository(_) | OtherRepository(_) | WrongPassword(_) | Refused { .. } => ErrorKind::Blocked,
-            Vanished(_) | NoBackups { .. } | Locked(_) | Torn(_) | Decrypted(_) | NodeCannot(_) => ErrorKind::Blocked,
+            Vanished(_) | NoBackups { .. } | Locked(_) | Torn(_) | Decrypted(_) | HiddenSecrets(_) | NodeCannot(_) => {
+                ErrorKind::Blocked
+            }
             FilesAsBlock(_) | ImageAsDirectory(_) => ErrorKind::Invalid,
             Unreachable { .. } | NoNode => ErrorKind::Unreachable,
             Damaged(_) => ErrorKind::Damaged,

@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::report::{backup_label, check_unmounted, check_whole, created, label, snapshot_label, summary};
 use crate::admin::{VolumeInfo, protocol};
-use crate::backup::ALLOW_TORN;
+use crate::backup::{ALLOW_TORN, NO_PASSPHRASE};
 use crate::cli::jobs::Job;
 use crate::cli::output::Confirmation;
 use crate::cli::{Driver, refuse};
@@ -34,6 +34,10 @@ pub struct Restore {
     /// Accept a backup that is torn.
     #[arg(long, requires = "from_backup")]
     allow_torn: bool,
+
+    /// On Nomad, confirm that a Hetzner volume has no passphrase, which the new registration would lack.
+    #[arg(long, requires = "from_backup")]
+    no_passphrase: bool,
 
     /// Stop a restore that is running, so that the volume keeps its present data.
     #[arg(long, conflicts_with = "from_snapshot")]
@@ -91,7 +95,8 @@ impl Restore {
                 "This destroys for good all that volume {name} holds, and puts {source} in its place.\nRestore?"
             ),
         })?;
-        let parameters = BTreeMap::from([(ALLOW_TORN.into(), self.allow_torn.to_string())]).into();
+        let switches = [(ALLOW_TORN, self.allow_torn), (NO_PASSPHRASE, self.no_passphrase)];
+        let parameters = BTreeMap::from(switches.map(|(name, is_on)| (name.into(), is_on.to_string()))).into();
         let request = protocol::RestoreBackup { volume: volume.id.clone(), backup: backup.id, parameters };
         let job = Job { driver, kind: JobKind::Restore, subject: volume.id.as_str() };
         let restored = job.follow_copy(driver.client.ask(request)).await?;

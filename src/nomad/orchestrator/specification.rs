@@ -17,7 +17,7 @@ const REDACTED: &str = "[REDACTED]";
 /// The key in a volume's context under which its owner repeats them.
 const FLAGS_KEY: &str = "mount_flags";
 
-/// It has no secrets: the API does not show them, and a local volume uses none.
+/// It has no secrets: the API does not show them, and only an encrypted disk uses any.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct Specification {
@@ -141,7 +141,7 @@ impl Specification {
 }
 
 /// Nomad splits the path after decoding it, so the id `data/delete` would destroy the volume `data`.
-fn path(id: &str) -> Result<[&str; 3]> {
+pub(super) fn path(id: &str) -> Result<[&str; 3]> {
     if id.contains('/') { Err(Error::BadId(id.into())) } else { Ok(["volume", "csi", id]) }
 }
 

@@ -5,6 +5,7 @@ use super::harness::*;
 use super::namespaces::expect_kept_from_others;
 
 const PLUGIN: &str = "csi.hetzner.cloud";
+const REBIND: &str = "deploy/nomad/rebind.policy.hcl";
 
 /// The stand-in, at its URL.
 struct Cloud(String);
@@ -158,6 +159,29 @@ fn restores_a_backup(controllers: usize, names: &[&str]) -> Result<()> {
     with_cloud(controllers, install, |scene, _| {
         let [volume, copy] = ["data", "copy"].map(|id| scene.volume(id).of_kind("ext4").in_hcloud());
         backups::expect_disk_restores(scene, &volume.create()?, copy)
+    })
+}
+
+#[test]
+fn a_restore_in_place_that_could_drop_a_passphrase_is_refused() -> Result<()> {
+    let install = |cloud: &Cloud| cloud.run_own_jobs(&["hcloud"], &backups::prepare(&["stowage-hcloud"])?);
+    with_cloud(CLIENTS.len(), install, |scene, _| {
+        let volume = scene.volume("data").of_kind("ext4").in_hcloud();
+        let volume = volume.with(r#"context { mount_flags = "discard defaults noatime" }"#).create()?;
+        let old = volume.external_id()?;
+        scene.shell("nomad volume snapshot create -parameter backup=true data once")?;
+        let policy = "stowage-hcloud-rebind";
+        shell(&format!("nomad acl policy apply -namespace default -job stowage-hcloud {policy} {REBIND}"))?;
+        let stowage = plugins::exec("stowage-hcloud", "one")?;
+        let restore = format!("{stowage} volume restore {old} --from-backup {old} --yes");
+
+        let refusal = shell(&restore).err().context("it was restored")?;
+        ensure!(refusal.to_string().contains("Nomad hides a volume's secrets"), "{refusal}");
+        ensure!(volume.external_id()? == old);
+
+        shell(&format!("{restore} --no-passphrase"))?;
+        ensure!(volume.external_id()? != old);
+        shell(&format!("{stowage} volume delete {old} --yes; nomad acl policy delete {policy}")).map(drop)
     })
 }
 
