@@ -6,6 +6,9 @@ name      = "clone"
 
 clone_id = "EXTERNAL_ID"
 
+# Without this block, even an empty one, Nomad does not expand a volume that is in use.
+mount_options {}
+
 capability {
   access_mode     = "single-node-writer"
   attachment_mode = "file-system"

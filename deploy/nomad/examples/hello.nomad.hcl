@@ -2,6 +2,11 @@
 
 job "hello" {
   group "hello" {
+    # The volume takes one writer, so a canary would wait for it until the deployment fails.
+    update {
+      canary = 0
+    }
+
     volume "data" {
       type            = "csi"
       source          = "hello"

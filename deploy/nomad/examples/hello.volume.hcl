@@ -4,6 +4,11 @@ plugin_id = "local.stowage.csi"
 id        = "hello"
 name      = "hello"
 
+capacity_min = "1GiB"
+
+# Without this block, even an empty one, Nomad does not expand a volume that is in use.
+mount_options {}
+
 capability {
   access_mode     = "single-node-writer"
   attachment_mode = "file-system"

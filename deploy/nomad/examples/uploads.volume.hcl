@@ -9,6 +9,9 @@ parameters {
   gid = "1000"
 }
 
+# Without this block, even an empty one, Nomad does not expand a volume that is in use.
+mount_options {}
+
 capability {
   access_mode     = "multi-node-multi-writer"
   attachment_mode = "file-system"

@@ -3,6 +3,7 @@
 mod backups;
 mod clients;
 mod doctor;
+mod examples;
 mod exec;
 mod harness;
 mod hcloud;
@@ -12,4 +13,5 @@ mod manual;
 mod moves;
 mod namespaces;
 mod snapshots;
+mod upgrades;
 mod volumes;

@@ -18,7 +18,8 @@ fn with_slow_copies<T>(scenario: impl FnOnce() -> Result<T>) -> Result<T> {
     );
     let tracer = LAB.shell(CLIENT, &attach).context("cannot trace the plugin; install strace")?;
     let outcome = scenario();
-    LAB.shell(CLIENT, &format!("kill {tracer}")).and(outcome)
+    // It ends with the plugin.
+    LAB.shell(CLIENT, &format!("kill {tracer} || test ! -e /proc/{tracer}; rm {TRACE}")).and(outcome)
 }
 
 #[test]
@@ -47,6 +48,38 @@ fn a_job_starts_during_a_snapshot_of_its_volume() -> Result<()> {
             copying.join().expect("the snapshot's thread does not panic")
         })?;
 
+        let restored = sized("restored").with(&format!(r#"snapshot_id = "{snapshot}""#)).create()?;
+        scene.shell(&format!("nomad volume snapshot delete local.stowage.csi {snapshot}"))?;
+        ensure!(Job::using(&restored).start()?.shell("sha256sum </data/file")? == sum, "the snapshot has other data");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_snapshot_whose_plugin_is_stopped_fails_as_the_manual_says_and_works_when_repeated() -> Result<()> {
+    alone(|scene| {
+        let sized = |id| scene.volume(id).of_kind("default").with(r#"capacity_min = "256MiB""#);
+        let volume = sized("data").with(&on_client(CLIENT)).create()?;
+        let job = Job::using(&volume);
+        let sum = job.start()?.shell("head -c 150000000 /dev/urandom | tee /data/file | sha256sum")?;
+        job.stop()?;
+        let namespace = &volume.namespace;
+        let create = format!("NOMAD_NAMESPACE={namespace} nomad volume snapshot create data {namespace}");
+        eventually(|| (!volume.is_attached()?).then_some(()).context("the volume is still staged"))?;
+
+        let outcome = thread::scope(|scope| {
+            with_slow_copies(|| {
+                let copying = scope.spawn(|| shell(&create));
+                eventually(|| LAB.shell(CLIENT, &format!("test -s {TRACE}")))?;
+                shell(&format!("nomad alloc restart {}", plugins::allocation_on("stowage-local", CLIENT)?))?;
+                Ok(copying.join().expect("the snapshot's thread does not panic"))
+            })
+        })?;
+
+        let message = format!("{:#}", outcome.err().context("the snapshot outran the stop")?);
+        println!("{message}");
+        ensure!(message.contains("code = Unavailable"), "{message}");
+        let snapshot = eventually(|| shell(&format!("{create} | grep -o 'snap-[^ ]*'")))?;
         let restored = sized("restored").with(&format!(r#"snapshot_id = "{snapshot}""#)).create()?;
         scene.shell(&format!("nomad volume snapshot delete local.stowage.csi {snapshot}"))?;
         ensure!(Job::using(&restored).start()?.shell("sha256sum </data/file")? == sum, "the snapshot has other data");
