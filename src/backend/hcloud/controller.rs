@@ -54,7 +54,7 @@ impl Cloud {
             Some(best) => best,
             None => self.own_location.get_or_try_init(|| self.operations.identity.controller_location()).await?,
         };
-        Ok((NewVolume { name: options::cloud_name(&spec.name), size, location: location.clone(), labels }, context))
+        Ok((NewVolume { name: spec.name.clone(), size, location: location.clone(), labels }, context))
     }
 
     fn describe(&self, volume: model::Volume) -> Result<Volume> {
@@ -66,7 +66,7 @@ impl Cloud {
         Ok(Volume {
             size: volume.bytes(),
             description: Description {
-                name: Some(volume.name.clone()),
+                name: Some(volume.own_name()),
                 claim: Description::claim_of(label("pvc-namespace"), label("pvc-name")),
                 kind: Some(VolumeType::Disk),
                 location: Some(volume.location.name.clone()),

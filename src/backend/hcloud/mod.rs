@@ -13,6 +13,7 @@ mod labels;
 mod marks;
 mod metrics;
 mod model;
+mod names;
 mod node;
 mod operations;
 mod options;

@@ -11,9 +11,9 @@ use tokio::time::Instant;
 
 use super::actions::{Actions, TIMEOUT};
 use super::model::{GIB, Volume};
-use super::{Api, Error, Identity, Labels, error, required};
+use super::{Api, Error, Identity, Labels, error, names, required};
 use crate::backend::http::backoff;
-use crate::volume::{self, Guard, KeyedLock, Result, Size, VolumeId};
+use crate::volume::{self, Guard, KeyedLock, Name, Result, Size, VolumeId};
 
 /// The rounds and their pauses take 15 to 30 s. After that the orchestrator's retries take over.
 const ROUNDS: usize = 5;
@@ -30,7 +30,7 @@ pub struct Operations {
 }
 
 pub struct NewVolume {
-    pub name: String,
+    pub name: Name,
     pub size: Size,
     pub location: String,
     pub labels: Labels,
@@ -91,7 +91,9 @@ impl Operations {
 
     /// The volume of that name, new or not. Names are unique, so a repeated request makes no second one.
     pub async fn ensure(&self, new: &NewVolume) -> Result<Volume> {
-        let body = json!({"name": new.name, "size": new.size.0 / GIB, "location": new.location, "labels": new.labels});
+        let (name, mut labels) = (names::cloud_name(&new.name), new.labels.clone());
+        names::record(&new.name, &mut labels);
+        let body = json!({"name": name, "size": new.size.0 / GIB, "location": new.location, "labels": labels});
         let mut rounds = Rounds::new();
         loop {
             let error = match self.api.post("volumes", body.clone()).await {
@@ -105,8 +107,12 @@ impl Operations {
             };
             // A project at its limit may say so before it notices the name.
             if (is_transient(&error) || error.has_code("resource_limit_exceeded"))
-                && let Some(existing) = self.api.volume_named(&new.name).await?
+                && let Some(existing) = self.api.volume_named(&name).await?
             {
+                if !existing.was_made_for(&new.name) {
+                    let difference = "name, which is spelt the same at Hetzner";
+                    return Err(volume::Error::NameTaken { name: new.name.clone(), difference });
+                }
                 return self.once_created(existing).await;
             }
             rounds.retry(error).await?;

@@ -4,10 +4,9 @@ use super::Labels;
 use super::model::GIB;
 use crate::host::Owner;
 use crate::host::filesystem::FormatOptions;
-use crate::volume::{Capability, Context, Error, Name, Parameters, Requirements, Result, Size, SizeRange, digest};
+use crate::volume::{Capability, Context, Error, Parameters, Requirements, Result, Size, SizeRange};
 
 const MINIMUM: Size = Size(10 * GIB);
-const MAX_NAME_BYTES: usize = 64;
 const FORMAT_OPTIONS: &str = "fsFormatOptions";
 
 /// The labels that name a volume's claim, and the parameters that they come from.
@@ -67,11 +66,4 @@ pub fn check_capability(capability: &Capability) -> Result<()> {
 
 pub fn new_size(range: SizeRange) -> Result<Size> {
     range.choose(MINIMUM, GIB, (MINIMUM, "the smallest Hetzner volume"))
-}
-
-pub fn cloud_name(name: &Name) -> String {
-    match name.as_str() {
-        name if name.len() <= MAX_NAME_BYTES => name.to_owned(),
-        name => format!("{}-{}", &name[..name.floor_char_boundary(MAX_NAME_BYTES - 33)], digest(name)),
-    }
 }

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::cloud::*;
+use crate::commands::{Outcome, stowage};
 use crate::harness::proto::*;
 use crate::harness::{Volume, *};
 
@@ -60,6 +61,34 @@ fn long_names_that_differ_only_at_their_ends_are_different_volumes() -> Result<(
 }
 
 #[test]
+fn a_name_that_hetzner_refuses_gets_a_volume_of_its_own_and_is_listed_as_given() -> Result<()> {
+    in_cloud(|cloud| {
+        let driver = cloud.driver(FIRST)?;
+        assert!(cloud.seed(Kind::Block, json!({"name": "data[0]"})).is_err());
+        let (long, wide) = ("x".repeat(128), format!("{}[0]", "é".repeat(62)));
+        let digest = cmd!("sh", "-c", r#"printf %s "$0" | sha256sum"#, long)?;
+        let (old, _) = cloud.seed(Kind::Block, json!({"name": format!("{}-{}", &long[..31], &digest[..32])}))?;
+        assert_eq!(driver.provision(&long)?.id, old.id);
+
+        let names = ["data[0]", "data[1]", "data(0)", "data-0", "data-0-", "_data", "a b/c", "[]", &wide];
+        let create_all = || names.iter().map(|name| Ok(driver.provision(name)?.id)).collect::<Result<Vec<_>>>();
+        assert_eq!(create_all()?, create_all()?);
+        assert_eq!(cloud.volumes()?.len(), names.len() + 1);
+        let listed = stowage(&driver, ["volume", "list"]).json()?.to_string();
+        assert!(names.iter().all(|name| listed.contains(&json!(name).to_string())), "{listed}");
+
+        // Whichever of the two comes first keeps the volume.
+        let first = driver.provision("data[0]")?;
+        let derived = cloud.record(&first)?["name"].as_str().context("no name")?.to_owned();
+        driver.provision(&derived).assert_fails(Code::AlreadyExists, "spelt the same");
+        driver.delete(&first)?;
+        driver.provision(&derived)?;
+        driver.provision("data[0]").assert_fails(Code::AlreadyExists, "spelt the same");
+        Ok(())
+    })
+}
+
+#[test]
 fn labels_come_from_the_driver_then_the_claim_then_the_class() -> Result<()> {
     in_cloud(|cloud| {
         let driver = cloud.settings(FIRST)?.env("HCLOUD_VOLUME_EXTRA_LABELS", "cluster=prod, tier=any\n").start()?;
@@ -89,6 +118,9 @@ fn what_hetzner_cannot_give_is_refused_before_anything_is_made() -> Result<()> {
         let wishes = [
             (plain().parameter("labels", "team=two words"), "labels"),
             (plain().parameter("labels", "=db"), "labels"),
+            (plain().parameter("labels", "hetzner.cloud/team=db"), "hetzner.cloud/"),
+            (plain().parameter("labels", "stowage.csi/importing=mount"), "stowage.csi/"),
+            (plain().parameter("labels", &format!("{}/team=db", "a".repeat(254))), "labels"),
             (plain().parameter("fsFormatOptions", "-d /etc"), "fsFormatOptions"),
             (plain().parameter("fsFormatOptions", "-L 'open"), "fsFormatOptions"),
             (plain().parameter("uid", "postgres"), "uid"),

@@ -17,8 +17,10 @@ from model import describe_location, now, require
 Work = Callable[[], None]
 
 VOLUMES_PER_SERVER = 16
+# These follow the API reference, under "Create a Volume" and "Labels".
+VOLUME_NAME = r"[a-zA-Z0-9]([-_.a-zA-Z0-9]{0,62}[a-zA-Z0-9])?"
 LABEL_WORD = r"[a-zA-Z0-9]([-_.a-zA-Z0-9]{0,61}[a-zA-Z0-9])?"
-LABEL_KEY = rf"([a-zA-Z0-9]([-_.a-zA-Z0-9]{{0,251}}[a-zA-Z0-9])?/)?{LABEL_WORD}"
+LABEL_KEY = rf"(?!hetzner\.cloud/)([a-zA-Z0-9]([-_.a-zA-Z0-9]{{0,251}}[a-zA-Z0-9])?/)?{LABEL_WORD}"
 
 
 class Project:
@@ -112,7 +114,7 @@ class Project:
     def add_volume(self, body: Json) -> Volume:
         name, size, labels = body.get("name"), body.get("size"), body.get("labels", {})
         location = next((key for key, one in LOCATIONS.items() if body.get("location") in (key, one[0])), "")
-        require(isinstance(name, str) and 0 < len(name) <= 64, "name")
+        require(isinstance(name, str) and re.fullmatch(VOLUME_NAME, name), "name")
         require(type(size) is int and size in SIZES, "size")
         require(location, "location")
         check_labels(labels)
