@@ -44,6 +44,7 @@ fn unmount_own(backend: &dyn NodeBackend, id: &VolumeId, point: &MountPoint, tha
     let mut outcome = Outcome::NoMount;
     while let Some(top) = point.mount()? {
         if backend.is_mount_of(id, &top) {
+            let _under_way = backend.begin_unmount(id, &top);
             freezing::thaw_before_unmount(id, point, &top, thaw);
             point.enter(mount::unmount)?;
             outcome = Outcome::Unmounted;

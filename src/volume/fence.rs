@@ -8,8 +8,8 @@ use super::{NodeId, Result, VolumeId};
 
 #[async_trait]
 pub trait Fence: Send + Sync {
-    /// The nodes that the storage itself has lost touch with. This is only a hint, and is cheap enough to ask every
-    /// second.
+    /// The nodes that the storage itself has lost touch with, or whose I/O it fails. This is only a hint, and is cheap
+    /// enough to ask every second.
     async fn suspects(&self) -> Result<BTreeSet<NodeId>> {
         Ok(BTreeSet::new())
     }
@@ -28,6 +28,8 @@ pub enum FenceStatus {
     Lost(String),
     /// The storage still shows the node, which may be writing.
     Present(String),
+    /// The storage shows the node, but fails its I/O until all that use the volume there have let go.
+    Failing(String),
     /// Too little of the volume is left for another node to take over.
     NoQuorum(String),
     /// Nothing would stop the node from writing, as with a volume that has no quorum set up.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use secrecy::SecretString;
 
 use super::{AccessMode, Capability, Condition, Context, Result, Size, ThinDisk, Topology, VolumeId};
-use crate::host::filesystem::{Allocation, FormatOptions, FsType};
+use crate::host::filesystem::{Allocation, FormatOptions, FsType, XfsCommand};
 use crate::host::mount::{Location, Mount, MountTable};
 use crate::host::{BlockDevice, Owner};
 
@@ -65,6 +65,11 @@ pub trait NodeBackend: Send + Sync {
         table.iter().filter(|mount| self.is_mount_of(id, mount)).collect()
     }
 
+    /// The result is kept until the unmount ends, so that the backend knows of one that hangs.
+    fn begin_unmount(&self, _id: &VolumeId, _mount: &Mount) -> Option<Box<dyn Send>> {
+        None
+    }
+
     /// Gives up whatever this node holds for the volume and no mount uses.
     fn release(&self, id: &VolumeId) -> Result<()>;
 
@@ -114,6 +119,11 @@ pub trait Disk: Send {
 
     fn format_options(&self) -> FormatOptions {
         FormatOptions::default()
+    }
+
+    /// What to run on each new mount that is writable.
+    fn xfs_command(&self) -> Option<&XfsCommand> {
+        None
     }
 
     /// What the user asked for.

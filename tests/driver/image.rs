@@ -62,7 +62,12 @@ fn an_unprivileged_user_can_run_stowage_and_every_tool_in_the_image() -> Result<
             cmd!("truncate", "--size=300M", root.join("tmp").join(filesystem))?;
             inside(&format!("mkfs.{filesystem} -q /tmp/{filesystem}"))?;
         }
-        for line in ["e2fsck -f -p /tmp/ext4", "resize2fs /tmp/ext4 400M", "btrfstune -m /tmp/btrfs"] {
+        for line in [
+            "e2fsck -f -p /tmp/ext4",
+            "resize2fs /tmp/ext4 400M",
+            "btrfstune -m /tmp/btrfs",
+            "drbdsetup help secondary",
+        ] {
             inside(line)?;
         }
         for package in ["stowage", "e2fsprogs", "xfsprogs", "btrfs-progs", "libc6"] {

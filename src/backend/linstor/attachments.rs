@@ -3,8 +3,11 @@
 use serde_json::json;
 
 use super::drbd_options::allows_two_primaries;
+use super::inherited::Inherited;
 use super::model::{Definition, Replica, property};
-use super::{Address, Cluster, DEFINITIONS, Error as LinstorError, STATE_LAG, Tolerate, code, context, fence, poll};
+use super::{
+    Address, Cluster, DEFINITIONS, Error as LinstorError, STATE_LAG, Tolerate, code, context, fence, poll, qos,
+};
 use crate::volume::{Capability, Context, Error, FenceStatus, Holder, NodeId, Result};
 
 impl Cluster {
@@ -19,7 +22,8 @@ impl Cluster {
         holder.check_may_use(&address.id(), definition.importer())?;
         if definition.begun_from().is_some() && definition.importer().is_none() {
             // Upstream must have finished this volume, or the caller would not know its id.
-            self.api.set_properties(&address.resource, [].into(), &[property::UNFINISHED]).await?;
+            let marks = [property::UNFINISHED, &property::unfinished_clone(&definition.name)];
+            self.api.set_properties(&address.resource, [].into(), &marks).await?;
         }
         let node = &self.api.online_node(node.as_str()).await?;
         let replicas = self.wait_until_free(address, &definition, node, capability).await?;
@@ -35,7 +39,9 @@ impl Cluster {
         let path = poll(STATE_LAG, || self.api.device_path(address, node), Option::is_some).await?;
         let problem = "its satellite has not reported one".into();
         let path = path.ok_or(LinstorError::NoDevice { id: address.id(), node: node.into(), problem })?;
-        Ok(context::for_attachment(&path, definition.filesystem(&volume)))
+        let mut context = context::for_attachment(&path, definition.filesystem(&volume));
+        context.extend(qos::for_attachment(&definition, &path));
+        Ok(context)
     }
 
     /// Fails while more nodes use the volume than its access mode allows. DRBD checks again at the mount.
@@ -46,9 +52,10 @@ impl Cluster {
         node: &str,
         capability: &Capability,
     ) -> Result<Vec<Replica>> {
+        let quorum = Inherited::read(&self.api, definition, property::QUORUM).await?;
         let look = || async {
             let replicas = self.api.replicas(&address.resource).await?;
-            let users = replicas.iter().filter(|one| !one.is_on(node) && is_busy(definition, one, &replicas));
+            let users = replicas.iter().filter(|one| !one.is_on(node) && is_busy(&quorum, one, &replicas));
             Ok((users.map(|one| one.node_name.clone()).collect::<Vec<_>>(), replicas))
         };
         let allowed = usize::from(allows_two_primaries(capability));
@@ -84,14 +91,14 @@ impl Cluster {
     pub async fn remove_clients(&self, address: &Address, node: Option<&str>) -> Result<Option<Definition>> {
         let resource = &address.resource;
         let Some(definition) = self.api.definition(resource).await? else { return Ok(None) };
+        let quorum = Inherited::read(&self.api, &definition, property::QUORUM).await?;
         let is_client = |replica: &&Replica| node.is_none_or(|node| replica.is_on(node)) && replica.is_client();
-        let is_idle =
-            |all: &Vec<Replica>| !all.iter().filter(is_client).any(|client| is_busy(&definition, client, all));
+        let is_idle = |all: &Vec<Replica>| !all.iter().filter(is_client).any(|client| is_busy(&quorum, client, all));
         let replicas = poll(STATE_LAG, || self.api.replicas(resource), is_idle).await?;
         for client in replicas.iter().filter(is_client) {
             // The other volumes of a consistency group share the resource, and a lost node cannot let go.
             let has_siblings = definition.volumes().filter(|volume| volume.is_member()).count() > 1;
-            if is_busy(&definition, client, &replicas) && !has_siblings {
+            if is_busy(&quorum, client, &replicas) && !has_siblings {
                 return Err(Error::InUse { id: address.id(), place: format!("on node {}", client.node_name) });
             } else if !client.is_in_use() {
                 let path = [DEFINITIONS, resource, "resources", &client.node_name];
@@ -108,6 +115,6 @@ impl Cluster {
 }
 
 /// Whether the replica is in use on a node that is not lost. LINSTOR goes on saying "in use" until it notices the loss.
-fn is_busy(definition: &Definition, replica: &Replica, all: &[Replica]) -> bool {
-    replica.is_in_use() && !matches!(fence::status(definition, all, &replica.node_name), FenceStatus::Lost(_))
+fn is_busy(quorum: &Inherited, replica: &Replica, all: &[Replica]) -> bool {
+    replica.is_in_use() && !matches!(fence::status(quorum, all, &replica.node_name), FenceStatus::Lost(_))
 }

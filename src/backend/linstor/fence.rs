@@ -1,6 +1,6 @@
 //! The proof that a node has lost a volume: a majority of its replicas is cut off from that node, and has quorum.
 //!
-//! Only the other nodes' reports count. What LINSTOR shows of the node itself is its last report, however old.
+//! Only the other nodes' reports count for that. What LINSTOR shows of the node itself may be its last report.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,9 +9,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
+use super::inherited::Inherited;
 use super::model::{Definition, Drbd, Replica, property};
 use super::{Address, Api, Error};
 use crate::volume::{Fence, FenceStatus, NodeId, Result, VolumeId};
+
+/// The least promotion score of a replica whose own disk is up to date.
+const UP_TO_DATE_SCORE: i32 = 10_100;
 
 pub struct Quorum {
     api: Arc<Api>,
@@ -43,9 +47,11 @@ impl Quorum {
             let replicas = self.api.replicas(&resource).await?;
             let peers = replicas.iter().filter(|one| has_quorum(one)).filter_map(Replica::drbd).flat_map(Drbd::peers);
             lost.extend(peers.filter(|(_, is_up)| !is_up).map(|(peer, _)| (peer.into(), resource.clone())));
+            let failing = replicas.iter().filter(|one| fails_io(one, &replicas));
+            lost.extend(failing.map(|one| (one.node_name.clone(), resource.clone())));
         }
         for (node, resource) in lost.iter().filter(|(node, _)| !round.lost.contains_key(*node)) {
-            tracing::warn!(node, resource, "DRBD has lost its connection to a node");
+            tracing::warn!(node, resource, "DRBD has lost its connection to a node, or fails its I/O");
         }
         round.lost = lost;
         Ok(round.lost.keys().cloned().collect())
@@ -62,14 +68,18 @@ impl Fence for Quorum {
     async fn status(&self, id: &VolumeId, node: &NodeId) -> Result<FenceStatus> {
         let address = Address::of(id)?;
         let (definition, _) = self.api.volume(&address).await?;
-        Ok(status(&definition, &self.api.replicas(&address.resource).await?, node.as_str()))
+        let quorum = Inherited::read(&self.api, &definition, property::QUORUM).await?;
+        Ok(status(&quorum, &self.api.replicas(&address.resource).await?, node.as_str()))
     }
 
     /// Only checks that DRBD has cut the node off, since stowage has no way to do so itself.
     async fn cut_off(&self, id: &VolumeId, node: &NodeId) -> Result<()> {
         match self.status(id, node).await? {
             FenceStatus::Lost(_) => Ok(()),
-            FenceStatus::Present(evidence) | FenceStatus::NoQuorum(evidence) | FenceStatus::Unprovable(evidence) => {
+            FenceStatus::Present(evidence)
+            | FenceStatus::Failing(evidence)
+            | FenceStatus::NoQuorum(evidence)
+            | FenceStatus::Unprovable(evidence) => {
                 Err(Error::NotFenced { id: id.clone(), node: node.to_string(), evidence }.into())
             }
         }
@@ -77,22 +87,42 @@ impl Fence for Quorum {
 }
 
 /// Whether the replica could become primary, or is primary.
-fn has_quorum(replica: &Replica) -> bool {
+pub fn has_quorum(replica: &Replica) -> bool {
     let Some(drbd) = replica.drbd() else { return false };
     drbd.may_promote == Some(true) || replica.is_in_use() && drbd.promotion_score.is_some_and(|score| score > 0)
 }
 
-pub fn status(definition: &Definition, replicas: &[Replica], node: &str) -> FenceStatus {
+/// LINSTOR does not pass on DRBD's `force-io-failures`, but since drbd-utils 9.28 that makes the promotion score zero. The
+/// other causes of a zero are a lack of quorum or of data, which a secondary has if it is connected to all that have them.
+fn fails_io(replica: &Replica, all: &[Replica]) -> bool {
+    let is_linked =
+        |peer: &Replica| link(peer, &replica.node_name) == Some(true) && link(replica, &peer.node_name) == Some(true);
+    let quorate = || all.iter().filter(|peer| has_quorum(peer));
+    let is_up_to_date = |peer: &Replica| peer.drbd().and_then(|drbd| drbd.promotion_score) >= Some(UP_TO_DATE_SCORE);
+    replica.drbd().is_some_and(|drbd| drbd.promotion_score == Some(0))
+        && !replica.is_in_use()
+        && !replica.is_tiebreaker()
+        && !replica.flags.is_deleted()
+        && quorate().all(is_linked)
+        && quorate().any(is_up_to_date)
+}
+
+pub fn status(quorum: &Inherited, replicas: &[Replica], node: &str) -> FenceStatus {
+    if replicas.iter().any(|replica| replica.is_on(node) && fails_io(replica, replicas)) {
+        return FenceStatus::Failing(
+            "DRBD there is connected again, but was demoted by force and fails all I/O".into(),
+        );
+    }
     let others = || replicas.iter().filter(|replica| !replica.is_on(node));
     if let Some(peer) = others().find(|replica| link(replica, node) == Some(true)) {
         return FenceStatus::Present(format!("DRBD on {} is still connected to it", peer.node_name));
     }
     // Under any smaller number, both sides of a partition could have quorum.
-    let quorum = definition.property(property::QUORUM).unwrap_or("off");
-    if !["majority", "all"].iter().any(|safe| quorum.eq_ignore_ascii_case(safe)) {
+    let mut rules = replicas.iter().map(|one| (&one.node_name, quorum.on(one).unwrap_or("off".into())));
+    if let Some((place, rule)) = rules.find(|(_, rule)| !["majority", "all"].contains(&rule.as_str())) {
         return FenceStatus::Unprovable(format!(
-            "its DRBD quorum is {quorum}, so a node that is cut off goes on writing; give it two replicas and a third \
-             node, or three replicas"
+            "its DRBD quorum is {rule} on {place}, so a node that is cut off may go on writing; give it two replicas and \
+             a third node, or three replicas, and no quorum but majority or all"
         ));
     }
     let is_member = replicas.iter().any(|replica| replica.is_on(node) && !replica.flags.is_deleted());
@@ -144,9 +174,8 @@ mod tests {
             let (state, layer) = (is_connected.map(|_| json!({})), json!({ "type": "DRBD", "drbd": drbd }));
             json!({ "name": "data", "node_name": node, "flags": flags, "state": state, "layer_object": layer })
         };
-        let definition = serde_json::from_value(json!({ "name": "data", "props": { property::QUORUM: "majority" } }));
         let replicas: Vec<_> = serde_json::from_value(replicas.iter().map(replica).collect::<Value>()).unwrap();
-        status(&definition.unwrap(), &replicas, "a")
+        status(&Inherited::of_definition(property::QUORUM, "majority"), &replicas, "a")
     }
 
     #[test]
@@ -170,9 +199,8 @@ mod tests {
             let survivor = |node| json!({ "name": "data", "node_name": node, "state": {}, "layer_object": layer });
             let silent = |node, flags: &[&str]| json!({ "name": "data", "node_name": node, "flags": flags });
             let replicas = json!([silent("a", &["DISKLESS"]), survivor("b"), survivor("c"), silent("d", &[])]);
-            let definition = json!({ "name": "data", "props": { property::QUORUM: "majority" } });
             let replicas: Vec<_> = serde_json::from_value(replicas).unwrap();
-            status(&serde_json::from_value(definition).unwrap(), &replicas, "a")
+            status(&Inherited::of_definition(property::QUORUM, "majority"), &replicas, "a")
         };
 
         assert!(matches!(status_of_a(true), FenceStatus::Unprovable(_)));

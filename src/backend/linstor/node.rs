@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
+use super::context::Setting;
+use super::demotion::Demoter;
 use super::error::{Error as LinstorError, Result as Answer};
-use super::{Address, Api, Labelling, context, device};
+use super::{Address, Api, LabellingFlags, context, device};
 use crate::backend::Context;
 use crate::backend::attached::{self, AttachedDisk};
-use crate::host::filesystem::FormatOptions;
+use crate::host::filesystem::{FormatOptions, FsType, XfsCommand};
 use crate::host::mount::{Location, Mount, MountFlags, MountTable};
 use crate::host::{self, Namespace, device_mapper, loop_device};
 use crate::volume::{
@@ -27,22 +29,34 @@ const GIVING_WAY: Duration = Duration::from_secs(10);
 pub struct Satellite {
     api: Arc<Api>,
     node: NodeId,
-    labelling: Labelling,
+    labelling: LabellingFlags,
     namespace: Namespace,
     /// A folder that outlasts the process. Files found in an unmounted target are moved here.
     lasting_folder: PathBuf,
     backs_up: bool,
     runtime: Handle,
+    demoter: Arc<Demoter>,
     /// The device of each volume that is known to be mounted here. Neither sysfs nor the mount table names a
     /// device's resource.
     devices: Mutex<BTreeMap<VolumeId, String>>,
 }
 
 impl Satellite {
-    pub fn new(api: Arc<Api>, node: NodeId, labelling: Labelling, context: &Context) -> Self {
+    pub fn new(api: Arc<Api>, node: NodeId, labelling: LabellingFlags, context: &Context) -> host::Result<Self> {
         let (namespace, lasting_folder) = (context.namespace.clone(), context.lasting_folder.clone());
         let (backs_up, runtime) = (context.restorer.is_some(), Handle::current());
-        Self { api, node, labelling, namespace, lasting_folder, backs_up, runtime, devices: Mutex::default() }
+        let demoter = Demoter::start(api.clone(), node.clone(), namespace.clone())?;
+        Ok(Self {
+            api,
+            node,
+            labelling,
+            namespace,
+            lasting_folder,
+            backs_up,
+            runtime,
+            demoter,
+            devices: Mutex::default(),
+        })
     }
 
     fn devices(&self) -> MutexGuard<'_, BTreeMap<VolumeId, String>> {
@@ -100,12 +114,22 @@ impl Satellite {
         known.or_else(|| device::name_at(&self.reported_path(&Address::of(id).ok()?).ok()??))
     }
 
-    fn mount_options(&self, id: &VolumeId, node_context: &NodeContext) -> Result<String> {
-        if let Some(options) = context::mount_options(&node_context.volume_context) {
-            return Ok(options.to_owned());
+    fn setting(&self, id: &VolumeId, node_context: &NodeContext, setting: &Setting) -> Result<String> {
+        if let Some(value) = setting.in_context(&node_context.volume_context) {
+            return Ok(value.to_owned());
         }
         let definition = self.ask(self.api.definition(&Address::of(id)?.resource))?;
-        Ok(definition.as_ref().and_then(context::legacy_mount_options).unwrap_or_default())
+        Ok(definition.and_then(|found| setting.in_definition(&found)).unwrap_or_default())
+    }
+
+    /// A volume that upstream made may have a command that a class would be refused for. It still mounts.
+    fn xfs_command(&self, id: &VolumeId, node_context: &NodeContext) -> Result<Option<XfsCommand>> {
+        let text = self.setting(id, node_context, &context::XFS_COMMAND)?;
+        let command = XfsCommand::parse(&text);
+        if command.is_none() && !text.is_empty() {
+            tracing::warn!(volume = %id, "not running postMountXfsOpts, which is not {}", XfsCommand::SYNTAX);
+        }
+        Ok(command)
     }
 }
 
@@ -117,23 +141,23 @@ fn disk_under(mount: &Mount) -> Option<String> {
 impl NodeBackend for Satellite {
     fn topology(&self) -> Result<Option<Topology>> {
         let node = self.runtime.block_on(self.api.node(self.node.as_str()))?;
-        Ok(Some(self.labelling.with_pools(&node, &self.runtime.block_on(self.api.storage_pools())?)))
+        let labelling = self.runtime.block_on(self.labelling.resolve(&self.api))?;
+        Ok(Some(labelling.with_pools(&node, &self.runtime.block_on(self.api.storage_pools())?)))
     }
 
     /// A copy has its source's filesystem, whatever its own class says.
     fn complete(&self, id: &VolumeId, capability: &Capability, node_context: &NodeContext) -> Result<Capability> {
         let Access::Mount { filesystem, flags } = &capability.access else { return Ok(capability.clone()) };
-        if context::get(&node_context.volume_context, context::POST_MOUNT_XFS).is_some() {
-            tracing::warn!(volume = %id, "stowage does not run postMountXfsOpts; run xfs_io from the workload");
-        }
         let formatted =
             context::get(&node_context.publish_context, context::FILESYSTEM).and_then(|name| name.parse().ok());
-        let flags = MountFlags::parse(&[self.mount_options(id, node_context)?])?.followed_by(flags);
+        let flags = MountFlags::parse(&[self.setting(id, node_context, &context::MOUNT_OPTIONS)?])?.followed_by(flags);
         Ok(Capability { access: Access::Mount { filesystem: formatted.or(*filesystem), flags }, mode: capability.mode })
     }
 
     fn open(&self, id: &VolumeId, capability: Option<&Capability>, node_context: &NodeContext) -> Result<OpenVolume> {
         let owner = Parameters::from(node_context.volume_context.clone()).take_owner()?;
+        let is_xfs = capability.is_some_and(|capability| capability.filesystem() == Some(FsType::Xfs));
+        let xfs_command = if is_xfs { self.xfs_command(id, node_context)? } else { None };
         let name = self.find_device(id, node_context)?;
         let only_reads = capability.is_some_and(|capability| capability.mode == AccessMode::ClusterReaders);
         let open = || if only_reads { device::open_as_reader(id, &name) } else { device::open_as_primary(id, &name) };
@@ -147,6 +171,7 @@ impl NodeBackend for Satellite {
         let raw = raw?;
         self.devices().insert(id.clone(), name);
         let mut disk = AttachedDisk::new(raw, id, owner, FormatOptions::default())?;
+        disk.xfs_command = xfs_command;
         disk.map(self.backs_up && capability.is_some(), &self.namespace)?;
         Ok(OpenVolume::Disk(Box::new(disk)))
     }
@@ -173,6 +198,10 @@ impl NodeBackend for Satellite {
         table.iter().filter(|mount| disk_under(mount).as_ref() == Some(&own)).collect()
     }
 
+    fn begin_unmount(&self, id: &VolumeId, mount: &Mount) -> Option<Box<dyn Send>> {
+        Some(Box::new(self.demoter.note_unmount(Address::of(id).ok()?.resource, disk_under(mount)?, mount)))
+    }
+
     fn release(&self, id: &VolumeId) -> Result<()> {
         let Some(disk) = self.device_of(id) else { return Ok(()) };
         loop_device::release_unused_views(&disk, &self.namespace)?;
@@ -184,9 +213,9 @@ impl NodeBackend for Satellite {
         Ok(())
     }
 
-    /// The controller reports the state of the replicas. On a node, their loss shows in the mount.
+    /// The controller reports the state of the replicas. A node adds what DRBD does to its own I/O.
     fn condition(&self, id: &VolumeId) -> Result<Condition> {
-        Address::of(id).map(|_| Condition::Healthy)
+        Address::of(id).map(|address| self.demoter.condition(&address.resource))
     }
 
     fn rescue_path(&self, id: &VolumeId, _: &Location) -> Result<PathBuf> {

@@ -10,7 +10,7 @@ use super::connection::{Connection, RateLimit, parse_controllers};
 use super::controller::Linstor;
 use super::fence::Quorum;
 use super::node::Satellite;
-use super::{Api, Cluster, Labelling, RemoteAccess};
+use super::{Api, Cluster, LabellingFlags, RemoteAccess};
 use crate::backend::{Backend, Context, Definition, Secret, attached};
 use crate::settings::{Result, path, switch, variable};
 use crate::volume::Features;
@@ -33,14 +33,14 @@ pub struct Flags {
     #[command(flatten)]
     access: Access,
 
-    /// The node properties that are reported as topology.
+    /// The node properties that are reported as topology. `auto` is Aux/topology under the Piraeus operator, and else Aux.
     #[arg(long, env = "STOWAGE_LINSTOR_PROPERTY_NAMESPACE", value_name = "NAME", default_value = "Aux")]
     linstor_property_namespace: String,
 
-    /// Have nodes report linbit.com/sp-<pool> for each of their storage pools.
-    #[arg(long, env = "STOWAGE_LINSTOR_LABEL_BY_STORAGE_POOL", value_name = "BOOL", default_value = "true")]
+    /// Have nodes report linbit.com/sp-<pool> for each of their storage pools [default: true, unless `auto` finds the operator]
+    #[arg(long, env = "STOWAGE_LINSTOR_LABEL_BY_STORAGE_POOL", value_name = "BOOL")]
     #[arg(value_parser = switch, action = ArgAction::Set)]
-    linstor_label_by_storage_pool: bool,
+    linstor_label_by_storage_pool: Option<bool>,
 
     /// allowRemoteVolumeAccess, for a class that has none.
     #[arg(long, env = "STOWAGE_LINSTOR_REMOTE_ACCESS", value_name = "POLICY", default_value = "true")]
@@ -111,14 +111,15 @@ fn build(mut context: Context) -> Result<Backend> {
     let (flags, mut node) = (context.linstor, None);
     let api = flags.access.api()?;
     let namespace = flags.linstor_property_namespace.trim().trim_end_matches('/').to_owned();
-    let labelling = Labelling { namespace, by_storage_pool: flags.linstor_label_by_storage_pool };
+    let namespace = Some(namespace).filter(|name| name != "auto");
+    let labelling = LabellingFlags { namespace, by_storage_pool: flags.linstor_label_by_storage_pool };
     let remote_access = flags.linstor_remote_access.clone();
     let cluster = Cluster { api: api.clone(), labelling: labelling.clone(), remote_access, groups: Default::default() };
     let controller = context.mode.serves_controller().then(|| Arc::new(Linstor::new(cluster)));
     let fence = controller.is_some().then(|| Arc::new(Quorum::new(api.clone())) as _);
     if context.mode.serves_node() {
         let id = context.node_id()?;
-        node = Some(context.node(id.clone(), Satellite::new(api, id, labelling, &context)));
+        node = Some(context.node(id.clone(), Satellite::new(api, id, labelling, &context)?));
     }
     Ok(Backend { fence, ..attached::build(&mut context, controller, node, "LS_CONTROLLERS") })
 }

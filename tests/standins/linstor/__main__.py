@@ -9,10 +9,11 @@ while it has its device mounted or open for writing. The device of a node that D
 
 The control endpoint takes and gives JSON, and needs no credentials:
 
-  GET  /control/state         nodes, groups, resources, snapshots, "held" requests, and "two_writers": the resources,
-                              deleted ones too, that two nodes could write to at once
+  GET  /control/state         nodes, groups, resources, snapshots, remotes, stores, "held" requests, and
+                              "two_writers": the resources, deleted ones too, that two nodes could write to at once
   GET  /control/requests      {"total", "by_route", "log"} of the API's requests; DELETE starts again from zero
-  POST /control/settings      any of: drbd_seconds, satellite_seconds, clone_seconds, snapshot_seconds
+  POST /control/settings      any of: drbd_seconds, satellite_seconds, clone_seconds, snapshot_seconds,
+                              shipping_seconds, and release, from "1.29.0" on, for clones and shipping
   POST /control/nodes         {"name", "pools": {"pool_k8s": {"gib": 100, "kind": "LVM_THIN"}}, "props"}
   POST /control/nodes/N/down            the machine stops
   POST /control/nodes/N/satellite-down  only its satellite does; DRBD carries on
@@ -20,6 +21,8 @@ The control endpoint takes and gives JSON, and needs no credentials:
   POST /control/nodes/N/up              all is well again
                               The peers notice a loss after "drbd_seconds" and the controller after
                               "satellite_seconds", from the body or else from the settings.
+  POST /control/nodes/N/demote          {"resource"}: as `drbdsetup secondary --force` there
+  POST /control/nodes/N/properties      {"props"} for the node, or with "resource" for its replica
   POST /control/faults        adds a fault; DELETE removes all
   POST /control/release       lets the held requests go on
   POST /control/volumes       a volume as piraeusdatastore/linstor-csi left it: {"name", "release": "1.12.0", "nodes",
@@ -35,7 +38,7 @@ A fault is {"match": a regular expression for all of a route such as "POST /v1/r
   "takes_effect": true            does the work before it gives either answer
   "lose_reply": true              does the work, then hangs up
   "hold": "before" or "after"     waits for /control/release before or after the work
-  "spoil": true                   the clone or snapshot that the request starts fails, or its mkfs is killed
+  "spoil": true                   the clone, snapshot or transfer that the request starts fails, or its mkfs is killed
 
 With LINSTOR_OPENAPI=FILE (docs/rest_v1_openapi.yaml of linstor-server; needs PyYAML), each request and answer is
 checked against that file. Departures are in the state's "violations", and each exchange adds a line to the file that

@@ -9,7 +9,7 @@ import views
 from codes import Fail, Json, Refusal
 from drbd import Drbd
 from gateway import Fault, Gateway
-from model import Cluster, Definition, Link, Node, Pool
+from model import Cluster, Definition, Link, Node, Pool, Remote
 
 
 def reveal(cluster: Cluster, definition: Definition) -> Json:
@@ -40,6 +40,11 @@ def reveal(cluster: Cluster, definition: Definition) -> Json:
     }
 
 
+def reveal_remote(remote: Remote) -> Json:
+    bases = {one.data.name: one.base.data.name if one.base else None for one in remote.backups if one.is_whole}
+    return {"settings": remote.settings, "backups": bases}
+
+
 def state(gateway: Gateway) -> Json:
     cluster = gateway.cluster
     return {
@@ -47,6 +52,8 @@ def state(gateway: Gateway) -> Json:
         "groups": {group.name: views.group(group) for group in cluster.groups},
         "resources": {definition.name: reveal(cluster, definition) for definition in cluster.definitions},
         "snapshots": [views.snapshot(owner, one) for owner in cluster.definitions for one in owner.snapshots],
+        "remotes": {remote.name: reveal_remote(remote) for remote in cluster.remotes},
+        "stores": cluster.stores,
         "held": gateway.held,
         "two_writers": sorted(cluster.two_writers),
         "violations": gateway.checker.violations if gateway.checker else [],
@@ -93,6 +100,12 @@ def serve(gateway: Gateway, method: str, path: list[str], body: Json) -> Json:
             cluster.nodes.add(Node.with_pools(body["name"], pools, body.get("props", {})))
         case "POST", ["nodes", name, "down" | "satellite-down" | "partition" | "up" as event]:
             disturb(cluster, cluster.nodes[name], event, body)
+        case "POST", ["nodes", name, "demote"]:
+            replica = cluster.definitions[body["resource"]].replicas[name]
+            replica.is_failing = replica.is_primary
+        case "POST", ["nodes", name, "properties"]:
+            owner = cluster.definitions[body["resource"]].replicas[name] if "resource" in body else cluster.nodes[name]
+            owner.props.update(body["props"])
         case "POST", ["faults"]:
             gateway.faults.append(Fault(**body))
         case "DELETE", ["faults"]:

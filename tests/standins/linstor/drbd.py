@@ -37,7 +37,8 @@ class Drbd:
 
     def has_quorum(self, replica: Replica) -> bool:
         """After calc_quorum in DRBD 9's drbd_state.c. No node leaves in good order here, so all remain voters."""
-        rule = self.cluster.setting(self.definition, QUORUM)
+        own, shared = replica.props, self.definition.group.props | self.definition.props
+        rule = (self.cluster.props | replica.node.props | shared | own).get(QUORUM, "").lower()
         if rule in ("", "off") or not self.definition.has_drbd:
             return True
         side, voters = self.side_of(replica), len(self.definition.diskful)
@@ -52,11 +53,14 @@ class Drbd:
     def has_data(self, replica: Replica) -> bool:
         return self.has_quorum(replica) and any(not peer.is_diskless for peer in self.side_of(replica))
 
+    def serves(self, replica: Replica) -> bool:
+        return self.has_data(replica) and not replica.is_failing
+
     def can_do_io(self, replica: Replica) -> bool:
         # A write waits for every peer that still seems connected, so none completes before the loss is noticed.
         link = replica.node.replication
         is_waiting = not link.works and link.seems_to_work and len(self.side_of(replica)) > 1
-        return replica.node.is_running and not is_waiting and self.has_data(replica)
+        return replica.node.is_running and not is_waiting and self.serves(replica)
 
     def allows_two_primaries(self) -> bool:
         return self.cluster.setting(self.definition, "DrbdOptions/Net/allow-two-primaries") == "yes"
@@ -66,10 +70,10 @@ class Drbd:
         return self.can_do_io(replica) and (replica.is_primary or rivals <= self.allows_two_primaries())
 
     def may_promote(self, replica: Replica) -> bool:
-        return self.has_data(replica) and not any(peer.is_primary for peer in self.side_of(replica))
+        return self.serves(replica) and not any(peer.is_primary for peer in self.side_of(replica))
 
     def promotion_score(self, replica: Replica) -> int:
-        if not self.has_data(replica):
+        if not self.serves(replica):
             return 0
         disks = sum(not peer.is_diskless for peer in self.side_of(replica))
         return disks + (0 if replica.is_diskless else 10100)
@@ -89,7 +93,9 @@ class Drbd:
                 wrote.add(replica)
             # An unmount still writes after it has left sysfs, and a device that is cut must stay so until then.
             mounts = [device for device in own if device.name in mounted or (device.is_cut and device.is_claimed())]
-            if replica.is_primary and not replica.node.is_running:
+            if replica.is_failing:
+                replica.is_primary, replica.is_failing = False, bool(mounts) or replica.is_open
+            elif replica.is_primary and not replica.node.is_running:
                 # Its peers take it for the primary until they notice, whatever became of its mounts.
                 replica.is_primary = bool(mounts) or replica.is_open or replica.node.replication.seems_to_work
             elif replica.is_primary:
@@ -101,7 +107,8 @@ class Drbd:
         for replica in replicas:
             for device in replica.devices.values():
                 device.set_read_only(not self.may_write(replica))
-                device.set_cut(not self.can_do_io(replica) and (replica.is_primary or not replica.node.is_running))
+                is_held = replica.is_primary or replica.is_failing or not replica.node.is_running
+                device.set_cut(is_held and not self.can_do_io(replica))
 
     def record(self, wrote: set[Replica]) -> None:
         now, history = time.time(), self.definition.history

@@ -106,6 +106,7 @@ class Pool:
     name: str
     kind: str
     total_kib: int
+    props: Props = field(default_factory=dict)
     uuid: str = field(default_factory=new_uuid)
 
     @property
@@ -201,6 +202,8 @@ class Replica:
     had_quorum: bool = True
     # Another node has been primary since this one was cut off, so what this one has cached is out of date.
     is_superseded: bool = False
+    # DRBD's force-io-failures: it was demoted while in use, and fails all I/O until it is let go.
+    is_failing: bool = False
     # What a satellite said last, which the controller repeats until it notices that the satellite is gone.
     last_report: Json | None = None
     created: float = field(default_factory=time.time)
@@ -221,6 +224,39 @@ class Snapshot:
     flags: list[str] = field(default_factory=list)
     created: float = field(default_factory=time.time)
     uuid: str = field(default_factory=new_uuid)
+    # When a running transfer to or from a remote began, and whether it is to fail.
+    transfer: tuple[float, bool] | None = None
+    has_arrived: bool = False
+
+    def end_transfer(self, has_failed: bool) -> None:
+        self.transfer, self.has_arrived = None, not has_failed
+        if "SHIPPING" in self.flags:
+            self.flags.remove("SHIPPING")
+            self.flags += [] if has_failed else ["SHIPPED"]
+        for key in (key for key in self.props if key.endswith("/ShippingStatus")):
+            self.props[key] = "Failed" if has_failed else "Success"
+
+
+@dataclass(eq=False)
+class Backup:
+    id: str
+    resource: str
+    sent: Snapshot
+    # What the bucket holds.
+    data: Snapshot
+    base: "Backup | None"
+
+    @property
+    def is_whole(self) -> bool:
+        return self.sent.has_arrived
+
+
+@dataclass(eq=False)
+class Remote:
+    name: str
+    kind: str
+    settings: Json
+    backups: list[Backup] = field(default_factory=list)
 
 
 @dataclass
@@ -282,6 +318,11 @@ class Settings:
     satellite_seconds: float = 0
     clone_seconds: float = 0.3
     snapshot_seconds: float = 0
+    shipping_seconds: float = 0
+    release: str = "1.34.0"
+
+    def is_before(self, *release: int) -> bool:
+        return tuple(map(int, self.release.split("."))) < release
 
 
 class Cluster:
@@ -293,6 +334,8 @@ class Cluster:
         self.nodes: Named[Node] = Named("node", Fail.NO_NODE, Fail.EXISTS_NODE)
         self.groups: Named[Group] = Named("resource group", Fail.NO_GROUP, Fail.EXISTS_GROUP)
         self.definitions: Named[Definition] = Named("resource definition", Fail.NO_DEFINITION, Fail.EXISTS_DEFINITION)
+        self.remotes: Named[Remote] = Named("remote", Fail.NO_REMOTE, Fail.EXISTS_REMOTE)
+        self.stores: dict[str, Props] = {}
         self.two_writers: set[str] = set()
         self.processes_scanned_at = 0.0
         self.serials = itertools.count()

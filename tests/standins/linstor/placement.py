@@ -117,7 +117,10 @@ def balance_tiebreaker(cluster: Cluster, definition: Definition) -> None:
 def settle(cluster: Cluster, definition: Definition, kill_mkfs: bool = False) -> list[Json]:
     """Ends a change of replicas. Gives a warning for each satellite that could not be told."""
     balance_tiebreaker(cluster, definition)
-    if definition.has_drbd and cluster.setting(definition, QUORUM_SET_BY) != "user":
+    if cluster.setting(definition, "DrbdOptions/auto-quorum") == "disabled":
+        # Up to 1.30, LINSTOR then leaves the definition alone. Later releases copy an inherited rule to it.
+        pass
+    elif definition.has_drbd and cluster.setting(definition, QUORUM_SET_BY) != "user":
         disks, everyone = len(definition.diskful), len(definition.members)
         definition.props[QUORUM] = "majority" if disks >= 2 and everyone >= 3 else "off"
     elif definition.has_drbd and QUORUM_SET_BY not in definition.props:

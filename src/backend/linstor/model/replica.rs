@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::Flags;
+use super::{Flags, StoragePool};
 
 #[derive(Deserialize)]
 pub struct Replica {
@@ -12,6 +12,8 @@ pub struct Replica {
     pub node_name: String,
     #[serde(default)]
     pub flags: Flags,
+    #[serde(default)]
+    pub props: super::Properties,
     /// `None` while its satellite is offline.
     state: Option<State>,
     layer_object: Option<Layer>,
@@ -55,6 +57,21 @@ pub struct ReplicaVolume {
     pub volume_number: u16,
     pub device_path: Option<String>,
     pub state: Option<DiskState>,
+    storage_pool_name: Option<String>,
+    /// Topmost first.
+    #[serde(default)]
+    layer_data_list: Vec<VolumeLayer>,
+}
+
+#[derive(Deserialize)]
+struct VolumeLayer {
+    data: Option<LayerSize>,
+}
+
+#[derive(Deserialize)]
+struct LayerSize {
+    /// Negative while it is not known.
+    usable_size_kib: Option<i64>,
 }
 
 #[derive(Deserialize)]
@@ -102,6 +119,17 @@ impl Replica {
     /// Its satellite has set it up, and DRBD does not find it out of date.
     pub fn serves_data(&self) -> bool {
         self.holds_data() && self.is_online() && self.drbd().is_none_or(|drbd| drbd.promotion_score != Some(0))
+    }
+
+    /// The size of its volumes in a pool of its node, with the metadata of the layers above.
+    pub fn kib_in(&self, pool: &StoragePool) -> u64 {
+        let inside = self.volumes.iter().filter(|one| one.storage_pool_name.as_ref() == Some(&pool.storage_pool_name));
+        let sizes = inside.filter_map(|volume| volume.layer_data_list.last()?.data.as_ref()?.usable_size_kib);
+        sizes.filter_map(|size| u64::try_from(size).ok()).sum()
+    }
+
+    pub fn layer_names(&self) -> impl Iterator<Item = &str> {
+        self.layers().map(|layer| layer.r#type.as_str())
     }
 
     fn layers(&self) -> impl Iterator<Item = &Layer> {

@@ -3,6 +3,7 @@
 //! A node may stay down for weeks, and each check may count against a cloud's rate limit.
 
 use std::collections::BTreeMap;
+use std::mem::{Discriminant, discriminant};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use tokio::time::Instant;
 
 use super::journal::Journal;
 use super::survey::Finding;
-use crate::volume::VolumeId;
+use crate::volume::{FenceStatus, VolumeId};
 
 /// The pause between checks is the time since the last change, divided by this. So every survey checks the node for
 /// the first half minute, while the storage's timeouts run out.
@@ -28,18 +29,19 @@ pub struct Case {
 #[derive(Default)]
 pub struct Notes {
     pub journal: Journal,
-    lost_since: Mutex<BTreeMap<VolumeId, Instant>>,
+    statuses: Mutex<BTreeMap<VolumeId, (Option<Discriminant<FenceStatus>>, Instant)>>,
 }
 
 impl Notes {
-    /// Records a check, and returns how long the volume has been lost without a break.
-    pub fn time_lost(&self, volume: &VolumeId, is_lost: bool) -> Duration {
-        let mut since = self.lost_since.lock().unwrap_or_else(PoisonError::into_inner);
-        if is_lost {
-            return since.entry(volume.clone()).or_insert_with(Instant::now).elapsed();
+    /// Records a check, and returns how long the volume has had this kind of status without a break.
+    pub fn time_in(&self, volume: &VolumeId, status: Option<&FenceStatus>) -> Duration {
+        let mut statuses = self.statuses.lock().unwrap_or_else(PoisonError::into_inner);
+        let seen = (status.map(discriminant), Instant::now());
+        let first = statuses.entry(volume.clone()).or_insert(seen);
+        if first.0 != seen.0 {
+            *first = seen;
         }
-        since.remove(volume);
-        Duration::ZERO
+        first.1.elapsed()
     }
 }
 

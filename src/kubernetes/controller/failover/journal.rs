@@ -19,6 +19,8 @@ pub enum Decision {
     Tainted,
     CutOff,
     DeletedPod,
+    EvictedPod,
+    NotEvicted,
     Undone,
     StillLost,
     NodeBack,

@@ -36,13 +36,19 @@ impl Workload {
         (!volumes.is_empty()).then_some(Self { pod, volumes, obstacle })
     }
 
+    /// Whether its kubelet has mounted its volumes, and has not been told to end it.
+    pub fn is_running(&self) -> bool {
+        let phase = self.pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        phase == Some("Running") && self.pod.metadata.deletion_timestamp.is_none()
+    }
+
     /// Only a finalizer keeps such a pod, and deleting it again would change nothing.
     pub fn is_force_deleted(&self) -> bool {
         self.pod.metadata.deletion_grace_period_seconds == Some(0)
     }
 }
 
-fn reason_to_stay(pod: &Pod) -> Option<String> {
+pub fn reason_to_stay(pod: &Pod) -> Option<String> {
     if let Some(name) = OPT_OUTS.iter().find(|name| pod.annotations().contains_key(**name)) {
         return Some(format!("it has the annotation {name}"));
     }

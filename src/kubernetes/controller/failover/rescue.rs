@@ -14,9 +14,10 @@ use super::attachment::{Attachment, unless_gone};
 use super::case::Notes;
 use super::journal::Decision;
 use super::node::{NodeApi, taint_key};
-use super::pods::{Plan, Workload};
+use super::pods::{Plan, Workload, reason_to_stay};
 use super::survey::{Finding, Outage};
 use crate::kubernetes::controller::error::{Error, Result, worth_reporting};
+use crate::kubernetes::controller::orchestrator::eviction;
 use crate::kubernetes::controller::{Context, Key};
 use crate::volume::{Fence, FenceStatus, VolumeId};
 
@@ -85,19 +86,22 @@ impl<'a> Rescue<'a> {
             return Ok(None);
         }
         let status = self.fence.status(&attachment.volume, &attachment.node).await;
-        let time_lost = self.notes.time_lost(&attachment.volume, matches!(status, Ok(FenceStatus::Lost(_))));
+        let time = self.notes.time_in(&attachment.volume, status.as_ref().ok());
         let (decision, evidence) = match status {
-            Ok(FenceStatus::Lost(evidence))
-                if finding.kubelet_answers && !attachment.is_marked && time_lost < GRACE =>
-            {
+            Ok(FenceStatus::Lost(evidence)) if finding.kubelet_answers && !attachment.is_marked && time < GRACE => {
                 (Decision::Waiting, format!("{evidence}, but its kubelet answers, so it has {GRACE:?} to reconnect"))
             }
             Ok(FenceStatus::Lost(evidence)) => return Ok(Some((attachment, evidence))),
-            Ok(FenceStatus::Present(evidence)) if attachment.is_marked => {
+            Ok(FenceStatus::Present(evidence) | FenceStatus::Failing(evidence)) if attachment.is_marked => {
                 attachment.restore(self.context).await?;
                 let why = format!("Volume {} is attached again, as the node is back: {evidence}", attachment.label);
                 self.record(&format!("cut {}", attachment.label), Decision::Undone, &why).await;
                 return Ok(None);
+            }
+            // A connection that is being made looks the same for a moment.
+            Ok(FenceStatus::Failing(_)) if time < GRACE => return Ok(None),
+            Ok(FenceStatus::Failing(evidence)) => {
+                return self.restart_users(attachment, &evidence).await.map(|()| None);
             }
             Ok(FenceStatus::Present(evidence)) => (Decision::NotNeeded, evidence),
             Ok(FenceStatus::NoQuorum(evidence)) => (Decision::NoQuorum, evidence),
@@ -107,6 +111,27 @@ impl<'a> Rescue<'a> {
         let why = format!("Volume {} stays on the node, although {signs}: {evidence}", attachment.label);
         self.record(&format!("{} while {signs}", attachment.label), decision, &why).await;
         Ok(None)
+    }
+
+    /// The node's kubelet ends the pods, so no second writer can come of it, whatever other volumes they have. A pod that
+    /// has yet to start waits for the volume by itself.
+    async fn restart_users(&self, Attachment { volume, label, .. }: &Attachment, evidence: &str) -> Result<()> {
+        let workloads = self.workloads().await?;
+        for Workload { pod, .. } in workloads.iter().filter(|one| one.volumes.contains(volume) && one.is_running()) {
+            let obstacle = match reason_to_stay(pod) {
+                None => eviction::evict(&self.context.client, pod, false).await?,
+                reason => reason,
+            };
+            let (decision, what) = match obstacle {
+                None => (Decision::EvictedPod, format!("is evicted so that it mounts volume {label} anew: {evidence}")),
+                Some(reason) => (
+                    Decision::NotEvicted,
+                    format!("needs a restart but is not evicted, because {reason}. Volume {label}: {evidence}"),
+                ),
+            };
+            self.record_for_pod(pod, decision, &what).await;
+        }
+        Ok(())
     }
 
     async fn evacuate(&self, mut losses: Vec<Loss<'_>>, signs: &str) -> Result<()> {

@@ -96,7 +96,7 @@ impl<'a> Surveyor<'a> {
             let state = memory.heartbeats.state(&name, now);
             let mut ids = id.iter().chain(attachments.iter().map(|attachment| &attachment.node));
             let signs = [
-                (ids.any(|id| memory.suspects.contains(id)), "the storage has lost touch with it"),
+                (ids.any(|id| memory.suspects.contains(id)), "the storage has lost touch with it or fails its I/O"),
                 (state == HeartbeatState::Stopped, "its kubelet has stopped renewing its Lease"),
                 (node.as_ref().is_some_and(|node| !node.is_ready()), "it is not Ready"),
                 (node.is_none(), "its Node has been deleted"),

@@ -4,9 +4,10 @@ mod adopt;
 mod api;
 mod backups;
 mod claims;
-mod eviction;
+pub(super) mod eviction;
 mod fit;
 mod moving;
+mod references;
 mod rights;
 mod workloads;
 
@@ -15,7 +16,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 
 use super::Settings;
-use crate::volume::{Adoption, Claim, Error, Features, Orchestrator, Policy, Result, Volume, VolumeId, Workload};
+use crate::volume::{Adoption, Claim, Error, Features, Orchestrator, Policy, Reference, Referent, Result, Volume, VolumeId, Workload};
 use api::Cluster;
 
 pub struct Kubernetes {
@@ -65,6 +66,17 @@ impl Orchestrator for Kubernetes {
 
     async fn adopt(&self, volumes: &[Volume], is_trial: bool) -> Result<Vec<Adoption>> {
         Ok(adopt::all(self.for_pools()?, volumes, is_trial).await?)
+    }
+
+    async fn references(&self, to: Referent) -> Result<Vec<Reference>> {
+        Ok(match to {
+            Referent::Volumes => references::to_volumes(&self.cluster).await?,
+            Referent::Snapshots => references::to_snapshots(&self.cluster).await?,
+        })
+    }
+
+    async fn users(&self) -> Result<BTreeMap<String, Vec<String>>> {
+        Ok(references::users(&self.cluster).await?)
     }
 
     async fn policies(&self) -> Result<Option<BTreeMap<VolumeId, Policy>>> {

@@ -4,16 +4,18 @@ use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
+use reqwest::Method;
 use serde_json::json;
 
 use super::stage::{Stage, add_volume};
 use crate::harness::*;
 use crate::hcloud::cloud::Orchestrate;
-use crate::linstor::cluster::Cluster;
+use crate::linstor::cluster::{Attaching, Cluster};
 
 const DRIVER: &str = "linstor.stowage.csi";
 /// As a real kubelet's.
 const LEASE_SECONDS: u32 = 40;
+const QUORUM: &str = "DrbdOptions/Resource/quorum";
 const NODES: [&str; 3] = ["n1", "n2", "n3"];
 
 struct Story<'a> {
@@ -80,7 +82,20 @@ fn pods_leave_a_dead_node_that_still_looks_ready_and_it_returns_clean() -> Resul
         api.wait_for_event("n1", "FailoverNodeBack")?;
         stage.expect_untouched("paired", &spared, "n1")?;
         heir.unpublish(&data, &fresh)?;
-        expect_payload(&heir.mount_with(heir.mount_request(&data, "pod"))?, "newer")
+        expect_payload(&heir.mount_with(heir.mount_request(&data, "pod"))?, "newer")?;
+
+        // A forced demotion under pods that run, on a node that is connected.
+        let bare = story.claim("kept", &NODES)?;
+        let (evicted, kept) = (stage.pod_of("data")?.0, stage.run_bare_pod("kept", "n2")?);
+        heir.mount_with(heir.mount_request(&bare, "pod"))?;
+        for (pod, resource) in [(&evicted, "data"), (&kept, "kept")] {
+            api.patch_status(&format!("pod/{pod}"), json!({ "phase": "Running" }))?;
+            story.linstor.control("nodes/n2/demote", json!({ "resource": resource }))?;
+        }
+        assert!(api.wait_for_event(&evicted, "FailoverEvictedPod")?.contains("demoted by force"));
+        assert_eq!(api.get(&format!("pod/{evicted}"))?["metadata"]["deletionGracePeriodSeconds"], 30);
+        assert!(api.wait_for_event(&kept, "FailoverNotEvicted")?.contains("no controller"));
+        stage.expect_untouched("kept", &kept, "n2")
     })
 }
 
@@ -110,7 +125,11 @@ fn nothing_moves_unless_the_other_replicas_have_lost_the_node_and_have_quorum() 
     sandbox(|sandbox| {
         let story = Story::start(sandbox)?;
         let (stage, api) = (&story.stage, &story.stage.api);
+        // As LINSTOR up to 1.30 has it, with nothing on the definition.
+        let inherited = json!({ "override_props": { "DrbdOptions/auto-quorum": "disabled", QUORUM: "majority" } });
+        story.linstor.call(Method::POST, "v1/controller/properties", inherited)?;
         let data = story.claim("data", &NODES)?;
+        assert_eq!(story.linstor.resource(&data)?["props"].get(QUORUM), None);
         let pod = stage.deploy("data", "n1", |_| {})?;
         let (_node, target) = story.mount(&data, "n1")?;
         let expect_decision = |reason: &str, fragment: &str| {
@@ -139,6 +158,32 @@ fn nothing_moves_unless_the_other_replicas_have_lost_the_node_and_have_quorum() 
         story.linstor.node("n3", "up")?;
         stage.wait_until_attached("data", "n2")?;
         assert_eq!(api.find(&format!("pod/{pod}"))?, None);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_volume_leaves_a_node_that_is_cut_off_only_if_the_quorum_that_the_node_inherits_is_safe() -> Result<()> {
+    sandbox(|sandbox| {
+        let linstor = Cluster::of_nodes(sandbox, NODES.map(|node| format!("name={node}")), &[])?;
+        let set = |rule: &str| json!({ "override_props": { "DrbdOptions/auto-quorum": "disabled", QUORUM: rule } });
+        linstor.call(Method::POST, "v1/controller/properties", set("majority"))?;
+        let (data, _) = linstor.seed(Kind::Ext4, json!({ "name": "data", "nodes": NODES }))?;
+        let driver = linstor.driver("n1")?;
+        driver.bring_up(&data)?;
+        linstor.node("n1", "partition")?;
+        let expect_refusal = || driver.attach_to(&data, "n2").assert_fails(Code::FailedPrecondition, "on node n1");
+        driver.attach_to(&data, "n2")?;
+
+        // Each level outranks the one before.
+        linstor.control("nodes/n1/properties", json!({ "props": { QUORUM: "off" } }))?;
+        expect_refusal();
+        let group = linstor.resource(&data)?["group"].as_str().context("no group")?.to_owned();
+        linstor.call(Method::PUT, &format!("v1/resource-groups/{group}"), set("majority"))?;
+        assert_eq!(linstor.resource(&data)?["props"].get(QUORUM), None);
+        driver.attach_to(&data, "n2")?;
+        linstor.control("nodes/n1/properties", json!({ "resource": "data", "props": { QUORUM: "1" } }))?;
+        expect_refusal();
         Ok(())
     })
 }

@@ -3,3 +3,4 @@
 mod hcloud;
 mod linstor;
 mod stage;
+mod suspension;
