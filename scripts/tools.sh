@@ -2,7 +2,7 @@
 # Shared by the scripts that install tools. Their first argument is the folder to install into.
 
 readonly tools=${1:?usage: $0 DIR}
-readonly oldest_go=1.23
+readonly oldest_go=1.26
 readonly kubernetes_version=1.34
 
 fail() {

@@ -4,6 +4,7 @@ mod admin;
 mod archive;
 mod backend;
 mod backup;
+mod causes;
 mod cli;
 mod csi;
 mod doctor;

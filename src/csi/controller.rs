@@ -6,6 +6,7 @@ use tonic::Request;
 
 use super::call::{Answer, Call};
 use super::deadline::Deadline;
+use super::health;
 use super::proto::controller_service_capability::{Rpc, Type, rpc};
 use super::proto::*;
 use super::request::{self, given};
@@ -29,6 +30,8 @@ fn capabilities(
         (rpc::Type::GetVolume, true),
         (rpc::Type::ListVolumes, true),
         (rpc::Type::VolumeCondition, true),
+        (rpc::Type::GetVolumeHealth, true),
+        (rpc::Type::ListVolumeHealth, true),
         (rpc::Type::ExpandVolume, true),
         (rpc::Type::SingleNodeMultiWriter, true),
         (rpc::Type::GetCapacity, reports_capacity),
@@ -185,6 +188,34 @@ impl controller_server::Controller for Service {
             Ok(ControllerGetVolumeResponse { status: Some((&volume).into()), volume: Some(volume.into()) })
         };
         Call::on("ControllerGetVolume", &id).run(work).await
+    }
+
+    async fn controller_get_volume_health(
+        &self,
+        request: Request<ControllerGetVolumeHealthRequest>,
+    ) -> Answer<ControllerGetVolumeHealthResponse> {
+        let id = request.into_inner().volume_id;
+        let work = async {
+            let id: VolumeId = id.parse()?;
+            let condition = self.backend.get(id.clone()).await?.condition;
+            Ok(ControllerGetVolumeHealthResponse { volume_health: Some(health::report(&id, condition, false)) })
+        };
+        Call::on("ControllerGetVolumeHealth", &id).run(work).await
+    }
+
+    /// Healthy volumes are left out, so a page that is not the last may be short or empty.
+    async fn controller_list_volume_health(
+        &self,
+        request: Request<ControllerListVolumeHealthRequest>,
+    ) -> Answer<ControllerListVolumeHealthResponse> {
+        let ControllerListVolumeHealthRequest { max_entries, starting_token } = request.into_inner();
+        let work = async {
+            let Listing { items, next } = self.backend.list(request::page(max_entries, &starting_token)?).await?;
+            let reports = items.into_iter().map(|volume| health::report(&volume.id, volume.condition, false));
+            let entries = reports.filter(|report| !report.health_statuses.is_empty()).collect();
+            Ok(ControllerListVolumeHealthResponse { entries, next_token: next.unwrap_or_default() })
+        };
+        Call::new("ControllerListVolumeHealth").run(work).await
     }
 
     async fn list_volumes(&self, request: Request<ListVolumesRequest>) -> Answer<ListVolumesResponse> {

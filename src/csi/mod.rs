@@ -4,6 +4,7 @@ pub mod admin;
 mod call;
 mod controller;
 mod deadline;
+mod health;
 mod identity;
 mod node;
 pub mod proto;

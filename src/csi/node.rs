@@ -8,14 +8,19 @@ use tonic::Request;
 use super::call::{Answer, Call};
 use super::proto::node_service_capability::{Rpc, Type, rpc};
 use super::proto::*;
-use super::request;
 use super::transport::Connection;
+use super::{health, request};
 use crate::node::{MountPoint, Mounting, Node, Publish};
 use crate::nomad::MountGuard;
 use crate::volume::{Error, Result, VolumeId};
 
-const CAPABILITIES: [rpc::Type; 4] =
-    [rpc::Type::GetVolumeStats, rpc::Type::VolumeCondition, rpc::Type::ExpandVolume, rpc::Type::SingleNodeMultiWriter];
+const CAPABILITIES: [rpc::Type; 5] = [
+    rpc::Type::GetVolumeStats,
+    rpc::Type::VolumeCondition,
+    rpc::Type::GetVolumeHealth,
+    rpc::Type::ExpandVolume,
+    rpc::Type::SingleNodeMultiWriter,
+];
 
 pub struct Service {
     pub node: Arc<Node>,
@@ -124,6 +129,23 @@ impl node_server::Node for Service {
             Ok(self.node.stats(id, path).await?.into())
         };
         Call::on("NodeGetVolumeStats", &volume_id).run(work).await
+    }
+
+    async fn node_get_volume_health(
+        &self,
+        request: Request<NodeGetVolumeHealthRequest>,
+    ) -> Answer<NodeGetVolumeHealthResponse> {
+        let NodeGetVolumeHealthRequest { volume_id, volume_publish_path, staging_target_path } = request.into_inner();
+        let work = async {
+            let id: VolumeId = volume_id.parse()?;
+            let paths = [("volume_publish_path", &volume_publish_path), ("staging_target_path", &staging_target_path)];
+            let given = paths.into_iter().filter(|(_, path)| !path.is_empty());
+            let points = given.map(|(field, path)| self.node.mount_point(field, path)).collect::<Result<_>>()?;
+            let stats = self.node.health(id.clone(), points).await?;
+            let volume_health = Some(health::report(&id, stats.condition, stats.is_inaccessible));
+            Ok(NodeGetVolumeHealthResponse { volume_health })
+        };
+        Call::on("NodeGetVolumeHealth", &volume_id).run(work).await
     }
 }
 

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::admin::{Admin, DriverInfo};
+use crate::kubernetes::access;
 use crate::kubernetes::kubelet::Obstacle;
 use crate::metrics::text::{self, add_gauges};
 use crate::metrics::{calls, requests};
@@ -42,7 +43,14 @@ impl Health {
 
     async fn why_not_ready(&self) -> Option<String> {
         let unregistered = self.registration.as_ref().and_then(|it| it.borrow().as_ref().map(Obstacle::to_string));
-        self.admin.backend.check_health().await.err().map(|error| error.to_string()).or(unregistered)
+        self.admin
+            .backend
+            .check_health()
+            .await
+            .err()
+            .map(|error| error.to_string())
+            .or(unregistered)
+            .or_else(access::obstacle)
     }
 }
 

@@ -51,8 +51,11 @@ impl Duties {
             duties.kubelet = Some(Kubelet::find(driver.as_str(), hint, namespace.clone())?);
         }
         if settings.mode.serves_controller() {
-            let no_api =
-                |error| format!("cannot find the API server: {error}; run in a pod with a token, or set KUBECONFIG");
+            crate::kubernetes::access::expect_use();
+            let no_api = |error: Box<dyn std::error::Error>| {
+                let cause = crate::causes::explain(&*error);
+                format!("cannot find the API server: {cause}; run in a pod with a token, or set KUBECONFIG")
+            };
             let client = match wants_failover(settings) {
                 true => crate::kubernetes::client::with_keepalive().await,
                 false => kube::Client::try_default().await.map_err(Into::into),

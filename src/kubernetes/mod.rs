@@ -1,5 +1,6 @@
 //! What Kubernetes expects around a CSI driver, built in so that no sidecar is needed.
 
+pub mod access;
 pub mod checks;
 pub mod client;
 pub mod controller;

@@ -12,7 +12,7 @@ use kube::runtime::reflector::{self, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 
-use super::controller_key;
+use super::{access, controller_key};
 use crate::peers::Discovery;
 use crate::volume::{Error, NodeId, NodeLabel, Peer};
 
@@ -33,8 +33,9 @@ impl ServiceDiscovery {
         let events =
             watcher(Api::<EndpointSlice>::namespaced(client, namespace), selection).default_backoff().reflect(writer);
         tokio::spawn(events.for_each(async |event| {
+            access::note_watch("the node pods' EndpointSlices", &event);
             if let Err(error) = event {
-                tracing::warn!(%error, "cannot watch the node pods' EndpointSlices");
+                tracing::warn!(error = access::describe_watch(&error), "cannot watch the node pods' EndpointSlices");
             }
         }));
         Self { service: service.to_owned(), slices, maps }
@@ -73,7 +74,7 @@ impl Discovery for ServiceDiscovery {
         }
         let slices = self.slices.state();
         let owner = slices.iter().flat_map(|slice| slice.owner_references()).find(|it| it.kind == "Service").cloned();
-        controller_key::publish(&self.maps, &self.service, owner, keys).await.map_err(|error| error.to_string())
+        controller_key::publish(&self.maps, &self.service, owner, keys).await.map_err(|error| access::describe(&error))
     }
 }
 

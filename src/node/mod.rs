@@ -65,6 +65,8 @@ pub struct Stats {
     /// `None` when the storage cannot be asked, or a large directory has yet to be measured.
     pub content: Option<Content>,
     pub condition: Condition,
+    /// The storage or the filesystem fails to answer at all.
+    pub is_inaccessible: bool,
 }
 
 pub enum Content {
@@ -213,32 +215,51 @@ impl Node {
         let (backend, meters) = (self.backend.clone(), self.meters.clone());
         uninterrupted((), move || {
             let mount = path.mount_of(&*backend, &id)?;
-            let unmeasured = |condition| Ok(Stats { content: None, condition });
+            let inaccessible = |condition| Ok(Stats { content: None, condition, is_inaccessible: true });
             let condition = match backend.condition(&id) {
                 Ok(Condition::Healthy) => match path.enter(|_| Result::Ok(condition_of(&mount)))? {
                     Condition::Healthy => freezing::condition(&path, &mount),
                     abnormal => abnormal,
                 },
                 Ok(condition) if backend.is_responsive() => condition,
-                Ok(condition) => return unmeasured(condition),
-                Err(error) => return unmeasured(Condition::Abnormal(error.to_string())),
+                Ok(condition) => return inaccessible(condition),
+                Err(error) => return inaccessible(Condition::Abnormal(error.to_string())),
             };
             let content = match mount.kernel_device_name().filter(|_| mount.is_device_file()) {
                 Some(name) => Content::Raw(Size(block_device::size_of(&name)?)),
                 None => match path.enter(Space::at) {
                     Ok(space) => Content::Filesystem(space),
-                    Err(_) if condition != Condition::Healthy => return unmeasured(condition),
-                    Err(error) => return unmeasured(Condition::Abnormal(error.to_string())),
+                    Err(_) if condition != Condition::Healthy => return inaccessible(condition),
+                    Err(error) => return inaccessible(Condition::Abnormal(error.to_string())),
                 },
             };
             let (Content::Filesystem(pool), Some(size)) = (&content, backend.unenforced_size(&id)) else {
-                return Ok(Stats { content: Some(content), condition });
+                return Ok(Stats { content: Some(content), condition, is_inaccessible: false });
             };
             let Some(used) = meters.read(&id, &path, || path.mount_of(&*backend, &id).map(drop))? else {
-                return unmeasured(condition);
+                return Ok(Stats { content: None, condition, is_inaccessible: false });
             };
             let condition = if condition == Condition::Healthy { usage::condition_of(used, size) } else { condition };
-            Ok(Stats { content: Some(Content::Filesystem(usage::space_of(used, size, pool))), condition })
+            let content = Some(Content::Filesystem(usage::space_of(used, size, pool)));
+            Ok(Stats { content, condition, is_inaccessible: false })
+        })
+        .await
+    }
+
+    /// The stats at the first of `paths` that the volume is mounted at. With none, as after a mount that failed, it
+    /// gives what the backend knows.
+    pub async fn health(&self, id: VolumeId, paths: Vec<MountPoint>) -> Result<Stats> {
+        for path in paths {
+            match self.stats(id.clone(), path).await {
+                Err(Error::NotMountedAt { .. }) => {}
+                outcome => return outcome,
+            }
+        }
+        let backend = self.backend.clone();
+        uninterrupted((), move || {
+            let condition = backend.condition(&id)?;
+            let is_inaccessible = condition != Condition::Healthy && !backend.is_responsive();
+            Ok(Stats { content: None, condition, is_inaccessible })
         })
         .await
     }

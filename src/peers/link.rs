@@ -209,7 +209,7 @@ impl Link {
 
     async fn connect(&self, ping_time: Duration) -> std::result::Result<Connection, String> {
         let connecting = tokio::time::timeout(CONNECT_TIME, self.try_each_key(ping_time));
-        connecting.await.map_err(|_| "it does not answer")?.map_err(|error| error.to_string())
+        connecting.await.map_err(|_| "it does not answer")?.map_err(|error| crate::causes::explain(&error))
     }
 
     async fn try_each_key(&self, ping_time: Duration) -> io::Result<Connection> {

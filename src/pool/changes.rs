@@ -93,7 +93,7 @@ impl<'pool> OpenPool<'pool> {
         if let Some(owner) = self.excluded_by(spec) {
             return Err(Error::NoSuchPlace(owner.to_string()));
         }
-        let grant = self.admit(&record, store, spec.size.required().is_some())?;
+        let grant = self.admit_from(original.as_ref(), (&record, store), spec, options)?;
         let is_crossing = original.as_ref().is_some_and(|original| original.kind != record.kind);
         let fill = |draft: &Entry| {
             grant.spend(|| store.create(draft))?;
@@ -135,6 +135,20 @@ impl<'pool> OpenPool<'pool> {
     /// Fails unless the pool has room for a new volume, and holds that room for one that reserves it.
     pub fn admit(&self, record: &Record, store: &dyn Store, has_size: bool) -> Result<Grant<'pool>> {
         self.admit_bytes(store.space(self, record, has_size)?, record, Purpose::Reservation)
+    }
+
+    /// As [`Self::admit`]. A read-only copy needs only the room of its data, which the store asks for as it copies.
+    pub(super) fn admit_from(
+        &self,
+        original: Option<&Record>,
+        (record, store): (&Record, &dyn Store),
+        spec: &VolumeSpec,
+        options: &VolumeOptions,
+    ) -> Result<Grant<'pool>> {
+        let whole = store.space(self, record, spec.size.required().is_some())?;
+        let is_plain_copy = original.is_some_and(|original| original.kind == record.kind);
+        let never_grows = is_plain_copy && options.only_reads() && !record.preallocate;
+        self.admit_bytes(if never_grows { Size(0) } else { whole }, record, Purpose::Reservation)
     }
 
     pub(super) fn admit_bytes(&self, wanted: Size, record: &Record, purpose: Purpose) -> Result<Grant<'pool>> {

@@ -12,8 +12,8 @@ use crate::host::{files, filesystem};
 use crate::volume::{
     Absence, BackupId, Binding, Birth, CONTESTED_MARK, Capacity, Condition, ContentSource, ControllerBackend,
     Description, Error, Expansion, Guard, ID_MARK, Job, JobInfo, JobKind, Listing, NodeLabel, OWNER_MARK, Page,
-    Requirements, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Tearing, Topology, Volume, VolumeId,
-    VolumeSpec, uninterrupted,
+    PoolUsage, Requirements, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Tearing, Topology, Volume,
+    VolumeId, VolumeSpec, uninterrupted,
 };
 
 /// This exceeds the number of inodes that spending the reserve frees for a moment.
@@ -159,13 +159,19 @@ impl ControllerBackend for Pool {
     async fn capacity(&self, requirements: Requirements, at: Option<Topology>) -> Result<Capacity> {
         let elsewhere = at.zip(self.owner()).is_some_and(|(place, owner)| place.node().as_ref() != Some(owner));
         let options = VolumeOptions::parse(requirements, self)?;
-        let Some((kind, _)) = options.kind(None).ok().filter(|_| !elsewhere) else { return Ok(Capacity::default()) };
-        let measure = move |root: &OpenPool| match options.reserves(root, kind) {
+        let Some((kind, _)) = options.kind(None, false).ok().filter(|_| !elsewhere) else {
+            return Ok(Capacity::default());
+        };
+        let measure = move |root: &OpenPool| match options.reserves(root, kind, false) {
             _ if root.is_evacuating()? => Ok(Size(0)),
             true => Ok(root.room()?.grantable()),
             false => root.free(),
         };
         self.read(measure).await.map(|free| Capacity { available: free, largest_volume: free })
+    }
+
+    async fn pools(&self) -> Result<Vec<PoolUsage>> {
+        self.read(|root| Ok(vec![root.usage()?])).await
     }
 
     async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion> {

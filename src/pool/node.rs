@@ -84,7 +84,10 @@ impl NodeBackend for Pool {
         if let Some(reason) = root.why_superseded(&volume)? {
             return Err(Error::Unsuitable { id: id.clone(), reason });
         }
-        match capability.map(|capability| options::check_capability(volume.store, capability, self.owner().is_none())) {
+        // The topology of a local volume keeps all its readers on this node.
+        let is_shared = self.owner().is_none();
+        let admits_readers = !is_shared || volume.record.many_nodes == Some(AccessMode::ClusterReaders);
+        match capability.map(|it| options::check_capability(volume.store, it, is_shared, admits_readers)) {
             Some(Err(Error::Unsupported(reason))) => Err(Error::Unsuitable { id: id.clone(), reason }),
             Some(Err(other)) => Err(other),
             Some(Ok(())) | None => volume.store.open(&root, volume, lock),

@@ -21,7 +21,8 @@ pub struct VolumeOptions {
     kind: Option<VolumeType>,
     /// `uid`, `gid` and `mode`.
     pub owner: Owner,
-    /// `preallocate`: `false` makes an image sparse. By default all its space is reserved, if the filesystem can.
+    /// `preallocate`: `false` makes an image sparse. By default all its space is reserved, if the filesystem can and
+    /// the volume is no read-only copy.
     preallocate: Option<bool>,
     /// `fsFormatOptions`: arguments for mkfs, such as `-i 4096`.
     format_options: Option<String>,
@@ -80,11 +81,17 @@ impl VolumeOptions {
     }
 
     /// The kind of volume that meets these options, as a copy of `source` if there is one.
-    pub fn kind(&self, source: Option<&Record>) -> Result<(VolumeType, &'static dyn Store)> {
+    pub fn kind(&self, source: Option<&Record>, is_copy: bool) -> Result<(VolumeType, &'static dyn Store)> {
         let kind = self.kind.or(source.map(|source| source.kind)).unwrap_or_else(|| self.default_kind());
         let store = store::of(kind).ok_or(Error::NotOffered("store for this type"))?;
-        self.capabilities.iter().try_for_each(|capability| check_capability(store, capability, self.is_shared))?;
+        let check = |capability| check_capability(store, capability, self.is_shared, is_copy && self.only_reads());
+        self.capabilities.iter().try_for_each(check)?;
         Ok((kind, store))
+    }
+
+    /// A copy that is only read, as backup tools make from a snapshot, never needs more room than its data takes.
+    pub fn only_reads(&self) -> bool {
+        self.capabilities.iter().all(|capability| capability.mode.only_reads())
     }
 
     fn default_kind(&self) -> VolumeType {
@@ -95,8 +102,8 @@ impl VolumeOptions {
     }
 
     /// Whether a new volume of this type takes all its space at once.
-    pub fn reserves(&self, pool: &OpenPool, kind: VolumeType) -> bool {
-        kind.is_device() && self.preallocate.unwrap_or_else(|| pool.can_reserve())
+    pub fn reserves(&self, pool: &OpenPool, kind: VolumeType, is_copy: bool) -> bool {
+        kind.is_device() && self.preallocate.unwrap_or_else(|| !(is_copy && self.only_reads()) && pool.can_reserve())
     }
 
     pub fn record(
@@ -106,7 +113,7 @@ impl VolumeOptions {
         source: Option<&Record>,
     ) -> Result<(Record, &'static dyn Store)> {
         pool.check_takes_volumes()?;
-        let (kind, store) = self.kind(source)?;
+        let (kind, store) = self.kind(source, spec.origin.is_some())?;
         // The files of a directory can be put on a new filesystem.
         let is_crossing = source.is_some_and(|source| !source.kind.is_device()) && kind.is_device() && self.mounts();
         if let Some(source) = source.filter(|_| !is_crossing)
@@ -143,7 +150,7 @@ impl VolumeOptions {
             size: source.map_or(Ok(size), |source| source.size_to_grow_to(spec.size, size, step))?,
             filesystem,
             owner: source.filter(|_| !self.owner.is_given()).map_or(self.owner, |source| source.owner),
-            preallocate: self.reserves(pool, kind),
+            preallocate: self.reserves(pool, kind, spec.origin.is_some()),
             format_options: self.format_options.clone().or_else(|| source?.format_options.clone()),
             sector_bytes,
             origin: spec.origin.clone(),
@@ -172,7 +179,7 @@ impl VolumeOptions {
         ];
         let first = differences.into_iter().find_map(|(differs, what)| differs.then_some(what));
         match first.or(self.content_difference(existing)) {
-            None => self.kind(Some(existing)).map(|_| None),
+            None => self.kind(Some(existing), existing.origin.is_some()).map(|_| None),
             difference => Ok(difference),
         }
     }
@@ -182,7 +189,7 @@ impl VolumeOptions {
         let other_owner = self.owner.is_given() && self.owner != existing.owner;
         match self.content_difference(existing).or(other_owner.then_some("uid, gid or mode")) {
             Some(difference) => Some(format!("the volume was made with another {difference}")),
-            None => self.kind(Some(existing)).err().map(|error| error.to_string()),
+            None => self.kind(Some(existing), existing.origin.is_some()).err().map(|error| error.to_string()),
         }
     }
 
@@ -194,9 +201,16 @@ impl VolumeOptions {
     }
 }
 
-pub fn check_capability(store: &dyn Store, capability: &Capability, is_shared: bool) -> Result<()> {
+/// With `admits_readers`, `ReadOnlyMany` passes although the readers must share one node.
+pub fn check_capability(
+    store: &dyn Store,
+    capability: &Capability,
+    is_shared: bool,
+    admits_readers: bool,
+) -> Result<()> {
     let Properties { noun, allows_many_nodes, .. } = store.properties();
-    let (problem, fix) = match (capability.mode.spans_nodes(), is_shared, allows_many_nodes) {
+    let spans_nodes = capability.mode.spans_nodes() && !(admits_readers && capability.mode.only_reads());
+    let (problem, fix) = match (spans_nodes, is_shared, allows_many_nodes) {
         (true, false, _) => ("a local volume can be used on one node only".into(), "use the shared backend"),
         (true, true, false) => (format!("{noun} can be used on one node at a time"), "for type=directory"),
         _ => return store.check_capability(capability),

@@ -33,6 +33,10 @@ impl AccessMode {
     pub fn spans_nodes(self) -> bool {
         matches!(self, Self::ClusterReaders | Self::ClusterWriters)
     }
+
+    pub fn only_reads(self) -> bool {
+        matches!(self, Self::NodeReaders | Self::ClusterReaders)
+    }
 }
 
 impl Capability {
@@ -61,6 +65,6 @@ impl Capability {
             Access::Block => MountFlags::default(),
             Access::Mount { flags, .. } => flags.clone(),
         };
-        given.read_only_if(matches!(self.mode, AccessMode::NodeReaders | AccessMode::ClusterReaders))
+        given.read_only_if(self.mode.only_reads())
     }
 }

@@ -136,10 +136,21 @@ impl Parameters {
 
     pub fn finish(self) -> Result<()> {
         match self.given.into_keys().find(|name| after(ORCHESTRATOR_PREFIX, name).is_none()) {
+            Some(name) if means_filesystem(&name) => Err(Error::Unsupported(format!(
+                "the parameter {:.64} is unknown; name the filesystem with {ORCHESTRATOR_PREFIX}fstype in a \
+                 StorageClass, or with fs_type in Nomad's mount_options",
+                format!("{name:?}")
+            ))),
             Some(name) => Err(Error::UnknownParameter { name, known: self.known.join(", ") }),
             None => Ok(()),
         }
     }
+}
+
+/// CSI carries the filesystem apart from the parameters, so no list of those shows how to name it.
+fn means_filesystem(key: &str) -> bool {
+    let name = key.rsplit('/').next().unwrap_or(key).to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    ["fs", "fstype", "filesystem", "filesystemtype"].contains(&name.as_str())
 }
 
 fn after<'a>(prefix: &str, key: &'a str) -> Option<&'a str> {

@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::metadata::Object;
+use crate::kubernetes::access;
 
 /// A page is held in memory twice while it is decoded.
 const PAGE_SIZE: u32 = 100;
@@ -88,9 +89,22 @@ impl<K: Object, V: Send + Sync + 'static> Cache<K, V> {
 
     /// Keeps the cache current, and never returns.
     pub async fn watch(&self) {
+        self.follow(false).await;
+    }
+
+    /// As [`Self::watch`], for a kind without which the controller is not ready.
+    pub async fn watch_as_essential(&self) {
+        self.follow(true).await;
+    }
+
+    async fn follow(&self, is_essential: bool) {
+        let url = self.api.resource_url();
         let mut events = pin!(watcher::watcher(self.api.clone(), self.config.clone()).default_backoff());
         let mut unlisted = BTreeSet::new();
         while let Some(event) = events.next().await {
+            if is_essential {
+                access::note_watch(url, &event);
+            }
             match event {
                 Ok(Event::Init) => unlisted = self.state().objects.keys().cloned().collect(),
                 Ok(Event::InitApply(object) | Event::Apply(object)) => {
@@ -103,7 +117,7 @@ impl<K: Object, V: Send + Sync + 'static> Cache<K, V> {
                     std::mem::take(&mut unlisted).into_iter().for_each(|key| self.store(key, None));
                     self.is_ready.send_replace(true);
                 }
-                Err(error) => tracing::warn!(%error, url = self.api.resource_url(), "cannot watch; retrying"),
+                Err(error) => tracing::warn!(error = access::describe_watch(&error), url, "cannot watch; retrying"),
             }
         }
     }

@@ -10,6 +10,13 @@ pub fn is_block(volume_mode: Option<&str>) -> bool {
     volume_mode == Some("Block")
 }
 
+/// The kubelet mounts a PersistentVolume by its first access mode alone, so that must be the one that allows most.
+pub fn widest_first(modes: Option<Vec<String>>) -> Option<Vec<String>> {
+    let mut modes = modes?;
+    modes.sort_by_key(|mode| (mode != "ReadWriteMany", mode == "ReadOnlyMany"));
+    Some(modes)
+}
+
 /// One capability for each access mode, as CreateVolume takes them.
 pub fn each(driver: &Driver, volume: &PersistentVolumeSpec) -> Result<Vec<VolumeCapability>> {
     volume.access_modes.iter().flatten().map(|mode| with_mode(driver, volume, mode)).collect()

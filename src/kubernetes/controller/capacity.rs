@@ -9,17 +9,18 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt, stream};
 use k8s_openapi::api::storage::v1::{CSIDriver, CSIStorageCapacity, StorageClass};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::api::{DeleteParams, ObjectMeta, PostParams};
+use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
+use tonic::Code;
 
 use super::class::Parameters;
 use super::metadata::{is_deleted, merge, short_hash};
 use super::quantity::{bytes, quantity};
 use super::topology::{self, Segment};
-use super::{Cache, Context, Key, Result, queue};
+use super::{Cache, Context, Error, Key, Result, queue, status};
 use crate::csi::proto::{GetCapacityRequest, GetCapacityResponse, Topology};
 
 const DRIVER_LABEL: &str = "csi.storage.k8s.io/drivername";
@@ -31,6 +32,8 @@ const PERIOD: Duration = Duration::from_secs(60);
 const FOLLOW_UP: Duration = Duration::from_secs(4);
 /// A burst of changes gives one refresh.
 const SETTLING: Duration = Duration::from_secs(1);
+
+const BOUNDLESS: i64 = 1 << 60;
 
 /// One object, whether it exists or ought to.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,7 +58,7 @@ struct Publisher<'a> {
 pub async fn run(context: &Context) {
     let driver = &context.settings.driver;
     let api = Api::namespaced(context.client.clone(), &context.settings.namespace);
-    let own = Config::default().labels(&format!("{DRIVER_LABEL}={driver},{MANAGER_LABEL}={MANAGER}"));
+    let own = Config::default().labels(&selector(driver));
     let named = Config::default().fields(&format!("metadata.name={driver}"));
     let published = Cache::selecting(api, own);
     let job = Publisher { context, published, owners: Cache::selecting(Api::all(context.client.clone()), named) };
@@ -134,6 +137,10 @@ impl Publisher<'_> {
         // The last good figure would go on drawing claims to a node that cannot serve them.
         let (room, outcome) = match room {
             Ok(room) => (room, Ok(())),
+            // The scheduler would blame a lack of room. Once it has chosen a node, the claim gets the real cause.
+            Err(error) if is_fault_of_class(&error) => {
+                (GetCapacityResponse { available_capacity: BOUNDLESS, maximum_volume_size: None }, Err(error))
+            }
             Err(error) if self.published.get(&key).is_none() => return Err(error),
             Err(error) => (GetCapacityResponse { available_capacity: 0, maximum_volume_size: Some(0) }, Err(error)),
         };
@@ -152,7 +159,11 @@ impl Publisher<'_> {
         };
         match self.published.get(&key) {
             Some(old) if says_the_same(&old, &object) => return outcome,
-            Some(_) => merge(&self.published.api, &item.name, json!(object)).await?,
+            Some(_) => {
+                let mut change = json!(object);
+                change["maximumVolumeSize"] = json!(object.maximum_volume_size);
+                merge(&self.published.api, &item.name, change).await?
+            }
             None => self.published.api.create(&PostParams::default(), &object).await?,
         };
         outcome
@@ -166,6 +177,23 @@ impl Publisher<'_> {
         };
         Ok(self.context.driver.controller().get_capacity(request).await?.into_inner())
     }
+}
+
+/// Whether the figures that are published for the class keep the scheduler from choosing any node for this size.
+pub async fn rules_out(context: &Context, class: &str, size: i64) -> Result<bool> {
+    let api = Api::<CSIStorageCapacity>::namespaced(context.client.clone(), &context.settings.namespace);
+    let mut all = api.list(&ListParams::default().labels(&selector(&context.settings.driver))).await?.items;
+    all.retain(|object| object.storage_class_name == class);
+    let limits = all.iter().filter_map(|object| object.maximum_volume_size.as_ref().or(object.capacity.as_ref()));
+    Ok(limits.filter_map(|limit| bytes(limit).ok()).max().is_some_and(|largest| largest < size))
+}
+
+fn selector(driver: &str) -> String {
+    format!("{DRIVER_LABEL}={driver},{MANAGER_LABEL}={MANAGER}")
+}
+
+fn is_fault_of_class(error: &Error) -> bool {
+    matches!(error, Error::Unusable(_)) || status::refusal(error) == Some(Code::InvalidArgument)
 }
 
 fn says_the_same(old: &CSIStorageCapacity, new: &CSIStorageCapacity) -> bool {

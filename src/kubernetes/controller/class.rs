@@ -36,7 +36,11 @@ impl Parameters {
             } else if reserved.is_some_and(names_a_secret) {
                 parsed.secrets.insert(key, value);
             } else if reserved.is_some() {
-                return refuse(format!("has the unknown parameter {key}; correct or remove it"));
+                return refuse(format!(
+                    "has the unknown parameter {key}; remove it, or follow {RESERVED_PREFIX} with fstype, or with \
+                     USE-secret-name or USE-secret-namespace, where USE is one of: {}",
+                    SECRET_USES.join(", ")
+                ));
             } else {
                 parsed.for_driver.insert(key, value);
             }

@@ -48,12 +48,12 @@ impl Context {
     /// Keeps the caches current, and never returns.
     pub async fn watch(&self) {
         tokio::join!(
-            self.claims.watch(),
-            self.volumes.watch(),
-            self.classes.watch(),
-            self.nodes.watch(),
-            self.csi_nodes.watch(),
-            self.if_attaching(self.attachments.watch()),
+            self.claims.watch_as_essential(),
+            self.volumes.watch_as_essential(),
+            self.classes.watch_as_essential(),
+            self.nodes.watch_as_essential(),
+            self.csi_nodes.watch_as_essential(),
+            self.if_attaching(self.attachments.watch_as_essential()),
         );
     }
 

@@ -1,8 +1,10 @@
 //! Why a job could not finish with an object. The text ends up in an Event, so it is written for the object's owner.
 
 use http::StatusCode;
+use tonic::Code;
 
 use crate::csi::STILL_COPYING;
+use crate::kubernetes::access::describe;
 use crate::volume::{self, ErrorKind};
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -31,6 +33,19 @@ impl Error {
     /// The call ran out of time while the driver copies. That is no failure, and the next call waits on.
     pub fn is_still_copying(&self) -> bool {
         matches!(self, Self::Driver(status) if status.metadata().contains_key(STILL_COPYING))
+    }
+
+    /// The driver is still at work on this, or on something that must end first.
+    pub fn is_unfinished(&self) -> bool {
+        let codes = [Code::Aborted, Code::DeadlineExceeded, Code::Cancelled];
+        matches!(self, Self::Driver(status) if codes.contains(&status.code()))
+    }
+
+    /// The API server is out of reach or overloaded, which says nothing of the object.
+    pub fn is_api_outage(&self) -> bool {
+        let Self::Api(error) = self else { return false };
+        let kube::Error::Api(status) = &**error else { return true };
+        status.code >= 500 || status.code == StatusCode::TOO_MANY_REQUESTS
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -63,12 +78,5 @@ impl From<Error> for volume::Error {
             Error::Api(_) | Error::Driver(_) => ErrorKind::Unreachable,
         };
         Self::Backend { kind, cause: error.into() }
-    }
-}
-
-fn describe(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message.clone(),
-        other => other.to_string(),
     }
 }

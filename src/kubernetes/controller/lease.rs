@@ -13,6 +13,7 @@ use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Error, Result, Settings};
+use crate::kubernetes::access;
 
 #[derive(Clone, Copy)]
 pub struct Timing {
@@ -140,9 +141,10 @@ impl Election {
     }
 
     async fn with_timeout(&self, call: impl Future<Output = Result<bool>>) -> Result<bool> {
-        timeout(self.timing.call, call)
-            .await
-            .unwrap_or_else(|_| Err(Error::unusable("the Kubernetes API did not answer")))
+        let silence = "the Kubernetes API did not answer; check that the controller can reach the API server";
+        let outcome = timeout(self.timing.call, call).await.unwrap_or_else(|_| Err(Error::unusable(silence)));
+        access::note(access::LEASE, outcome.as_ref().err().filter(|it| !it.is_conflict()).map(Error::to_string));
+        outcome
     }
 
     /// False if the lease is not this controller's to pass on.

@@ -49,7 +49,7 @@ pub fn for_claim(
     };
     let policy = class.reclaim_policy.as_deref().unwrap_or(volume::DELETE);
     let spec = PersistentVolumeSpec {
-        access_modes: wanted.access_modes,
+        access_modes: capability::widest_first(wanted.access_modes),
         capacity: Some([(quantity::STORAGE.into(), quantity::quantity(quantity::requested(claim)?))].into()),
         claim_ref: Some(claim.object_ref(&())),
         csi: Some(source),

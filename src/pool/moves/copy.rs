@@ -71,7 +71,7 @@ impl OpenPool<'_> {
         let mut parcel = wire.hear::<Option<Parcel>>()?.ok_or(MoveError::OtherPhase)?;
         // A request that cannot be met is refused before any data crosses.
         let (record, store) = options.record(self, spec, Some(&parcel.record))?;
-        drop(self.admit(&record, store, spec.size.required().is_some())?);
+        drop(self.admit_from(Some(&parcel.record), (&record, store), spec, options)?);
         (parcel.key, parcel.record.preallocate) = (key.clone(), false);
         Ok((parcel.receive(self, wire, self.new_scratch(key, "")?, true)?, lock))
     }

@@ -1,14 +1,26 @@
-//! Only one controller works at a time.
+//! Only one controller works at a time, and one that cannot work says why.
 
-use serde_json::json;
+use std::fs;
+
+use serde_json::{Value, json};
 
 use super::fleet::*;
 use crate::harness::*;
+use crate::monitoring::scrape::{Port, watched};
 
 const LEASE: &str = "lease/local-stowage-csi";
 
 fn wait_for_log(controller: &Driver, words: &str) -> Result<()> {
     wait_until(&format!("{} logs {words:?}", controller.node_id()), || Ok(controller.log()?.contains(words)))
+}
+
+fn wait_for_readiness(port: &Port, status: u16, words: &str) -> Result<()> {
+    let mut last = Default::default();
+    let waited = wait_until(&format!("/readyz says {words:?}"), || {
+        last = port.get("/readyz")?;
+        Ok(last.0 == status && last.1.contains(words))
+    });
+    waited.with_context(|| format!("last saw {last:?}"))
 }
 
 fn has_provisioned(controller: &Driver) -> Result<bool> {
@@ -33,7 +45,34 @@ fn a_standby_waits_and_takes_over_from_a_leader_that_shuts_down() -> Result<()> 
 
         assert!(standby.terminate()?.success());
         assert!(fleet.api.get(LEASE)?["spec"]["holderIdentity"].is_null());
-        Ok(())
+
+        let stranger = sandbox.path("stranger.crt");
+        let key = sandbox.path("stranger.key");
+        cmd!(
+            "openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=x", "-keyout", key, "-out",
+            stranger
+        )?;
+        let faults = [
+            ("/clusters/0/cluster/certificate-authority", json!(stranger), "invalid peer certificate"),
+            ("/clusters/0/cluster/server", json!(format!("https://{}", sandbox.free_address())), "Connection refused"),
+            ("/users/0/user/token", json!("expired"), "Unauthorized; check the token"),
+        ];
+        for (field, value, words) in faults {
+            let mut config: Value = serde_json::from_slice(&fs::read(fleet.api.kubeconfig())?)?;
+            *config.pointer_mut(field).context("no such field")? = value;
+            fs::write(sandbox.path("faulty"), config.to_string())?;
+            let (mut faulty, port) = watched(sandbox, standby.settings().env("KUBECONFIG", sandbox.path("faulty")))?;
+            assert_eq!(port.get("/readyz")?.0, 503);
+            wait_for_readiness(&port, 503, words)?;
+            wait_for_log(&faulty, words)?;
+            faulty.terminate()?;
+        }
+
+        let permission = fleet.forbid("clusterrole/stowage-controller", "storageclasses", "list")?;
+        let (_controller, port) = watched(sandbox, standby.settings())?;
+        wait_for_readiness(&port, 503, "cannot list resource \"storageclasses\"")?;
+        fleet.api.patch("clusterrole/stowage-controller", permission)?;
+        wait_for_readiness(&port, 200, "ok")
     })
 }
 

@@ -121,6 +121,12 @@ fn deleting_its_object_cancels_a_copy_and_leaves_nothing() -> Result<()> {
         let hold = Hold::on(&fleet.large, &source)?;
         add_snapshot(&fleet, "nightly", "data")?;
         fleet.api.wait_for_event("nightly", "Copying")?;
+        // One that has to wait its turn shows no error, on which CloudNativePG would fail its backup.
+        add_snapshot(&fleet, "queued", "data")?;
+        assert!(fleet.api.wait_for_event("queued", "Waiting")?.contains("still running"));
+        assert!(fleet.api.list("volumesnapshotcontents")?.iter().all(|it| it["status"]["error"].is_null()));
+        fleet.api.delete("vs/queued")?;
+        fleet.api.wait_until_gone("vs/queued")?;
         cancel_by(&fleet, || fleet.api.delete("vs/nightly"))?;
         hold.release();
         fleet.api.wait_until_gone("vs/nightly")?;

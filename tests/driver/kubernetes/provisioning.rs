@@ -108,6 +108,17 @@ fn a_claim_that_cannot_be_met_says_why_and_is_met_once_that_is_put_right() -> Re
         assert_eq!(locked["metadata"]["annotations"]["volume.kubernetes.io/provisioner-deletion-secret-name"], "login");
         assert!(!fleet.controller.log()?.contains("not-for-logs"));
 
+        // The kubelet mounts by a PersistentVolume's first access mode, and only a shared pool takes several.
+        let (name, pool) = ("shared.stowage.csi", sandbox.disk("nas", "tmpfs", 64 * MIB)?);
+        let flags = ["--backend=shared", "--mode=controller", "--kubernetes", "--namespace=default"];
+        let shared = sandbox.node("nas-controller").pool(pool.path()).flags(flags);
+        let _shared = shared.env("KUBECONFIG", api.kubeconfig()).start()?;
+        fleet.add_class("shared", json!({ "provisioner": name }))?;
+        for (claim, widest) in [("all", "ReadWriteMany"), ("one", "ReadWriteOnce")] {
+            fleet.add_claim(claim, "shared", json!({ "accessModes": ["ReadOnlyMany", widest] }))?;
+            assert_eq!(fleet.bound(claim)?["spec"]["accessModes"], json!([widest, "ReadOnlyMany"]));
+        }
+
         api.delete("secret/login")?;
         api.delete("pvc/locked")?;
         api.wait_until_gone(&pv(&locked))

@@ -56,6 +56,32 @@ fn a_clone_or_a_restore_is_made_on_the_node_of_its_pod() -> Result<()> {
         }
         assert_eq!(fleet.volume_counts()?, [1, 2]);
 
+        // A copy that does not fit on the chosen node is made on no other, as the pod may have claims there already.
+        fleet.add_waiting_class("solid", json!({ "type": "image" }))?;
+        fleet.add_claim("wide", "solid", sized("300Mi"))?;
+        fleet.select("wide", "large")?;
+        let wide = Volume::with_id(&text(&fleet.bound("wide")?["spec"]["csi"]["volumeHandle"]), Kind::Ext4);
+        write_payload(&fleet.large.mount(&wide)?, "wide")?;
+        let mut fields = sized("128Mi");
+        fields["dataSource"] = json!({ "kind": "PersistentVolumeClaim", "name": "clone" });
+        fleet.add_claim("bulky", "solid", fields)?;
+        fleet.select("bulky", "small")?;
+        fleet.wait_until_sent_back("bulky")?;
+        fleet.expect_failure("bulky", "ResourceExhausted")?;
+        assert_eq!(fleet.volume_counts()?, [1, 3]);
+
+        // No node has room for the whole size of this copy, so the scheduler alone would never choose one.
+        let spec = json!({ "attachRequired": false, "storageCapacity": true });
+        fleet.add("storage.k8s.io/v1", "CSIDriver", DRIVER, json!({ "spec": spec }))?;
+        let mut fields = sized("300Mi");
+        fields["dataSource"] = json!({ "kind": "PersistentVolumeClaim", "name": "wide" });
+        fields["accessModes"] = json!(["ReadOnlyMany"]);
+        wait_until("capacities are published", || Ok(fleet.api.list("csistoragecapacities")?.len() == 4))?;
+        fleet.add_claim("reader", "solid", fields)?;
+        assert_eq!(fleet.schedule("reader", "small")?, "large");
+        let reader = Volume::with_id(&text(&fleet.bound("reader")?["spec"]["csi"]["volumeHandle"]), Kind::Ext4);
+        expect_payload(&fleet.large.mount(&reader.mode(Mode::MultiNodeReaderOnly))?, "wide")?;
+
         let mut too_small = sized("1Mi");
         too_small["dataSource"] = backup;
         let as_block = json!({ "dataSource": original, "volumeMode": "Block" });
@@ -126,6 +152,33 @@ fn published_capacity_steers_the_scheduler_and_follows_volumes_nodes_and_classes
         fleet.api.kubectl(&["delete", "pod/job", "--force"])?;
         has_free(512 - 10)?;
         assert_eq!(fleet.volume_counts()?, [0, 0]);
+
+        // A mistake in a class must not look like a lack of room.
+        let mistakes = [
+            ("value", json!({ "type": "imgae" }), "\"type\" has a bad value; give directory or image"),
+            (
+                "name",
+                json!({ "fs_type": "xfs" }),
+                "\"fs_type\" is unknown; name the filesystem with csi.storage.k8s.io/fstype",
+            ),
+            (
+                "reserved",
+                json!({ "csi.storage.k8s.io/fs-type": "xfs" }),
+                "fs-type; remove it, or follow csi.storage.k8s.io/ with fstype",
+            ),
+        ];
+        for (name, parameters, _) in &mistakes {
+            fleet.add_waiting_class(name, parameters.clone())?;
+            fleet.add_claim(name, name, json!({}))?;
+            fleet.add_pod(name, "small", json!({ "persistentVolumeClaim": { "claimName": name } }))?;
+        }
+        for (name, _, words) in mistakes {
+            fleet.expect_failure(name, words)?;
+            fleet.api.delete(&format!("storageclass/{name}"))?;
+        }
+        fleet.add_waiting_class("name", json!({ "fsType": "btrfs", "type": "directory" }))?;
+        assert_eq!(fleet.bound("name")?["spec"]["csi"]["fsType"], "btrfs");
+        fleet.api.delete("storageclass/name")?;
 
         fleet.api.delete("node/small")?;
         wait_for_capacities(&fleet, "only large is left", |all| matches!(all[..], [("large", _)]))?;

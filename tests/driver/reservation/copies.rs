@@ -37,6 +37,40 @@ fn a_snapshot_that_cannot_fit_is_refused_before_any_writer_is_stopped(sandbox: &
     Ok(())
 }
 
+// Velero's data mover makes such a volume from each snapshot.
+test_each_pool!(a_read_only_copy_takes_the_room_of_its_data_and_none_that_is_reserved);
+fn a_read_only_copy_takes_the_room_of_its_data_and_none_that_is_reserved(sandbox: &Sandbox, disk: &Disk) -> Result<()> {
+    let driver = driver_on(sandbox, disk).start()?;
+    let source = driver.create_with(NewVolume::by_default("source").size(200 * MIB))?;
+    let target = driver.mount(&source)?;
+    write_payload(&target, "saved")?;
+    write_bulk(&target.join("bulk"), 10)?;
+    let snapshot = driver.snapshot("nightly", &source)?;
+    driver.create_with(NewVolume::by_default("ballast").size(driver.capacity()? - 80 * MIB))?;
+    let copy = |name| NewVolume::by_default(name).size(200 * MIB).mode(Mode::MultiNodeReaderOnly);
+
+    let writable = copy("writable").restoring(&snapshot).mode(Mode::SingleNodeWriter);
+    driver.create_with(writable).assert_fails(Code::ResourceExhausted, "can grant");
+    driver.create_with(copy("empty")).assert_fails(Code::InvalidArgument, "one node only");
+    let mut readers = Vec::new();
+    for wish in [copy("restored").restoring(&snapshot), copy("cloned").cloning(&source)] {
+        let volume = driver.create_with(wish.clone())?;
+        assert_eq!(driver.create_with(wish)?, volume);
+        readers.push(driver.mount(&volume)?);
+        assert!(allocated_bytes(&driver.image(&volume))? < 30 * MIB);
+    }
+
+    write_until_full(&disk.path().join("filler"))?;
+    fs::remove_file(target.join("bulk"))?;
+    assert!(write_until_full(&target.join("all"))? > 150 * MIB);
+    for reader in readers {
+        expect_payload(&reader, "saved")?;
+        assert_eq!(fs::read(reader.join("bulk"))?, vec![1; 10 << 20]);
+        assert_eq!(fs::write(reader.join("new"), "").map_err(|it| it.kind()), Err(ErrorKind::ReadOnlyFilesystem));
+    }
+    Ok(())
+}
+
 /// Each transaction moves one unit between two rows on different pages, and counts itself.
 const TRANSFER: &str = "BEGIN; \
     UPDATE accounts SET balance = balance - 1, padding = randomblob(3000) WHERE id = (SELECT 1 + abs(random()) % 500); \

@@ -120,5 +120,13 @@ fn an_image_is_refused_for_many_nodes(site: &mut Site) -> Result<()> {
     a.create_with(many).assert_fails(Code::InvalidArgument, "one node at a time");
     let volume = a.create("data", Kind::Ext4)?.mode(Mode::MultiNodeReaderOnly);
     b.stage(&volume).assert_fails(Code::FailedPrecondition, "one node at a time");
+
+    // A read-only copy may ask for ReadOnlyMany, as Velero's does, and still has one node at a time.
+    let volume = volume.mode(Mode::SingleNodeWriter);
+    write_payload(&a.mount(&volume)?, "saved")?;
+    let copy = NewVolume::new("copy", Kind::Ext4).restoring(&a.snapshot("nightly", &volume)?);
+    let copy = a.create_with(copy.mode(Mode::MultiNodeReaderOnly))?;
+    expect_payload(&b.mount(&copy)?, "saved")?;
+    a.stage(&copy).assert_fails(Code::FailedPrecondition, "on node node-b");
     Ok(())
 }

@@ -4,15 +4,33 @@ use std::fs;
 use std::path::Path;
 
 use crate::harness::proto::volume_usage::Unit;
-use crate::harness::proto::{VolumeCondition, VolumeUsage};
+use crate::harness::proto::{
+    ControllerGetVolumeHealthRequest, ControllerListVolumeHealthRequest, NodeGetVolumeHealthRequest, VolumeCondition,
+    VolumeHealth, VolumeHealthErrorType, VolumeUsage,
+};
 use crate::harness::*;
 
 fn usage(driver: &Driver, volume: &Volume, path: &Path, unit: Unit) -> Result<VolumeUsage> {
     driver.stats(volume, path)?.usage.into_iter().find(|usage| usage.unit() == unit).context("no such unit")
 }
 
+/// What a kubelet before 1.37 reads. A later one must learn of a bad volume too.
 fn condition(driver: &Driver, volume: &Volume, path: &Path) -> Result<VolumeCondition> {
-    driver.stats(volume, path)?.volume_condition.context("no condition")
+    let condition = driver.stats(volume, path)?.volume_condition.context("no condition")?;
+    if condition.abnormal {
+        let problems = health(driver, volume, path)?.health_statuses;
+        ensure!(matches!(&problems[..], [one] if one.message == condition.message), "{problems:?}, {condition:?}");
+    }
+    Ok(condition)
+}
+
+fn health(driver: &Driver, volume: &Volume, path: &Path) -> Result<VolumeHealth> {
+    let request = NodeGetVolumeHealthRequest {
+        volume_id: volume.id.clone(),
+        volume_publish_path: path.display().to_string(),
+        staging_target_path: driver.staging(volume).display().to_string(),
+    };
+    driver.call(request)?.volume_health.context("no health")
 }
 
 test_each_store!(usage_follows_what_is_written if files, and Xfs);
@@ -56,6 +74,7 @@ fn stats_are_given_only_where_the_volume_is_mounted(sandbox: &Sandbox, kind: Kin
     for path in [target, driver.staging(&volume), driver.publish_read_only(&volume, "reader")?] {
         let condition = condition(&driver, &volume, &path)?;
         assert!(!condition.abnormal && !condition.message.is_empty(), "{path:?}: {condition:?}");
+        assert_eq!(health(&driver, &volume, &path)?.health_statuses, []);
     }
     for path in [others_target, sandbox.folder("bare")?, sandbox.path("missing")] {
         driver.stats(&volume, &path).assert_fails(Code::NotFound, "not mounted");
@@ -73,6 +92,13 @@ fn a_volume_whose_data_was_removed_is_abnormal_and_can_be_unmounted(sandbox: &Sa
 
     assert!(condition(&driver, &volume, &target)?.abnormal);
     driver.unmount(&volume)?;
+    // The health calls also explain a volume that cannot be mounted.
+    driver.create("sound", kind)?;
+    let bad = health(&driver, &volume, &target)?;
+    assert!(bad.volume_id == volume.id && bad.health_statuses[0].message.contains("damaged"), "{bad:?}");
+    let one = driver.call(ControllerGetVolumeHealthRequest { volume_id: volume.id.clone() })?.volume_health;
+    assert_eq!(one.as_ref(), Some(&bad));
+    assert_eq!(driver.call(ControllerListVolumeHealthRequest::default())?.entries, [bad]);
     driver.expect_nothing_attached(sandbox)
 }
 
@@ -117,7 +143,24 @@ fn a_full_pool_shows_in_the_condition_unless_the_volume_is_reserved(sandbox: &Sa
 
     let full = condition(&driver, &volume, &target)?;
     assert_eq!([full.abnormal, full.message.contains("pool is full")], [!kind.is_reserved(); 2], "{full:?}");
+    let statuses: Vec<_> = health(&driver, &volume, &target)?.health_statuses.iter().map(|it| it.status()).collect();
+    assert_eq!(statuses, Vec::from_iter(full.abnormal.then_some(VolumeHealthErrorType::Degraded)));
     fs::remove_file(filler)?;
     assert!(!condition(&driver, &volume, &target)?.abnormal);
     Ok(())
+}
+
+#[test]
+fn a_volume_whose_pool_has_gone_is_inaccessible_and_its_message_fits_a_pods_status() -> Result<()> {
+    sandbox(|sandbox| {
+        let pool = sandbox.folder(vec!["x".repeat(200); 6].join("/"))?.join("pool");
+        let driver = sandbox.driver().pool(&pool).start()?;
+        let (volume, target) = driver.mounted("data", Kind::Directory)?;
+
+        fs::rename(&pool, sandbox.path("elsewhere"))?;
+
+        let [problem] = &health(&driver, &volume, &target)?.health_statuses[..] else { bail!("not one problem") };
+        assert_eq!((problem.status(), problem.message.len()), (VolumeHealthErrorType::Inaccessible, 1024));
+        Ok(())
+    })
 }

@@ -81,7 +81,7 @@ async fn send(context: &Context, order: &Order, request: CreateVolumeRequest) ->
     let key = Key::new(about.namespace.as_deref().unwrap_or_default(), about.name.as_deref().unwrap_or_default());
     let is_wanted = &|| {
         let claim = context.claims.get(&key).filter(|claim| about.uid.as_ref() == Some(&claim.uid));
-        claim.is_some_and(|claim| claim.request.is_some() && !claim.is_deleted)
+        claim.is_some_and(|claim| (claim.request.is_some() || claim.unplaced_reader_of.is_some()) && !claim.is_deleted)
     };
     Copying { context, kind: EntryKind::Volumes, name, about, is_wanted }.follow(call).await
 }

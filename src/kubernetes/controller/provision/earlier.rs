@@ -15,6 +15,7 @@ use super::order::Orders;
 use crate::admin::{VolumeInfo, protocol};
 use crate::kubernetes::controller::{
     Ability, Context, Error, Key, Result,
+    capability::widest_first,
     holds::Holds,
     manifest::GUESSED,
     metadata::{annotation, merge},
@@ -148,7 +149,8 @@ impl<'a> EarlierVolumes<'a> {
     async fn fit(&self, volume: &PersistentVolume, claim: &PersistentVolumeClaim) -> Result<()> {
         if annotation(volume, GUESSED).is_some() {
             let metadata = json!({ "resourceVersion": volume.resource_version(), "annotations": { GUESSED: null } });
-            let spec = json!({ "accessModes": claim.spec.as_ref().map(|spec| &spec.access_modes) });
+            let modes = widest_first(claim.spec.as_ref().and_then(|spec| spec.access_modes.clone()));
+            let spec = json!({ "accessModes": modes });
             merge(&self.context.volumes.api, &volume.name_any(), json!({ "metadata": metadata, "spec": spec })).await?;
         }
         Ok(())

@@ -10,8 +10,10 @@ mod order;
 mod plan;
 mod source;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::future::ready;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolumeClaim};
@@ -21,13 +23,16 @@ use tokio::sync::Mutex;
 
 use super::metadata::{annotate, annotation, is_deleted};
 use super::records::LIST_RETRY;
-use super::summary::claim::{SELECTED_NODE, is_waiting, volume_name};
-use super::{Context, Error, Key, Result, Strings, queue, reclaim, secrets, topology};
+use super::summary::claim::{SELECTED_NODE, class_of, is_unplaced_reader, is_waiting, volume_name};
+use super::{Ability, Context, Error, Key, Result, Strings, queue, reclaim, secrets, topology};
 use create::Outcome;
 use earlier::EarlierVolumes;
 use order::Order;
 pub use order::Orders;
 use plan::Plan;
+
+/// How often to look whether the scheduler has room for the read-only copies that wait for it.
+const READERS_POLL: Duration = Duration::from_secs(5);
 
 /// One claim. The uid tells it from a later claim of the same name.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -44,13 +49,18 @@ impl fmt::Display for Target {
 
 pub async fn run(context: &Context) {
     let (orders, earlier) = (Orders::new(&context.client, &context.settings), EarlierVolumes::new(context));
-    let job = &Provisioner { context, orders, earlier, protecting: Mutex::new(()) };
+    let job = &Provisioner { context, orders, earlier, protecting: Mutex::new(()), in_hand: Default::default() };
     let changed =
         context.claims.changes_to(|claim| claim.request.clone()).filter(|claim| ready(claim.request.is_some()));
     let unblocked = topology::changes(context).ready_chunks(1024);
     let unblocked = unblocked.flat_map(|_| stream::iter(context.claims.matching(|claim| claim.request.is_some())));
-    let waiting =
-        stream::select(changed, unblocked).map(|claim| Target { claim: claim.key.clone(), uid: claim.uid.clone() });
+    let readers = stream::repeat(()).then(|()| tokio::time::sleep(READERS_POLL)).flat_map(|()| {
+        stream::iter(context.claims.matching(|claim| job.may_place(claim.unplaced_reader_of.as_deref())))
+    });
+    // A claim that has failed keeps its backoff.
+    let readers = readers.filter(|claim| ready(!job.in_hand.lock().contains(&claim.uid)));
+    let waiting = stream::select(stream::select(changed, unblocked), readers)
+        .map(|claim| Target { claim: claim.key.clone(), uid: claim.uid.clone() });
     let inherited = stream::once(job.inherited()).flat_map(stream::iter);
     let targets = stream::select(inherited, waiting);
     queue::work("provision", targets.boxed(), |target| job.reconcile(target)).await;
@@ -62,6 +72,8 @@ struct Provisioner<'a> {
     earlier: EarlierVolumes<'a>,
     /// Orders can share a source and so its finalizer, which the last of them must remove.
     protecting: Mutex<()>,
+    /// The uids of the claims that the queue is at work on, or will retry.
+    in_hand: crate::volume::Mutex<BTreeSet<String>>,
 }
 
 impl Provisioner<'_> {
@@ -80,10 +92,25 @@ impl Provisioner<'_> {
         }
     }
 
+    /// Whether a read-only copy of this class may need a volume before Kubernetes hands its claim to the driver.
+    fn may_place(&self, class: Option<&str>) -> bool {
+        let Context { classes, driver, settings, .. } = self.context;
+        let class = class.and_then(|name| classes.named(name)).filter(|_| !driver.can(Ability::PublishUnpublishVolume));
+        class.is_some_and(|class| class.provisioner == settings.driver && topology::waits_for_consumer(&class))
+    }
+
     async fn reconcile(&self, target: Target) -> Result<()> {
+        self.in_hand.lock().insert(target.uid.clone());
+        self.attempt(&target).await.inspect(|()| _ = self.in_hand.lock().remove(&target.uid))
+    }
+
+    async fn attempt(&self, target: &Target) -> Result<()> {
         let claim = self.context.claim_api(&target.claim.namespace).get_opt(&target.claim.name).await?;
         let claim = claim.filter(|claim| claim.metadata.uid.as_ref() == Some(&target.uid));
-        let claim = claim.filter(|claim| is_waiting(&self.context.settings.driver, claim) && !is_deleted(claim));
+        let claim = claim.filter(|claim| {
+            let is_reader = is_unplaced_reader(claim) && self.may_place(class_of(claim));
+            (is_reader || is_waiting(&self.context.settings.driver, claim)) && !is_deleted(claim)
+        });
         let outcome = self.advance(&volume_name(&target.uid), claim.as_ref()).await;
         match claim {
             Some(claim) => self.context.events.on_failure(&claim.object_ref(&()), "ProvisioningFailed", outcome).await,

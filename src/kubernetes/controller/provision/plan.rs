@@ -7,12 +7,13 @@ use kube::{Resource, ResourceExt};
 use super::order::Order;
 use super::source::{self, Source};
 use crate::kubernetes::controller::{
-    Ability, Context, Error, Result,
+    Ability, Context, Error, Result, capacity,
     class::Parameters,
     manifest,
     metadata::annotation,
+    quantity,
     secrets::RESERVED_PREFIX,
-    summary::claim::{SELECTED_NODE, class_of, volume_name},
+    summary::claim::{SELECTED_NODE, class_of, is_unplaced_reader, volume_name},
     topology,
 };
 use crate::volume::CLASS_PARAMETER;
@@ -33,7 +34,7 @@ pub async fn plan(context: &Context, claim: &PersistentVolumeClaim) -> Result<Pl
         Error::unusable(format!("{} has no StorageClass {class_name:?}; create it", context.settings.driver))
     })?;
     let selected = annotation(claim, SELECTED_NODE);
-    if selected.is_none() && topology::waits_for_consumer(&class) {
+    if selected.is_none() && topology::waits_for_consumer(&class) && !is_stranded(context, claim, class_name).await? {
         return Ok(Plan::WaitForScheduler);
     }
     if source::is_for_populator(&spec) {
@@ -66,9 +67,18 @@ pub async fn plan(context: &Context, claim: &PersistentVolumeClaim) -> Result<Pl
     if context.driver.has_topology { place(context, order, &class, selected) } else { Ok(Plan::Make(order.into())) }
 }
 
-/// A copy is made on the node that the scheduler chose, if the backend can get it there. The scheduler knows nothing of
-/// that: asked again, it could choose the same wrong node for ever. So for a copy its choice is the preferred place, and
-/// not the only one. If the volume lands elsewhere, the scheduler gives up its choice and places the pod by the volume.
+/// A read-only copy in a pool takes only the room of its data, while the scheduler looks for room for its whole size.
+/// If no node has that, the copy is made without a choice of node, and the pod then follows it.
+async fn is_stranded(context: &Context, claim: &PersistentVolumeClaim, class: &str) -> Result<bool> {
+    let is_small = is_unplaced_reader(claim) && !context.driver.can(Ability::PublishUnpublishVolume);
+    let is_small = is_small && !claim.spec.as_ref().is_some_and(source::is_for_populator);
+    Ok(is_small && capacity::rules_out(context, class, quantity::requested(claim)?).await?)
+}
+
+/// A volume is made on the node that the scheduler chose, since the pod and its other claims may be tied to that node.
+///
+/// A backend that attaches disks may be unable to get a copy there, and the scheduler, asked again, could choose the same
+/// wrong node for ever. So for such a copy its choice is only preferred, and the pod follows the volume.
 fn place(context: &Context, mut order: Order, class: &StorageClass, selected: Option<&str>) -> Result<Plan> {
     if let Some(node) = selected {
         let Some(segment) = topology::of_node(context, node) else { return Ok(Plan::Reschedule(node.into())) };
@@ -76,7 +86,7 @@ fn place(context: &Context, mut order: Order, class: &StorageClass, selected: Op
     }
     order.requisite = topology::allowed_by(context, class).into_iter().collect();
     order.preferred.take_if(|segment| !order.requisite.contains(segment));
-    if order.source.is_none() && selected.is_some() {
+    if selected.is_some() && (order.source.is_none() || context.driver.is_node_local()) {
         order.requisite = order.preferred.iter().cloned().collect();
         order.pinned_to = selected.map(Into::into);
     }

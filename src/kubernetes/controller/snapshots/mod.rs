@@ -21,7 +21,7 @@ use super::{Ability, Cache, Context, Error, Result, queue, status};
 use crate::csi::proto::{CreateSnapshotRequest, DeleteSnapshotRequest, ListSnapshotsRequest, Snapshot};
 use crate::pool::{self, EntryKind};
 use resources::{DeletionPolicy, VolumeSnapshotClass, VolumeSnapshotContent as Content, bound_uid, may_go, missing};
-pub use resources::{GROUP, snapshot_kind};
+pub use resources::{GROUP, VolumeSnapshotContent, bound_snapshot, snapshot_kind};
 
 const FINALIZER: &str = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection";
 /// Set while a snapshot may exist whose handle is not written down. Deletion waits for it to go.
@@ -61,6 +61,14 @@ async fn wait_for_definitions(api: &Api<Content>) {
 
 fn is_being_created(content: &Content) -> bool {
     annotation(content, BEING_CREATED).is_some()
+}
+
+fn snapshot_of(content: &Content) -> ObjectReference {
+    ObjectReference {
+        api_version: Some(snapshot_kind("VolumeSnapshot").api_version),
+        kind: Some("VolumeSnapshot".into()),
+        ..content.spec.volume_snapshot_ref.clone()
+    }
 }
 
 struct Snapshotter<'a> {
@@ -111,9 +119,13 @@ impl Snapshotter<'_> {
                 None => return self.clear_being_created(self.api.get(&content.name_any()).await?).await,
             },
         };
+        let answer = match answer {
+            Err(error) if error.is_unfinished() => return self.note_unfinished(&content, error).await,
+            answer => answer,
+        };
         let error = match self.context.events.on_failure(&content.object_ref(&()), reason, answer).await {
             Ok(snapshot) => return self.clear_being_created(self.record(&content, snapshot).await?).await,
-            Err(error) if error.is_conflict() || error.is_still_copying() => return Err(error),
+            Err(error) if error.is_conflict() || error.is_api_outage() => return Err(error),
             Err(error) => error,
         };
         let failed = json!({ "readyToUse": false, "error": status::stamped(&error) });
@@ -125,6 +137,19 @@ impl Snapshotter<'_> {
         let is_first_failure = !is_repeat && status::refusal(&error).is_some();
         if is_first_failure || matches!(&error, Error::Driver(answer) if status::settles(answer, is_repeat)) {
             self.clear_being_created(content).await?;
+        }
+        Err(error)
+    }
+
+    /// Backup tools such as CloudNativePG give up on a snapshot that shows an error, so none shows while work goes on.
+    async fn note_unfinished(&self, content: &Content, error: Error) -> Result<Content> {
+        if !error.is_still_copying() {
+            let message = format!("Waiting for the driver: {error}");
+            self.context.events.progress(&snapshot_of(content), "Waiting", &message).await;
+        }
+        // A snapshot that was lost keeps its error until it is found.
+        if content.status.error.is_some() && content.status.snapshot_handle.is_none() {
+            status::update(&self.api, content, json!({ "error": null })).await?;
         }
         Err(error)
     }
@@ -149,11 +174,7 @@ impl Snapshotter<'_> {
         }
         *content = annotate(&self.api, content, BEING_CREATED, Some("yes")).await?;
 
-        let about = &ObjectReference {
-            api_version: Some(snapshot_kind("VolumeSnapshot").api_version),
-            kind: Some("VolumeSnapshot".into()),
-            ..content.spec.volume_snapshot_ref.clone()
-        };
+        let about = &snapshot_of(content);
         let is_wanted = &|| self.contents.named(&content.name_any()).is_some_and(|cached| !may_go(&cached));
         let copying = Copying { context: self.context, kind: EntryKind::Snapshots, name, about, is_wanted };
         let taken = copying.follow(self.context.driver.controller().create_snapshot(request)).await?;

@@ -5,7 +5,7 @@ use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use serde::Deserialize;
 
 use crate::kubernetes::controller::{
-    Error, Strings,
+    Error, Key, Strings,
     metadata::{annotation, is_deleted},
     resource::cluster_resource,
 };
@@ -63,6 +63,7 @@ pub struct ContentSource {
 pub struct ContentStatus {
     pub snapshot_handle: Option<String>,
     pub ready_to_use: bool,
+    pub error: Option<serde::de::IgnoredAny>,
 }
 
 /// Whether the object is deleted and no VolumeSnapshot depends on it.
@@ -73,6 +74,12 @@ pub fn may_go(content: &VolumeSnapshotContent) -> bool {
 
 pub fn bound_uid(content: &VolumeSnapshotContent) -> Option<&str> {
     content.spec.volume_snapshot_ref.uid.as_deref().filter(|uid| !uid.is_empty())
+}
+
+/// `None` once it is deleted. The snapshot-controller says so under either deletion policy.
+pub fn bound_snapshot(content: &VolumeSnapshotContent) -> Option<Key> {
+    let ObjectReference { namespace, name, .. } = &content.spec.volume_snapshot_ref;
+    Some(Key::new(namespace.as_deref()?, name.as_deref()?)).filter(|_| annotation(content, BEING_DELETED).is_none())
 }
 
 pub fn snapshot_kind(kind: &str) -> ApiResource {

@@ -24,6 +24,8 @@ pub struct Claim {
     pub is_deleted: bool,
     /// Set while it waits for this driver to make its volume. Changes when what it asks for does.
     pub request: Option<String>,
+    /// Its class, while [`is_unplaced_reader`].
+    pub unplaced_reader_of: Option<String>,
     /// Set while it asks for more than it has.
     pub growth: Option<Box<Growth>>,
 }
@@ -39,6 +41,7 @@ impl Claim {
             is_deleted: is_deleted(claim),
             request: is_waiting(driver, claim)
                 .then(|| short_hash(&json!([claim.spec, claim.annotations(), is_deleted(claim)]))),
+            unplaced_reader_of: class_of(claim).filter(|_| is_unplaced_reader(claim)).map(Into::into),
             growth: Growth::of(claim).map(Box::new),
         }
     }
@@ -47,6 +50,13 @@ impl Claim {
 pub fn is_waiting(driver: &str, claim: &PersistentVolumeClaim) -> bool {
     let provisioner = annotation(claim, PROVISIONER).or(annotation(claim, BETA_PROVISIONER));
     volume_of(claim).is_none() && provisioner == Some(driver)
+}
+
+/// Whether it asks for a read-only copy, and has neither a volume nor a node yet.
+pub fn is_unplaced_reader(claim: &PersistentVolumeClaim) -> bool {
+    let Some(spec) = &claim.spec else { return false };
+    let only_reads = spec.access_modes.iter().flatten().all(|mode| mode == "ReadOnlyMany");
+    only_reads && spec.data_source.is_some() && volume_of(claim).is_none() && annotation(claim, SELECTED_NODE).is_none()
 }
 
 /// The PersistentVolume that the claim is bound to, or asks for.
