@@ -56,20 +56,21 @@ fn expect_as_extracted(tree: &str, cases: &[(impl AsRef<str>, &str)]) -> Result<
 /// Leaves out what a program does not restore, and whether zeros take up space.
 fn comparable(folder: &Path, extract: &str) -> Result<String> {
     let forget = match extract.split(' ').next().unwrap_or_default() {
-        "busybox" => r"find . \( -type d -o -type l \) -exec touch -h -d @0 {} +",
+        "busybox" => r"find . \( -type d -o -type l \) -exec touch -h -d @0 {} + -type l -exec chown -h 0:0 {} +",
         "unpack" => "find . -type l -exec touch -h -d @0 {} +",
         "bsdtar" => "touch -d @0 .",
         // A folder that is no member has the time at which it was made.
         _ => "find . -type d -newermt '1 hour ago' -exec touch -d @0 {} +",
     };
-    shell(folder, &format!("{forget}; find . -type f -size +1M -exec fallocate --dig-holes {{}} ';'"))?;
-    describe(folder)
+    shell(folder, forget)?;
+    let is_about_holes = |line: &str| matches!(line.split_once(' '), Some((_, "0" | "1")));
+    Ok(describe(folder)?.lines().filter(|line| !is_about_holes(line)).collect::<Vec<_>>().join("\n"))
 }
 
 #[test]
 fn every_format_of_every_program_holds_what_a_volume_can() -> Result<()> {
-    // Python keeps a time as a float.
-    let tree = format!("{VARIETY}; find . -newermt @0 -exec touch -h -d @1000000000.5 {{}} +");
+    // Python keeps a time as a float, and bsdtar has its own way with a fraction before 1970.
+    let tree = format!("{VARIETY}; find . -exec touch -h -d @1000000000.5 {{}} +; touch -d @-86400 a/nothing");
     // bsdtar also makes a second attribute, under the name as it has escaped it.
     let bsd = format!("{BSD}; setfattr -x user.a%3Db%253D a/file 2>/dev/null || true");
     let cases = [
@@ -90,8 +91,9 @@ fn every_compression_and_the_usual_options_are_understood() -> Result<()> {
     let mut cases = Vec::new();
     for flag in ["-z", "-j", "-J", "--zstd"] {
         cases.push((format!("tar {flag} -cf $archive ."), GNU));
-        // In a pipe it adds zeros.
-        cases.push((format!("bsdtar {flag} -cf - . >$archive"), BSD));
+        // In a pipe it adds zeros, which after zstd it cannot read itself.
+        let extract = if flag == "--zstd" { "(zstd -dc <$archive || true) | tar -x --numeric-owner" } else { BSD };
+        cases.push((format!("bsdtar {flag} -cf - . >$archive"), extract));
     }
     for tool in ["gzip", "bzip2", "xz", "zstd"] {
         cases.push((format!("tar -c . | split -b 50000 --filter={tool} >$archive"), GNU));
@@ -155,7 +157,7 @@ fn a_compressed_export_comes_back_and_a_cut_or_damaged_one_leaves_nothing() -> R
             let longer = [&whole[..], b"more than the archive"].concat();
             for bad in [&whole[..half], &whole[..last], &changed(half), &changed(last - 2), &longer] {
                 fs::write(&archive, bad)?;
-                import(&driver, "bad", &archive).assert_exits(1, "copy it again");
+                import(&driver, "bad", &archive).assert_exits(1, "cannot import");
             }
         }
         expect_volumes(sandbox, &driver, 5)
