@@ -48,7 +48,7 @@ fn status(error: Error) -> Status {
     if error.proves_absence() {
         status.metadata_mut().insert(NOTHING_MADE, MetadataValue::from_static("true"));
     }
-    if matches!(error, Error::StillCopying(_)) {
+    if matches!(error, Error::StillCopying(_) | Error::StillShipping(_)) {
         status.metadata_mut().insert(STILL_COPYING, MetadataValue::from_static("true"));
     }
     status

@@ -35,7 +35,8 @@ impl TryFrom<proto::CreateSnapshotRequest> for SnapshotSpec {
 
     fn try_from(request: proto::CreateSnapshotRequest) -> Result<Self> {
         let (name, source) = (request.name.parse()?, request.source_volume_id.parse()?);
-        Ok(Self { name, source, parameters: request.parameters.into() })
+        let secrets = request.secrets.into_iter().map(|(name, value)| (name, value.into())).collect();
+        Ok(Self { name, source, parameters: request.parameters.into(), secrets })
     }
 }
 

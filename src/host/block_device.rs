@@ -69,11 +69,6 @@ impl BlockDevice {
         self.is_writable
     }
 
-    /// `blockdev --setro` sets this mark. A marked device opens for writing, and then refuses each write.
-    pub fn is_marked_read_only(&self) -> Result<bool> {
-        attribute(&self.name, "ro").map(|mark| mark != "0").doing(|| format!("read the flags of {self}"))
-    }
-
     pub fn clear_read_only_mark(&self) -> Result<()> {
         // SAFETY: BLKROSET reads one int.
         unsafe { ioctl::with(&self.file, BLKROSET, &mut 0i32) }.doing(|| format!("make {self} writable"))
@@ -168,6 +163,11 @@ pub fn sector_bytes(device: &str) -> Option<u32> {
 pub fn sector_bytes_under(file: &File) -> Option<u32> {
     let number = file.metadata().ok()?.dev();
     sector_bytes(&name_of_number(&format!("{}:{}", rustix::fs::major(number), rustix::fs::minor(number)))?)
+}
+
+/// `blockdev --setro` sets this mark. Most marked devices open for writing, and then refuse each write.
+pub fn is_marked_read_only(device: &str) -> Result<bool> {
+    attribute(device, "ro").map(|mark| mark != "0").doing(|| format!("read the flags of /dev/{device}"))
 }
 
 /// Reads the size from sysfs, because opening some devices has side effects.

@@ -165,6 +165,11 @@ impl<'a> Mounter<'a> {
                 }
             }
         };
+        if let (Data::Disk(disk), Some(_)) = (&self.data, writer)
+            && let Some(command) = disk.xfs_command()
+        {
+            command.run(&detached.open_root()?)?;
+        }
         // This may outlast the caller's timeout. It comes first, so a retry that finds the mount need not repeat it.
         self.apply_group(&detached, writer.and_then(|request| request.group))?;
         point.enter(|path| detached.attach(path, flags))?;

@@ -63,6 +63,8 @@ pub enum Error {
     Cancelled(String),
     #[error("the copy goes on, with {0}; repeat the call to wait for it")]
     StillCopying(JobInfo),
+    #[error("{0}; repeat the call to wait for it")]
+    StillShipping(String),
     #[error("another operation on {0} is still running; retry when it has finished")]
     Busy(String),
     #[error(
@@ -270,7 +272,7 @@ impl Error {
             | Self::NotMountedAt { .. } => ErrorKind::NotFound,
             Self::NameTaken { .. } | Self::PathTaken { .. } => ErrorKind::Conflict,
             Self::Cancelled(_) => ErrorKind::SourceChanged,
-            Self::BadToken | Self::StillCopying(_) | Self::Busy(_) => ErrorKind::Retry,
+            Self::BadToken | Self::StillCopying(_) | Self::StillShipping(_) | Self::Busy(_) => ErrorKind::Retry,
             Self::PoolFull { .. } | Self::NoSuchPlace(_) | Self::SourceElsewhere(_) => ErrorKind::Exhausted,
             Self::PoolUnusable { .. }
             | Self::NoLocks(_)

@@ -22,13 +22,16 @@ mod orchestrator;
 mod page;
 mod parameters;
 mod policy;
+mod reference;
 mod size;
 mod thin;
 mod topology;
 mod transfer_error;
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
+use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
 pub use backup::{Backup, BackupId, BackupSource, Recipe, Restorer};
@@ -36,7 +39,7 @@ pub use backup_error::BackupError;
 pub use capability::{Access, AccessMode, Capability};
 pub use capture::{BackupAccess, CaptureTarget, NewDisk, Sink, View};
 pub use contents::{CancelToken, Consistency, Contents, Data, Format, ReadFn, Reader, Tearing, WriteFn, Writer};
-pub use controller::{ControllerBackend, PartialList};
+pub use controller::{ControllerBackend, PartialList, PoolUsage};
 pub use description::{Binding, Birth, Description, VolumeType};
 pub use error::{Error, ErrorKind, FORGET, Peer, Refusal, Result};
 pub use features::Features;
@@ -55,6 +58,7 @@ pub use orchestrator::{Adoption, Claim, ClaimObjects, Orchestrator, Workload};
 pub use page::{Listing, Page};
 pub use parameters::{CLASS_PARAMETER, MOVE_ON_DRAIN, ORCHESTRATOR_PREFIX, Parameters, parse_switch};
 pub use policy::{Policy, Retention, Schedule};
+pub use reference::{Reference, Referent};
 pub use size::{Size, SizeRange};
 pub use thin::ThinDisk;
 pub use topology::{Placement, Topology};
@@ -174,6 +178,9 @@ pub struct SnapshotSpec {
     pub name: Name,
     pub source: VolumeId,
     pub parameters: Parameters,
+    /// They stay in this process.
+    #[serde(skip)]
+    pub secrets: BTreeMap<String, SecretString>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::host::device_mapper::{self, Mapping};
-use crate::host::filesystem::{Allocation, FormatOptions, FsType};
+use crate::host::filesystem::{Allocation, FormatOptions, FsType, XfsCommand};
 use crate::host::mount::Mount;
 use crate::host::{self, BlockDevice, Context, Namespace, Owner, files, loop_device, luks, zeros};
 use crate::volume::{Disk, PendingStep, Result, Size, VolumeId};
@@ -32,6 +32,7 @@ pub struct AttachedDisk {
     pub raw: BlockDevice,
     /// There is proof that the volume held nothing when it was opened, so it need not be read whole.
     pub is_new: Cell<bool>,
+    pub xfs_command: Option<XfsCommand>,
     note: Vec<u8>,
     owner: Owner,
     format_options: FormatOptions,
@@ -43,7 +44,8 @@ impl AttachedDisk {
         raw.forget_cache()?;
         let mut note = format!("stowage found volume {id} blank, and is formatting it\n").into_bytes();
         note.resize(NOTE_BYTES, 0);
-        Ok(Self { origin: None, raw, mapping: None, is_new: Cell::new(false), note, owner, format_options })
+        let is_new = Cell::new(false);
+        Ok(Self { origin: None, raw, mapping: None, is_new, xfs_command: None, note, owner, format_options })
     }
 
     /// Takes up the disk's mapping. With `may_create`, a disk that nothing uses gets one, since none can be put under
@@ -112,6 +114,10 @@ impl Disk for AttachedDisk {
 
     fn format_options(&self) -> FormatOptions {
         self.format_options.clone()
+    }
+
+    fn xfs_command(&self) -> Option<&XfsCommand> {
+        self.xfs_command.as_ref()
     }
 
     fn owner(&self) -> Owner {

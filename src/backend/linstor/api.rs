@@ -1,5 +1,6 @@
 //! HTTP requests to whichever LINSTOR controller answers.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -17,6 +18,8 @@ use crate::backend::http;
 use crate::metrics::requests::{Outcome, Sent};
 
 const READ_TIME: Duration = Duration::from_secs(20);
+/// To list the backups in a bucket, LINSTOR reads a file for each.
+const BUCKET_TIME: Duration = Duration::from_secs(120);
 /// LINSTOR answers a change when the satellites have made it, which can include mkfs.
 const CHANGE_TIME: Duration = Duration::from_secs(600);
 
@@ -42,9 +45,19 @@ impl Api {
     }
 
     pub(super) async fn get<T: DeserializeOwned>(&self, path: Path<'_>, query: Query<'_>) -> Result<T> {
-        let body = self.request(Method::GET, path, query, None).await?;
-        let malformed = |error| Error::NoAnswer(format!("the reply for {} is not LINSTOR's ({error})", path.join("/")));
-        serde_json::from_slice(&body).map_err(malformed)
+        decode(path, &self.request(Method::GET, path, query, None).await?)
+    }
+
+    /// For a question that LINSTOR takes as a POST.
+    pub(super) async fn ask<T: DeserializeOwned>(&self, path: Path<'_>, body: Value) -> Result<T> {
+        decode(path, &self.request(Method::POST, path, &[], Some(&body)).await?)
+    }
+
+    /// Gives the name that LINSTOR chose for the object of this kind that it made.
+    pub(super) async fn post_making(&self, kind: &str, path: Path<'_>, body: Value) -> Result<Option<String>> {
+        let messages: Vec<Message> = self.ask(path, body).await?;
+        let name = messages.iter().find_map(|message| message.obj_refs.get(kind).cloned());
+        refusal(Reply::Messages(messages)).map_or(Ok(name), Err)
     }
 
     /// Gives `None` only if LINSTOR itself says so. A proxy's bare 404 says nothing about a volume.
@@ -80,7 +93,11 @@ impl Api {
         let (controllers, first) = (&self.connection.controllers, self.current.load(Ordering::Relaxed));
         let mut failures = Vec::new();
         for (index, controller) in controllers.iter().enumerate().cycle().skip(first).take(controllers.len()) {
-            let time = if method == Method::GET { READ_TIME } else { CHANGE_TIME };
+            let time = match (&method, path) {
+                (&Method::GET, ["remotes", _, "backups"]) => BUCKET_TIME,
+                (&Method::GET, _) => READ_TIME,
+                _ => CHANGE_TIME,
+            };
             let request = self.client()?.request(method.clone(), url(controller, path)).query(query).timeout(time);
             let request = self.connection.authorize(body.into_iter().fold(request, |to, body| to.json(body)))?;
             self.throttle().await;
@@ -130,6 +147,11 @@ impl Api {
     }
 }
 
+fn decode<T: DeserializeOwned>(path: Path<'_>, body: &[u8]) -> Result<T> {
+    let malformed = |error| Error::NoAnswer(format!("the reply for {} is not LINSTOR's ({error})", path.join("/")));
+    serde_json::from_slice(body).map_err(malformed)
+}
+
 fn url(controller: &Url, path: Path<'_>) -> Url {
     let mut url = controller.clone();
     if let Ok(mut segments) = url.path_segments_mut() {
@@ -144,6 +166,8 @@ struct Message {
     #[serde(default)]
     message: String,
     cause: Option<String>,
+    #[serde(default)]
+    obj_refs: BTreeMap<String, String>,
 }
 
 /// The reply to a change. Only a clone gets the second form.

@@ -9,7 +9,7 @@ use tokio::sync::RwLock;
 use tokio::time::Instant;
 
 use super::model::{KIB, VolumeDefinition};
-use super::{Address, Api, DEFINITIONS, Error, Labelling, RemoteAccess};
+use super::{Address, Api, DEFINITIONS, Error, LabellingFlags, RemoteAccess};
 use crate::backend::http::backoff;
 use crate::volume::{Result, Size};
 
@@ -20,7 +20,7 @@ pub const COPY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Cluster {
     pub api: Arc<Api>,
-    pub labelling: Labelling,
+    pub labelling: LabellingFlags,
     /// The default for a class without `allowRemoteVolumeAccess`.
     pub remote_access: RemoteAccess,
     /// Locked for reading from finding a resource group until joining it, and for writing to delete one.

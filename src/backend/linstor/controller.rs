@@ -8,10 +8,12 @@ use async_trait::async_trait;
 use super::ids::{Address, ObjectName, SnapshotAddress};
 use super::model::{Definition, KIB, Progress, Replica, VolumeDefinition};
 use super::options::{self, VolumeOptions};
-use super::{Cluster, CreateRequest, Error as LinstorError, snapshots};
+use super::shipping::{Shipment, Stage};
+use super::snapshot_options::Shipping;
+use super::{Cluster, CreateRequest, Error as LinstorError};
 use crate::volume::{
     Birth, Capability, Capacity, Condition, Context, ControllerBackend, Description, Error, ErrorKind, Expansion,
-    HeldDisks, Holder, KeyedLock, Listing, NodeId, Page, Release, Requirements, Result, SizeRange, Snapshot,
+    Guard, HeldDisks, Holder, KeyedLock, Listing, NodeId, Page, Release, Requirements, Result, SizeRange, Snapshot,
     SnapshotId, SnapshotSpec, Topology, UNFINISHED_IMPORT, Volume, VolumeId, VolumeSpec, VolumeType,
 };
 
@@ -33,6 +35,23 @@ impl Linstor {
         options::check_new(&requirements.capabilities)?;
         let options = VolumeOptions::parse(requirements, &self.cluster).await?;
         Ok(CreateRequest { resource: options.resource_name(&name), name, size, options, origin, placement, importer })
+    }
+
+    /// The volume is not locked while its snapshot travels. `guard` is the lock on the snapshot's name.
+    async fn ship(&self, shipment: Arc<Shipment>, guard: Guard) -> Result<Snapshot> {
+        let (resource, begun) = (shipment.source.resource.clone(), shipment.clone());
+        let begin = |cluster: Arc<Cluster>| async move { Ok((cluster.begin_shipment(&begun).await?, guard)) };
+        let (stage, guard) = self.change(resource.clone(), begin).await?;
+        let name = match stage {
+            Stage::Local(name) => name,
+            Stage::OnlyRemote(snapshot) => return Ok(*snapshot),
+        };
+        self.cluster.await_shipment(&shipment, &name).await?;
+        self.change(resource, |cluster| async move {
+            let _guard = guard;
+            cluster.finish_shipment(&shipment, &name).await
+        })
+        .await
     }
 
     async fn change<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
@@ -129,11 +148,17 @@ impl ControllerBackend for Linstor {
             .await
     }
 
-    async fn create_snapshot(&self, SnapshotSpec { name, source, parameters }: SnapshotSpec) -> Result<Snapshot> {
-        snapshots::check_parameters(parameters)?;
+    async fn create_snapshot(
+        &self,
+        SnapshotSpec { name, source, parameters, secrets }: SnapshotSpec,
+    ) -> Result<Snapshot> {
+        let shipping = Shipping::parse(parameters, secrets)?;
         let (source, own_name) = (Address::of(&source)?, ObjectName::for_request("snapshot", &name));
         // LINSTOR would let two volumes each have a snapshot of this name.
         let guard = self.locks.lock(format!("snapshot {}", own_name.to_lowercase())).await?;
+        if let Some(how) = shipping {
+            return self.ship(Shipment { given_name: name, name: own_name, source, how }.into(), guard).await;
+        }
         self.change(source.resource.clone(), |cluster| async move {
             let _guard = guard;
             cluster.take_snapshot(&name, &own_name, &source).await
@@ -143,28 +168,20 @@ impl ControllerBackend for Linstor {
 
     async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {
         let Ok(address) = SnapshotAddress::of(&id) else { return Ok(()) };
-        let resource = match &address.source {
-            Some(source) => Some(source.resource.clone()),
-            None => self.cluster.find_snapshot(&address).await?.and_then(|one| ObjectName::parse(&one.resource_name)),
-        };
-        let Some(resource) = resource else { return Ok(()) };
-        self.change(resource.clone(), |cluster| async move { cluster.delete_snapshot(&address, &resource).await }).await
+        let address = self.cluster.locate(address).await?;
+        let subject = address.source.as_ref().map_or(&address.name, |source| &source.resource).clone();
+        self.change(subject, |cluster| async move { cluster.delete_snapshot(&address).await }).await
     }
 
-    /// Reports the snapshot under the id that was asked for, which may be of an older form.
     async fn get_snapshot(&self, id: SnapshotId) -> Result<Snapshot> {
-        let (snapshot, volume) = self.cluster.ready_snapshot(&id).await?;
-        let is_meant =
-            |one: &Snapshot| Address::of(&one.source).is_ok_and(|source| source.number == volume.volume_number);
-        let found = snapshots::describe(&snapshot).into_iter().find(is_meant);
-        found.map(|found| Snapshot { id: id.clone(), ..found }).ok_or(Error::NoSnapshot(id))
+        self.cluster.get_snapshot(id).await
     }
 
     async fn list_snapshots(&self, of: Option<VolumeId>, page: Page) -> Result<Listing<Snapshot>> {
         let Ok(source) = of.as_ref().map(Address::of).transpose() else { return Ok(Listing::default()) };
-        let all = self.cluster.api.snapshots(source.as_ref().map(|source| &source.resource)).await?;
-        let is_meant = |one: &Snapshot| source.as_ref().is_none_or(|source| source.id() == one.source);
-        paged(&page, all.iter().flat_map(snapshots::describe).filter(is_meant).collect(), |one| one.id.as_str())
+        let mut all = self.cluster.list_snapshots(source.as_ref().map(|source| &source.resource)).await?;
+        all.retain(|one| source.as_ref().is_none_or(|source| source.id() == one.source));
+        paged(&page, all, |one| one.id.as_str())
     }
 }
 

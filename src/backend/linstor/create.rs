@@ -3,13 +3,12 @@
 use serde_json::json;
 
 use super::group::{self, Filter};
-use super::model::{
-    CloneStatus, Cloning, Definition, KIB, Progress, Properties, Replica, Snapshot, VolumeDefinition, property,
-};
+use super::ids::SnapshotAddress;
+use super::model::{Definition, KIB, Progress, Properties, Replica, Snapshot, VolumeDefinition, property};
 use super::options::VolumeOptions;
 use super::request::{CreateRequest, EMPTY};
-use super::{Address, COPY_TIMEOUT, Cluster, DEFINITIONS, Error as LinstorError, ObjectName, poll};
-use crate::volume::{ContentSource, Error, ErrorKind, Holder, Result, Size, Volume};
+use super::{Address, COPY_TIMEOUT, Cluster, DEFINITIONS, Error as LinstorError, ObjectName, poll, qos};
+use crate::volume::{ContentSource, ErrorKind, Holder, Result, Size, Volume};
 
 const COMPLETED_BY_US: &str = concat!("linstor-csi/stowage-", env!("CARGO_PKG_VERSION"));
 
@@ -32,7 +31,14 @@ impl Cluster {
         let id = Address { resource: request.resource.clone(), number: 0 }.id();
         Holder::Workload
             .check_may_use(&id, existing.as_ref().filter(|one| one.has_volumes()).and_then(Definition::importer))?;
-        self.create_over(request, existing).await
+        let outcome = self.create_over(request, existing).await;
+        let goes_on =
+            matches!(&outcome, Err(error) if matches!(error.kind(), ErrorKind::Retry | ErrorKind::Unreachable));
+        let snapshot = request.origin.as_ref().filter(|origin| matches!(origin, ContentSource::Snapshot(_)));
+        if !goes_on && snapshot.and_then(|it| SnapshotAddress::parse(it.id())).is_some_and(|it| it.may_be_in_s3()) {
+            self.discard_download(&request.resource).await;
+        }
+        outcome
     }
 
     /// `existing` is the definition that already has the requested name.
@@ -88,7 +94,7 @@ impl Cluster {
         let (source, volume) = match &request.origin {
             None => (None, None),
             Some(ContentSource::Snapshot(id)) => {
-                let (snapshot, volume) = self.ready_snapshot(id).await?;
+                let (snapshot, volume) = self.snapshot_for(request, id).await?;
                 (Some(Source::Snapshot(snapshot)), Some(volume))
             }
             Some(ContentSource::Volume(id)) => {
@@ -109,7 +115,7 @@ impl Cluster {
             None if existing.is_some_and(|definition| definition.volume(0).is_some()) => {}
             None => self.define_volume(plan).await?,
             Some(Source::Snapshot(snapshot)) => self.restore(plan, snapshot).await?,
-            Some(Source::Volume(source)) => self.await_clone(source, &address.resource).await?,
+            Some(Source::Volume(source)) => self.await_clone(request, source).await?,
         }
         let size = self.fit(plan).await?;
         self.place(request, &rules).await?;
@@ -124,16 +130,7 @@ impl Cluster {
         let (rules, group) = (options.group.ensure(&self.api).await?, &*options.group.name);
         let unfinished = json!({ property::UNFINISHED: plan.request.origin_text() });
         match (existing, &plan.source) {
-            (None, Some(Source::Volume(source))) => {
-                let mut clone = json!({
-                    "name": **resource, "resource_group": group,
-                    "override_props": unfinished, "delete_props": [property::COMPLETED_BY],
-                });
-                if !rules.layer_stack.is_empty() {
-                    clone["layer_list"] = json!(rules.layer_stack);
-                }
-                self.api.post(&[DEFINITIONS, source, "clone"], clone).await?;
-            }
+            (None, Some(Source::Volume(source))) => self.start_clone(plan.request, source, &rules).await?,
             (None, _) => {
                 let definition = json!({ "name": **resource, "resource_group_name": group, "props": unfinished });
                 self.api.post(&[DEFINITIONS], json!({ "resource_definition": definition })).await?;
@@ -155,6 +152,8 @@ impl Cluster {
             (Some(other), _) if other.begun_from().is_some_and(|its| its != plan.request.origin_text()) => {
                 return Err(plan.request.taken("source"));
             }
+            // It joins its group once it is complete.
+            (Some(clone), _) if clone.has_clone_mark() => {}
             // Upstream began it, or it may have been in use. It is finished as it is, and never torn down.
             (Some(begun), _) if options.group.name.is(&begun.resource_group_name) => {}
             (Some(_), _) => return Err(plan.request.taken("resource group")),
@@ -187,17 +186,7 @@ impl Cluster {
         // An earlier call began the restore, and never got the reply.
         let has_data = |replicas: &Vec<Replica>| replicas.iter().any(Replica::serves_data);
         let replicas = poll(COPY_TIMEOUT, || self.api.replicas(target), has_data).await?;
-        if has_data(&replicas) { Ok(()) } else { Err(still_filling("restoring", target)) }
-    }
-
-    async fn await_clone(&self, source: &ObjectName, target: &ObjectName) -> Result<()> {
-        let path = [DEFINITIONS, source, "clone", target];
-        let has_ended = |seen: &Cloning| seen.status != CloneStatus::Cloning;
-        match poll(COPY_TIMEOUT, || self.api.get(&path, &[]), has_ended).await?.status {
-            CloneStatus::Complete => Ok(()),
-            CloneStatus::Cloning => Err(still_filling("cloning", target)),
-            CloneStatus::Failed => Err(LinstorError::Failed(format!("cloning {source} into {target}")).into()),
-        }
+        if has_data(&replicas) { Ok(()) } else { Err(LinstorError::still_filling("restoring", target).into()) }
     }
 
     /// Grows a copy to the planned size, and removes the other volumes that came with its source's resource.
@@ -225,7 +214,10 @@ impl Cluster {
         }
         set.extend(request.is_named_after_claim().then(|| (REQUESTED_NAME.into(), request.name.as_str().into())));
         set.extend(request.origin.as_ref().map(|_| (ORIGIN.into(), request.origin_text())));
+        set.extend(request.options.limits.clone());
+        let (limits, clone_mark) = (qos::properties(), property::unfinished_clone(&request.resource));
         let mut stale = vec![UNFINISHED, ORIGIN, CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, REQUESTED_NAME, TWO_PRIMARIES];
+        stale.extend(limits.iter().chain([&clone_mark]).map(String::as_str));
         stale.retain(|key| !set.contains_key(*key));
         Ok(self.api.set_properties(&request.resource, set, &stale).await?)
     }
@@ -276,9 +268,4 @@ impl Cluster {
 /// The property that marks a volume as finished.
 fn completion() -> (String, String) {
     (property::COMPLETED_BY.into(), COMPLETED_BY_US.into())
-}
-
-fn still_filling(how: &str, target: &ObjectName) -> Error {
-    let remedy = format!("if that never ends, run `linstor resource-definition delete {target}`");
-    LinstorError::StillRunning(format!("{how} {target} ({remedy})")).into()
 }

@@ -38,18 +38,21 @@ pub fn is_known_to_be(address: &Address, name: &str, path: &str) -> bool {
 
 pub fn open_as_primary(id: &VolumeId, name: &str) -> Result<BlockDevice> {
     let refused = |cause: &str| Err(Error::NotPrimary { id: id.clone(), cause: format!("/dev/{name} {cause}") }.into());
-    let device = match BlockDevice::open(name) {
-        Err(error) if is_refusal(&error) => return refused("cannot be opened for writing"),
-        other => other?,
-    };
-    if device.is_marked_read_only()? {
-        // Upstream leaves this mark after a read-only mount. On a loop device it may be all that forbids writing.
-        if name.starts_with("loop") {
-            return refused("is read-only, unless `blockdev --setrw` lifts that");
+    let open = || {
+        // Upstream leaves this mark after a read-only mount, and DRBD 9 does not open a marked device for writing.
+        if block_device::is_marked_read_only(name)? {
+            BlockDevice::open_read_only(name)?.clear_read_only_mark()?;
         }
-        device.clear_read_only_mark()?;
+        BlockDevice::open(name)
+    };
+    // On a loop device the mark may be all that forbids writing.
+    if name.starts_with("loop") && block_device::is_marked_read_only(name)? {
+        return refused("is read-only, unless `blockdev --setrw` lifts that");
     }
-    Ok(device)
+    match open() {
+        Err(error) if is_refusal(&error) => refused("cannot be opened for writing"),
+        other => Ok(other?),
+    }
 }
 
 /// Any number of nodes can read as secondaries while none is primary.

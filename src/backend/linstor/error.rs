@@ -11,10 +11,12 @@ pub mod code {
     pub const INVALID: RangeInclusive<u16> = 200..=299;
     pub const INVALID_SIZE: u16 = 206;
     pub const NOT_FOUND: RangeInclusive<u16> = 300..=399;
+    pub const NO_MASTER_KEY: u16 = 312;
     /// Also the answer to deleting a group that still has definitions.
     pub const DEFINITION_EXISTS: u16 = 501;
     pub const SNAPSHOT_EXISTS: u16 = 514;
     pub const GROUP_EXISTS: u16 = 522;
+    pub const REMOTE_EXISTS: u16 = 527;
     pub const NOT_UP_TO_DATE: u16 = 974;
     pub const SNAPSHOT_NOT_UP_TO_DATE: u16 = 979;
     pub const NO_SPACE: u16 = 980;
@@ -63,6 +65,11 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn still_filling(how: &str, target: &str) -> Self {
+        let remedy = format!("if that never ends, run `linstor resource-definition delete {target}`");
+        Self::StillRunning(format!("{how} {target} ({remedy})"))
+    }
+
     pub fn has_code(&self, wanted: u16) -> bool {
         matches!(self, Self::Refused { code, .. } if *code == wanted)
     }
@@ -104,6 +111,7 @@ fn remedy(code: u16) -> &'static str {
         code::TOO_FEW_NODES | code::NO_SPACE => {
             "; ask for less or for fewer replicas, and check storagePool against `linstor storage-pool list`"
         }
+        code::NO_MASTER_KEY => "; run `linstor encryption create-passphrase`, or `enter-passphrase` if there is one",
         code::NO_SNAPSHOTS => "; use a thin LVM or a ZFS pool",
         code::NOT_CONNECTED => "; retry when the satellite is back",
         code::NOT_UP_TO_DATE | code::SNAPSHOT_NOT_UP_TO_DATE => "; retry when every replica is back and in sync",

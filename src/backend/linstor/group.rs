@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::model::Properties;
+use super::model::{Properties, StoragePool};
 use super::{Api, Error, ObjectName, Tolerate, UPSTREAM_NAME, code};
 use crate::volume::Result;
 
 const GROUPS: &str = "resource-groups";
 const HASHED_PREFIX: &str = "sc";
+/// What LINSTOR gives a new group that names no number of replicas.
+const LINSTORS_PLACE_COUNT: usize = 2;
 
 /// The order of the fields, and what is left out, decide a group's name and so must stay as upstream has them.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
@@ -56,6 +58,13 @@ impl Filter {
         }
     }
 
+    /// Whether a replica's data may lie in this pool.
+    pub fn allows(&self, pool: &StoragePool) -> bool {
+        let mut named = self.storage_pool_list.iter();
+        let is_named = named.len() == 0 || named.any(|name| name.eq_ignore_ascii_case(&pool.storage_pool_name));
+        is_named && pool.provider_kind != "DISKLESS"
+    }
+
     pub fn replicas(&self) -> usize {
         self.place_count.unwrap_or(1).max(1)
     }
@@ -79,14 +88,18 @@ pub struct GroupOptions {
 
 impl GroupOptions {
     /// A class that names no group gets one called after its settings, so that equal classes share it.
-    pub fn new(name: Option<ObjectName>, given: Filter, properties: Properties) -> Result<Self> {
+    pub fn new(name: Option<ObjectName>, mut given: Filter, properties: Properties) -> Result<Self> {
         #[derive(Serialize)]
         struct Hashed<'a> {
             #[serde(skip_serializing_if = "BTreeMap::is_empty")]
             override_props: &'a Properties,
             select_filter: &'a Filter,
         }
-        let whole = given.over(&Filter::usual());
+        let mut whole = given.over(&Filter::usual());
+        // A count of zero leaves the number of replicas to the group.
+        if given.place_count == Some(0) {
+            (given.place_count, whole.place_count) = (None, None);
+        }
         let text = serde_json::to_string(&Hashed { override_props: &properties, select_filter: &whole })?;
         let as_go_writes_it = text.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
         let hashed = || ObjectName::hashed(HASHED_PREFIX, &format!("resourcegroup.{UPSTREAM_NAME}"), &as_go_writes_it);
@@ -109,7 +122,11 @@ impl GroupOptions {
     fn rules_for(&self, existing: Option<&Group>) -> Filter {
         match existing {
             Some(group) if !is_hashed(&self.name) => self.given.over(&group.select_filter),
-            _ => self.whole.clone(),
+            _ => {
+                let its_own = existing.and_then(|group| group.select_filter.place_count);
+                let place_count = self.whole.place_count.or(its_own).or(Some(LINSTORS_PLACE_COUNT));
+                Filter { place_count, ..self.whole.clone() }
+            }
         }
     }
 
@@ -142,8 +159,7 @@ pub async fn properties(api: &Api, name: &str) -> Result<Properties> {
 }
 
 pub fn is_hashed(name: &str) -> bool {
-    let uuid = name.strip_prefix(HASHED_PREFIX).and_then(|rest| rest.strip_prefix('-'));
-    uuid.is_some_and(|uuid| uuid.len() == 36 && uuid.chars().all(|c| c.is_ascii_hexdigit() || c == '-'))
+    ObjectName::is_hashed(HASHED_PREFIX, name)
 }
 
 /// A group with a name of its own may be an administrator's, and stays.

@@ -36,6 +36,11 @@ impl ObjectName {
         Self(format!("{prefix}-{}", groups.join("-")))
     }
 
+    pub fn is_hashed(prefix: &str, name: &str) -> bool {
+        let uuid = name.strip_prefix(prefix).and_then(|rest| rest.strip_prefix('-'));
+        uuid.is_some_and(|uuid| uuid.len() == 36 && uuid.chars().all(|c| c.is_ascii_hexdigit() || c == '-'))
+    }
+
     /// LINSTOR ignores letter case.
     pub fn is(&self, other: &str) -> bool {
         self.0.eq_ignore_ascii_case(other)
@@ -87,14 +92,45 @@ impl Address {
 pub struct SnapshotAddress {
     pub source: Option<Address>,
     pub name: ObjectName,
-    pub shipping: Option<Shipping>,
+    pub remote: Option<Remote>,
 }
 
-/// Where else upstream sent the snapshot.
+/// A place that LINSTOR sends snapshots to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Remote {
+    pub kind: RemoteKind,
+    pub name: String,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shipping {
+pub enum RemoteKind {
     S3,
-    Cluster,
+    Linstor,
+}
+
+impl RemoteKind {
+    /// Parses the type of a snapshot, in lower case. `InCluster` has no remote.
+    pub fn parse(text: &str) -> Option<Option<Self>> {
+        match text {
+            "incluster" => Some(None),
+            "s3" => Some(Some(Self::S3)),
+            "linstor" => Some(Some(Self::Linstor)),
+            _ => None,
+        }
+    }
+}
+
+impl Remote {
+    pub const SYNTAX: &str = "a name of letters, digits, dots, dashes and underscores";
+
+    pub fn parse_name(text: &str) -> Option<String> {
+        let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        (is_plain && text.contains(|c: char| c.is_ascii_alphanumeric())).then(|| text.to_owned())
+    }
+
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name)
+    }
 }
 
 impl SnapshotAddress {
@@ -102,22 +138,32 @@ impl SnapshotAddress {
         Self::parse(id.as_str()).ok_or_else(|| Error::NoSnapshot(id.clone()))
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let Some((scheme, rest)) = text.split_once("://") else {
-            return Some(Self { source: None, name: ObjectName::parse(text)?, shipping: None });
+            return Some(Self { source: None, name: ObjectName::parse(text)?, remote: None });
         };
-        let shipping = match scheme.to_lowercase().as_str() {
-            "incluster" => None,
-            "s3" => Some(Shipping::S3),
-            "linstor" => Some(Shipping::Cluster),
-            _ => return None,
-        };
-        let (source, name) = rest.split_once('/')?.1.rsplit_once('/')?;
-        Some(Self { source: Some(Address::parse(source)?), name: ObjectName::parse(name)?, shipping })
+        let (remote, path) = rest.split_once('/')?;
+        let remote = RemoteKind::parse(&scheme.to_lowercase())?.map(|kind| Remote { kind, name: remote.to_owned() });
+        let (source, name) = path.rsplit_once('/')?;
+        Some(Self { source: Some(Address::parse(source)?), name: ObjectName::parse(name)?, remote })
     }
 
-    pub fn id_for(source: &Address, name: &ObjectName) -> SnapshotId {
-        SnapshotId::made(format!("InCluster:///{}/{name}", source.id()))
+    pub fn id_for(remote: Option<&Remote>, source: &Address, name: &ObjectName) -> SnapshotId {
+        let (scheme, host) = match remote {
+            None => ("InCluster", ""),
+            Some(Remote { kind: RemoteKind::S3, name }) => ("S3", name.as_str()),
+            Some(Remote { kind: RemoteKind::Linstor, name }) => ("Linstor", name.as_str()),
+        };
+        SnapshotId::made(format!("{scheme}://{host}/{}/{name}", source.id()))
+    }
+
+    pub fn number(&self) -> u16 {
+        self.source.as_ref().map_or(0, |source| source.number)
+    }
+
+    /// A bare name does not say where the snapshot is.
+    pub fn may_be_in_s3(&self) -> bool {
+        self.remote.as_ref().map_or(self.source.is_none(), |remote| remote.kind == RemoteKind::S3)
     }
 }
 
@@ -138,8 +184,8 @@ mod tests {
             let source = Address { resource: ObjectName::for_request("vol", &name), number };
             prop_assert_eq!(&Address::of(&source.id()).unwrap(), &source);
             let name = ObjectName::for_request("snapshot", &name);
-            let parsed = SnapshotAddress::of(&SnapshotAddress::id_for(&source, &name)).unwrap();
-            prop_assert_eq!(parsed, SnapshotAddress { source: Some(source), name, shipping: None });
+            let parsed = SnapshotAddress::of(&SnapshotAddress::id_for(None, &source, &name)).unwrap();
+            prop_assert_eq!(parsed, SnapshotAddress { source: Some(source), name, remote: None });
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::group::{Filter, GroupOptions};
-use super::model::KIB;
-use super::{Cluster, Labelling, ObjectName, RemoteAccess, context};
-use crate::host::filesystem::{FormatOptions, FsType};
+use super::model::{KIB, Properties};
+use super::{Cluster, Labelling, ObjectName, RemoteAccess, context, qos};
+use crate::host::filesystem::{FormatOptions, FsType, XfsCommand};
 use crate::host::mount::MountFlags;
 use crate::volume::{AccessMode, Capability, Context, Error, Name, Parameters, Requirements, Result, Size, SizeRange};
 
@@ -13,22 +13,19 @@ pub const PREFIX: &str = "linstor.csi.linbit.com/";
 const DEFAULT_SIZE: Size = Size(1 << 30);
 const LAYERS: [&str; 6] = ["DRBD", "STORAGE", "LUKS", "NVME", "CACHE", "WRITECACHE"];
 
-/// Upstream's parameters that stowage lacks, each with what to do instead.
-const REFUSED: [(&str, &str); 7] = [
-    ("postMountXfsOpts", "run xfs_io from the workload"),
-    ("overProvision", "set MaxOversubscriptionRatio on the storage pool"),
-    ("sizeKiB", "give the size in the claim"),
-    ("nfsConfigTemplate", NO_NFS),
-    ("nfsServiceName", NO_NFS),
-    ("nfsSquash", NO_NFS),
-    ("nfsRecoveryVolumeSize", NO_NFS),
-];
-const NO_NFS: &str = "use the shared backend for ReadWriteMany";
+/// Upstream ignores the first. The rest concern only ReadWriteMany filesystems, which are refused.
+const WITHOUT_EFFECT: [&str; 5] =
+    ["sizeKiB", "nfsConfigTemplate", "nfsServiceName", "nfsSquash", "nfsRecoveryVolumeSize"];
 
 pub struct VolumeOptions {
     pub group: GroupOptions,
     pub policy: Policy,
     pub access: RemoteAccess,
+    pub labelling: Labelling,
+    /// `overProvision`: how many times their size the pools are reported to hold, such as `2.5`.
+    pub over_provision: Option<f64>,
+    /// `qos.linbit.com/*`, as properties of the definition.
+    pub limits: Properties,
     /// `None` for a block volume.
     pub filesystem: Option<FsType>,
     /// `fsOpts`, such as `-E lazy_itable_init=0`.
@@ -48,6 +45,8 @@ pub enum Policy {
     AutoPlace,
     /// On the preferred nodes, in order.
     FollowTopology,
+    /// One replica in the emptiest pool of the preferred node's zone, and the rest wherever LINSTOR likes.
+    Balanced,
     Manual(Manual),
 }
 
@@ -58,18 +57,38 @@ pub struct Manual {
     pub diskless_pool: Option<String>,
 }
 
+impl Manual {
+    /// Without a `nodeList`, any node may that is not to be a client.
+    pub fn may_hold_data(&self, node: &str) -> bool {
+        let is_in = |names: &[String]| names.iter().any(|name| name.eq_ignore_ascii_case(node));
+        if self.with_disk.is_empty() { !is_in(&self.without) } else { is_in(&self.with_disk) }
+    }
+}
+
 impl VolumeOptions {
     pub async fn parse(Requirements { capabilities, parameters }: Requirements, cluster: &Cluster) -> Result<Self> {
         let Cluster { api, labelling, remote_access, .. } = cluster;
         let mut given = parameters.with_optional_prefix(PREFIX);
-        refuse_what_is_lacking(&mut given)?;
+        for name in WITHOUT_EFFECT {
+            given.discard(name);
+        }
+        let labelling = labelling.resolve(api).await?;
         let claim = given.set_by_orchestrator("pvc/namespace").zip(given.set_by_orchestrator("pvc/name"));
         let claim = claim.map(|(namespace, name)| (namespace.to_owned(), name.to_owned()));
-        let (group, policy) = (take_group(&mut given, labelling)?, take_policy(&mut given)?);
+        let (group, policy) = (take_group(&mut given, &labelling)?, take_policy(&mut given)?);
         let layers = group.layers(api).await?;
         let has_layer = |name: &str| layers.iter().any(|layer| layer == name);
         let is_networked = has_layer("DRBD") || has_layer("NVME");
-        let usual_access = if is_networked { remote_access.clone() } else { RemoteAccess::local_only() };
+        // Upstream ignores this switch, and so would leave the data readable.
+        if given.take_switch("encryption")? == Some(true) && !has_layer("LUKS") {
+            let expected = "it only with luks in layerList, which is what encrypts";
+            return Err(Error::BadParameter { name: "encryption".into(), expected });
+        }
+        let usual_access = match policy {
+            _ if !is_networked => RemoteAccess::local_only(),
+            Policy::Balanced if *remote_access == RemoteAccess::anywhere() => RemoteAccess::same_zone(),
+            _ => remote_access.clone(),
+        };
         let access = given.take_exact("allowRemoteVolumeAccess", RemoteAccess::SYNTAX, RemoteAccess::parse)?;
         let access = access.unwrap_or(usual_access);
 
@@ -77,14 +96,31 @@ impl VolumeOptions {
         let format_options = given.take_exact("fsOpts", FormatOptions::SYNTAX, checked)?.unwrap_or_default();
         let mount_options = given.take_exact("mountOpts", "", any_text)?.unwrap_or_default();
         MountFlags::parse(&[&mount_options])?;
+        let checked = |text: &str| XfsCommand::parse(text).map(|_| text.to_owned());
+        let xfs_command = given.take_exact("postMountXfsOpts", XfsCommand::SYNTAX, checked)?.unwrap_or_default();
+        let ratio = |text: &str| text.parse().ok().filter(|ratio: &f64| *ratio >= 0.0);
+        let over_provision = given.take("overProvision", "a ratio such as 2.5", ratio)?;
+        let limits = qos::take(&mut given)?;
         let mut context = given.context_of(&["uid", "gid", "mode"]);
         given.take_owner()?;
-        context.extend(context::for_volume(&mount_options, &access));
+        context.extend(context::for_volume(&mount_options, &xfs_command, &access));
         let is_named_after_claim = given.take_switch("usePvcName")?.unwrap_or(false);
         given.without_foreign().finish()?;
 
         let filesystem = filesystem_for(&capabilities, &layers)?;
-        Ok(Self { group, policy, access, filesystem, format_options, context, claim, is_named_after_claim })
+        Ok(Self {
+            group,
+            policy,
+            access,
+            labelling,
+            over_provision,
+            limits,
+            filesystem,
+            format_options,
+            context,
+            claim,
+            is_named_after_claim,
+        })
     }
 
     pub fn resource_name(&self, name: &Name) -> ObjectName {
@@ -138,27 +174,10 @@ fn filesystem_for(capabilities: &[Capability], layers: &[String]) -> Result<Opti
     }
 }
 
-fn refuse_what_is_lacking(given: &mut Parameters) -> Result<()> {
-    let lacking = |name: &str, advice| Err(unimplemented_parameter(name, advice));
-    if let Some((name, advice)) = REFUSED.into_iter().find(|(name, _)| given.discard(name)) {
-        return lacking(name, advice);
-    }
-    if let Some(limit) = given.take_under("qos.linbit.com/").into_keys().next() {
-        return lacking(&format!("qos.linbit.com/{limit}"), "limit the workload's I/O another way");
-    }
-    match given.take_switch("encryption")? {
-        Some(true) => lacking("encryption", "put luks in layerList, which is what encrypts upstream too"),
-        _ => Ok(()),
-    }
-}
-
-pub fn unimplemented_parameter(name: &str, advice: &str) -> Error {
-    Error::Unsupported(format!("stowage does not implement the parameter {name:?}; remove it, and {advice}"))
-}
-
 fn take_group(given: &mut Parameters, labelling: &Labelling) -> Result<GroupOptions> {
-    let mut count =
-        |name| given.take(name, "a number from 1 to 32", |text| text.parse().ok().filter(|n| (1..=32).contains(n)));
+    let mut count = |name| {
+        given.take(name, "a number up to 32, or 0 for the group's", |text| text.parse().ok().filter(|n| *n <= 32))
+    };
     let place_count = match (count("autoPlace")?, count("placementCount")?) {
         (Some(one), Some(other)) if one != other => {
             return Err(Error::BadParameter { name: "autoPlace".into(), expected: "it or placementCount, not both" });
@@ -199,15 +218,15 @@ fn take_policy(given: &mut Parameters) -> Result<Policy> {
     let named = given.take("placementPolicy", "", any_text)?;
     let bad = |name: &str, expected| Err(Error::BadParameter { name: name.into(), expected });
     match named.as_deref() {
-        Some("balanced") => Err(unimplemented_parameter("placementPolicy: Balanced", "use replicasOnDifferent")),
-        _ if !with_disk.is_empty() => Ok(Policy::Manual(Manual { with_disk, without, diskless_pool })),
-        named if !without.is_empty() || named == Some("manual") => {
-            bad("nodeList", "the nodes that are to hold the data")
+        _ if !with_disk.is_empty() || !without.is_empty() => {
+            Ok(Policy::Manual(Manual { with_disk, without, diskless_pool }))
         }
+        Some("manual") => bad("nodeList", "the nodes that are to hold the data"),
+        Some("balanced") => Ok(Policy::Balanced),
         None | Some("autoplacetopology") => Ok(Policy::AutoPlaceTopology),
         Some("autoplace") => Ok(Policy::AutoPlace),
         Some("followtopology") => Ok(Policy::FollowTopology),
-        Some(_) => bad("placementPolicy", "AutoPlaceTopology, AutoPlace, FollowTopology or Manual"),
+        Some(_) => bad("placementPolicy", "AutoPlaceTopology, AutoPlace, FollowTopology, Balanced or Manual"),
     }
 }
 

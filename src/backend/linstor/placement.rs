@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::error::{Error as LinstorError, Result as Answer, code};
 use super::group::Filter;
 use super::model::Node;
-use super::options::{Manual, Policy};
+use super::options::{Manual, Policy, VolumeOptions};
 use super::{Cluster, CreateRequest, DEFINITIONS, Labelling, ObjectName, RemoteAccess};
 use crate::volume::{Result, Topology};
 
@@ -41,8 +41,9 @@ impl Layout<'_> {
 }
 
 impl Cluster {
-    async fn layout<'a>(&'a self, request: &'a CreateRequest) -> Result<Layout<'a>> {
-        Ok(Layout { nodes: self.api.satellites().await?, labelling: &self.labelling, access: &request.options.access })
+    async fn layout<'a>(&self, request: &'a CreateRequest) -> Result<Layout<'a>> {
+        let VolumeOptions { labelling, access, .. } = &request.options;
+        Ok(Layout { nodes: self.api.satellites().await?, labelling, access })
     }
 
     /// The replicas that a copy already has count towards the total.
@@ -51,6 +52,7 @@ impl Cluster {
             Policy::AutoPlace => self.fill_up(&request.resource, rules.replicas()).await,
             Policy::AutoPlaceTopology => self.place_near(request, rules.replicas()).await,
             Policy::FollowTopology => self.place_in_order(request, rules.replicas()).await,
+            Policy::Balanced => self.place_balanced(request, rules).await,
             Policy::Manual(manual) => self.place_manually(&request.resource, manual, rules).await,
         }
     }
@@ -100,7 +102,46 @@ impl Cluster {
         self.fill_up(resource, replicas).await
     }
 
+    async fn place_balanced(&self, request: &CreateRequest, rules: &Filter) -> Result<()> {
+        let (layout, resource) = (self.layout(request).await?, &request.resource);
+        let near = |place| {
+            let mut zone = layout.labelling.nodes_in(&layout.nodes, &RemoteAccess::same_zone().around([place]));
+            let within_reach = layout.within_reach(std::slice::from_ref(place));
+            zone.retain(|node| within_reach.contains(node));
+            zone
+        };
+        let mut sets: Vec<_> = request.placement.preferred.iter().map(near).collect();
+        sets.push(layout.within_reach(&request.placement.requisite));
+        let (diskful, mut pools) = (self.diskful(resource).await?, self.api.storage_pools().await?);
+        pools.retain(|pool| rules.allows(pool));
+        pools.sort_by(|one, other| one.share_used().total_cmp(&other.share_used()));
+        for nodes in sets {
+            if diskful.iter().any(|node| nodes.contains(node)) {
+                return self.fill_up(resource, rules.replicas()).await;
+            }
+            for pool in pools.extract_if(.., |pool| nodes.contains(&pool.node_name)).collect::<Vec<_>>() {
+                let one_more = json!({
+                    "node_name_list": [pool.node_name], "storage_pool_list": [pool.storage_pool_name],
+                    "place_count": 1, "additional_place_count": 1,
+                });
+                if fits(self.autoplace(resource, one_more).await)? {
+                    return self.fill_up(resource, rules.replicas()).await;
+                }
+            }
+        }
+        Err(LinstorError::NoPlace.into())
+    }
+
     async fn place_manually(&self, resource: &ObjectName, manual: &Manual, rules: &Filter) -> Result<()> {
+        // With only a `clientList`, upstream would give a new volume no disk at all.
+        if manual.with_disk.is_empty() && self.diskful(resource).await?.len() < rules.replicas() {
+            let nodes = self.api.satellites().await?.into_iter().map(|node| node.name);
+            let nodes: Vec<_> = nodes.filter(|node| manual.may_hold_data(node)).collect();
+            if nodes.is_empty() {
+                return Err(LinstorError::NoPlace.into());
+            }
+            self.autoplace(resource, json!({ "node_name_list": nodes })).await?;
+        }
         let is_drbd = rules.layer_stack.iter().any(|layer| layer == "DRBD") || rules.layer_stack.is_empty();
         let flag = if is_drbd { "DRBD_DISKLESS" } else { "NVME_INITIATOR" };
         let with_disk = manual.with_disk.iter().map(|node| (node, json!([]), rules.storage_pool_list.first()));
@@ -139,6 +180,21 @@ impl Cluster {
     async fn diskful(&self, resource: &ObjectName) -> Result<Vec<String>> {
         let replicas = self.api.replicas(resource).await?;
         Ok(replicas.into_iter().filter(|one| one.holds_data()).map(|one| one.node_name).collect())
+    }
+
+    /// The nodes that may get a new replica, best first.
+    pub async fn by_preference(&self, request: &CreateRequest) -> Result<Vec<String>> {
+        let layout = self.layout(request).await?;
+        let by_rank = layout.ranked(&request.placement.preferred).into_iter().flatten();
+        let mut nodes = Vec::new();
+        for name in by_rank.chain(layout.within_reach(&request.placement.requisite)) {
+            let is_meant = !matches!(&request.options.policy, Policy::Manual(it) if !it.may_hold_data(&name));
+            let is_usable = layout.nodes.iter().any(|node| node.name == name && node.takes_replicas());
+            if is_meant && is_usable && !nodes.contains(&name) {
+                nodes.push(name);
+            }
+        }
+        Ok(nodes)
     }
 
     /// Of the nodes that hold a snapshot, the one to restore it on.

@@ -6,7 +6,7 @@ use super::error::{Error, Result};
 use super::model::{
     Definition, Node, Progress, Properties, Replica, ReplicaVolume, Snapshot, StoragePool, VolumeDefinition,
 };
-use super::{Address, Api, ObjectName};
+use super::{Address, Api, ObjectName, download};
 use crate::volume::{self, Holder};
 
 pub const DEFINITIONS: &str = "resource-definitions";
@@ -17,6 +17,18 @@ impl Api {
     /// Fails unless a controller answers and accepts our credentials.
     pub async fn greet(&self) -> Result<()> {
         self.get::<serde::de::IgnoredAny>(&["controller", "version"], &[]).await.map(drop)
+    }
+
+    /// The major and minor version of the REST API.
+    pub(super) async fn version(&self) -> Result<(u32, u32)> {
+        #[derive(serde::Deserialize)]
+        struct Versions {
+            rest_api_version: String,
+        }
+        let Versions { rest_api_version: text } = self.get(&["controller", "version"], &[]).await?;
+        let mut numbers = text.split('.').map(|number| number.parse().ok());
+        let version = numbers.next().flatten().zip(numbers.next().flatten());
+        version.ok_or_else(|| Error::NoAnswer(format!("{text:?} is no version of the API")))
     }
 
     /// Gives the node's name as LINSTOR spells it. Fails if the node is offline.
@@ -87,9 +99,11 @@ impl Api {
         self.get(&["view", "storage-pools"], &[("cached", "true")]).await
     }
 
+    /// Those that were fetched for a restore are given only to a caller that names their definition.
     pub(super) async fn snapshots(&self, of: Option<&ObjectName>) -> Result<Vec<Snapshot>> {
         let filter = of.map(|name| ("resources", &**name));
         let found: Vec<Snapshot> = self.get(&["view", "snapshots"], filter.as_slice()).await?;
-        Ok(found.into_iter().filter(|snapshot| of.is_none_or(|name| name.is(&snapshot.resource_name))).collect())
+        let is_meant = |resource: &str| of.map_or(!download::is_download(resource), |name| name.is(resource));
+        Ok(found.into_iter().filter(|snapshot| is_meant(&snapshot.resource_name)).collect())
     }
 }

@@ -1,6 +1,7 @@
 //! Deleting a volume. Its definition stays for as long as it has snapshots, which live under it.
 
-use super::model::{Definition, Replica};
+use super::ids::SnapshotAddress;
+use super::model::{Definition, Replica, property};
 use super::{Address, Cluster, DEFINITIONS, Error as LinstorError, ObjectName, STATE_LAG, code, group, poll};
 use crate::volume::{Error, Result};
 
@@ -21,9 +22,14 @@ impl Cluster {
         let is_idle = |replicas: &Vec<Replica>| !replicas.iter().any(Replica::is_in_use);
         let replicas = poll(STATE_LAG, || self.api.replicas(resource), is_idle).await?;
         match replicas.iter().find(|replica| replica.is_in_use()) {
-            Some(user) => Err(Error::InUse { id: address.id(), place: format!("on node {}", user.node_name) }),
-            None => self.remove(&definition).await,
+            Some(user) => return Err(Error::InUse { id: address.id(), place: format!("on node {}", user.node_name) }),
+            None => self.remove(&definition).await?,
         }
+        let snapshot = definition.property(property::ORIGIN).and_then(|origin| origin.strip_prefix("snapshot "));
+        if snapshot.and_then(SnapshotAddress::parse).is_some_and(|snapshot| snapshot.may_be_in_s3()) {
+            self.discard_download(resource).await;
+        }
+        Ok(())
     }
 
     /// Removes the resource with all its volumes. An offline satellite deletes its part when it returns.

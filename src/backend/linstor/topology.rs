@@ -5,14 +5,45 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Api;
 use super::model::{Node, StoragePool};
-use crate::volume::{Topology, parse_switch};
+use crate::volume::{Result, Topology, parse_switch};
 
 const HOSTNAME: &str = "linbit.com/hostname";
 const POOL_PREFIX: &str = "linbit.com/sp-";
+const ZONES: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+/// Where the Piraeus operator keeps a node's labels.
+const OPERATORS_NAMESPACE: &str = "Aux/topology";
+
+/// What the flags say of [`Labelling`]. The rest follows from the satellites.
+#[derive(Clone)]
+pub struct LabellingFlags {
+    /// `None` for `auto`.
+    pub namespace: Option<String>,
+    pub by_storage_pool: Option<bool>,
+}
+
+impl LabellingFlags {
+    /// The operator shows in properties such as `Aux/topology/kubernetes.io/hostname`. Under `Aux` their keys would
+    /// have two slashes, which no label has. It runs upstream without labels for pools.
+    fn given(&self, satellites: &[Node]) -> Labelling {
+        let is_operators =
+            |key: &String| key.starts_with(&format!("{OPERATORS_NAMESPACE}/")) && key.matches('/').count() > 2;
+        let has_operator =
+            self.namespace.is_none() && satellites.iter().any(|node| node.props.keys().any(is_operators));
+        let found = if has_operator { OPERATORS_NAMESPACE } else { "Aux" };
+        Labelling {
+            namespace: self.namespace.as_deref().unwrap_or(found).to_owned(),
+            by_storage_pool: self.by_storage_pool.unwrap_or(!has_operator),
+        }
+    }
+
+    pub async fn resolve(&self, api: &Api) -> Result<Labelling> {
+        Ok(self.given(&if self.namespace.is_none() { api.satellites().await? } else { Vec::new() }))
+    }
+}
 
 /// How LINSTOR's node properties become topology.
-#[derive(Clone)]
 pub struct Labelling {
     /// The properties under this, such as `Aux` or `Aux/topology`, are the keys.
     pub namespace: String,
@@ -71,6 +102,10 @@ impl RemoteAccess {
 
     pub fn local_only() -> Self {
         Self(vec![Rule { from_same: vec![HOSTNAME.to_owned()] }])
+    }
+
+    pub fn same_zone() -> Self {
+        Self(vec![Rule { from_same: ZONES.map(str::to_owned).into() }])
     }
 
     pub fn parse(text: &str) -> Option<Self> {

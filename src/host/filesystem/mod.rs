@@ -7,6 +7,7 @@ mod freezing;
 #[cfg(test)]
 mod scratch;
 mod xfs;
+mod xfs_command;
 
 use std::fmt;
 use std::fs::File;
@@ -17,6 +18,7 @@ pub use ext4::recorded_errors;
 pub use format_options::FormatOptions;
 pub use freezing::{freeze, is_left_frozen, thaw, thaw_unless_copying};
 use rustix::thread::CapabilitySet;
+pub use xfs_command::XfsCommand;
 
 use super::{BlockDevice, Result, privileges};
 

@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use super::cluster::*;
-use crate::harness::proto::*;
 use crate::harness::*;
 
 test_each_kind!(copies_hold_the_data_of_their_moment_and_mount_beside_the_source: Ext4, Xfs, Block);
@@ -131,10 +130,6 @@ fn a_pool_without_snapshots_and_a_shipped_snapshot_are_refused() -> Result<()> {
         let volume = driver.create_with(class("data", Kind::Block, &[("storagePool", "thick")]))?;
 
         driver.snapshot("nightly", &volume).assert_fails(Code::FailedPrecondition, "thin LVM");
-
-        let parameters = topology(&[("snap.linstor.csi.linbit.com/type", "S3")]).segments;
-        let shipped = CreateSnapshotRequest { parameters, ..snapshot_request("nightly", &volume) };
-        driver.call(shipped).assert_fails(Code::InvalidArgument, "snap.linstor.csi.linbit.com/type");
         Ok(())
     })
 }

@@ -83,6 +83,31 @@ fn a_clone_survives_a_kill_at_each_step() -> Result<()> {
 }
 
 #[test]
+fn a_clone_works_on_releases_that_take_fewer_fields_and_survives_a_kill_there() -> Result<()> {
+    in_cluster(|cluster| {
+        let mut driver = cluster.driver("n1")?;
+        let source = driver.filled(class("source", Kind::Ext4, &[("autoPlace", "2")]))?;
+        let before = cluster.resource(&source)?["props"].take();
+        for release in ["1.31.3", "1.29.2"] {
+            cluster.control("settings", json!({"release": release, "clone_seconds": 0}))?;
+            let wish = copy().parameter("resourceGroup", "own").cloning(&source);
+            cluster.inject(CLONE, json!({"spoil": true}))?;
+            driver.create_with(wish.clone()).assert_fails(Code::Internal, "cloning");
+
+            let clone = driver.create_with(wish)?;
+
+            assert_eq!(cluster.resource(&clone)?["group"], "own");
+            driver.delete(&clone)?;
+        }
+        let encrypted = copy().parameter("layerList", "drbd luks storage").cloning(&source);
+        driver.create_with(encrypted).assert_fails(Code::InvalidArgument, "LINSTOR 1.30");
+        survives_a_kill_at_each_step(cluster, &mut driver, &copy().cloning(&source), Some("source"))?;
+        assert_eq!(cluster.resource(&source)?["props"], before);
+        Ok(())
+    })
+}
+
+#[test]
 fn a_snapshot_that_outlives_its_driver_is_not_ready_early_nor_taken_twice() -> Result<()> {
     in_cluster(|cluster| {
         let mut driver = cluster.driver("n1")?;

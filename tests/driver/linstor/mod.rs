@@ -10,5 +10,6 @@ mod mounting;
 mod old_volumes;
 mod parameters;
 mod placement;
+mod shipping;
 mod standin;
 mod volumes;

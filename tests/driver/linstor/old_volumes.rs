@@ -61,9 +61,6 @@ fn a_snapshot_is_found_by_every_form_of_its_id() -> Result<()> {
             let snapshot = found.entries.first().and_then(|entry| entry.snapshot.clone()).context(id)?;
             assert_eq!((snapshot.snapshot_id.as_str(), snapshot.source_volume_id.as_str()), (id, "pvc-1"));
         }
-        let shipped = Snapshot { snapshot_id: "S3://far/pvc-1/snapshot-1".into(), ..Default::default() };
-        driver.delete_snapshot(&shipped).assert_fails(Code::FailedPrecondition, "linstor backup delete");
-        assert_eq!(cluster.snapshots()?.len(), 1);
         Ok(())
     })
 }

@@ -57,11 +57,20 @@ fn stored_properties_and_context_keys_are_upstreams() -> Result<()> {
 fn every_spelling_of_a_class_gives_the_same_group() -> Result<()> {
     in_cluster(|cluster| {
         let driver = cluster.driver("n1")?;
-        let spellings: [&[(&str, &str)]; 4] = [
+        let spellings: [&[(&str, &str)]; 5] = [
             &[("placementCount", "3"), ("storagepool", "pool_k8s")],
             &[("linstor.csi.linbit.com/autoPlace", "3"), ("linstor.csi.linbit.com/storagePool", "pool_k8s")],
             &[("AUTOPLACE", " 3\r\n"), ("StoragePool", " pool_k8s\n"), ("layerList", "drbd  Storage")],
             &[("autoPlace", "3"), ("storagePool", "pool_k8s"), ("encryption", "false"), ("example.com/team", "a")],
+            &[
+                ("autoPlace", "3"),
+                ("storagePool", "pool_k8s"),
+                ("sizeKiB", "1024"),
+                ("nfsConfigTemplate", "default"),
+                ("nfsServiceName", "nfs"),
+                ("nfsSquash", "no_root_squash"),
+                ("nfsRecoveryVolumeSize", "300Mi"),
+            ],
         ];
         for (number, parameters) in spellings.into_iter().enumerate() {
             let volume = driver.create_with(class(&format!("v{number}"), Kind::Block, parameters))?;
@@ -73,20 +82,16 @@ fn every_spelling_of_a_class_gives_the_same_group() -> Result<()> {
 }
 
 #[test]
-fn what_is_not_implemented_or_misspelt_is_refused_by_name_before_any_change() -> Result<()> {
+fn what_is_unsafe_or_misspelt_is_refused_by_name_before_any_change() -> Result<()> {
     in_cluster(|cluster| {
         let driver = cluster.driver("n1")?;
         for (name, value) in [
-            ("postMountXfsOpts", "extsize 2m"),
-            ("overProvision", "2"),
-            ("sizeKiB", "1024"),
-            ("nfsConfigTemplate", "default"),
-            ("nfsServiceName", "nfs"),
-            ("nfsSquash", "no_root_squash"),
-            ("nfsRecoveryVolumeSize", "300Mi"),
-            ("qos.linbit.com/rbps", "1000"),
+            ("postMountXfsOpts", "open notes"),
+            ("overProvision", "-2"),
+            ("qos.linbit.com/rbps", "fast"),
+            ("qos.linbit.com/bps", "1000"),
             ("encryption", "true"),
-            ("placementPolicy", "Balanced"),
+            ("placementPolicy", "Even"),
             ("autoPlace", "three"),
             ("layerList", "raid"),
             ("resourceGroup", "../nodes"),
@@ -99,6 +104,41 @@ fn what_is_not_implemented_or_misspelt_is_refused_by_name_before_any_change() ->
         }
         driver.create_with(class("data", Kind::Btrfs, &[])).assert_fails(Code::InvalidArgument, "btrfs");
         assert!(cluster.changes()?.is_empty());
+        Ok(())
+    })
+}
+
+#[test]
+fn encryption_limits_and_an_xfs_command_take_effect_as_upstream() -> Result<()> {
+    in_cluster(|cluster| {
+        let driver = cluster.driver("n1")?;
+        let encrypted = class("secret", Kind::Block, &[("encryption", "true"), ("layerList", "drbd luks storage")]);
+        assert_eq!(cluster.resource(&driver.create_with(encrypted)?)?["layers"], json!(["DRBD", "LUKS", "STORAGE"]));
+        let parameters = [
+            ("postMountXfsOpts", "extsize 2m"),
+            ("qos.linbit.com/rbps", "40Mi"),
+            ("qos.linbit.com/wiops", "2k"),
+            ("qos.linbit.com/riops", "0"),
+        ];
+        let limits = |volume| {
+            let mut context = driver.attach_to(volume, "n1")?.publish_context;
+            context.retain(|key, _| key.starts_with("qos."));
+            Reply::Ok(json!(context))
+        };
+
+        let volume = driver.create_with(class("data", Kind::Xfs, &parameters))?;
+
+        let attached = limits(&volume)?;
+        let expected = json!({
+            "qos.linbit.com/device": cluster.device(&volume, "n1")?,
+            "qos.linbit.com/rbps": "41943040",
+            "qos.linbit.com/wiops": "2000",
+        });
+        assert_eq!(attached, expected);
+        assert_eq!(cluster.resource(&volume)?["props"]["Aux/qos.linbit.com/rbps"], "41943040");
+        let copy = driver.create_with(class("copy", Kind::Xfs, &[]).cloning(&volume))?;
+        assert_eq!(limits(&copy)?, json!({}));
+        assert!(cmd!("xfs_io", "-c", "extsize", driver.bring_up(&volume)?)?.starts_with("[2097152]"));
         Ok(())
     })
 }
@@ -135,10 +175,13 @@ fn an_administrators_group_keeps_its_replicas_and_outlives_its_volumes() -> Resu
         )?;
         let driver = cluster.driver("n1")?;
 
-        let volume = driver.create_with(class("data", Kind::Block, &[("resourceGroup", "safe")]))?;
+        for count in ["", "0"] {
+            let parameters = [("resourceGroup", "safe"), ("placementCount", count)];
+            let volume = driver.create_with(class("data", Kind::Block, &parameters))?;
 
-        assert_eq!(cluster.layout(&volume)?, "n1 n2 n3");
-        driver.delete(&volume)?;
+            assert_eq!(cluster.layout(&volume)?, "n1 n2 n3");
+            driver.delete(&volume)?;
+        }
         assert_eq!(cluster.names("groups")?, ["DfltRscGrp", "safe"]);
         Ok(())
     })

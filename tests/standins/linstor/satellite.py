@@ -121,6 +121,9 @@ def catch_up(cluster: Cluster, thorough: bool = True) -> None:
         for volume in definition.volumes.values():
             if volume.is_resizing and not unreachable(definition):
                 grow(cluster, definition, volume)
+        for snapshot in definition.snapshots:
+            if snapshot.transfer and time.monotonic() >= snapshot.transfer[0] + cluster.settings.shipping_seconds:
+                snapshot.end_transfer(has_failed=snapshot.transfer[1])
         if definition.cloning and time.monotonic() >= definition.cloning[0]:
             definition.flags ^= {"FAILED"} if definition.cloning[1] else {"CLONING"}
             definition.cloning = None

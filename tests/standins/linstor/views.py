@@ -38,7 +38,7 @@ def pool(cluster: Cluster, owner: Node, one: Pool) -> Json:
         "storage_pool_name": one.name,
         "node_name": owner.name,
         "provider_kind": one.kind,
-        "props": {} if one.kind == "DISKLESS" else {"StorDriver/StorPoolName": one.name},
+        "props": {} if one.kind == "DISKLESS" else {"StorDriver/StorPoolName": one.name} | one.props,
         "static_traits": traits,
         "free_space_mgr_name": f"{owner.name};{one.name}",
         "uuid": one.uuid,

@@ -87,7 +87,12 @@ impl Definition {
 
     /// The source that stowage is making the volume from. `None` once it is finished.
     pub fn begun_from(&self) -> Option<&str> {
-        self.property(property::UNFINISHED)
+        self.property(property::UNFINISHED).or(self.property(&property::unfinished_clone(&self.name)))
+    }
+
+    /// Whether it is an unfinished clone of a LINSTOR before 1.32.
+    pub fn has_clone_mark(&self) -> bool {
+        self.props.contains_key(&property::unfinished_clone(&self.name))
     }
 
     /// The holder of an unfinished import. If upstream has since marked the volume as completed, it may hold a
@@ -112,6 +117,7 @@ impl Definition {
     pub fn progress(&self) -> Progress {
         let is_under_way = self.begun_from().is_some() || self.flags.has_any(&["CLONING"]);
         match is_under_way {
+            true if self.has_clone_mark() && self.flags.has_any(&["CLONING", "FAILED"]) => Progress::Incomplete,
             true if self.props.contains_key(property::COMPLETED_BY) => Progress::InDoubt,
             true => Progress::Incomplete,
             false if self.is_made_by_a_driver() => Progress::Finished,
@@ -120,7 +126,8 @@ impl Definition {
     }
 
     pub fn is_made_by_a_driver(&self) -> bool {
-        [property::COMPLETED_BY, property::UNFINISHED, property::LEGACY].iter().any(|key| self.props.contains_key(*key))
+        self.begun_from().is_some()
+            || [property::COMPLETED_BY, property::LEGACY].iter().any(|key| self.props.contains_key(*key))
     }
 
     pub fn filesystem<'a>(&'a self, volume: &'a VolumeDefinition) -> Option<&'a str> {

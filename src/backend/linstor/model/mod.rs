@@ -3,6 +3,7 @@
 mod definition;
 pub mod property;
 mod replica;
+mod snapshot;
 
 use std::collections::BTreeMap;
 
@@ -10,6 +11,7 @@ use serde::Deserialize;
 
 pub use definition::{Definition, Progress, VolumeDefinition};
 pub use replica::{Drbd, Replica, ReplicaVolume};
+pub use snapshot::{Backup, Snapshot, Transfer};
 
 pub const KIB: u64 = 1024;
 
@@ -46,6 +48,11 @@ impl Node {
     pub fn is_online(&self) -> bool {
         self.connection_status == "ONLINE"
     }
+
+    pub fn takes_replicas(&self) -> bool {
+        let is_barred = self.props.get("AutoplaceTarget").is_some_and(|value| value.eq_ignore_ascii_case("false"));
+        self.is_online() && !is_barred && !self.flags.has_any(&["EVICTED", "EVACUATE"])
+    }
 }
 
 #[derive(Deserialize)]
@@ -55,35 +62,32 @@ pub struct StoragePool {
     pub provider_kind: String,
     /// In KiB.
     pub free_capacity: Option<i64>,
+    pub total_capacity: Option<i64>,
+    #[serde(default)]
+    props: Properties,
 }
 
-#[derive(Deserialize)]
-pub struct Snapshot {
-    pub name: String,
-    pub resource_name: String,
-    #[serde(default)]
-    pub nodes: Vec<String>,
-    #[serde(default)]
-    pub flags: Flags,
-    #[serde(default)]
-    pub volume_definitions: Vec<VolumeDefinition>,
-    #[serde(default)]
-    pub snapshots: Vec<SnapshotOnNode>,
-}
-
-#[derive(Deserialize)]
-pub struct SnapshotOnNode {
-    /// In milliseconds.
-    pub create_timestamp: Option<u64>,
-}
-
-impl Snapshot {
-    pub fn has_failed(&self) -> bool {
-        self.flags.has_any(&["FAILED_DEPLOYMENT", "FAILED_DISCONNECT"])
+impl StoragePool {
+    pub fn is_thin(&self) -> bool {
+        self.provider_kind.ends_with("_THIN")
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.flags.has_any(&["SUCCESSFUL"]) && !self.has_failed() && !self.flags.is_deleted()
+    /// How many times its size may be granted, if the pool says.
+    pub fn total_ratio(&self) -> Option<f64> {
+        self.ratio("MaxTotalCapacityOversubscriptionRatio")
+    }
+
+    /// How many times its free space one volume may have, if the pool says.
+    pub fn free_space_ratio(&self) -> Option<f64> {
+        self.ratio("MaxFreeCapacityOversubscriptionRatio")
+    }
+
+    fn ratio(&self, property: &str) -> Option<f64> {
+        self.props.get(property).or(self.props.get("MaxOversubscriptionRatio"))?.parse().ok()
+    }
+
+    pub fn share_used(&self) -> f64 {
+        1.0 - self.free_capacity.unwrap_or(0) as f64 / self.total_capacity.unwrap_or(0).max(1) as f64
     }
 }
 

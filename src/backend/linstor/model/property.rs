@@ -26,3 +26,8 @@ pub const ROLE_CONFLICT: &str = "DrbdOptions/Net/rr-conflict";
 pub const OUTDATED_PRIMARY: &str = "DrbdOptions/Resource/on-suspended-primary-outdated";
 pub const ON_NO_QUORUM: &str = "DrbdOptions/Resource/on-no-quorum";
 pub const ON_NO_DATA: &str = "DrbdOptions/Resource/on-no-data-accessible";
+
+/// Stands for `UNFINISHED` on the definition of this name, and means nothing on any other.
+pub fn unfinished_clone(name: &str) -> String {
+    format!("Aux/stowage-unfinished-clone/{name}")
+}

@@ -6,11 +6,21 @@ from model import modify_props
 
 from .routes import Call, route
 
+API_VERSIONS = {
+    "1.29": "1.23.0",
+    "1.30": "1.24.0",
+    "1.31": "1.25.0",
+    "1.32": "1.26.0",
+    "1.33": "1.27.0",
+    "1.34": "1.28.0",
+}
+
 
 @route("GET", "/v1/controller/version")
-def version(_: Call) -> Json:
+def version(call: Call) -> Json:
     build = {"git_hash": "0" * 40, "build_time": "2026-01-01T00:00:00+00:00"}
-    return {"version": "1.34.0", "rest_api_version": "1.28.0"} | build
+    release = call.cluster.settings.release
+    return {"version": release, "rest_api_version": API_VERSIONS[release.rpartition(".")[0]]} | build
 
 
 @route("GET", "/v1/controller/properties")
@@ -60,7 +70,7 @@ def pools(call: Call) -> list[Json]:
     return call.page([views.pool(call.cluster, *site) for site in sites if call.wants("storage_pools", site[1].name)])
 
 
-@route("GET", "/v1/remotes")
-def remotes(_: Call) -> Json:
-    """There are never any. The upstream driver asks before it lists snapshots."""
-    return {}
+@route("PUT", "/v1/nodes/{node}/storage-pools/{storagepool}")
+def modify_pool(call: Call) -> list[Json]:
+    modify_props(call.cluster.nodes[call.names["node"]].pools[call.names["storagepool"]].props, call.body)
+    return [entry(MODIFIED, "The storage pool is modified.")]

@@ -15,6 +15,8 @@ from .routes import DEFINITION, Call, route
 
 SNAPSHOT = DEFINITION + "/snapshots/{snapshot}"
 CLONED_FROM = "cloned-from"
+# The releases in which a clone's request got these fields.
+CLONE_FIELDS = {"layer_list": (1, 30), "resource_group": (1, 30), "override_props": (1, 32), "delete_props": (1, 32)}
 
 
 def twin(volume: Volume) -> Volume:
@@ -128,6 +130,8 @@ def restore(call: Call) -> list[Json]:
         raise Refusal(Fail.EXISTS_RESOURCE, f"Cannot restore to '{target.name}', which already has resources.")
     if "SUCCESSFUL" not in snapshot.flags:
         raise Refusal(Fail.UNKNOWN, f"Snapshot '{snapshot.name}' was not taken successfully.")
+    if snapshot.transfer:
+        raise Refusal(Fail.UNKNOWN, f"Snapshot '{snapshot.name}' is still being shipped.")
     sizes = {volume.number: volume.size_kib for volume in snapshot.volumes}
     for volume in target.volumes.values():
         if volume.number not in sizes:
@@ -155,6 +159,9 @@ def restore(call: Call) -> list[Json]:
 def clone(call: Call) -> Json:
     """Unlike any other answer, it is an object with the messages inside, even for a failure."""
     source, name = call.definition, call.body.get("name", "")
+    for field, release in CLONE_FIELDS.items():
+        if field in call.body and call.cluster.settings.is_before(*release):
+            raise Refusal(Fail.PARSE, f"Unable to parse input json: the field {field} is unknown.")
     messages = [entry(CREATED, f"'{source.name}' is being cloned.")]
     try:
         start_clone(call, source, name)

@@ -21,8 +21,12 @@ FIELDS = """
     resource_definition resource_group resource_group_name resource_name select_filter size_kib snap_names snapshots
     storage_pool storage_pool_diskless_list storage_pool_list to_resource type use_zfs_clone volume_definition
     volume_number
+    access_key bucket cluster_id download_only dst_rsc_name dst_stor_pool endpoint incremental last_backup region
+    remote_name rsc_name secret_key snap_name src_rsc_name target_rsc_name url use_path_style
 """.split()
-MAPS = "props", "override_props", "snapshot_definition_props", "stor_pool_rename", "x_replicas_on_different_map"
+MAPS = """
+    props override_props snapshot_definition_props stor_pool_map stor_pool_rename x_replicas_on_different_map
+""".split()
 
 
 def require_known_fields(value: object) -> None:
