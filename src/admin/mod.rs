@@ -2,26 +2,32 @@
 
 mod backups;
 mod binding;
+mod checkup;
 mod inventory;
+mod lookup;
 mod moves;
 pub mod protocol;
+mod references;
+mod status;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use backups::BackupList;
+pub use checkup::{CheckupOrder, Examiner};
 pub use inventory::{Inventory, SnapshotInfo, VolumeInfo};
 pub use moves::MoveList;
 use protocol::*;
+pub use references::References;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+pub use status::{Status, VolumeStatus};
 
 use crate::backend::{Backend, BackendKind};
 use crate::backup;
-use crate::doctor::Checks;
 use crate::restic::Lane;
 use crate::restic::protocol::{Depth, ListFiles, Prune};
-use crate::volume::{Error, Members, NodeId, Orchestrator, Result};
+use crate::volume::{Error, Members, NodeId, Orchestrator, Referent, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DriverInfo {
@@ -31,6 +37,12 @@ pub struct DriverInfo {
     /// `None` in a process that mounts nothing.
     pub node: Option<NodeId>,
     pub serves_controller: bool,
+    /// Whether it is a controller that knows other nodes, and can have them checked.
+    #[serde(default)]
+    pub has_peers: bool,
+    /// Whether it is a controller under Kubernetes or Nomad, and can be asked what they refer to.
+    #[serde(default)]
+    pub is_orchestrated: bool,
     pub pool: Option<PathBuf>,
     pub kubelet_dir: Option<PathBuf>,
 }
@@ -39,7 +51,7 @@ pub struct Admin {
     pub info: DriverInfo,
     pub backend: Arc<Backend>,
     pub backups: Arc<backup::Backups>,
-    pub checkup: Box<dyn Checks>,
+    pub checkup: Box<dyn Examiner>,
     pub orchestrator: Option<Arc<dyn Orchestrator>>,
 }
 
@@ -51,9 +63,18 @@ impl Admin {
         let manager = || self.backups.manager();
         Ok(match message {
             Message::Describe => reply::<Describe>(self.info.clone()),
-            Message::Volumes(it) => reply::<Volumes>(self.list_volumes(it.measure).await?),
+            Message::Overview => reply::<Overview>(self.status().await?),
+            Message::ListReferences(ListReferences(to)) => {
+                reply::<ListReferences>(self.references(to).await?.all().cloned().collect())
+            }
+            Message::Volumes(it) => {
+                let references = self.references_in_sight(Referent::Volumes).await;
+                reply::<Volumes>(self.list_volumes(it.measure, &references).await?)
+            }
             Message::Volume(it) => reply::<Volume>(self.find_volume(&it.named, it.measure).await?),
-            Message::Snapshots => reply::<Snapshots>(self.list_snapshots().await?),
+            Message::Snapshots => {
+                reply::<Snapshots>(self.list_snapshots(&self.references_in_sight(Referent::Snapshots).await).await?)
+            }
             Message::Snapshot(it) => reply::<Snapshot>(self.find_snapshot(&it.named).await?),
             Message::Nodes => reply::<Nodes>(self.members()?.list().await?),
             Message::Forget(it) => reply::<Forget>(self.members()?.forget(it.node.label(), it.undo).await?),
@@ -84,7 +105,7 @@ impl Admin {
             Message::Bind(it) => reply::<Bind>(self.bind(it.volume, &it.claim).await?),
             Message::Adopt(it) => reply::<Adopt>(self.adopt(it.is_trial).await?),
             Message::Backups(it) => reply::<Backups>(self.list_backups(it.of.as_deref()).await?),
-            Message::FindBackup(it) => reply::<FindBackup>(manager()?.find(&it.named).await?),
+            Message::FindBackup(it) => reply::<FindBackup>(self.find_backup(&it.named).await?),
             Message::BackupRecipe(it) => reply::<BackupRecipe>(manager()?.recipe(it.0).await?),
             Message::BackupFiles(BackupFiles { backup: id, path }) => {
                 reply::<BackupFiles>(manager()?.repository()?.ask(Lane::Quick, ListFiles { id, path }).await?)
@@ -100,6 +121,7 @@ impl Admin {
             }
             Message::PlanRecovery(it) => reply::<PlanRecovery>(manager()?.plan_recovery(&it.0).await?),
             Message::Recover(it) => reply::<Recover>(manager()?.recover(*it.0).await?.into()),
+            Message::CheckNodes => reply::<CheckNodes>(self.check_nodes().await?),
             Message::Checkup => reply::<Checkup>(self.checkup.run().await),
         }?)
     }

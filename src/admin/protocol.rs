@@ -2,14 +2,14 @@
 //!
 //! A command may be of another release than the driver, so a field may be added, with a default, and none renamed.
 
-use super::{BackupList, DriverInfo, Inventory, MoveList, SnapshotInfo, VolumeInfo};
+use super::{BackupList, DriverInfo, Inventory, MoveList, SnapshotInfo, Status, VolumeInfo};
 use crate::backup::{Recovery, RecoveryOrder, RecoveryPlan};
 use crate::doctor::Finding;
 use crate::requests::requests;
 use crate::restic::protocol::FileInfo;
 use crate::volume::{
     Absence, Adoption, Backup, BackupId, JobInfo, JobKind, Move, NodeId, NodeInfo, NodeLabel, Order, Parameters, Plan,
-    Recipe, Size, SnapshotId, VolumeId,
+    Recipe, Reference, Referent, Size, SnapshotId, VolumeId,
 };
 
 requests! {
@@ -18,6 +18,8 @@ requests! {
         Snapshots -> Inventory<SnapshotInfo>;
         Nodes -> Vec<NodeInfo>;
         Checkup -> Vec<Finding>;
+        CheckNodes -> Vec<Finding>;
+        Overview -> Status;
         Jobs -> Vec<JobInfo>;
         Moves -> MoveList;
         PruneBackups -> Size;
@@ -26,8 +28,9 @@ requests! {
     Volumes { measure: bool } -> Inventory<VolumeInfo>;
     /// Finds one by its id, its name or its claim.
     Volume { named: String, measure: bool } -> VolumeInfo;
-    /// Finds one by its id or its name.
+    /// Finds one by its id, its name or its VolumeSnapshot.
     Snapshot { named: String } -> SnapshotInfo;
+    ListReferences(Referent) -> Vec<Reference>;
     Forget { node: NodeId, undo: bool } -> Vec<NodeLabel>;
     ForgetLostPool { node: NodeId } -> Vec<NodeLabel>;
     Release { node: NodeId, absence: Absence } -> Vec<VolumeId>;
@@ -75,7 +78,8 @@ impl Message {
                 "AdminMoves"
             }
             Self::HoldClaim(_) | Self::Bind(_) | Self::Adopt(_) => "AdminBind",
-            Self::Checkup => "AdminCheckup",
+            Self::Checkup | Self::CheckNodes => "AdminCheckup",
+            Self::Overview | Self::ListReferences(_) => "AdminStatus",
         }
     }
 }

@@ -11,8 +11,8 @@ use crate::restic::Lane;
 use crate::restic::protocol::Describe;
 use crate::volume::{
     BackupId, Capability, Capacity, Context, ControllerBackend, Error, Expansion, HeldDisks, Job, JobInfo, JobKind,
-    Listing, NodeId, NodeLabel, Page, PartialList, Requirements, Result, Size, SizeRange, Snapshot, SnapshotId,
-    SnapshotSpec, Tearing, Topology, Volume, VolumeId, VolumeSpec,
+    Listing, NodeId, NodeLabel, Page, PartialList, PoolUsage, Requirements, Result, Size, SizeRange, Snapshot,
+    SnapshotId, SnapshotSpec, Tearing, Topology, Volume, VolumeId, VolumeSpec,
 };
 
 /// The snapshot parameter that asks for a backup.
@@ -177,6 +177,10 @@ impl ControllerBackend for WithBackups {
 
     async fn used(&self, id: VolumeId) -> Result<Option<Size>> {
         self.0.inner.used(id).await
+    }
+
+    async fn pools(&self) -> Result<Vec<PoolUsage>> {
+        self.0.inner.pools().await
     }
 
     async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion> {

@@ -1,5 +1,6 @@
-//! How the backups stand, for `stowage doctor` and for a scrape.
+//! How the backups stand, for `stowage status`, `stowage doctor` and a scrape.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
@@ -11,34 +12,55 @@ use super::{Backups, Manager};
 use crate::doctor::{Check, Finding, shell_word, skip_all};
 use crate::metrics::text::{self, Labels, add_gauges};
 use crate::restic::{Lane, Location, Opening, Repository};
-use crate::volume::{Result, Schedule};
+use crate::volume::{Result, Schedule, VolumeId};
 
 const REPOSITORY: Check = Check("backup.repository");
 const VOLUMES: Check = Check("backup.volumes");
 
 const TIMEOUT: Duration = Duration::from_secs(25);
 
+#[derive(Default)]
+pub struct Standing {
+    pub findings: Vec<Finding>,
+    /// When each volume had its last backup that is not torn.
+    pub last_good: BTreeMap<VolumeId, Timestamp>,
+}
+
 impl Backups {
     pub async fn examine(&self, pool: Option<&Path>) -> Vec<Finding> {
         let Some(repository) = &self.repository else {
             return skip_all(&[REPOSITORY, VOLUMES], "no backups are made; set --backup-repository");
         };
-        let examine = async {
-            let Some(manager) = &self.manager else {
-                repository.with_worker(Lane::Quick, Opening::Existing, |_| Ok(())).await?;
-                return Result::Ok(vec![VOLUMES.skipped("run this where the controller runs")]);
-            };
-            manager.examine().await
+        let Some(manager) = &self.manager else {
+            let elsewhere = VOLUMES.skipped("run this where the controller runs");
+            return [self.examine_access(pool, None).await, vec![elsewhere]].concat();
         };
-        let fix = "put that right; no backups are made until then";
-        match tokio::time::timeout(TIMEOUT, examine).await {
-            Ok(Ok(findings)) => [vec![place(repository, pool)], findings].concat(),
-            Ok(Err(error)) => vec![REPOSITORY.failed_with(error, fix)],
-            Err(_) => vec![
-                REPOSITORY
-                    .failure(format!("{} gave no answer within {} s", repository.location, TIMEOUT.as_secs()), fix),
-            ],
+        match in_time(repository, manager.examine()).await {
+            Ok(standing) => [vec![place(repository, pool)], standing.findings].concat(),
+            Err(failure) => vec![*failure],
         }
+    }
+
+    /// Whether this process reaches the repository with the id `expected`, or any if that is `None`.
+    pub async fn examine_access(&self, pool: Option<&Path>, expected: Option<String>) -> Vec<Finding> {
+        let Some(repository) = &self.repository else {
+            let fix = "give it the same backup settings as the controller";
+            return Vec::from_iter(expected.map(|_| REPOSITORY.failure("this node has no backup repository", fix)));
+        };
+        let open = repository.with_worker(Lane::Quick, expected.map_or(Opening::Existing, Opening::Only), |_| Ok(()));
+        vec![in_time(repository, open).await.map_or_else(|failure| *failure, |()| place(repository, pool))]
+    }
+
+    /// `None` if there is no repository, or it does not open.
+    pub async fn repository_id(&self) -> Option<String> {
+        let repository = self.repository.as_ref()?;
+        in_time(repository, repository.ensure()).await.ok()
+    }
+
+    /// `None` unless this is a controller that makes backups.
+    pub async fn standing(&self) -> Option<Standing> {
+        let standing = in_time(self.repository.as_ref()?, self.manager.as_ref()?.examine()).await;
+        Some(standing.unwrap_or_else(|failure| Standing { findings: vec![*failure], ..Standing::default() }))
     }
 
     /// Only the controller that schedules has any, and one that reaches no node.
@@ -75,6 +97,16 @@ impl Backups {
     }
 }
 
+async fn in_time<T>(
+    repository: &Repository,
+    work: impl Future<Output = Result<T>>,
+) -> std::result::Result<T, Box<Finding>> {
+    let fix = "put that right; no backups are made until then";
+    let silence = || format!("{} gave no answer within {} s", repository.location, TIMEOUT.as_secs());
+    let outcome = tokio::time::timeout(TIMEOUT, work).await.map_err(|_| REPOSITORY.failure(silence(), fix))?;
+    Ok(outcome.map_err(|error| REPOSITORY.failed_with(error, fix))?)
+}
+
 fn place(repository: &Repository, pool: Option<&Path>) -> Finding {
     let device = |path: &Path| path.metadata().ok().map(|found| found.dev());
     match &repository.location {
@@ -90,12 +122,12 @@ fn place(repository: &Repository, pool: Option<&Path>) -> Finding {
 
 impl Manager {
     /// It reads the repository, so any controller can answer. Only the one that schedules knows why a backup failed.
-    async fn examine(&self) -> Result<Vec<Finding>> {
+    async fn examine(&self) -> Result<Standing> {
         self.repository()?.ensure().await?;
         let catalog = self.catalog().await?;
         let mut seen = match self.survey().await {
             Ok(survey) => State { subjects: survey.subjects, ..State::default() },
-            Err(error) => return Ok(vec![VOLUMES.cannot_tell(error)]),
+            Err(error) => return Ok(Standing { findings: vec![VOLUMES.cannot_tell(error)], ..Standing::default() }),
         };
         let known = self.state.lock();
         seen.subjects.extend(
@@ -116,7 +148,9 @@ impl Manager {
         let mut subjects: Vec<_> = seen.subjects.iter().collect();
         subjects.sort_by_key(|(_, subject)| &subject.label);
         let volumes = subjects.into_iter().map(|(series, subject)| standing(series, subject).about(&subject.id));
-        Ok(problems.chain(VOLUMES.ok_unless(volumes, "there are no volumes")).collect())
+        let findings = problems.chain(VOLUMES.ok_unless(volumes, "there are no volumes")).collect();
+        let last_good = seen.subjects.values().filter_map(|it| Some((it.id.clone(), it.history.last_good?)));
+        Ok(Standing { findings, last_good: last_good.collect() })
     }
 }
 

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::jobs::{self, Job};
 use super::output::{Confirmation, or_dash, printable, table};
+use super::referenced::{self, Force};
 use super::volume::report::{backup_label, check_complete, label};
 use super::{Driver, Exit, Failure, Options, failure, size, transfer};
 use crate::admin::protocol;
@@ -15,7 +16,7 @@ use crate::backup::age;
 use crate::restic::protocol::FileInfo;
 use crate::settings::Result;
 use crate::transfer::FileRequest;
-use crate::volume::{Backup, JobKind};
+use crate::volume::{Backup, JobKind, Referent};
 
 #[derive(Args)]
 #[command(after_help = failure::EXIT_CODES)]
@@ -84,6 +85,9 @@ enum Action {
 
         #[command(flatten)]
         confirmation: Confirmation,
+
+        #[command(flatten)]
+        force: Force,
     },
     /// Check that the repository has all that its backups need.
     #[command(after_help = "Examples:\n  stowage backup check\n  stowage backup check --read-data")]
@@ -130,7 +134,9 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
             super::volume::report::check_whole(&backup, allow_torn)?;
             transfer::get_file(client, FileRequest { backup: backup.id, path }, file).await
         }
-        Action::Delete { backups, volume, confirmation } => delete(driver, &backups, volume, &confirmation).await,
+        Action::Delete { backups, volume, confirmation, force } => {
+            delete(driver, &backups, volume, &confirmation, &force).await
+        }
         Action::Check { read_data } => {
             let count = client.ask(protocol::CheckBackups { reads_data: read_data }).await?;
             let depth = if read_data { "all data was read" } else { "their data was not read" };
@@ -181,7 +187,13 @@ fn file_row(file: &FileInfo) -> [String; 6] {
 }
 
 /// A volume's name must not stand for its latest backup here.
-async fn delete(driver: &Driver, named: &[String], of: Option<String>, confirmation: &Confirmation) -> Result<()> {
+async fn delete(
+    driver: &Driver,
+    named: &[String],
+    of: Option<String>,
+    confirmation: &Confirmation,
+    force: &Force,
+) -> Result<()> {
     let all = driver.client.ask(protocol::Backups { of: of.clone() }).await?;
     let missing = |problem: String| Failure::new(Exit::NotFound, format!("{problem}; see `stowage backup list`"));
     let mut ids: BTreeSet<_> = all.inventory.items.iter().filter(|_| of.is_some()).map(|backup| &backup.id).collect();
@@ -193,6 +205,10 @@ async fn delete(driver: &Driver, named: &[String], of: Option<String>, confirmat
     }
     if ids.is_empty() {
         return Err(missing(format!("there is no backup of {:?}", of.unwrap_or_default())).into());
+    }
+    let references = force.references(driver, Referent::Snapshots).await?;
+    for id in &ids {
+        referenced::check_none(&format!("backup {id}"), references.to(id.snapshot_id().as_str()).first())?;
     }
     let volumes: BTreeSet<_> =
         all.inventory.items.iter().filter(|it| ids.contains(&it.id)).map(|it| printable(it.of.label())).collect();

@@ -4,19 +4,24 @@ use serde::Serialize;
 
 use super::jobs::{self, Job};
 use super::output::{Confirmation, printable};
+use super::referenced::{self, Force};
 use super::{Driver, is_not_found};
+use crate::admin::References;
 use crate::settings::Result;
-use crate::volume::{JobInfo, JobKind};
+use crate::volume::{JobInfo, JobKind, Reference, Referent};
 
 pub trait Deletable: Serialize + Sized {
     const NOUN: &str;
     /// The kind of job that makes one.
     const MADE_BY: JobKind;
+    const REFERENT: Referent;
 
     /// Fails if it cannot be deleted as things stand.
     async fn find(driver: &Driver, named: &str) -> Result<Self>;
 
     async fn delete(&self, driver: &Driver) -> Result<()>;
+
+    fn referrer<'a>(&self, references: &'a References) -> Option<&'a Reference>;
 
     fn id(&self) -> &str;
 
@@ -25,7 +30,7 @@ pub trait Deletable: Serialize + Sized {
     fn label(&self) -> String;
 
     /// What the question says of it.
-    fn loss(&self) -> String;
+    fn loss(&self, may_be_referred_to: bool) -> String;
 }
 
 /// The names of the fields are those of `--output json`.
@@ -39,14 +44,27 @@ struct Deleted<T> {
 }
 
 /// Stops at the first failure. What was deleted until then is printed in any case.
-pub async fn run<T: Deletable>(driver: &Driver, names: &[String], confirmation: &Confirmation) -> Result<()> {
+pub async fn run<T: Deletable>(
+    driver: &Driver,
+    names: &[String],
+    confirmation: &Confirmation,
+    force: &Force,
+) -> Result<()> {
     driver.controller()?;
     let (items, copies) = find_all::<T>(driver, names).await?;
     let title = |label: String| format!("{} {label}", T::NOUN);
-    let finished = items.iter().map(|item| format!("{}: {}", title(item.label()), item.loss()));
+    let check_unreferenced = async || {
+        let references = force.references(driver, T::REFERENT).await?;
+        items.iter().try_for_each(|item| referenced::check_none(&title(item.label()), item.referrer(&references)))
+    };
+    check_unreferenced().await?;
+    let is_unchecked = !force.checks(driver);
+    let finished = items.iter().map(|item| format!("{}: {}", title(item.label()), item.loss(is_unchecked)));
     let unfinished = copies.iter().map(|job| format!("{}: still being made, {job}", title(printable(&job.subject))));
     let losses: Vec<_> = finished.chain(unfinished).collect();
     confirmation.ask(&format!("This destroys for good:\n  {}\nDelete?", losses.join("\n  ")))?;
+    // The question may have waited for long.
+    check_unreferenced().await?;
 
     let mut deleted = Deleted { items: Vec::new(), cancelled: Vec::new(), jobs: Vec::new() };
     let outcome = delete_all(driver, items, copies, &mut deleted).await;

@@ -10,7 +10,7 @@ use crate::settings::Result;
 pub const EXIT_CODES: &str = "\
 Exit codes:
   0  done
-  1  failed, or doctor found a fault
+  1  failed, or status or doctor found a fault
   2  bad arguments
   3  no such volume, snapshot or backup
   4  refused as things stand: in use, name taken, no room, or not confirmed

@@ -50,16 +50,18 @@ fn concerns(job: &JobInfo) -> EntryKind {
 
 /// A line for each on standard error, which keeps the table whole for `grep` and `awk`.
 pub fn mention(jobs: &[JobInfo]) {
-    for job in jobs {
-        let subject = printable(&job.subject);
-        match job.kind {
-            JobKind::Volume => eprintln!("stowage: volume {subject} is being made: {job}"),
-            JobKind::Snapshot => eprintln!("stowage: snapshot {subject} is being taken: {job}"),
-            JobKind::Restore => eprintln!("stowage: volume {subject} is being restored: {job}"),
-            JobKind::Backup => eprintln!("stowage: volume {subject} is being backed up: {job}"),
-            JobKind::Delete => eprintln!("stowage: the space of {subject} is still being freed: {job}"),
-            JobKind::Unknown => eprintln!("stowage: a job is running for {subject} on node {}", job.node),
-        }
+    jobs.iter().for_each(|job| eprintln!("stowage: {}", describe(job)));
+}
+
+pub fn describe(job: &JobInfo) -> String {
+    let subject = printable(&job.subject);
+    match job.kind {
+        JobKind::Volume => format!("volume {subject} is being made: {job}"),
+        JobKind::Snapshot => format!("snapshot {subject} is being taken: {job}"),
+        JobKind::Restore => format!("volume {subject} is being restored: {job}"),
+        JobKind::Backup => format!("volume {subject} is being backed up: {job}"),
+        JobKind::Delete => format!("the space of {subject} is still being freed: {job}"),
+        JobKind::Unknown => format!("a job is running for {subject} on node {}", job.node),
     }
 }
 

@@ -19,8 +19,10 @@ mod output;
 mod recover;
 #[cfg(test)]
 mod reference;
+mod referenced;
 mod size;
 mod snapshot;
+mod status;
 mod transfer;
 mod volume;
 
@@ -46,7 +48,9 @@ struct Arguments {
 enum Command {
     /// Serve volumes on a CSI socket, until SIGTERM or SIGINT.
     Serve(Box<crate::driver::Settings>),
-    /// Check this node, and say how to fix what is wrong.
+    /// Show the nodes, pools and volumes, and first what needs attention.
+    Status(status::Command),
+    /// Check this node, or from a controller every node, and say how to fix what is wrong.
     Doctor(doctor::Command),
     /// List, make, mount, move, restore, export and delete volumes.
     Volume(volume::Command),
@@ -85,6 +89,7 @@ impl Arguments {
     fn run(self) -> Result<()> {
         match self.command {
             Command::Serve(settings) => crate::driver::run(*settings),
+            Command::Status(command) => client::block_on(status::run(command)),
             Command::Doctor(command) => client::block_on(doctor::run(command)),
             Command::Volume(command) => client::block_on(volume::run(command)),
             Command::Snapshot(command) => client::block_on(snapshot::run(command)),

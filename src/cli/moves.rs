@@ -175,7 +175,11 @@ impl Flags {
 
 /// A line for each on standard error.
 pub fn mention(moves: &[MoveStatus]) {
-    moves.iter().for_each(|status| eprintln!("stowage: volume {}", describe(status)));
+    moves.iter().for_each(|status| eprintln!("stowage: {}", sentence(status)));
+}
+
+pub fn sentence(status: &MoveStatus) -> String {
+    format!("volume {}", describe(status))
 }
 
 /// Tells each change on standard error, with a bar on a terminal.

@@ -66,8 +66,7 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
         Action::Recover(recover) => recover.run(&driver).await,
         Action::List => {
             let nodes = client.ask(protocol::Nodes).await?;
-            let header = ["NODE", "STATE", "PROBLEM"].map(String::from);
-            let rows = [header].into_iter().chain(nodes.iter().map(row));
+            let rows = [HEADER.map(String::from)].into_iter().chain(nodes.iter().map(row));
             options.output.print(&json!({ "items": nodes }), |_| table(rows))
         }
         Action::Release { node, confirmation } => {
@@ -106,7 +105,9 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
     }
 }
 
-fn row(node: &NodeInfo) -> [String; 3] {
+pub const HEADER: [&str; 3] = ["NODE", "STATE", "PROBLEM"];
+
+pub fn row(node: &NodeInfo) -> [String; 3] {
     let state = match (node.answers, node.forgotten) {
         (true, false) if node.problem.is_some() => "up, without its pool",
         (true, false) if node.evacuating => "up, takes no volumes",

@@ -9,14 +9,15 @@ use super::arguments::name;
 use super::delete::{self, Deletable};
 use super::jobs::{self, Job, Listed};
 use super::output::{Confirmation, or_dash, table};
+use super::referenced::Force;
 use super::volume::report::{self, check_complete, created, fact_sheet, snapshot_label};
 use super::{Driver, Options, failure, refuse, size, transfer};
-use crate::admin::{SnapshotInfo, VolumeInfo};
+use crate::admin::{References, SnapshotInfo, VolumeInfo};
 use crate::pool::EntryKind;
 use crate::proto::{CreateSnapshotRequest, DeleteSnapshotRequest};
 use crate::settings::Result;
 use crate::transfer::Subject;
-use crate::volume::{JobKind, Name};
+use crate::volume::{JobKind, Name, Reference, Referent};
 
 /// With the time added, a name still fits in LINSTOR's 48 bytes.
 const STEM_BYTES: usize = 32;
@@ -42,7 +43,7 @@ enum Action {
     /// Show one snapshot.
     #[command(after_help = "Example:\n  stowage snapshot show before-upgrade")]
     Show {
-        /// Its name or id.
+        /// Its name, VolumeSnapshot or id.
         snapshot: String,
     },
     /// Take a snapshot of a volume. `stowage volume restore` goes back to it, and `stowage volume create` copies it.
@@ -52,12 +53,15 @@ enum Action {
   stowage snapshot delete before-upgrade
   stowage snapshot delete monday tuesday --yes")]
     Delete {
-        /// Their names or ids.
+        /// Their names, VolumeSnapshots or ids.
         #[arg(required = true, value_name = "SNAPSHOT")]
         snapshots: Vec<String>,
 
         #[command(flatten)]
         confirmation: Confirmation,
+
+        #[command(flatten)]
+        force: Force,
     },
     /// Write a snapshot's data to a file or to standard output.
     Export(transfer::Export),
@@ -86,8 +90,8 @@ pub async fn run(Command { options, action }: Command) -> Result<()> {
         Action::List { volume } => list(&driver.await?, volume.as_deref()).await,
         Action::Show { snapshot } => options.output.print(&driver.await?.snapshot(&snapshot).await?, details),
         Action::Create(create) => create.run(&driver.await?).await,
-        Action::Delete { snapshots, confirmation } => {
-            delete::run::<SnapshotInfo>(&driver.await?, &snapshots, &confirmation).await
+        Action::Delete { snapshots, confirmation, force } => {
+            delete::run::<SnapshotInfo>(&driver.await?, &snapshots, &confirmation, &force).await
         }
         Action::Export(export) => export.run(&options, Subject::Snapshot).await,
     }
@@ -145,6 +149,7 @@ fn dated_name(volume: &VolumeInfo) -> String {
 impl Deletable for SnapshotInfo {
     const NOUN: &str = "snapshot";
     const MADE_BY: JobKind = JobKind::Snapshot;
+    const REFERENT: Referent = Referent::Snapshots;
 
     async fn find(driver: &Driver, named: &str) -> Result<Self> {
         driver.snapshot(named).await
@@ -153,6 +158,10 @@ impl Deletable for SnapshotInfo {
     async fn delete(&self, driver: &Driver) -> Result<()> {
         let request = DeleteSnapshotRequest { snapshot_id: self.id.to_string(), ..Default::default() };
         Ok(driver.controller()?.delete_snapshot(request).await.map(drop)?)
+    }
+
+    fn referrer<'a>(&self, references: &'a References) -> Option<&'a Reference> {
+        references.to_snapshot(self).next()
     }
 
     fn id(&self) -> &str {
@@ -167,7 +176,7 @@ impl Deletable for SnapshotInfo {
         snapshot_label(self)
     }
 
-    fn loss(&self) -> String {
+    fn loss(&self, _: bool) -> String {
         format!("{}, taken {}", size::show(self.size_bytes), created(self))
     }
 }
@@ -188,6 +197,7 @@ fn details(snapshot: &SnapshotInfo) -> String {
     fact_sheet([
         ("Id", Some(snapshot.id.to_string())),
         ("Name", snapshot.name.clone()),
+        ("VolumeSnapshot", snapshot.known_as.clone()),
         ("Volume", Some(snapshot.volume.to_string())),
         ("Claim", snapshot.claim.clone()),
         ("Type", snapshot.kind.map(|kind| kind.to_string())),

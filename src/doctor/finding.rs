@@ -23,6 +23,9 @@ pub struct Finding {
     pub status: Status,
     /// The driver that found this out about itself.
     pub driver: Option<String>,
+    /// The node that found it, if that is another than the one that was asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// The one thing that it is about: a path, a device, a node, a volume or a filesystem.
     pub subject: Option<String>,
     pub message: String,
@@ -47,7 +50,7 @@ pub struct Check(pub &'static str);
 impl Check {
     pub fn ok(self, message: impl Into<String>) -> Finding {
         let (id, message) = (self.0.into(), message.into());
-        Finding { id, status: Status::Ok, driver: None, subject: None, message, fix: None }
+        Finding { id, status: Status::Ok, driver: None, node: None, subject: None, message, fix: None }
     }
 
     pub fn skipped(self, why: impl Into<String>) -> Finding {

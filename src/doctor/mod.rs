@@ -15,7 +15,7 @@ pub use timeout::{Timeout, TimeoutError};
 use crate::host::container::Container;
 use crate::volume::Features;
 
-pub const MOUNTS_NOTHING: &str = "this is a controller, which mounts nothing; run this on a node too";
+pub const MOUNTS_NOTHING: &str = "this is a controller, which mounts nothing; each node has this check";
 
 #[async_trait::async_trait]
 pub trait Checks: Send + Sync {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 
-use crate::admin::DriverInfo;
+use crate::admin::{CheckupOrder, DriverInfo, Examiner};
 use crate::backend::Backend;
 use crate::backup::Backups;
 use crate::doctor::propagation::PROPAGATION;
@@ -35,25 +35,46 @@ pub struct Checkup {
 #[async_trait]
 impl Checks for Checkup {
     async fn run(&self) -> Vec<Finding> {
-        let Backend { features, controller, checks, .. } = &*self.backend;
-        let of_node = async {
-            if self.info.node.is_none() {
-                return [doctor::skip_machine(), skip_all(&[REGISTRATION, PROPAGATION], MOUNTS_NOTHING)].concat();
-            }
-            let machine = doctor::examine_machine(*features, self.container.as_ref());
-            let (rescued, propagation) = tokio::join!(self.rescued(), self.propagation());
-            [machine, rescued, vec![self.registration(), propagation]].concat()
-        };
+        let Backend { controller, checks, .. } = &*self.backend;
         let of_nomad = self.nomad.as_ref().map(|task| nomad::checks::volumes(task, controller.as_deref()));
         let of_backups = self.backups.examine(self.info.pool.as_deref());
         let (node, backend, backups, nomad) =
-            tokio::join!(of_node, checks.run(), of_backups, OptionFuture::from(of_nomad));
-        let findings = [node, backend, backups, nomad.unwrap_or_default()].into_iter().flatten();
-        findings.map(|finding| Finding { driver: Some(self.info.driver.clone()), ..finding }).collect()
+            tokio::join!(self.of_node(), checks.run(), of_backups, OptionFuture::from(of_nomad));
+        self.signed([node, backend, backups, nomad.unwrap_or_default()].concat())
+    }
+}
+
+#[async_trait]
+impl Examiner for Checkup {
+    async fn for_controller(&self, order: CheckupOrder) -> Vec<Finding> {
+        let of_node = async {
+            let own = self.of_node().await;
+            let Some(directory) = self.info.kubelet_dir.clone() else { return own };
+            let of_kubelet = match kubernetes::checks::find(Some(directory)).await {
+                Ok(home) => kubernetes::checks::examine(home, &own).await,
+                Err(findings) => findings,
+            };
+            [own, of_kubelet].concat()
+        };
+        let of_backups = self.backups.examine_access(self.info.pool.as_deref(), order.repository);
+        self.signed(<[_; 3]>::from(tokio::join!(of_node, self.backend.checks.run(), of_backups)).concat())
     }
 }
 
 impl Checkup {
+    fn signed(&self, findings: Vec<Finding>) -> Vec<Finding> {
+        findings.into_iter().map(|finding| Finding { driver: Some(self.info.driver.clone()), ..finding }).collect()
+    }
+
+    async fn of_node(&self) -> Vec<Finding> {
+        if self.info.node.is_none() {
+            return [doctor::skip_machine(), skip_all(&[REGISTRATION, PROPAGATION], MOUNTS_NOTHING)].concat();
+        }
+        let machine = doctor::examine_machine(self.backend.features, self.container.as_ref());
+        let (rescued, propagation) = tokio::join!(self.rescued(), self.propagation());
+        [machine, rescued, vec![self.registration(), propagation]].concat()
+    }
+
     /// The driver's own folder in the kubelet's directory.
     fn kubelet_folder(&self) -> Option<PathBuf> {
         Some(kubelet::plugin_folder(self.info.kubelet_dir.as_ref()?, &self.info.driver))

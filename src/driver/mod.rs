@@ -125,6 +125,8 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
         backend: settings.backend,
         node: backend.node.as_ref().map(|node| node.id.clone()),
         serves_controller: settings.mode.serves_controller(),
+        has_peers: settings.mode.serves_controller() && backend.cluster.is_some(),
+        is_orchestrated: orchestrator.is_some(),
         pool: backend.pool_path.clone(),
         kubelet_dir: kubelet.map(|kubelet| kubelet.directory().into()),
     };

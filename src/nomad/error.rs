@@ -36,13 +36,15 @@ pub enum Error {
     RegisteredTwice { id: VolumeId, holders: String },
     #[error(
         "two namespaces have asked for volume {0}, and the plugin cannot see whether both still have it; run `nomad \
-         volume deregister` instead, or `stowage volume delete` to destroy it for both, or {APPLY_POLICY}"
+         volume deregister` instead, or `stowage volume delete --force` to destroy it for both, or {APPLY_POLICY}"
     )]
     Contested(VolumeId),
     #[error("cannot {doing}: {cause}; retry when Nomad's servers answer")]
     Api { doing: String, cause: String },
     #[error("the plugin cannot reach Nomad: {0}; run its job from deploy/nomad")]
     NoApi(&'static str),
+    #[error("the plugin cannot see Nomad's volumes: {0}; {APPLY_POLICY}")]
+    Hidden(&'static str),
     #[error("no ACL policy lets the plugin {0}")]
     Denied(String),
     #[error(
@@ -79,6 +81,7 @@ impl From<Error> for volume::Error {
             | Error::RegisteredTwice { .. }
             | Error::Contested(_)
             | Error::NoApi(_)
+            | Error::Hidden(_)
             | Error::Denied(_)
             | Error::LacksPolicy { .. }
             | Error::HiddenFlags(_)

@@ -33,6 +33,7 @@ requests! {
         Jobs -> Vec<JobInfo>;
         Outgoing -> Vec<MoveStatus>;
         Incoming -> Vec<Move>;
+        Pools -> Vec<volume::PoolUsage>;
     }
     Survey { key: Key } -> PoolStatus;
     /// Records that `key` is to be made on `node`, unless a node other than `replacing` is on record. The reply is the

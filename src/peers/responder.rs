@@ -62,6 +62,7 @@ impl Responder {
             Message::Used(Used(id)) => reply::<Used>(pool.used(id).await?),
             Message::Objection(Objection(id, wanted)) => reply::<Objection>(pool.validate(id, wanted).await?),
             Message::Capacity(Capacity(wanted, at)) => reply::<Capacity>(pool.capacity(wanted, at).await?),
+            Message::Pools => reply::<Pools>(pool.pools().await?),
             Message::Expand(Expand(id, size)) => reply::<Expand>(pool.expand(id, size).await?),
             Message::Restore(Restore(id, snapshot)) => reply::<Restore>(pool.restore(id, snapshot).await?),
             Message::Jobs => reply::<Jobs>(pool.jobs().await),

@@ -137,6 +137,13 @@ impl<R: Route> ControllerBackend for R {
         self.ask_for_capacity(Capacity(self.for_nodes(requirements)?, at)).await
     }
 
+    async fn pools(&self) -> Result<Vec<volume::PoolUsage>> {
+        match self.cluster() {
+            each if each.keeps_catalogs => Ok(each.ask_everyone(Pools).await.given.into_values().flatten().collect()),
+            any => any.ask_any(Pools, &[volume::ErrorKind::Internal]).await,
+        }
+    }
+
     async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion> {
         self.ask_about(ContentSource::Volume(id.clone()), Expand(id, size)).await
     }

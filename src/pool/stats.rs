@@ -3,7 +3,8 @@
 use std::time::SystemTime;
 
 use super::{Entry, EntryKind, OpenPool};
-use crate::volume::{Error, Result, Size, VolumeType};
+use crate::host::space::Space;
+use crate::volume::{Error, PoolUsage, Result, Size, VolumeType};
 
 pub struct PoolStats {
     pub sound: Vec<EntryStats>,
@@ -25,6 +26,19 @@ pub struct EntryStats {
 }
 
 impl OpenPool<'_> {
+    pub fn usage(&self) -> Result<PoolUsage> {
+        let (bytes, volumes) = (Space::at(self.pool.path())?.bytes, self.stats(EntryKind::Volumes)?.sound);
+        Ok(PoolUsage {
+            node: self.pool.owner().cloned(),
+            name: "default".into(),
+            size_bytes: Size(bytes.total),
+            granted_bytes: Size(volumes.iter().fold(0, |sum, volume| volume.size.0.saturating_add(sum))),
+            used_bytes: Size(bytes.used),
+            free_bytes: Size(bytes.available),
+            grantable_bytes: Some(self.room()?.grantable()),
+        })
+    }
+
     /// Takes no lock.
     pub fn stats(&self, kind: EntryKind) -> Result<PoolStats> {
         let (taken, keys) = (SystemTime::now(), self.keys(kind)?);

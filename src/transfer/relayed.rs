@@ -1,4 +1,4 @@
-//! The transfers that a node runs for a controller. It never passes one on.
+//! The transfers and checks that a node runs for a controller. It never passes one on.
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::ImportRequest;
 use super::export::{Found, export_here};
 use super::import::import_here;
-use crate::admin::Admin;
+use crate::admin::{Admin, CheckupOrder};
 use crate::backup::Task;
 use crate::peers::Transfers;
 use crate::volume::{Result, TransferError};
@@ -22,6 +22,7 @@ pub(super) enum Relayed {
     Export(Found),
     Import(ImportRequest),
     Backup(Task),
+    Checkup(CheckupOrder),
 }
 
 #[async_trait]
@@ -42,6 +43,7 @@ impl Transfers for Admin {
                 tracing::info!(name = request.name, "importing for a controller");
                 to_raw_value(&import_here(self, request, input, interruption).await?)
             }
+            Relayed::Checkup(order) => to_raw_value(&self.checkup.for_controller(order).await),
             Relayed::Backup(task) => {
                 Ok(self.backups.agent.as_ref().ok_or(TransferError::NoNode)?.run(task, output, interruption).await?)
             }

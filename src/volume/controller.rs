@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Capability, Capacity, Context, Error, Expansion, HeldDisks, JobInfo, JobKind, Listing, NodeId, NodeLabel, Page,
@@ -55,6 +56,11 @@ pub trait ControllerBackend: Send + Sync {
 
     async fn capacity(&self, _requirements: Requirements, _at: Option<Topology>) -> Result<Capacity> {
         Err(Error::NotOffered("capacity"))
+    }
+
+    /// The pools of the nodes that answer. It is empty where space has no end that stowage can see.
+    async fn pools(&self) -> Result<Vec<PoolUsage>> {
+        Ok(Vec::new())
     }
 
     /// Never shrinks a volume.
@@ -110,6 +116,22 @@ pub trait ControllerBackend: Send + Sync {
     async fn list_snapshots(&self, _of: Option<VolumeId>, _page: Page) -> Result<Listing<Snapshot>> {
         Err(Error::NotOffered("snapshots"))
     }
+}
+
+/// The names of the fields are those of `--output json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PoolUsage {
+    /// `None` for a pool that all nodes share.
+    pub node: Option<NodeLabel>,
+    pub name: String,
+    pub size_bytes: Size,
+    /// The sum of its volumes' sizes.
+    pub granted_bytes: Size,
+    /// By anything, on a filesystem that has other uses too.
+    pub used_bytes: Size,
+    pub free_bytes: Size,
+    /// What is left for new volumes. `None` where that depends on their class.
+    pub grantable_bytes: Option<Size>,
 }
 
 pub struct PartialList<T> {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{AccessMode, NodeLabel, Policy, Result, Volume, VolumeId};
+use super::{AccessMode, NodeLabel, Policy, Reference, Referent, Result, Volume, VolumeId};
 use crate::host::filesystem::FsType;
 
 /// Every method is safe to repeat, also from another process after a kill at any point: what a later call must know is
@@ -35,6 +35,12 @@ pub trait Orchestrator: Send + Sync {
 
     /// Makes known those of the volumes that are not. With `is_trial` it only says what it would do.
     async fn adopt(&self, volumes: &[Volume], is_trial: bool) -> Result<Vec<Adoption>>;
+
+    /// All that refers to this driver's volumes or snapshots. It fails if this process may not see that.
+    async fn references(&self, to: Referent) -> Result<Vec<Reference>>;
+
+    /// The pods or allocations that use each claim or Nomad volume, by its `namespace/name`.
+    async fn users(&self) -> Result<BTreeMap<String, Vec<String>>>;
 
     /// Each volume that it knows, with what its owner has asked of its backups. `None` if this process may not see that.
     async fn policies(&self) -> Result<Option<BTreeMap<VolumeId, Policy>>>;

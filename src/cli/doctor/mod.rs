@@ -1,14 +1,15 @@
-//! `stowage doctor`: asks each driver on this node to examine itself, examines the rest, and prints the findings.
+//! `stowage doctor`: asks each driver on this node to examine itself and its peers, examines the rest, and prints the findings.
 
 mod examiner;
-mod report;
+pub mod report;
 mod sockets;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use serde_json::json;
 use sockets::Socket;
 use tokio::time::timeout;
@@ -28,13 +29,15 @@ const DEFAULT_POOL: &str = "/var/lib/stowage";
 const GREETING_TIME: Duration = Duration::from_secs(5);
 /// Longer than the driver's own limits add up to.
 const CHECKUP_TIME: Duration = Duration::from_secs(45);
+/// The controller first waits for the backup repository, and then for the nodes.
+const NODES_TIME: Duration = Duration::from_secs(80);
 
 const EXAMPLES: &str = "\
 Examples:
   stowage doctor
   stowage doctor --pool /mnt/disk --output json
-  kubectl exec -n stowage daemonset/stowage-local-node -- stowage doctor
-  nomad alloc exec -job stowage-local stowage doctor
+  kubectl stowage doctor
+  nomad-stowage doctor
 
 Run it as root. It changes nothing, and exits with 1 if a check fails.";
 
@@ -56,6 +59,10 @@ pub struct Command {
     #[arg(long, env = "STOWAGE_BACKEND", default_value = "local", value_parser = choice::<BackendKind>)]
     backend: BackendKind,
 
+    /// Do not have the other nodes checked.
+    #[arg(long)]
+    this_node: bool,
+
     #[arg(long, hide = true)]
     examiner: bool,
 }
@@ -66,9 +73,12 @@ pub async fn run(command: Command) -> Result<()> {
     }
     let findings = examiner::spawn()?;
     command.options.output.print(&json!({ "items": findings }), |_| report::for_people(&findings))?;
-    let mut failed: Vec<_> = findings.iter().filter(|one| one.status == Status::Failure).map(|one| &*one.id).collect();
-    failed.dedup();
-    if failed.is_empty() { Ok(()) } else { Err(format!("failed: {}", failed.join(", ")).into()) }
+    check_passed(&findings)
+}
+
+pub fn check_passed(findings: &[Finding]) -> Result<()> {
+    let failed: BTreeSet<_> = findings.iter().filter(|one| one.status == Status::Failure).map(|one| &*one.id).collect();
+    if failed.is_empty() { Ok(()) } else { Err(format!("failed: {}", Vec::from_iter(failed).join(", ")).into()) }
 }
 
 impl Command {
@@ -95,11 +105,13 @@ impl Command {
             home = kubelet::find(of_driver).await;
         }
         findings.extend(self.examine_unserved(&drivers, !sockets.is_empty(), home.as_ref().ok()).await?);
+        let (own, of_other_nodes): (Vec<_>, Vec<_>) = findings.into_iter().partition(|one| one.node.is_none());
         let of_kubelet = match home {
-            Ok(home) => kubelet::examine(home, &findings).await,
+            Ok(home) => kubelet::examine(home, &own).await,
             Err(findings) => findings,
         };
-        Ok([findings, of_kubelet].concat())
+        let of_other_nodes = of_other_nodes.into_iter().filter(|one| is_news(one, &own)).collect();
+        Ok([own, of_kubelet, of_other_nodes].concat())
     }
 
     /// Runs the checks that no driver ran. A driver that has a socket may be running even if it did not answer.
@@ -130,8 +142,14 @@ impl Command {
                 Result::<_>::Ok((client.ask(protocol::Describe).await?, client))
             };
             let (driver, client) = timeout(GREETING_TIME, greeting).await.map_err(|_| silence(GREETING_TIME))??;
-            let checkup = timeout(CHECKUP_TIME, client.ask(protocol::Checkup)).await;
-            Result::<_>::Ok((driver, checkup.map_err(|_| silence(CHECKUP_TIME))??))
+            let nodes = (driver.has_peers && !self.this_node).then(|| client.ask(protocol::CheckNodes));
+            let (checkup, nodes) = tokio::join!(
+                timeout(CHECKUP_TIME, client.ask(protocol::Checkup)),
+                timeout(NODES_TIME, OptionFuture::from(nodes))
+            );
+            let checkup = checkup.map_err(|_| silence(CHECKUP_TIME))??;
+            let nodes = nodes.map_err(|_| silence(NODES_TIME))?.transpose()?.unwrap_or_default();
+            Result::<_>::Ok((driver, [checkup, nodes].concat()))
         };
         let (driver, checkup) = asking.await.map_err(|error| socket.explain(DRIVER, &*error))?;
         let DriverInfo { version, backend, .. } = &driver;
@@ -140,4 +158,11 @@ impl Command {
         let answers = Finding { driver: Some(driver.driver.clone()), ..answers };
         Ok((driver, [vec![answers], checkup].concat()))
     }
+}
+
+/// What every node finds of the cluster is said once.
+fn is_news(found: &Finding, own: &[Finding]) -> bool {
+    let is_of_cluster = found.id.starts_with("peers.") || found.id == "backend.volumes";
+    let is_same = |it: &Finding| (&it.id, &it.subject, it.status) == (&found.id, &found.subject, found.status);
+    !(is_of_cluster && (found.status == Status::Skipped || own.iter().any(is_same)))
 }

@@ -3,36 +3,41 @@
 use clap::Args;
 
 use super::report::{check_unmounted, label, summary};
-use crate::admin::{VolumeInfo, protocol};
+use crate::admin::{References, VolumeInfo, protocol};
 use crate::cli::delete::{self, Deletable};
 use crate::cli::output::Confirmation;
+use crate::cli::referenced::Force;
 use crate::cli::{Driver, refuse};
 use crate::proto::DeleteVolumeRequest;
 use crate::settings::Result;
-use crate::volume::JobKind;
+use crate::volume::{JobKind, Reference, Referent};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   stowage volume delete data
   stowage volume delete scratch-1 scratch-2 --yes")]
 pub struct Delete {
-    /// Their names, claims or ids.
+    /// Their names, claims, Nomad ids or ids.
     #[arg(required = true, value_name = "VOLUME")]
     volumes: Vec<String>,
 
     #[command(flatten)]
     confirmation: Confirmation,
+
+    #[command(flatten)]
+    force: Force,
 }
 
 impl Delete {
     pub async fn run(self, driver: &Driver) -> Result<()> {
-        delete::run::<VolumeInfo>(driver, &self.volumes, &self.confirmation).await
+        delete::run::<VolumeInfo>(driver, &self.volumes, &self.confirmation, &self.force).await
     }
 }
 
 impl Deletable for VolumeInfo {
     const NOUN: &str = "volume";
     const MADE_BY: JobKind = JobKind::Volume;
+    const REFERENT: Referent = Referent::Volumes;
 
     async fn find(driver: &Driver, named: &str) -> Result<Self> {
         let volume = driver.client.ask(protocol::Volume { named: named.into(), measure: true }).await?;
@@ -52,6 +57,10 @@ impl Deletable for VolumeInfo {
         Ok(driver.controller()?.delete_volume(request).await.map(drop)?)
     }
 
+    fn referrer<'a>(&self, references: &'a References) -> Option<&'a Reference> {
+        references.to(self.id.as_str()).first()
+    }
+
     fn id(&self) -> &str {
         self.id.as_str()
     }
@@ -64,8 +73,12 @@ impl Deletable for VolumeInfo {
         label(self)
     }
 
-    fn loss(&self) -> String {
-        let warning = "It was made for a Kubernetes claim. If that claim still exists, its pods will no longer start.";
-        if self.claim.is_some() { format!("{}\n    {warning}", summary(self)) } else { summary(self) }
+    fn loss(&self, may_be_referred_to: bool) -> String {
+        let warning = "If its claim or Nomad volume still exists, what uses that will no longer start.";
+        if self.claim.is_some() && may_be_referred_to {
+            format!("{}\n    {warning}", summary(self))
+        } else {
+            summary(self)
+        }
     }
 }

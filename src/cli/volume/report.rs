@@ -102,9 +102,8 @@ pub fn fact_sheet(facts: impl IntoIterator<Item = (&'static str, Option<String>)
     table(facts.into_iter().filter_map(|(name, value)| Some([format!("{name}:"), value?])))
 }
 
-/// What a person knows the volume by. Every command takes it.
 pub fn label(volume: &VolumeInfo) -> String {
-    printable(volume.claim.as_deref().or(volume.name.as_deref()).unwrap_or(volume.id.as_str()))
+    printable(volume.label())
 }
 
 /// Such as "image, 1.0 GiB, on node worker-1".
@@ -144,7 +143,7 @@ pub fn check_whole(backup: &Backup, allow_torn: bool) -> Result<()> {
 }
 
 pub fn snapshot_label(snapshot: &SnapshotInfo) -> String {
-    printable(snapshot.name.as_deref().unwrap_or(snapshot.id.as_str()))
+    printable(snapshot.known_as.as_deref().or(snapshot.name.as_deref()).unwrap_or(snapshot.id.as_str()))
 }
 
 pub fn created(snapshot: &SnapshotInfo) -> String {

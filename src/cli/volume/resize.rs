@@ -43,7 +43,7 @@ impl Resize {
             None => "\nit is not mounted here, so a filesystem in it grows at the next mount",
         };
         if volume.claim.is_some() {
-            eprintln!("stowage: Kubernetes does not learn of this; give the claim {name} the new size too");
+            eprintln!("stowage: the orchestrator does not learn of this; give {name} the new size there too");
         }
         driver.output.print(&volume, |volume| format!("resized volume {name}: {}{remark}", summary(volume)))
     }

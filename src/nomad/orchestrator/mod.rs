@@ -10,6 +10,7 @@ mod constraints;
 mod jobs;
 mod notes;
 mod rebind;
+mod references;
 mod rights;
 mod specification;
 mod workloads;
@@ -22,8 +23,8 @@ use tokio::sync::Mutex;
 
 use super::api::{self, Api};
 use super::error::Error;
-use super::{Registration, Task};
-use crate::volume::{Adoption, Claim, Orchestrator, Policy, Result, Volume, VolumeId, Workload};
+use super::{Registration, Registrations, Task};
+use crate::volume::{Adoption, Claim, Orchestrator, Policy, Reference, Referent, Result, Volume, VolumeId, Workload};
 
 pub struct Nomad {
     task: Arc<Task>,
@@ -101,6 +102,19 @@ impl Orchestrator for Nomad {
 
     async fn adopt(&self, volumes: &[Volume], is_trial: bool) -> Result<Vec<Adoption>> {
         self.explain(self.session()?.adopt(volumes, is_trial).await)
+    }
+
+    async fn references(&self, to: Referent) -> Result<Vec<Reference>> {
+        // Nomad keeps no record of snapshots.
+        let Referent::Volumes = to else { return Ok(Vec::new()) };
+        match self.task.registrations().await? {
+            Registrations::Visible(all) => Ok(all.iter().map(references::reference).collect()),
+            Registrations::Hidden(why) => Err(Error::Hidden(why).into()),
+        }
+    }
+
+    async fn users(&self) -> Result<BTreeMap<String, Vec<String>>> {
+        self.explain(self.session()?.users_by_volume().await)
     }
 
     async fn policies(&self) -> Result<Option<BTreeMap<VolumeId, Policy>>> {

@@ -2,7 +2,9 @@
 
 pub mod doctor;
 mod nodes;
+mod remote;
 mod snapshots;
+pub mod status;
 pub mod transfer;
 mod volumes;
 

@@ -14,3 +14,4 @@ mod moves;
 mod provisioning;
 mod scheduling;
 pub mod snapshots;
+mod status;

@@ -6,6 +6,8 @@ use axum::http::StatusCode;
 use serde_json::Value;
 
 use super::plugin::{Backend, Job, Plugin, with_plugin};
+use crate::commands::Outcome;
+use crate::commands::status::Status;
 use crate::harness::*;
 use crate::hcloud::cloud::{FIRST, in_cloud};
 
@@ -85,6 +87,24 @@ fn without_an_identity_a_second_namespace_does_not_get_a_volume(plugin: &mut Plu
     Ok(())
 }
 
+test_each_backend!(commands_take_a_nomad_id_and_spare_what_is_registered, Job::WithPolicy);
+fn commands_take_a_nomad_id_and_spare_what_is_registered(plugin: &mut Plugin) -> Result<()> {
+    let volume = plugin.create("shop", "orders")?;
+    plugin.api.servers().volumes[0]["CurrentWriters"] = 1.into();
+
+    assert_eq!(stowage(plugin, "volume show data").json()?["id"], volume.id);
+    stowage(plugin, "volume delete shop/data --yes").assert_exits(4, "`nomad volume delete -namespace shop data`");
+    let status = Status::of(&plugin.driver)?;
+    assert_eq!((status.ids().len(), &status.volume("shop/data")["users"][0]), (0, &"an allocation".into()));
+
+    plugin.api.deregister("shop");
+    Status::of(&plugin.driver)?.expect("volume.unreferenced", &["volume orders"]);
+    stowage(plugin, "volume delete orders --yes").text()?;
+    plugin.register("shop", "orders", &volume)?;
+    Status::of(&plugin.driver)?.expect("volume.missing", &["Nomad volume shop/data has no data"]);
+    Ok(())
+}
+
 #[test]
 fn without_the_policy_a_volume_that_two_have_asked_for_is_deleted_only_by_hand() -> Result<()> {
     with_plugin(Backend::Local, Job::WithoutPolicy, |plugin| {
@@ -94,7 +114,8 @@ fn without_the_policy_a_volume_that_two_have_asked_for_is_deleted_only_by_hand()
         plugin.driver.delete(&volume).assert_fails(Code::FailedPrecondition, "two namespaces have asked");
 
         plugin.expect_orders("shop", &volume)?;
-        run(&mut stowage(plugin, "volume delete data --yes"))?;
+        stowage(plugin, "volume delete data --yes").assert_exits(4, "cannot see Nomad's volumes");
+        run(&mut stowage(plugin, "volume delete data --yes --force"))?;
         // The mark went with the volume.
         plugin.mount("blog", &plugin.create("blog", "data")?)?;
         Ok(())

@@ -31,7 +31,9 @@ impl TaskApi {
         }
         let (api, listener) = (Self::default(), UnixListener::bind(secrets.join("api.sock"))?);
         listener.set_nonblocking(true)?;
-        let routes = axum::Router::new().route("/v1/volumes", axum::routing::get(list)).with_state(api.clone());
+        let routes = axum::Router::new().route("/v1/volumes", axum::routing::get(list));
+        // The plugin's policy allows no more.
+        let routes = routes.fallback(async || StatusCode::FORBIDDEN).with_state(api.clone());
         block_on(async {
             tokio::spawn(axum::serve(tokio::net::UnixListener::from_std(listener)?, routes).into_future());
             Ok(api)

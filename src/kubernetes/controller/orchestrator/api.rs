@@ -37,6 +37,8 @@ pub struct Known {
     pub claim: Option<Key>,
     /// Kubernetes has not bound it to that claim yet.
     pub is_reserved: bool,
+    /// That claim has been deleted, and another may have its name.
+    pub is_released: bool,
     pub class: Option<String>,
     /// Only that of another driver's volume.
     pub affinity: Option<NodeSelector>,
@@ -56,10 +58,12 @@ impl Cluster {
     pub async fn known(&self) -> Result<Vec<Known>> {
         let summary = |volume: PersistentVolume| {
             let handle = own_source(&self.settings.driver, &volume).map(|source| source.volume_handle.clone());
+            let phase = volume.status.as_ref().and_then(|status| status.phase.as_deref());
+            let is_released = matches!(phase, Some("Released" | "Failed"));
             let (name, claim, spec) = (volume.name_any(), claim_of(&volume), volume.spec?);
             let affinity = spec.node_affinity.and_then(|it| it.required).filter(|_| handle.is_none());
             let is_reserved = spec.claim_ref.is_some_and(|claim| claim.uid.is_none());
-            Some(Known { name, handle, claim, is_reserved, class: spec.storage_class_name, affinity })
+            Some(Known { name, handle, claim, is_reserved, is_released, class: spec.storage_class_name, affinity })
         };
         // The records are read before and after, so that one which is parked or put back meanwhile is not missed.
         let before = self.parking.list().await?;

@@ -16,7 +16,9 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 
 use super::Settings;
-use crate::volume::{Adoption, Claim, Error, Features, Orchestrator, Policy, Reference, Referent, Result, Volume, VolumeId, Workload};
+use crate::volume::{
+    Adoption, Claim, Error, Features, Orchestrator, Policy, Reference, Referent, Result, Volume, VolumeId, Workload,
+};
 use api::Cluster;
 
 pub struct Kubernetes {

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use super::{Report, checkup, doctor, shared_folder, start_kubelet};
 use crate::commands::{Outcome, stowage};
 use crate::harness::*;
-use crate::peers::cluster::{SECRET, controller, three};
+use crate::peers::cluster::{ADDRESSES, SECRET, controller, member, three};
 
 /// A driver that sees no other process, in a mount namespace that `script` has prepared. `$0` is `folder`.
 fn in_container(driver: DriverBuilder, script: &str, folder: &Path) -> DriverBuilder {
@@ -125,13 +125,15 @@ fn a_controller_names_a_dead_peer_and_one_that_is_forgotten_but_up_and_skips_the
         let report = checkup(sandbox, &controller)?;
         report.expect("peers.answer", "ok", &[": 3"]);
         report.expect_ok(&["peers.forgotten"]);
-        assert!(report.items.iter().all(|one| one.fix.is_none()), "{report:#?}");
+        assert!(report.items.iter().all(|one| one.fix.is_none() || one.node.is_some()), "{report:#?}");
+        assert_eq!(report.failures(), [""; 0]);
         report.expect("process.privileges", "skipped", &["controller"]);
 
         c.kill()?;
         let report = checkup(sandbox, &controller)?;
         let dead = report.expect("peers.answer", "failure", &["cannot be reached", "stowage node forget"]);
         assert_eq!(dead.subject.as_deref(), Some("node-c"));
+        assert_eq!(report.failures(), ["peers.answer"], "each node has said it again");
         assert!(!format!("{report:?}").contains(SECRET));
 
         stowage(&controller, ["node", "forget", "node-c", "--yes"]).text()?;
@@ -140,6 +142,41 @@ fn a_controller_names_a_dead_peer_and_one_that_is_forgotten_but_up_and_skips_the
         c.restart()?;
         wait_until("the node is heard again", || Ok(!checkup(sandbox, &controller)?.failures().is_empty()))?;
         checkup(sandbox, &controller)?.expect("peers.forgotten", "failure", &["stowage node forget node-c --undo"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_controller_has_every_node_checked_and_names_those_with_a_fault() -> Result<()> {
+    sandbox(|sandbox| {
+        let ours = Repository::with_cheap_key(sandbox)?;
+        let node =
+            |name, address| Result::<_>::Ok(member(sandbox, name)?.flags(["--mode=node", "--peer-listen", address]));
+        let sound = ours.on(node("node-a", ADDRESSES[0])?).start()?;
+        let damaged = ours.on(node("node-b", ADDRESSES[1])?).start()?;
+        let _unset = node("node-c", ADDRESSES[2])?.start()?;
+        let controller = ours.on(controller(sandbox)?).start()?;
+        fs::remove_file(
+            damaged.image(&controller.create_with(NewVolume::new("data", Kind::Ext4).requisite(&["node-b"]))?),
+        )?;
+
+        let report = checkup(sandbox, &controller)?;
+
+        let failures = report.items.iter().filter(|one| one.status == "failure");
+        let failures: Vec<_> = failures.map(|one| (one.node.as_deref(), one.id.as_str())).collect();
+        assert_eq!(failures, [(Some("node-b"), "pool.damage"), (Some("node-c"), "backup.repository")]);
+        let pools = report.items.iter().filter(|one| one.id == "pool.mounted" && one.status == "ok");
+        assert_eq!(pools.filter_map(|one| one.node.as_deref()).collect::<Vec<_>>(), ["node-a", "node-b", "node-c"]);
+        let text = doctor(sandbox)?.env_remove("STOWAGE_POOL").arg("--endpoint").arg(controller.socket()).output()?;
+        let text = String::from_utf8(text.stdout)?;
+        assert!(text.split("\n\n").any(|it| it.starts_with("Node node-b: ") && it.contains("pool.damage")), "{text}");
+
+        for (driver, flags) in [(&controller, &["--this-node"][..]), (&sound, &[])] {
+            let mut command = doctor(sandbox)?;
+            let report =
+                Report::of(command.env_remove("STOWAGE_POOL").arg("--endpoint").arg(driver.socket()).args(flags))?;
+            assert!(report.items.iter().all(|one| one.node.is_none()), "{report:#?}");
+        }
         Ok(())
     })
 }

@@ -20,6 +20,7 @@ pub struct Finding {
     id: String,
     status: String,
     driver: Option<String>,
+    node: Option<String>,
     subject: Option<String>,
     message: String,
     fix: Option<String>,
