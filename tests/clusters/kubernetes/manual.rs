@@ -208,7 +208,8 @@ fn a_node_is_drained_retired_and_forgotten_as_written() -> Result<()> {
 
         LAB.call(&["destroy", &guest.0])?;
         reader.follow("shared.md#when-a-node-stops")?;
-        let listed = |reader: &Reader| reader.shell("kubectl stowage --backend local node list | grep worker-3 || true");
+        let listed =
+            |reader: &Reader| reader.shell("kubectl stowage --backend local node list | grep worker-3 || true");
         reader.follow("lost-node.md#forget")?;
         assert!(listed(reader)?.contains("forgotten"));
         reader.follow("lost-node.md#if-the-node-returns")?;
