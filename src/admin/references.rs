@@ -8,36 +8,38 @@ use crate::volume::{Error, ErrorKind, Reference, Referent, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// By the key of the id that they refer to.
 #[derive(Default)]
-pub struct References(BTreeMap<String, Vec<Reference>>);
-
-impl FromIterator<Reference> for References {
-    fn from_iter<All: IntoIterator<Item = Reference>>(all: All) -> Self {
-        let mut by_id = BTreeMap::<_, Vec<_>>::new();
-        all.into_iter().for_each(|it| by_id.entry(Reference::key(&it.id)).or_default().push(it));
-        Self(by_id)
-    }
+pub struct References {
+    are_to_snapshots: bool,
+    by_key: BTreeMap<String, Vec<Reference>>,
 }
 
 impl References {
+    pub fn new(to: Referent, all: Vec<Reference>) -> Self {
+        let mut it = Self { are_to_snapshots: matches!(to, Referent::Snapshots), ..Self::default() };
+        for reference in all {
+            it.by_key.entry(it.key(&reference.id)).or_default().push(reference);
+        }
+        it
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Reference> {
-        self.0.values().flatten()
+        self.by_key.values().flatten()
     }
 
     pub fn to(&self, id: &str) -> &[Reference] {
-        self.0.get(&Reference::key(id)).map_or(&[], Vec::as_slice)
+        self.by_key.get(&self.key(id)).map_or(&[], Vec::as_slice)
     }
 
-    /// Early releases of LINBIT's driver gave a snapshot's name for its id.
-    pub fn to_snapshot(&self, snapshot: &SnapshotInfo) -> impl Iterator<Item = &Reference> + use<'_> {
-        let by_name = snapshot.name.as_deref().filter(|name| *name != snapshot.id.as_str()).map(|name| self.to(name));
-        self.to(snapshot.id.as_str()).iter().chain(by_name.unwrap_or_default())
+    /// One snapshot has many ids: with each node that it has lain on, and on LINSTOR with or without its place.
+    fn key(&self, id: &str) -> String {
+        let name = id.rsplit('/').next().and_then(|last| last.split('@').next());
+        Reference::key(name.filter(|_| self.are_to_snapshots).unwrap_or(id))
     }
 
     /// The id that `typed` stands for, if it stands for only one.
     pub(super) fn id_of(&self, typed: &str) -> Option<&str> {
-        let mut meant = self.0.values().filter_map(|all| all.iter().find(|it| it.goes_by(typed)));
+        let mut meant = self.by_key.values().filter_map(|all| all.iter().find(|it| it.goes_by(typed)));
         meant.next().filter(|_| meant.next().is_none()).map(|it| it.id.as_str())
     }
 
@@ -53,7 +55,7 @@ impl References {
     }
 
     pub(super) fn name_snapshot(&self, snapshot: SnapshotInfo) -> SnapshotInfo {
-        SnapshotInfo { known_as: self.to_snapshot(&snapshot).find_map(|it| it.known_as.clone()), ..snapshot }
+        SnapshotInfo { known_as: self.to(snapshot.id.as_str()).iter().find_map(|it| it.known_as.clone()), ..snapshot }
     }
 }
 
@@ -61,7 +63,7 @@ impl Admin {
     /// Empty where there is no orchestrator.
     pub(super) async fn references(&self, to: Referent) -> Result<References> {
         let Some(orchestrator) = &self.orchestrator else { return Ok(References::default()) };
-        Ok(in_time(orchestrator.references(to)).await?.into_iter().collect())
+        Ok(References::new(to, in_time(orchestrator.references(to)).await?))
     }
 
     /// Ids and the names on record must work while the orchestrator is down, since that is when data is rescued.

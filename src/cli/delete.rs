@@ -6,9 +6,8 @@ use super::jobs::{self, Job};
 use super::output::{Confirmation, printable};
 use super::referenced::{self, Force};
 use super::{Driver, is_not_found};
-use crate::admin::References;
 use crate::settings::Result;
-use crate::volume::{JobInfo, JobKind, Reference, Referent};
+use crate::volume::{JobInfo, JobKind, Referent};
 
 pub trait Deletable: Serialize + Sized {
     const NOUN: &str;
@@ -20,8 +19,6 @@ pub trait Deletable: Serialize + Sized {
     async fn find(driver: &Driver, named: &str) -> Result<Self>;
 
     async fn delete(&self, driver: &Driver) -> Result<()>;
-
-    fn referrer<'a>(&self, references: &'a References) -> Option<&'a Reference>;
 
     fn id(&self) -> &str;
 
@@ -53,21 +50,15 @@ pub async fn run<T: Deletable>(
     driver.controller()?;
     let (items, copies) = find_all::<T>(driver, names).await?;
     let title = |label: String| format!("{} {label}", T::NOUN);
-    let check_unreferenced = async || {
-        let references = force.references(driver, T::REFERENT).await?;
-        items.iter().try_for_each(|item| referenced::check_none(&title(item.label()), item.referrer(&references)))
-    };
-    check_unreferenced().await?;
+    check_unreferenced(driver, &items, force).await?;
     let is_unchecked = !force.checks(driver);
     let finished = items.iter().map(|item| format!("{}: {}", title(item.label()), item.loss(is_unchecked)));
     let unfinished = copies.iter().map(|job| format!("{}: still being made, {job}", title(printable(&job.subject))));
     let losses: Vec<_> = finished.chain(unfinished).collect();
     confirmation.ask(&format!("This destroys for good:\n  {}\nDelete?", losses.join("\n  ")))?;
-    // The question may have waited for long.
-    check_unreferenced().await?;
 
     let mut deleted = Deleted { items: Vec::new(), cancelled: Vec::new(), jobs: Vec::new() };
-    let outcome = delete_all(driver, items, copies, &mut deleted).await;
+    let outcome = delete_all(driver, items, copies, force, &mut deleted).await;
     if !deleted.items.is_empty() {
         let is_ours = |job: &JobInfo| deleted.items.iter().any(|item| item.id() == job.subject);
         deleted.jobs =
@@ -81,6 +72,12 @@ pub async fn run<T: Deletable>(
         jobs::mention(&deleted.jobs);
     }
     outcome
+}
+
+async fn check_unreferenced<T: Deletable>(driver: &Driver, items: &[T], force: &Force) -> Result<()> {
+    let references = force.references(driver, T::REFERENT).await?;
+    let check = |it: &T| referenced::check_none(&format!("{} {}", T::NOUN, it.label()), references.to(it.id()).first());
+    items.iter().try_for_each(check)
 }
 
 /// Gives those that exist, and the jobs of those that are still being made.
@@ -118,6 +115,7 @@ async fn delete_all<T: Deletable>(
     driver: &Driver,
     mut items: Vec<T>,
     copies: Vec<JobInfo>,
+    force: &Force,
     deleted: &mut Deleted<T>,
 ) -> Result<()> {
     for copy in copies {
@@ -128,6 +126,8 @@ async fn delete_all<T: Deletable>(
             None => deleted.cancelled.push(copy),
         }
     }
+    // Something may have come to refer to them meanwhile.
+    check_unreferenced(driver, &items, force).await?;
     for item in items {
         item.delete(driver).await?;
         deleted.items.push(item);

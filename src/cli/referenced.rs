@@ -26,7 +26,7 @@ impl Force {
             return Ok(References::default());
         }
         match driver.client.ask(protocol::ListReferences(to)).await {
-            Ok(all) => Ok(all.into_iter().collect()),
+            Ok(all) => Ok(References::new(to, all)),
             Err(error) => refuse(format!("cannot tell what is still referred to: {error}, or else give --force")),
         }
     }

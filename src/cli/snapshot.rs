@@ -12,12 +12,12 @@ use super::output::{Confirmation, or_dash, table};
 use super::referenced::Force;
 use super::volume::report::{self, check_complete, created, fact_sheet, snapshot_label};
 use super::{Driver, Options, failure, refuse, size, transfer};
-use crate::admin::{References, SnapshotInfo, VolumeInfo};
+use crate::admin::{SnapshotInfo, VolumeInfo};
 use crate::pool::EntryKind;
 use crate::proto::{CreateSnapshotRequest, DeleteSnapshotRequest};
 use crate::settings::Result;
 use crate::transfer::Subject;
-use crate::volume::{JobKind, Name, Reference, Referent};
+use crate::volume::{JobKind, Name, Referent};
 
 /// With the time added, a name still fits in LINSTOR's 48 bytes.
 const STEM_BYTES: usize = 32;
@@ -158,10 +158,6 @@ impl Deletable for SnapshotInfo {
     async fn delete(&self, driver: &Driver) -> Result<()> {
         let request = DeleteSnapshotRequest { snapshot_id: self.id.to_string(), ..Default::default() };
         Ok(driver.controller()?.delete_snapshot(request).await.map(drop)?)
-    }
-
-    fn referrer<'a>(&self, references: &'a References) -> Option<&'a Reference> {
-        references.to_snapshot(self).next()
     }
 
     fn id(&self) -> &str {

@@ -62,6 +62,27 @@ impl Api {
     /// The whole backup that a snapshot id stands for. All buckets are searched for an id that names none of this
     /// cluster's remotes, since it may come from an old release or from another cluster.
     pub(super) async fn find_backup(&self, address: &SnapshotAddress) -> Result<Option<(Remote, Backup)>> {
+        self.search_buckets(address, |backup| backup.restorable).await
+    }
+
+    /// Whole or not. A backup of the same name in another bucket than the id's is someone else's copy.
+    pub(super) async fn find_backup_to_delete(&self, address: &SnapshotAddress) -> Result<Option<(Remote, Backup)>> {
+        if let Some(Remote { kind: RemoteKind::S3, name }) = &address.remote
+            && !self.remotes().await?.iter().any(|known| known.kind == RemoteKind::S3 && known.is_called(name))
+        {
+            let fix = "make it again with `linstor remote create s3`, or set the deletion policy Retain";
+            return Err(
+                Error::LeftAlone(format!("LINSTOR has no remote {name} to delete the backup from; {fix}")).into()
+            );
+        }
+        self.search_buckets(address, |_| true).await
+    }
+
+    async fn search_buckets(
+        &self,
+        address: &SnapshotAddress,
+        counts: fn(&Backup) -> bool,
+    ) -> Result<Option<(Remote, Backup)>> {
         if !address.may_be_in_s3() {
             return Ok(None);
         }
@@ -73,7 +94,7 @@ impl Api {
         let (resource, name) = (address.source.as_ref().map(|source| &*source.resource), &address.name);
         for remote in remotes {
             let mut found = self.backups(&remote, resource, Some(name)).await?;
-            found.retain(|backup| backup.restorable);
+            found.retain(counts);
             if found.iter().any(|backup| backup.origin_rsc != found[0].origin_rsc) {
                 let id = format!("S3://{}/<volume>/{name}", remote.name);
                 return Err(Error::LeftAlone(format!("several volumes have a backup {name}; name it as {id}")).into());

@@ -150,7 +150,7 @@ impl Cluster {
             let advice = "holds a whole consistency group; delete it with `linstor snapshot delete`";
             return Err(LinstorError::LeftAlone(format!("the snapshot {} {advice}", address.name)).into());
         }
-        if let Some((remote, backup)) = self.api.find_backup(address).await? {
+        if let Some((remote, backup)) = self.api.find_backup_to_delete(address).await? {
             self.api.delete_backup(&remote, &backup).await?;
         }
         self.discard_named(address).await?;

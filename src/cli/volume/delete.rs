@@ -3,14 +3,14 @@
 use clap::Args;
 
 use super::report::{check_unmounted, label, summary};
-use crate::admin::{References, VolumeInfo, protocol};
+use crate::admin::{VolumeInfo, protocol};
 use crate::cli::delete::{self, Deletable};
 use crate::cli::output::Confirmation;
 use crate::cli::referenced::Force;
 use crate::cli::{Driver, refuse};
 use crate::proto::DeleteVolumeRequest;
 use crate::settings::Result;
-use crate::volume::{JobKind, Reference, Referent};
+use crate::volume::{JobKind, Referent};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -55,10 +55,6 @@ impl Deletable for VolumeInfo {
     async fn delete(&self, driver: &Driver) -> Result<()> {
         let request = DeleteVolumeRequest { volume_id: self.id.to_string(), ..Default::default() };
         Ok(driver.controller()?.delete_volume(request).await.map(drop)?)
-    }
-
-    fn referrer<'a>(&self, references: &'a References) -> Option<&'a Reference> {
-        references.to(self.id.as_str()).first()
     }
 
     fn id(&self) -> &str {

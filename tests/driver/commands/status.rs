@@ -50,7 +50,7 @@ fn status_shows_the_pool_the_mounts_and_the_last_backup() -> Result<()> {
         let driver = Repository::with_cheap_key(sandbox)?.on(sandbox.driver().pool(disk.join("pool"))).start()?;
         let typed = |line: &str| stowage(&driver, line.split(' '));
         typed("volume create data --size 32MiB").text()?;
-        typed("volume create files --size 1GiB --type directory").text()?;
+        typed("volume create files --size 64MiB --type directory").text()?;
         let target = sandbox.path("mounted");
         typed("volume mount files").arg(&target).text()?;
         let backup = typed("backup create files").json()?;
@@ -59,7 +59,7 @@ fn status_shows_the_pool_the_mounts_and_the_last_backup() -> Result<()> {
 
         let pool = &status.0["pools"][0];
         let mib = |field: &str| pool[field].as_i64().unwrap_or_default() / MIB;
-        assert_eq!([mib("size_bytes"), mib("granted_bytes")], [128, 1024 + 32], "{pool}");
+        assert_eq!([mib("size_bytes"), mib("granted_bytes")], [128, 64 + 32], "{pool}");
         assert!((32..48).contains(&mib("used_bytes")) && (80..=96).contains(&mib("free_bytes")), "{pool}");
         assert_eq!(status.volume("files")["users"], json!([target]));
         assert_eq!(status.volume("files")["last_backup"], backup["created"]);

@@ -44,6 +44,14 @@ fn status_compares_the_volumes_with_their_claims_and_delete_spares_what_is_refer
         typed("volume delete lost --yes").assert_exits(4, "`kubectl delete pvc -n default lost`");
         typed("snapshot delete default/nightly --yes").assert_exits(4, "VolumeSnapshot default/nightly still refers");
 
+        // A content keeps the handle that its snapshot had before a move.
+        let snapshot = typed("snapshot show nightly").json()?;
+        let (content, id) = (fleet.api.list("volumesnapshotcontents")?.remove(0), text(&snapshot["id"]));
+        let content = format!("volumesnapshotcontent/{}", text(&content["metadata"]["name"]));
+        fleet.api.patch_status(&content, json!({ "snapshotHandle": id.replace("@large", "@small") }))?;
+        typed(&format!("snapshot delete {id} --yes")).assert_exits(4, "VolumeSnapshot default/nightly");
+        fleet.api.patch_status(&content, json!({ "snapshotHandle": id }))?;
+
         typed("volume delete lost --yes --force").text()?;
         typed("snapshot delete default/nightly --yes --force").text()?;
         typed("volume create stray --size 16MiB --node large").text()?;

@@ -108,6 +108,8 @@ fn a_chain_of_increments_ends_at_its_limits_and_is_deleted_from_its_end() -> Res
         assert_eq!(backups(cluster)?, json!({"s0": null, "s1": "s0", "s2": null, "s3": "s2", "s4": null}));
         assert_eq!(listed(&driver)?, [0, 1, 2, 3, 4].map(|number| format!("S3://far/source/s{number}")));
         driver.delete_snapshot(&taken[0]).assert_fails(Code::FailedPrecondition, "delete s1 first");
+        let elsewhere = Snapshot { snapshot_id: taken[0].snapshot_id.replace("//far/", "//gone/"), ..taken[0].clone() };
+        driver.delete_snapshot(&elsewhere).assert_fails(Code::FailedPrecondition, "no remote gone");
         assert_eq!(cluster.snapshots()?.len(), 5);
         driver.delete(&source)?;
         taken[4].snapshot_id = "s4".into();

@@ -33,6 +33,7 @@ pub fn json_keys(sandbox: &Sandbox) -> Result<Names> {
         "volume mount data point",
         "volume show data",
         "volume list",
+        "status",
         "backup create data",
         "backup list",
         "backup check",
