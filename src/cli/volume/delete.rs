@@ -70,7 +70,7 @@ impl Deletable for VolumeInfo {
     }
 
     fn loss(&self, may_be_referred_to: bool) -> String {
-        let warning = "If its claim or Nomad volume still exists, what uses that will no longer start.";
+        let warning = "It was made for a Kubernetes claim. If that claim still exists, its pods will no longer start.";
         if self.claim.is_some() && may_be_referred_to {
             format!("{}\n    {warning}", summary(self))
         } else {

@@ -58,7 +58,8 @@ fn status_compares_the_volumes_with_their_claims_and_delete_spares_what_is_refer
         fleet.api.delete("pvc/again")?;
         fleet.api.wait_for(&old_object, "is released", |it| it["status"]["phase"] == "Released")?;
         fleet.add_claim("again", "kept", json!({}))?;
-        assert_eq!(typed("volume show default/again").json()?["id"], handle("again")?);
+        let new = handle("again")?;
+        assert_eq!(typed("volume show default/again").json()?["id"], new);
         typed(&format!("volume delete {old} --yes")).assert_exits(4, "`kubectl delete pv pvc-");
 
         let status = Status::of(&controller)?;

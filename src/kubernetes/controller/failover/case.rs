@@ -29,7 +29,7 @@ pub struct Case {
 #[derive(Default)]
 pub struct Notes {
     pub journal: Journal,
-    statuses: Mutex<BTreeMap<VolumeId, (Option<Discriminant<FenceStatus>>, Instant)>>,
+    statuses: Mutex<BTreeMap<VolumeId, StatusSince>>,
 }
 
 impl Notes {
@@ -68,6 +68,9 @@ impl Case {
         (self.finding.clone(), self.notes.clone())
     }
 }
+
+/// The kind of a volume's status, and when it was first seen.
+type StatusSince = (Option<Discriminant<FenceStatus>>, Instant);
 
 #[cfg(test)]
 mod tests {
