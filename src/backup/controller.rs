@@ -11,8 +11,8 @@ use crate::restic::Lane;
 use crate::restic::protocol::Describe;
 use crate::volume::{
     BackupId, Capability, Capacity, Context, ControllerBackend, Error, Expansion, HeldDisks, Job, JobInfo, JobKind,
-    Listing, NodeId, NodeLabel, Page, PartialList, PoolUsage, Requirements, Result, Size, SizeRange, Snapshot,
-    SnapshotId, SnapshotSpec, Tearing, Topology, Volume, VolumeId, VolumeSpec,
+    Listing, NodeId, NodeInfo, NodeLabel, Page, PartialList, PoolUsage, Requirements, Result, Size, SizeRange,
+    Snapshot, SnapshotId, SnapshotSpec, Tearing, Topology, Volume, VolumeId, VolumeSpec,
 };
 
 /// The snapshot parameter that asks for a backup.
@@ -181,6 +181,10 @@ impl ControllerBackend for WithBackups {
 
     async fn pools(&self) -> Result<Vec<PoolUsage>> {
         self.0.inner.pools().await
+    }
+
+    async fn storage_nodes(&self) -> Result<Vec<NodeInfo>> {
+        self.0.inner.storage_nodes().await
     }
 
     async fn expand(&self, id: VolumeId, size: SizeRange) -> Result<Expansion> {

@@ -6,8 +6,9 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Capability, Capacity, Context, Error, Expansion, HeldDisks, JobInfo, JobKind, Listing, NodeId, NodeLabel, Page,
-    Requirements, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Volume, VolumeId, VolumeSpec,
+    Capability, Capacity, Context, Error, Expansion, HeldDisks, JobInfo, JobKind, Listing, NodeId, NodeInfo, NodeLabel,
+    Page, Requirements, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Volume, VolumeId,
+    VolumeSpec,
 };
 
 /// Every change is safe to repeat, and runs to its end even if the future is dropped. A method that belongs to a
@@ -60,6 +61,11 @@ pub trait ControllerBackend: Send + Sync {
 
     /// The pools of the nodes that answer. It is empty where space has no end that stowage can see.
     async fn pools(&self) -> Result<Vec<PoolUsage>> {
+        Ok(Vec::new())
+    }
+
+    /// The nodes of a storage system that has its own. They need not run stowage.
+    async fn storage_nodes(&self) -> Result<Vec<NodeInfo>> {
         Ok(Vec::new())
     }
 

@@ -44,7 +44,8 @@ impl Admin {
         let nodes = OptionFuture::from(self.backend.members.as_ref().map(|members| members.list()));
         let (nodes, pools, moves, jobs, backups) =
             tokio::join!(nodes, controller.pools(), self.list_moves(), controller.jobs(), self.backups.standing());
-        let nodes = or_note(nodes.transpose(), &mut attention).unwrap_or_default();
+        let mut nodes = or_note(nodes.transpose(), &mut attention).unwrap_or_default();
+        add_storage_nodes(&mut nodes, or_note(controller.storage_nodes().await, &mut attention));
         let pools = or_note(pools, &mut attention);
         // The volumes are listed before what refers to them, as they are made before it.
         let listed = self.list_volumes(false, &References::default()).await;
@@ -103,6 +104,17 @@ impl Admin {
             Ok((id, paths))
         };
         uninterrupted((), move || ids.into_iter().map(paths).collect()).await
+    }
+}
+
+/// A node that runs both stowage and the storage system has one row, which shows a problem of either.
+fn add_storage_nodes(nodes: &mut Vec<NodeInfo>, of_storage: Vec<NodeInfo>) {
+    for node in of_storage {
+        match nodes.iter_mut().find(|known| known.name == node.name) {
+            Some(known) if known.problem.is_none() => *known = node,
+            Some(_) => {}
+            None => nodes.push(node),
+        }
     }
 }
 

@@ -13,8 +13,9 @@ use super::snapshot_options::Shipping;
 use super::{Cluster, CreateRequest, Error as LinstorError};
 use crate::volume::{
     Birth, Capability, Capacity, Condition, Context, ControllerBackend, Description, Error, ErrorKind, Expansion,
-    Guard, HeldDisks, Holder, KeyedLock, Listing, NodeId, Page, Release, Requirements, Result, SizeRange, Snapshot,
-    SnapshotId, SnapshotSpec, Topology, UNFINISHED_IMPORT, Volume, VolumeId, VolumeSpec, VolumeType,
+    Guard, HeldDisks, Holder, KeyedLock, Listing, NodeId, NodeInfo, Page, PoolUsage, Release, Requirements, Result,
+    SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, UNFINISHED_IMPORT, Volume, VolumeId, VolumeSpec,
+    VolumeType,
 };
 
 const HEALTH_TIME: Duration = Duration::from_secs(2);
@@ -125,6 +126,14 @@ impl ControllerBackend for Linstor {
         let is_possible = options::check_new(&requirements.capabilities).is_ok();
         let options = VolumeOptions::parse(requirements, &self.cluster).await?;
         if is_possible { self.cluster.capacity(&options, at).await } else { Ok(Capacity::default()) }
+    }
+
+    async fn pools(&self) -> Result<Vec<PoolUsage>> {
+        self.cluster.pool_usage().await
+    }
+
+    async fn storage_nodes(&self) -> Result<Vec<NodeInfo>> {
+        self.cluster.node_states().await
     }
 
     async fn expand(&self, id: VolumeId, range: SizeRange) -> Result<Expansion> {

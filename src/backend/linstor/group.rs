@@ -62,7 +62,7 @@ impl Filter {
     pub fn allows(&self, pool: &StoragePool) -> bool {
         let mut named = self.storage_pool_list.iter();
         let is_named = named.len() == 0 || named.any(|name| name.eq_ignore_ascii_case(&pool.storage_pool_name));
-        is_named && pool.provider_kind != "DISKLESS"
+        is_named && pool.has_disks()
     }
 
     pub fn replicas(&self) -> usize {

@@ -33,6 +33,7 @@ mod shipping;
 mod snapshot_options;
 mod snapshots;
 mod startup;
+mod status;
 mod topology;
 
 use api::Api;

@@ -19,7 +19,7 @@ impl Status {
         Ok(status)
     }
 
-    fn items(&self, list: &str) -> impl Iterator<Item = &Value> {
+    pub fn items(&self, list: &str) -> impl Iterator<Item = &Value> {
         self.0[list].as_array().into_iter().flatten()
     }
 

@@ -12,4 +12,5 @@ mod parameters;
 mod placement;
 mod shipping;
 mod standin;
+mod status;
 mod volumes;

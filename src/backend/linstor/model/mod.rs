@@ -68,6 +68,10 @@ pub struct StoragePool {
 }
 
 impl StoragePool {
+    pub fn has_disks(&self) -> bool {
+        self.provider_kind != "DISKLESS"
+    }
+
     pub fn is_thin(&self) -> bool {
         self.provider_kind.ends_with("_THIN")
     }
