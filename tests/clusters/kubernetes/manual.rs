@@ -115,6 +115,15 @@ fn snapshot_and_restore(reader: &Reader) -> Result<String> {
     })
 }
 
+/// The lab has one cluster, which stands for both.
+fn export_and_import(reader: &mut Reader, note: &str) -> Result<()> {
+    reader.names.extend([("--context old", "--context lab".into()), ("--context new", "--context lab".into())]);
+    reader.names.push(("data.tar", "~/data.tar".into()));
+    reader.follow("export.md#export-a-claim")?;
+    reader.follow("export.md#move-to-another-cluster")?;
+    reader.expect_claim("db-moved", note)
+}
+
 /// The lab lets no mounted ext4 grow, so the pod is stopped meanwhile.
 fn grow(reader: &Reader) -> Result<()> {
     let volume = reader.shop.volume(CLAIM)?;
@@ -172,6 +181,7 @@ fn claims_snapshots_and_upgrades_work_as_written() -> Result<()> {
         run_without_root(reader)?;
         upgrade_and_roll_back(reader)?;
         let note = snapshot_and_restore(reader)?;
+        export_and_import(reader, &note)?;
         grow(reader)?;
         reader.expect_database(&note)?;
         move_in(reader)?;

@@ -95,6 +95,29 @@ fn the_copies_and_backups_on_a_host_work_as_written() -> Result<()> {
 }
 
 #[test]
+fn the_exports_and_imports_on_a_host_work_as_written() -> Result<()> {
+    sandbox(|sandbox| {
+        let reader = Reader::new(sandbox)?;
+        let _driver = reader.serve("stowage serve")?;
+        reader.run("mkdir /srv/old; echo hello >/srv/old/greeting")?;
+        reader.run("tar -C /srv/old -c . | stowage volume import data --size 16MiB")?;
+
+        reader.run(&commands("export.md#compress-or-pipe-an-export")?)?;
+        reader.run(&commands("export.md#bring-in-a-folder")?)?;
+
+        for volume in ["data-again", "old"] {
+            let read = format!("stowage volume export {volume} --format files | tar -xO ./greeting");
+            assert_eq!(reader.run(&read)?, "hello", "{volume}");
+        }
+        reader.run("stowage volume export data data.tar")?;
+        let sums = reader.run(&commands("export.md#the-format-version-1")?)?;
+        let words: Vec<_> = sums.split_whitespace().collect();
+        assert_eq!(words, [words[0], "-", "stowage-sha256", words[0]]);
+        Ok(())
+    })
+}
+
+#[test]
 fn a_host_with_peers_starts_as_written() -> Result<()> {
     sandbox(|sandbox| {
         let reader = Reader::new(sandbox)?;

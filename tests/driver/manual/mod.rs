@@ -11,8 +11,8 @@ use examples::{Place, anchor, examples_of, heading};
 
 use crate::harness::*;
 
-const TASK_PAGES: &str = "README.md backup.md claims.md kubernetes.md local.md lost-node.md moving.md moving-in.md nomad.md \
-                          rebuilding.md serve.md shared.md snapshots.md upgrade.md";
+const TASK_PAGES: &str = "README.md backup.md claims.md export.md kubernetes.md local.md lost-node.md moving.md moving-in.md \
+                          nomad.md rebuilding.md serve.md shared.md snapshots.md upgrade.md";
 
 fn files_in(folder: &str, depth: &str, pattern: &str) -> Result<Vec<PathBuf>> {
     Ok(cmd!("find", folder, "-maxdepth", depth, "-name", pattern)?.lines().map(PathBuf::from).collect())
