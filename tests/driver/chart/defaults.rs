@@ -43,7 +43,7 @@ fn a_class_is_the_default_only_while_there_is_no_other() -> Result<()> {
         add_class(api, "local-path", json!({ MARK: "true" }))?;
         add_snapshot_default(api, "foreign", "a.test")?;
         set(SHARED)?;
-        for kind in ["pv", "pvc", "pods", "volumesnapshots", "volumesnapshotcontents"] {
+        for kind in ["pv", "pvc", "pods", "volumesnapshotcontents"] {
             assert!(release.may("stowage-controller", &format!("list {kind} --all-namespaces"))?, "{kind}");
         }
         let flags = ["--mode=controller", "--kubernetes", "--namespace", NAMESPACE];
