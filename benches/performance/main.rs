@@ -4,6 +4,7 @@
 
 #[path = "../../tests/driver/harness/mod.rs"]
 mod harness;
+#[allow(dead_code)]
 #[path = "../../tests/clusters/lab.rs"]
 mod lab;
 #[allow(dead_code)]

@@ -6,10 +6,10 @@ use tempfile::TempDir;
 
 use super::harness::*;
 use crate::examples::{Place, script};
+use crate::lab::IMAGE;
 
 const POD: &str = "db-0";
 const CLAIM: &str = "data-db-0";
-const IMAGE: &str = concat!("stowage:", env!("CARGO_PKG_VERSION"));
 
 /// The lab's hosts run no sshd.
 const SSH: &str = r#"ssh() { tests/lab/kubernetes --inside command_on "${1#root@}" "${@:2}"; }"#;

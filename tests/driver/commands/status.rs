@@ -47,7 +47,8 @@ fn status_shows_the_pool_the_mounts_and_the_last_backup() -> Result<()> {
     sandbox(|sandbox| {
         let disk = sandbox.folder("disk")?;
         cmd!("mount", "-t", "tmpfs", "-o", "size=128m", "tmpfs", &disk)?;
-        let driver = Repository::with_cheap_key(sandbox)?.on(sandbox.driver().pool(disk.join("pool"))).start()?;
+        let settings = Repository::with_cheap_key(sandbox)?.on(sandbox.driver().pool(disk.join("pool")));
+        let driver = settings.flags(["--backup-schedule", "nightly"]).start()?;
         let typed = |line: &str| stowage(&driver, line.split(' '));
         typed("volume create data --size 32MiB").text()?;
         typed("volume create files --size 64MiB --type directory").text()?;
