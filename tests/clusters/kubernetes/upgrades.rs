@@ -94,7 +94,8 @@ fn writers_outlast_an_upgrade_from_the_last_release_and_a_rollback() -> Result<(
         let snapshot = take_snapshot(scene, "old", "stowage-local", "image")?;
 
         let tag = env!("CARGO_PKG_VERSION");
-        helm(&format!("upgrade stowage deploy/helm/stowage --reset-then-reuse-values --set image.tag={tag}"), IMAGE)?;
+        let upgrade = format!("upgrade stowage deploy/helm/stowage --reset-then-reuse-values --set image.tag={tag}");
+        helm(&upgrade, IMAGE)?;
 
         steady.expect_writing()?;
         image.restart(NODE)?;
@@ -119,7 +120,13 @@ fn writers_outlast_an_upgrade_from_the_last_release_and_a_rollback() -> Result<(
         expect_restore(scene, "from-new", snapshot, &note)?;
         Writer::new(scene, "last", "stowage-local")?;
         scene.kubectl("delete volumesnapshots --all --timeout 3m")?;
-        scene.clear()?;
+        let volumes = scene.volumes()?;
+        scene.kubectl("delete pods,persistentvolumeclaims --all --timeout 3m")?;
+        volumes.iter().try_for_each(Volume::await_object_gone)?;
+
+        // The last release leaves their entries in the catalogs, which it does not know. This one clears them.
+        helm(&upgrade, IMAGE)?;
+        volumes.iter().try_for_each(Volume::await_gone)?;
         release::uninstall()
     })
 }

@@ -93,7 +93,7 @@ impl Scene {
         found.with_context(|| format!("the claim {claim} has no volume"))
     }
 
-    fn volumes(&self) -> Result<Vec<Volume>> {
+    pub fn volumes(&self) -> Result<Vec<Volume>> {
         let is_ours = |volume: &&Value| text(volume, "/spec/claimRef/namespace") == self.namespace;
         Ok(list("persistentvolumes")?.iter().filter(is_ours).map(Volume::from).collect())
     }
