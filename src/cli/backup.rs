@@ -10,7 +10,7 @@ use super::jobs::{self, Job};
 use super::output::{Confirmation, or_dash, printable, table};
 use super::referenced::{self, Force};
 use super::volume::report::{backup_label, check_complete, label};
-use super::{Driver, Exit, Failure, Options, failure, size, transfer};
+use super::{Driver, Exit, Failure, Options, failure, refuse, size, transfer};
 use crate::admin::protocol;
 use crate::backup::age;
 use crate::restic::protocol::FileInfo;
@@ -209,6 +209,14 @@ async fn delete(
     let references = force.references(driver, Referent::Snapshots).await?;
     for id in &ids {
         referenced::check_none(&format!("backup {id}"), references.to(id.snapshot_id().as_str()).first())?;
+    }
+    // A driver sees only its own snapshots in the orchestrator, but the backups of all.
+    let foreign = all.inventory.items.iter().find(|it| ids.contains(&it.id) && it.of.driver != driver.info.driver);
+    if let Some(backup) = foreign.filter(|_| force.checks(driver)) {
+        let (id, owner) = (&backup.id, printable(&backup.of.driver));
+        return refuse(format!(
+            "backup {id} is of the driver {owner}, where a snapshot may refer to it; ask that driver, or give --force"
+        ));
     }
     let volumes: BTreeSet<_> =
         all.inventory.items.iter().filter(|it| ids.contains(&it.id)).map(|it| printable(it.of.label())).collect();

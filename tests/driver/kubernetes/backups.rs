@@ -46,6 +46,7 @@ fn claims_choose_their_backups_and_come_back_from_them_even_in_an_empty_cluster(
 
         annotations_set_the_schedule_and_a_failure_is_an_event(&mut fleet, &repository)?;
         a_snapshot_of_the_backup_class_outlives_its_claim(&fleet)?;
+        another_drivers_backup_is_deleted_only_by_force(sandbox, &fleet, &repository)?;
         a_node_that_still_looks_ready_is_recovered(sandbox, &mut fleet)?;
 
         let (claim, volume) = a_claim_of_another_namespace(&fleet)?;
@@ -92,6 +93,15 @@ fn annotations_set_the_schedule_and_a_failure_is_an_event(fleet: &mut Fleet, rep
     fleet.controller.terminate()?;
     fleet.controller = fleet.controller.settings().env("STOWAGE_BACKUP_SCHEDULE", "off").start()?;
     command(fleet, "backup delete --volume default/opted-out --yes").text().map(drop)
+}
+
+fn another_drivers_backup_is_deleted_only_by_force(sandbox: &Sandbox, fleet: &Fleet, to: &Repository) -> Result<()> {
+    let other = to.on(sandbox.node("other")).flags(["--driver-name", "other.test"]).start()?;
+    stowage(&other, "volume create theirs --type directory".split(' ')).text()?;
+    let id = text(&stowage(&other, ["backup", "create", "theirs"]).json()?["id"]);
+
+    command(fleet, &format!("backup delete {id} --yes")).assert_exits(4, "of the driver other.test");
+    command(fleet, &format!("backup delete {id} --yes --force")).text().map(drop)
 }
 
 fn a_snapshot_of_the_backup_class_outlives_its_claim(fleet: &Fleet) -> Result<()> {
