@@ -75,7 +75,14 @@ impl Api {
                 Error::LeftAlone(format!("LINSTOR has no remote {name} to delete the backup from; {fix}")).into()
             );
         }
-        self.search_buckets(address, |_| true).await
+        let found = self.search_buckets(address, |_| true).await?;
+        let buckets = self.remotes().await?.iter().filter(|known| known.kind == RemoteKind::S3).count();
+        if let Some((remote, backup)) = found.as_ref().filter(|_| address.source.is_none() && buckets > 1) {
+            let id = format!("S3://{}/{}/{}", remote.name, backup.origin_rsc, address.name);
+            let fix = format!("if it is {id}, delete it by that id, or else set the deletion policy Retain");
+            return Err(Error::LeftAlone(format!("the id {} names no bucket; {fix}", address.name)).into());
+        }
+        Ok(found)
     }
 
     async fn search_buckets(

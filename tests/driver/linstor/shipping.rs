@@ -122,6 +122,24 @@ fn a_chain_of_increments_ends_at_its_limits_and_is_deleted_from_its_end() -> Res
 }
 
 #[test]
+fn an_id_that_names_no_bucket_deletes_from_none_of_several() -> Result<()> {
+    in_cluster(|cluster| {
+        let driver = cluster.driver("n1")?;
+        let source = driver.create_with(class("source", Kind::Block, &[]))?;
+        let nightly = take(&driver, request("nightly", &source, &[&BUCKET, &[("delete-local", "true")]]))?;
+        take(&driver, request("weekly", &source, &[&BUCKET, &[("remote-name", "near"), ("s3-bucket", "others")]]))?;
+
+        let bare = Snapshot { snapshot_id: "nightly".into(), ..nightly.clone() };
+        driver.delete_snapshot(&bare).assert_fails(Code::FailedPrecondition, "S3://far/source/nightly");
+
+        assert_eq!(backups(cluster)?, json!({"nightly": null}));
+        driver.delete_snapshot(&nightly)?;
+        assert_eq!(backups(cluster)?, json!({}));
+        Ok(())
+    })
+}
+
+#[test]
 fn a_snapshot_goes_to_another_cluster_once_and_a_class_that_cannot_work_is_refused() -> Result<()> {
     in_cluster(|cluster| {
         let driver = cluster.driver("n1")?;
