@@ -47,6 +47,11 @@ fn a_command_reaches_the_driver_of_its_volume_and_its_files_are_the_user_s() -> 
         typed("--backend local volume import copy -p uid=7 data.tar --type=directory").text()?;
         expect_payload(&one.pool().join("volumes").join(&one.pool_entries("volumes")?[0]).join("data"), "orders")?;
         typed("volume delete data copy --yes").assert_exits(2, "several drivers");
+
+        // A driver that cannot be asked may have a volume of that name too.
+        fs::remove_file(one.socket())?;
+        typed("volume delete data --yes").assert_exits(2, "several drivers");
+        assert_eq!(other.pool_entries("volumes")?.len(), 1);
         Ok(())
     })
 }
