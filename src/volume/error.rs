@@ -85,7 +85,10 @@ pub enum Error {
     SourceElsewhere(NodeLabel),
     #[error("pool {pool:?} cannot be used: {problem}")]
     PoolUnusable { pool: PathBuf, problem: String },
-    #[error("{id} is damaged: {problem}; restore its folder {folder:?} from a backup, or delete it")]
+    #[error(
+        "{id} is damaged: {problem}; if it is still mounted, copy its data out before you unmount it. Then use \
+         `stowage volume restore --from-backup`, restore its folder {folder:?} from a backup of the pool, or delete it"
+    )]
     Damaged { id: String, problem: String, folder: PathBuf },
     #[error(
         "locks on the pool {0:?} do not reach other nodes, so two could write one image; use type=directory, or mount \
