@@ -167,7 +167,8 @@ fn a_restore_in_place_that_could_drop_a_passphrase_is_refused() -> Result<()> {
     let install = |cloud: &Cloud| cloud.run_own_jobs(&["hcloud"], &backups::prepare(&["stowage-hcloud"])?);
     with_cloud(CLIENTS.len(), install, |scene, _| {
         let volume = scene.volume("data").of_kind("ext4").in_hcloud();
-        let volume = volume.with(r#"context { mount_flags = "discard defaults noatime" }"#).create()?;
+        // Nomad keeps a file's context only from the second time on.
+        let volume = volume.create()?.with(r#"context { mount_flags = "discard defaults noatime" }"#).create()?;
         let old = volume.external_id()?;
         scene.shell("nomad volume snapshot create -parameter backup=true data once")?;
         let policy = "stowage-hcloud-rebind";

@@ -48,6 +48,7 @@ fn a_job_starts_during_a_snapshot_of_its_volume() -> Result<()> {
             copying.join().expect("the snapshot's thread does not panic")
         })?;
 
+        plugins::await_healthy(CLIENTS.len())?;
         let restored = sized("restored").with(&format!(r#"snapshot_id = "{snapshot}""#)).create()?;
         scene.shell(&format!("nomad volume snapshot delete local.stowage.csi {snapshot}"))?;
         ensure!(Job::using(&restored).start()?.shell("sha256sum </data/file")? == sum, "the snapshot has other data");
