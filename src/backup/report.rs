@@ -159,7 +159,9 @@ fn standing(series: &str, subject: &Subject) -> Finding {
     let good = last_good.map_or(format!("{label} has no good backup"), |time| {
         format!("{label} had its last good backup {}", age(time))
     });
-    let by_hand = format!("run `stowage backup create {}`", shell_word(label));
+    // While a node is down, only a claim or an id is sure to mean one volume.
+    let named = subject.claim.as_deref().unwrap_or(subject.id.as_str());
+    let by_hand = format!("run `stowage backup create {}`", shell_word(named));
     match (failure, &subject.complaint) {
         (Some((cause, _)), _) => VOLUMES.failed_with(format!("{good}, and the last try failed: {cause}"), &by_hand),
         _ if subject.is_overdue(series, now) => {

@@ -2,7 +2,7 @@
 
 use tonic::transport::Channel;
 
-use super::refuse;
+use super::{Exit, Failure, refuse};
 use crate::admin::{DriverInfo, Inventory, SnapshotInfo, VolumeInfo, protocol};
 use crate::cli::client::{Client, Options};
 use crate::cli::output::Format;
@@ -71,12 +71,12 @@ impl Driver {
     }
 
     pub async fn snapshot(&self, named: &str) -> Result<SnapshotInfo> {
-        self.check_has_snapshots()?;
+        self.check_has_snapshots(Exit::NotFound)?;
         self.client.ask(protocol::Snapshot { named: named.into() }).await
     }
 
     pub async fn snapshots(&self) -> Result<Inventory<SnapshotInfo>> {
-        self.check_has_snapshots()?;
+        self.check_has_snapshots(Exit::Refused)?;
         self.client.ask(protocol::Snapshots).await
     }
 
@@ -95,11 +95,12 @@ impl Driver {
     }
 
     /// The driver's own refusal is worded for an orchestrator.
-    fn check_has_snapshots(&self) -> Result<()> {
+    fn check_has_snapshots(&self, exit: Exit) -> Result<()> {
         if self.features().copies {
             Ok(())
         } else {
-            refuse(format!("{} volumes have no snapshots; use `stowage backup`", self.info.backend))
+            Err(Failure::new(exit, format!("{} volumes have no snapshots; use `stowage backup`", self.info.backend))
+                .into())
         }
     }
 }

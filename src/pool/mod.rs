@@ -44,6 +44,7 @@ use marker::MarkerCheck;
 pub use metrics::PoolMetrics;
 pub use moves::{MoveError, Pass, Standing};
 pub use node::{is_mount_of, locate, mount_inside};
+pub use open::NEARLY_FULL;
 use open::OpenPool;
 use options::VolumeOptions;
 use record::Record;

@@ -8,7 +8,10 @@ pub enum BackupError {
     NotSet,
     #[error("{0} holds no backup repository yet; check --backup-repository, or make the first backup")]
     NoRepository(String),
-    #[error("{0} held a backup repository and holds none now; mount its folder, or run `restic init` to start anew")]
+    #[error(
+        "{0} held a backup repository and holds none now; mount its folder, or to start anew, run `restic --repo {0} \
+         init` with the same password and restart the driver"
+    )]
     Vanished(String),
     #[error(
         "{0} does not hold the repository that the controller has opened; give all nodes the same one, mount its folder \

@@ -12,7 +12,10 @@ use crate::host::mount::BadFlag;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-pub const FORGET: &str = "run `stowage node forget` or name it in --forget-nodes";
+/// `None` for a node whose name is not known.
+pub fn how_to_forget(node: Option<&NodeLabel>) -> String {
+    format!("run `stowage node forget {}` or name it in --forget-nodes", node.map_or("NODE", NodeLabel::as_str))
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -116,7 +119,8 @@ pub enum Error {
     TakenOver { id: String, holder: NodeLabel },
     #[error(
         "cannot tell whether node {0} has stopped, since it runs a release that does not answer through the pool; \
-         upgrade it, or, only if it is off, {FORGET}"
+         upgrade it, or, only if it is off, {forget}",
+        forget = how_to_forget(Some(.0))
     )]
     CannotAsk(NodeLabel),
     #[error("node {0} still answers, so it is not gone; stop it first")]
@@ -127,10 +131,14 @@ pub enum Error {
     NoController,
 
     #[error(
-        "node {0} is none of this controller's peers; add it to --peers, or, only if it is gone for good, {FORGET}"
+        "node {0} is none of this controller's peers; add it to --peers, or, only if it is gone for good, {forget}",
+        forget = how_to_forget(Some(.0))
     )]
     NotAPeer(NodeLabel),
-    #[error("node {node} cannot be reached: {cause}; put that right, or, only if it is gone for good, {FORGET}")]
+    #[error(
+        "node {node} cannot be reached: {cause}; put that right, or, only if it is gone for good, {forget}",
+        forget = how_to_forget(node.name())
+    )]
     Unreachable { node: Peer, cause: String },
     #[error("this controller knows no peer; list the nodes in --peers or in the peers file")]
     NoPeers,
@@ -196,6 +204,13 @@ pub enum Peer {
 impl Peer {
     pub fn named(name: &str) -> Self {
         NodeLabel::parse(name).map_or_else(|| Self::Unresolved(name.into()), Self::Named)
+    }
+
+    fn name(&self) -> Option<&NodeLabel> {
+        match self {
+            Self::Named(name) | Self::NamedAt(name, _) => Some(name),
+            Self::At(_) | Self::Unresolved(_) => None,
+        }
     }
 }
 

@@ -41,7 +41,7 @@ pub use capture::{BackupAccess, CaptureTarget, NewDisk, Sink, View};
 pub use contents::{CancelToken, Consistency, Contents, Data, Format, ReadFn, Reader, Tearing, WriteFn, Writer};
 pub use controller::{ControllerBackend, PartialList, PoolUsage};
 pub use description::{Binding, Birth, Description, VolumeType};
-pub use error::{Error, ErrorKind, FORGET, Peer, Refusal, Result};
+pub use error::{Error, ErrorKind, Peer, Refusal, Result, how_to_forget};
 pub use features::Features;
 pub use fence::{Fence, FenceStatus};
 pub use holder::{HeldDisks, Holder, Release, UNFINISHED_IMPORT};

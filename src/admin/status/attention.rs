@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::admin::{References, VolumeInfo};
 use crate::doctor::{Check, Finding, shell_word};
+use crate::pool::NEARLY_FULL;
 use crate::volume::{NodeInfo, PoolUsage, Reference, Size, VolumeType};
 
 pub const INCOMPLETE: Check = Check("status.incomplete");
@@ -23,17 +24,25 @@ pub fn nodes(nodes: &[NodeInfo]) -> impl Iterator<Item = Finding> {
     })
 }
 
-/// A node's own problem explains the gap that it leaves.
-pub fn gaps(gaps: &[String], nodes: &[NodeInfo]) -> impl Iterator<Item = Finding> {
-    let is_explained = nodes.iter().filter(|node| node.problem.is_some()).count() >= gaps.len();
-    gaps.iter().filter(move |_| !is_explained).map(|gap| INCOMPLETE.cannot_tell(gap))
+/// A node's own problem explains the gap that it leaves. With an audit, each claim on that node is named as well.
+pub fn gaps(gaps: &[String], nodes: &[NodeInfo], is_audited: bool) -> Vec<Finding> {
+    if nodes.iter().filter(|node| node.problem.is_some()).count() < gaps.len() {
+        return gaps.iter().map(|gap| INCOMPLETE.cannot_tell(gap)).collect();
+    }
+    let fix = "put that right; until then name volumes by their ids, which `--output json` gives";
+    let unlisted = INCOMPLETE.warning("the volumes of a node that is down or has no pool are not listed", fix);
+    Vec::from_iter((!gaps.is_empty() && !is_audited).then_some(unlisted))
 }
 
 pub fn pools(pools: &[PoolUsage]) -> impl Iterator<Item = Finding> {
     pools.iter().filter(|pool| pool.grantable_bytes.unwrap_or(pool.free_bytes) == Size(0)).map(|pool| {
         let place = pool.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
-        let problem = format!("pool {}{place} has no room for more volumes", pool.name);
-        POOL_FULL.warning(problem, "grow it, or delete or move volumes and snapshots").about(&pool.name)
+        let (name, fix) = (&pool.name, "grow it, or delete or move volumes and snapshots");
+        let finding = match pool.free_bytes < NEARLY_FULL {
+            true => POOL_FULL.failure(format!("pool {name}{place} is full, so writes may fail"), fix),
+            false => POOL_FULL.warning(format!("pool {name}{place} has no room for more volumes"), fix),
+        };
+        finding.about(name)
     })
 }
 

@@ -42,10 +42,16 @@ impl Admin {
     pub(super) async fn status(&self) -> Result<Status> {
         let (controller, mut attention) = (self.backend.controller()?, Vec::new());
         let nodes = OptionFuture::from(self.backend.members.as_ref().map(|members| members.list()));
-        let (nodes, pools, moves, jobs, backups) =
-            tokio::join!(nodes, controller.pools(), self.list_moves(), controller.jobs(), self.backups.standing());
+        let (nodes, storage_nodes, pools, moves, jobs, backups) = tokio::join!(
+            nodes,
+            controller.storage_nodes(),
+            controller.pools(),
+            self.list_moves(),
+            controller.jobs(),
+            self.backups.standing()
+        );
         let mut nodes = or_note(nodes.transpose(), &mut attention).unwrap_or_default();
-        add_storage_nodes(&mut nodes, or_note(controller.storage_nodes().await, &mut attention));
+        add_storage_nodes(&mut nodes, or_note(storage_nodes, &mut attention));
         let pools = or_note(pools, &mut attention);
         // The volumes are listed before what refers to them, as they are made before it.
         let listed = self.list_volumes(false, &References::default()).await;
@@ -54,8 +60,8 @@ impl Admin {
         let references = self.references(Referent::Volumes).await.map(Some);
         let references = or_note(references, &mut attention).filter(|_| self.orchestrator.is_some());
 
-        attention
-            .extend(attention::nodes(&nodes).chain(attention::gaps(&gaps, &nodes)).chain(attention::pools(&pools)));
+        let gaps = attention::gaps(&gaps, &nodes, references.is_some());
+        attention.extend(attention::nodes(&nodes).chain(gaps).chain(attention::pools(&pools)));
         let mut users = BTreeMap::new();
         if let Some(references) = &references {
             attention.extend(self.audit_volumes(references, &mut volumes, &moving, &nodes).await);

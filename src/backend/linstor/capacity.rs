@@ -19,9 +19,9 @@ impl<'a> Room<'a> {
     /// Under a ratio, what counts is the size of the pool's volumes and not what they have written.
     fn of(pool: &'a StoragePool, ratio: Option<f64>, replicas: &[Replica]) -> Self {
         let bytes = |kib: f64| (kib as u64).saturating_mul(KIB);
-        let granted = || replicas.iter().filter(|one| one.is_on(&pool.node_name)).map(|one| one.kib_in(pool));
         let free = pool.free_capacity.unwrap_or(0) as f64;
-        let left = ratio.map(|ratio| pool.total_capacity.unwrap_or(0) as f64 * ratio - granted().sum::<u64>() as f64);
+        let left =
+            ratio.map(|ratio| pool.total_capacity.unwrap_or(0) as f64 * ratio - pool.granted_kib(replicas) as f64);
         let largest = if pool.is_thin() { free * pool.free_space_ratio().unwrap_or(USUAL_THIN_RATIO) } else { free };
         let largest_volume = bytes(left.map_or(largest, |left| left.min(largest)));
         Self { node: &pool.node_name, available: bytes(left.unwrap_or(free)), largest_volume }

@@ -17,6 +17,8 @@ use crate::volume::{Result, Size};
 pub const STATE_LAG: Duration = Duration::from_secs(3);
 /// How long one call waits for a snapshot or a clone. A retry goes on waiting.
 pub const COPY_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a node waits for LINSTOR where it can do without.
+const BRIEF_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Cluster {
     pub api: Arc<Api>,
@@ -42,6 +44,13 @@ impl Cluster {
         }
         Ok(())
     }
+}
+
+pub async fn ask_briefly<T, E: From<Error>>(
+    question: impl Future<Output = std::result::Result<T, E>>,
+) -> std::result::Result<T, E> {
+    let outage = |_| Error::NoAnswer(format!("none within {} s", BRIEF_TIMEOUT.as_secs()));
+    tokio::time::timeout(BRIEF_TIMEOUT, question).await.map_err(outage)?
 }
 
 /// Calls `look` until `is_settled` accepts the result or `timeout` is up, and returns the last result.

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 
 use super::inherited::Inherited;
 use super::model::property;
-use super::{Api, ObjectName, fence};
+use super::{Api, ObjectName, ask_briefly, fence};
 use crate::backend::attached;
 use crate::host::drbd::{self, Resource};
 use crate::host::mount::Mount;
@@ -21,7 +21,6 @@ use crate::volume::{Condition, ErrorKind, FenceStatus, Mutex, NodeId, Result};
 const INTERVAL: Duration = Duration::from_secs(2);
 /// A shorter loss of quorum costs nothing. It also outlasts LINSTOR's last report of a satellite that has died.
 const GRACE: Duration = Duration::from_secs(6);
-const API_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Demoter {
     api: Arc<Api>,
@@ -153,9 +152,6 @@ impl Demoter {
             let heir = replicas.iter().find(|one| !one.is_on(&node) && one.is_in_use() && fence::has_quorum(one));
             Result::Ok(heir.filter(|one| is_lost && is_sole(one)).map(|one| one.node_name.clone()))
         };
-        let outage = |_| super::Error::NoAnswer(format!("none within {} s", API_TIMEOUT.as_secs()));
-        let task =
-            self.runtime.spawn(async move { tokio::time::timeout(API_TIMEOUT, question).await.map_err(outage)? });
-        self.runtime.block_on(task)?
+        self.runtime.block_on(self.runtime.spawn(ask_briefly(question)))?
     }
 }

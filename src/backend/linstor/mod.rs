@@ -37,7 +37,7 @@ mod status;
 mod topology;
 
 use api::Api;
-use cluster::{COPY_TIMEOUT, Cluster, STATE_LAG, poll};
+use cluster::{COPY_TIMEOUT, Cluster, STATE_LAG, ask_briefly, poll};
 use error::{Error, Tolerate, code};
 use ids::{Address, ObjectName};
 use queries::DEFINITIONS;

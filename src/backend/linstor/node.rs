@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use super::context::Setting;
 use super::demotion::Demoter;
 use super::error::{Error as LinstorError, Result as Answer};
-use super::{Address, Api, LabellingFlags, context, device};
+use super::{Address, Api, LabellingFlags, ask_briefly, context, device};
 use crate::backend::Context;
 use crate::backend::attached::{self, AttachedDisk};
 use crate::host::filesystem::{FormatOptions, FsType, XfsCommand};
@@ -21,8 +21,6 @@ use crate::volume::{
     Topology, VolumeId,
 };
 
-/// How long a node waits for LINSTOR where it can do without.
-const TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a mount waits for a backup on another node to let go of the device.
 const GIVING_WAY: Duration = Duration::from_secs(10);
 
@@ -64,8 +62,7 @@ impl Satellite {
     }
 
     fn ask<T>(&self, question: impl Future<Output = Answer<T>>) -> Answer<T> {
-        let outage = |_| LinstorError::NoAnswer(format!("none within {} s", TIMEOUT.as_secs()));
-        self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, question).await }).map_err(outage)?
+        self.runtime.block_on(ask_briefly(question))
     }
 
     /// `None` if LINSTOR has given this node no device for the volume.

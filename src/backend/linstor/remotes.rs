@@ -62,22 +62,22 @@ impl Api {
     /// The whole backup that a snapshot id stands for. All buckets are searched for an id that names none of this
     /// cluster's remotes, since it may come from an old release or from another cluster.
     pub(super) async fn find_backup(&self, address: &SnapshotAddress) -> Result<Option<(Remote, Backup)>> {
-        self.search_buckets(address, |backup| backup.restorable).await
+        self.search_buckets(&self.buckets_for(address).await?, address, |backup| backup.restorable).await
     }
 
     /// Whole or not. A backup of the same name in another bucket than the id's is someone else's copy.
     pub(super) async fn find_backup_to_delete(&self, address: &SnapshotAddress) -> Result<Option<(Remote, Backup)>> {
+        let buckets = self.buckets_for(address).await?;
         if let Some(Remote { kind: RemoteKind::S3, name }) = &address.remote
-            && !self.remotes().await?.iter().any(|known| known.kind == RemoteKind::S3 && known.is_called(name))
+            && !buckets.iter().any(|known| known.is_called(name))
         {
             let fix = "make it again with `linstor remote create s3`, or set the deletion policy Retain";
             return Err(
                 Error::LeftAlone(format!("LINSTOR has no remote {name} to delete the backup from; {fix}")).into()
             );
         }
-        let found = self.search_buckets(address, |_| true).await?;
-        let buckets = self.remotes().await?.iter().filter(|known| known.kind == RemoteKind::S3).count();
-        if let Some((remote, backup)) = found.as_ref().filter(|_| address.source.is_none() && buckets > 1) {
+        let found = self.search_buckets(&buckets, address, |_| true).await?;
+        if let Some((remote, backup)) = found.as_ref().filter(|_| address.source.is_none() && buckets.len() > 1) {
             let id = format!("S3://{}/{}/{}", remote.name, backup.origin_rsc, address.name);
             let fix = format!("if it is {id}, delete it by that id, or else set the deletion policy Retain");
             return Err(Error::LeftAlone(format!("the id {} names no bucket; {fix}", address.name)).into());
@@ -85,29 +85,30 @@ impl Api {
         Ok(found)
     }
 
+    /// Empty for an id that cannot mean a backup.
+    async fn buckets_for(&self, address: &SnapshotAddress) -> Result<Vec<Remote>> {
+        let mut remotes = if address.may_be_in_s3() { self.remotes().await? } else { Vec::new() };
+        remotes.retain(|remote| remote.kind == RemoteKind::S3);
+        Ok(remotes)
+    }
+
     async fn search_buckets(
         &self,
+        buckets: &[Remote],
         address: &SnapshotAddress,
         counts: fn(&Backup) -> bool,
     ) -> Result<Option<(Remote, Backup)>> {
-        if !address.may_be_in_s3() {
-            return Ok(None);
-        }
-        let mut remotes = self.remotes().await?;
-        remotes.retain(|remote| remote.kind == RemoteKind::S3);
-        if let Some(named) = address.remote.as_ref().filter(|it| remotes.iter().any(|one| one.is_called(&it.name))) {
-            remotes = vec![named.clone()];
-        }
+        let named = address.remote.as_ref().filter(|it| buckets.iter().any(|one| one.is_called(&it.name)));
         let (resource, name) = (address.source.as_ref().map(|source| &*source.resource), &address.name);
-        for remote in remotes {
-            let mut found = self.backups(&remote, resource, Some(name)).await?;
+        for remote in named.map_or(buckets, std::slice::from_ref) {
+            let mut found = self.backups(remote, resource, Some(name)).await?;
             found.retain(counts);
             if found.iter().any(|backup| backup.origin_rsc != found[0].origin_rsc) {
                 let id = format!("S3://{}/<volume>/{name}", remote.name);
                 return Err(Error::LeftAlone(format!("several volumes have a backup {name}; name it as {id}")).into());
             }
             if let Some(backup) = found.pop() {
-                return Ok(Some((remote, backup)));
+                return Ok(Some((remote.clone(), backup)));
             }
         }
         Ok(None)

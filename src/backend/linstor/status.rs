@@ -32,12 +32,11 @@ impl Cluster {
         let usage = |pool: &StoragePool| {
             let [total, free] = [pool.total_capacity, pool.free_capacity].map(|kib| u64::try_from(kib?).ok());
             let (total, free) = (total?, free?);
-            let granted = replicas.iter().filter(|one| one.is_on(&pool.node_name)).map(|one| one.kib_in(pool));
             Some(PoolUsage {
                 node: label(&pool.node_name),
                 name: pool.storage_pool_name.clone(),
                 size_bytes: size(total),
-                granted_bytes: size(granted.sum()),
+                granted_bytes: size(pool.granted_kib(&replicas)),
                 used_bytes: size(total.saturating_sub(free)),
                 free_bytes: size(free),
                 grantable_bytes: None,

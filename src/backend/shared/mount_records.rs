@@ -13,7 +13,7 @@ use std::sync::Arc;
 use super::Settings;
 use crate::host::{files, machine};
 use crate::pool::{Key, forgotten, reserve};
-use crate::volume::{Error, FORGET, NodeLabel, Result, VolumeId, digest};
+use crate::volume::{Error, NodeLabel, Result, VolumeId, digest, how_to_forget};
 
 /// Earlier releases use this name on disk. It has nothing to do with PersistentVolumeClaims.
 pub const MOUNT_RECORDS: &str = "claims";
@@ -57,7 +57,7 @@ impl MountRecord {
     fn describe(&self) -> Result<String> {
         let (node, path) = (&self.node, self.mount_point()?);
         let release = format!("if {node} has stopped, run `stowage node release {node}`");
-        Ok(format!("on node {node} at {path:?} ({release}, and if it is gone for good, {FORGET})"))
+        Ok(format!("on node {node} at {path:?} ({release}, and if it is gone for good, {})", how_to_forget(Some(node))))
     }
 }
 

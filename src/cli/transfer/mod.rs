@@ -208,8 +208,8 @@ pub async fn import(options: &Options, import: Import) -> Result<()> {
     claim.hold(&client).await?;
     let report = upload(&client, &request, input).await?;
     claim.bind(&client, &report.id).await?;
-    options.output.print(&report, |Imported { id, name, size_bytes, sha256, .. }| {
-        format!("imported volume {} ({id}): {}\nsha256 {sha256}", printable(name), size::show(*size_bytes))
+    options.output.print(&report, |Imported { id, name, kind, size_bytes, sha256, .. }| {
+        format!("imported volume {} ({id}): {kind}, {}\nsha256 {sha256}", printable(name), size::show(*size_bytes))
     })
 }
 

@@ -13,7 +13,7 @@ use probes::Chown;
 pub use probes::Ownership;
 
 use super::account::Room;
-use super::open::RESCUED;
+use super::open::{NEARLY_FULL, RESCUED};
 use super::stats::{EntryStats, PoolStats};
 use super::{EntryKind, Pool};
 use crate::doctor::{self, Check, Finding, MOUNTS_NOTHING, Timeout, TimeoutError, bytes, skip_all};
@@ -226,9 +226,10 @@ fn headroom(room: Room) -> Finding {
     if room.grantable().0 > 0 {
         return HEADROOM.ok(message);
     }
+    let otherwise = if room.free < NEARLY_FULL.0 { "delete volumes and snapshots" } else { "lower --headroom" };
     HEADROOM.warning(
         format!("{message}, so reservations and copies are refused"),
-        "grow the pool's disk, or lower --headroom",
+        format!("grow the pool's disk, or {otherwise}"),
     )
 }
 

@@ -71,6 +71,11 @@ fn status_shows_the_pool_the_mounts_and_the_last_backup() -> Result<()> {
             text.starts_with("Driver local.stowage.csi needs attention\nwarning  backup.volumes  data has no good")
         );
         assert!(text.lines().any(|row| row.starts_with("files") && row.contains(" ago ")), "{text}");
+        status.expect("backup.volumes", &["backup create", status.volume("data")["id"].as_str().context("no id")?]);
+
+        assert!(std::fs::write(disk.join("filler"), vec![1; 128 * MIB as usize]).is_err());
+        assert_eq!(Status::of(&driver)?.expect("pool.full", &["is full"])["status"], "failure");
+        std::fs::remove_file(disk.join("filler"))?;
         typed("volume unmount files").text().map(drop)
     })
 }
@@ -91,6 +96,12 @@ fn status_names_two_volumes_of_one_name_and_a_damaged_one() -> Result<()> {
         assert_eq!(status.ids(), ["volume.abnormal", "volume.twin", "volume.twin"], "{:#}", status.0);
         status.expect("volume.twin", &[&format!("volume {} has the name of volume {}", twins[0].id, twins[1].id)]);
         assert_eq!((status.items("nodes").count(), status.items("pools").count()), (3, 3));
+
+        let [_a, _b, mut c] = nodes;
+        c.kill()?;
+        let status = Status::of(&controller)?;
+        status.expect("node.down", &["stowage node forget node-c"]);
+        status.expect("status.incomplete", &["volumes of a node that is down"]);
         Ok(())
     })
 }

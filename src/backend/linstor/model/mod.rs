@@ -72,6 +72,11 @@ impl StoragePool {
         self.provider_kind != "DISKLESS"
     }
 
+    /// The sizes of the volumes in it, whatever they have written.
+    pub fn granted_kib(&self, replicas: &[Replica]) -> u64 {
+        replicas.iter().filter(|one| one.is_on(&self.node_name)).map(|one| one.kib_in(self)).sum()
+    }
+
     pub fn is_thin(&self) -> bool {
         self.provider_kind.ends_with("_THIN")
     }

@@ -18,6 +18,7 @@ fn a_hetzner_volume_is_attached_for_its_mounts_and_detached_after_the_last() -> 
         run("volume create data --filesystem xfs").assert_exits(2, "first mount");
         run("volume create data -p uid=999").assert_exits(2, "chown");
         run("snapshot list").assert_exits(4, "no snapshots");
+        run("snapshot show nightly").assert_exits(3, "no snapshots");
         let made = run("volume create data --size 10G").json()?;
         let volume = Volume::with_id(made["id"].as_str().context("no id")?, Kind::Xfs);
 
