@@ -7,7 +7,9 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Admin, References};
-use crate::volume::{Condition, Error, PartialList, Result, Size, Snapshot, SnapshotId, Volume, VolumeId, VolumeType};
+use crate::volume::{
+    Condition, Error, PartialList, PoolName, Result, Size, Snapshot, SnapshotId, Volume, VolumeId, VolumeType,
+};
 
 const MEASURED_AT_ONCE: usize = 4;
 
@@ -32,6 +34,14 @@ pub struct VolumeInfo {
     pub kind: Option<VolumeType>,
     /// The node that a local volume lies on, or those that a disk is in use on.
     pub nodes: Vec<String>,
+    /// Its pool on that node, unless that is the default one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<PoolName>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub encrypted: bool,
+    /// A quota keeps this directory within its size. Lists leave this out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub quota: bool,
     pub size_bytes: Size,
     /// What it takes up in its pool.
     pub used_bytes: Option<Size>,
@@ -88,6 +98,9 @@ impl From<Volume> for VolumeInfo {
             claim: description.claim,
             kind: description.kind,
             size_bytes: size,
+            pool: description.pool,
+            encrypted: description.is_encrypted,
+            quota: description.has_quota,
             displaced: false,
             used_bytes: None,
             location: description.location,
@@ -127,10 +140,13 @@ impl Admin {
     }
 
     pub(super) async fn list_snapshots(&self, references: &References) -> Result<Inventory<SnapshotInfo>> {
-        let PartialList { items, gaps, .. } = self.backend.controller()?.survey_snapshots().await?;
+        let controller = self.backend.controller()?;
+        let PartialList { items, gaps, .. } = controller.survey_snapshots().await?;
+        let pools = if self.backend.features.is_node_local { controller.pools().await } else { Ok(Vec::new()) };
+        let unread = pools.unwrap_or_default().into_iter().filter_map(|pool| pool.problem);
         let mut items: Vec<_> = items.into_iter().map(|it| references.name_snapshot(it.into())).collect();
         items.sort_by_key(|snapshot| snapshot.created);
-        Ok(Inventory { items, gaps: gaps.iter().map(Error::to_string).collect() })
+        Ok(Inventory { items, gaps: gaps.iter().map(Error::to_string).chain(unread).collect() })
     }
 
     /// A volume that cannot be measured is still shown.

@@ -30,7 +30,9 @@ impl Admin {
                 "a volume of the {backend} backend is not tied to one node; run its workload on the other node"
             )),
             _ if !self.info.serves_controller => Error::NoController,
-            _ => Error::Unsupported("this driver knows no other node; list the nodes in --peers".into()),
+            _ => Error::Unsupported(
+                "this driver knows no other node; list the nodes in --peers, or add a pool with --extra-pool".into(),
+            ),
         })
     }
 }

@@ -14,7 +14,7 @@ use crate::host::container::Container;
 use crate::metrics::Metrics;
 use crate::node::Node;
 use crate::peers::{Cluster, PeerServer, Peering};
-use crate::pool::Headroom;
+use crate::pool::{ExtraPool, Headroom};
 use crate::settings::{Mode, Result, host_name};
 use crate::volume::{
     self, BackupAccess, Contents, ControllerBackend, Features, Fence, Members, Moves, NodeBackend, NodeId, NodeLabel,
@@ -34,6 +34,8 @@ pub struct Context<'a> {
     pub given_node_id: Option<&'a NodeId>,
     pub socket: Option<&'a Path>,
     pub pool: &'a Path,
+    pub extra_pools: Vec<ExtraPool>,
+    pub key_file: Option<&'a Path>,
     pub headroom: Option<Headroom>,
     pub peering: Option<Peering>,
     pub forgotten: BTreeSet<NodeLabel>,

@@ -11,6 +11,7 @@ mod shared;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::ValueEnum;
 use definition::Definition;
@@ -68,11 +69,17 @@ impl fmt::Display for BackendKind {
 pub async fn examine_pool(path: PathBuf, node: NodeLabel, namespace: Namespace, may_be_served: bool) -> Vec<Finding> {
     let folder = path.clone();
     let open = move || {
-        let of_node = |node| local::pool(path.clone(), node, false, namespace.clone(), None);
+        let of_node = |node| local::pool(path.clone(), node, namespace.clone());
         Ok(of_node(node.clone()).ownership()?.map(|ownership| match ownership {
             Ownership::Node(owner) => of_node(owner),
             Ownership::Shared => shared::pool(path.clone(), node, namespace.clone()),
         }))
     };
-    checks::check(folder, open, Container::around(false), Use { may_be_served, mounts_in_sight: true }).await
+    checks::check(
+        folder,
+        open,
+        Container::around(false),
+        Use { may_be_served, mounts_in_sight: true, timeouts: Arc::default() },
+    )
+    .await
 }

@@ -132,6 +132,7 @@ impl Manager {
             node: description.node.clone(),
             kind: description.kind.unwrap_or(VolumeType::Disk),
             size_bytes: volume.size,
+            encrypted: description.is_encrypted,
             name,
             next_due,
         };

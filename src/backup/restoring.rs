@@ -9,7 +9,7 @@ use crate::restic::protocol::{Describe, ReadRecipe};
 use crate::volume::{
     Access, Backup, BackupError, BackupId, Capability, Claim, ClaimObjects, ContentSource, Error, ErrorKind, Format,
     Job, Parameters, Placement, Policy, Recipe, Requirements, Result, Size, SizeRange, Volume, VolumeId, VolumeSpec,
-    VolumeType,
+    VolumeType, parse_switch,
 };
 
 pub const ALLOW_TORN: &str = "allowTorn";
@@ -75,8 +75,9 @@ impl Manager {
         // Orchestrators fill in ext4 unasked.
         let names_filesystem =
             capabilities.iter().filter_map(Capability::filesystem).any(|kind| kind != FsType::default());
-        let wants_image =
-            names_filesystem || ["preallocate", "fsFormatOptions"].iter().any(|name| parameters.get(name).is_some());
+        let wants_image = names_filesystem
+            || ["preallocate", "fsFormatOptions"].iter().any(|name| parameters.get(name).is_some())
+            || parameters.get("encrypted").and_then(parse_switch) == Some(true);
         let spans_nodes = capabilities.iter().any(|capability| capability.mode.spans_nodes());
         if !self.kind.features().attaches && parameters.get("type").is_none() {
             let is_image = backup.format == Format::Image || (was_device || wants_image) && !spans_nodes;
@@ -107,7 +108,9 @@ impl Manager {
         recipe: &Recipe,
         placement: Placement,
     ) -> Result<VolumeSpec> {
-        let mut capability = if backup.format == Format::Image { Capability::block() } else { Capability::mount(None) };
+        let is_block =
+            backup.is_raw() || recipe.claim.as_ref().is_some_and(|claim| claim.is_block && backup.is_ciphertext());
+        let mut capability = if is_block { Capability::block() } else { Capability::mount(None) };
         let features = self.kind.features();
         let many_nodes = recipe.claim.as_ref().and_then(|claim| claim.many_nodes);
         capability.mode =

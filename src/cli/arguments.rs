@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::bad_arguments;
+use clap::Args;
+
 use crate::settings::Result;
 use crate::volume::Name;
+use crate::volume::PoolName;
 
 /// The driver keeps a name exactly as it is given, a pasted line ending included.
 pub fn name(text: &str) -> crate::volume::Result<Name> {
@@ -24,4 +27,23 @@ pub fn parameter_map(pairs: impl Iterator<Item = (String, String)>) -> Result<BT
         }
     }
     Ok(map)
+}
+
+/// Where and how a pool keeps a new volume.
+#[derive(Args)]
+pub struct Storage {
+    /// One of the node's pools [default: that of the source, or the default one]
+    #[arg(long, value_name = "NAME")]
+    pool: Option<PoolName>,
+
+    /// Encrypt it, with the key in its node's --encryption-key-file.
+    #[arg(long)]
+    encrypted: bool,
+}
+
+impl Storage {
+    pub fn parameters(&self) -> impl Iterator<Item = (String, String)> + use<> {
+        let pool = self.pool.as_ref().map(|pool| ("pool".into(), pool.to_string()));
+        pool.into_iter().chain(self.encrypted.then(|| ("encrypted".into(), "true".into())))
+    }
 }

@@ -41,7 +41,7 @@ impl Evacuate {
                 .cancel_all(driver, moves.filter(|it| it.from == node && it.phase != Phase::Undone).collect())
                 .await;
         }
-        let order = Order { from: node.clone(), volumes: None, to, rate: flags.rate };
+        let order = Order { from: node.clone(), volumes: None, to, pool: None, rate: flags.rate };
         let plan = driver.client.ask(protocol::PlanMoves(order.clone())).await?;
         let shown = if plan.moves.is_empty() { format!("nothing moves from node {node}") } else { plan_table(&plan) };
         if flags.dry_run {

@@ -14,7 +14,7 @@ use super::{Driver, Exit, Failure, is_not_found, refuse, size};
 use crate::admin::{MoveList, protocol};
 use crate::pool::Key;
 use crate::settings::Result;
-use crate::volume::{Move, MoveId, MoveStatus, MovedItem, Phase, Plan, Size};
+use crate::volume::{Move, MoveId, MoveStatus, MovedItem, NodeLabel, Phase, Plan, PoolName, Size};
 
 const POLL: Duration = Duration::from_millis(250);
 const LEAST_RATE: Size = Size(64 << 10);
@@ -66,7 +66,7 @@ fn as_reports<S: Serializer>(moves: &[Move], serializer: S) -> std::result::Resu
         it.items.iter().map(move |item| {
             json!({
                 "name": item.name, "claim": item.claim, "id": item.id, "new_id": new_id(it, item), "from": it.from,
-                "to": it.to, "bytes": item.bytes, "workloads": it.workloads, "reason": it.reason,
+                "to": it.to, "from_pool": item.pool, "to_pool": item.target_pool(), "bytes": item.bytes, "workloads": it.workloads, "reason": it.reason,
             })
         })
     }))
@@ -79,10 +79,9 @@ fn new_id(it: &Move, item: &MovedItem) -> String {
 impl Outcome {
     /// Prints it, and fails if anything stays where it was. `all_is_well` is the last line otherwise.
     pub fn report(&self, driver: &Driver, all_is_well: Option<String>) -> Result<()> {
-        let reason =
-            |it: &Move| format!("{} stays on node {}: {}", label(it), it.from, it.reason.as_deref().unwrap_or("-"));
+        let reason = |it: &Move| format!("{} stays {}: {}", label(it), origin(it), it.reason.as_deref().unwrap_or("-"));
         let problems: Vec<_> = self.undone.iter().map(reason).chain(self.obstacles.clone()).collect();
-        let moved = self.moved.iter().map(|it| format!("moved {} to node {}", label(it), it.to));
+        let moved = self.moved.iter().map(|it| format!("moved {} to {}", label(it), it.destination()));
         let lines: Vec<_> = moved.chain(all_is_well.filter(|_| problems.is_empty())).collect();
         if !lines.is_empty() || driver.output == super::output::Format::Json {
             driver.output.print(self, |_| lines.join("\n"))?;
@@ -98,6 +97,17 @@ pub fn label(it: &Move) -> String {
     printable(&it.items.iter().map(MovedItem::label).collect::<Vec<_>>().join(" and "))
 }
 
+fn origin(it: &Move) -> String {
+    match it.items.first() {
+        Some(item) if it.stays_on_its_node() => format!("in pool {}", item.pool),
+        _ => format!("on node {}", it.from),
+    }
+}
+
+fn place(node: &NodeLabel, pool: &PoolName) -> String {
+    if pool.is_default() { node.to_string() } else { format!("{node} ({pool})") }
+}
+
 pub fn plan_table(plan: &Plan) -> String {
     let header = ["NAME", "SNAPSHOTS", "SIZE", "FROM", "TO", "RESTARTS"].map(String::from);
     let rows = plan.moves.iter().flat_map(|it| {
@@ -105,7 +115,14 @@ pub fn plan_table(plan: &Plan) -> String {
         it.items.iter().map(move |item| {
             let name = if item.is_snapshot { format!("snapshot {}", item.name) } else { item.label() };
             let restarts = if workloads.is_empty() { "-".into() } else { workloads.clone() };
-            [name, item.snapshots.to_string(), size::show(item.bytes), it.from.to_string(), it.to.to_string(), restarts]
+            [
+                name,
+                item.snapshots.to_string(),
+                size::show(item.bytes),
+                place(&it.from, &item.pool),
+                place(&it.to, item.target_pool()),
+                restarts,
+            ]
         })
     });
     table([header].into_iter().chain(rows))
@@ -113,15 +130,15 @@ pub fn plan_table(plan: &Plan) -> String {
 
 /// Such as "copying to node b".
 fn describe(MoveStatus { it, total, waiting, .. }: &MoveStatus) -> String {
-    let (to, reason) = (&it.to, it.reason.as_deref().unwrap_or("-"));
+    let (to, reason) = (it.destination(), it.reason.as_deref().unwrap_or("-"));
     let step = match it.phase {
-        Phase::Copying if *total == 0 => format!("about to be copied to node {to}"),
-        Phase::Copying => format!("being copied to node {to}"),
-        Phase::Stopping => format!("copied to node {to}, and waiting to be unmounted"),
-        Phase::Sealed => format!("sending its last changes to node {to}"),
-        Phase::HandedOver => format!("being put to use on node {to}"),
-        Phase::Undoing => format!("its move to node {to} is being undone: {reason}"),
-        Phase::Undone => format!("its move to node {to} was undone: {reason}"),
+        Phase::Copying if *total == 0 => format!("about to be copied to {to}"),
+        Phase::Copying => format!("being copied to {to}"),
+        Phase::Stopping => format!("copied to {to}, and waiting to be unmounted"),
+        Phase::Sealed => format!("sending its last changes to {to}"),
+        Phase::HandedOver => format!("being put to use on {to}"),
+        Phase::Undoing => format!("its move to {to} is being undone: {reason}"),
+        Phase::Undone => format!("its move to {to} was undone: {reason}"),
     };
     let waiting = waiting.as_ref().map(|it| format!("; {it}")).unwrap_or_default();
     printable(&format!("{}: {step}{waiting}", label(it)))
@@ -163,13 +180,16 @@ impl Flags {
             true => Outcome { pending: moves, ..Outcome::default() },
             false => follow(driver, moves).await?,
         };
-        let undone = outcome.undone.iter().map(|it| format!("{} stays on node {}", label(it), it.from));
+        let undone = outcome.undone.iter().map(|it| format!("{} stays {}", label(it), origin(it)));
         let pending = outcome.pending.iter().map(|it| format!("the move of {} is being undone", label(it)));
         let lines: Vec<_> = undone.chain(pending).collect();
         driver
             .output
             .print(&outcome, |_| if lines.is_empty() { "no move was undone".into() } else { lines.join("\n") })?;
-        outcome.moved.first().map_or(Ok(()), |it| refuse(format!("{} had reached node {} already", label(it), it.to)))
+        outcome
+            .moved
+            .first()
+            .map_or(Ok(()), |it| refuse(format!("{} had reached {} already", label(it), it.destination())))
     }
 }
 

@@ -62,5 +62,6 @@ fn pool_row(pool: &PoolUsage) -> [String; 7] {
 fn volume_row(VolumeStatus { volume, users, last_backup }: &VolumeStatus) -> [String; 6] {
     let list = |names: &[String]| or_dash((!names.is_empty()).then(|| names.join(", ")));
     let (label, size) = (printable(volume.label()), size::show(volume.size_bytes));
-    [label, or_dash(volume.kind), list(&volume.nodes), size, or_dash(last_backup.map(age)), list(users)]
+    let place = list(&volume.nodes) + &volume.pool.as_ref().map(|pool| format!(" ({pool})")).unwrap_or_default();
+    [label, or_dash(volume.kind), place, size, or_dash(last_backup.map(age)), list(users)]
 }

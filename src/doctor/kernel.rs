@@ -24,9 +24,13 @@ pub fn check(features: Features) -> Vec<Finding> {
     findings.extend(FILESYSTEMS.or_cannot_tell(filesystems()));
     let for_snapshots = "snapshots that hardly pause a volume's writers";
     findings.extend((!features.attaches).then(|| optional_module(DM_SNAPSHOT, "dm-snapshot", for_snapshots)));
-    findings.extend(features.uses_luks.then(|| optional_module(DM_CRYPT, "dm-crypt", "encrypted volumes")));
+    findings.extend(features.uses_luks.then(dm_crypt));
     findings.extend(features.uses_drbd.then(drbd));
     findings
+}
+
+pub fn dm_crypt() -> Finding {
+    optional_module(DM_CRYPT, "dm-crypt", "encrypted volumes")
 }
 
 /// Distributions backport calls, and seccomp takes them away, so the version alone says little.

@@ -27,6 +27,14 @@ pub fn examine_machine(features: Features, container: Option<&Container>) -> Vec
     [kernel::check(features), process::check(features, container)].concat()
 }
 
+/// For a pool that has a key. Backends that always offer encryption have this among the machine's checks.
+pub fn examine_encryption() -> Vec<Finding> {
+    let tool = crate::host::luks::check_tools()
+        .err()
+        .map(|error| process::TOOLS.failed_with(error, "install it").about("LUKS"));
+    tool.into_iter().chain([kernel::dm_crypt()]).collect()
+}
+
 pub fn skip_machine() -> Vec<Finding> {
     skip_all(&[kernel::SYSCALLS, process::PRIVILEGES, process::TOOLS], MOUNTS_NOTHING)
 }

@@ -1,6 +1,6 @@
 //! Keeps a filesystem that never answers from hanging a check.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use crate::host::Watchdog;
@@ -17,19 +17,20 @@ pub enum TimeoutError {
 /// Each kind of work has its own, so that repeated checkups leave at most one thread stuck on it.
 pub struct Timeout {
     seconds: u64,
-    watchdog: LazyLock<Watchdog>,
+    watchdog: LazyLock<Arc<Watchdog>>,
 }
 
 impl Timeout {
     pub const fn of_seconds(seconds: u64) -> Self {
-        Self { seconds, watchdog: LazyLock::new(Watchdog::default) }
+        Self { seconds, watchdog: LazyLock::new(Arc::default) }
     }
 
     pub async fn run<T: Send + 'static>(
-        &'static self,
+        &self,
         work: impl FnOnce() -> volume::Result<T> + Send + 'static,
     ) -> Result<T, TimeoutError> {
-        let outcome = uninterrupted((), || Ok(self.watchdog.run(Duration::from_secs(self.seconds), work)?)).await?;
+        let (watchdog, timeout) = (self.watchdog.clone(), Duration::from_secs(self.seconds));
+        let outcome = uninterrupted((), move || Ok(watchdog.run(timeout, work)?)).await?;
         Ok(outcome.ok_or(TimeoutError::Late(self.seconds))??)
     }
 }

@@ -96,6 +96,8 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
         given_node_id: settings.node_id.as_ref(),
         socket: settings.endpoint.as_ref().map(Endpoint::path),
         pool: &settings.pool,
+        extra_pools: settings.extra_pools()?,
+        key_file: settings.encryption_key_file.as_deref(),
         headroom: settings.headroom,
         peering,
         forgotten: settings.peers.forget_nodes.clone().unwrap_or_default(),

@@ -10,7 +10,7 @@ use crate::backup;
 use crate::csi::DriverName;
 use crate::csi::transport::Endpoint;
 use crate::peers;
-use crate::pool::Headroom;
+use crate::pool::{ExtraPool, Headroom};
 use crate::settings::{Mode, choice, listen_address, path, switch};
 use crate::volume::NodeId;
 
@@ -31,6 +31,14 @@ pub struct Settings {
     /// The folder that holds the volumes.
     #[arg(long, env = "STOWAGE_POOL", value_name = "DIR", default_value = "/var/lib/stowage", value_parser = path)]
     pub pool: PathBuf,
+
+    /// A further pool of the local backend, as NAME=DIR or NAME=lvm:VG/THINPOOL. A node that lacks its disk does without. May be repeated.
+    #[arg(long, env = "STOWAGE_EXTRA_POOL", value_name = "NAME=PLACE", value_parser = ExtraPool::parse_list)]
+    extra_pool: Vec<List<ExtraPool>>,
+
+    /// The key of the encrypted volumes that have no CSI secret. Any further lines are earlier keys, which it replaces.
+    #[arg(long, env = "STOWAGE_ENCRYPTION_KEY_FILE", value_name = "FILE", value_parser = path)]
+    pub encryption_key_file: Option<PathBuf>,
 
     /// The space that reservations and copies leave free, such as 5G or 10% [default: 20% beside a kubelet, else 1% up to 1GiB]
     #[arg(long, env = "STOWAGE_HEADROOM", value_name = "SIZE")]
@@ -73,6 +81,28 @@ pub struct Settings {
 
     #[command(flatten, next_help_heading = "Hetzner Cloud (the token and the rest come from the HCLOUD_* variables)")]
     pub hcloud: hcloud::Flags,
+}
+
+/// Without this alias, clap would group the values by occurrence.
+type List<T> = Vec<T>;
+
+impl Settings {
+    pub fn extra_pools(&self) -> Result<Vec<ExtraPool>, String> {
+        let (all, features) = (self.extra_pool.concat(), self.backend.features());
+        if !all.is_empty() && !features.is_node_local {
+            return Err(format!(
+                "only the local backend has extra pools, and this is {}; leave out --extra-pool",
+                self.backend
+            ));
+        }
+        if self.encryption_key_file.is_some() && features.attaches {
+            return Err(format!(
+                "{} volumes take their key from a CSI secret only; leave out --encryption-key-file",
+                self.backend
+            ));
+        }
+        ExtraPool::check_apart(&all, &self.pool).map(|()| all)
+    }
 }
 
 #[derive(Args)]

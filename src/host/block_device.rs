@@ -116,14 +116,23 @@ impl BlockDevice {
 
     /// A number that grows with every sector written or discarded.
     pub fn changes(&self) -> Result<u64> {
-        const SECTORS_WRITTEN: usize = 6;
-        const SECTORS_DISCARDED: usize = 13;
-        let action = || format!("read the counters of {self}");
-        let counters = attribute(&self.name, "stat").doing(action)?;
-        let counter = |index| counters.split_whitespace().nth(index)?.parse::<u64>().ok();
-        let sum = counter(SECTORS_WRITTEN).zip(counter(SECTORS_DISCARDED)).map(|(a, b)| a.wrapping_add(b));
-        sum.ok_or(io::ErrorKind::InvalidData).doing(action)
+        changes_of(&self.name)
     }
+
+    pub fn into_file(self) -> File {
+        self.file
+    }
+}
+
+/// See [`BlockDevice::changes`].
+pub fn changes_of(device: &str) -> Result<u64> {
+    const SECTORS_WRITTEN: usize = 6;
+    const SECTORS_DISCARDED: usize = 13;
+    let action = || format!("read the counters of /dev/{device}");
+    let counters = attribute(device, "stat").doing(action)?;
+    let counter = |index| counters.split_whitespace().nth(index)?.parse::<u64>().ok();
+    let sum = counter(SECTORS_WRITTEN).zip(counter(SECTORS_DISCARDED)).map(|(a, b)| a.wrapping_add(b));
+    sum.ok_or(io::ErrorKind::InvalidData).doing(action)
 }
 
 impl fmt::Display for BlockDevice {

@@ -154,6 +154,63 @@ fn remove(name: &str, flags: u32) -> Result<()> {
     }
 }
 
+pub fn name_of(device: &str) -> Option<String> {
+    attribute(device, "dm/name").ok()
+}
+
+/// The kernel's name, such as `dm-0`, for the device of this name.
+pub fn find(name: &str) -> Result<Option<String>> {
+    let is_it = |device: &String| device.starts_with("dm-") && name_of(device).as_deref() == Some(name);
+    Ok(block_device::names()?.into_iter().find(is_it))
+}
+
+pub fn open(name: &str) -> Result<Option<BlockDevice>> {
+    open_found(|| find(name))
+}
+
+/// A device that is being removed cannot be opened, and is still found for a moment. Its number may then be another's.
+pub(super) fn open_found(find: impl Fn() -> Result<Option<String>>) -> Result<Option<BlockDevice>> {
+    let mut opened = None;
+    let is_settled = wait_briefly(|| {
+        let Some(device) = find()? else { return Ok(true) };
+        let tried = BlockDevice::open(&device).ok();
+        opened = if find()? == Some(device) { tried } else { None };
+        Ok(opened.is_some())
+    })?;
+    if is_settled { Ok(opened) } else { Err(Errno::BUSY).doing(|| "open a device of device-mapper".into()) }
+}
+
+pub fn remove_when_closed(name: &str) -> Result<()> {
+    remove(name, DEFERRED)
+}
+
+/// Undoes [`remove_when_closed`].
+pub fn pin(name: &str) -> Result<()> {
+    Request::new(name, 0).with(8, b"@cancel_deferred_remove").send(Command::Message).map(drop)
+}
+
+pub fn is_suspended(device: &str) -> bool {
+    attribute(device, "dm/suspended").is_ok_and(|mark| mark == "1")
+}
+
+/// What a thin volume has been given by its pool.
+pub struct Provisioned {
+    pub bytes: u64,
+    /// It reads as zeros from here on.
+    pub end: u64,
+}
+
+pub fn provisioned(thin: &BlockDevice) -> Result<Provisioned> {
+    let status = Request::new(&name_of(thin.name()).unwrap_or_default(), 0).send(Command::TableStatus)?;
+    let text = String::from_utf8_lossy(&status.data[TARGET_PARAMETERS..]);
+    let parse = |(count, last): (&str, &str)| {
+        let end = if last == "-" { 0 } else { last.parse::<u64>().ok()? + 1 };
+        Some(Provisioned { bytes: count.parse::<u64>().ok()? * 512, end: end * 512 })
+    };
+    let found = text.split('\0').next().and_then(|line| line.split_once(' ')).and_then(parse);
+    found.ok_or(Errno::IO).doing(|| format!("ask the thin pool about {thin}"))
+}
+
 fn is_loop(device: &str) -> bool {
     device.strip_prefix("loop").is_some_and(|number| number.parse::<u32>().is_ok())
 }
@@ -216,26 +273,24 @@ impl Mapping {
     }
 
     pub fn find(base: &BlockDevice) -> Result<Option<Self>> {
-        let mut found = None;
-        // A mapping that is being removed cannot be opened, and still holds the loop device for a moment.
-        let is_settled = wait_briefly(|| {
-            let Some(device) = over(base.name()) else { return Ok(true) };
-            found = BlockDevice::open(&device).ok().filter(|_| over(base.name()) == Some(device));
-            Ok(found.is_some())
-        })?;
-        if !is_settled {
-            return Err(Errno::BUSY).doing(|| format!("open the mapping over {base}"));
-        }
-        Ok(found.map(|device| Self { name: mapping_name(base.name()), device }))
+        Ok(open_found(|| Ok(over(base.name())))?.map(|device| Self { name: mapping_name(base.name()), device }))
     }
 
     pub fn device(&self) -> &BlockDevice {
         &self.device
     }
 
+    pub fn into_device(self) -> BlockDevice {
+        self.device
+    }
+
     /// Keeps the mapping until [`release`], though nothing has it open.
     pub fn pin(&self) -> Result<()> {
-        Request::new(&self.name, 0).with(8, b"@cancel_deferred_remove").send(Command::Message).map(drop)
+        pin(&self.name)
+    }
+
+    pub fn is_pinned(&self) -> Result<bool> {
+        Ok(Request::new(&self.name, 0).send(Command::TableStatus)?.header.flags & DEFERRED == 0)
     }
 
     /// Undoes what a kill left, and takes up the size of `base`. A snapshot that is being read stays. The caller holds

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::{Advice, fadvise};
+use rustix::fs::{Advice, SeekFrom, fadvise};
 
 use super::tree::contents::{BUFFER, Pieces, nonzero_runs, steps};
 use super::{Context, Result};
@@ -27,7 +27,7 @@ impl DataMap {
     /// on the way would follow the readahead through the whole file.
     pub fn of(file: &File) -> Result<Self> {
         let survey = || {
-            let length = file.metadata()?.len();
+            let length = rustix::fs::seek(file, SeekFrom::End(0))?;
             let (mut map, mut pieces) =
                 (Self { ranges: Vec::new(), data_bytes: 0, file_bytes: length }, Pieces::new(file, length));
             while let Some((offset, size)) = pieces.advance()? {

@@ -15,7 +15,9 @@ use rustix::io::Errno;
 
 use super::block_device::{self, attribute};
 use super::filesystem::Allocation;
-use super::{BlockDevice, Context, Namespace, Result, device_mapper, discards, files, ioctl, space, wait_briefly};
+use super::{
+    BlockDevice, Context, Namespace, Result, device_mapper, discards, files, ioctl, luks, space, wait_briefly,
+};
 
 const AUTOCLEAR: u32 = LO_FLAGS_AUTOCLEAR as u32;
 
@@ -128,6 +130,10 @@ impl LoopDevice {
         &self.0
     }
 
+    pub fn into_device(self) -> BlockDevice {
+        self.0
+    }
+
     /// Keeps the device until [`release_unused`]. A bind mount of its device file does not hold it open.
     pub fn pin(&self) -> Result<()> {
         let mut info = self.info()?;
@@ -167,7 +173,8 @@ impl LoopDevice {
 /// Detaches the devices that [`LoopDevice::find`] would find, with their mappings and read-only views, where no mount uses them.
 pub fn release_unused(tail: &Path, tag: &str, namespace: &Namespace) -> Result<()> {
     for name in backed_by(tail)? {
-        let top = device_mapper::over(&name).unwrap_or_else(|| name.clone());
+        let stored = device_mapper::over(&name).unwrap_or_else(|| name.clone());
+        let top = luks::over(&stored).unwrap_or_else(|| stored.clone());
         let views = backed_by(Path::new(&top))?;
         let is_concerned = |device: String| device == top || views.contains(&device);
         let table = namespace.mounts_covering(|mount| mount.kernel_device_name().is_some_and(is_concerned))?;
@@ -185,6 +192,7 @@ pub fn release_unused(tail: &Path, tag: &str, namespace: &Namespace) -> Result<(
         let Some(device) = own else { continue };
         release_unused_views(&top, namespace)?;
         if !is_mounted(&top) && backed_by(Path::new(&top))?.is_empty() {
+            luks::release_over(&stored)?;
             device_mapper::release(&name)?;
             device.detach()?;
             wait_briefly(|| Ok(!is_backed_by(&name, tail)))?;

@@ -1,6 +1,7 @@
 //! Runs the filesystem tools.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
@@ -43,6 +44,16 @@ impl Tool {
         Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].join(&b'\n')).into_owned())
     }
 
+    pub fn output(self, options: &[&str], subject: impl AsRef<OsStr>) -> Result<Vec<u8>> {
+        Ok(self.execute(&[], b"", &[0], options, subject.as_ref())?.stdout)
+    }
+
+    /// For a tool that must not be cut short. It outlives stowage, and holds `lock`, as its input, until it ends.
+    pub fn run_to_end(self, lock: &File, options: &[&str], subject: impl AsRef<OsStr>) -> Result<()> {
+        let lock = lock.try_clone().doing(|| format!("run {}", self.name))?;
+        self.complete(self.command(options, subject.as_ref()).stdin(lock), b"", &[0]).map(drop)
+    }
+
     pub fn run_with(
         self,
         input: &[u8],
@@ -62,13 +73,8 @@ impl Tool {
         options: &[&str],
         subject: &OsStr,
     ) -> Result<Output> {
-        let mut command = Command::new(self.name);
-        command.args(options).arg(subject).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // Our environment may hold tokens. In a container, device-mapper would wait forever for the host's udev.
-        command.env_clear().env("PATH", search_path()).env("LC_ALL", "C").env("DM_DISABLE_UDEV", "1");
+        let mut command = self.command(options, subject);
         command.envs(environment.iter().copied());
-        // A separate process group shields the tool from Ctrl-C, so calls in flight can finish.
-        command.process_group(0);
         let parent = getpid();
         let die_with_parent = move || {
             set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -76,7 +82,20 @@ impl Tool {
         };
         // SAFETY: between fork and exec the closure makes two raw syscalls and allocates nothing.
         unsafe { command.pre_exec(die_with_parent) };
+        self.complete(&mut command, input, exit_codes)
+    }
 
+    fn command(self, options: &[&str], subject: &OsStr) -> Command {
+        let mut command = Command::new(self.name);
+        command.args(options).arg(subject).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // Our environment may hold tokens. In a container, device-mapper would wait forever for the host's udev.
+        command.env_clear().env("PATH", search_path()).env("LC_ALL", "C").env("DM_DISABLE_UDEV", "1");
+        // A separate process group shields the tool from Ctrl-C, so calls in flight can finish.
+        command.process_group(0);
+        command
+    }
+
+    fn complete(self, command: &mut Command, input: &[u8], exit_codes: &[i32]) -> Result<Output> {
         let run = |mut child: Child| {
             // A tool that ends without reading has its own error to report.
             let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input));

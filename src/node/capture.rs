@@ -15,7 +15,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::disk::wait_until_free;
+use super::disk::{renew_identity_if_due, wait_until_free};
 use super::{
     Freeze, Freezer, Node, Scratch, is_unwritten_during, prepare_snapshot, repair, snapshot_budget, writable_root,
 };
@@ -105,7 +105,8 @@ impl Capture<'_> {
         };
         match &root {
             None if is_encrypted => self.whole_device(),
-            None => LiveFiles::read_only(device, kind, SystemTime::now(), self.sink),
+            None => renew_identity_if_due(self.disk)
+                .and_then(|()| LiveFiles::read_only(device, kind, SystemTime::now(), self.sink)),
             Some(root) if self.through_snapshot(Some(root))? => Ok(()),
             Some(root) => {
                 if is_encrypted {

@@ -112,17 +112,18 @@ impl Node {
 
 fn read_volume(id: &VolumeId, volume: &OpenVolume, size: Size, format: Format, read: ReadFn) -> Result<Consistency> {
     let copy = |file: &fs::File| file.try_clone().doing(|| format!("open volume {id} again"));
+    let data = |file, filesystem| Data { file, size, filesystem, is_ciphertext: false };
     match (volume, format) {
         (OpenVolume::Directory(directory), _) => {
-            read_files(&Data { file: copy(&directory.folder)?, size, filesystem: None }, read, directory.cache_time)
+            read_files(&data(copy(&directory.folder)?, None), read, directory.cache_time)
         }
         (OpenVolume::Disk(disk), Format::Files) => {
             let (mount, kind) = mount_read_only(id, &**disk)?;
-            read_files(&Data { file: mount.open_root()?, size, filesystem: Some(kind) }, read, Duration::ZERO)
+            read_files(&data(mount.open_root()?, Some(kind)), read, Duration::ZERO)
         }
         (OpenVolume::Disk(disk), Format::Image) => {
             let (device, before) = (disk.device(), disk.device().changes()?);
-            read(&Data { file: copy(device.file())?, size, filesystem: FsType::detect(device.file())? })?;
+            read(&data(copy(device.file())?, FsType::detect(device.file())?))?;
             device.flush()?;
             Ok(Consistency::of(device.changes()? == before))
         }
@@ -142,6 +143,7 @@ fn mount_read_only(id: &VolumeId, disk: &dyn Disk) -> Result<(Detached, FsType)>
     let reason = "it holds no finished ext4, xfs or btrfs filesystem; mount it once, or export it with --format image";
     let kind = FsType::detect(disk.device().file())?.filter(|_| !is_unfinished);
     let kind = kind.ok_or_else(|| Error::Unsuitable { id: id.clone(), reason: reason.into() })?;
+    disk::renew_identity_if_due(disk)?;
     repair::ensure_room_to_replay(disk, kind)?;
     Ok((repair::mount_read_only(disk.device(), kind)?, kind))
 }

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use super::formatting::ensure_filesystem;
 use super::{freezing, repair};
 use crate::host::block_device::{self, Serial};
-use crate::host::filesystem::{Allocation, FsType, ext4};
+use crate::host::filesystem::{self, Allocation, FsType, ext4};
 use crate::host::loop_device::LoopDevice;
 use crate::host::mount::{Detached, FsOption, MountFlags, MountTable};
 use crate::host::{self, BlockDevice, Owner};
@@ -65,6 +65,7 @@ fn try_mount(
 
     // A filesystem that was unmounted while frozen lives on, still frozen, and holds its device.
     let may_be_frozen = readiness == Readiness::Unused && !was_formatted && device.is_held_exclusively()?;
+    renew_identity_if_due(disk)?;
     let was_checked = repair::prepare(disk, kind)?;
     let mount = match Detached::filesystem(device, kind, &options) {
         // Another driver has mounted it with a read-only superblock, which only a reader can join.
@@ -107,6 +108,16 @@ fn try_mount(
         disk.set_due(PendingStep::Owner, false)?;
     }
     Ok(mount)
+}
+
+pub(super) fn renew_identity_if_due(disk: &dyn Disk) -> Result<()> {
+    let device = disk.device();
+    if disk.is_due(PendingStep::Identity)? && wait_until_free(device)? {
+        filesystem::renew_identity(device.file(), &device.path())?;
+        device.forget_cache()?;
+        disk.set_due(PendingStep::Identity, false)?;
+    }
+    Ok(())
 }
 
 /// A reserved image keeps its blocks, and a sparse one gives those of deleted files back to its pool.

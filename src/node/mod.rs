@@ -6,6 +6,7 @@
 mod capture;
 mod direct;
 mod disk;
+mod encryption;
 mod formatting;
 mod freezer;
 mod freezing;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub use capture::{LiveFiles, capture_copy};
 pub use direct::{fill_filesystem, read_files};
+pub use encryption::{Decrypted, Encryption, PASSPHRASE};
 pub use freezer::{Freeze, Freezer, writable_root};
 use futures_util::future::OptionFuture;
 pub use mount_point::MountPoint;
@@ -221,7 +223,7 @@ impl Node {
                     Condition::Healthy => freezing::condition(&path, &mount),
                     abnormal => abnormal,
                 },
-                Ok(condition) if backend.is_responsive() => condition,
+                Ok(condition) if backend.is_responsive(&id) => condition,
                 Ok(condition) => return inaccessible(condition),
                 Err(error) => return inaccessible(Condition::Abnormal(error.to_string())),
             };
@@ -258,7 +260,7 @@ impl Node {
         let backend = self.backend.clone();
         uninterrupted((), move || {
             let condition = backend.condition(&id)?;
-            let is_inaccessible = condition != Condition::Healthy && !backend.is_responsive();
+            let is_inaccessible = condition != Condition::Healthy && !backend.is_responsive(&id);
             Ok(Stats { content: None, condition, is_inaccessible })
         })
         .await

@@ -12,7 +12,7 @@ use rustls::{ConnectionCommon, SignatureScheme};
 use super::protocol::Message;
 use super::{Keyring, PeerError};
 use crate::host::files;
-use crate::volume::{Mutex, Result};
+use crate::volume::{MAX_SECRETS, Mutex, Result};
 
 const LABEL: &[u8] = b"EXPORTER-stowage-controller-1";
 
@@ -71,9 +71,8 @@ impl Clearance {
             | CancelJob(_) | CreateSnapshot(_) | DeleteSnapshot(_) | GetSnapshot(_) | ListSnapshots(_) | Weigh(_)
             | RecordClaim(_) => Self::ControllerOnceKnown,
             Offer(_) | CreateFrom(_) | SetEvacuating(_) | BeginMove(_) | TakeLead(_) | GiveUpLead(_)
-            | AdvanceMove(_) | ReceiveMove(_) | Arrive(_) | Depart(_) | DropIncoming(_) | Supersede(_) => {
-                Self::Controller
-            }
+            | AdvanceMove(_) | ReceiveMove(_) | MoveWithin(_) | Arrive(_) | Depart(_) | DropIncoming(_)
+            | Supersede(_) => Self::Controller,
         }
     }
 }
@@ -109,7 +108,7 @@ impl Trust {
         };
         let has_signed = |key: &PublicKey| {
             let (key, statement) = (UnparsedPublicKey::new(&ED25519, key), session.statement());
-            signatures.iter().take(Keyring::MAX_SECRETS).any(|signature| key.verify(&statement, signature).is_ok())
+            signatures.iter().take(MAX_SECRETS).any(|signature| key.verify(&statement, signature).is_ok())
         };
         match (clearance, keys) {
             (Clearance::AnyPeer, _) | (Clearance::ControllerOnceKnown, None) => Ok(()),

@@ -72,7 +72,7 @@ impl Cluster {
     pub async fn forgotten(&self) -> BTreeSet<NodeLabel> {
         let mut nodes = BTreeSet::new();
         if let Some(own) = &self.own {
-            nodes.extend(own.pool.forgotten().await.unwrap_or_default());
+            nodes.extend(own.pools.home.forgotten().await.unwrap_or_default());
         }
         // A link that leads back to this node is not asked again, so what it last heard is out of date.
         let heard = self.as_members(self.links.lock().values()).into_iter().filter_map(|member| match member {
@@ -90,7 +90,7 @@ impl Cluster {
 
     pub async fn has_own_moves(&self) -> bool {
         let Some(own) = &self.own else { return false };
-        own.pool.has_moves().await
+        own.pools.home.has_moves().await
     }
 
     /// A node that holds data but is unlisted, or has lost its pool, also counts as a failure.
@@ -300,7 +300,8 @@ impl Cluster {
     }
 
     fn has_two_pools(&self, node: &NodeLabel) -> bool {
-        let own = self.own.as_ref().filter(|own| own.pool.node() == node).and_then(|own| own.pool.known_id());
+        let own =
+            self.own.as_ref().filter(|own| own.pools.home.node() == node).and_then(|own| own.pools.home.known_id());
         let links = self.links.lock();
         let namesakes = links.values().filter(|link| !link.health().is_down()).filter_map(|link| link.identity());
         let pools = namesakes.filter(|it| it.node == *node && !it.pool.is_empty()).map(|it| it.pool).chain(own);

@@ -9,9 +9,7 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::CertifiedKey;
 
 use crate::host::files;
-use crate::volume::{Mutex, digest};
-
-const MIN_SECRET_BYTES: usize = 16;
+use crate::volume::{Mutex, digest, secrets_in};
 
 /// Anyone who can connect learns the public key and can test guesses against it, so each guess is made slow.
 const ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).expect("not zero");
@@ -65,7 +63,11 @@ pub struct Keyring {
 }
 
 impl Keyring {
-    pub const MAX_SECRETS: usize = 8;
+    /// For a process that has no peers.
+    pub fn empty() -> Self {
+        let file = PathBuf::new();
+        Self { whose: "peer", last: Mutex::new((read(&file), Vec::new())), file }
+    }
 
     pub fn load(file: PathBuf) -> Result<Self, BadSecret> {
         Self::load_as("peer", file)
@@ -108,17 +110,6 @@ fn read(file: &Path) -> Content {
 }
 
 fn derive_all(content: &Content) -> Result<Vec<PeerKey>, String> {
-    let lines = content.as_ref().map_err(String::clone)?.lines().map(|line| line.trim().as_bytes());
-    // Text that anyone could guess must not pass for a secret.
-    let secrets: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with(b"#")).collect();
-    if secrets.iter().any(|line| line.starts_with(b"-----")) {
-        return Err("is a PEM file, whose first line would count as a secret".into());
-    }
-    if secrets.is_empty() || secrets.iter().any(|secret| secret.len() < MIN_SECRET_BYTES) {
-        return Err(format!("is empty or has a secret that is too short, under {MIN_SECRET_BYTES} characters"));
-    }
-    if secrets.len() > Keyring::MAX_SECRETS {
-        return Err(format!("has more than {} lines, each of which counts as a secret", Keyring::MAX_SECRETS));
-    }
-    secrets.into_iter().map(|secret| PeerKey::derive(secret).ok_or_else(|| "gives no key".into())).collect()
+    let secrets = secrets_in(content.as_ref().map_err(String::clone)?)?;
+    secrets.into_iter().map(|secret| PeerKey::derive(secret.as_bytes()).ok_or_else(|| "gives no key".into())).collect()
 }

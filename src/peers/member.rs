@@ -25,7 +25,7 @@ impl Member {
     /// `None` until it has answered once.
     pub fn node(&self) -> Option<NodeLabel> {
         match self {
-            Self::Own(responder) => Some(responder.pool.node().clone()),
+            Self::Own(responder) => Some(responder.pools.home.node().clone()),
             Self::Peer(link) => link.identity().map(|identity| identity.node),
         }
     }
@@ -67,7 +67,7 @@ impl Member {
     /// The id of its pool, as of its last answer.
     pub(super) fn pool_id(&self) -> Option<String> {
         match self {
-            Self::Own(responder) => responder.pool.known_id(),
+            Self::Own(responder) => responder.pools.home.known_id(),
             Self::Peer(link) => link.identity().map(|identity| identity.pool),
         }
     }

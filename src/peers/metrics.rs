@@ -8,7 +8,7 @@ impl Cluster {
     /// Forgotten nodes that are down are left out.
     pub async fn metrics(&self, driver: &str) -> String {
         let Reachability { answering, failures, .. } = self.greet_everyone().await;
-        let own = self.own.as_ref().map(|own| own.pool.node());
+        let own = self.own.as_ref().map(|own| own.pools.home.node());
         let up = answering.into_iter().filter(|node| Some(node) != own).map(|node| (node.to_string(), 1));
         let samples = failures.iter().map(|error| (label(error), 0)).chain(up);
         let mut registry = text::registry(driver);

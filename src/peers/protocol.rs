@@ -81,6 +81,8 @@ requests! {
     GiveUpLead(String) -> ();
     AdvanceMove { id: MoveId, from: Phase, to: Phase, reason: Option<String> } -> Option<Move>;
     ReceiveMove(Move, Pickup) -> Pass;
+    /// In place of that, for a move between the node's own pools.
+    MoveWithin(Move) -> Pass;
     Arrive(Move) -> BTreeSet<Key>;
     Depart { id: MoveId, to: PoolRef, arrived: BTreeSet<Key> } -> ();
     DropIncoming { it: Move, is_over: bool } -> ();

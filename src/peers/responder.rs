@@ -1,4 +1,4 @@
-//! Answers a peer's request, or this process's own, from this node's pool.
+//! Answers a peer's request, or this process's own, from this node's pools.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::lead::Lead;
 use super::protocol::*;
 use super::stream::{Offers, Pickup};
 use crate::host::Progress;
-use crate::pool::{Key, Pool, Wire};
+use crate::pool::{Key, KeyState, Pools, Wire};
 use crate::volume::{ControllerBackend, Mutex, NodeLabel, Result};
 
 /// How long a placement is remembered. It only has to make concurrent calls agree; later calls use the catalogs.
@@ -19,7 +19,7 @@ const MEMORY: Duration = Duration::from_secs(60);
 const MAX_PLACEMENTS: usize = 4096;
 
 pub struct Responder {
-    pub pool: Pool,
+    pub pools: Pools,
     pub offers: Offers,
     keyring: Arc<Keyring>,
     lead: Lead,
@@ -27,22 +27,24 @@ pub struct Responder {
 }
 
 impl Responder {
-    pub fn new(pool: Pool, keyring: Arc<Keyring>) -> Self {
-        Self { pool, offers: Offers::default(), keyring, lead: Lead::default(), placements: Mutex::default() }
+    pub fn new(pools: Pools, keyring: Arc<Keyring>) -> Self {
+        Self { pools, offers: Offers::default(), keyring, lead: Lead::default(), placements: Mutex::default() }
     }
 
     pub async fn answer(&self, message: Message) -> Result<Box<RawValue>> {
-        let pool = &self.pool;
+        let (pools, pool) = (&self.pools, &self.pools.home);
         Ok(match message {
             Message::Hello => reply::<Hello>(()),
             Message::Holdings => reply::<Holdings>(pool.holdings().await?),
             Message::Survey(Survey { key }) => {
-                // In this order, an entry that is finished meanwhile shows in one answer or the other.
-                let overview = Some(pool.overview(key.clone()).await?);
-                let (has_it, free) = pool.survey(key.clone()).await?;
-                let is_superseded = has_it && pool.is_superseded(key.clone()).await?;
-                let standing = Some(pool.standing(key).await?);
-                reply::<Survey>(PoolStatus { has_it, is_superseded, free, overview, standing })
+                let KeyState { has_it, is_superseded, free, overview, standing } = pools.survey(key).await?;
+                reply::<Survey>(PoolStatus {
+                    has_it,
+                    is_superseded,
+                    free,
+                    overview: Some(overview),
+                    standing: Some(standing),
+                })
             }
             Message::Propose(proposal) => reply::<Propose>(self.propose(proposal)),
             Message::Withdraw(Withdraw { key, node }) => {
@@ -55,35 +57,37 @@ impl Responder {
             Message::SetCatalog(it) => reply::<SetCatalog>(pool.set_catalog(it.0).await?),
             Message::DropCatalog(it) => reply::<DropCatalog>(pool.drop_catalog(it.pool, it.only_if_empty).await?),
             Message::ReplacePools(it) => reply::<ReplacePools>(pool.replace_pools(it.0).await?),
-            Message::Create(Create(spec)) => reply::<Create>(pool.create(spec).await?),
-            Message::Delete(Delete(id)) => reply::<Delete>(pool.delete(id).await?),
-            Message::Get(Get(id)) => reply::<Get>(pool.get(id).await?),
-            Message::List(List(page)) => reply::<List>(pool.list(page).await?),
-            Message::Used(Used(id)) => reply::<Used>(pool.used(id).await?),
-            Message::Objection(Objection(id, wanted)) => reply::<Objection>(pool.validate(id, wanted).await?),
-            Message::Capacity(Capacity(wanted, at)) => reply::<Capacity>(pool.capacity(wanted, at).await?),
-            Message::Pools => reply::<Pools>(pool.pools().await?),
-            Message::Expand(Expand(id, size)) => reply::<Expand>(pool.expand(id, size).await?),
-            Message::Restore(Restore(id, snapshot)) => reply::<Restore>(pool.restore(id, snapshot).await?),
-            Message::Jobs => reply::<Jobs>(pool.jobs().await),
+            Message::Create(Create(spec)) => reply::<Create>(pools.create(spec).await?),
+            Message::Delete(Delete(id)) => reply::<Delete>(pools.delete(id).await?),
+            Message::Get(Get(id)) => reply::<Get>(pools.get(id).await?),
+            Message::List(List(page)) => reply::<List>(pools.list(page).await?),
+            Message::Used(Used(id)) => reply::<Used>(pools.used(id).await?),
+            Message::Objection(Objection(id, wanted)) => reply::<Objection>(pools.validate(id, wanted).await?),
+            Message::Capacity(Capacity(wanted, at)) => reply::<Capacity>(pools.capacity(wanted, at).await?),
+            Message::Pools => reply::<super::protocol::Pools>(pools.pools().await?),
+            Message::Expand(Expand(id, size)) => reply::<Expand>(pools.expand(id, size).await?),
+            Message::Restore(Restore(id, snapshot)) => reply::<Restore>(pools.restore(id, snapshot).await?),
+            Message::Jobs => reply::<Jobs>(pools.jobs().await),
             Message::CancelJob(CancelJob(kind, subject)) => {
-                pool.cancel_job(kind, subject).await;
+                pools.cancel_job(kind, subject).await;
                 reply::<CancelJob>(())
             }
-            Message::CreateSnapshot(it) => reply::<CreateSnapshot>(pool.create_snapshot(it.0).await?),
-            Message::DeleteSnapshot(it) => reply::<DeleteSnapshot>(pool.delete_snapshot(it.0).await?),
-            Message::GetSnapshot(it) => reply::<GetSnapshot>(pool.get_snapshot(it.0).await?),
-            Message::ListSnapshots(it) => reply::<ListSnapshots>(pool.list_snapshots(it.0, it.1).await?),
+            Message::CreateSnapshot(it) => reply::<CreateSnapshot>(pools.create_snapshot(it.0).await?),
+            Message::DeleteSnapshot(it) => reply::<DeleteSnapshot>(pools.delete_snapshot(it.0).await?),
+            Message::GetSnapshot(it) => reply::<GetSnapshot>(pools.get_snapshot(it.0).await?),
+            Message::ListSnapshots(it) => reply::<ListSnapshots>(pools.list_snapshots(it.0, it.1).await?),
             Message::Offer(Offer(offered)) => reply::<Offer>(self.offers.add(offered)?),
-            Message::CreateFrom(it) => reply::<CreateFrom>(pool.create_from_peer(it.0, self.connector(it.1)).await?),
-            Message::RecordClaim(it) => reply::<RecordClaim>(pool.record_claim(it.0, it.1).await?),
+            Message::CreateFrom(it) => {
+                reply::<CreateFrom>(pools.pool_for(&it.0).await?.create_from_peer(it.0, self.connector(it.1)).await?)
+            }
+            Message::RecordClaim(it) => reply::<RecordClaim>(pools.record_claim(it.0, it.1).await?),
             Message::SetEvacuating(it) => reply::<SetEvacuating>(pool.set_evacuating(it.0).await?),
-            Message::Weigh(Weigh(volumes)) => reply::<Weigh>(pool.weigh(volumes).await?),
-            Message::BeginMove(BeginMove(it)) => reply::<BeginMove>(pool.begin_move(it).await?),
-            Message::Outgoing => reply::<Outgoing>(self.lead.annotate(pool.outgoing_moves().await?)),
-            Message::Incoming => reply::<Incoming>(pool.incoming_moves().await?),
+            Message::Weigh(Weigh(volumes)) => reply::<Weigh>(pools.weigh(volumes).await?),
+            Message::BeginMove(BeginMove(it)) => reply::<BeginMove>(pools.begin_move(it).await?),
+            Message::Outgoing => reply::<Outgoing>(self.lead.annotate(pools.outgoing_moves().await?)),
+            Message::Incoming => reply::<Incoming>(pools.incoming_moves().await?),
             Message::TakeLead(it) => reply::<TakeLead>(match self.lead.take(it.controller, it.remarks) {
-                true => Some(pool.outgoing_moves().await?.into_iter().map(|status| status.it).collect()),
+                true => Some(pools.outgoing_moves().await?.into_iter().map(|status| status.it).collect()),
                 false => None,
             }),
             Message::GiveUpLead(GiveUpLead(controller)) => {
@@ -91,13 +95,14 @@ impl Responder {
                 reply::<GiveUpLead>(())
             }
             Message::AdvanceMove(it) => {
-                reply::<AdvanceMove>(pool.advance_move(it.id, it.from, it.to, it.reason).await?)
+                reply::<AdvanceMove>(pools.advance_move(it.id, it.from, it.to, it.reason).await?)
             }
-            Message::ReceiveMove(it) => reply::<ReceiveMove>(pool.receive_move(it.0, self.connector(it.1)).await?),
-            Message::Arrive(Arrive(it)) => reply::<Arrive>(pool.arrive(it).await?),
-            Message::Depart(it) => reply::<Depart>(pool.depart(it.id, it.to, it.arrived).await?),
-            Message::DropIncoming(it) => reply::<DropIncoming>(pool.drop_incoming(it.it, it.is_over).await?),
-            Message::Supersede(it) => reply::<Supersede>(pool.supersede(it.id, it.by).await?),
+            Message::ReceiveMove(it) => reply::<ReceiveMove>(pools.receive_move(it.0, self.connector(it.1)).await?),
+            Message::MoveWithin(MoveWithin(it)) => reply::<MoveWithin>(pools.move_within(it).await?),
+            Message::Arrive(Arrive(it)) => reply::<Arrive>(pools.arrive(it).await?),
+            Message::Depart(it) => reply::<Depart>(pools.depart(it.id, it.to, it.arrived).await?),
+            Message::DropIncoming(it) => reply::<DropIncoming>(pools.drop_incoming(it.it, it.is_over).await?),
+            Message::Supersede(it) => reply::<Supersede>(pools.find(&it.id).await?.supersede(it.id, it.by).await?),
         }?)
     }
 

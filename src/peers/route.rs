@@ -90,7 +90,7 @@ impl<R: Route> ControllerBackend for R {
     /// Another node's trouble is no reason to restart this one.
     async fn check_health(&self) -> Result<()> {
         let Some(own) = &self.cluster().own else { return Ok(()) };
-        own.pool.check_health().await
+        own.pools.check_health().await
     }
 
     fn node_of(&self, id: &str) -> Option<NodeLabel> {

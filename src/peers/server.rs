@@ -101,7 +101,7 @@ async fn admit(
             start.client_hello().alpn().is_some_and(|mut names| names.any(|name| name == stream::PROTOCOL));
         let connection = start.into_stream(tls::server(&key).map_err(io::Error::other)?).await?;
         match responder.filter(|_| is_for_data) {
-            Some(responder) => responder.offers.redeem(responder.pool.clone(), connection).await.map(|()| None),
+            Some(responder) => responder.offers.redeem(responder.pools.clone(), connection).await.map(|()| None),
             None => {
                 let session = Session::of(connection.get_ref().1)?;
                 io::Result::Ok(Some(Accepted(connection, Caller { key: key.name, session })))
@@ -186,7 +186,7 @@ impl Peer for Service {
         let (session, question) = (self.session_of(&call)?, call.into_inner());
         self.check_is_understood(&question)?;
         let outcome = self.answer(question, session).await.map_err(Refusal::from);
-        let pool = self.host.responder.as_ref().map(|responder| &responder.pool);
+        let pool = self.host.responder.as_ref().map(|responder| &responder.pools.home);
         let (holds_data, forgotten) = OptionFuture::from(pool.map(Pool::summary)).await.unwrap_or_default();
         Ok(Response::new(Answer {
             node: self.host.node.to_string(),

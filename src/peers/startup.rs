@@ -17,7 +17,7 @@ use super::link::Credentials;
 use super::server::TransfersSlot;
 use super::{Cluster, Discovery, Keyring, Responder, Transfers, server};
 use crate::host::net;
-use crate::pool::Pool;
+use crate::pool::Pools;
 use crate::settings::{DEFAULT_PEER_PORT, Mode, Result, listen_address, path};
 use crate::volume::{Mutex, NodeId, NodeLabel};
 
@@ -115,16 +115,24 @@ impl Peering {
         Ok(Some(Self { discovery, credentials, trust, listener }))
     }
 
-    /// `pool` is `None` in a controller that keeps none.
+    /// For a process with no peers, whose moves between its own pools are driven as any others are.
+    pub fn alone(driver: &str, pools: Pools) -> Arc<Cluster> {
+        let credentials = Credentials { keyring: Keyring::empty().into(), signer: None };
+        let own = Some(Arc::new(Responder::new(pools, credentials.keyring.clone())));
+        let nobody = Listed { names: Vec::new(), file: None, like: (Ipv4Addr::UNSPECIFIED, DEFAULT_PEER_PORT).into() };
+        Arc::new(Cluster::new(own, Box::new(nobody), driver.into(), credentials, BTreeSet::new(), true))
+    }
+
+    /// `pools` is `None` in a controller that keeps none.
     pub fn start(
         self,
         driver: &str,
-        pool: Option<Pool>,
+        pools: Option<Pools>,
         forgotten: BTreeSet<NodeLabel>,
         keeps_catalogs: bool,
     ) -> (Option<Arc<Cluster>>, Option<PeerServer>) {
-        let own = pool.map(|pool| Arc::new(Responder::new(pool, self.credentials.keyring.clone())));
-        let node = own.as_ref().map(|own| own.pool.node().clone());
+        let own = pools.map(|pools| Arc::new(Responder::new(pools, self.credentials.keyring.clone())));
+        let node = own.as_ref().map(|own| own.pools.home.node().clone());
         self.start_as(driver, node, own, forgotten, keeps_catalogs)
     }
 

@@ -18,7 +18,7 @@ use tokio_rustls::server::TlsStream;
 
 use super::{Keyring, tls};
 use crate::host::{self, Progress};
-use crate::pool::{Pool, Wire};
+use crate::pool::{Pools, Wire};
 use crate::volume::{ContentSource, Error, MoveId, Mutex, Peer, Result};
 
 /// Tells such a connection from one that carries requests (RFC 7301).
@@ -69,7 +69,7 @@ impl Offers {
     }
 
     /// Reads the ticket, and starts sending what it is for.
-    pub async fn redeem(&self, pool: Pool, mut stream: TlsStream<tokio::net::TcpStream>) -> io::Result<()> {
+    pub async fn redeem(&self, pools: Pools, mut stream: TlsStream<tokio::net::TcpStream>) -> io::Result<()> {
         let mut ticket = [0; TICKET_BYTES];
         stream.read_exact(&mut ticket).await?;
         let found = self.0.lock().remove(&Ticket(String::from_utf8_lossy(&ticket).into()));
@@ -79,8 +79,8 @@ impl Offers {
         let wire = Wire::new(StreamOwned::new(session, Socket::new(socket.into_std()?, progress.clone())?), progress);
         tokio::spawn(async move {
             match offered {
-                Offered::Move(id) => pool.send_move(id, wire).await,
-                Offered::Copy(source) => pool.send_copy(source, wire).await,
+                Offered::Move(id) => pools.send_move(id, wire).await,
+                Offered::Copy(source) => pools.find(source.id()).await?.send_copy(source, wire).await,
             }
         });
         Ok(())

@@ -29,8 +29,9 @@ fn keyring(secret: &str) -> Arc<Keyring> {
 /// A greeting needs no pool, so this node has none that can be opened.
 async fn server(trust: Trust) -> (SocketAddr, Arc<Keyring>) {
     let (keyring, node) = (keyring("the secret of the cluster"), NodeLabel::parse("a").unwrap());
-    let pool = local::pool("/dev/null/pool".into(), node, true, Namespace::default(), None);
-    let (node, responder) = (pool.node().clone(), Some(Responder::new(pool, keyring.clone()).into()));
+    let pool = local::pool("/dev/null/pool".into(), node, Namespace::default());
+    let (node, responder) =
+        (pool.node().clone(), Some(Responder::new(crate::pool::Pools::alone(pool), keyring.clone()).into()));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(serve(

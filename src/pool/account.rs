@@ -67,6 +67,11 @@ impl Account {
     pub fn new(headroom: Option<Headroom>, kubelet: Option<PathBuf>) -> Self {
         Self { headroom, kubelet, ..Self::default() }
     }
+
+    /// For another pool of the node.
+    pub(super) fn like(&self) -> Self {
+        Self::new(self.headroom, self.kubelet.clone())
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -87,11 +92,12 @@ pub struct Room {
     pub free: u64,
     pub headroom: u64,
     held: u64,
+    step: u64,
 }
 
 impl Room {
     pub fn grantable(self) -> Size {
-        Size(self.free.saturating_sub(self.headroom).saturating_sub(self.held) / 4096 * 4096)
+        Size(self.free.saturating_sub(self.headroom).saturating_sub(self.held) / self.step * self.step)
     }
 }
 
@@ -107,14 +113,19 @@ pub enum Purpose {
 impl<'pool> OpenPool<'pool> {
     pub fn room(&self) -> Result<Room> {
         let (account, path) = (&self.pool.account, self.pool.path());
-        let bytes = Space::at(path)?.bytes;
-        let headroom = match (account.headroom, &account.kubelet) {
+        let supply = self.pool.stores.supply()?;
+        let bytes =
+            supply.as_ref().map_or_else(|| Space::at(path).map(|space| space.bytes), |supply| Ok(supply.bytes))?;
+        let headroom = match (account.headroom, account.kubelet.as_ref().filter(|_| supply.is_none())) {
             (Some(given), _) => given.of(bytes.total),
             (None, Some(kubelet)) if space::are_on_one_filesystem(kubelet, path) => BESIDE_KUBELET.of(bytes.total),
             (None, _) => ELSEWHERE.of(bytes.total).min(MAX_BYTES_ELSEWHERE),
         };
-        let free = bytes.available.saturating_sub(reserve::missing_bytes(path, bytes.total));
-        Ok(Room { free, headroom, held: account.held.load(Relaxed) })
+        let (free, step) = match supply {
+            Some(supply) => (if supply.obstacle.is_none() { supply.unpromised } else { 0 }, supply.step),
+            None => (bytes.available.saturating_sub(reserve::missing_bytes(path, bytes.total)), 4096),
+        };
+        Ok(Room { free, headroom, held: account.held.load(Relaxed), step })
     }
 
     pub fn grant(&self, wanted: Size, purpose: Purpose) -> Result<Grant<'pool>> {
@@ -123,18 +134,30 @@ impl<'pool> OpenPool<'pool> {
             let _deciding = account.deciding.lock();
             let room = self.room()?;
             if wanted > room.grantable() {
+                let (supply, name) = (self.pool.stores.supply()?, self.pool.name());
+                if let Some(obstacle) = supply.as_ref().and_then(|supply| supply.obstacle.as_ref()) {
+                    let cause = format!("pool {name} takes no more: {obstacle}").into();
+                    return Err(Error::Backend { kind: ErrorKind::Exhausted, cause });
+                }
                 let choices = match purpose {
-                    Purpose::Reservation => {
+                    Purpose::Reservation if supply.is_none() => {
                         "ask for less, delete volumes or snapshots, grow the pool, lower --headroom, or give preallocate=false"
                     }
-                    Purpose::Growth => "ask for less, delete volumes or snapshots, grow the pool, or lower --headroom",
+                    Purpose::Reservation | Purpose::Growth => {
+                        "ask for less, delete volumes or snapshots, grow the pool, or lower --headroom"
+                    }
                     Purpose::Restore => {
                         "a restore needs room for a second copy, so delete other volumes, grow the pool, or lower --headroom"
                     }
                     Purpose::Move => "choose another node, delete volumes or snapshots there, or grow its pool",
                     Purpose::Copy => "delete volumes or snapshots, grow the pool, or lower --headroom",
                 };
-                let refusal = Refusal { pool: self.pool.path().into(), room, wanted, choices };
+                let refusal = Refusal {
+                    pool: if supply.is_some() { name.as_str().into() } else { self.pool.path().into() },
+                    room,
+                    wanted,
+                    choices,
+                };
                 return Err(Error::Backend { kind: ErrorKind::Exhausted, cause: refusal.into() });
             }
             account.held.fetch_add(wanted.0, Relaxed);

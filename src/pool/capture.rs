@@ -7,9 +7,11 @@ use std::time::SystemTime;
 use super::{EntryKind, Key, OpenPool, Pool};
 use crate::host::Progress;
 use crate::host::lock::Sharing;
+use crate::host::mount::Mount;
 use crate::node::{Node, Scratch};
 use crate::volume::{
-    BackupError, CaptureTarget, Consistency, ContentSource, Context, Error, Mutex, Result, Sink, Tearing, VolumeId,
+    BackupError, CaptureTarget, Consistency, ContentSource, Context, Error, ErrorKind, Mutex, Result, Sink, Tearing,
+    VolumeId,
 };
 
 /// The backups that keep an image from being copied, grown or deleted.
@@ -47,17 +49,29 @@ impl Pool {
         let (CaptureTarget { id, is_raw, prefers_copy, .. }, own_sink) = (target.clone(), sink.clone());
         let by_store = self.read(move |root| {
             let (volume, lock) = root.locked(&ContentSource::Volume(id))?;
+            // It is read from under its encryption, so a backup needs no key and holds nothing in the clear.
+            let is_raw = is_raw || volume.record.encrypted;
             let consistency = volume.store.capture(root, &volume, lock, is_raw, &*own_sink)?;
-            Ok(consistency.ok_or_else(|| root.freeze_mark(&volume.key)))
+            Ok(consistency.ok_or_else(|| (root.freeze_mark(&volume.key), volume.record.encrypted)))
         });
-        let freeze_mark = match by_store.await? {
+        let (freeze_mark, is_encrypted) = match by_store.await? {
             Ok(consistency) => return Ok(consistency),
             Err(mark) => mark,
         };
-        let id = target.id.clone();
+        let through_copy = || {
+            let (id, sink) = (target.id.clone(), sink.clone());
+            self.read(move |root| root.capture_through_copy(id, is_raw, &*sink).map(|()| Consistency::OneInstant))
+        };
         // Reading it in place holds its lock, and only a call on this node could ask for that back.
-        if self.owner().is_some() && !prefers_copy {
-            let target = CaptureTarget { attachment: Some(Context::new()), ..target };
+        let may_read_in_place = self.owner().is_some() && !prefers_copy && !is_encrypted;
+        if may_read_in_place && self.stores.device().properties().copies_instantly {
+            match through_copy().await {
+                Err(error) if error.kind() == ErrorKind::Exhausted => {}
+                outcome => return outcome,
+            }
+        }
+        if may_read_in_place {
+            let target = CaptureTarget { attachment: Some(Context::new()), ..target.clone() };
             match node.capture(target, Scratch { freeze_mark, note: None }, sink.clone()).await {
                 Err(error) if matches!(BackupError::behind(&error), Some(BackupError::TooBusy(_))) => {
                     tracing::info!(volume = self.id(key), "too busy to be read in place, so its backup takes a copy");
@@ -65,12 +79,14 @@ impl Pool {
                 outcome => return outcome.map(|()| Consistency::OneInstant),
             }
         }
-        self.read(move |root| root.capture_through_copy(id, is_raw, &*sink)).await.map(|()| Consistency::OneInstant)
+        through_copy().await
     }
 }
 
 impl OpenPool<'_> {
     fn capture_through_copy(&self, id: VolumeId, is_raw: bool, sink: &dyn Sink) -> Result<()> {
+        let is_in_raw_use = |mount: &Mount| self.pool.is_mount_of(&id, mount) && mount.is_device_file();
+        let is_raw = is_raw || self.pool.namespace.mounts_covering(is_in_raw_use)?.iter().any(is_in_raw_use);
         let (key, instant) = (Key::random(EntryKind::Snapshots)?, SystemTime::now());
         let _lock = self.lock(&key, Sharing::Exclusive)?;
         let place = (&key, self.new_scratch(&key, "")?);
@@ -78,6 +94,7 @@ impl OpenPool<'_> {
             Err(Error::KeptChanging(id)) => return Err(BackupError::TooBusy(id).into()),
             other => other?,
         };
-        self.capture_own_copy(&copy, is_raw, instant, sink).and(self.clear_scratch(&key))
+        let is_raw = is_raw || copy.record.is_block || copy.record.encrypted;
+        copy.store.capture_copy(&copy, is_raw, instant, sink).and(self.clear_scratch(&key))
     }
 }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use super::account::{Grant, Purpose};
 use super::open::RECORD;
 use super::store::{Source, Store};
-use super::{Entry, EntryKind, Key, Lock, OpenPool, Record, VolumeOptions, mount_inside, record, store};
+use super::{Entry, EntryKind, Key, Lock, OpenPool, Pool, Record, VolumeOptions, mount_inside, record};
 use crate::host::lock::Sharing;
 use crate::host::{Context, Progress, files};
 use crate::volume::{
@@ -40,13 +40,11 @@ impl<'pool> OpenPool<'pool> {
         let missing = origin.clone().missing();
         let Some(Entry { key, .. }) = self.find(EntryKind::of(origin), origin.id())? else { return Err(missing) };
         let locked = self.lock_entry(&key)?.ok_or(missing)?;
-        if key.kind == EntryKind::Volumes {
-            self.check_not_moving(&key, Phase::is_sealed)?;
-        }
+        self.check_not_moving(&key, Phase::is_sealed)?;
         Ok(locked)
     }
 
-    /// Like [`Self::locked`], also for a volume that a move has sealed.
+    /// Like [`Self::locked`], also for one that a move has sealed.
     pub(super) fn lock_entry(&self, key: &Key) -> Result<Option<(Entry, Lock)>> {
         let sharing = if key.kind == EntryKind::Volumes { Sharing::Exclusive } else { Sharing::Shared };
         let lock = self.lock(key, sharing)?;
@@ -96,13 +94,13 @@ impl<'pool> OpenPool<'pool> {
         let grant = self.admit_from(original.as_ref(), (&record, store), spec, options)?;
         let is_crossing = original.as_ref().is_some_and(|original| original.kind != record.kind);
         let fill = |draft: &Entry| {
-            grant.spend(|| store.create(draft))?;
-            let Some((entry, lock)) = source else { return Ok(()) };
+            let Some((entry, lock)) = source else { return grant.spend(|| store.create(self, draft)) };
             let source = Source { entry: &entry, lock, tearing: Tearing::Refuse, progress };
             if is_crossing {
+                grant.spend(|| store.create(self, draft))?;
                 store.write(self, draft, options, Format::Files, source.into_files(self)?)
             } else {
-                store.copy(self, source, draft)
+                store.copy(self, source, draft, grant)
             }
         };
         let finish = |draft: &Entry| {
@@ -190,15 +188,15 @@ impl<'pool> OpenPool<'pool> {
         let record =
             Record { name, origin, created, preallocate: false, former_nodes: Vec::new(), ..source.record.clone() };
         let fill = |draft: &Entry| {
-            source.store.create(draft)?;
-            source.store.copy(self, Source { entry: &source, lock, tearing, progress }, draft)
+            let nothing = self.grant(Size(0), Purpose::Copy)?;
+            source.store.copy(self, Source { entry: &source, lock, tearing, progress }, draft, nothing)
         };
         self.build(place, (record, source.store), fill, |_| check_wanted(progress))
     }
 
     pub fn expand(&self, id: &VolumeId, range: SizeRange) -> Result<Entry> {
         let (mut volume, _lock) = self.locked(&ContentSource::Volume(id.clone()))?;
-        let step = volume.store.properties().size_step;
+        let step = volume.store.size_step()?;
         let size = range.grow(volume.record.size, step)?;
         if size == volume.record.size {
             files::sync(&volume.folder)?;
@@ -220,8 +218,8 @@ impl<'pool> OpenPool<'pool> {
         {
             return Err(Error::InUse { id: id.clone(), place });
         }
-        self.discard(key)?;
-        self.interrupt_move_of(key)
+        let discarded = self.discard(key);
+        self.interrupt_move_of(key).and(discarded)
     }
 
     pub fn delete_snapshot(&self, key: &Key) -> Result<()> {
@@ -233,7 +231,16 @@ impl<'pool> OpenPool<'pool> {
     /// Says whether the entry is here. It fails if the data would live on in another pool.
     fn may_delete(&self, key: &Key, is_too_far: fn(Phase) -> bool) -> Result<bool> {
         let is_here = self.holds(key)?;
-        if is_here { self.check_not_moving(key, is_too_far) } else { self.check_not_moved(key) }.map(|()| is_here)
+        let other = self.pool.home().map(Pool::root).transpose()?;
+        let home = other.as_ref().unwrap_or(self);
+        let has_changed_pools = other.is_some()
+            && !is_here
+            && home.join(key.path()).exists()
+            && home.pointer(key).is_none_or(|pointer| pointer.in_pool != *self.pool.name());
+        if has_changed_pools || self.pool.owner().is_some() && home.is_changing_pools(key)? {
+            return Err(Error::Busy(self.pool.id(key)));
+        }
+        if is_here { self.check_not_moving(key, is_too_far) } else { home.check_not_moved(key) }.map(|()| is_here)
     }
 
     /// A damaged entry can be deleted, but one that a newer release wrote cannot.
@@ -250,7 +257,7 @@ impl<'pool> OpenPool<'pool> {
         }
         match mount_inside(&self.join(key.path()), &self.pool.namespace)? {
             Some(point) => Ok(Some(format!("at {point:?}"))),
-            None => store::all().find_map(|store| store.place_of_use(self, key).transpose()).transpose(),
+            None => self.pool.stores.all().find_map(|store| store.place_of_use(self, key).transpose()).transpose(),
         }
     }
 }

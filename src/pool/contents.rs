@@ -1,10 +1,12 @@
 //! Reading an entry out of the pool, and building one from a stream.
 
+use std::fs::File;
 use std::time::Duration;
 
-use super::{Entry, EntryKind, Key, OpenPool, Pool, VolumeOptions};
+use super::{Entry, EntryKind, Key, OpenPool, Pool, Record, VolumeOptions};
 use crate::host::lock::Sharing;
 use crate::host::tree::{self, Fingerprint};
+use crate::host::{block_device, files};
 
 use crate::node::read_files;
 use crate::volume::{
@@ -15,10 +17,26 @@ use crate::volume::{
 /// An entry's folder or image. It holds no lock, so that no workload waits for it, and detects changes instead.
 pub struct UnlockedData {
     data: Data,
-    /// For an image: its fingerprint, and where it was in use, when it was opened.
-    image: Option<(Fingerprint, Option<String>)>,
+    /// For an image: its version, and where it was in use, when it was opened.
+    image: Option<(Version, Option<String>)>,
     cache_time: Duration,
     entry: Entry,
+}
+
+/// It changes with each write to an image or a device.
+#[derive(PartialEq)]
+enum Version {
+    File(Fingerprint),
+    Device(u64),
+}
+
+impl Version {
+    fn of(content: &File) -> Result<Self> {
+        Ok(match block_device::name_behind(&files::path_through(content)) {
+            Some(device) => Self::Device(block_device::changes_of(&device)?),
+            None => Self::File(tree::fingerprint_of_file(content)?),
+        })
+    }
 }
 
 impl Pool {
@@ -35,8 +53,9 @@ impl Pool {
                 (Format::Image, ContentSource::Volume(_)) => Some(root.place_of_use(&entry.key)?),
                 (Format::Image, ContentSource::Snapshot(_)) => Some(None),
             };
-            let image = image.map(|place| Result::Ok((tree::fingerprint_of_file(&file)?, place))).transpose()?;
-            let data = Data { file, size: entry.record.size, filesystem: entry.record_as_found()?.filesystem };
+            let image = image.map(|place| Result::Ok((Version::of(&file)?, place))).transpose()?;
+            let Record { size, filesystem, encrypted: is_ciphertext, .. } = entry.record_as_found()?;
+            let data = Data { file, size, filesystem, is_ciphertext };
             Ok(Some(UnlockedData { data, image, cache_time: root.pool.cache_time(), entry }))
         })
         .await
@@ -75,10 +94,13 @@ impl OpenPool<'_> {
     ) -> Result<Entry> {
         let (mut record, store) = options.record(self, spec, None)?;
         // The image's filesystem may have been made on small sectors.
-        record.sector_bytes = record.sector_bytes.filter(|_| format == Format::Files);
+        if format == Format::Image {
+            record.sector_bytes = store.sector_bytes(self, false)?;
+            options.check_takes_image()?;
+        }
         let grant = self.admit(&record, store, spec.size.required().is_some())?;
         let fill = |draft: &Entry| {
-            grant.spend(|| store.create(draft))?;
+            grant.spend(|| store.create(self, draft))?;
             store.write(self, draft, options, format, write)
         };
         self.build(self.place(key), (record, store), fill, |_| self.check_takes_volumes().and_then(|()| confirm()))
@@ -96,7 +118,7 @@ impl UnlockedData {
             Some((before, place)) => {
                 read(&self.data)?;
                 std::thread::sleep(self.cache_time);
-                Consistency::of(place.is_none() && tree::fingerprint_of_file(&self.data.file)? == *before)
+                Consistency::of(place.is_none() && Version::of(&self.data.file)? == *before)
             }
         };
         self.entry.check_still_has(&self.data.file).map(|()| consistency)

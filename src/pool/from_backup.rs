@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::changes::check_wanted;
-use super::{Key, OpenPool, Record, VolumeOptions};
+use super::{Key, OpenPool, Record, VolumeOptions, options};
 use crate::host::Progress;
 use crate::host::lock::Sharing;
 use crate::volume::{
-    Backup, BackupError, BackupId, Capability, Error, Format, Requirements, Result, VolumeId, VolumeSpec, WriteFn,
+    Backup, BackupError, BackupId, Capability, Error, Format, Requirements, Result, Size, VolumeId, VolumeSpec, WriteFn,
 };
 
 impl OpenPool<'_> {
@@ -25,13 +25,15 @@ impl OpenPool<'_> {
             return Ok(());
         }
         let (backup, write) = self.open_backup(id, progress)?;
+        let options = &options.clone().for_ciphertext(backup.is_ciphertext());
         self.build_from_stream(key, spec, options, (backup.format, write), || check_wanted(progress)).map(drop)
     }
 
     /// The volume keeps its type, and its data may be damaged or missing.
     pub(super) fn restore_from_backup(&self, id: &VolumeId, backup: &BackupId, progress: &Arc<Progress>) -> Result<()> {
         // Opening may wait its turn, and the volume stays free meanwhile.
-        let (Backup { id: backup, format, filesystem, of, .. }, write) = self.open_backup(backup, progress)?;
+        let (backup, write) = self.open_backup(backup, progress)?;
+        let (is_ciphertext, Backup { id: backup, format, filesystem, of, .. }) = (backup.is_ciphertext(), backup);
         let (volume, _lock) = self.lock_for_restore(id)?;
         let old = volume.record.clone();
         let record = match (format, old.kind.is_device()) {
@@ -39,11 +41,19 @@ impl OpenPool<'_> {
             (Format::Files, true) => Record { filesystem: old.filesystem.or(filesystem), ..old },
             (Format::Files, false) => old,
             (Format::Image, false) => return Err(BackupError::ImageAsDirectory(backup).into()),
-            (Format::Image, true) => Record { size: old.size.max(of.size_bytes), sector_bytes: None, ..old },
+            (Format::Image, true) if old.encrypted && !is_ciphertext => return Err(options::plain_image()),
+            (Format::Image, true) => {
+                let size = Size(old.size.max(of.size_bytes).0.next_multiple_of(volume.store.size_step()?));
+                let sector_bytes = volume.store.sector_bytes(self, false)?;
+                Record { size, sector_bytes, encrypted: is_ciphertext, ..old }.for_store(volume.store.properties())
+            }
         };
         let capabilities = vec![if record.is_block { Capability::block() } else { Capability::mount(None) }];
         let options = VolumeOptions::parse(Requirements { capabilities, parameters: Default::default() }, self.pool)?;
-        self.replace_data(&volume, record, progress, |draft| volume.store.write(self, draft, &options, format, write))
+        self.replace_data(&volume, record, progress, |draft, grant| {
+            grant.spend(|| volume.store.create(self, draft))?;
+            volume.store.write(self, draft, &options, format, write)
+        })
     }
 
     fn open_backup(&self, id: &BackupId, progress: &Arc<Progress>) -> Result<(Backup, WriteFn)> {

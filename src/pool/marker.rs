@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::PoolRef;
+use super::extra::Membership;
 use super::open::{FOLDERS, LOCKS};
 use super::record::{self, Unreadable};
 use super::scope::OWNER_ONLY;
@@ -60,6 +61,8 @@ pub struct MarkerCheck {
     pub path: PathBuf,
     pub node: NodeLabel,
     pub scope: Arc<dyn Scope>,
+    /// `None` for the default pool.
+    pub membership: Option<Membership>,
     known: Mutex<Option<Known>>,
 }
 
@@ -69,8 +72,8 @@ struct Known {
 }
 
 impl MarkerCheck {
-    pub fn new(path: PathBuf, node: NodeLabel, scope: Arc<dyn Scope>) -> Self {
-        Self { path, node, scope, known: Mutex::default() }
+    pub fn new(path: PathBuf, node: NodeLabel, scope: Arc<dyn Scope>, membership: Option<Membership>) -> Self {
+        Self { path, node, scope, membership, known: Mutex::default() }
     }
 
     pub fn known_id(&self) -> Option<String> {
@@ -117,7 +120,8 @@ impl MarkerCheck {
         let marker = self.lay_out(&held, self.admit()?)?;
         // In this order, a caller that waits for the lock finds either the override or the pool that is known.
         self.scope.on_open(&folder, &marker.id)?;
-        *self.known.lock() = Some(Known { id: marker.id, place: Location::of(folder.as_fd())? });
+        *self.known.lock() = Some(Known { id: marker.id.clone(), place: Location::of(folder.as_fd())? });
+        self.membership.iter().try_for_each(|membership| membership.forget_unless(&marker.id))?;
         files::remove(&held.join(OVERRIDE))?;
         Ok(folder)
     }
@@ -133,8 +137,11 @@ impl MarkerCheck {
             return Err(self.unusable(format!(
                 "its {MARKER} is missing or another pool's, so its disk is probably not mounted, or was wiped; mount \
                  the disk, or, to start a new pool in the folder as it is, create an empty file named {OVERRIDE} \
-                 there{caution}"
+                 there{caution}. The volumes that the folder lacks then count as deleted"
             )));
+        }
+        if !overridden && found.is_none() {
+            self.membership.iter().try_for_each(|membership| membership.check_has_disk(&self.path))?;
         }
         Ok(found)
     }
@@ -145,7 +152,10 @@ impl MarkerCheck {
         if let Some(known) = self.known_id() {
             return Ok(Some(known.as_str()) != found);
         }
-        Ok(self.scope.expects_another_pool(found)? || found.is_none() && self.has_content()?)
+        let noted = self.membership.as_ref().and_then(Membership::noted_id);
+        Ok(noted.is_some_and(|id| Some(id.as_str()) != found)
+            || self.scope.expects_another_pool(found)?
+            || found.is_none() && self.has_content()?)
     }
 
     pub fn has_content(&self) -> Result<bool> {

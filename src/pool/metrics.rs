@@ -1,18 +1,19 @@
-//! The space in the pool, its volumes, and the moves that leave it.
+//! The space in each pool, its volumes, and the moves that leave the node.
 
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use futures_util::future::join_all;
 use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
 use super::account::Room;
 use super::stats::{EntryStats, PoolStats};
-use super::{EntryKind, Pool};
+use super::{EntryKind, Pool, Pools};
 use crate::host::space::Space;
 use crate::metrics::text::{self, Labels, add_gauges};
 use crate::metrics::{Parts, Sampler, on_own_thread};
-use crate::volume::{MoveStatus, Phase, Size};
+use crate::volume::{Error, MoveStatus, Phase, Size};
 
 /// Listing the volumes takes a twentieth of the time at most, since a network filesystem pays dearly for it.
 const STATS_REST: u32 = 19;
@@ -30,60 +31,123 @@ const PHASES: [(Phase, &str); 6] = [
 ];
 
 /// What is cheap enough to measure at each scrape.
-struct Reading {
+enum Reading {
+    Usable(Figures),
+    /// An extra pool whose disk this node has never had.
+    Absent,
+}
+
+struct Figures {
     space: Space,
     room: Room,
-    /// `None` for a shared pool, which nothing leaves, or if a move's note cannot be read.
+    /// `None` unless this is a node's default pool, and the notes of its moves can be read.
     moves: Option<Vec<MoveStatus>>,
 }
 
 impl Reading {
     fn of(pool: &Pool) -> Option<Self> {
-        let root = pool.root().ok()?;
-        let moves = pool.owner().and_then(|_| root.peek_at_outgoing().ok());
-        Some(Self { space: Space::at(pool.path()).ok()?, room: root.room().ok()?, moves })
+        let root = match pool.root() {
+            Err(Error::NoPool { .. }) => return Some(Self::Absent),
+            other => other.ok()?,
+        };
+        let moves = pool.owner().filter(|_| pool.home().is_none()).and_then(|_| root.peek_at_outgoing().ok());
+        Some(Self::Usable(Figures { space: root.space().ok()?, room: root.room().ok()?, moves }))
     }
 }
 
-pub struct PoolMetrics {
+struct Meter {
     pool: Pool,
     reading: Sampler<Reading>,
     stats: Sampler<PoolStats>,
 }
 
-impl PoolMetrics {
-    pub fn new(pool: Pool) -> Self {
-        Self { pool, reading: Sampler::resting(0), stats: Sampler::resting(STATS_REST) }
-    }
-
+struct Sample {
+    labels: Labels,
     /// A pool that does not answer has no figures, since old ones would hide that.
-    pub async fn collect(&self, driver: &str, deadline: Instant) -> Option<Parts> {
-        let (measured, listed) = (self.pool.clone(), self.pool.clone());
-        // Had the filesystem gone meanwhile, the rest of the volumes would have seemed deleted or damaged.
-        let list = move || listed.root().ok()?.stats(EntryKind::Volumes).ok().filter(|_| listed.open_folder().is_ok());
-        let reading = self.reading.current(deadline, on_own_thread(move || Reading::of(&measured))).await?;
-        let stats = self.stats.latest(deadline, on_own_thread(list)).await;
+    reading: Option<Arc<Reading>>,
+    stats: Option<Arc<PoolStats>>,
+}
 
-        // The label is empty for a shared pool, so that all nodes report the same series.
-        let node = self.pool.owner().map(ToString::to_string).unwrap_or_default();
-        let mut registry = text::registry(driver);
-        add_space(&mut registry, &node, &reading.space, reading.room);
-        reading.moves.iter().for_each(|moves| add_moves(&mut registry, &node, moves));
-        stats.iter().for_each(|stats| add_totals(&mut registry, &node, stats));
-        let volumes = stats.map(|stats| volumes(driver.into(), node, stats));
-        Some(Box::new([text::encode(&registry)].into_iter().chain(volumes.into_iter().flatten())))
+impl Sample {
+    fn figures(&self) -> Option<&Figures> {
+        if let Reading::Usable(figures) = self.reading.as_deref()? { Some(figures) } else { None }
     }
 }
 
-fn add_space(registry: &mut Registry, node: &str, Space { bytes, inodes }: &Space, room: Room) {
-    let mut add = |name, help, value| add_gauges(registry, name, help, [(vec![("node", node.into())], value)]);
-    add("stowage_pool_size_bytes", "The size of the pool's filesystem", bytes.total);
-    add("stowage_pool_used_bytes", "What is in use on the pool's filesystem", bytes.used);
-    add("stowage_pool_available_bytes", "What can still be written to the pool", bytes.available);
-    add("stowage_pool_inodes", "The inodes of the pool's filesystem", inodes.total);
-    add("stowage_pool_available_inodes", "The inodes that are left", inodes.available);
-    add("stowage_pool_grantable_bytes", "What a new reserved volume or a copy can be given", room.grantable().0);
-    add("stowage_pool_headroom_bytes", "What reservations and copies leave free", room.headroom);
+impl Meter {
+    async fn sample(&self, node: &str, deadline: Instant) -> Sample {
+        let (measured, listed) = (self.pool.clone(), self.pool.clone());
+        // Had the filesystem gone meanwhile, the rest of the volumes would have seemed deleted or damaged.
+        let list = move || listed.root().ok()?.stats(EntryKind::Volumes).ok().filter(|_| listed.open_folder().is_ok());
+        let reading = self.reading.current(deadline, on_own_thread(move || Reading::of(&measured))).await;
+        let labels = vec![("node", node.into()), ("pool", self.pool.name().to_string())];
+        let mut sample = Sample { labels, reading, stats: None };
+        if sample.figures().is_some() {
+            sample.stats = self.stats.latest(deadline, on_own_thread(list)).await;
+        }
+        sample
+    }
+}
+
+pub struct PoolMetrics {
+    /// It is empty for a shared pool, so that all nodes report the same series.
+    node: String,
+    meters: Vec<Meter>,
+}
+
+impl PoolMetrics {
+    pub fn new(pools: Pools) -> Self {
+        let meter = |pool: &Pool| Meter {
+            pool: pool.clone(),
+            reading: Sampler::resting(0),
+            stats: Sampler::resting(STATS_REST),
+        };
+        Self {
+            node: pools.home.owner().map(ToString::to_string).unwrap_or_default(),
+            meters: pools.all().map(meter).collect(),
+        }
+    }
+
+    pub async fn collect(&self, driver: &str, deadline: Instant) -> Option<Parts> {
+        let samples = join_all(self.meters.iter().map(|meter| meter.sample(&self.node, deadline))).await;
+        let mut registry = text::registry(driver);
+        // The default pool's state is the driver's readiness.
+        let extras =
+            samples.iter().skip(1).filter(|sample| !matches!(sample.reading.as_deref(), Some(Reading::Absent)));
+        let usable = extras.map(|sample| (sample.labels.clone(), sample.figures().is_some().into()));
+        add_gauges(
+            &mut registry,
+            "stowage_extra_pool_usable",
+            "Whether an extra pool that the node has had answers",
+            usable,
+        );
+        add_space(&mut registry, &samples);
+        let moves = samples.iter().filter_map(|sample| sample.figures()?.moves.as_ref());
+        moves.for_each(|moves| add_moves(&mut registry, &self.node, moves));
+        add_totals(&mut registry, &samples);
+        let listed = samples.into_iter().filter_map(|sample| Some((sample.labels, sample.stats?))).collect();
+        Some(Box::new([text::encode(&registry)].into_iter().chain(volumes(driver.into(), listed))))
+    }
+}
+
+fn add_space(registry: &mut Registry, samples: &[Sample]) {
+    let mut add = |name, help, value: fn(&Figures) -> u64| {
+        add_gauges(
+            registry,
+            name,
+            help,
+            samples.iter().filter_map(|it| Some((it.labels.clone(), value(it.figures()?)))),
+        );
+    };
+    add("stowage_pool_size_bytes", "The size of the pool's filesystem or thin pool", |it| it.space.bytes.total);
+    add("stowage_pool_used_bytes", "What is in use there", |it| it.space.bytes.used);
+    add("stowage_pool_available_bytes", "What can still be written to the pool", |it| it.space.bytes.available);
+    add("stowage_pool_inodes", "The inodes of the pool's filesystem", |it| it.space.inodes.total);
+    add("stowage_pool_available_inodes", "The inodes that are left", |it| it.space.inodes.available);
+    add("stowage_pool_grantable_bytes", "What a new reserved volume or a copy can be given", |it| {
+        it.room.grantable().0
+    });
+    add("stowage_pool_headroom_bytes", "What reservations and copies leave free", |it| it.room.headroom);
 }
 
 /// Every phase has a series at all times, so that a move leaves none behind and a rule can compare with the past.
@@ -103,28 +167,43 @@ fn add_moves(registry: &mut Registry, node: &str, moves: &[MoveStatus]) {
     add_gauges(registry, "stowage_move_remaining_bytes", help, [(vec![("node", node.into())], left)]);
 }
 
-fn add_totals(registry: &mut Registry, node: &str, PoolStats { sound: volumes, failures, taken }: &PoolStats) {
-    let promised = volumes.iter().fold(0, |sum: u64, volume| sum.saturating_add(volume.size.0));
-    let (reserved, missing) = volumes.iter().filter(|volume| volume.preallocate).fold((0u64, 0u64), |sums, volume| {
-        let missing = volume.used.map_or(0, |used| volume.size.0.saturating_sub(used.0));
-        (sums.0.saturating_add(volume.size.0), sums.1.saturating_add(missing))
+fn add_totals(registry: &mut Registry, samples: &[Sample]) {
+    fn sum(stats: &PoolStats, value: fn(&EntryStats) -> Option<u64>) -> u64 {
+        stats.sound.iter().filter_map(value).fold(0, u64::saturating_add)
+    }
+    let mut add = |name, help, value: fn(&PoolStats) -> u64| {
+        add_gauges(
+            registry,
+            name,
+            help,
+            samples.iter().filter_map(|it| Some((it.labels.clone(), value(it.stats.as_ref()?)))),
+        );
+    };
+    add("stowage_pool_promised_bytes", "The sum of the volumes' sizes", |all| sum(all, |it| Some(it.size.0)));
+    add("stowage_pool_reserved_bytes", "The sum of the reserved volumes' sizes", |all| {
+        sum(all, |it| it.preallocate.then_some(it.size.0))
     });
-    let seconds = taken.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-    let mut add = |name, help, value| add_gauges(registry, name, help, [(vec![("node", node.into())], value)]);
-    add("stowage_pool_promised_bytes", "The sum of the volumes' sizes", promised);
-    add("stowage_pool_reserved_bytes", "The sum of the reserved volumes' sizes", reserved);
-    add("stowage_pool_reservation_missing_bytes", "The part of that which their images do not hold", missing);
-    add("stowage_pool_volumes", "The sound volumes in the pool", volumes.len() as u64);
-    add("stowage_pool_damaged_volumes", "The volumes whose record or data cannot be read", failures.len() as u64);
-    add("stowage_pool_listed_timestamp_seconds", "When the volumes were last listed", seconds);
+    add("stowage_pool_reservation_missing_bytes", "The part of that which their images do not hold", |all| {
+        sum(all, |it| it.used.filter(|_| it.preallocate).map(|used| it.size.0.saturating_sub(used.0)))
+    });
+    add("stowage_pool_volumes", "The sound volumes in the pool", |all| all.sound.len() as u64);
+    add("stowage_pool_damaged_volumes", "The volumes whose record or data cannot be read", |all| {
+        all.failures.len() as u64
+    });
+    add("stowage_pool_listed_timestamp_seconds", "When the volumes were last listed", |all| {
+        all.taken.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+    });
 }
 
 /// The series of each volume, in parts that are encoded as they are taken.
-fn volumes(driver: String, node: String, stats: Arc<PoolStats>) -> impl Iterator<Item = String> {
+fn volumes(driver: String, pools: Vec<(Labels, Arc<PoolStats>)>) -> impl Iterator<Item = String> {
     let metric = move |name: &'static str, help: &'static str, value: fn(&EntryStats) -> Option<Size>| {
-        let (driver, node, stats) = (driver.clone(), node.clone(), stats.clone());
-        text::with_one_heading((0..stats.sound.len()).step_by(ENCODED_AT_ONCE).map(move |start| {
-            let sample = |volume: &EntryStats| value(volume).map(|bytes| (labels(&node, volume), bytes.0));
+        let driver = driver.clone();
+        let parts = pools.clone().into_iter().flat_map(|(of_pool, stats)| {
+            (0..stats.sound.len()).step_by(ENCODED_AT_ONCE).map(move |start| (of_pool.clone(), stats.clone(), start))
+        });
+        text::with_one_heading(parts.map(move |(of_pool, stats, start)| {
+            let sample = |volume: &EntryStats| value(volume).map(|bytes| (labels(&of_pool, volume), bytes.0));
             let samples = stats.sound[start..].iter().take(ENCODED_AT_ONCE).filter_map(sample);
             let mut registry = text::registry(&driver);
             add_gauges(&mut registry, name, help, samples);
@@ -135,10 +214,10 @@ fn volumes(driver: String, node: String, stats: Arc<PoolStats>) -> impl Iterator
     sizes.chain(metric("stowage_volume_used_bytes", "What an image takes up in the pool", |volume| volume.used))
 }
 
-fn labels(node: &str, volume: &EntryStats) -> Labels {
+fn labels(of_pool: &Labels, volume: &EntryStats) -> Labels {
     let EntryStats { id, name, claim, kind, .. } = volume;
     let claim = claim.as_deref().unwrap_or_default();
-    [("node", node), ("volume", id), ("name", name), ("claim", claim), ("type", &kind.to_string())]
-        .map(|(label, value)| (label, value.to_owned()))
-        .into()
+    let own = [("volume", &**id), ("name", name), ("claim", claim), ("type", &kind.to_string())]
+        .map(|(label, value)| (label, value.to_owned()));
+    of_pool.iter().cloned().chain(own).collect()
 }

@@ -1,4 +1,4 @@
-//! Volumes and their snapshots, in one folder. `docs/architecture.md` shows the layout.
+//! Volumes and their snapshots, in one folder for each pool. `docs/architecture.md` shows the layout.
 
 mod abilities;
 mod account;
@@ -8,7 +8,10 @@ mod changes;
 pub mod checks;
 mod contents;
 mod controller;
+mod describe;
+mod encryption;
 mod entry;
+mod extra;
 mod folder;
 pub mod forgotten;
 mod from_backup;
@@ -19,6 +22,8 @@ mod moves;
 mod node;
 mod open;
 mod options;
+mod pointer;
+mod pools;
 mod record;
 pub mod reserve;
 mod restore;
@@ -32,28 +37,32 @@ mod sync;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 pub use account::{Account, Headroom};
 use entry::Entry;
+pub use extra::ExtraPool;
 pub use folder::Folder;
 pub use key::{EntryKind, Key};
 pub use marker::MARKER;
 use marker::MarkerCheck;
 pub use metrics::PoolMetrics;
 pub use moves::{MoveError, Pass, Standing};
-pub use node::{is_mount_of, locate, mount_inside};
+pub use node::{locate, mount_inside};
 pub use open::NEARLY_FULL;
 use open::OpenPool;
 use options::VolumeOptions;
+pub use pools::{KeyState, Pools};
 use record::Record;
 pub use scope::{Lock, Scope, try_kernel_lock};
+use store::Stores;
+pub use store::is_mount_of;
 pub use sync::Wire;
 
 use crate::host::lock::Sharing;
 use crate::host::{Namespace, Watchdog};
-use crate::volume::{Error, Jobs, KeyedLock, NodeLabel, Restorer, Result, VolumeId};
+use crate::volume::{Error, Jobs, KeyedLock, NodeLabel, PoolName, Restorer, Result, VolumeId};
 
 /// How long the pool's filesystem may take to answer before it counts as hung.
 const HANG: Duration = Duration::from_secs(5);
@@ -70,6 +79,8 @@ pub struct Pool {
     read_watchdog: Arc<Watchdog>,
     locks: Arc<KeyedLock>,
     abilities: Arc<abilities::Abilities>,
+    stores: Stores,
+    key_file: Option<Arc<Path>>,
     account: Arc<Account>,
     jobs: Arc<Jobs>,
     captures: Arc<capture::Captures>,
@@ -81,13 +92,15 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(path: PathBuf, node: NodeLabel, scope: Arc<dyn Scope>, namespace: Namespace) -> Self {
-        let marker_check = Arc::new(MarkerCheck::new(path, node, scope));
+        let marker_check = Arc::new(MarkerCheck::new(path, node, scope, None));
         Self {
             marker_check,
             watchdog: Arc::default(),
             read_watchdog: Arc::default(),
             locks: Arc::default(),
             abilities: Arc::default(),
+            stores: Stores::OF_FOLDER,
+            key_file: None,
             account: Arc::default(),
             jobs: Arc::default(),
             captures: Arc::default(),
@@ -95,6 +108,27 @@ impl Pool {
             passes: Arc::default(),
             namespace,
         }
+    }
+
+    /// Another pool of this node. The two share their jobs and what locks an id, and nothing that can hang or fill.
+    fn sibling(&self, marker_check: MarkerCheck, stores: Stores) -> Self {
+        let (watchdog, read_watchdog, abilities) = Default::default();
+        let (marker_check, account) = (marker_check.into(), self.account.like().into());
+        Self { marker_check, watchdog, read_watchdog, abilities, stores, account, ..self.clone() }
+    }
+
+    pub fn with_key_file(self, key_file: Option<&Path>) -> Self {
+        Self { key_file: key_file.map(Into::into), ..self }
+    }
+
+    pub fn name(&self) -> &PoolName {
+        static DEFAULT: LazyLock<PoolName> = LazyLock::new(PoolName::default);
+        self.marker_check.membership.as_ref().map_or(&DEFAULT, |membership| &membership.name)
+    }
+
+    /// The node's default pool, unless this is it.
+    fn home(&self) -> Option<&Self> {
+        self.marker_check.membership.as_ref().map(|membership| &membership.home)
     }
 
     pub fn with_account(self, account: Account) -> Self {
@@ -121,9 +155,8 @@ impl Pool {
 
     /// Opens or makes the pool and undoes what a kill left. Leftover folders may be large, so they are removed in the
     /// background. A failed recovery is retried there too.
-    pub fn recover(&self) -> Result<()> {
-        let recover =
-            |pool: &Self| pool.root().and_then(|root| store::all().try_for_each(|store| store.recover(&root)));
+    fn recover(&self) -> Result<()> {
+        let recover = |pool: &Self| pool.root()?.recover_stores();
         let outcome = recover(self);
         let (pool, mut has_recovered) = (self.clone(), outcome.is_ok());
         std::thread::spawn(move || {
@@ -141,8 +174,11 @@ impl Pool {
     /// Fails unless the folder holds the pool and its filesystem answers.
     pub fn open_folder(&self) -> Result<File> {
         let marker_check = self.marker_check.clone();
-        let hung = || self.marker_check.unusable("its filesystem does not answer; check the disk or the server".into());
-        self.watchdog.run(HANG, move || marker_check.open())?.ok_or_else(hung)?
+        self.watchdog.run(HANG, move || marker_check.open())?.ok_or_else(|| self.hung())?
+    }
+
+    fn hung(&self) -> Error {
+        self.marker_check.unusable("its filesystem does not answer; check the disk or the server".into())
     }
 
     /// Runs work that can be put off, so it waits only briefly for the lock.

@@ -8,9 +8,9 @@ use super::open::{FOLDERS, NAMESPACE_FOLDER, RESCUED};
 use super::{EntryKind, Key, Pool, options, reserve, store};
 use crate::host::mount::{Location, Mount, MountTable};
 use crate::host::{self, Namespace, files};
+use crate::node::PASSPHRASE;
 use crate::volume::{
-    AccessMode, Capability, Condition, ContentSource, Directory, Error, NodeBackend, NodeContext, OpenVolume, Result,
-    Size, Topology, VolumeId,
+    AccessMode, Capability, Condition, ContentSource, Directory, Error, NodeContext, OpenVolume, Result, Size, VolumeId,
 };
 
 impl Pool {
@@ -30,14 +30,14 @@ impl Pool {
     pub fn allows_many_nodes(&self, key: &Key) -> Result<bool> {
         // The record may be damaged, so this goes by the data that is there.
         let names = files::names_if_any(&self.root()?.join(key.path()))?;
-        let mut kinds = store::all().map(|store| store.properties());
+        let mut kinds = self.stores.all().map(|store| store.properties());
         Ok(kinds.any(|kind| kind.allows_many_nodes && names.iter().any(|name| name == kind.content_name)))
     }
 
     /// The volumes that are mounted on this node, each with the mount points that other nodes must be told of.
     pub fn mounted(&self, table: &MountTable) -> Result<BTreeMap<Key, Vec<PathBuf>>> {
         let (root, mut mounted) = (self.root()?, BTreeMap::new());
-        for store in store::all() {
+        for store in self.stores.all() {
             mounted.extend(store.mounted(&root, table)?);
         }
         Ok(mounted)
@@ -45,13 +45,8 @@ impl Pool {
 
     /// Frees the volume's devices, unless a mount uses them. It works without the pool's filesystem.
     pub fn release_devices(&self, key: &Key) -> Result<()> {
-        store::all().try_for_each(|store| store.release(self, key))
+        self.stores.all().try_for_each(|store| store.release(self, key))
     }
-}
-
-/// Whether the mount is of the volume with this key, in any pool.
-pub fn is_mount_of(key: &Key, mount: &Mount) -> bool {
-    store::all().any(|store| store.is_mount_of(key, mount))
 }
 
 pub fn locate(folder: &Path) -> Result<Location> {
@@ -65,12 +60,14 @@ pub fn mount_inside(folder: &Path, namespace: &Namespace) -> Result<Option<PathB
     Ok(table.iter().find(|mount| folder.contains(&mount.root)).map(|mount| mount.point.clone()))
 }
 
-impl NodeBackend for Pool {
-    fn topology(&self) -> Result<Option<Topology>> {
-        Ok(self.owner().map(Topology::of_node))
-    }
-
-    fn open(&self, id: &VolumeId, capability: Option<&Capability>, _: &NodeContext) -> Result<OpenVolume> {
+/// See [`NodeBackend`](crate::volume::NodeBackend), which [`Pools`](super::Pools) implements with these.
+impl Pool {
+    pub(super) fn open(
+        &self,
+        id: &VolumeId,
+        capability: Option<&Capability>,
+        context: &NodeContext,
+    ) -> Result<OpenVolume> {
         if let Some(existing) = self.folder(id) {
             let (folder, size, cache_time) = (existing.open(self)?, Size::default(), self.cache_time());
             capability.map_or(Ok(()), |capability| existing.check(capability))?;
@@ -90,28 +87,35 @@ impl NodeBackend for Pool {
         match capability.map(|it| options::check_capability(volume.store, it, is_shared, admits_readers)) {
             Some(Err(Error::Unsupported(reason))) => Err(Error::Unsuitable { id: id.clone(), reason }),
             Some(Err(other)) => Err(other),
-            Some(Ok(())) | None => volume.store.open(&root, volume, lock),
+            Some(Ok(())) | None => match volume.store.open(&root, volume.clone(), lock)? {
+                OpenVolume::Disk(disk) => {
+                    root.decrypt(&volume, disk, context.secrets.get(PASSPHRASE)).map(OpenVolume::Disk)
+                }
+                directory => Ok(directory),
+            },
         }
     }
 
-    fn announce_mount(&self, id: &VolumeId, point: &Path, mode: AccessMode, for_writer: bool) -> Result<()> {
+    pub(super) fn announce_mount(&self, id: &VolumeId, point: &Path, mode: AccessMode, for_writer: bool) -> Result<()> {
         let Ok(key) = self.own_key(id) else { return Ok(()) };
         self.scope().note_mount(self, &key, point, mode, for_writer)
     }
 
-    fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {
+    pub(super) fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {
         match self.folder(id) {
             Some(folder) => folder.is_shown_by(mount),
             // The node in the id is ignored, since this node may have had that name when it mounted the volume.
-            None => Key::from_id(EntryKind::Volumes, id.as_str()).is_some_and(|(key, _)| is_mount_of(&key, mount)),
+            None => {
+                Key::from_id(EntryKind::Volumes, id.as_str()).is_some_and(|(key, _)| store::is_mount_of(&key, mount))
+            }
         }
     }
 
-    fn release(&self, id: &VolumeId) -> Result<()> {
+    pub(super) fn release(&self, id: &VolumeId) -> Result<()> {
         self.own_key(id).map_or(Ok(()), |key| self.marker_check.scope.clone().note_unmount(self, key))
     }
 
-    fn condition(&self, id: &VolumeId) -> Result<Condition> {
+    pub(super) fn condition(&self, id: &VolumeId) -> Result<Condition> {
         let condition = match self.root() {
             Ok(root) => root.inspect(id)?.condition,
             // An existing folder is known only by looking at it.
@@ -122,26 +126,29 @@ impl NodeBackend for Pool {
         let problem = match self.scope().takeover(&key)? {
             None if self.owner().is_none() => {
                 let root = self.root()?;
-                store::all().find_map(|store| store.failure(&root, &key).transpose()).transpose()?
+                self.stores.all().find_map(|store| store.failure(&root, &key).transpose()).transpose()?
             }
             takeover => takeover.map(|error| error.to_string()),
         };
         Ok(problem.map_or(condition, Condition::Abnormal))
     }
 
-    fn unenforced_size(&self, id: &VolumeId) -> Option<Size> {
-        let record = self.root().and_then(|root| root.volume(id)).ok()?.record;
-        (!record.kind.is_device()).then_some(record.size)
+    pub(super) fn unenforced_size(&self, id: &VolumeId) -> Option<Size> {
+        let volume = self.root().and_then(|root| root.volume(id)).ok()?;
+        (!volume.store.is_limited(&volume)).then_some(volume.record.size)
     }
 
-    fn is_responsive(&self) -> bool {
-        self.open_folder().is_ok()
-    }
-
-    fn rescue_path(&self, id: &VolumeId, stray: &Location) -> Result<PathBuf> {
+    pub(super) fn rescue_path(&self, id: &VolumeId, stray: &Location) -> Result<PathBuf> {
         let key = Key::from_id(EntryKind::Volumes, id.as_str()).map(|(key, _)| key.to_string());
         let name = key.or(self.folder(id).map(|_| "folder".into())).ok_or_else(|| Error::NoVolume(id.clone()))?;
         let root = self.root()?;
+        self.check_is_apart_from(stray)?;
+        Ok(root.join(RESCUED).join(format!("{name}-{}", host::random_name()?)))
+    }
+
+    /// A pool that cannot be opened has nothing in sight.
+    pub(super) fn check_is_apart_from(&self, stray: &Location) -> Result<()> {
+        let Ok(root) = self.root() else { return Ok(()) };
         for folder in FOLDERS {
             let own = locate(&root.join(folder))?;
             if own.contains(stray) || stray.contains(&own) {
@@ -149,10 +156,10 @@ impl NodeBackend for Pool {
                 return Err(Error::BadMountPoint { path: stray.path().to_owned(), problem });
             }
         }
-        Ok(root.join(RESCUED).join(format!("{name}-{}", host::random_name()?)))
+        Ok(())
     }
 
-    fn with_namespace_folder(&self, id: &VolumeId, work: &mut dyn FnMut(&Path) -> Result<()>) -> Result<()> {
+    pub(super) fn with_namespace_folder(&self, id: &VolumeId, work: &mut dyn FnMut(&Path) -> Result<()>) -> Result<()> {
         let Ok(key) = self.own_key(id) else { return Ok(()) };
         let root = self.root()?;
         files::revalidate(&root.join(EntryKind::Volumes.folder()));

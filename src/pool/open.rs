@@ -4,15 +4,17 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::ValueEnum;
 use rustix::io::Errno;
 
-use super::record::{self, Unreadable};
+use super::pointer::Pointer;
+use super::record::{self, NEWEST_FORMAT, Unreadable};
 
-use super::{Entry, EntryKind, Key, Lock, Pool, Record, store};
+use super::{Entry, EntryKind, Key, Lock, Pool, Record};
 use crate::host::lock::Sharing;
-use crate::host::space::Space;
+use crate::host::space::{Space, Usage};
 use crate::host::{self, files};
-use crate::volume::{Error, LOCK_TIMEOUT, Result, Size};
+use crate::volume::{Error, LOCK_TIMEOUT, Result, Size, VolumeType};
 
 /// Entries that are being built or deleted. Whatever is here while its lock is free is rubbish.
 pub const SCRATCH: &str = "tmp";
@@ -54,7 +56,27 @@ impl OpenPool<'_> {
     }
 
     pub fn free(&self) -> Result<Size> {
-        Ok(Size(Space::at(self.pool.path())?.bytes.available))
+        Ok(Size(self.space()?.bytes.available))
+    }
+
+    /// That which the data lies in.
+    pub fn space(&self) -> Result<Space> {
+        Ok(match self.pool.stores.supply()? {
+            Some(supply) => Space { bytes: supply.bytes, inodes: Usage { total: 0, used: 0, available: 0 } },
+            None => Space::at(self.pool.path())?,
+        })
+    }
+
+    pub fn recover_stores(&self) -> Result<()> {
+        self.pool.stores.all().try_for_each(|store| store.recover(self))
+    }
+
+    /// Like [`Self::read`], but a pointer counts as nothing.
+    pub fn read_own(&self, key: &Key) -> Result<Option<Entry>> {
+        match self.read(key) {
+            Err(Error::InOtherPool { .. }) => Ok(None),
+            other => other,
+        }
     }
 
     pub fn ensure_room(&self, wanted: Size) -> Result<()> {
@@ -70,7 +92,6 @@ impl OpenPool<'_> {
         if self.was_removed_elsewhere(&folder) {
             return Ok(None);
         }
-        let newest = store::all().fold(0, |newest, store| store.properties().record_format.max(newest));
         let problem = match files::read(&folder.join(RECORD)) {
             Ok(None) if !files::exists(&folder)? => return Ok(None),
             // A reader that holds no lock can look just before the folder is moved into place.
@@ -78,14 +99,22 @@ impl OpenPool<'_> {
             Ok(None) => format!("its {RECORD} is missing"),
             Err(cause) if cause.is_lost_server() => return Err(self.pool.marker_check.unusable(cause.to_string())),
             Err(cause) => cause.to_string(),
-            Ok(Some(json)) => match record::decode::<Record>(&json, newest) {
-                Ok(record) => match store::of(record.kind) {
+            Ok(Some(json)) => match record::decode::<Record>(&json, NEWEST_FORMAT) {
+                Ok(record) => match self.pool.stores.of(record.kind) {
                     Some(store) => return Ok(Some(Entry { key: key.clone(), id, folder, record, store })),
+                    None if VolumeType::value_variants().contains(&record.kind) => {
+                        let problem =
+                            format!("{id} is of the type {}; give the pool as it was given before", record.kind);
+                        return Err(self.pool.marker_check.unusable(problem));
+                    }
                     None => format!("its {RECORD} cannot be read (it has an unknown type)"),
                 },
-                Err(Unreadable::Malformed(cause)) => format!("its {RECORD} cannot be read ({cause})"),
+                Err(Unreadable::Malformed(cause)) => match Pointer::decode(&json) {
+                    Some(pointer) => return Err(Error::InOtherPool { id, pool: pointer.in_pool }),
+                    None => format!("its {RECORD} cannot be read ({cause})"),
+                },
                 Err(Unreadable::Newer(format)) => {
-                    let problem = format!("{id} has the format {format}, newer than {newest}; upgrade stowage");
+                    let problem = format!("{id} has the format {format}, newer than {NEWEST_FORMAT}; upgrade stowage");
                     return Err(self.pool.marker_check.unusable(problem));
                 }
             },

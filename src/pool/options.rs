@@ -4,20 +4,22 @@ use std::time::SystemTime;
 
 use clap::ValueEnum;
 
-use super::store::{self, Properties, Store};
+use super::store::{Properties, Store, Stores};
 use super::{OpenPool, Pool, Record};
 use crate::host::filesystem::{FormatOptions, FsType};
-use crate::host::{Owner, block_device, loop_device};
+use crate::host::{Owner, luks};
 use crate::volume::{
-    AccessMode, Capability, Error, MOVE_ON_DRAIN, Policy, Requirements, Result, Size, VolumeSpec, VolumeType,
+    AccessMode, CIPHERTEXT_PARAMETER, Capability, Error, MOVE_ON_DRAIN, Policy, PoolName, Requirements, Result, Size,
+    VolumeSpec, VolumeType,
 };
 
 const DEFAULT_SIZE: Size = Size(1 << 30);
 
 /// The parameters and capabilities of a request, checked against each other.
+#[derive(Clone)]
 pub struct VolumeOptions {
-    /// `type`: `directory` or `image`. By default a copy is what its source is. Anything else is an image, or in a
-    /// shared pool a directory, which can move between nodes.
+    /// `type`: `directory`, `image` or `thin`. By default a copy is what its source is. Anything else is an image, or
+    /// in a shared pool a directory, which can move between nodes. In an LVM pool, an image is a logical volume.
     kind: Option<VolumeType>,
     /// `uid`, `gid` and `mode`.
     pub owner: Owner,
@@ -26,22 +28,33 @@ pub struct VolumeOptions {
     preallocate: Option<bool>,
     /// `fsFormatOptions`: arguments for mkfs, such as `-i 4096`.
     format_options: Option<String>,
+    /// `encrypted`: whether it holds LUKS. By default a copy is as its source is, and nothing else is encrypted.
+    encrypted: Option<bool>,
+    /// Whether the image that it is filled with is encrypted already.
+    is_ciphertext: bool,
+    /// `pool`.
+    pool: Option<PoolName>,
     /// `backupSchedule` and `backupKeep`.
     backups: Policy,
     filesystem: Option<FsType>,
     capabilities: Vec<Capability>,
     is_shared: bool,
+    stores: Stores,
 }
 
 impl VolumeOptions {
     pub fn parse(Requirements { capabilities, mut parameters }: Requirements, pool: &Pool) -> Result<Self> {
-        let kind = parameters.take("type", "directory or image", |text| VolumeType::from_str(text, true).ok())?;
+        let kind = parameters.take("type", "directory, image or thin", |text| VolumeType::from_str(text, true).ok())?;
         let owner = parameters.take_owner()?;
         let preallocate = parameters.take_switch("preallocate")?;
         let as_given = |text: &str| FormatOptions::parse(text).map(|_| text.to_owned());
         let format_options = parameters.take_exact("fsFormatOptions", FormatOptions::SYNTAX, as_given)?;
+        let encrypted = parameters.take_switch("encrypted")?;
+        let is_ciphertext = parameters.get(CIPHERTEXT_PARAMETER).is_some();
+        let mut named_pool = None;
         if pool.owner().is_some() {
             parameters.take_switch(MOVE_ON_DRAIN)?;
+            named_pool = PoolName::take_from(&mut parameters)?;
         }
         let backups = Policy::take_from(&mut parameters)?;
         parameters.finish()?;
@@ -54,10 +67,20 @@ impl VolumeOptions {
                 "a directory is not formatted; leave out fsFormatOptions, or set type=image".into(),
             ));
         }
+        if encrypted == Some(true) && kind.is_some_and(|kind| !kind.is_device()) {
+            return Err(Error::Unsupported("a directory cannot be encrypted; set type=image".into()));
+        }
+        if preallocate == Some(false) && pool.stores.device().properties().always_reserves {
+            let fix = "leave out preallocate, and to overcommit give the pool a share, as in NAME=lvm:VG/THINPOOL:200%";
+            return Err(Error::Unsupported(format!("an LVM pool counts each volume at its whole size; {fix}")));
+        }
         // Block access wins over `type`, so that one storage class can serve both block and filesystem claims.
-        let needs_device =
-            preallocate == Some(true) || format_options.is_some() || capabilities.iter().any(Capability::is_block);
+        let needs_device = [preallocate, encrypted].contains(&Some(true))
+            || format_options.is_some()
+            || capabilities.iter().any(Capability::is_block);
         let kind = if needs_device { kind.filter(|kind| kind.is_device()).or(Some(VolumeType::Image)) } else { kind };
+        let kind =
+            kind.map(|kind| if kind == VolumeType::Image { pool.stores.device().properties().kind } else { kind });
         let mut filesystems = capabilities.iter().filter_map(Capability::filesystem);
         let filesystem = filesystems.next();
         if filesystems.any(|other| Some(other) != filesystem) {
@@ -72,7 +95,32 @@ impl VolumeOptions {
             filesystem,
             capabilities,
             is_shared: pool.owner().is_none(),
+            encrypted,
+            is_ciphertext,
+            pool: named_pool,
+            stores: pool.stores,
         })
+    }
+
+    pub fn for_ciphertext(self, is_ciphertext: bool) -> Self {
+        Self { is_ciphertext, ..self }
+    }
+
+    /// An image is stored as it comes, so it must be encrypted exactly if the volume is to be.
+    pub fn check_takes_image(&self) -> Result<()> {
+        match (self.encrypted, self.is_ciphertext) {
+            (Some(true), false) => Err(plain_image()),
+            (Some(false), true) => Err(Error::Unsupported("the image is encrypted; leave out encrypted=false".into())),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_type_fits(&self) -> Result<()> {
+        self.kind.map_or(Ok(()), |kind| self.stores.for_new(kind).map(drop))
+    }
+
+    pub fn names_another_pool(&self, pool: &Pool) -> bool {
+        self.pool.as_ref().is_some_and(|name| name != pool.name())
     }
 
     /// Whether the volume is ever to hold a filesystem that stowage mounts.
@@ -83,7 +131,7 @@ impl VolumeOptions {
     /// The kind of volume that meets these options, as a copy of `source` if there is one.
     pub fn kind(&self, source: Option<&Record>, is_copy: bool) -> Result<(VolumeType, &'static dyn Store)> {
         let kind = self.kind.or(source.map(|source| source.kind)).unwrap_or_else(|| self.default_kind());
-        let store = store::of(kind).ok_or(Error::NotOffered("store for this type"))?;
+        let store = self.stores.for_new(kind)?;
         let check = |capability| check_capability(store, capability, self.is_shared, is_copy && self.only_reads());
         self.capabilities.iter().try_for_each(check)?;
         Ok((kind, store))
@@ -98,12 +146,18 @@ impl VolumeOptions {
         // Sidecars and job templates fill in ext4 unasked, so only another filesystem shows that one is wanted.
         let names_filesystem = self.filesystem.is_some_and(|kind| kind != FsType::default());
         let is_for_one_node = !self.capabilities.iter().any(|capability| capability.mode.spans_nodes());
-        if !self.is_shared || names_filesystem && is_for_one_node { VolumeType::Image } else { VolumeType::Directory }
+        if !self.is_shared || names_filesystem && is_for_one_node {
+            self.stores.device().properties().kind
+        } else {
+            VolumeType::Directory
+        }
     }
 
     /// Whether a new volume of this type takes all its space at once.
     pub fn reserves(&self, pool: &OpenPool, kind: VolumeType, is_copy: bool) -> bool {
-        kind.is_device() && self.preallocate.unwrap_or_else(|| !(is_copy && self.only_reads()) && pool.can_reserve())
+        let by_default = || !(is_copy && self.only_reads()) && pool.can_reserve();
+        kind.is_device()
+            && (self.stores.device().properties().always_reserves || self.preallocate.unwrap_or_else(by_default))
     }
 
     pub fn record(
@@ -116,32 +170,35 @@ impl VolumeOptions {
         let (kind, store) = self.kind(source, spec.origin.is_some())?;
         // The files of a directory can be put on a new filesystem.
         let is_crossing = source.is_some_and(|source| !source.kind.is_device()) && kind.is_device() && self.mounts();
+        let encrypted = source.map_or(self.is_ciphertext || self.encrypted == Some(true), |source| source.encrypted);
+        if self.encrypted.is_some_and(|asked| asked != encrypted) && source.is_some() {
+            let state = if encrypted { "encrypted" } else { "not encrypted" };
+            let fix = "ask for the same, or export its files and import them into the new volume";
+            return Err(Error::Unsupported(format!("the source is {state}, and a copy is as its source is; {fix}")));
+        }
         if let Some(source) = source.filter(|_| !is_crossing)
             && let Some(difference) = self.content_difference(source)
         {
-            let noun = store::of(source.kind).map_or("", |store| store.properties().noun);
+            let noun = self.stores.of(source.kind).map_or("", |store| store.properties().noun);
             let nature = source.filesystem.map_or(noun.into(), |filesystem| format!("{noun} with {filesystem}"));
             return Err(Error::Unsupported(format!("the source is {nature}; ask for the same {difference}")));
         }
         let filesystem = self.filesystem.or(source.and_then(|source| source.filesystem));
         let filesystem = filesystem.filter(|_| kind.is_device());
-        let smallest = Size(filesystem.unwrap_or_default().minimum_bytes());
+        let header = if encrypted { luks::HEADER_BYTES } else { 0 };
+        let smallest = Size(filesystem.unwrap_or_default().minimum_bytes() + header);
         let (default, minimum) = match source {
             // A directory's size is only a label, so its files may well fit in less.
             Some(source) if is_crossing => (source.size, (smallest, "the filesystem's minimum")),
             Some(source) => (source.size, (source.size, "the size of the source")),
             None if kind.is_device() && self.mounts() => (DEFAULT_SIZE, (smallest, "the filesystem's minimum")),
-            None => (DEFAULT_SIZE, (Size(1), "one block")),
+            None => (DEFAULT_SIZE, (Size(1 + header), "one block")),
         };
-        let step = store.properties().size_step;
+        let step = store.size_step()?;
         let size = spec.size.choose(default, step, minimum)?;
-        // Direct I/O needs the sectors of the pool's disk. A raw volume keeps the size that disk images assume.
         let sector_bytes = match source.filter(|_| !is_crossing) {
             Some(source) => source.sector_bytes,
-            None if kind.is_device() && self.mounts() => {
-                block_device::sector_bytes_under(&pool.folder).filter(|&bytes| bytes > loop_device::SECTOR_BYTES)
-            }
-            None => None,
+            None => store.sector_bytes(pool, self.mounts())?,
         };
         let record = Record {
             format: store.properties().record_format,
@@ -153,6 +210,7 @@ impl VolumeOptions {
             preallocate: self.reserves(pool, kind, spec.origin.is_some()),
             format_options: self.format_options.clone().or_else(|| source?.format_options.clone()),
             sector_bytes,
+            encrypted,
             origin: spec.origin.clone(),
             created: SystemTime::now(),
             claim: spec.requirements.parameters.claim(),
@@ -164,7 +222,7 @@ impl VolumeOptions {
                 .into_iter()
                 .find(|mode| self.capabilities.iter().any(|capability| capability.mode == *mode)),
         };
-        Ok((record, store))
+        Ok((record.for_store(store.properties()), store))
     }
 
     /// How an existing volume differs from what `spec` asks for. It may have been made under other defaults.
@@ -197,8 +255,16 @@ impl VolumeOptions {
         if self.kind.is_some_and(|kind| kind != existing.kind) {
             return Some("type");
         }
+        if self.encrypted.is_some_and(|asked| asked != existing.encrypted) {
+            return Some("encryption");
+        }
         self.filesystem.zip(existing.filesystem).filter(|(asked, has)| asked != has).map(|_| "filesystem")
     }
+}
+
+pub fn plain_image() -> Error {
+    let fix = "export it with `--format files` and import that, or leave out encrypted";
+    Error::Unsupported(format!("an image that is not encrypted cannot go into an encrypted volume; {fix}"))
 }
 
 /// With `admits_readers`, `ReadOnlyMany` passes although the readers must share one node.

@@ -5,9 +5,13 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::Owner;
+use super::store::Properties;
 use crate::host::filesystem::FsType;
+use crate::host::{Owner, luks};
 use crate::volume::{AccessMode, ContentSource, Error, Name, NodeLabel, Policy, Size, SizeRange, VolumeType};
+
+/// Format 2 is for what a release that knows only format 1 would misread: a logical volume, encryption, or a pointer.
+pub const NEWEST_FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -42,6 +46,9 @@ pub struct Record {
     /// Whether it was made as a raw device.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_block: bool,
+    /// Whether its device holds LUKS, or will from its first mount.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub encrypted: bool,
     /// The nodes that it has been moved from, and that its old ids name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_nodes: Vec<NodeLabel>,
@@ -50,12 +57,23 @@ pub struct Record {
 }
 
 impl Record {
+    /// Gives it the store's type, and the oldest format that can say what it is.
+    pub fn for_store(self, Properties { kind, record_format, .. }: Properties) -> Self {
+        Self { kind, format: if self.encrypted { NEWEST_FORMAT } else { record_format }, ..self }
+    }
+
+    /// What its device has that a filesystem cannot use.
+    pub fn header_bytes(&self) -> u64 {
+        if self.encrypted { luks::HEADER_BYTES } else { 0 }
+    }
+
     /// Those that would make another volume like this one. Reserving is left to the default, which goes by the pool.
     pub fn parameters(&self) -> BTreeMap<String, String> {
         let Owner { uid, gid, mode } = self.owner;
         let given = [
             ("type", Some(self.kind.to_string())),
             ("preallocate", (self.kind.is_device() && !self.preallocate).then(|| "false".into())),
+            ("encrypted", self.encrypted.then(|| "true".into())),
             ("fsFormatOptions", self.format_options.clone()),
             ("uid", uid.map(|it| it.to_string())),
             ("gid", gid.map(|it| it.to_string())),
@@ -67,7 +85,7 @@ impl Record {
 
     /// Raises `size` to one that the filesystem can grow to, so that what is granted reaches the workload.
     pub fn size_to_grow_to(&self, range: SizeRange, size: Size, step: u64) -> Result<Size, Error> {
-        let least = Size(self.filesystem.map_or(0, FsType::minimum_grown_bytes));
+        let least = Size(self.filesystem.map_or(0, FsType::minimum_grown_bytes) + self.header_bytes());
         if size <= self.size || size >= least {
             Ok(size)
         } else {

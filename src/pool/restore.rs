@@ -7,10 +7,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::account::Purpose;
+use super::account::{Grant, Purpose};
 use super::changes::check_wanted;
 use super::open::{NAMESPACE_FOLDER, RECORD};
-use super::store::{self, Source};
+use super::store::Source;
 use super::{Entry, Key, Lock, OpenPool, Record};
 use crate::host::lock::Sharing;
 use crate::host::{Progress, files};
@@ -18,15 +18,15 @@ use crate::volume::{ContentSource, Error, Phase, Result, SnapshotId, Tearing, Vo
 
 /// Releases that know no restore cannot read a key from such a name, and so do not take the folder for rubbish.
 pub const WHOLE: &str = "restore.";
-/// Within the copy's folder, where it is removed with the rest.
-const REPLACED: &str = "replaced";
+/// A folder within the copy's, where the old data is removed with the rest.
+pub const REPLACED: &str = "replaced";
 
 impl OpenPool<'_> {
     /// The volume's data may be damaged or missing.
     pub fn restore(&self, id: &VolumeId, snapshot_id: &SnapshotId, progress: &Arc<Progress>) -> Result<()> {
         let (volume, _lock) = self.lock_for_restore(id)?;
         let (snapshot, lock) = self.locked(&ContentSource::Snapshot(snapshot_id.clone()))?;
-        let Record { kind, size, filesystem, sector_bytes, .. } = snapshot.record;
+        let Record { kind, size, filesystem, sector_bytes, encrypted, .. } = snapshot.record;
         // A volume has the id of any earlier one of its name, whose snapshots are not its own unless it was made from one.
         let is_its_source =
             volume.record.origin.as_ref().and_then(|it| Key::in_id(it.id())).as_ref() == Some(&snapshot.key);
@@ -39,8 +39,12 @@ impl OpenPool<'_> {
             return Err(Error::Unsuitable { id: id.clone(), reason });
         }
         let record = Record { size: size.max(volume.record.size), filesystem, sector_bytes, ..volume.record.clone() };
+        if encrypted != record.encrypted {
+            let reason = format!("snapshot {snapshot_id} is from before it was encrypted; make a new volume from it");
+            return Err(Error::Unsuitable { id: id.clone(), reason });
+        }
         let source = Source { entry: &snapshot, lock, tearing: Tearing::Refuse, progress };
-        self.replace_data(&volume, record, progress, |draft| volume.store.copy(self, source, draft))
+        self.replace_data(&volume, record, progress, |draft, grant| volume.store.copy(self, source, draft, grant))
     }
 
     pub(super) fn lock_for_restore(&self, id: &VolumeId) -> Result<(Entry, Lock)> {
@@ -58,16 +62,17 @@ impl OpenPool<'_> {
         volume: &Entry,
         record: Record,
         progress: &Progress,
-        fill: impl FnOnce(&Entry) -> Result<()>,
+        fill: impl FnOnce(&Entry, Grant) -> Result<()>,
     ) -> Result<()> {
         let (key, store) = (&volume.key, volume.store);
         let grant = self.admit_bytes(store.space(self, &record, false)?, &record, Purpose::Restore)?;
-        let fill = |draft: &Entry| grant.spend(|| store.create(draft)).and_then(|()| fill(draft));
+        let fill = |draft: &Entry| fill(draft, grant);
         let finish = |draft: &Entry| store.grow(draft).and_then(|()| check_wanted(progress));
         let copy = self.build((key, self.new_scratch(key, WHOLE)?), (record, store), fill, finish)?;
         let commit = || {
             if files::exists(&volume.content())? {
-                files::rename(&volume.content(), &copy.folder.join(REPLACED))?;
+                files::make_lasting_folder(&copy.folder.join(REPLACED))?;
+                files::rename(&volume.content(), &copy.folder.join(REPLACED).join(store.properties().content_name))?;
             }
             files::sync(&volume.folder)
         };
@@ -80,7 +85,7 @@ impl OpenPool<'_> {
     pub(super) fn finish_restore(&self, key: &Key, copy: &Path) -> Result<()> {
         let folder = self.join(key.path());
         let (new, old) = (files::names_in(copy)?, files::names_if_any(&folder)?);
-        let is_data = |name: &&String| store::all().any(|store| store.properties().content_name == *name);
+        let is_data = |name: &&String| self.pool.stores.all().any(|store| store.properties().content_name == *name);
         let (Some(data), None, false) = (new.iter().find(is_data), old.iter().find(is_data), old.is_empty()) else {
             return Ok(());
         };

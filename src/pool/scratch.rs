@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::open::{RECORD, SCRATCH};
-use super::restore::WHOLE;
-use super::store::{self, Store};
+use super::restore::{REPLACED, WHOLE};
+use super::store::{Store, Stores};
 use super::{Entry, Key, OpenPool, Record, record, reserve};
 use crate::host::lock::Sharing;
 use crate::host::{self, Progress, files};
@@ -29,9 +29,13 @@ impl OpenPool<'_> {
         reserve::refill(&self.folder);
         let draft =
             Entry { key: key.clone(), id: self.pool.id(key), folder: self.new_scratch(key, "")?, record, store };
+        let is_new_entry = folder == self.join(key.path());
         let build = || -> Result<()> {
             self.clear_scratch(key)?;
             files::make_private_folder(&draft.folder)?;
+            if is_new_entry {
+                self.add_pointer(key, &draft.record)?;
+            }
             fill(&draft)?;
             files::write(&draft.folder.join(RECORD), &record::encode(&draft.record)?)?;
             finish(&draft)?;
@@ -39,7 +43,9 @@ impl OpenPool<'_> {
             files::rename(&draft.folder, &folder)?;
             Ok(files::sync_parent(&folder)?)
         };
-        build().inspect_err(|_| warn_if_left(self.clear_scratch(key)))?;
+        let undo =
+            || self.clear_scratch(key).and_then(|()| if is_new_entry { self.remove_pointer(key) } else { Ok(()) });
+        build().inspect_err(|_| warn_if_left(undo()))?;
         Ok(Entry { folder, ..draft })
     }
 
@@ -54,7 +60,7 @@ impl OpenPool<'_> {
         self.clear_scratch(key)?;
         if !self.was_removed_elsewhere(&folder) && files::exists(&folder)? {
             match files::rename(&folder, &scratch).map_err(Error::from) {
-                Err(error) if reserve::is_lack_of_space(&error) => remove_in_place(&folder)?,
+                Err(error) if reserve::is_lack_of_space(&error) => remove_in_place(self.pool.stores, &folder)?,
                 other => other?,
             }
         }
@@ -62,7 +68,12 @@ impl OpenPool<'_> {
         files::sync_parent(&folder)?;
         self.destroy(key, &scratch)?;
         reserve::refill(&self.folder);
-        Ok(())
+        self.remove_pointer(key)
+    }
+
+    /// Removes an entry's folder that lies out of sight, with any data that it names. One that is missing is no error.
+    pub(super) fn remove_draft(&self, folder: &Path) -> Result<()> {
+        destroy(self.pool.stores, folder, &Progress::default())
     }
 
     /// Removes what killed processes left half built or half deleted. It takes each lock itself.
@@ -92,16 +103,17 @@ impl OpenPool<'_> {
 
     fn destroy(&self, key: &Key, folder: &Path) -> Result<()> {
         let progress = Progress::for_at_most(REMOVAL_TIME);
-        match destroy(folder, &progress) {
+        let stores = self.pool.stores;
+        match destroy(stores, folder, &progress) {
             Err(_) if progress.is_cancelled() => {}
-            outcome => return Ok(outcome?),
+            outcome => return outcome,
         }
         // Under a key of its own, the rest is not in the way of a new entry with the old name.
         let rest_key = Key::random(key.kind)?;
         let rest = self.new_scratch(&rest_key, "")?;
         files::rename(folder, &rest)?;
         let job = Job::new(JobKind::Delete, &self.pool.id(key), String::new());
-        let remove = move |progress: &Progress| warn_if_left(destroy(&rest, progress).map_err(Error::from));
+        let remove = move |progress: &Progress| warn_if_left(destroy(stores, &rest, progress));
         self.pool.jobs.remove_in_background(rest_key.to_string(), job, remove);
         Ok(())
     }
@@ -115,18 +127,20 @@ impl OpenPool<'_> {
 
 /// A rename can need space where a removal does not. Without its record the entry is damaged, so after a kill it can be
 /// deleted but not mounted.
-fn remove_in_place(folder: &Path) -> host::Result<()> {
+fn remove_in_place(stores: Stores, folder: &Path) -> Result<()> {
     files::remove(&folder.join(RECORD))?;
     files::sync(folder)?;
-    destroy(folder, &Progress::default())
+    destroy(stores, folder, &Progress::default())
 }
 
 /// Every store is asked, since the folder may have no record.
-fn destroy(folder: &Path, progress: &Progress) -> host::Result<()> {
-    if folder.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-        store::all().try_for_each(|store| store.destroy(folder, progress))?;
+fn destroy(stores: Stores, folder: &Path, progress: &Progress) -> Result<()> {
+    for holder in [folder, &folder.join(REPLACED)] {
+        if holder.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            stores.all().try_for_each(|store| store.destroy(holder, progress))?;
+        }
     }
-    files::remove_reporting(folder, progress)
+    Ok(files::remove_reporting(folder, progress)?)
 }
 
 pub fn key_of_scratch(name: &str) -> Option<Key> {

@@ -3,7 +3,6 @@
 use std::time::SystemTime;
 
 use super::{Entry, EntryKind, OpenPool};
-use crate::host::space::Space;
 use crate::volume::{Error, PoolUsage, Result, Size, VolumeType};
 
 pub struct PoolStats {
@@ -27,15 +26,16 @@ pub struct EntryStats {
 
 impl OpenPool<'_> {
     pub fn usage(&self) -> Result<PoolUsage> {
-        let (bytes, volumes) = (Space::at(self.pool.path())?.bytes, self.stats(EntryKind::Volumes)?.sound);
+        let (bytes, volumes) = (self.space()?.bytes, self.stats(EntryKind::Volumes)?.sound);
         Ok(PoolUsage {
             node: self.pool.owner().cloned(),
-            name: "default".into(),
+            name: self.pool.name().to_string(),
             size_bytes: Size(bytes.total),
             granted_bytes: Size(volumes.iter().fold(0, |sum, volume| volume.size.0.saturating_add(sum))),
             used_bytes: Size(bytes.used),
             free_bytes: Size(bytes.available),
             grantable_bytes: Some(self.room()?.grantable()),
+            problem: None,
         })
     }
 
@@ -44,7 +44,7 @@ impl OpenPool<'_> {
         let (taken, keys) = (SystemTime::now(), self.keys(kind)?);
         let mut stats = PoolStats { sound: Vec::with_capacity(keys.len()), failures: Vec::new(), taken };
         for key in keys {
-            match self.read(&key).and_then(|found| found.map(measure).transpose()) {
+            match self.read_own(&key).and_then(|found| found.map(measure).transpose()) {
                 Ok(found) => stats.sound.extend(found),
                 // The entry was deleted while it was read.
                 Err(_) if matches!(self.read(&key), Ok(None)) => {}

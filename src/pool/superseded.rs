@@ -11,7 +11,7 @@ const MARK: &str = "superseded";
 
 impl Pool {
     pub async fn is_superseded(&self, key: Key) -> Result<bool> {
-        self.read(move |root| Ok(files::exists(&root.join(key.path()).join(MARK))?)).await
+        self.read(move |root| root.is_superseded(&key)).await
     }
 
     pub async fn supersede(&self, id: VolumeId, by: NodeLabel) -> Result<()> {
@@ -23,6 +23,10 @@ impl Pool {
 }
 
 impl OpenPool<'_> {
+    pub(super) fn is_superseded(&self, key: &Key) -> Result<bool> {
+        Ok(files::exists(&self.join(key.path()).join(MARK))?)
+    }
+
     pub(super) fn why_superseded(&self, volume: &Entry) -> Result<Option<String>> {
         let Some(node) = self.pool.owner().map_or(Ok(None), |_| files::read(&volume.folder.join(MARK)))? else {
             return Ok(None);

@@ -122,7 +122,8 @@ fn tags(backup: &Backup) -> StringList {
         ("uploaded", Some(backup.uploaded_bytes.0.to_string())),
     ];
     values.into_iter().filter_map(|(key, value)| Some(format!("{key}={}", value?))).for_each(|tag| tags.add(tag));
-    let marks = [(VERSION_TAG, true), ("torn", backup.torn), ("decrypted", backup.decrypted)];
+    let marks =
+        [(VERSION_TAG, true), ("torn", backup.torn), ("decrypted", backup.decrypted), ("encrypted", of.encrypted)];
     marks.into_iter().filter(|(_, is_set)| *is_set).for_each(|(tag, _)| tags.add(tag.into()));
     tags
 }
@@ -146,6 +147,7 @@ fn backup_in(file: &Id, snapshot: &SnapshotFile) -> Option<Backup> {
         node: get("node").and_then(|name| NodeLabel::parse(&name)),
         kind: named(get("type"))?,
         size_bytes: Size(parsed(get("size"))?),
+        encrypted: tags.contains("encrypted"),
         name: get("name"),
         next_due: parsed(get("next")),
     };

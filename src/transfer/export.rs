@@ -29,23 +29,23 @@ pub(super) struct Found {
     kind: VolumeType,
     format: Option<Format>,
     allow_torn: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    encrypted: bool,
 }
 
 /// Runs the export here, or on the node that has the data.
 pub async fn export(
     admin: &Admin,
-    ExportRequest { subject, format, allow_torn }: ExportRequest,
+    request: ExportRequest,
     out: mpsc::Sender<Vec<u8>>,
     interruption: impl Future<Output = TransferError>,
 ) -> Result<Exported> {
     let Some(relay) = &admin.backend.relay else {
         contents(admin)?;
-        let (source, kind) = find_here(admin, &subject).await?;
-        return export_here(admin, Found { source, kind, format, allow_torn }, out, interruption).await;
+        return export_here(admin, find_here(admin, &request).await?, out, interruption).await;
     };
-    let (source, kind) = find(admin, &subject).await?;
-    let runner = relay.exporter(&source, own_node(admin).as_ref()).await?;
-    let found = Found { source, kind, format, allow_torn };
+    let found = find(admin, &request).await?;
+    let runner = relay.exporter(&found.source, own_node(admin).as_ref()).await?;
     let Some(runner) = runner else { return export_here(admin, found, out, interruption).await };
     let request = Relayed::Export(found);
     tokio::select! {
@@ -56,7 +56,7 @@ pub async fn export(
 
 pub(super) async fn export_here(
     admin: &Admin,
-    Found { source, kind, format, allow_torn }: Found,
+    Found { source, kind, format, allow_torn, encrypted }: Found,
     out: mpsc::Sender<Vec<u8>>,
     interruption: impl Future<Output = TransferError>,
 ) -> Result<Exported> {
@@ -73,7 +73,7 @@ pub(super) async fn export_here(
     let work = |outlet| async move {
         let (sender, unsealed) = std::sync::mpsc::channel();
         let read = move |data: &Data| {
-            let (archive, fingerprint) = pack(data, format, kind, outlet)?;
+            let (archive, fingerprint) = pack(data, format, kind, encrypted || data.is_ciphertext, outlet)?;
             let _ = sender.send(archive);
             Ok(fingerprint)
         };
@@ -93,35 +93,36 @@ pub(super) async fn export_here(
 
 /// A node that knows no peers cannot look up another's id, but can say whose it is. The lookup comes first, since a
 /// snapshot that has moved here keeps its id.
-async fn find_here(admin: &Admin, subject: &Subject) -> Result<(ContentSource, VolumeType)> {
-    let id = subject.named().trim();
+async fn find_here(admin: &Admin, request: &ExportRequest) -> Result<Found> {
+    let id = request.subject.named().trim();
     let owner = admin.backend.controller()?.node_of(id).filter(|owner| Some(owner) != own_node(admin).as_ref());
-    match (find(admin, subject).await, owner) {
+    match (find(admin, request).await, owner) {
         (Err(_), Some(owner)) => Err(TransferError::Elsewhere { id: id.into(), owner }.into()),
         (found, _) => found,
     }
 }
 
-async fn find(admin: &Admin, subject: &Subject) -> Result<(ContentSource, VolumeType)> {
-    let (source, kind) = match subject {
+async fn find(admin: &Admin, &ExportRequest { ref subject, format, allow_torn }: &ExportRequest) -> Result<Found> {
+    let (source, kind, encrypted) = match subject {
         Subject::Volume(named) => {
-            admin.find_volume(named, false).await.map(|it| (ContentSource::Volume(it.id), it.kind))?
+            admin.find_volume(named, false).await.map(|it| (ContentSource::Volume(it.id), it.kind, it.encrypted))?
         }
         Subject::Snapshot(named) => {
-            admin.find_snapshot(named).await.map(|it| (ContentSource::Snapshot(it.id), it.kind))?
+            admin.find_snapshot(named).await.map(|it| (ContentSource::Snapshot(it.id), it.kind, false))?
         }
     };
     // A damaged entry has no type, and opening it says what is wrong.
-    Ok((source, kind.unwrap_or(VolumeType::Disk)))
+    Ok(Found { source, kind: kind.unwrap_or(VolumeType::Disk), format, allow_torn, encrypted })
 }
 
 fn pack(
     data: &Data,
     format: Format,
     kind: VolumeType,
+    encrypted: bool,
     outlet: Outlet,
 ) -> Result<(Writer<Outlet>, Option<Fingerprint>)> {
-    let start = |size| Manifest::new(format, kind, size, data.filesystem).start_archive(outlet);
+    let start = |size| Manifest::new(format, kind, size, data.filesystem).encrypted_if(encrypted).start_archive(outlet);
     match format {
         Format::Files => {
             let mut archive = start(data.size)?;

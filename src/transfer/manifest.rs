@@ -22,6 +22,9 @@ pub struct Manifest {
     /// For the format `image`, also the length of the member. Zero when it is not known.
     pub size_bytes: Size,
     pub filesystem: Option<FsType>,
+    /// Its pool had encrypted the volume. An image is then ciphertext, and files are not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub encrypted: bool,
     /// The archive is no export, and said nothing of itself.
     #[serde(skip)]
     pub is_plain_tar: bool,
@@ -29,7 +32,11 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn new(format: Format, kind: VolumeType, size_bytes: Size, filesystem: Option<FsType>) -> Self {
-        Self { version: VERSION, format, kind, size_bytes, filesystem, is_plain_tar: false }
+        Self { version: VERSION, format, kind, size_bytes, filesystem, encrypted: false, is_plain_tar: false }
+    }
+
+    pub fn encrypted_if(self, encrypted: bool) -> Self {
+        Self { encrypted, ..self }
     }
 
     pub fn start_archive<W: Write>(self, out: W) -> Result<Writer<W>> {

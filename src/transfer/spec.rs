@@ -2,7 +2,10 @@
 
 use super::ImportRequest;
 use super::manifest::Manifest;
-use crate::volume::{Capability, Format, Placement, Requirements, Result, SizeRange, TransferError, VolumeSpec};
+use crate::volume::{
+    CIPHERTEXT_PARAMETER, Capability, Format, Parameters, Placement, Requirements, Result, SizeRange, TransferError,
+    VolumeSpec,
+};
 
 impl ImportRequest {
     pub(super) fn spec(self, manifest: &Manifest, into_pool: bool) -> Result<VolumeSpec> {
@@ -18,10 +21,18 @@ impl ImportRequest {
             }
             // A pool then gives btrfs a UUID of its own. LINSTOR would format the disk.
             (Format::Image, Some(filesystem)) if into_pool && !block => Capability::mount(Some(filesystem)),
+            (Format::Image, None) if into_pool && !block && manifest.encrypted => Capability::mount(None),
             (Format::Image, _) => Capability::block(),
         };
+        let asked = Parameters::from(parameters.clone()).take_switch("encrypted")?;
+        let implied = match manifest.format {
+            Format::Image => Some(CIPHERTEXT_PARAMETER),
+            Format::Files => asked.is_none().then_some("encrypted"),
+        };
+        parameters.extend(implied.filter(|_| into_pool && manifest.encrypted).map(|name| (name.into(), "true".into())));
 
-        let was_image = manifest.kind.is_device() || manifest.format == Format::Image;
+        let encrypts = asked == Some(true);
+        let was_image = manifest.kind.is_device() || manifest.format == Format::Image || encrypts;
         let given = parameters.iter().find(|(key, _)| key.eq_ignore_ascii_case("type"));
         let is_directory = match given.map(|(_, kind)| kind.eq_ignore_ascii_case("directory")) {
             Some(true) if manifest.format == Format::Image => return Err(TransferError::ImageAsDirectory.into()),

@@ -73,6 +73,15 @@ impl Backup {
         self.created.duration_since(Timestamp::now()).as_secs() > 3600
     }
 
+    pub fn is_ciphertext(&self) -> bool {
+        self.of.encrypted && self.format == Format::Image
+    }
+
+    /// Whether a volume that is made from it is to be a raw device, unless the user says otherwise.
+    pub fn is_raw(&self) -> bool {
+        self.format == Format::Image && !self.of.encrypted
+    }
+
     /// The latest backup has the greatest.
     pub fn recency(&self) -> (bool, Timestamp) {
         (!self.is_postdated(), self.created)
@@ -93,6 +102,9 @@ pub struct BackupSource {
     #[serde(rename = "type")]
     pub kind: VolumeType,
     pub size_bytes: Size,
+    /// Its pool had encrypted it, so its image needs the key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub encrypted: bool,
     /// The name of a backup that someone asked for. One that the schedule made has none, and only such a one expires.
     pub name: Option<String>,
     /// When the schedule was to make the next.

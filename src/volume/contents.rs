@@ -67,6 +67,8 @@ pub struct Data {
     pub file: File,
     pub size: Size,
     pub filesystem: Option<FsType>,
+    /// It is the image of a volume that its pool has encrypted.
+    pub is_ciphertext: bool,
 }
 
 /// For [`Format::Files`] it returns the fingerprint of what it read, by which the backend detects changes.

@@ -138,6 +138,9 @@ pub struct PoolUsage {
     pub free_bytes: Size,
     /// What is left for new volumes. `None` where that depends on their class.
     pub grantable_bytes: Option<Size>,
+    /// Why it cannot be used. Its figures are then zero.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
 }
 
 pub struct PartialList<T> {

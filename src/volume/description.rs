@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{NodeLabel, Policy};
+use super::{NodeLabel, Policy, PoolName};
 use crate::host::filesystem::FsType;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,15 @@ pub struct Description {
     pub kind: Option<VolumeType>,
     /// The only node that has its data.
     pub node: Option<NodeLabel>,
+    /// Its pool on that node, unless that is the default one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<PoolName>,
+    /// Whether its pool has encrypted it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_encrypted: bool,
+    /// Whether a quota keeps a directory within its size. Only a pool's `get` can tell.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_quota: bool,
     /// Where the data lies, in the backend's own terms.
     pub location: Option<String>,
     /// Tells it from any other that has had its name, and stays the same when it moves.
@@ -79,6 +88,8 @@ impl Description {
 pub enum VolumeType {
     Directory,
     Image,
+    /// A logical volume in an LVM thin pool.
+    Thin,
     /// A device that the backend attaches.
     #[value(skip)]
     Disk,
@@ -93,7 +104,7 @@ impl VolumeType {
     pub fn is_device(self) -> bool {
         match self {
             Self::Directory => false,
-            Self::Image | Self::Disk | Self::Unknown => true,
+            Self::Image | Self::Thin | Self::Disk | Self::Unknown => true,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustix::io::Errno;
 
-use super::{JobInfo, Name, NodeLabel, Size, SnapshotId, VolumeId};
+use super::{JobInfo, Name, NodeLabel, PoolName, Size, SnapshotId, VolumeId};
 use crate::host;
 use crate::host::filesystem::UnknownFsType;
 use crate::host::mount::BadFlag;
@@ -86,6 +86,10 @@ pub enum Error {
          that node"
     )]
     SourceElsewhere(NodeLabel),
+    #[error("node {node} has no pool {pool}: {why}")]
+    NoPool { node: NodeLabel, pool: PoolName, why: String },
+    #[error("{id} lies in the pool {pool}, which its node's driver does not serve; give that to it with --extra-pool")]
+    InOtherPool { id: String, pool: PoolName },
     #[error("pool {pool:?} cannot be used: {problem}")]
     PoolUnusable { pool: PathBuf, problem: String },
     #[error(
@@ -291,8 +295,11 @@ impl Error {
             Self::NameTaken { .. } | Self::PathTaken { .. } => ErrorKind::Conflict,
             Self::Cancelled(_) => ErrorKind::SourceChanged,
             Self::BadToken | Self::StillCopying(_) | Self::StillShipping(_) | Self::Busy(_) => ErrorKind::Retry,
-            Self::PoolFull { .. } | Self::NoSuchPlace(_) | Self::SourceElsewhere(_) => ErrorKind::Exhausted,
+            Self::PoolFull { .. } | Self::NoPool { .. } | Self::NoSuchPlace(_) | Self::SourceElsewhere(_) => {
+                ErrorKind::Exhausted
+            }
             Self::PoolUnusable { .. }
+            | Self::InOtherPool { .. }
             | Self::NoLocks(_)
             | Self::NoImagesOnSmb(_)
             | Self::Forgotten(_)

@@ -22,7 +22,9 @@ mod orchestrator;
 mod page;
 mod parameters;
 mod policy;
+mod pool_name;
 mod reference;
+mod secret;
 mod size;
 mod thin;
 mod topology;
@@ -56,9 +58,13 @@ pub use node::{
 };
 pub use orchestrator::{Adoption, Claim, ClaimObjects, Orchestrator, Workload};
 pub use page::{Listing, Page};
-pub use parameters::{CLASS_PARAMETER, MOVE_ON_DRAIN, ORCHESTRATOR_PREFIX, Parameters, parse_switch};
+pub use parameters::{
+    CIPHERTEXT_PARAMETER, CLASS_PARAMETER, MOVE_ON_DRAIN, ORCHESTRATOR_PREFIX, Parameters, parse_switch,
+};
 pub use policy::{Policy, Retention, Schedule};
+pub use pool_name::PoolName;
 pub use reference::{Reference, Referent};
+pub use secret::{MAX_SECRETS, secrets_in};
 pub use size::{Size, SizeRange};
 pub use thin::ThinDisk;
 pub use topology::{Placement, Topology};

@@ -1,4 +1,4 @@
-//! Taking local volumes to another node.
+//! Taking local volumes to another node or pool.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, NodeLabel, PartialList, Result, Size, VolumeId};
+use super::{Error, NodeLabel, PartialList, PoolName, Result, Size, VolumeId};
 
 #[async_trait]
 pub trait Moves: Send + Sync {
@@ -35,6 +35,9 @@ pub struct Order {
     pub volumes: Option<Vec<VolumeId>>,
     /// `None` spreads them over the nodes that have room.
     pub to: Option<NodeLabel>,
+    /// For the volumes that are named. `None` keeps each in a pool of the name that it has now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<PoolName>,
     /// In bytes a second.
     pub rate: Option<Size>,
 }
@@ -46,7 +49,7 @@ pub struct Plan {
     pub obstacles: Vec<String>,
 }
 
-/// Volumes that change nodes together. Both nodes keep this on disk, so a field may be added, with a default, and none
+/// Volumes that change nodes or pools together. Both nodes keep this on disk, so a field may be added, with a default, and none
 /// renamed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Move {
@@ -69,8 +72,17 @@ pub struct Move {
 }
 
 impl Move {
-    pub fn bytes(&self) -> Size {
-        Size(self.items.iter().fold(0, |sum, item| item.bytes.0.saturating_add(sum)))
+    /// Its volumes only change pools, and so keep their ids.
+    pub fn stays_on_its_node(&self) -> bool {
+        self.from == self.to
+    }
+
+    /// Such as "node b" or "pool fast".
+    pub fn destination(&self) -> String {
+        match self.items.iter().find_map(|item| item.to_pool.as_ref()) {
+            Some(pool) if self.stays_on_its_node() => format!("pool {pool}"),
+            _ => format!("node {}", self.to),
+        }
     }
 
     /// Its volumes, by their ids on the node that they leave.
@@ -90,9 +102,18 @@ pub struct MovedItem {
     pub snapshots: usize,
     /// The room that it needs.
     pub bytes: Size,
+    /// The pool that it leaves.
+    #[serde(default, skip_serializing_if = "PoolName::is_default")]
+    pub pool: PoolName,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to_pool: Option<PoolName>,
 }
 
 impl MovedItem {
+    pub fn target_pool(&self) -> &PoolName {
+        self.to_pool.as_ref().unwrap_or(&self.pool)
+    }
+
     pub fn label(&self) -> String {
         self.claim.clone().filter(|_| !self.is_snapshot).unwrap_or_else(|| self.name.clone())
     }

@@ -81,7 +81,7 @@ pub trait NodeBackend: Send + Sync {
     }
 
     /// Whether the storage is known to answer, so that a volume that is abnormal can still be measured.
-    fn is_responsive(&self) -> bool {
+    fn is_responsive(&self, _id: &VolumeId) -> bool {
         false
     }
 
@@ -155,9 +155,19 @@ pub trait Disk: Send {
     fn capacity(&self) -> Result<Size>;
 
     /// True only with proof that the device holds no data.
-    fn is_blank(&self) -> Result<bool>;
+    fn is_blank(&self) -> Result<bool> {
+        self.is_blank_from(0)
+    }
+
+    /// The same for all that follows this offset.
+    fn is_blank_from(&self, start: u64) -> Result<bool>;
 
     fn is_due(&self, step: PendingStep) -> Result<bool>;
+
+    /// Whether [`PendingStep::Format`] is due for the decrypted view of this disk.
+    fn is_format_due_in(&self, _view: &BlockDevice) -> Result<bool> {
+        self.is_due(PendingStep::Format)
+    }
 
     /// Durable on return.
     fn set_due(&self, step: PendingStep, due: bool) -> Result<()>;
@@ -174,7 +184,7 @@ pub trait Disk: Send {
 }
 
 /// Work on a disk that a kill may interrupt and the next stage must then do.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum PendingStep {
     /// The disk was proved blank and has held nothing since but what mkfs wrote.
     Format,
@@ -182,4 +192,6 @@ pub enum PendingStep {
     Owner,
     /// The filesystem was sound before a resize that may not have finished.
     Repair,
+    /// It is a copy, and a btrfs in it has yet to get a UUID of its own.
+    Identity,
 }

@@ -22,6 +22,12 @@ impl<T> Default for Listing<T> {
 }
 
 impl Page {
+    /// What would fill this page, if `listing` has left it short and more follows.
+    pub fn rest_after<T>(&self, listing: &Listing<T>) -> Option<Self> {
+        let limit = NonZeroUsize::new(self.limit?.get().saturating_sub(listing.items.len()))?;
+        Some(Self { token: Some(listing.next.clone()?), limit: Some(limit) })
+    }
+
     /// Takes one page from items that are in the order of their tokens and start after this page's token. A token
     /// marks a place in that order, so no item is repeated or skipped when others come and go between pages.
     pub fn fill<T, E>(

@@ -11,6 +11,9 @@ pub const ORCHESTRATOR_PREFIX: &str = "csi.storage.k8s.io/";
 /// Carries the storage class into a volume's record. Every release passes over a name with this prefix.
 pub const CLASS_PARAMETER: &str = "csi.storage.k8s.io/stowage/class";
 
+/// Says that the image which a volume is to be filled with is encrypted already.
+pub const CIPHERTEXT_PARAMETER: &str = "csi.storage.k8s.io/stowage/ciphertext";
+
 /// Only the Kubernetes controller acts on it, and reads it from the storage class.
 pub const MOVE_ON_DRAIN: &str = "moveOnDrain";
 

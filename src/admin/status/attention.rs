@@ -38,9 +38,12 @@ pub fn pools(pools: &[PoolUsage]) -> impl Iterator<Item = Finding> {
     pools.iter().filter(|pool| pool.grantable_bytes.unwrap_or(pool.free_bytes) == Size(0)).map(|pool| {
         let place = pool.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
         let (name, fix) = (&pool.name, "grow it, or delete or move volumes and snapshots");
-        let finding = match pool.free_bytes < NEARLY_FULL {
-            true => POOL_FULL.failure(format!("pool {name}{place} is full, so writes may fail"), fix),
-            false => POOL_FULL.warning(format!("pool {name}{place} has no room for more volumes"), fix),
+        let finding = match &pool.problem {
+            Some(problem) => NODE_POOL.failed_with(format!("pool {name}{place}: {problem}"), "run `stowage doctor`"),
+            None if pool.free_bytes < NEARLY_FULL => {
+                POOL_FULL.failure(format!("pool {name}{place} is full, so writes may fail"), fix)
+            }
+            None => POOL_FULL.warning(format!("pool {name}{place} has no room for more volumes"), fix),
         };
         finding.about(name)
     })

@@ -28,7 +28,7 @@ pub struct ApiChecks {
 #[async_trait]
 impl Checks for ApiChecks {
     async fn run(&self) -> Vec<Finding> {
-        [pool::checks::of_driver(None, None).await, peers::without_peers(), self.access().await].concat()
+        [pool::checks::Examiner::new(None).run(None).await, peers::without_peers(), self.access().await].concat()
     }
 }
 

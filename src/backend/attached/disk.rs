@@ -25,8 +25,6 @@ const NOTE_DISTANCE: u64 = 4 * MIB;
 const NOTE_BYTES: usize = 4096;
 
 pub struct AttachedDisk {
-    /// The decrypted view of [`Self::stored`].
-    pub mapping: Option<BlockDevice>,
     /// Lies over `raw`, so that a backup can take a passing snapshot.
     origin: Option<Mapping>,
     pub raw: BlockDevice,
@@ -45,7 +43,7 @@ impl AttachedDisk {
         let mut note = format!("stowage found volume {id} blank, and is formatting it\n").into_bytes();
         note.resize(NOTE_BYTES, 0);
         let is_new = Cell::new(false);
-        Ok(Self { origin: None, raw, mapping: None, is_new, xfs_command: None, note, owner, format_options })
+        Ok(Self { origin: None, raw, is_new, xfs_command: None, note, owner, format_options })
     }
 
     /// Takes up the disk's mapping. With `may_create`, a disk that nothing uses gets one, since none can be put under
@@ -66,11 +64,6 @@ impl AttachedDisk {
             None => None,
         };
         Ok(())
-    }
-
-    /// Has the same bytes as `raw`. Whatever is put on the disk must go through this.
-    pub fn stored(&self) -> &BlockDevice {
-        self.origin.as_ref().map_or(&self.raw, Mapping::device)
     }
 
     fn read(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
@@ -95,17 +88,13 @@ impl AttachedDisk {
 }
 
 impl Disk for AttachedDisk {
+    /// Has the same bytes as `raw`. Whatever is put on the disk must go through this.
     fn device(&self) -> &BlockDevice {
-        self.mapping.as_ref().unwrap_or(self.stored())
+        self.origin.as_ref().map_or(&self.raw, Mapping::device)
     }
 
-    fn encrypted_device(&self) -> Option<&BlockDevice> {
-        self.mapping.as_ref().map(|_| self.stored())
-    }
-
-    /// A decrypted view lasts by itself, and holds what is under it.
     fn keep_attached(&self) -> Result<()> {
-        Ok(self.origin.iter().filter(|_| self.mapping.is_none()).try_for_each(Mapping::pin)?)
+        Ok(self.origin.iter().try_for_each(Mapping::pin)?)
     }
 
     fn filesystem(&self) -> Option<FsType> {
@@ -130,20 +119,17 @@ impl Disk for AttachedDisk {
 
     fn refresh_size(&self) -> Result<()> {
         self.raw.rescan();
-        self.origin.iter().try_for_each(|origin| origin.reset(&self.raw))?;
-        Ok(self.mapping.iter().try_for_each(|mapping| luks::resize(mapping, self.stored()))?)
+        Ok(self.origin.iter().try_for_each(|origin| origin.reset(&self.raw))?)
     }
 
     fn capacity(&self) -> Result<Size> {
         Ok(Size(self.raw.size()?))
     }
 
-    /// Zeros decrypt to noise, so under a mapping it is the raw disk behind the header that must be blank.
-    fn is_blank(&self) -> Result<bool> {
+    fn is_blank_from(&self, start: u64) -> Result<bool> {
         self.device().flush()?;
         self.raw.forget_cache()?;
-        let start = self.mapping.as_ref().map_or(Ok(0), |mapping| luks::data_offset(&self.raw, mapping))?;
-        let size = self.device().size()?;
+        let size = self.device().size()?.saturating_sub(start);
         let part = |offset: u64, length: u64| start + offset.min(size)..start + (offset + length).min(size);
         let ends = [part(0, START_BYTES), part(size.saturating_sub(END_BYTES), END_BYTES)];
         let spread = (0..SAMPLES).map(|sample| size / SAMPLES / 4096 * 4096 * sample).chain(SPARE_SUPERBLOCKS);
@@ -158,15 +144,19 @@ impl Disk for AttachedDisk {
         Ok(self.is_new.get())
     }
 
+    fn is_due(&self, step: PendingStep) -> Result<bool> {
+        Ok(matches!(step, PendingStep::Format) && self.is_format_due_in(self.device())?)
+    }
+
     /// Another driver may have used the disk since the note was left. Each mkfs writes its signature last, so a disk
     /// that has one is never formatted again, note or no note.
-    fn is_due(&self, step: PendingStep) -> Result<bool> {
-        if !matches!(step, PendingStep::Format) || !self.has_note()? {
+    fn is_format_due_in(&self, view: &BlockDevice) -> Result<bool> {
+        if !self.has_note()? {
             return Ok(false);
         }
-        let is_finished = FsType::detect(self.device().file())?.is_some() || luks::is_finished(self.device())?;
-        if is_finished && !self.device().is_held_exclusively()? {
-            self.set_due(step, false)?;
+        let is_finished = FsType::detect(view.file())?.is_some() || luks::is_finished(view)?;
+        if is_finished && !view.is_held_exclusively()? {
+            self.set_due(PendingStep::Format, false)?;
         }
         Ok(!is_finished)
     }
@@ -177,7 +167,7 @@ impl Disk for AttachedDisk {
             PendingStep::Format if due => self.write_note(&self.note),
             // mkfs may have put something of its own there.
             PendingStep::Format if self.has_note()? => self.write_note(&[0; NOTE_BYTES]),
-            PendingStep::Format | PendingStep::Owner | PendingStep::Repair => Ok(()),
+            PendingStep::Format | PendingStep::Owner | PendingStep::Repair | PendingStep::Identity => Ok(()),
         }
     }
 }

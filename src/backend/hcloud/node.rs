@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 
 use super::first_use::{self, NEVER_ATTACHED};
 use super::options::{self, FirstUse};
@@ -12,13 +12,10 @@ use crate::backend::attached::{self, AttachedDisk};
 use crate::host::filesystem::{FormatOptions, FsType};
 use crate::host::mount::{self, Location, Mount, MountTable};
 use crate::host::{BlockDevice, Namespace, Owner, block_device, device_mapper, loop_device, luks};
+use crate::node::{Decrypted, Encryption, PASSPHRASE};
 use crate::volume::{
-    Capability, Condition, Disk, Error, NodeBackend, NodeContext, OpenVolume, Parameters, PendingStep, Result,
-    Topology, VolumeId,
+    Capability, Condition, Disk, Error, NodeBackend, NodeContext, OpenVolume, Parameters, Result, Topology, VolumeId,
 };
-
-const PASSPHRASE: &str = "encryption-passphrase";
-const WRONG_PASSPHRASE: &str = "the passphrase does not unlock it; give the one that it was encrypted with";
 
 pub struct Disks {
     pub location: String,
@@ -34,7 +31,7 @@ impl Disks {
     fn shows(&self, mount: &Mount, number: u64) -> Option<bool> {
         let Some(device) = mount.base_device() else { return Some(false) };
         // A bound device file does not hold its disk, whose name passes to the next disk that is attached.
-        if mount.is_device_file() && luks::name_of(&device).is_none() && self.is_deleted(&mount.point) {
+        if mount.is_device_file() && device_mapper::name_of(&device).is_none() && self.is_deleted(&mount.point) {
             return None;
         }
         scsi::belongs_to(&device, number)
@@ -81,9 +78,9 @@ impl NodeBackend for Disks {
             .inspect_err(|error| tracing::warn!(volume = %id, %error, "cannot record the first use of a disk"));
         disk.is_new.set(is_first.unwrap_or(false) && node_context.publish_context.contains_key(NEVER_ATTACHED));
         disk.map(self.backs_up && capability.is_some(), &self.namespace)?;
-        disk.mapping = unlock(id, &disk, node_context.secrets.get(PASSPHRASE))?;
+        let disk = unlock(id, disk, node_context.secrets.get(PASSPHRASE))?;
         let wants_filesystem = capability.is_some_and(|capability| !capability.is_block());
-        if disk.mapping.is_none() && wants_filesystem && luks::is_on(&disk.raw)? {
+        if disk.encrypted_device().is_none() && wants_filesystem && luks::is_on(disk.device().file())? {
             return Err(unsuitable(format!("it is encrypted; give its {PASSPHRASE} in the node-publish secret")));
         }
         // Upstream took format options that stowage refuses. They no longer matter once there is a filesystem.
@@ -95,7 +92,7 @@ impl NodeBackend for Disks {
             self.release(id)?;
             return Err(error);
         }
-        Ok(OpenVolume::Disk(Box::new(disk)))
+        Ok(OpenVolume::Disk(disk))
     }
 
     /// An expansion comes with no passphrase, and shows nobody the data.
@@ -106,12 +103,13 @@ impl NodeBackend for Disks {
         node_context: &NodeContext,
     ) -> Result<OpenVolume> {
         let number = number(id)?;
-        let Some(mapping) = luks::find(&scsi::name(number))? else { return self.open(id, capability, node_context) };
+        let Some(mapping) = device_mapper::find(&scsi::name(number))? else {
+            return self.open(id, capability, node_context);
+        };
         let mut disk =
             AttachedDisk::new(open_disk(number, node_context)?, id, Owner::default(), FormatOptions::default())?;
-        disk.mapping = Some(BlockDevice::open(&mapping)?);
         disk.map(false, &self.namespace)?;
-        Ok(OpenVolume::Disk(Box::new(disk)))
+        Ok(OpenVolume::Disk(Box::new(Decrypted::new(BlockDevice::open(&mapping)?, Box::new(disk))?)))
     }
 
     fn is_mount_of(&self, id: &VolumeId, mount: &Mount) -> bool {
@@ -134,7 +132,7 @@ impl NodeBackend for Disks {
         for staging in &points {
             self.namespace.enter(|| mount::at(staging)?.map_or(Ok(()), |_| mount::unmount(staging)))?;
         }
-        if luks::find(&scsi::name(number))?.is_some() {
+        if device_mapper::find(&scsi::name(number))?.is_some() {
             luks::close(&scsi::name(number))?;
         }
         if let Some(disk) = scsi::find(number, &scsi::usual_link(number))? {
@@ -173,41 +171,16 @@ fn open_disk(number: u64, node_context: &NodeContext) -> Result<BlockDevice> {
     scsi::open(number, &link.map_or_else(|| scsi::usual_link(number), PathBuf::from))
 }
 
-/// The open LUKS mapping, if the volume has or is to have one. Each caller needs the passphrase, even if another has
-/// opened the mapping.
-fn unlock(id: &VolumeId, disk: &AttachedDisk, passphrase: Option<&SecretString>) -> Result<Option<BlockDevice>> {
-    let name = scsi::name(number(id)?);
-    let unsuitable = |reason: &str| Err(Error::Unsuitable { id: id.clone(), reason: reason.into() });
-    match luks::find(&name)? {
-        Some(mapping) if luks::lies_on(&mapping, disk.stored()) => {
-            return match passphrase {
-                Some(given) if luks::accepts(&disk.raw, given)? => Ok(Some(BlockDevice::open(&mapping)?)),
-                Some(_) => unsuitable(WRONG_PASSPHRASE),
-                None => unsuitable(&format!("it is encrypted and in use; stop its workload, or give its {PASSPHRASE}")),
-            };
+/// The disk as the workload sees it. Each caller needs the passphrase, even if another has opened the mapping.
+fn unlock(id: &VolumeId, disk: AttachedDisk, passphrase: Option<&SecretString>) -> Result<Box<dyn Disk>> {
+    // Upstream resizes with no passphrase, which LUKS2 would need there.
+    let encryption = Encryption { id, version: luks::Version::One, name: scsi::name(number(id)?) };
+    match passphrase {
+        Some(given) => Ok(Box::new(Decrypted::new(encryption.unlock(&disk, given, &[])?, Box::new(disk))?)),
+        None if encryption.find_open(&disk)?.is_some() => {
+            let reason = format!("it is encrypted and in use; stop its workload, or give its {PASSPHRASE}");
+            Err(Error::Unsuitable { id: id.clone(), reason })
         }
-        // It is left from before the disk was last detached.
-        Some(_) => luks::close(&name)?,
-        None => {}
-    }
-    let Some(passphrase) = passphrase else { return Ok(None) };
-    if !luks::is_finished(&disk.raw)? {
-        if passphrase.expose_secret().starts_with('\n') {
-            return unsuitable("only a passphrase's first line counts, and that is empty; remove the empty line");
-        }
-        if !disk.is_due(PendingStep::Format)? && !disk.is_blank()? {
-            return unsuitable(if luks::is_on(&disk.raw)? {
-                "its LUKS header holds no key; restore the header from a backup, or use another volume"
-            } else {
-                "it holds unencrypted data, which encrypting would destroy; remove the passphrase"
-            });
-        }
-        disk.set_due(PendingStep::Format, true)?;
-        luks::format(disk.stored(), passphrase)?;
-        disk.set_due(PendingStep::Format, false)?;
-    }
-    match luks::open(disk.stored(), &name, passphrase)? {
-        Some(mapping) => Ok(Some(mapping)),
-        None => unsuitable(WRONG_PASSPHRASE),
+        None => Ok(Box::new(disk)),
     }
 }

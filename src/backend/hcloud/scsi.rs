@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Error;
 use crate::host::block_device::{self, Serial};
-use crate::host::{self, BlockDevice, loop_device, luks};
+use crate::host::{self, BlockDevice, device_mapper, loop_device};
 use crate::volume::Result;
 
 /// The key of the link's path in the publish context.
@@ -53,7 +53,8 @@ pub fn find(id: u64, link: &Path) -> host::Result<Option<String>> {
         |name: &String| block_device::vendor(name).as_deref() == Some(VENDOR) || linked.as_ref() == Some(name);
     let by_serial =
         block_device::names()?.into_iter().find(|name| block_device::serial(name) == serial && is_volume(name));
-    let is_virtual = |name: &String| block_device::serial(name) == Serial::Virtual && luks::name_of(name).is_none();
+    let is_virtual =
+        |name: &String| block_device::serial(name) == Serial::Virtual && device_mapper::name_of(name).is_none();
     Ok(by_serial.or(linked.filter(is_virtual)))
 }
 
@@ -70,7 +71,7 @@ fn why_missing(id: u64, link: &Path) -> String {
 /// Whether a disk, or a LUKS mapping, is this volume's. `None` when that cannot be told, as for a disk that was
 /// detached while mounted.
 pub fn belongs_to(device: &str, id: u64) -> Option<bool> {
-    if let Some(mapping) = luks::name_of(device) {
+    if let Some(mapping) = device_mapper::name_of(device) {
         return Some(mapping == name(id));
     }
     match block_device::serial(device) {

@@ -40,6 +40,7 @@ impl Cluster {
                 used_bytes: size(total.saturating_sub(free)),
                 free_bytes: size(free),
                 grantable_bytes: None,
+                problem: None,
             })
         };
         Ok(pools.iter().filter(|pool| pool.has_disks() && is_online(pool)).filter_map(usage).collect())

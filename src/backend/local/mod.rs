@@ -1,4 +1,4 @@
-//! The `local` backend: a pool on each node, and controllers that send each call to the node that it concerns.
+//! The `local` backend: pools on each node, and controllers that send each call to the node that it concerns.
 
 mod mount_marks;
 mod moves;
@@ -21,7 +21,8 @@ use router::Router;
 use super::{Backend, Context, Definition, pooled};
 use crate::host::lock::Sharing;
 use crate::host::{Namespace, Watchdog};
-use crate::pool::{self, Key, Lock, Pool, Scope};
+use crate::peers::Peering;
+use crate::pool::{self, Key, Lock, Pool, Pools, Scope};
 use crate::settings;
 use crate::volume::{AccessMode, Features, NodeLabel, Result};
 
@@ -39,32 +40,32 @@ fn build(context: Context) -> settings::Result<Backend> {
         return Err("--forget-nodes is for a controller with peers; give --peers as well".into());
     }
     let (node, lasting_folder) = (context.node_id()?.label(), Some(context.lasting_folder.clone()));
-    let pool = pool(context.pool.into(), node, context.mode.serves_node(), context.namespace.clone(), lasting_folder);
-    let orchestrator = context.orchestrator.clone();
-    let (moves_volumes, mut moves) = (context.mode.serves_controller(), None);
-    let backend = pooled::build(context, pool, |cluster| {
-        moves = moves_volumes.then(|| Arc::new(Mover::start(cluster.clone(), orchestrator)) as _);
-        Arc::new(Router(cluster))
-    })?;
-    Ok(Backend { moves, ..backend })
+    let scope_at =
+        |path| scope(path, node.clone(), context.mode.serves_node(), context.namespace.clone(), lasting_folder.clone());
+    let home = Pool::new(context.pool.into(), node.clone(), scope_at(context.pool.into()), context.namespace.clone());
+    let pools = Pools::new(pooled::configure(&context, home), &context.extra_pools, &context.lasting_folder, scope_at);
+    let (orchestrator, moves_volumes) = (context.orchestrator.clone(), context.mode.serves_controller());
+    let alone = pools.has_extras().then(|| Peering::alone(context.driver, pools.clone()));
+    let backend = pooled::build(context, pools, |cluster| Arc::new(Router(cluster)))?;
+    let cluster = backend.cluster.clone().or(alone).filter(|_| moves_volumes);
+    Ok(Backend { moves: cluster.map(|cluster| Arc::new(Mover::start(cluster, orchestrator)) as _), ..backend })
+}
+
+/// The pool, for a process that only looks at it.
+pub fn pool(path: PathBuf, node: NodeLabel, namespace: Namespace) -> Pool {
+    Pool::new(path.clone(), node.clone(), scope(path, node, false, namespace.clone(), None), namespace)
 }
 
 /// `lasting_folder` is one outside the pool that outlasts the process, where the pool's existence is noted.
-pub fn pool(
+fn scope(
     path: PathBuf,
     node: NodeLabel,
     serves_node: bool,
     namespace: Namespace,
     lasting_folder: Option<PathBuf>,
-) -> Pool {
-    let scope = OneNode {
-        node: node.clone(),
-        serves_node,
-        notes: PoolNotes::new(path.clone(), lasting_folder).into(),
-        marks: MountMarks { pool: path.clone(), namespace: namespace.clone() },
-        watchdog: Watchdog::default(),
-    };
-    Pool::new(path, node, Arc::new(scope), namespace)
+) -> Arc<dyn Scope> {
+    let (notes, marks) = (PoolNotes::new(path.clone(), lasting_folder).into(), MountMarks { pool: path, namespace });
+    Arc::new(OneNode { node, serves_node, notes, marks, watchdog: Watchdog::default() })
 }
 
 struct OneNode {

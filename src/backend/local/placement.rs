@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 
 use super::naming::Naming;
 use super::whereabouts::{is_gone, locate, moved, whereabouts};
-use crate::peers::protocol::{Create, CreateFrom, CreateSnapshot, Propose, Request};
+use crate::peers::protocol::{Capacity, Create, CreateFrom, CreateSnapshot, Propose, Request};
 use crate::peers::stream::Offered;
 use crate::peers::{Cluster, Member, Survey};
 use crate::pool::{EntryKind, Key, MoveError};
 use crate::volume::{
-    BackupId, ContentSource, Error, ErrorKind, Name, NodeLabel, Placement, Result, Size, Snapshot, SnapshotSpec,
-    Topology, Volume, VolumeSpec, digest,
+    BackupId, ContentSource, Error, ErrorKind, Name, NodeLabel, Placement, PoolName, Result, Size, Snapshot,
+    SnapshotSpec, Topology, Volume, VolumeSpec, digest,
 };
 
 pub async fn create_volume(cluster: &Cluster, spec: VolumeSpec) -> Result<Volume> {
@@ -140,6 +140,7 @@ async fn create_on_best(cluster: &Cluster, key: &Key, spec: &VolumeSpec) -> Resu
     };
     naming.check_none_is_hidden(placement)?;
 
+    let free = room_in_named_pool(cluster, spec, free).await?;
     let mut candidates = rank(&key.to_string(), free, placement, spec.size.required().unwrap_or_default());
     // An earlier call may be at work there.
     candidates.sort_by_key(|node| !naming.on_record().any(|recorded| recorded == node));
@@ -159,6 +160,22 @@ async fn create_on_best(cluster: &Cluster, key: &Key, spec: &VolumeSpec) -> Resu
         ruled_out = Some(agreed);
     }
     Err(refusal)
+}
+
+/// A survey tells only of the default pools. Nodes that lack the pool which the request names are left out, unless all
+/// do: one of them then says why.
+async fn room_in_named_pool(
+    cluster: &Cluster,
+    spec: &VolumeSpec,
+    nodes: Vec<(NodeLabel, Size)>,
+) -> Result<Vec<(NodeLabel, Size)>> {
+    if PoolName::take_from(&mut spec.requirements.parameters.clone())?.is_none_or(|pool| pool.is_default()) {
+        return Ok(nodes);
+    }
+    let rooms = cluster.ask_listed(Capacity(spec.requirements.clone(), None)).await.given;
+    let room = |node: &NodeLabel| Some((node.clone(), rooms.get(node)?.available)).filter(|(_, room)| room.0 > 0);
+    let with_room: Vec<_> = nodes.iter().filter_map(|(node, _)| room(node)).collect();
+    Ok(if with_room.is_empty() { nodes } else { with_room })
 }
 
 async fn no_such_place(cluster: &Cluster) -> Error {

@@ -15,38 +15,45 @@ use crate::doctor::{Checks, Finding};
 use crate::host::container::Container;
 use crate::metrics::{Metrics, Parts, Sampler};
 use crate::peers::{Cluster, PoolMembers};
-use crate::pool::{self, Account, Pool, PoolMetrics};
+use crate::pool::{self, Account, Pool, PoolMetrics, Pools};
 use crate::settings::Result;
 use crate::volume::ControllerBackend;
+
+/// Gives the default pool its settings, which the node's other pools then take from it.
+pub fn configure(context: &Context, pool: Pool) -> Pool {
+    let kubelet = (context.on_kubernetes && context.mode.serves_node()).then(|| context.lasting_folder.clone());
+    pool.with_account(Account::new(context.headroom, kubelet))
+        .with_restorer(context.restorer.clone())
+        .with_key_file(context.key_file)
+}
 
 /// `route` makes the controller of a process that has peers.
 pub fn build(
     mut context: Context,
-    pool: Pool,
+    pools: Pools,
     route: impl FnOnce(Arc<Cluster>) -> Arc<dyn ControllerBackend>,
 ) -> Result<Backend> {
-    let kubelet = (context.on_kubernetes && context.mode.serves_node()).then(|| context.lasting_folder.clone());
-    let pool = pool.with_account(Account::new(context.headroom, kubelet)).with_restorer(context.restorer.clone());
-    let (id, features, mode) = (context.node_id()?, context.kind.features(), context.mode);
+    let (pool, id, features, mode) = (&pools.home, context.node_id()?, context.kind.features(), context.mode);
     if mode.serves_node() && context.forgotten.contains(pool.node()) {
         let node = pool.node();
         return Err(format!("this node, {node}, is in --forget-nodes; take it out there, or do not start it").into());
     }
     // A controller that has peers keeps no volumes, because nothing on its node could mount them.
-    let own = (mode.serves_node() || context.peering.is_none()).then(|| pool.clone());
+    let own = (mode.serves_node() || context.peering.is_none()).then(|| pools.clone());
     if own.is_some() {
-        context.container.iter().try_for_each(|container| check_lasts(&pool, container))?;
+        context.container.iter().try_for_each(|container| check_lasts(pool, container))?;
         // Without its pool the driver can still unmount, and can tell each caller what is wrong.
-        pool.recover()
+        pools
+            .recover()
             .unwrap_or_else(|error| tracing::error!(%error, "serving without a pool until this is put right"));
     }
     let (cluster, peer_server) = context.peering.take().map_or((None, None), |peering| {
         peering.start(context.driver, own.clone(), context.forgotten.clone(), features.is_node_local)
     });
-    let node = mode.serves_node().then(|| context.node(id, pool.clone()));
+    let node = mode.serves_node().then(|| context.node(id, pools.clone()));
     let has_catalogs = features.is_node_local && peer_server.is_some();
     let contents =
-        node.clone().map(|node| PoolContents { pool: pool.clone(), node, cluster: cluster.clone(), has_catalogs });
+        node.clone().map(|node| PoolContents { pools: pools.clone(), node, cluster: cluster.clone(), has_catalogs });
     let members =
         Arc::new(PoolMembers { pool: pool.clone(), cluster: cluster.clone(), mode, flagged: context.forgotten });
     let metrics = PooledMetrics {
@@ -62,12 +69,16 @@ pub fn build(
         cluster: cluster.clone(),
         relay: cluster.clone().map(Relay::new),
         node,
-        controller: Some(cluster.map_or_else(|| Arc::new(pool) as _, route)),
+        controller: Some(cluster.map_or_else(|| Arc::new(pools.clone()) as _, route)),
         fence: None,
         moves: None,
         members: Some(members.clone()),
-        pool_path: own.as_ref().map(|pool| pool.path().into()),
-        checks: Arc::new(PooledChecks { pool: own, members, container: context.container }),
+        pool_path: own.as_ref().map(|own| own.home.path().into()),
+        checks: Arc::new(PooledChecks {
+            pools: pool::checks::Examiner::new(own),
+            members,
+            container: context.container,
+        }),
         metrics: Some(Box::new(metrics)),
         peer_server,
     })
@@ -81,7 +92,7 @@ fn check_lasts(pool: &Pool, container: &Container) -> Result<()> {
 }
 
 struct PooledChecks {
-    pool: Option<Pool>,
+    pools: pool::checks::Examiner,
     members: Arc<PoolMembers>,
     container: Option<Container>,
 }
@@ -89,7 +100,7 @@ struct PooledChecks {
 #[async_trait]
 impl Checks for PooledChecks {
     async fn run(&self) -> Vec<Finding> {
-        let of_pool = pool::checks::of_driver(self.pool.clone(), self.container.clone());
+        let of_pool = self.pools.run(self.container.clone());
         <[_; 2]>::from(tokio::join!(of_pool, self.members.examine())).concat()
     }
 }

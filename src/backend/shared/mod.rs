@@ -16,7 +16,7 @@ use scope::AllNodes;
 use super::{Backend, Context, Definition, pooled};
 use crate::host::Namespace;
 use crate::peers::AnyNode;
-use crate::pool::Pool;
+use crate::pool::{Pool, Pools};
 use crate::settings::Result;
 use crate::volume::{Features, NodeLabel};
 
@@ -40,7 +40,8 @@ fn build(context: Context) -> Result<Backend> {
     let identity = context.mode.serves_node().then(|| Identity::on_this_machine(&driver));
     let (path, node, to_forget) = (context.pool.into(), context.node_id()?.label(), context.forgotten.clone());
     let (pool, scope) = AllNodes::pool(Settings { path, node, identity, to_forget }, context.namespace.clone());
-    let backend = pooled::build(context, pool.clone(), |cluster| Arc::new(AnyNode(cluster)))?;
+    let pools = Pools::alone(pooled::configure(&context, pool.clone()));
+    let backend = pooled::build(context, pools, |cluster| Arc::new(AnyNode(cluster)))?;
     if backend.node.is_some() {
         scope.settle_in_background(pool);
     }

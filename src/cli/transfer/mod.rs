@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::arguments::{name, parameter, parameter_map};
+use super::arguments::{Storage, name, parameter, parameter_map};
 use super::claim::ForClaim;
 use super::client::{Client, Options};
 use super::exec::TimedOutput;
@@ -71,7 +71,7 @@ pub struct Import {
     #[arg(long, value_parser = size::parse)]
     size: Option<Size>,
 
-    /// image or directory [default: that of the export; for a plain tar directory, or with --size the backend's own]
+    /// image, thin or directory [default: that of the export; for a plain tar directory, or with --size the backend's own]
     #[arg(long = "type", value_name = "TYPE", value_parser = choice::<VolumeType>)]
     kind: Option<VolumeType>,
 
@@ -86,6 +86,9 @@ pub struct Import {
     /// The node to make it on [default: the one that is asked, or from a controller the one with the most room]
     #[arg(long)]
     node: Option<NodeId>,
+
+    #[command(flatten)]
+    storage: Storage,
 
     /// A parameter as in a storage class, such as uid=1000. May be repeated.
     #[arg(long = "parameter", short, value_name = "NAME=VALUE", value_parser = parameter)]
@@ -192,12 +195,13 @@ fn describe_export(Exported { id, torn, archive_bytes, sha256, .. }: &Exported) 
 }
 
 pub async fn import(options: &Options, import: Import) -> Result<()> {
-    let Import { name, file, size, kind, filesystem, block, node, parameters, claim } = import;
+    let Import { name, file, size, kind, filesystem, block, node, storage, parameters, claim } = import;
     if kind.is_some_and(|kind| !kind.is_device()) && filesystem.is_some() {
         return bad_arguments("a directory has no filesystem of its own; give --type image");
     }
     let kind = kind.map(|kind| ("type".into(), kind.to_string()));
-    let parameters = parameter_map(parameters.into_iter().chain(kind).chain(claim.parameters()))?;
+    let parameters =
+        parameter_map(parameters.into_iter().chain(kind).chain(storage.parameters()).chain(claim.parameters()))?;
     let node = node.map(|node| node.label());
     let request = ImportRequest { name: name.as_str().into(), size, filesystem, block, parameters, node };
     let input = match named_file(&file) {

@@ -9,7 +9,7 @@ use super::report::{backup_label, check_whole, label, summary};
 use crate::admin::protocol;
 use crate::backend::BackendKind;
 use crate::backup::ALLOW_TORN;
-use crate::cli::arguments::{name, parameter, parameter_map};
+use crate::cli::arguments::{Storage, name, parameter, parameter_map};
 use crate::cli::claim::ForClaim;
 use crate::cli::jobs::Job;
 use crate::cli::{Driver, bad_arguments, refuse, size};
@@ -31,6 +31,7 @@ const KEPT_BY_ORCHESTRATORS: [&str; 7] =
   stowage volume create data --size 10G
   stowage volume create db --size 20GiB --filesystem xfs --parameter uid=999
   stowage volume create cache --type directory
+  stowage volume create secrets --pool fast --encrypted
   stowage volume create db-again --from-snapshot before-upgrade
   stowage volume create db-again --from-backup db
   stowage volume create db --size 20GiB --node worker-2 --claim shop/data-postgres-0")]
@@ -43,7 +44,7 @@ pub struct Create {
     #[arg(long, value_parser = size::parse)]
     size: Option<Size>,
 
-    /// image, or directory, whose size is not enforced [default: that of the source, or image, or on shared directory]
+    /// image, thin in an LVM pool, or directory, whose size takes a quota to enforce [default: that of the source, or image, or on shared directory]
     #[arg(long = "type", value_name = "TYPE", value_parser = choice::<VolumeType>)]
     kind: Option<VolumeType>,
 
@@ -58,6 +59,9 @@ pub struct Create {
     /// The node that is to keep a local volume [default: this one, if it has room]
     #[arg(long)]
     node: Option<NodeId>,
+
+    #[command(flatten)]
+    storage: Storage,
 
     /// Fill it from this snapshot.
     #[arg(long, value_name = "SNAPSHOT", conflicts_with = "from_volume")]
@@ -92,7 +96,7 @@ impl Create {
         if let Some(backup) = &backup {
             self.inherit(driver, backup, &mut parameters).await?;
         }
-        let is_block = self.block || backup.as_ref().is_some_and(|backup| backup.format == Format::Image);
+        let is_block = self.block || backup.as_ref().is_some_and(Backup::is_raw);
         let origin = backup.as_ref().map(|backup| ContentSource::Snapshot(backup.id.snapshot_id()));
         let capability = VolumeCapability::new(is_block, self.filesystem, Vec::new(), Mode::SingleNodeWriter);
         let request = CreateVolumeRequest {
@@ -137,14 +141,20 @@ impl Create {
     fn parameters(&self, driver: &Driver) -> Result<BTreeMap<String, String>> {
         if driver.attaches() {
             self.check_suits_a_disk(driver.info.backend)?;
-            return parameter_map(self.parameters.iter().cloned());
+            return parameter_map(self.parameters.iter().cloned().chain(self.storage.parameters()));
         }
         let needs_device = self.block || self.filesystem.is_some();
         if needs_device && self.kind.is_some_and(|kind| !kind.is_device()) {
             return bad_arguments("a directory has no filesystem or device of its own; give --type image");
         }
         let kind = self.kind.or(needs_device.then_some(VolumeType::Image));
-        parameter_map(self.parameters.iter().cloned().chain(kind.map(|kind| ("type".into(), kind.to_string()))))
+        parameter_map(
+            self.parameters
+                .iter()
+                .cloned()
+                .chain(self.storage.parameters())
+                .chain(kind.map(|kind| ("type".into(), kind.to_string()))),
+        )
     }
 
     /// Adds the parameters of the backed up volume, unless the new one is to be of another kind.
@@ -159,6 +169,10 @@ impl Create {
             self.filesystem.is_none() && own.get("type").is_none_or(|kind| kind == backup.of.kind.to_string());
         let mut inherited =
             recipe.parameters_for(&if is_alike { driver.info.backend.to_string() } else { String::new() });
+        // The type of a logical volume goes with its pool.
+        if own.get("pool").is_some() && backup.of.kind == VolumeType::Thin {
+            inherited.remove("type");
+        }
         inherited.retain(|name, _| !name.starts_with(ORCHESTRATOR_PREFIX) && own.get(name).is_none());
         given.extend(inherited.into_iter().chain(self.allow_torn.then(|| (ALLOW_TORN.into(), "true".into()))));
         Ok(())

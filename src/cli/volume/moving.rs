@@ -1,4 +1,4 @@
-//! `stowage volume move`, which takes a local volume to another node.
+//! `stowage volume move`, which takes a local volume to another node or pool.
 
 use clap::Args;
 
@@ -6,23 +6,28 @@ use super::report::{check_complete, label};
 use crate::admin::protocol;
 use crate::cli::moves::{self, Outcome, plan_table};
 use crate::cli::output::printable;
-use crate::cli::{Driver, refuse};
+use crate::cli::{Driver, bad_arguments, refuse};
 use crate::pool::Key;
 use crate::settings::Result;
-use crate::volume::{Move, MovedItem, NodeId, Order, Phase, VolumeId};
+use crate::volume::{Move, MovedItem, NodeId, Order, Phase, PoolName, VolumeId};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   stowage volume move data --to worker-2
   stowage volume move shop/data-postgres-0 --to worker-2 --rate 50MB
+  stowage volume move data --pool fast
   stowage volume move data --cancel")]
 pub struct Command {
     /// Its name, claim or id. Volumes that a workload uses with it go too.
     volume: String,
 
-    /// The node that is to have it.
-    #[arg(long, value_name = "NODE", required_unless_present = "cancel", conflicts_with = "cancel")]
+    /// The node that is to have it [default: its own]
+    #[arg(long, value_name = "NODE", required_unless_present_any = ["cancel", "pool"], conflicts_with = "cancel")]
     to: Option<NodeId>,
+
+    /// The pool that is to have it [default: the one with the name of its present pool]
+    #[arg(long, value_name = "NAME", conflicts_with = "cancel")]
+    pool: Option<PoolName>,
 
     #[command(flatten)]
     flags: moves::Flags,
@@ -35,19 +40,32 @@ impl Command {
         let running: Vec<_> = moves.items.into_iter().map(|it| it.it).filter(|it| it.phase != Phase::Undone).collect();
         let (id, name) = self.find(driver, &running).await?;
         let its_move = running.into_iter().find(|it| it.volumes().contains(&id));
-        let Some(to) = self.to.as_ref().map(NodeId::label) else {
+        if self.flags.cancel {
             let Some(it) = its_move else {
                 check_complete(&moves.gaps)?;
                 return refuse(format!("volume {name} is not being moved; its move may have ended already"));
             };
             return self.flags.cancel_all(driver, vec![it]).await;
+        }
+        let Some(to) = self.to.as_ref().map(NodeId::label).or(Key::node_in(id.as_str())) else {
+            return bad_arguments(format!(
+                "only the local backend has several pools, and this is {}",
+                driver.info.backend
+            ));
         };
         let from = Key::node_in(id.as_str()).unwrap_or(to.clone());
-        let is_there = || Outcome::default().report(driver, Some(format!("volume {name} is on node {to} already")));
-        if from == to && its_move.is_none() && driver.features().is_node_local {
+        let place = self.pool.as_ref().map_or(format!("on node {to}"), |pool| format!("in pool {pool} on node {to}"));
+        let is_there = || Outcome::default().report(driver, Some(format!("volume {name} is {place} already")));
+        if from == to && self.pool.is_none() && its_move.is_none() && driver.features().is_node_local {
             return is_there();
         }
-        let order = Order { from, volumes: Some(vec![id.clone()]), to: Some(to.clone()), rate: self.flags.rate };
+        let order = Order {
+            from,
+            volumes: Some(vec![id.clone()]),
+            to: Some(to.clone()),
+            pool: self.pool.clone(),
+            rate: self.flags.rate,
+        };
         let plan = match self.flags.dry_run {
             true => driver.client.ask(protocol::PlanMoves(order)).await?,
             false => driver.client.ask(protocol::BeginMoves(order)).await?,

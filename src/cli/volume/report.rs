@@ -83,6 +83,8 @@ fn details(volume: &VolumeInfo) -> String {
         ("Claim", volume.claim.clone()),
         ("Type", volume.kind.map(|kind| kind.to_string())),
         ("Node", nodes(volume)),
+        ("Pool", volume.pool.as_ref().map(ToString::to_string)),
+        ("Encrypted", volume.encrypted.then(|| "yes".into())),
         ("Size", Some(volume.size_bytes.to_string())),
         ("Used", volume.used_bytes.map(size::show)),
         ("Location", volume.location.clone()),
@@ -108,11 +110,13 @@ pub fn label(volume: &VolumeInfo) -> String {
 
 /// Such as "image, 1.0 GiB, on node worker-1".
 pub fn summary(volume: &VolumeInfo) -> String {
-    let enforcement = if volume.is_directory() { " (not enforced)" } else { "" };
+    let enforcement = if volume.is_directory() && !volume.quota { " (not enforced)" } else { "" };
     let parts = [
         volume.kind.map(|kind| kind.to_string()),
+        volume.encrypted.then(|| "encrypted".into()),
         Some(size::show(volume.size_bytes) + enforcement),
         volume.used_bytes.map(|used| format!("{} used", size::show(used))),
+        volume.pool.as_ref().map(|pool| format!("in pool {pool}")),
         nodes(volume).map(|nodes| format!("on node {}", printable(&nodes))),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")

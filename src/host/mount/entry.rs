@@ -141,7 +141,7 @@ impl Mount {
     /// Like [`Self::device_name`], also for a mount that was made through another name such as `/dev/mapper/x`.
     pub fn kernel_device_name(&self) -> Option<String> {
         let name = self.device_name()?;
-        let mapping = || luks::find(name).ok().flatten();
+        let mapping = || device_mapper::find(name).ok().flatten();
         let resolved = if self.is_device_file() {
             self.root.path.starts_with("/mapper").then(mapping).flatten()
         } else if self.source.parent() == Some(Path::new("/dev")) {
@@ -166,8 +166,9 @@ impl Mount {
     fn devices(&self) -> Vec<String> {
         let Some(top) = self.kernel_device_name() else { return Vec::new() };
         let viewed = if self.is_device_file() { loop_device::base_of(&top) } else { top.clone() };
-        let mapped = device_mapper::under(&viewed);
-        [top, viewed].into_iter().chain(mapped).collect()
+        let stored = luks::under(&viewed);
+        let mapped = device_mapper::under(stored.as_ref().unwrap_or(&viewed));
+        [top, viewed].into_iter().chain(stored).chain(mapped).collect()
     }
 
     /// Whether the mount is for writing and its filesystem is not, which is how the kernel reacts to disk errors.

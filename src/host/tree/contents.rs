@@ -52,6 +52,10 @@ pub fn copy_file(source: &File, destination: &File) -> Result<Method> {
 
 /// Whether every byte of a file or a block device is proven to be zero. May move the file offset.
 pub fn is_blank(file: &File) -> Result<bool> {
+    is_blank_from(file, 0)
+}
+
+pub fn is_blank_from(file: &File, start: u64) -> Result<bool> {
     let scan = || {
         let length = fs::seek(file, SeekFrom::End(0))?;
         if length == 0 && !file.metadata()?.is_file() {
@@ -59,7 +63,7 @@ pub fn is_blank(file: &File) -> Result<bool> {
             return Err(io::Error::from(Errno::NOMEDIUM));
         }
         let mut buffer = vec![0; BUFFER];
-        let mut pieces = Pieces::new(file, length);
+        let mut pieces = Pieces::within(file, start..length);
         while let Some((offset, size)) = pieces.advance()? {
             file.read_exact_at(&mut buffer[..size], offset)?;
             if !buffer[..size].chunks(BLOCK).all(is_zero) {
@@ -74,14 +78,17 @@ pub fn is_blank(file: &File) -> Result<bool> {
 /// Makes the start of a device all zeros. It writes only where it must, so a thin device stays thin. That takes long,
 /// and ends early if `may_go_on` fails.
 pub fn clear(device: &File, length: u64, may_go_on: impl Fn() -> io::Result<()>) -> Result<()> {
+    clear_range(device, 0..length, may_go_on).doing(|| "clear the new disk".to_owned())
+}
+
+pub fn clear_range(device: &File, range: Range<u64>, may_go_on: impl Fn() -> io::Result<()>) -> io::Result<()> {
     let (mut buffer, zeros) = (vec![0; BUFFER], vec![0; BUFFER]);
-    let cleared = steps(0..length).try_for_each(|(offset, size)| {
+    steps(range).try_for_each(|(offset, size)| {
         may_go_on()?;
         device.read_exact_at(&mut buffer[..size], offset)?;
         let runs = nonzero_runs(&buffer[..size]);
         runs.into_iter().try_for_each(|run| device.write_all_at(&zeros[..run.len()], offset + run.start as u64))
-    });
-    cleared.doing(|| "clear the new disk".to_owned())
+    })
 }
 
 /// Whether other volumes lie on the filesystem that is written to, and must not be left without space.

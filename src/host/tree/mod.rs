@@ -24,7 +24,7 @@ mod walk;
 mod workers;
 
 pub use attributes::{Attributes, Inode, drop_acls};
-pub use contents::{Method, Neighbours, clear, copy_file, is_blank};
+pub use contents::{Method, Neighbours, clear, copy_file, is_blank, is_blank_from};
 pub use copy::{copy, copy_reporting};
 pub use digest::{Digest, times_show_mapped_writes};
 pub use entry::Entry;

@@ -127,8 +127,13 @@ impl Drainer<'_> {
             }
             _ => {}
         }
-        let order =
-            Order { from: candidate.node.clone(), volumes: Some(vec![candidate.id.clone()]), to: None, rate: None };
+        let order = Order {
+            from: candidate.node.clone(),
+            volumes: Some(vec![candidate.id.clone()]),
+            to: None,
+            pool: None,
+            rate: None,
+        };
         let plan = self.context.driver.ask(BeginMoves(order)).await.map_err(|error| error.to_string())?;
         let it = plan.moves.first().ok_or_else(|| plan.obstacles.join("; "))?;
         let message = format!("Node {} is drained, so the volume moves to node {}", it.from, it.to);

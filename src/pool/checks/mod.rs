@@ -1,14 +1,17 @@
 //! Whether the pool is there, has room, and holds sound volumes.
 
+mod examiner;
 mod mounts;
 mod probes;
 
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::io::Errno;
 
+pub use examiner::Examiner;
 use probes::Chown;
 pub use probes::Ownership;
 
@@ -22,7 +25,7 @@ use crate::host::mount::Mount;
 use crate::host::space::{Space, Usage};
 use crate::host::tree::Method;
 use crate::host::{self, Context, privileges};
-use crate::volume::{Error, Result};
+use crate::volume::{Error, Result, VolumeType};
 
 const MOUNTED: Check = Check("pool.mounted");
 const LASTS: Check = Check("pool.lasts");
@@ -35,27 +38,30 @@ const OVERCOMMIT: Check = Check("pool.overcommit");
 const HEADROOM: Check = Check("pool.headroom");
 const DAMAGE: Check = Check("pool.damage");
 const CONFLICTS: Check = Check("pool.conflicts");
+const STORE: Check = Check("pool.store");
 const FROZEN: Check = Check("pool.frozen");
-
-static OPENING: Timeout = Timeout::of_seconds(5);
-static WRITING: Timeout = Timeout::of_seconds(10);
-static READING: Timeout = Timeout::of_seconds(20);
 
 const CHECK_THE_DISK: &str = "check the pool's disk or file server, and mount it anew";
 
-#[derive(Clone, Copy)]
+/// Each pool has its own, so that one that hangs does not make the others look hung.
+pub struct Timeouts {
+    opening: Timeout,
+    writing: Timeout,
+    reading: Timeout,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { opening: Timeout::of_seconds(5), writing: Timeout::of_seconds(10), reading: Timeout::of_seconds(20) }
+    }
+}
+
+#[derive(Clone)]
 pub struct Use {
+    pub timeouts: Arc<Timeouts>,
     pub may_be_served: bool,
     /// To a process that cannot see the node's mounts, every loop device looks unused.
     pub mounts_in_sight: bool,
-}
-
-pub async fn of_driver(pool: Option<Pool>, container: Option<Container>) -> Vec<Finding> {
-    let Some(pool) = pool else { return vec![MOUNTED.skipped("this process keeps no pool")] };
-    let (path, mounts_in_sight) = (pool.path().to_owned(), pool.scope().serves_node());
-    // Where there is a marker, opening makes no pool, and shows whether this driver may use it.
-    let open = move || pool.ownership()?.map(|_| pool.open_folder().map(|_| pool.clone())).transpose();
-    check(path, open, container, Use { may_be_served: true, mounts_in_sight }).await
 }
 
 /// `open` gives `None` if there is no pool at `path` yet.
@@ -66,13 +72,14 @@ pub async fn check(
     pool_use: Use,
 ) -> Vec<Finding> {
     let folder = path.clone();
-    let opening = OPENING.run(move || {
+    let opening = pool_use.timeouts.opening.run(move || {
         let pool = open()?;
         // Before there is a pool, the filesystem that would get it is worth a look.
         let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
         let open = File::open(existing).doing(|| format!("open {existing:?}"))?;
         let lasting = lasts(&folder, &Mount::holding(open.as_fd())?, container.as_ref())?;
-        Ok((pool, Space::at(existing)?, lasting))
+        let space = pool.as_ref().map_or_else(|| Ok(Space::at(existing)?), |pool| pool.as_it_is()?.space())?;
+        Ok((pool, space, lasting))
     });
     let (pool, space, lasting) = match opening.await {
         Ok(found) => found,
@@ -87,7 +94,8 @@ pub async fn check(
     };
     let mut findings = vec![mounted.about(path.display()), lasting, free_bytes(space.bytes), free_inodes(space.inodes)];
     if let Some(pool) = pool {
-        let (written, read) = tokio::join!(write(pool.clone()), read(pool, space.bytes.available, pool_use));
+        let (written, read) =
+            tokio::join!(write(pool.clone(), &pool_use.timeouts), read(pool, space.bytes.available, pool_use.clone()));
         findings.extend(written.into_iter().chain(read));
     }
     findings
@@ -97,6 +105,7 @@ fn unusable(path: &Path, error: TimeoutError) -> Finding {
     match error {
         TimeoutError::Late(_) => MOUNTED.failure(format!("the pool {path:?} does not answer"), CHECK_THE_DISK),
         TimeoutError::Failed(Error::Host(cause)) if lacks_rights(&cause) => MOUNTED.cannot_tell(cause),
+        TimeoutError::Failed(error @ Error::NoPool { .. }) => MOUNTED.skipped(error.to_string()),
         TimeoutError::Failed(error) => MOUNTED.failed_with(error, CHECK_THE_DISK),
     }
 }
@@ -139,8 +148,11 @@ fn judge(check: Check, Usage { total, available, .. }: Usage, plenty: u64, messa
     }
 }
 
-async fn write(pool: Pool) -> Vec<Finding> {
-    let (method, chown) = match WRITING.run(move || Ok((pool.try_copy()?, pool.try_chown()))).await {
+async fn write(pool: Pool, timeouts: &Timeouts) -> Vec<Finding> {
+    if pool.stores.of(VolumeType::Image).is_none() {
+        return Vec::new();
+    }
+    let (method, chown) = match timeouts.writing.run(move || Ok((pool.try_copy()?, pool.try_chown()))).await {
         Ok(found) => found,
         Err(error) => {
             let writable = match error {
@@ -183,7 +195,8 @@ fn owners(chown: Chown) -> Finding {
 }
 
 async fn read(pool: Pool, free: u64, pool_use: Use) -> Vec<Finding> {
-    let reading = READING.run(move || {
+    let timeouts = pool_use.timeouts.clone();
+    let reading = timeouts.reading.run(move || {
         let contents =
             contents(&pool, free).unwrap_or_else(|error| [OVERCOMMIT, DAMAGE].map(|it| it.cannot_tell(&error)).into());
         let frozen = FROZEN.or_cannot_tell(frozen(&pool, pool_use.may_be_served));
@@ -194,7 +207,11 @@ async fn read(pool: Pool, free: u64, pool_use: Use) -> Vec<Finding> {
         };
         let conflicts = CONFLICTS.or_cannot_tell(conflicts(&pool));
         let rescued = vec![doctor::rescued(&pool.path().join(RESCUED))];
-        Ok([contents, errors, frozen, conflicts, rescued, leaks].concat())
+        let of_stores = pool
+            .stores
+            .all()
+            .flat_map(|store| STORE.or_cannot_tell(pool.as_it_is().and_then(|root| store.examine(&root))));
+        Ok([contents, of_stores.collect(), errors, frozen, conflicts, rescued, leaks].concat())
     });
     reading.await.unwrap_or_else(|error| {
         let others = [OVERCOMMIT, mounts::ERRORS, FROZEN, doctor::RESCUED, mounts::POOL_MOUNTS, mounts::LOOP_DEVICES];

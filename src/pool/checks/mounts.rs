@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::probes::LoopUse;
 use crate::doctor::{Check, Finding, shell_word};
-use crate::host::device_mapper;
 use crate::host::filesystem::recorded_errors;
 use crate::host::mount::MountTable;
+use crate::host::{device_mapper, luks};
 use crate::pool::Pool;
 use crate::volume::Result;
 
@@ -66,9 +66,10 @@ pub fn errors(pool: &Pool) -> Result<Vec<Finding>> {
     };
     let own = examine(pool.path(), "the pool's filesystem".into(), "unmount it and check it with e2fsck");
     let images = pool.loop_devices(&pool.namespace.mounts()?)?.into_iter().filter_map(|device| {
+        let stored = device_mapper::over(&device.name).unwrap_or(device.name);
         let name = format!("the filesystem in {:?}", device.image);
         examine(
-            &Path::new("/dev").join(device_mapper::over(&device.name).unwrap_or(device.name)),
+            &Path::new("/dev").join(luks::over(&stored).unwrap_or(stored)),
             name,
             "restart the workload, which has it checked",
         )

@@ -1,4 +1,4 @@
-//! A clone or a restore whose source lies on another node. It is fetched into `tmp`, and copied from there as usual.
+//! A clone or a restore whose source lies on another node, or in another pool. It is fetched into `tmp`, and copied from there as usual.
 
 use std::sync::Arc;
 
@@ -69,10 +69,11 @@ impl OpenPool<'_> {
     fn fetch(&self, key: &Key, wire: &mut Wire, spec: &VolumeSpec, options: &VolumeOptions) -> Result<(Entry, Lock)> {
         let lock = self.lock(key, Sharing::Exclusive)?;
         let mut parcel = wire.hear::<Option<Parcel>>()?.ok_or(MoveError::OtherPhase)?;
+        parcel.key = key.clone();
+        parcel.fit(self)?;
         // A request that cannot be met is refused before any data crosses.
         let (record, store) = options.record(self, spec, Some(&parcel.record))?;
         drop(self.admit_from(Some(&parcel.record), (&record, store), spec, options)?);
-        (parcel.key, parcel.record.preallocate) = (key.clone(), false);
         Ok((parcel.receive(self, wire, self.new_scratch(key, "")?, true)?, lock))
     }
 }

@@ -6,8 +6,8 @@ use crate::volume::{Error, ErrorKind, Name, NodeLabel};
 
 #[derive(Debug, thiserror::Error)]
 pub enum MoveError {
-    #[error("{id} is being moved to node {to}; wait for that, or cancel it with `stowage volume move {id} --cancel`")]
-    Moving { id: String, to: NodeLabel },
+    #[error("{id} is being moved to {to}; wait for that, or cancel it with `stowage volume move {id} --cancel`")]
+    Moving { id: String, to: String },
     #[error("{id} has moved to node {to}, and has the id {new_id} now; use that id")]
     Moved { id: String, to: NodeLabel, new_id: String },
     #[error("{id} may have moved to another node, so retry when that answers: {cause}")]

@@ -1,6 +1,6 @@
-//! Entries on their way to another node's pool. `docs/architecture.md` follows a move through its steps.
+//! Entries on their way to another node or pool. `docs/architecture.md` follows a move through its steps.
 //!
-//! The pool that a volume leaves keeps the move's phase, and alone decides it. The other builds a draft, and puts it in
+//! The node that a volume leaves keeps the move's phase, and alone decides it. The other builds a draft, and puts it in
 //! place only when told that the first has handed over.
 
 mod copy;

@@ -9,11 +9,11 @@ use crate::host::files;
 use crate::host::tree::Neighbours;
 use crate::pool::account::Purpose;
 use crate::pool::open::RECORD;
-use crate::pool::record::{self, Record};
-use crate::pool::store;
+use crate::pool::record::{self, NEWEST_FORMAT, Record};
+use crate::pool::store::Store;
 use crate::pool::sync::{Care, Wire};
-use crate::pool::{Entry, Key, OpenPool};
-use crate::volume::{Error, Result, Size};
+use crate::pool::{Entry, EntryKind, Key, OpenPool};
+use crate::volume::{Error, PoolName, Result, Size, VolumeType};
 
 /// The small files beside an entry's data, by their paths within its folder.
 type Marks = BTreeMap<PathBuf, Vec<u8>>;
@@ -23,11 +23,19 @@ pub struct Parcel {
     pub key: Key,
     pub record: Record,
     marks: Marks,
+    /// The pool that a move puts it in.
+    #[serde(default, skip_serializing_if = "PoolName::is_default")]
+    pub pool: PoolName,
 }
 
 impl Parcel {
     pub fn of(entry: &Entry) -> Result<Self> {
-        Ok(Self { key: entry.key.clone(), record: entry.record.clone(), marks: marks_of(entry)? })
+        Ok(Self {
+            key: entry.key.clone(),
+            record: entry.record.clone(),
+            marks: marks_of(entry)?,
+            pool: PoolName::default(),
+        })
     }
 
     /// `entry` is the one that this was made of. With `is_hurried` its data is not measured first.
@@ -46,10 +54,23 @@ impl Parcel {
         wire.say(&false)
     }
 
+    /// Makes its record one of this pool's. An image and a logical volume hold the same bytes.
+    pub fn fit(&mut self, root: &OpenPool) -> Result<&'static dyn Store> {
+        let (stores, record) = (root.pool.stores, &mut self.record);
+        if record.format > NEWEST_FORMAT || matches!(record.kind, VolumeType::Disk | VolumeType::Unknown) {
+            return Err(Error::NotOffered("store for this type"));
+        }
+        let store = if record.kind.is_device() { stores.device() } else { stores.for_new(record.kind)? };
+        record.size = Size(record.size.0.next_multiple_of(store.size_step()?));
+        let is_volume = self.key.kind == EntryKind::Volumes;
+        record.preallocate = store.properties().always_reserves || record.preallocate && is_volume;
+        *record = record.clone().for_store(store.properties());
+        Ok(store)
+    }
+
     /// Makes `folder` a durable entry, and uses what an earlier call left there.
-    pub fn receive(self, root: &OpenPool, wire: &mut Wire, folder: PathBuf, reads_back: bool) -> Result<Entry> {
-        let known = store::of(self.record.kind).filter(|it| it.properties().record_format >= self.record.format);
-        let store = known.ok_or(Error::NotOffered("store for this type"))?;
+    pub fn receive(mut self, root: &OpenPool, wire: &mut Wire, folder: PathBuf, reads_back: bool) -> Result<Entry> {
+        let store = self.fit(root)?;
         let draft = Entry { id: root.pool.id(&self.key), key: self.key, folder, record: self.record, store };
         wire.say(&true)?;
         let bytes = wire.hear()?;
@@ -61,12 +82,12 @@ impl Parcel {
         let _for_data = match earlier {
             Some(_) => root.grant(wanted, Purpose::Move)?.spend(|| store.grow(&draft)).map(|()| None)?,
             None => {
-                files::remove(&draft.folder)?;
+                root.remove_draft(&draft.folder)?;
                 store.space(root, &draft.record, false)?;
                 // Another copy's room is counted twice while it is written, which errs on the safe side.
                 let for_data = root.grant(Size(if draft.record.preallocate { 0 } else { bytes }), Purpose::Move)?;
                 files::make_lasting_folder(&draft.folder)?;
-                root.grant(wanted, Purpose::Move)?.spend(|| store.create(&draft))?;
+                root.grant(wanted, Purpose::Move)?.spend(|| store.create(root, &draft))?;
                 Some(for_data)
             }
         };

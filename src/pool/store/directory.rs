@@ -1,26 +1,31 @@
-//! A volume that is a folder in the pool, and is bind-mounted. Its size is only a label.
+//! A volume that is a folder in the pool, and is bind-mounted. Its size holds only where the pool's filesystem has
+//! project quotas.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata, Permissions};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::source::{TRIES, keep_if_snapshot};
 use super::{Entry, OPEN_TO_ALL, OpenPool, Properties, Record, Source, Store, VolumeOptions};
+use crate::doctor::{Check, Finding};
 use crate::host::mount::{Location, Mount, MountTable};
+use crate::host::quota::Project;
+use crate::host::space::Space;
 use crate::host::tree::{self, Neighbours};
-use crate::host::{Context, files};
+use crate::host::{Context, Progress, files};
 use crate::node::LiveFiles;
-use crate::pool::account::Purpose;
+use crate::pool::account::{Grant, Purpose};
 use crate::pool::sync::{self, Care, Wire};
 use crate::pool::{EntryKind, Key, Lock};
 use crate::volume::{
     Access, Capability, Consistency, Directory, Error, Format, OpenVolume, Result, Sink, Size, Tearing, TransferError,
-    WriteFn,
+    VolumeType, WriteFn,
 };
 
 const CONTENT: &str = "data";
+const QUOTAS: Check = Check("pool.quotas");
 
 pub struct DirectoryStore;
 
@@ -30,9 +35,15 @@ impl Store for DirectoryStore {
             noun: "a directory",
             content_name: CONTENT,
             record_format: 1,
-            size_step: 1,
+            kind: VolumeType::Directory,
             allows_many_nodes: true,
+            always_reserves: false,
+            copies_instantly: false,
         }
+    }
+
+    fn size_step(&self) -> Result<u64> {
+        Ok(1)
     }
 
     fn check_capability(&self, capability: &Capability) -> Result<()> {
@@ -47,10 +58,8 @@ impl Store for DirectoryStore {
         Ok(if has_size { record.size } else { Size(1 << 20) })
     }
 
-    fn create(&self, draft: &Entry) -> Result<()> {
-        let path = draft.content();
-        let made = fs::create_dir(&path).and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o755)));
-        Ok(made.doing(|| format!("create {path:?}"))?)
+    fn create(&self, _: &OpenPool, draft: &Entry) -> Result<()> {
+        make(draft, new_project(draft)?)
     }
 
     fn copy(
@@ -58,13 +67,15 @@ impl Store for DirectoryStore {
         pool: &OpenPool,
         Source { entry: source, lock, tearing, progress }: Source,
         draft: &Entry,
+        _: Grant,
     ) -> Result<()> {
+        let project = if draft.key.kind == EntryKind::Volumes { new_project(draft)? } else { None };
         let (from, _kept) = (open(source)?, keep_if_snapshot(source, lock));
         let bytes = source.measure_files(&from, pool.lag_of(source))?;
         let _grant = pool.grant(Size(if pool.has_reflinks() { 0 } else { bytes }), Purpose::Copy)?;
         for _ in 0..TRIES {
             files::remove(&draft.content())?;
-            files::make_private_folder(&draft.content())?;
+            make(draft, project)?;
             progress.begin(bytes);
             let is_whole = source.copy_files(&from, &open(draft)?, Neighbours::Some, progress, pool.lag_of(source))?;
             if is_whole || tearing == Tearing::Allow {
@@ -80,6 +91,7 @@ impl Store for DirectoryStore {
             // SMB, among others, has one mode for all files, which is no reason to refuse a volume that asked for none.
             let _ = root.set_permissions(Permissions::from_mode(OPEN_TO_ALL));
         }
+        enforce(draft, &root)?;
         Ok(options.owner.apply(&root)?)
     }
 
@@ -121,7 +133,7 @@ impl Store for DirectoryStore {
         let (content, earlier) = (draft.content(), draft.folder.with_added_extension("earlier"));
         if is_new {
             files::remove(&earlier)?;
-            return sync::receive_tree(wire, &open(draft)?, None, care);
+            return sync::receive_tree(wire, &open(draft)?, None, care).and_then(|()| self.grow(draft));
         }
         // An interrupted pass leaves two trees, and the larger saves more.
         let used = |path| files::open_folder(path).and_then(|tree| tree::used_bytes(tree.as_fd())).ok();
@@ -131,9 +143,48 @@ impl Store for DirectoryStore {
         if files::exists(&content)? {
             files::rename(&content, &earlier)?;
         }
-        self.create(draft)?;
-        sync::receive_tree(wire, &open(draft)?, files::open_folder(&earlier).ok(), care)?;
-        Ok(files::remove(&earlier)?)
+        // Files can be linked only within a project, which then holds both trees for a while.
+        let earlier_tree = files::open_folder(&earlier).ok();
+        let project = earlier_tree.as_ref().map_or_else(|| new_project(draft), |tree| Ok(Project::of(tree)))?;
+        make(draft, project)?;
+        lift_limit(&content);
+        sync::receive_tree(wire, &open(draft)?, earlier_tree, care)?;
+        files::remove(&earlier)?;
+        self.grow(draft)
+    }
+
+    fn grow(&self, volume: &Entry) -> Result<()> {
+        enforce(volume, &open(volume)?)
+    }
+
+    /// A filesystem shows a project's limit as its own size only while it enforces that.
+    fn is_limited(&self, entry: &Entry) -> bool {
+        let limit = open(entry).ok().and_then(|root| Project::of(&root)?.quota(&root)).map(|quota| quota.limit);
+        let is_shown =
+            |limit: u64| Space::at(&entry.content()).is_ok_and(|it| it.bytes.total <= limit.next_multiple_of(64 << 10));
+        limit.is_some_and(|limit| limit > 0 && is_shown(limit))
+    }
+
+    fn examine(&self, pool: &OpenPool) -> Result<Vec<Finding>> {
+        let how = match Mount::holding(pool.folder.as_fd())?.filesystem.as_str() {
+            "xfs" => "unmount the pool's filesystem and mount it with the option prjquota",
+            "ext4" => {
+                "unmount the pool's filesystem, run `tune2fs -O project,quota` on it, and mount it with the option prjquota"
+            }
+            _ => "put the pool on xfs or ext4, mounted with the option prjquota",
+        };
+        Ok(vec![match Project::new_in(&pool.folder) {
+            Err(error) => QUOTAS.skipped(format!("cannot tell: {error}")),
+            Ok(Some(_)) => QUOTAS.ok("a project quota was seen to hold, so new directories keep to their size"),
+            Ok(None) => QUOTAS.skipped(format!(
+                "no project quota holds here, so a directory's size is not enforced; to change that, {how}"
+            )),
+        }])
+    }
+
+    fn destroy(&self, folder: &Path, progress: &Progress) -> Result<()> {
+        lift_limit(&folder.join(CONTENT));
+        Ok(files::remove_reporting(&folder.join(CONTENT), progress)?)
     }
 
     fn inspect(&self, _: &Entry, found: &Metadata) -> Result<Option<String>> {
@@ -146,6 +197,10 @@ impl Store for DirectoryStore {
 
     fn open(&self, pool: &OpenPool, volume: Entry, _lock: Lock) -> Result<OpenVolume> {
         let (folder, size, cache_time) = (open(&volume)?, volume.record.size, pool.pool.cache_time());
+        // An earlier release may have grown it. A pool that is full or read-only must still mount.
+        if let Err(error) = enforce(&volume, &folder) {
+            tracing::warn!(volume = volume.id, %error, "cannot bring a quota up to date");
+        }
         Ok(OpenVolume::Directory(Directory { folder, size, is_foreign: false, cache_time, _lock }))
     }
 
@@ -154,10 +209,6 @@ impl Store for DirectoryStore {
             Format::Files => open(entry).map(Some),
             Format::Image => Err(TransferError::NoImage.into()),
         }
-    }
-
-    fn is_mount_of(&self, key: &Key, mount: &Mount) -> bool {
-        mount.root.path().ends_with(key.path().join(CONTENT))
     }
 
     /// One mount point is enough, since a node's last record of a directory stays for as long as any mount does.
@@ -170,6 +221,38 @@ impl Store for DirectoryStore {
             }
         }
         Ok(mounted)
+    }
+}
+
+pub fn is_mount_of(key: &Key, mount: &Mount) -> bool {
+    mount.root.path().ends_with(key.path().join(CONTENT))
+}
+
+fn new_project(draft: &Entry) -> Result<Option<Project>> {
+    Ok(Project::new_in(&files::open_folder(&draft.folder)?)?)
+}
+
+/// The limit comes later, since what is copied in may have outgrown its size.
+fn make(draft: &Entry, project: Option<Project>) -> Result<()> {
+    let path = draft.content();
+    let made = fs::create_dir(&path).and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o755)));
+    made.doing(|| format!("create {path:?}"))?;
+    project.map_or(Ok(()), |project| Ok(project.assign(&open(draft)?)?))
+}
+
+/// A volume that had outgrown its size where nothing enforced it gets no limit until it fits, or its workload would fail.
+fn enforce(volume: &Entry, root: &File) -> Result<()> {
+    let Some((project, quota)) = Project::of(root).and_then(|it| Some((it, it.quota(root)?))) else { return Ok(()) };
+    let Size(size) = volume.record.size;
+    if volume.key.kind == EntryKind::Volumes && quota.limit < size && (quota.limit > 0 || quota.used <= size) {
+        project.set_limit(root, size)?;
+    }
+    Ok(())
+}
+
+fn lift_limit(content: &Path) {
+    if let Ok(root) = files::open_folder(content) {
+        let _ = Project::of(&root).map(|project| project.set_limit(&root, 0));
     }
 }
 

@@ -88,6 +88,14 @@ impl Entry {
     /// Another process may delete or restore a volume that is read without its lock. A folder that was emptied by
     /// that looks like one that did not change.
     pub fn check_still_has(&self, content: &File) -> Result<()> {
+        match (self.store.has_content(self, content)?, self.key.kind) {
+            (true, _) => Ok(()),
+            (false, EntryKind::Volumes) => Err(ContentSource::Volume(self.id.parse()?).missing()),
+            (false, EntryKind::Snapshots) => Err(ContentSource::Snapshot(self.id.parse()?).missing()),
+        }
+    }
+
+    pub(super) fn is_file_of_content(&self, content: &File) -> Result<bool> {
         let path = self.content();
         path.ancestors().skip(1).take(2).for_each(files::revalidate);
         // A network filesystem may no longer know even the open file.
@@ -95,10 +103,6 @@ impl Entry {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => Ok(None),
             other => other.map(|found| Some(found.ino())).doing(|| format!("look for {path:?}")),
         };
-        match (inode(path.metadata())?.zip(inode(content.metadata())?), self.key.kind) {
-            (Some((found, held)), _) if found == held => Ok(()),
-            (_, EntryKind::Volumes) => Err(ContentSource::Volume(self.id.parse()?).missing()),
-            (_, EntryKind::Snapshots) => Err(ContentSource::Snapshot(self.id.parse()?).missing()),
-        }
+        Ok(inode(path.metadata())?.zip(inode(content.metadata())?).is_some_and(|(found, held)| found == held))
     }
 }

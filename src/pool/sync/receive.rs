@@ -1,7 +1,7 @@
 //! The side that keeps the copy. Nothing else may write to it meanwhile.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
@@ -12,7 +12,7 @@ use super::proto::step::Kind;
 use super::proto::{Open, Span, Step, Wanted, frame};
 use super::tree::Tree;
 use super::wire::{Wire, out_of_step};
-use crate::host::tree::contents::{BUFFER, Reserve};
+use crate::host::tree::contents::{BUFFER, Reserve, clear_range};
 use crate::host::tree::{self, Attributes, Neighbours};
 use crate::host::{Context, image, space};
 use crate::volume::Result;
@@ -52,6 +52,7 @@ enum Target<'a> {
 struct OpenFile {
     file: Rc<File>,
     is_blank: bool,
+    is_device: bool,
     /// The part that no span has reached yet.
     rest: Range<u64>,
 }
@@ -116,10 +117,11 @@ impl<'a> Receiver<'a> {
                     Target::Tree(tree) => tree.open(&name)?,
                 };
                 self.reserve.iter_mut().try_for_each(|reserve| reserve.check(&file, 0))?;
-                if file.metadata()?.len() != length {
+                let (is_device, found) = (!file.metadata()?.is_file(), (&file).seek(SeekFrom::End(0))?);
+                if found < length || found > length && !is_device {
                     file.set_len(length)?;
                 }
-                self.open = Some(OpenFile { file: file.into(), is_blank, rest: 0..length });
+                self.open = Some(OpenFile { file: file.into(), is_blank, is_device, rest: 0..length });
             }
             (Kind::Span(span), Some(mut open), _) => {
                 open.compare(&span, &mut self.buffer, awaited)?;
@@ -208,8 +210,11 @@ impl OpenFile {
 
     /// Reserved space that was never written stays reserved.
     fn clear(&self, hole: Range<u64>) -> io::Result<()> {
-        if self.is_blank {
+        if self.is_blank || hole.is_empty() {
             return Ok(());
+        }
+        if self.is_device {
+            return clear_range(&self.file, hole, || Ok(()));
         }
         image::for_each_piece(&self.file, hole, |piece| space::clear(&self.file, piece))
     }

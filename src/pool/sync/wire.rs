@@ -1,6 +1,7 @@
 //! Frames on a connection between two nodes.
 
 use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,33 @@ pub trait Connection: Read + Write + Send {}
 
 impl<T: Read + Write + Send> Connection for T {}
 
+/// A wait for the other end lasts only while `progress` is not cancelled.
+struct Pipe {
+    socket: UnixStream,
+    progress: Arc<Progress>,
+}
+
+impl Read for Pipe {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.socket.read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.progress.advance(0)?,
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+impl Write for Pipe {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.socket.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub struct Wire {
     connection: Box<dyn Connection>,
     /// Cancelling it must also end any wait for the connection.
@@ -42,6 +70,16 @@ pub struct Wire {
 impl Wire {
     pub fn new(connection: impl Connection + 'static, progress: Arc<Progress>) -> Self {
         Self { connection: Box::new(connection), progress, rate: None, data_bytes: 0, due: Instant::now() }
+    }
+
+    /// The two ends of a copy between the pools of one node.
+    pub fn pair(sending: Arc<Progress>, receiving: Arc<Progress>) -> Result<(Self, Self)> {
+        let end = |socket: UnixStream, progress: Arc<Progress>| {
+            socket.set_read_timeout(Some(LONGEST_SLEEP))?;
+            io::Result::Ok(Self::new(Pipe { socket, progress: progress.clone() }, progress))
+        };
+        let pair = UnixStream::pair().and_then(|(one, other)| Ok((end(one, sending)?, end(other, receiving)?)));
+        pair.map_err(broken)
     }
 
     pub fn say(&mut self, value: &impl Serialize) -> Result<()> {

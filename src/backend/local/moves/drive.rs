@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::Mover;
 use crate::backend::local::naming;
 use crate::peers::Remarks;
-use crate::peers::protocol::{Arrive, Depart, DropIncoming, Get, Hello, ReceiveMove};
+use crate::peers::protocol::{Arrive, Depart, DropIncoming, Get, Hello, MoveWithin, ReceiveMove};
 use crate::peers::stream::Offered;
 use crate::pool::{EntryKind, Key, MoveError, Pass};
 use crate::volume::{Error, ErrorKind, Move, Mutex, NodeLabel, Phase, Result, Size, Topology, Volume, VolumeId};
@@ -218,8 +218,13 @@ impl Drive {
 
     async fn pass(&self) -> Result<Pass> {
         let Self { mover, it, .. } = self;
-        let pickup = mover.cluster.offer(&it.from, Offered::Move(it.id.clone())).await?;
-        let mut receiving = std::pin::pin!(mover.cluster.ask(&it.to, ReceiveMove(it.clone(), pickup)));
+        let mut receiving = std::pin::pin!(async {
+            if it.stays_on_its_node() {
+                return mover.cluster.ask(&it.to, MoveWithin(it.clone())).await;
+            }
+            let pickup = mover.cluster.offer(&it.from, Offered::Move(it.id.clone())).await?;
+            mover.cluster.ask(&it.to, ReceiveMove(it.clone(), pickup)).await
+        });
         // What held it up has passed if this does not fail at once.
         if let Ok(outcome) = tokio::time::timeout(RETRY_INTERVAL * 6, &mut receiving).await {
             return outcome;
@@ -232,11 +237,12 @@ impl Drive {
         let Self { mover: Mover { cluster, .. }, it, .. } = self;
         let arrived = self.mover.take_over(it).await?;
         // The other nodes must know where the names are now, should the new node go down.
-        let mut survey = cluster.sync_catalogs().await;
+        let mut survey =
+            if it.stays_on_its_node() { cluster.survey_pools().await } else { cluster.sync_catalogs().await };
         let to = survey.present.get(&it.to).map(|present| present.pool.clone());
         let to = to.ok_or_else(|| survey.why_absent(&it.to))?;
         cluster.ask(&it.from, Depart { id: it.id.clone(), to, arrived: arrived.clone() }).await?;
-        for key in &arrived {
+        for key in arrived.iter().filter(|_| !it.stays_on_its_node()) {
             naming::withdraw(&survey, key, &it.from).await;
         }
         tracing::info!(id = %it.id, from = %it.from, to = %it.to, "a move is done");
@@ -266,7 +272,7 @@ impl Mover {
     }
 
     async fn rebind(&self, it: &Move, from: &NodeLabel, to: &NodeLabel, volumes: Vec<VolumeId>) -> Result<()> {
-        let Some(orchestrator) = &self.orchestrator else { return Ok(()) };
+        let Some(orchestrator) = self.orchestrator.as_ref().filter(|_| from != to) else { return Ok(()) };
         for (key, _) in volumes.iter().filter_map(|id| Key::from_id(EntryKind::Volumes, id.as_str())) {
             let [old, new] = [from, to].map(|node| VolumeId::made(key.id(Some(node))));
             match self.cluster.ask(to, Get(new.clone())).await {

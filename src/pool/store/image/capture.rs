@@ -51,11 +51,6 @@ impl OpenPool<'_> {
         let original = Original::new(self, volume, from, lock);
         Capture { pool: self, volume, original, is_raw, instant: SystemTime::now(), sink }.run(devices)
     }
-
-    /// For a copy of the volume that was made at `instant` for this backup alone, and may be written to.
-    pub fn capture_own_copy(&self, copy: &Entry, is_raw: bool, instant: SystemTime, sink: &dyn Sink) -> Result<()> {
-        capture_file(&copy.open_image()?, copy, is_raw || copy.record.is_block, instant, sink)
-    }
 }
 
 impl Capture<'_> {
@@ -118,7 +113,7 @@ impl Capture<'_> {
     }
 }
 
-fn capture_file(image: &File, of: &Entry, is_raw: bool, instant: SystemTime, sink: &dyn Sink) -> Result<()> {
+pub(super) fn capture_file(image: &File, of: &Entry, is_raw: bool, instant: SystemTime, sink: &dyn Sink) -> Result<()> {
     let sector_bytes = of.record.sector_bytes.unwrap_or(SECTOR_BYTES);
     let attached = LoopDevice::attach(image, "stowage:backup", sector_bytes, Allocation::Sparse)?;
     capture_copy(attached.device(), is_raw, instant, sink)

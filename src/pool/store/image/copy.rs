@@ -20,7 +20,7 @@ use crate::pool::account::{Grant, Purpose};
 use crate::pool::open::NEARLY_FULL;
 use crate::pool::store::source::{Source, TRIES};
 use crate::pool::{Entry, EntryKind, OpenPool};
-use crate::volume::{Error, ErrorKind, PendingStep, Result, Size, Tearing};
+use crate::volume::{Error, ErrorKind, Result, Size, Tearing};
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -88,12 +88,7 @@ impl Copy<'_> {
     /// Says whether the copy is of one instant.
     fn attempt(&self, may_share: bool) -> Result<bool> {
         self.original.lock()?;
-        for step in [PendingStep::Format, PendingStep::Owner, PendingStep::Repair] {
-            let is_due = self.source.is_due(step)?;
-            if is_due != self.draft.is_due(step)? {
-                self.draft.set_due(step, is_due)?;
-            }
-        }
+        self.draft.take_steps_of(self.source)?;
         let devices = self.pool.devices(&self.source.key)?;
         // Any number of restores may read a snapshot at once.
         let is_idle_volume = devices.is_none() && self.source.key.kind == EntryKind::Volumes;

@@ -13,7 +13,7 @@ use crate::host::image::read_no_further;
 use crate::host::loop_device::{self, LoopDevice};
 use crate::host::mount::Mount;
 use crate::host::{self, BlockDevice, Context, Owner, discards, files, tree};
-use crate::pool::store::{self, OPEN_TO_ALL, Store};
+use crate::pool::store::Store;
 use crate::pool::{Entry, HANG, Key, Lock, OpenPool, Pool};
 use crate::volume::{Disk, Error, PendingStep, Result, Size, ThinDisk, digest};
 
@@ -33,7 +33,7 @@ impl Pool {
         // A search reads every loop device of the machine, and a volume whose data is a folder has none.
         let entry = self.path().join(key.path());
         let is_folder = |store: &dyn Store| files::is_cached_folder(&entry.join(store.properties().content_name));
-        if store::all().any(is_folder) {
+        if self.stores.all().any(is_folder) {
             return Ok(());
         }
         discards::remove_free_devices_soon();
@@ -54,7 +54,7 @@ impl OpenPool<'_> {
         let mut devices = match self.devices(&volume.key)? {
             // A node that was forgotten and has returned still has its device.
             Some(devices) => self.check_not_used_elsewhere(&volume).map(|()| devices)?,
-            None => Devices { mapping: None, base: self.new_loop_device(&volume)? },
+            None => Devices { decrypted: None, mapping: None, base: self.new_loop_device(&volume)? },
         };
         devices.refresh(image.metadata().doing(|| format!("measure the image of {}", volume.id))?.len())?;
         devices.map_if_unused(volume.allocation())?;
@@ -150,7 +150,7 @@ pub struct Image {
 
 impl Disk for Image {
     fn device(&self) -> &BlockDevice {
-        self.devices.top()
+        self.devices.stored()
     }
 
     fn filesystem(&self) -> Option<FsType> {
@@ -162,11 +162,11 @@ impl Disk for Image {
     }
 
     fn owner_of_new_root(&self) -> Owner {
-        if self.owner().is_given() { self.owner() } else { Owner { mode: Some(OPEN_TO_ALL), ..Owner::default() } }
+        self.volume.owner_of_new_root()
     }
 
     fn format_options(&self) -> FormatOptions {
-        self.volume.record.format_options.as_deref().and_then(FormatOptions::parse).unwrap_or_default()
+        self.volume.format_options()
     }
 
     fn allocation(&self) -> Allocation {
@@ -185,9 +185,9 @@ impl Disk for Image {
         Ok(Size(self.device().size()?))
     }
 
-    fn is_blank(&self) -> Result<bool> {
+    fn is_blank_from(&self, start: u64) -> Result<bool> {
         self.device().flush()?;
-        Ok(tree::is_blank(&self.image)?)
+        Ok(tree::is_blank_from(&self.image, start)?)
     }
 
     fn is_due(&self, step: PendingStep) -> Result<bool> {

@@ -1,14 +1,13 @@
-//! The image file of an entry, and the files beside it that mark pending steps.
+//! The image file of an entry.
 
 use std::fs::File;
 use std::iter::once;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
 
 use crate::host::filesystem::Allocation;
-use crate::host::{self, Context, files, space};
-use crate::pool::{Entry, reserve};
-use crate::volume::{Error, PendingStep, Result, Size};
+use crate::host::{self, Context, space};
+use crate::pool::Entry;
+use crate::volume::{Error, Result, Size};
 
 const CANNOT_PREALLOCATE: &str = "the pool's filesystem cannot reserve space, as it has no fallocate (NFS has it from \
                                   version 4.2); mount the pool with vers=4.2, or leave out preallocate";
@@ -78,28 +77,5 @@ impl Entry {
         self.reserve(image)?;
         self.lengthen(image)?;
         Ok(image.sync_all().doing(|| format!("sync the image of {}", self.id))?)
-    }
-
-    pub(super) fn is_due(&self, step: PendingStep) -> Result<bool> {
-        // A listing comes from a network filesystem's server. A stale mark could format an image that another node has
-        // filled.
-        let mark = self.mark(step);
-        Ok(files::names_in(&self.folder)?.iter().any(|name| mark.ends_with(name)))
-    }
-
-    pub(super) fn set_due(&self, step: PendingStep, due: bool) -> Result<()> {
-        let mark = self.mark(step);
-        // A reserved volume must mount on a pool that others have filled.
-        let pool = File::open(self.pool_path()).doing(|| "open the pool".into())?;
-        reserve::spend_if_full(&pool, || Ok(if due { files::write(&mark, b"") } else { files::remove(&mark) }?))?;
-        Ok(files::sync(&self.folder)?)
-    }
-
-    fn mark(&self, step: PendingStep) -> PathBuf {
-        self.folder.join(match step {
-            PendingStep::Format => "pending-format",
-            PendingStep::Owner => "pending-owner",
-            PendingStep::Repair => "pending-repair",
-        })
     }
 }

@@ -1,15 +1,17 @@
 //! The devices of an attached image: its loop device and, where the kernel has device-mapper, a mapping over that.
+//! An encrypted one has its decrypted view on top.
 
 use crate::host::device_mapper::{self, Mapping};
 use crate::host::filesystem::Allocation;
 use crate::host::lock::Sharing;
 use crate::host::loop_device::{self, LoopDevice};
-use crate::host::{BlockDevice, block_device};
+use crate::host::{BlockDevice, block_device, luks};
 use crate::pool::{Key, OpenPool};
 use crate::volume::Result;
 
+/// Each is closed before the one that it holds.
 pub struct Devices {
-    /// It is closed first, since it holds the loop device.
+    pub decrypted: Option<BlockDevice>,
     pub mapping: Option<Mapping>,
     pub base: LoopDevice,
 }
@@ -17,6 +19,15 @@ pub struct Devices {
 impl Devices {
     /// The one that is mounted.
     pub fn top(&self) -> &BlockDevice {
+        self.decrypted.as_ref().unwrap_or(self.stored())
+    }
+
+    pub fn into_top(self) -> BlockDevice {
+        self.decrypted.or(self.mapping.map(Mapping::into_device)).unwrap_or_else(|| self.base.into_device())
+    }
+
+    /// The topmost that has the image's bytes.
+    pub fn stored(&self) -> &BlockDevice {
         self.mapping.as_ref().map_or(self.base.device(), Mapping::device)
     }
 
@@ -49,7 +60,8 @@ impl OpenPool<'_> {
     /// The caller holds the volume's lock, so a mapping that is suspended was left so, and is resumed.
     pub(super) fn devices(&self, key: &Key) -> Result<Option<Devices>> {
         let Some(base) = self.own_loop_device(key)? else { return Ok(None) };
-        let devices = Devices { mapping: Mapping::find(base.device())?, base };
+        let mut devices = Devices { decrypted: None, mapping: Mapping::find(base.device())?, base };
+        devices.decrypted = luks::open_over(devices.stored())?;
         devices.refresh(0).map(|()| Some(devices))
     }
 
@@ -62,6 +74,13 @@ impl OpenPool<'_> {
             let reset = self.lock(&key, Sharing::Exclusive).and_then(|_lock| self.devices(&key).map(drop));
             reset.inspect_err(|error| tracing::error!(volume = self.pool.id(&key), %error, "cannot check that a volume is not suspended"))
         };
-        block_device::names()?.iter().filter_map(key_under).map(reset).fold(Ok(()), Result::and)
+        // A kill may have left the decrypted view of an image that was being filled.
+        let is_draft = |device: &&String| {
+            let image = device_mapper::under(device).and_then(|lower| loop_device::backing_file(&lower));
+            image.is_some_and(|image| image.ancestors().nth(2).is_some_and(|folder| folder.ends_with("tmp")))
+        };
+        let devices = block_device::names()?;
+        let released = devices.iter().filter(is_draft).map(|device| Ok(luks::release_over(device)?));
+        devices.iter().filter_map(key_under).map(reset).chain(released).fold(Ok(()), Result::and)
     }
 }

@@ -4,7 +4,6 @@ mod capture;
 mod copy;
 mod device;
 mod file;
-mod freeze;
 mod mapping;
 mod original;
 mod space;
@@ -13,17 +12,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use super::{Entry, OpenPool, Properties, Record, Source, Store, VolumeOptions};
 use crate::host::filesystem::{self, FsType};
 use crate::host::image::{DataMap, forget_cache, read_no_further};
 use crate::host::mount::{Mount, MountTable};
 use crate::host::tree::{self, Neighbours};
-use crate::host::{Context, discards, loop_device};
+use crate::host::{BlockDevice, Context, block_device, discards, loop_device};
 use crate::node::fill_filesystem;
+use crate::pool::account::Grant;
+use crate::pool::encryption::check_is_ciphertext;
 use crate::pool::sync::{self, Care, Wire};
 use crate::pool::{Key, Lock, Pool};
-use crate::volume::{Capability, Consistency, Error, Format, OpenVolume, PendingStep, Result, Sink, Size, WriteFn};
+use crate::volume::{
+    Capability, Consistency, Format, OpenVolume, PendingStep, Result, Sink, Size, VolumeType, WriteFn,
+};
 
 const CONTENT: &str = "image";
 
@@ -34,15 +38,31 @@ pub fn image_path(key: &Key) -> PathBuf {
     key.path().join(CONTENT)
 }
 
+pub fn is_mount_of(key: &Key, mount: &Mount) -> bool {
+    let image = mount.base_device().and_then(|name| loop_device::backing_file(&name));
+    image.is_some_and(|image| image.ends_with(image_path(key)))
+}
+
 impl Store for ImageStore {
     fn properties(&self) -> Properties {
         Properties {
             noun: "an image",
             content_name: CONTENT,
             record_format: 1,
-            size_step: 4096,
+            kind: VolumeType::Image,
             allows_many_nodes: false,
+            always_reserves: false,
+            copies_instantly: false,
         }
+    }
+
+    fn size_step(&self) -> Result<u64> {
+        Ok(4096)
+    }
+
+    /// Direct I/O needs the sectors of the pool's disk. A raw volume keeps the size that disk images assume.
+    fn sector_bytes(&self, pool: &OpenPool, mounts: bool) -> Result<Option<u32>> {
+        Ok(block_device::sector_bytes_under(&pool.folder).filter(|&bytes| mounts && bytes > loop_device::SECTOR_BYTES))
     }
 
     fn check_capability(&self, _: &Capability) -> Result<()> {
@@ -53,22 +73,24 @@ impl Store for ImageStore {
         pool.check_images_work().map(|()| record.size)
     }
 
-    fn create(&self, draft: &Entry) -> Result<()> {
+    fn create(&self, _: &OpenPool, draft: &Entry) -> Result<()> {
         draft.reserve(&draft.create_image()?)
     }
 
-    fn copy(&self, pool: &OpenPool, source: Source, draft: &Entry) -> Result<()> {
+    fn copy(&self, pool: &OpenPool, source: Source, draft: &Entry, grant: Grant) -> Result<()> {
+        grant.spend(|| self.create(pool, draft))?;
         pool.copy_image(source, draft)
     }
 
     fn finish(&self, draft: &Entry, options: &VolumeOptions, is_empty: bool) -> Result<()> {
         let image = draft.open_image()?;
         if options.mounts() && !is_empty {
-            filesystem::renew_identity(&image, &draft.content())?;
+            match draft.record.encrypted {
+                true => draft.set_due(PendingStep::Identity, true)?,
+                false => filesystem::renew_identity(&image, &draft.content())?,
+            }
         }
-        if is_empty || options.owner.is_given() {
-            draft.set_due(PendingStep::Owner, true)?;
-        }
+        draft.set_owner_due(options, is_empty)?;
         draft.extend(&image)
     }
 
@@ -84,13 +106,18 @@ impl Store for ImageStore {
         draft.extend(&image)?;
         match format {
             Format::Files => {
-                fill_filesystem(&draft.volume_id()?, &pool.attach(draft.clone(), ())?, draft.record.filesystem, write)?;
+                let disk = pool.decrypt(draft, Box::new(pool.attach(draft.clone(), ())?), None)?;
+                fill_filesystem(&draft.volume_id()?, &*disk, draft.record.filesystem, write)?;
+                drop(disk);
                 discards::remove_free_devices_soon();
                 draft.extend(&image)
             }
             Format::Image => {
                 write(&image, if draft.record.preallocate { Neighbours::None } else { Neighbours::Some })?;
                 read_no_further(&image);
+                if draft.record.encrypted {
+                    check_is_ciphertext(&image)?;
+                }
                 self.finish(draft, options, tree::is_blank(&image)?)
             }
         }
@@ -105,6 +132,10 @@ impl Store for ImageStore {
         sink: &dyn Sink,
     ) -> Result<Option<Consistency>> {
         Ok(pool.capture_image(volume, lock, is_raw, sink)?.then_some(Consistency::OneInstant))
+    }
+
+    fn capture_copy(&self, copy: &Entry, is_raw: bool, instant: SystemTime, sink: &dyn Sink) -> Result<()> {
+        capture::capture_file(&copy.open_image()?, copy, is_raw, instant, sink)
     }
 
     /// A loop device writes past the page cache, so nothing that is cached is trusted.
@@ -165,17 +196,8 @@ impl Store for ImageStore {
     fn read(&self, entry: &Entry, format: Format) -> Result<Option<File>> {
         match format {
             Format::Files => Ok(None),
-            Format::Image if entry.is_due(PendingStep::Format)? || entry.is_due(PendingStep::Repair)? => {
-                let reason = "a format or a resize of it was interrupted; mount it once, which finishes that".into();
-                Err(Error::Unsuitable { id: entry.volume_id()?, reason })
-            }
-            Format::Image => entry.open_image().map(Some),
+            Format::Image => entry.check_is_settled().and_then(|()| entry.open_image().map(Some)),
         }
-    }
-
-    fn is_mount_of(&self, key: &Key, mount: &Mount) -> bool {
-        let image = mount.base_device().and_then(|name| loop_device::backing_file(&name));
-        image.is_some_and(|image| image.ends_with(image_path(key)))
     }
 
     fn mounted(&self, pool: &OpenPool, table: &MountTable) -> Result<BTreeMap<Key, Vec<PathBuf>>> {
@@ -192,6 +214,10 @@ impl Store for ImageStore {
             }
         }
         Ok(mounted)
+    }
+
+    fn top_device(&self, pool: &OpenPool, key: &Key) -> Result<Option<BlockDevice>> {
+        Ok(pool.devices(key)?.map(mapping::Devices::into_top))
     }
 
     fn place_of_use(&self, pool: &OpenPool, key: &Key) -> Result<Option<String>> {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::host::space::{self, Overwrite, Space};
 use crate::host::{Context, tree};
@@ -25,10 +25,6 @@ struct NoRoom {
 }
 
 impl Entry {
-    pub(super) fn pool_path(&self) -> &Path {
-        self.folder.ancestors().nth(2).unwrap_or(&self.folder)
-    }
-
     fn free(&self) -> Result<Size> {
         Ok(Size(Space::at(&self.folder)?.bytes.available))
     }

@@ -1,4 +1,4 @@
-//! Freezing an image's filesystem for a copy, and thawing one that a kill left frozen.
+//! Freezing a volume's filesystem for a copy, and thawing one that a kill left frozen.
 
 use std::path::PathBuf;
 
@@ -41,8 +41,8 @@ impl OpenPool<'_> {
         if !self.was_frozen_here(key)? {
             return Ok(());
         }
-        if let Some(devices) = self.devices(key)?
-            && let Some(root) = writable_root(devices.top(), &self.pool.namespace)?
+        if let Some(device) = self.pool.stores.device().top_device(self, key)?
+            && let Some(root) = writable_root(&device, &self.pool.namespace)?
         {
             filesystem::thaw(&root)?;
             tracing::warn!(volume = self.pool.id(key), "thawed a volume that an interrupted copy left frozen");
