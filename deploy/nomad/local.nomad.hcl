@@ -11,6 +11,18 @@ variable "pool" {
   default     = "/var/lib/stowage"
 }
 
+variable "extra_pools" {
+  description = "Further pools by name, each a folder or lvm:VG/THINPOOL. A client that lacks a pool's disk does without."
+  type        = map(string)
+  default     = {}
+}
+
+variable "encryption" {
+  description = "Whether to read encryption_key from the Nomad variable nomad/jobs/stowage-local/plugin/stowage."
+  type        = bool
+  default     = false
+}
+
 variable "headroom" {
   description = "What reservations and copies leave free in the pool, such as 5G or 10%. Empty means 1% up to 1 GiB."
   type        = string
@@ -66,6 +78,15 @@ variable "node_pool" {
 
 locals {
   headroom_env = var.headroom != "" ? { STOWAGE_HEADROOM = var.headroom } : {}
+  key_env      = var.encryption ? { STOWAGE_ENCRYPTION_KEY_FILE = "$${NOMAD_SECRETS_DIR}/encryption-key" } : {}
+}
+
+# A folder keeps the client's own path, so that messages name it. With LVM's locks, stowage and the client's own LVM
+# commands wait for each other.
+locals {
+  pools_env    = { STOWAGE_EXTRA_POOL = join(",", [for name, place in var.extra_pools : "${name}=${place}"]) }
+  pool_folders = distinct([for place in values(var.extra_pools) : substr(place, 0, 1) == "/" ? place : "/run/lock/lvm"])
+  pool_volumes = [for folder in local.pool_folders : "${folder}:${folder}:rslave"]
 }
 
 # None of this is used without a repository.
@@ -146,13 +167,13 @@ job "stowage-local" {
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
-      env          = merge({ STOWAGE_LOG_FORMAT = var.log_format }, local.headroom_env, local.backup_env)
+      env          = merge({ STOWAGE_LOG_FORMAT = var.log_format }, local.headroom_env, local.pools_env, local.key_env, local.backup_env)
 
       config {
         image        = var.image
         privileged   = true
         network_mode = "host"
-        volumes      = concat(["${var.pool}:/pool:rslave"], local.backup_volumes)
+        volumes      = concat(["${var.pool}:/pool:rslave"], local.pool_volumes, local.backup_volumes)
 
         args = [
           "serve",
@@ -207,6 +228,17 @@ job "stowage-local" {
         perms                = "600"
         error_on_missing_key = true
         data                 = "{{ with nomadVar \"nomad/jobs/stowage-local\" }}{{ .peer_secret }}{{ end }}"
+      }
+
+      dynamic "template" {
+        for_each = local.key_env
+        content {
+          destination          = "secrets/encryption-key"
+          change_mode          = "noop"
+          perms                = "600"
+          error_on_missing_key = true
+          data                 = "{{ with nomadVar \"nomad/jobs/stowage-local/plugin/stowage\" }}{{ .encryption_key }}{{ end }}"
+        }
       }
 
       # A constraint would skip such a client in silence, and Docker's refusal does not name the setting.

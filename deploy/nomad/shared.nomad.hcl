@@ -10,6 +10,12 @@ variable "pool" {
   type        = string
 }
 
+variable "encryption" {
+  description = "Whether to read encryption_key from the Nomad variable nomad/jobs/stowage-shared/plugin/stowage."
+  type        = bool
+  default     = false
+}
+
 variable "headroom" {
   description = "What reservations and copies leave free in the pool, such as 5G or 10%. Empty means 1% up to 1 GiB."
   type        = string
@@ -65,6 +71,7 @@ variable "node_pool" {
 
 locals {
   headroom_env = var.headroom != "" ? { STOWAGE_HEADROOM = var.headroom } : {}
+  key_env      = var.encryption ? { STOWAGE_ENCRYPTION_KEY_FILE = "$${NOMAD_SECRETS_DIR}/encryption-key" } : {}
 }
 
 # None of this is used without a repository.
@@ -151,7 +158,7 @@ job "stowage-shared" {
     task "stowage" {
       driver       = "docker"
       kill_timeout = "30s"
-      env          = merge({ STOWAGE_LOG_FORMAT = var.log_format }, local.headroom_env, local.backup_env)
+      env          = merge({ STOWAGE_LOG_FORMAT = var.log_format }, local.headroom_env, local.key_env, local.backup_env)
 
       config {
         image        = var.image
@@ -212,6 +219,17 @@ job "stowage-shared" {
         perms                = "600"
         error_on_missing_key = true
         data                 = "{{ with nomadVar \"nomad/jobs/stowage-shared\" }}{{ .peer_secret }}{{ end }}"
+      }
+
+      dynamic "template" {
+        for_each = local.key_env
+        content {
+          destination          = "secrets/encryption-key"
+          change_mode          = "noop"
+          perms                = "600"
+          error_on_missing_key = true
+          data                 = "{{ with nomadVar \"nomad/jobs/stowage-shared/plugin/stowage\" }}{{ .encryption_key }}{{ end }}"
+        }
       }
 
       # A constraint would skip such a client in silence, and Docker's refusal does not name the setting.

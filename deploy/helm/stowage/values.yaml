@@ -13,6 +13,9 @@ local:
   driverName: local.stowage.csi
   # The folder on each node.
   pool: /var/lib/stowage
+  # Further pools by name, such as {fast: /mnt/nvme, big: "lvm:vg0/thin"}. A class chooses one with its parameter `pool`.
+  # A node that lacks a pool's disk does without.
+  extraPools: {}
   # The nodes that get the plugin. Empty means every Linux node.
   nodeSelector: {}
   # By name. An entry that is null is left out.
@@ -132,6 +135,12 @@ backup:
   keep: ""
   # Is added to each container's memory request, and to its limit if it has one. Empty means 256Mi.
   memory: ""
+
+# For the local and shared volumes of classes with the parameter `encrypted: "true"`.
+encryption:
+  # A Secret of yours, in the release's namespace, with the key encryption-passphrase. The chart never makes it, because
+  # you need a copy outside the cluster.
+  existingSecret: ""
 
 # Moves pods off a lost node once the storage proves that the node cannot write.
 failover:

@@ -30,14 +30,22 @@ groups:
             `stowage node list` gives the cause. Bring the node back, or open the peer port to it. If it is gone for
             good, run `stowage node forget`.
 
+      - alert: StowagePoolUnusable
+        expr: min without (instance, pod) (stowage_extra_pool_usable) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The pool {{ $labels.pool }} of {{ $labels.driver }} on {{ $labels.node }} is missing or does not answer.
+          description: Its volumes cannot be mounted. `stowage status` gives the cause. Check its disk, and mount it again.
+
       - alert: StowagePoolNearlyFull
         expr: min without (instance, pod) (stowage_pool_available_bytes / stowage_pool_size_bytes) < 0.1
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: >-
-            The pool of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} has {{ $value | humanizePercentage }}
-            of its space left.
+            The pool {{ or $labels.pool "default" }} of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} has
+            {{ $value | humanizePercentage }} of its space left.
           description: >-
             When it is full, writes fail in its directories and sparse images. Grow it, or delete volumes and snapshots.
             `stowage volume list` shows what each uses.
@@ -49,7 +57,9 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: The pool of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} will be full within a day.
+          summary: >-
+            The pool {{ or $labels.pool "default" }} of {{ $labels.driver }} on {{ or $labels.node "all nodes" }}
+            will be full within a day.
           description: Find the volume that grows with `stowage volume list`, and trim it or grow the pool's filesystem.
 
       - alert: StowagePoolLowOnInodes
@@ -57,7 +67,9 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: The pool of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} is running out of inodes.
+          summary: >-
+            The pool {{ or $labels.pool "default" }} of {{ $labels.driver }} on {{ or $labels.node "all nodes" }}
+            is running out of inodes.
           description: >-
             Directory volumes share them. Find the one with the most files with `du --inodes`, and delete some or move
             it to a volume of type image, which has its own.
@@ -81,7 +93,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            The pool of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} can grant only
+            The pool {{ or $labels.pool "default" }} of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} can grant only
             {{ $value | humanizePercentage }} of its space.
           description: >-
             Larger reserved volumes, growth, snapshots and moves to it are refused. Grow it, delete volumes and snapshots,
@@ -134,7 +146,9 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The pool of {{ $labels.driver }} on {{ or $labels.node "all nodes" }} has damaged volumes.
+          summary: >-
+            The pool {{ or $labels.pool "default" }} of {{ $labels.driver }} on {{ or $labels.node "all nodes" }}
+            has damaged volumes.
           description: "`stowage volume list` says which, and what each lacks. Restore it from a backup, or delete it."
 
       # The codes left out are the caller's mistake, or part of a retry. An operator sees a command fail for themselves.

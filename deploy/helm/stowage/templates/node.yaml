@@ -56,6 +56,9 @@ spec:
             - name: STOWAGE_POOL
               value: {{ $pool | quote }}
             {{- end }}
+            {{- with include "stowage.poolsEnv" (list $ $backend) | trim }}
+            {{- nindent 12 . }}
+            {{- end }}
             {{- if $backend.peers }}
             - name: STOWAGE_CONTROLLER_KEY_FILE
               value: /etc/stowage/controller/key
@@ -107,6 +110,9 @@ spec:
             # The host's own path, so that messages name it. A disk that is mounted on it later shows up.
             - {name: pool, mountPath: {{ $pool | quote }}, mountPropagation: HostToContainer}
             {{- end }}
+            {{- with include "stowage.poolsMounts" (list $ $backend) | trim }}
+            {{- nindent 12 . }}
+            {{- end }}
             {{- with $kubeletDir }}
             - {name: kubelet, mountPath: {{ quote . }}, mountPropagation: Bidirectional}
             {{- end }}
@@ -130,6 +136,9 @@ spec:
         {{- if $pool }}
         - name: pool
           hostPath: {path: {{ $pool | quote }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- with include "stowage.poolsVolumes" (list $ $backend) | trim }}
+        {{- nindent 8 . }}
         {{- end }}
         {{- with $kubeletDir }}
         - name: kubelet
