@@ -10,6 +10,9 @@ mod lab;
 #[allow(dead_code)]
 #[path = "../../tests/driver/linstor/cluster.rs"]
 mod linstor;
+#[allow(dead_code)]
+#[path = "../../tests/guest/machine.rs"]
+mod machine;
 
 mod callers;
 mod containers;
@@ -24,6 +27,7 @@ mod lifecycle;
 mod pgbench;
 mod report;
 mod scale;
+mod thin;
 mod turns;
 
 use std::env;
@@ -45,12 +49,15 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("default-memory", Benchmark::Sandboxed(default_volume::memory)),
     ("large-folder", Benchmark::Sandboxed(large_folder::run)),
     ("kubernetes-controller", Benchmark::Sandboxed(kubernetes_controller::run)),
+    ("thin", Benchmark::InGuest(thin::run)),
     ("kubernetes-node", Benchmark::InLab(kubernetes_lab::node_memory)),
     ("kubernetes-pods", Benchmark::InLab(kubernetes_lab::first_writes)),
 ];
 
 enum Benchmark {
     Sandboxed(fn(&Sandbox, &Options) -> Result<Vec<Row>>),
+    /// Needs the guest's kernel and disks, so it runs only when it is named.
+    InGuest(fn(&Sandbox, &Options) -> Result<Vec<Row>>),
     /// Needs a lab that is up, so it runs only when it is named.
     InLab(fn(&Options) -> Result<Vec<Row>>),
 }
@@ -60,7 +67,7 @@ struct Options {
     /// The binary of the upstream hostpath driver, to measure as a second baseline.
     #[arg(long, value_name = "PATH", value_parser = |path: &str| std::fs::canonicalize(path))]
     peer: Option<PathBuf>,
-    /// The benchmarks to run. The default is all that need no lab.
+    /// The benchmarks to run. The default is all that need no lab and no guest.
     #[arg(ignore_case = true, value_parser = BENCHMARKS.iter().map(|(name, _)| *name).collect::<Vec<_>>())]
     names: Vec<String>,
     /// Runs this benchmark in this process. A process has one sandbox, so each benchmark gets its own.
@@ -75,7 +82,9 @@ fn main() -> Result<()> {
     let options = Options::parse();
     if let Some((name, benchmark)) = BENCHMARKS.iter().find(|(name, _)| options.child.as_deref() == Some(name)) {
         return match benchmark {
-            Benchmark::Sandboxed(run) => sandbox(|sandbox| report::save(name, &run(sandbox, &options)?)),
+            Benchmark::Sandboxed(run) | Benchmark::InGuest(run) => {
+                sandbox(|sandbox| report::save(name, &run(sandbox, &options)?))
+            }
             Benchmark::InLab(run) => report::save(name, &run(&options)?),
         };
     }

@@ -13,7 +13,7 @@ use crate::{Options, default_volume};
 
 const ROUNDS: usize = 8;
 /// About 150 MiB of tables.
-const SCALE: &str = "--scale=10";
+const SCALE: u32 = 10;
 const LOAD: [&str; 4] = ["--no-vacuum", "--client=4", "--jobs=2", "--time=3"];
 /// Room for the tables and for the 1 GiB of log that PostgreSQL keeps by default.
 const VOLUME_BYTES: i64 = 2 * GIB;
@@ -24,24 +24,20 @@ pub fn run(sandbox: &Sandbox, _: &Options) -> Result<Vec<Row>> {
     let driver = sandbox.driver().start()?;
     let image = driver.mount(&default_volume::create(&driver, "image", VOLUME_BYTES)?)?;
     let directory = driver.mount(&driver.create("directory", Kind::Directory)?)?;
-    let inside = Server::start(sandbox.path("image-server"), &image)?;
-    let beside = Server::start(sandbox.path("directory-server"), &directory)?;
-
-    let [inside, beside] = in_turns(ROUNDS, [&mut || inside.commit_rate(), &mut || beside.commit_rate()])?;
-
-    let row = Row::new("pgbench, 4 clients", inside.ratio_to(&beside), "of a directory's rate", Target::AtLeast(0.9));
-    Ok(vec![row.detail(format!("{:.0} against {:.0} commits a second", inside.median(), beside.median()))])
+    let inside = Server::start(sandbox.path("image-server"), &image, SCALE)?;
+    let beside = Server::start(sandbox.path("directory-server"), &directory, SCALE)?;
+    Ok(vec![inside.compare(&beside, "of a directory's rate", Target::AtLeast(0.9))?])
 }
 
 /// A server with PostgreSQL's default settings and pgbench's tables. It listens only on a Unix socket.
-struct Server {
+pub struct Server {
     /// Holds the socket and the log.
     home: PathBuf,
     process: Process,
 }
 
 impl Server {
-    fn start(home: PathBuf, volume: &Path) -> Result<Self> {
+    pub fn start(home: PathBuf, volume: &Path, scale: u32) -> Result<Self> {
         let mut initdb = program(&home, "initdb")?;
         let data = volume.join("data");
         cmd!("install", "--directory", "--mode=700", "--owner", USER, home, data)?;
@@ -55,10 +51,16 @@ impl Server {
             ensure!(server.process.exit_status()?.is_none(), "PostgreSQL ended: {}", fs::read_to_string(&log)?);
             Ok(server.client("pg_isready", &[]).is_ok())
         })?;
-        server.client("pgbench", &["--initialize", "--quiet", SCALE])?;
+        server.client("pgbench", &["--initialize", "--quiet", &format!("--scale={scale}")])?;
         // Or the tables would be written back during the other server's turn.
         server.client("psql", &["--command=checkpoint"])?;
         Ok(server)
+    }
+
+    pub fn compare(&self, baseline: &Self, unit: &str, target: Target) -> Result<Row> {
+        let [ours, baseline] = in_turns(ROUNDS, [&mut || self.commit_rate(), &mut || baseline.commit_rate()])?;
+        let row = Row::new("pgbench, 4 clients", ours.ratio_to(&baseline), unit, target);
+        Ok(row.detail(format!("{:.0} against {:.0} commits a second", ours.median(), baseline.median())))
     }
 
     fn client(&self, name: &str, arguments: &[&str]) -> Result<String> {

@@ -1,8 +1,11 @@
-//! Black-box tests that need SCSI, device-mapper, DRBD, NFS, SMB or online ext4 growth. They run inside
+//! Black-box tests that need SCSI, device-mapper, LVM, quotas, DRBD, NFS, SMB or online ext4 growth. They run inside
 //! `tests/lab/guest`.
 
 #[path = "../driver/harness/mod.rs"]
 mod harness;
+#[allow(dead_code, reason = "the host's own kills are too quick for the emulator")]
+#[path = "../driver/crash/workload/mod.rs"]
+mod workload;
 
 mod drbd;
 mod encryption;
@@ -10,5 +13,6 @@ mod hotplug;
 mod local;
 mod machine;
 mod network;
+mod pools;
 mod server;
 mod views;

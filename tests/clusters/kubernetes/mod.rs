@@ -11,6 +11,7 @@ mod linstor;
 mod manual;
 mod moves;
 mod nodes;
+mod pools;
 mod sidecars;
 mod snapshots;
 mod upgrades;

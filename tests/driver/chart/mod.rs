@@ -2,6 +2,7 @@
 
 mod backups;
 mod defaults;
+mod pools;
 mod secrets;
 
 use std::fs;
@@ -155,6 +156,7 @@ fn one_release_goes_through_each_mix_of_values() -> Result<()> {
         a_kubelet_directory_replaces_host_pid(&release)?;
         stowage_takes_the_arguments(&release)?;
         classes_come_from_values(&release)?;
+        pools::only_local_nodes_get_extra_pools_and_only_nodes_the_key(&release)?;
         the_shared_pool_is_created_once(&release)?;
         assert!(release.get("secret/stowage-peers")?["data"] == secret, "an upgrade changed the peer secret");
         an_existing_secret_is_used(&release)?;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::cmd;
 
-const IMAGE_EXTENSION: &str = "scratch-disk";
+pub(super) const IMAGE_EXTENSION: &str = "scratch-disk";
 
 /// Stays mounted until the sandbox ends.
 #[derive(Debug)]

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Client, Mount, Process, Tool, Volume, mounts_under, wait_until};
+use super::{Client, Mount, Process, Tool, Variant, Volume, mounts_under, wait_until};
 
 /// The binary that cargo built. Drivers run it, unless the variable `STOWAGE` names another.
 pub const STOWAGE: &str = env!("CARGO_BIN_EXE_stowage");
@@ -267,7 +267,7 @@ impl Driver {
 
     /// The volume's folder in the pool.
     pub fn volume_folder(&self, volume: &Volume) -> PathBuf {
-        self.pool().join("volumes").join(volume.key())
+        Variant::of(volume.kind).pool(self.pool()).join("volumes").join(volume.key())
     }
 
     /// The file or folder in which the volume's store keeps its data.

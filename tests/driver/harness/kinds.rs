@@ -1,6 +1,6 @@
 //! The kinds of volume that tests ask for. Their one list also gives the cases of `Store`'s contract suite.
 
-use super::MIB;
+use super::{MIB, Variant};
 
 /// Passes the list to another macro, after that macro's own arguments. A new store adds an entry here.
 ///
@@ -37,15 +37,19 @@ macro_rules! define_kind {
             pub const ALL: [Self; [$(Self::$kind),+].len()] = [$(Self::$kind),+];
 
             pub fn store(self) -> &'static str {
-                match self { $(Self::$kind => $store),+ }
+                if self.is_thin() { "thin" } else { match self { $(Self::$kind => $store),+ } }
             }
 
             pub fn content_name(self) -> &'static str {
-                match self { $(Self::$kind => $content),+ }
+                if self.is_thin() { "logical-volume" } else { match self { $(Self::$kind => $content),+ } }
             }
 
             pub fn is_reserved(self) -> bool {
                 match self { $(Self::$kind => $reserved),+ }
+            }
+
+            pub fn is_thin(self) -> bool {
+                Variant::of(self) == Variant::Thin
             }
 
             /// Empty for directories and block volumes.

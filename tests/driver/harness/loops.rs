@@ -27,10 +27,14 @@ impl LoopDevice {
         // Once free, the number may go to another process at any time.
         if self.path.file_name().and_then(|name| Self::attached(name.to_str()?)).as_ref() == Some(self) {
             self.resume_mappings();
-            for name in self.mappings() {
-                let _ = cmd!("dmsetup", "remove", "--deferred", "--noudevsync", name);
-            }
+            self.remove_mappings(|_| true);
             let _ = cmd!("losetup", "--detach", self.path);
+        }
+    }
+
+    pub(super) fn remove_mappings(&self, is_meant: impl Fn(&str) -> bool) {
+        for name in self.mappings().iter().rev().filter(|name| is_meant(name)) {
+            let _ = cmd!("dmsetup", "remove", "--deferred", "--noudevsync", name);
         }
     }
 
@@ -40,11 +44,20 @@ impl LoopDevice {
         }
     }
 
-    /// Stowage's mappings over this device. There are none where the kernel has no device-mapper.
-    fn mappings(&self) -> Vec<String> {
-        let holders = Path::new("/sys/block").join(self.path.file_name().unwrap_or_default()).join("holders");
-        let holders = fs::read_dir(holders).into_iter().flatten();
-        holders.filter_map(|holder| mapping_name(holder.ok()?.file_name().to_str()?)).collect()
+    /// The mappings over this device, and over those, the lowest first. A kernel with no device-mapper has none.
+    pub(super) fn mappings(&self) -> Vec<String> {
+        let mut stack = vec![Path::new("/sys/block").join(self.path.file_name().unwrap_or_default())];
+        let mut done = 0;
+        while let Some(device) = stack.get(done) {
+            for holder in fs::read_dir(device.join("holders")).into_iter().flatten().flatten() {
+                let holder = Path::new("/sys/block").join(holder.file_name());
+                if !stack.contains(&holder) {
+                    stack.push(holder);
+                }
+            }
+            done += 1;
+        }
+        stack.iter().filter_map(|device| Some(fs::read_to_string(device.join("dm/name")).ok()?.trim().into())).collect()
     }
 
     /// A file that was opened in a mount namespace that has since ended shows only its path within its filesystem.

@@ -4,7 +4,7 @@ use stowage::proto::volume_capability::{AccessMode, AccessType, BlockVolume, Mou
 use stowage::proto::volume_content_source::{SnapshotSource, Type as Source, VolumeSource};
 use stowage::proto::*;
 
-use super::{Kind, Mode};
+use super::{Kind, Mode, Variant};
 
 pub const MIB: i64 = 1 << 20;
 pub const GIB: i64 = 1 << 30;
@@ -21,7 +21,12 @@ impl Kind {
     /// What asks a pool for this kind.
     pub fn parameters(self) -> Vec<(&'static str, &'static str)> {
         let preallocate = ("preallocate", if self.is_reserved() { "true" } else { "false" });
-        [("type", self.store())].into_iter().chain(self.has_device().then_some(preallocate)).collect()
+        let more = match Variant::of(self) {
+            Variant::Plain => Vec::from_iter(self.has_device().then_some(preallocate)),
+            Variant::Thin => vec![("pool", "lvm")],
+            Variant::Encrypted => vec![preallocate, ("encrypted", "true")],
+        };
+        [vec![("type", self.store())], more].concat()
     }
 }
 

@@ -13,7 +13,7 @@ use std::{env, thread};
 use anyhow::{Context, Result, ensure};
 
 use super::driver::LOG_FILE;
-use super::{Disk, DriverBuilder, LoopDevice, Mount, cmd, loops, mounts_under, wait_until};
+use super::{Disk, DriverBuilder, LoopDevice, Mount, Variant, cmd, loops, mounts_under, wait_until};
 
 /// Set in the copy of the test binary that runs inside the namespaces.
 const ROOT_VARIABLE: &str = "TEST_SANDBOX_ROOT";
@@ -38,6 +38,7 @@ pub fn sandbox(body: impl FnOnce(&Sandbox) -> Result<()>) -> Result<()> {
     }
     cmd!("ip", "link", "set", "lo", "up")?;
     let sandbox = Sandbox { root };
+    Variant::choose_by_variable(&sandbox)?;
     body(&sandbox)?;
     Ok(fs::write(sandbox.path(PASSED_FILE), "")?)
 }
@@ -118,7 +119,7 @@ impl Sandbox {
 
     /// A driver with this node id. Its pool, socket, log and kubelet folder are in a folder of the same name.
     pub fn node(&self, node_id: &str) -> DriverBuilder {
-        DriverBuilder::new(node_id, self.path(node_id))
+        Variant::current().equip(self, DriverBuilder::new(node_id, self.path(node_id)))
     }
 
     /// A loopback address that no earlier call returned. The network is the test's own, so it is free.
@@ -139,10 +140,30 @@ impl Sandbox {
         Ok(devices)
     }
 
-    /// Waits for exactly `count` loop devices, since the kernel detaches them in the background.
+    /// The active logical volumes that stowage has made, by the names of their mappings.
+    fn logical_volumes(&self) -> Result<Vec<String>> {
+        let mappings = loops::under(&self.root)?.into_iter().flat_map(|device| device.mappings());
+        Ok(mappings.filter(|name| name.contains("-stowage_")).collect())
+    }
+
+    /// Leaves none of the volumes' devices, as a reboot does.
+    pub fn detach_volumes(&self) -> Result<()> {
+        self.loop_devices()?.iter().rev().for_each(LoopDevice::detach);
+        for device in loops::under(&self.root)? {
+            device.remove_mappings(|name| name.contains("stowage"));
+        }
+        self.expect_loop_devices(0)
+    }
+
+    /// Waits for exactly `count` loop devices, since the kernel detaches them in the background. An active logical volume
+    /// counts as one.
     pub fn expect_loop_devices(&self, count: usize) -> Result<()> {
-        wait_until(&format!("there are {count} loop devices"), || Ok(self.loop_devices()?.len() == count))
-            .with_context(|| format!("found {:?}", self.loop_devices()))
+        wait_until(&format!("there are {count} loop devices"), || Ok(self.count_devices()? == count))
+            .with_context(|| format!("found {:?} and {:?}", self.loop_devices(), self.logical_volumes()))
+    }
+
+    pub fn count_devices(&self) -> Result<usize> {
+        Ok(self.loop_devices()?.len() + self.logical_volumes()?.len())
     }
 
     pub fn mounts(&self) -> Result<Vec<Mount>> {

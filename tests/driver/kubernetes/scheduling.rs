@@ -155,7 +155,7 @@ fn published_capacity_steers_the_scheduler_and_follows_volumes_nodes_and_classes
 
         // A mistake in a class must not look like a lack of room.
         let mistakes = [
-            ("value", json!({ "type": "imgae" }), "\"type\" has a bad value; give directory or image"),
+            ("value", json!({ "type": "imgae" }), "\"type\" has a bad value; give directory, image or thin"),
             (
                 "name",
                 json!({ "fs_type": "xfs" }),

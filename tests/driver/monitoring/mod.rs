@@ -23,7 +23,8 @@ pub fn all_metric_names(sandbox: &Sandbox) -> Result<BTreeSet<String>> {
 /// From drivers that have done enough to have all their metrics.
 fn scrape_each_backend(sandbox: &Sandbox) -> Result<[Scrape; 3]> {
     let settings = Repository::folder(sandbox)?.on(node(sandbox, 0)?).flags(["--backup-schedule", "2s"]);
-    let (local, local_port) = watched(sandbox, settings)?;
+    let extra = format!("--extra-pool=fast={}", sandbox.disk("fast", "ext4", 64 * MIB)?.path().display());
+    let (local, local_port) = watched(sandbox, settings.flags([extra]))?;
     let _peers = [node(sandbox, 1)?.start()?, node(sandbox, 2)?.start()?];
     local.create_with(on("node-a", "measured").parameter("type", "image"))?;
 

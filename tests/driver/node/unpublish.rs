@@ -170,7 +170,8 @@ test_each_kind!(an_image_is_unpublished_while_the_pools_server_is_gone: Ext4, Bl
 fn an_image_is_unpublished_while_the_pools_server_is_gone(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let (server, pool) = serve_remote_folder(sandbox)?;
     let driver = sandbox.driver().pool(pool).start()?;
-    let (volume, target) = driver.mounted("remote", kind)?;
+    // A driver asks about the loop devices of every volume with this name, and so would wait for another test's server.
+    let (volume, target) = driver.mounted(&format!("remote-{kind:?}"), kind)?;
 
     server.signal(Signal::STOP)?;
     let unpublished = driver.unpublish(&volume, &target);

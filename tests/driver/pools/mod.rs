@@ -1,6 +1,7 @@
-//! Pools that are full, or whose filesystem lacks something.
+//! Pools that are full or whose filesystem lacks something, and nodes with several.
 
 mod deleting;
+mod extra;
 mod full;
 mod groups;
 mod preallocation;

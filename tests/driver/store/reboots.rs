@@ -8,8 +8,7 @@ fn reboot(sandbox: &Sandbox, driver: &mut Driver) -> Result<()> {
     for mount in driver.mounts()?.iter().rev() {
         cmd!("umount", mount.target)?;
     }
-    sandbox.loop_devices()?.iter().rev().for_each(LoopDevice::detach);
-    sandbox.expect_loop_devices(0)?;
+    sandbox.detach_volumes()?;
     driver.restart()
 }
 

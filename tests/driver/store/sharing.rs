@@ -10,7 +10,7 @@ fn one_staging_path_never_serves_two_volumes(sandbox: &Sandbox, kind: Kind) -> R
     let driver = sandbox.driver().start()?;
     let (first, _) = driver.mounted("first", kind)?;
     let second = driver.create("second", kind)?;
-    let (mounts, loop_devices) = (driver.mounts()?, sandbox.loop_devices()?.len());
+    let (mounts, loop_devices) = (driver.mounts()?, sandbox.count_devices()?);
     let (volume_id, target) = (second.id.clone(), driver.target(&second, "pod"));
 
     let stage = NodeStageVolumeRequest { volume_id: volume_id.clone(), ..driver.stage_request(&first) };

@@ -28,7 +28,7 @@ fn files_come_back_with_all_that_a_workload_can_see_of_them(sandbox: &Sandbox, k
     assert_eq!(imported, expected);
     assert!(bytes < 1 << 20, "holes took up {bytes} bytes");
     expect_volumes(sandbox, &driver, 2)?;
-    if kind.store() == "image" {
+    if kind.has_device() && Variant::current() == Variant::Plain {
         check_filesystem(&driver.image(&copy), kind)?;
     }
     assert_eq!(describe(&driver.mount(&copy)?)?, original);

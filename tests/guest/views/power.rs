@@ -3,9 +3,6 @@
 #[allow(clippy::duplicate_mod, reason = "the workload keeps its own to itself")]
 #[path = "../../driver/crash/workload/power.rs"]
 mod supply;
-#[allow(dead_code, reason = "only the power cuts run here")]
-#[path = "../../driver/crash/workload/mod.rs"]
-mod workload;
 
 use std::time::Duration;
 
@@ -13,6 +10,7 @@ use super::devices::Mapping;
 use super::scene::{Scene, reserved};
 use super::writer::{Writer, round_in};
 use crate::harness::*;
+use crate::workload;
 
 /// Long enough for a few calls of each tenant in the emulator.
 const LONGEST_LIFE: Duration = Duration::from_secs(4);

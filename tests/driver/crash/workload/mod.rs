@@ -100,7 +100,7 @@ impl Ended {
 
 pub struct Workload {
     pub driver: Driver,
-    tenants: [Tenant; Kind::ALL.len()],
+    tenants: Vec<Tenant>,
     /// What the driver listed before the tenants moved in.
     others: BTreeSet<String>,
     /// Every other kill takes the guardian too, which leaves the thawing to the restart.
@@ -109,8 +109,12 @@ pub struct Workload {
 
 impl Workload {
     pub fn new(driver: Driver, seed: u64) -> Self {
+        Self::of(&Kind::ALL, driver, seed)
+    }
+
+    pub fn of(kinds: &[Kind], driver: Driver, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let tenants = Kind::ALL.map(|kind| Tenant::new(driver.client(), kind, random.fork()));
+        let tenants = kinds.iter().map(|&kind| Tenant::new(driver.client(), kind, random.fork())).collect();
         Self { driver, tenants, others: BTreeSet::new(), spares_guardian: false }
     }
 
