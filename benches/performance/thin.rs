@@ -20,15 +20,17 @@ const SCALE: u32 = 2;
 
 pub fn run(sandbox: &Sandbox, _: &Options) -> Result<Vec<Row>> {
     let (pooled, bare) = (ScsiDisk::new(12 * GIB)?, ScsiDisk::new(GIB)?);
-    ThinPool::on(sandbox, &pooled.attach()?.to_string_lossy(), 11 * GIB)?;
-    let (device, beside) = (bare.attach()?, sandbox.folder("bare")?);
-    cmd!("mkfs.ext4", "-q", "-E", "lazy_itable_init=0,lazy_journal_init=0", device)?;
-    cmd!("mount", device, beside)?;
+    let thin_pool = ThinPool::on(sandbox, &pooled.attach()?.to_string_lossy(), 11 * GIB)?;
+    thin_pool.lvm("lvcreate", &["--thin", "--virtualsize=512m", "--name=by_hand", &thin_pool.path("thin")])?;
+    let by_hand = formatted(sandbox, "by-hand", &Path::new("/dev").join(thin_pool.path("by_hand")))?;
+    let beside = formatted(sandbox, "bare", &bare.attach()?)?;
     let driver = sandbox.driver().flags([ThinPool::flag(sandbox)]).start()?;
     let (volume, inside) = mounted(&driver, "speed", GIB)?;
 
     let random = JOBS.iter().filter(|(_, _, block, _)| *block == "4k");
-    let mut rows = compare(&inside.join("file"), &beside.join("file"), random, 128 * MIB, UNIT, TARGET)?;
+    let mut rows = compare(&inside.join("file"), &beside.join("file"), random.clone(), 128 * MIB, UNIT, TARGET)?;
+    let unit = "of the rate of a thin volume made by hand";
+    rows.extend(compare(&inside.join("file"), &by_hand.join("file"), random, 128 * MIB, unit, TARGET)?);
     let servers = [("thin-server", &inside), ("bare-server", &beside)];
     let [thin, plain] = servers.map(|(home, folder)| Server::start(sandbox.path(home), folder, SCALE));
     rows.push(thin?.compare(&plain?, UNIT, TARGET)?);
@@ -40,6 +42,12 @@ pub fn run(sandbox: &Sandbox, _: &Options) -> Result<Vec<Row>> {
 
     [volume, small.0, large.0].iter().try_for_each(|volume| driver.unmount(volume))?;
     Ok(rows)
+}
+
+fn formatted(sandbox: &Sandbox, name: &str, device: &Path) -> Result<PathBuf> {
+    let folder = sandbox.folder(name)?;
+    cmd!("mkfs.ext4", "-q", "-E", "lazy_itable_init=0,lazy_journal_init=0", device)?;
+    cmd!("mount", device, folder).map(|_| folder)
 }
 
 fn mounted(driver: &Driver, name: &str, bytes: i64) -> Result<(Volume, PathBuf)> {

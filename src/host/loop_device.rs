@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use linux_raw_sys::loop_device::{
@@ -224,8 +225,19 @@ fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 /// The names of all loop devices, whoever made them, whose backing file's path ends in `tail`.
-pub fn backed_by(tail: &Path) -> Result<Vec<String>> {
+fn backed_by(tail: &Path) -> Result<Vec<String>> {
     Ok(block_device::names()?.into_iter().filter(|name| is_backed_by(name, tail)).collect())
+}
+
+/// Whether any loop device has `file`, which is at `path`. In another mount namespace, that path may be another file's.
+pub fn is_attached(path: &Path, file: &File) -> Result<bool> {
+    let status = file.metadata().doing(|| format!("inspect {path:?}"))?;
+    for name in backed_by(path)? {
+        if backing(&name)?.is_some_and(|it| (it.device, it.inode) == (status.dev(), status.ino())) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn is_backed_by(device: &str, tail: &Path) -> bool {

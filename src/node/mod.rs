@@ -277,7 +277,7 @@ fn reached(size: Size, wanted: SizeRange) -> Result<Size> {
 fn condition_of(mount: &Mount) -> Condition {
     if mount.has_turned_read_only() {
         Condition::Abnormal("the filesystem has turned read-only; look for disk errors in the kernel log".into())
-    } else if let Err(error) = mount.point.metadata() {
+    } else if let Err(error) = filesystem::check_runs(&mount.point) {
         Condition::Abnormal(format!("the filesystem has failed: {error}; look for disk errors in the kernel log"))
     } else if !mount.is_device_file() && filesystem::recorded_errors(&mount.point) > 0 {
         let problem =

@@ -11,12 +11,14 @@ mod xfs_command;
 
 use std::fmt;
 use std::fs::File;
+use std::path::Path;
 use std::str::FromStr;
 
 pub use btrfs::{SUBVOLUME_INODE, disguise, make_subvolume_writable, renew_identity};
 pub use ext4::recorded_errors;
 pub use format_options::FormatOptions;
 pub use freezing::{freeze, is_left_frozen, thaw, thaw_unless_copying};
+use rustix::io::Errno;
 use rustix::thread::CapabilitySet;
 pub use xfs_command::XfsCommand;
 
@@ -160,5 +162,13 @@ impl FsType {
             Self::Xfs => xfs::grow(root, device),
             Self::Btrfs => btrfs::grow(root, device),
         }
+    }
+}
+
+/// Fails if the filesystem has shut down. An ext4 may still answer `stat` then, but reads no attribute.
+pub fn check_runs(path: &Path) -> std::io::Result<()> {
+    match rustix::fs::getxattr(path, "user.stowage", &mut [0; 1][..]) {
+        Err(Errno::IO) => Err(Errno::IO.into()),
+        _ => path.metadata().map(drop),
     }
 }

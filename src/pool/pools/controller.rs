@@ -8,9 +8,8 @@ use super::Pools;
 use crate::pool::catalog::Overview;
 use crate::pool::{EntryKind, Key, Standing, Wire};
 use crate::volume::{
-    BackupId, Capacity, ControllerBackend, Error, Expansion, JobInfo, JobKind, Listing, NodeLabel, Page, PoolName,
-    PoolUsage, Requirements, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Volume, VolumeId,
-    VolumeSpec,
+    BackupId, Capacity, ControllerBackend, Error, Expansion, JobInfo, JobKind, Listing, NodeLabel, Page, PoolUsage,
+    Requirements, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, Volume, VolumeId, VolumeSpec,
 };
 
 /// Less than a peer waits for the answer, or one hung pool would make the whole node seem hung.
@@ -107,8 +106,7 @@ impl ControllerBackend for Pools {
 
     /// A node that lacks the pool has no room in it.
     async fn capacity(&self, requirements: Requirements, at: Option<Topology>) -> Result<Capacity> {
-        let asked = self.home.owner().map(|_| PoolName::take_from(&mut requirements.parameters.clone()));
-        let name = asked.transpose()?.flatten().unwrap_or_default();
+        let name = self.asked_for(&requirements.parameters)?.unwrap_or_default();
         match async { self.named(&name)?.capacity(requirements, at).await }.await {
             Err(Error::NoPool { .. }) => Ok(Capacity::default()),
             outcome => outcome,

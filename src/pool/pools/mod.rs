@@ -15,7 +15,7 @@ use super::marker::MarkerCheck;
 use super::{EntryKind, HANG, Key, Pool, Scope};
 use crate::host::files;
 use crate::host::lock::Sharing;
-use crate::volume::{Error, Name, PoolName, Result, VolumeSpec, uninterrupted};
+use crate::volume::{Error, Name, Parameters, PoolName, Result, VolumeSpec, uninterrupted};
 
 /// How often a pool is looked for whose disk this node has never had.
 const ABSENT_RETRY: Duration = Duration::from_secs(60);
@@ -96,12 +96,16 @@ impl Pools {
         uninterrupted((), move || Ok(pools.holder_of(&id).clone())).await
     }
 
+    /// A shared pool refuses the parameter itself.
+    fn asked_for(&self, parameters: &Parameters) -> Result<Option<PoolName>> {
+        Ok(self.home.owner().map(|_| PoolName::take_from(&mut parameters.clone())).transpose()?.flatten())
+    }
+
     /// The pool to make the volume in, or that an earlier call has made it in. A copy that names neither a pool nor a
     /// class stays beside its source.
     pub async fn pool_for(&self, spec: &VolumeSpec) -> Result<Pool> {
-        let mut parameters = spec.requirements.parameters.clone();
-        // A shared pool refuses the parameter itself.
-        let asked = self.home.owner().map(|_| PoolName::take_from(&mut parameters)).transpose()?.flatten();
+        let parameters = &spec.requirements.parameters;
+        let asked = self.asked_for(parameters)?;
         if !self.has_extras() && asked.as_ref().is_none_or(PoolName::is_default) {
             return Ok(self.home.clone());
         }

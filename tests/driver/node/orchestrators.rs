@@ -98,3 +98,22 @@ fn a_caller_that_knows_the_target_by_another_path_is_served() -> Result<()> {
         Ok(())
     })
 }
+
+/// Two containers can each have a pool at the same path.
+#[test]
+fn only_a_device_of_the_image_itself_keeps_a_volume_from_being_deleted() -> Result<()> {
+    sandbox(|sandbox| {
+        let driver = sandbox.driver().start()?;
+        let (used, idle) = (driver.create("used", Kind::Block)?, driver.create("idle", Kind::Block)?);
+        cmd!("losetup", "--find", driver.image(&used))?;
+        let script =
+            r#"mount --bind "$0" "$1" && truncate --size 1M "$1/image" && losetup --find "$1/image" && sleep 600"#;
+        let mut neighbour = Command::new("unshare");
+        neighbour.args(["--mount", "sh", "-c", script]).args([sandbox.folder("other")?, driver.volume_folder(&idle)]);
+        let _neighbour = Process::spawn(&mut neighbour)?;
+        sandbox.expect_loop_devices(2)?;
+
+        driver.delete(&used).assert_fails(Code::FailedPrecondition, "loop device");
+        Ok(driver.delete(&idle)?)
+    })
+}

@@ -16,7 +16,7 @@ fn files_come_back_with_all_that_a_workload_can_see_of_them(sandbox: &Sandbox, k
     driver.unmount(&source)?;
 
     let exported = export(&driver, " data\n", &archive).args(["--format", "Files"]).json()?;
-    let imported = import(&driver, "copy\r\n", &archive).json()?;
+    let imported = import(&driver, "copy\r\n", &archive).args(kind.is_thin().then_some("-ppool=lvm")).json()?;
 
     let (sum, bytes) = (&cmd!("sha256sum", archive)?[..64], archive.metadata()?.len());
     let expected = json!({ "id": source.id, "format": "files", "torn": false, "archive_bytes": bytes, "sha256": sum });
@@ -78,10 +78,11 @@ fn an_export_that_is_cut_or_changed_is_refused(sandbox: &Sandbox, kind: Kind) ->
 test_each_store!(an_import_that_is_interrupted_leaves_nothing_and_can_be_repeated if files);
 fn an_import_that_is_interrupted_leaves_nothing_and_can_be_repeated(sandbox: &Sandbox, kind: Kind) -> Result<()> {
     let (mut driver, archive) = (sandbox.driver().start()?, bulky_tar(sandbox)?);
+    let drafts = if kind.is_thin() { "pools/lvm/tmp" } else { "tmp" };
     let start = |driver: &Driver| -> Result<Paused> {
         let class = kind.parameters().into_iter().flat_map(|(name, value)| ["-p".into(), format!("{name}={value}")]);
         let paused = Paused::import(import(driver, "data", "-").arg("--size=32MiB").args(class), &archive)?;
-        assert_eq!((driver.pool_entries("tmp")?.len(), driver.list()?.len()), (1, 0));
+        assert_eq!((driver.pool_entries(drafts)?.len(), driver.list()?.len()), (1, 0));
         Ok(paused)
     };
 
@@ -95,7 +96,7 @@ fn an_import_that_is_interrupted_leaves_nothing_and_can_be_repeated(sandbox: &Sa
 
     let paused = start(&driver)?;
     assert!(driver.terminate()?.success());
-    assert_eq!(driver.pool_entries("tmp")?, [""; 0]);
+    assert_eq!(driver.pool_entries(drafts)?, [""; 0]);
     paused.expect_exit(5, "shutting down")?;
 
     driver.restart()?;

@@ -117,8 +117,7 @@ impl OpenPool<'_> {
                 return Ok(Some(format!("at {:?}", mount.point)));
             }
         }
-        let attached_by_hand = || loop_device::backed_by(&path).map(|devices| !devices.is_empty());
-        Ok((!try_flock(&image)? || attached_by_hand()?).then(|| UNSEEN_USER.into()))
+        Ok((!try_flock(&image)? || loop_device::is_attached(&path, &image)?).then(|| UNSEEN_USER.into()))
     }
 }
 
