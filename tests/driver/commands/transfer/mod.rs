@@ -124,7 +124,8 @@ impl Paused {
 /// Waits until the pool has this many volumes, and no trace of any other.
 pub fn expect_volumes(sandbox: &Sandbox, driver: &Driver, count: usize) -> Result<()> {
     wait_until("the pool has no drafts", || Ok(driver.pool_entries("tmp")?.is_empty()))?;
-    assert_eq!(driver.pool_entries("volumes")?.len(), count);
+    // The pointer to a draft in an extra pool goes a moment after the draft.
+    wait_until(&format!("it has {count} volumes"), || Ok(driver.pool_entries("volumes")?.len() == count))?;
     sandbox.expect_loop_devices(0)
 }
 
