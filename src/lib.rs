@@ -12,6 +12,7 @@ mod driver;
 mod host;
 mod kubernetes;
 mod metrics;
+mod nfs;
 mod node;
 mod nomad;
 mod peers;

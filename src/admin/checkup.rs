@@ -55,7 +55,7 @@ impl Admin {
 
 async fn ask(link: &Link, node: &NodeLabel, request: &[u8]) -> Vec<Finding> {
     let asking = async {
-        let reply = link.relay(node, request.into(), stream::empty(), None).await?;
+        let reply = link.relay(Some(node), request.into(), stream::empty(), None).await?;
         Result::<Vec<Finding>>::Ok(serde_json::from_str(reply.get())?)
     };
     let finding = match timeout(TIMEOUT, asking).await {

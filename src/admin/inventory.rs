@@ -42,6 +42,9 @@ pub struct VolumeInfo {
     /// A quota keeps this directory within its size. Lists leave this out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub quota: bool,
+    /// It was made for many nodes, and is served to them over NFS.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub many_nodes: bool,
     pub size_bytes: Size,
     /// What it takes up in its pool.
     pub used_bytes: Option<Size>,
@@ -101,6 +104,7 @@ impl From<Volume> for VolumeInfo {
             pool: description.pool,
             encrypted: description.is_encrypted,
             quota: description.has_quota,
+            many_nodes: description.many_nodes.is_some(),
             displaced: false,
             used_bytes: None,
             location: description.location,

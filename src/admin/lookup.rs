@@ -24,7 +24,7 @@ impl Admin {
         };
         let mut info = self.describe(volume, measure).await;
         references.name_volumes(std::slice::from_mut(&mut info));
-        if let Some(node) = self.backend.node.clone() {
+        if let Some(node) = self.nfs.agent.clone() {
             let id = info.id.clone();
             info.mounts = Some(uninterrupted((), move || node.mount_points(&id)).await?);
         }

@@ -25,6 +25,7 @@ pub use status::{Status, VolumeStatus};
 
 use crate::backend::{Backend, BackendKind};
 use crate::backup;
+use crate::nfs::Nfs;
 use crate::restic::Lane;
 use crate::restic::protocol::{Depth, ListFiles, Prune};
 use crate::volume::{Error, Members, NodeId, Orchestrator, Referent, Result};
@@ -51,6 +52,7 @@ pub struct Admin {
     pub info: DriverInfo,
     pub backend: Arc<Backend>,
     pub backups: Arc<backup::Backups>,
+    pub nfs: Nfs,
     pub checkup: Box<dyn Examiner>,
     pub orchestrator: Option<Arc<dyn Orchestrator>>,
 }

@@ -14,8 +14,8 @@ use super::nodes::Site;
 use super::{Manager, Task};
 use crate::host::{self, Progress};
 use crate::volume::{
-    Backup, BackupError, Capability, Error, ErrorKind, Format, HeldDisks, Holder, NewDisk, NodeId, Placement, Release,
-    Result, Topology, TransferError, Volume, VolumeId, VolumeSpec, VolumeType, digest,
+    AccessMode, Backup, BackupError, Capability, Error, ErrorKind, Format, HeldDisks, Holder, NewDisk, NodeId,
+    Placement, Release, Result, Topology, TransferError, Volume, VolumeId, VolumeSpec, VolumeType, digest,
 };
 
 /// How long a call waits for a backup to let go of its disk.
@@ -147,8 +147,8 @@ impl Manager {
         let Some(volume) = disks.begin_import(importer.clone(), spec.clone()).await? else {
             return Ok(Volume { origin, ..self.inner.create(spec).await? });
         };
-        let (id, capability) =
-            (&volume.id, spec.requirements.capabilities.first().cloned().unwrap_or_else(Capability::block));
+        let asked = spec.requirements.capabilities.first().cloned().unwrap_or_else(Capability::block);
+        let (id, capability) = (&volume.id, Capability { mode: AccessMode::NodeWriters, ..asked });
         let mut outcome = Err(BackupError::NoNode.into());
         for (site, Profile { id: node, .. }) in sites {
             let attached = disks.attach_for(importer.clone(), id.clone(), node.clone(), capability.clone()).await;

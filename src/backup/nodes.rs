@@ -73,7 +73,7 @@ impl Site {
                 // The node reads this as `transfer::Relayed`.
                 let request = serde_json::to_vec(&serde_json::json!({ "backup": task }))?;
                 tokio::select! {
-                    reply = link.relay(&self.node, request, stream::empty(), Some(reports)) => match reply {
+                    reply = link.relay(Some(&self.node), request, stream::empty(), Some(reports)) => match reply {
                         Err(error) if error.to_string().contains("unknown variant `backup`") => {
                             return Err(BackupError::NodeCannot(self.node.clone()).into());
                         }

@@ -7,9 +7,9 @@ use crate::host::filesystem::FsType;
 use crate::restic::Lane;
 use crate::restic::protocol::{Describe, ReadRecipe};
 use crate::volume::{
-    Access, Backup, BackupError, BackupId, Capability, Claim, ClaimObjects, ContentSource, Error, ErrorKind, Format,
-    Job, Parameters, Placement, Policy, Recipe, Requirements, Result, Size, SizeRange, Volume, VolumeId, VolumeSpec,
-    VolumeType, parse_switch,
+    Access, AccessMode, Backup, BackupError, BackupId, Capability, Claim, ClaimObjects, ContentSource, Error,
+    ErrorKind, Format, Job, Parameters, Placement, Policy, Recipe, Requirements, Result, Size, SizeRange, Volume,
+    VolumeId, VolumeSpec, VolumeType, parse_switch,
 };
 
 pub const ALLOW_TORN: &str = "allowTorn";
@@ -78,9 +78,11 @@ impl Manager {
         let wants_image = names_filesystem
             || ["preallocate", "fsFormatOptions"].iter().any(|name| parameters.get(name).is_some())
             || parameters.get("encrypted").and_then(parse_switch) == Some(true);
-        let spans_nodes = capabilities.iter().any(|capability| capability.mode.spans_nodes());
+        let needs_directory = !self.kind.features().exports && AccessMode::widest(capabilities).is_some();
+        let is_exported = self.kind.features().exports && capabilities.iter().any(Capability::spans_nodes_with_files);
         if !self.kind.features().attaches && parameters.get("type").is_none() {
-            let is_image = backup.format == Format::Image || (was_device || wants_image) && !spans_nodes;
+            let is_image =
+                backup.format == Format::Image || is_exported || (was_device || wants_image) && !needs_directory;
             parameters.set("type", if is_image { VolumeType::Image } else { VolumeType::Directory });
         }
         for capability in capabilities {
@@ -111,10 +113,10 @@ impl Manager {
         let is_block =
             backup.is_raw() || recipe.claim.as_ref().is_some_and(|claim| claim.is_block && backup.is_ciphertext());
         let mut capability = if is_block { Capability::block() } else { Capability::mount(None) };
-        let features = self.kind.features();
+        // A local directory could have only readers, which its topology kept on one node.
+        let can_span = !self.kind.features().exports || !is_block && backup.of.kind.is_device();
         let many_nodes = recipe.claim.as_ref().and_then(|claim| claim.many_nodes);
-        capability.mode =
-            many_nodes.filter(|_| !features.attaches && !features.is_node_local).unwrap_or(capability.mode);
+        capability.mode = many_nodes.filter(|_| can_span).unwrap_or(capability.mode);
         Ok(VolumeSpec {
             name: name.parse()?,
             size: SizeRange::default(),

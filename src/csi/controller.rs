@@ -10,6 +10,7 @@ use super::health;
 use super::proto::controller_service_capability::{Rpc, Type, rpc};
 use super::proto::*;
 use super::request::{self, given};
+use crate::nfs::Broker;
 use crate::node::Node;
 use crate::nomad::ControllerGuard;
 use crate::volume::{
@@ -51,6 +52,7 @@ pub struct Service {
     /// Set if this process also serves the Node service.
     pub node: Option<Arc<Node>>,
     pub nomad: Option<ControllerGuard>,
+    pub broker: Option<Arc<Broker>>,
 }
 
 impl Service {
@@ -80,13 +82,28 @@ impl Service {
         capability: Capability,
         by_hand: Option<&dyn HeldDisks>,
     ) -> volume::Result<Context> {
+        // The node asks for a server when it mounts.
+        if self.features.attaches && self.broker.as_ref().is_some_and(|broker| broker.serves(&capability)) {
+            return self.backend.get(id).await.map(|_| Context::new());
+        }
         let announce = || self.node.iter().filter(|node| node.id == to).for_each(|node| node.announce_demand(&id));
         announce();
-        let attached = match by_hand {
-            Some(disks) => disks.attach_for(Holder::Mount, id.clone(), to.clone(), capability).await,
-            None => self.backend.attach(id.clone(), to.clone(), capability).await,
+        let attach = || match by_hand {
+            Some(disks) => disks.attach_for(Holder::Mount, id.clone(), to.clone(), capability.clone()),
+            None => self.backend.attach(id.clone(), to.clone(), capability.clone()),
         };
-        attached.inspect(|_| announce())
+        self.past_exports(&id, attach).await.inspect(|_| announce())
+    }
+
+    async fn past_exports<T, F: Future<Output = volume::Result<T>>>(
+        &self,
+        id: &VolumeId,
+        call: impl Fn() -> F,
+    ) -> volume::Result<T> {
+        match &self.broker {
+            Some(broker) => broker.past_exports(id, call).await,
+            None => call().await,
+        }
     }
 
     /// A filter that matches nothing gives an empty list, not an error.
@@ -123,6 +140,7 @@ impl controller_server::Controller for Service {
         call.run(async {
             let (guard, deadline) = (self.guard_for(&request), Deadline::of(&request));
             let spec = VolumeSpec::try_from(request.into_inner())?;
+            self.broker.iter().try_for_each(|broker| broker.check(&spec.requirements.capabilities))?;
             let create = deadline.limit(&*self.backend, JobKind::Volume, &spec.name, self.backend.create(spec.clone()));
             let volume = match guard {
                 Some(guard) => guard.create(&spec, create).await?,
@@ -136,11 +154,14 @@ impl controller_server::Controller for Service {
     async fn delete_volume(&self, request: Request<DeleteVolumeRequest>) -> Answer<DeleteVolumeResponse> {
         let (guard, id) = (self.guard_for(&request), request.into_inner().volume_id);
         let work = async {
-            match guard {
-                Some(guard) => guard.delete(id.parse()?).await?,
-                None => self.backend.delete(id.parse()?).await?,
-            }
-            Ok(DeleteVolumeResponse {})
+            let id: &VolumeId = &id.parse()?;
+            let delete = || async {
+                match guard {
+                    Some(guard) => guard.delete(id.clone()).await,
+                    None => self.backend.delete(id.clone()).await,
+                }
+            };
+            self.past_exports(id, delete).await.map(|()| DeleteVolumeResponse {})
         };
         Call::on("DeleteVolume", &id).run(work).await
     }
@@ -168,10 +189,14 @@ impl controller_server::Controller for Service {
         let ControllerUnpublishVolumeRequest { volume_id, node_id, .. } = request.into_inner();
         let work = async {
             let (id, node) = (volume_id.parse()?, given(&node_id).map(str::parse).transpose()?);
-            match (guard, by_hand, node) {
-                (_, Some(disks), Some(node)) => drop(disks.release(Holder::Mount, id, node, Release::Detach).await?),
-                (Some(guard), _, node) => guard.detach(id, node).await?,
-                (None, _, node) => self.backend.detach(id, node).await?,
+            let outcome = match (guard, by_hand, node.clone()) {
+                (_, Some(disks), Some(node)) => disks.release(Holder::Mount, id, node, Release::Detach).await.map(drop),
+                (Some(guard), _, node) => guard.detach(id, node).await,
+                (None, _, node) => self.backend.detach(id, node).await,
+            };
+            match (outcome, &self.broker) {
+                (Err(Error::Exported { id, .. }), Some(broker)) => broker.unpublish(&id, node).await?,
+                (outcome, _) => outcome?,
             }
             Ok(ControllerUnpublishVolumeResponse {})
         };

@@ -48,11 +48,12 @@ pub fn routes(admin: Arc<Admin>, nomad: Option<Arc<Task>>, lasting_folder: &Path
             backs_up: admin.backups.repository.is_some(),
             node: backend.node.clone(),
             nomad,
+            broker: admin.nfs.broker.clone(),
         };
         routes = routes.add_service(ControllerServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES));
     }
-    if let Some(node) = backend.node.clone() {
-        let service = node::Service { guard: MountGuard::new(node.clone(), nomad), node };
+    if let Some(agent) = admin.nfs.agent.clone() {
+        let service = node::Service { guard: MountGuard::new(agent.clone(), nomad), node: agent.node.clone(), agent };
         routes = routes.add_service(NodeServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES));
     }
     let commands = admin::AdminServer::new(admin::Service(admin.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);

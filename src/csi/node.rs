@@ -10,6 +10,7 @@ use super::proto::node_service_capability::{Rpc, Type, rpc};
 use super::proto::*;
 use super::transport::Connection;
 use super::{health, request};
+use crate::nfs::Agent;
 use crate::node::{MountPoint, Mounting, Node, Publish};
 use crate::nomad::MountGuard;
 use crate::volume::{Error, Result, VolumeId};
@@ -24,6 +25,7 @@ const CAPABILITIES: [rpc::Type; 5] = [
 
 pub struct Service {
     pub node: Arc<Node>,
+    pub agent: Arc<Agent>,
     pub guard: MountGuard,
 }
 
@@ -77,7 +79,7 @@ impl node_server::Node for Service {
         let work = async {
             let (id, staging) =
                 (volume_id.parse()?, self.node.mount_point("staging_target_path", &staging_target_path)?);
-            self.node.unstage(id, staging).await.map(|()| NodeUnstageVolumeResponse {})
+            self.agent.unstage(id, staging).await.map(|()| NodeUnstageVolumeResponse {})
         };
         Call::on("NodeUnstageVolume", &volume_id).run(work).await
     }
@@ -101,7 +103,7 @@ impl node_server::Node for Service {
         let NodeUnpublishVolumeRequest { volume_id, target_path } = request.into_inner();
         let work = async {
             let (id, target) = (volume_id.parse()?, self.node.mount_point("target_path", &target_path)?);
-            self.node.unpublish(id, target).await.map(|()| NodeUnpublishVolumeResponse {})
+            self.agent.unpublish(id, target).await.map(|()| NodeUnpublishVolumeResponse {})
         };
         Call::on("NodeUnpublishVolume", &volume_id).run(work).await
     }
@@ -113,7 +115,7 @@ impl node_server::Node for Service {
             let (id, path) = mounted_volume(&self.node, &volume_id, &volume_path)?;
             let capability = request::optional_capability(volume_capability)?;
             let context = request::node_context([].into(), [].into(), secrets);
-            let size = self.node.expand(id, path, request::size_range(capacity_range)?, capability, context).await?;
+            let size = self.agent.expand(id, path, request::size_range(capacity_range)?, capability, context).await?;
             Ok(NodeExpandVolumeResponse { capacity_bytes: size.into() })
         };
         Call::on("NodeExpandVolume", &volume_id).run(work).await
@@ -126,7 +128,7 @@ impl node_server::Node for Service {
         let NodeGetVolumeStatsRequest { volume_id, volume_path, .. } = request.into_inner();
         let work = async {
             let (id, path) = mounted_volume(&self.node, &volume_id, &volume_path)?;
-            Ok(self.node.stats(id, path).await?.into())
+            Ok(self.agent.stats(id, path).await?.into())
         };
         Call::on("NodeGetVolumeStats", &volume_id).run(work).await
     }
@@ -141,7 +143,7 @@ impl node_server::Node for Service {
             let paths = [("volume_publish_path", &volume_publish_path), ("staging_target_path", &staging_target_path)];
             let given = paths.into_iter().filter(|(_, path)| !path.is_empty());
             let points = given.map(|(field, path)| self.node.mount_point(field, path)).collect::<Result<_>>()?;
-            let stats = self.node.health(id.clone(), points).await?;
+            let stats = self.agent.health(id.clone(), points).await?;
             let volume_health = Some(health::report(&id, stats.condition, stats.is_inaccessible));
             Ok(NodeGetVolumeHealthResponse { volume_health })
         };

@@ -19,11 +19,11 @@ fn signed(number: u64) -> i64 {
 impl From<Volume> for proto::Volume {
     fn from(volume: Volume) -> Self {
         Self {
+            accessible_topology: volume.reach().iter().cloned().map(Topology::into).collect(),
             capacity_bytes: volume.size.into(),
             volume_id: volume.id.to_string(),
             volume_context: volume.context,
             content_source: volume.origin.map(ContentSource::into),
-            accessible_topology: volume.topology.into_iter().map(Topology::into).collect(),
         }
     }
 }

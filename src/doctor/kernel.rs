@@ -7,8 +7,9 @@ use std::path::Path;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::{Check, Finding};
+use super::{Check, Finding, Status};
 use crate::host::filesystem::FsType;
+use crate::host::nfs::client;
 use crate::host::{Context, mount};
 use crate::volume::Features;
 
@@ -17,6 +18,7 @@ const LOOP: Check = Check("kernel.loop");
 const FILESYSTEMS: Check = Check("kernel.filesystems");
 const DM_CRYPT: Check = Check("kernel.dm_crypt");
 const DM_SNAPSHOT: Check = Check("kernel.dm_snapshot");
+const NFS: Check = Check("kernel.nfs");
 const DRBD: Check = Check("kernel.drbd");
 
 pub fn check(features: Features) -> Vec<Finding> {
@@ -24,6 +26,7 @@ pub fn check(features: Features) -> Vec<Finding> {
     findings.extend(FILESYSTEMS.or_cannot_tell(filesystems()));
     let for_snapshots = "snapshots that hardly pause a volume's writers";
     findings.extend((!features.attaches).then(|| optional_module(DM_SNAPSHOT, "dm-snapshot", for_snapshots)));
+    findings.extend(features.exports.then(nfs));
     findings.extend(features.uses_luks.then(dm_crypt));
     findings.extend(features.uses_drbd.then(drbd));
     findings
@@ -74,6 +77,19 @@ fn optional_module(check: Check, module: &str, users: &str) -> Finding {
         None => check.ok(format!("the kernel has {module}")),
         Some(problem) if problem.fix.is_some() => problem.into_warning(),
         Some(unknown) => unknown,
+    }
+}
+
+/// Only a warning, since most volumes are for one node.
+fn nfs() -> Finding {
+    let (problem, fix) = ("the kernel has no NFS 4 client", "install the kernel's package of extra modules");
+    match optional_module(NFS, "nfsv4", "volumes for many nodes") {
+        // Asking loads the module, so it is the last resort.
+        unknown if unknown.status == Status::Skipped => match client::is_in_kernel() {
+            true => NFS.ok("the kernel has nfsv4"),
+            false => NFS.warning(format!("{problem}, so no volume for many nodes can be used here"), fix),
+        },
+        known => known,
     }
 }
 

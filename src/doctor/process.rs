@@ -3,6 +3,7 @@
 use super::{Check, Finding};
 use crate::host::container::Container;
 use crate::host::filesystem::FsType;
+use crate::host::nfs::Ganesha;
 use crate::host::{luks, privileges};
 use crate::volume::Features;
 
@@ -29,8 +30,9 @@ fn capabilities(container: Option<&Container>) -> Finding {
 /// A missing tool is a failure only for the default filesystem.
 fn tools(features: Features) -> Vec<Finding> {
     let for_filesystems = FsType::ALL.map(|kind| (kind.name(), kind.check_tools()));
-    let uses: Vec<_> =
-        for_filesystems.into_iter().chain(features.uses_luks.then(|| ("LUKS", luks::check_tools()))).collect();
+    let for_luks = features.uses_luks.then(|| ("LUKS", luks::check_tools()));
+    let for_nfs = features.exports.then(|| ("ReadWriteMany", Ganesha::check_installed()));
+    let uses: Vec<_> = for_filesystems.into_iter().chain(for_luks).chain(for_nfs).collect();
     let missing = uses.iter().filter_map(|(purpose, outcome)| {
         let problem = format!("for {purpose} volumes, {}", outcome.as_ref().err()?);
         let finding = TOOLS.failed_with(problem, "install it").about(purpose);

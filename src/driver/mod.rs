@@ -23,7 +23,8 @@ use crate::csi::transport::{self, Endpoint, Listener};
 use crate::csi::{self, DriverName};
 use crate::host::container::Container;
 use crate::host::{Namespace, memory, mount, net, privileges};
-use crate::kubernetes::kubelet::Kubelet;
+use crate::kubernetes::kubelet::{self, Kubelet};
+use crate::nfs::{self, Nfs};
 use crate::nomad;
 use crate::peers::Peering;
 use crate::settings::Result;
@@ -119,6 +120,15 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
         orchestrator: orchestrator.clone(),
     };
     let backups = Arc::new(Backups::start(&settings.backups, repository.clone(), &mut backend, setting)?);
+    let in_namespace = kubelet.map(|kubelet| kubelet::plugin_folder(kubelet.directory(), name.as_str()));
+    let setting = nfs::Setting {
+        driver: name.as_str(),
+        mode: settings.mode,
+        orchestrator: orchestrator.clone(),
+        namespace: namespace.clone(),
+        lasting_folder: in_namespace.unwrap_or_else(|| lasting_folder.clone()),
+    };
+    let nfs = Nfs::start(&backend, setting).await;
     tokio::spawn(stop.clone().map(move |()| repository.inspect(|it| it.stop())));
     let (peer_server, backend) = (backend.peer_server.take(), Arc::new(backend));
     let info = DriverInfo {
@@ -143,17 +153,18 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
         nomad: nomad.clone(),
     };
     duties.enable_failover(backend.fence.clone(), &settings)?;
-    let admin = Arc::new(Admin { info, backend, backups, checkup: Box::new(checkup), orchestrator });
+    let admin = Arc::new(Admin { info, backend, backups, nfs, checkup: Box::new(checkup), orchestrator });
     peer_server.iter().for_each(|server| server.run_transfers_with(admin.clone()));
     if let Some(listener) = health {
         tokio::spawn(health::Health { admin: admin.clone(), registration }.serve(listener));
     }
     let DriverInfo { version, driver, node, .. } = &admin.info;
     tracing::info!(version, driver, node = node.as_ref().map(NodeId::as_str), %endpoint, "serving");
-    let routes = csi::routes(admin, nomad, &lasting_folder);
+    let routes = csi::routes(admin.clone(), nomad, &lasting_folder);
     memory::release_code_pages();
     let serving = async { Ok(transport::serve(listener, routes.clone(), stop.clone()).await?) };
     tokio::try_join!(serving, duties.run(routes.clone(), &endpoint, stop.clone()))?;
+    OptionFuture::from(admin.nfs.agent.as_deref().map(nfs::Agent::stop)).await;
     if let Some(server) = peer_server {
         server.stop().await;
     }

@@ -4,6 +4,8 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use std::fs;
 
+use super::Namespace;
+
 /// The id in the firmware, which a clone of a virtual machine does not inherit. Containers see it too.
 pub fn hardware_id() -> Option<String> {
     read("/sys/class/dmi/id/product_uuid").or_else(|| read("/sys/firmware/devicetree/base/serial-number"))
@@ -12,6 +14,12 @@ pub fn hardware_id() -> Option<String> {
 /// The id of the installed system. Most containers have none.
 pub fn system_id() -> Option<String> {
     read("/etc/machine-id")
+}
+
+/// Both systemd and sysvinit begin a shutdown by closing the machine to logins, with these words.
+pub fn is_going_down(namespace: &Namespace) -> bool {
+    let notice = namespace.enter(|| super::Result::Ok(read("/run/nologin")));
+    notice.is_ok_and(|notice| notice.is_some_and(|text| text.contains("going down")))
 }
 
 /// Changes with every boot.

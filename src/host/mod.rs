@@ -22,6 +22,8 @@ pub mod memory;
 pub mod mount;
 mod namespace;
 pub mod net;
+mod network;
+pub mod nfs;
 mod owner;
 pub mod privileges;
 mod progress;
@@ -43,6 +45,7 @@ pub use error::{Context, Error, Result, is_lost_server};
 use files::path_through;
 pub use guardian::Guardian;
 pub use namespace::{Namespace, View};
+pub use network::Network;
 pub use owner::Owner;
 pub use progress::Progress;
 use tool::Tool;
@@ -65,6 +68,16 @@ pub fn wait_until(timeout: Duration, mut done: impl FnMut() -> Result<bool>) -> 
 /// Waits for work that the kernel finishes just after a call returns, such as freeing a device.
 pub fn wait_briefly(done: impl FnMut() -> Result<bool>) -> Result<bool> {
     wait_until(Duration::from_secs(2), done)
+}
+
+/// For work that changes its thread's namespaces, which no other work must inherit.
+fn on_new_thread<T: Send, E: From<Error> + Send>(
+    work: impl FnOnce() -> std::result::Result<T, E> + Send,
+) -> std::result::Result<T, E> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, work).doing(|| "start a thread".into())?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 /// Random hexadecimal digits, for a name that nothing else has.

@@ -9,7 +9,7 @@ use rustix::process::Pid;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use super::mount::{Mount, MountTable};
-use super::{Context, Error, Result};
+use super::{Context, Error, Result, on_new_thread};
 
 /// Another process's view of the filesystem. It stays valid when that process ends.
 pub struct View {
@@ -61,11 +61,7 @@ impl Namespace {
     ) -> std::result::Result<T, E> {
         let Some(view) = self.0.read().unwrap_or_else(PoisonError::into_inner).clone() else { return work() };
         let action = || "enter the kubelet's mount namespace".to_owned();
-        let inside = || view.adopt().doing(action).map_err(E::from).and_then(|()| work());
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().spawn_scoped(scope, inside).doing(action)?;
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+        on_new_thread(|| view.adopt().doing(action).map_err(E::from).and_then(|()| work()))
     }
 
     pub fn mounts(&self) -> Result<MountTable> {

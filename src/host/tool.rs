@@ -64,7 +64,6 @@ impl Tool {
         self.execute(&[], input, exit_codes, options, subject.as_ref()).map(drop)
     }
 
-    /// The tool dies with stowage, so a retry after a kill never runs alongside the earlier attempt.
     fn execute(
         self,
         environment: &[(&str, &str)],
@@ -73,8 +72,12 @@ impl Tool {
         options: &[&str],
         subject: &OsStr,
     ) -> Result<Output> {
+        self.complete(self.dying_with_caller(options, subject).envs(environment.iter().copied()), input, exit_codes)
+    }
+
+    /// The tool dies with the thread that starts it, so a retry after a kill never runs alongside the earlier attempt.
+    pub fn dying_with_caller(self, options: &[&str], subject: &OsStr) -> Command {
         let mut command = self.command(options, subject);
-        command.envs(environment.iter().copied());
         let parent = getpid();
         let die_with_parent = move || {
             set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -82,7 +85,14 @@ impl Tool {
         };
         // SAFETY: between fork and exec the closure makes two raw syscalls and allocates nothing.
         unsafe { command.pre_exec(die_with_parent) };
-        self.complete(&mut command, input, exit_codes)
+        command
+    }
+
+    pub fn spawn(self, command: &mut Command) -> Result<Child> {
+        match command.spawn() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(self.missing()),
+            other => other.doing(|| format!("run {}", self.name)),
+        }
     }
 
     fn command(self, options: &[&str], subject: &OsStr) -> Command {
@@ -96,15 +106,10 @@ impl Tool {
     }
 
     fn complete(self, command: &mut Command, input: &[u8], exit_codes: &[i32]) -> Result<Output> {
-        let run = |mut child: Child| {
-            // A tool that ends without reading has its own error to report.
-            let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input));
-            child.wait_with_output()
-        };
-        let output = match command.spawn().and_then(run) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(self.missing()),
-            other => other.doing(|| format!("run {}", self.name))?,
-        };
+        let mut child = self.spawn(command)?;
+        // A tool that ends without reading has its own error to report.
+        let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input));
+        let output = child.wait_with_output().doing(|| format!("run {}", self.name))?;
         if output.status.code().is_some_and(|code| exit_codes.contains(&code)) {
             return Ok(output);
         }

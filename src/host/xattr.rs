@@ -1,4 +1,4 @@
-//! One small extended attribute of a folder.
+//! One extended attribute of a folder.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use super::{Context, Result, files};
 
 /// `None` also on a filesystem that has no such attributes.
 pub fn get(folder: &Path, name: &str) -> Result<Option<Vec<u8>>> {
-    let mut value = [0; 1024];
+    let mut value = [0; 16 << 10];
     match rustix::fs::fgetxattr(files::open_folder(folder)?, name, &mut value[..]) {
         Err(Errno::NODATA | Errno::NOTSUP) => Ok(None),
         length => Ok(Some(value[..length.doing(|| format!("read {name} of {folder:?}"))?].to_vec())),
@@ -21,4 +21,11 @@ pub fn set(folder: &Path, name: &str, value: &[u8]) -> Result<()> {
     let open = files::open_folder(folder)?;
     let written = rustix::fs::fsetxattr(&open, name, value, XattrFlags::empty());
     written.and_then(|()| rustix::fs::fsync(&open)).doing(|| format!("set {name} of {folder:?}"))
+}
+
+pub fn remove(folder: &Path, name: &str) -> Result<()> {
+    match rustix::fs::fremovexattr(files::open_folder(folder)?, name) {
+        Err(Errno::NODATA | Errno::NOTSUP) => Ok(()),
+        other => other.doing(|| format!("remove {name} of {folder:?}")),
+    }
 }

@@ -8,11 +8,13 @@ use rustix::io::Errno;
 use super::error::Error;
 use super::marks::{self, Mark};
 use super::{Registration, Task};
+use crate::nfs::Agent;
 use crate::node::{MountPoint, Mounting, Node, Publish};
 use crate::volume::{self, KeyedLock, Result, VolumeId, uninterrupted};
 
 /// Passes on unchanged every call whose staging path is not Nomad's.
 pub struct MountGuard {
+    agent: Arc<Agent>,
     node: Arc<Node>,
     task: Option<Arc<Task>>,
     /// Keeps two namespaces from both finding a disk unmarked.
@@ -20,8 +22,8 @@ pub struct MountGuard {
 }
 
 impl MountGuard {
-    pub fn new(node: Arc<Node>, task: Option<Arc<Task>>) -> Self {
-        Self { node, task, disks: KeyedLock::default() }
+    pub fn new(agent: Arc<Agent>, task: Option<Arc<Task>>) -> Self {
+        Self { node: agent.node.clone(), agent, task, disks: KeyedLock::default() }
     }
 
     /// Under Nomad every backend offers staging, because only the staging path shows the namespace.
@@ -34,18 +36,26 @@ impl MountGuard {
             return Ok(());
         }
         if let Some(namespace) = namespace_in(staging.path()).filter(|_| !self.node.features.attaches) {
-            self.check_in_pool(&request.id, namespace, staging.path()).await?;
+            self.check(&request, namespace, staging.path()).await?;
         }
-        self.node.stage(request, staging).await
+        self.agent.stage(request, staging).await
     }
 
     pub async fn publish(&self, request: Publish, staging: &Path) -> Result<()> {
-        let Some(namespace) = namespace_in(staging) else { return self.node.publish(request).await };
-        if self.node.features.attaches {
+        let Some(namespace) = namespace_in(staging) else { return self.agent.publish(request).await };
+        if self.node.features.attaches && !self.agent.uses_nfs(&request.mounting) {
             return self.publish_disk(request, namespace).await;
         }
-        self.check_in_pool(&request.mounting.id, namespace, staging).await?;
-        self.node.publish(request).await
+        self.check(&request.mounting, namespace, staging).await?;
+        self.agent.publish(request).await
+    }
+
+    /// An NFS client can read no mark.
+    async fn check(&self, request: &Mounting, namespace: &str, staging: &Path) -> Result<()> {
+        match self.agent.uses_nfs(request) {
+            true => admit(namespace, &request.id, Ok(None), &self.holders(&request.id).await),
+            false => self.check_in_pool(&request.id, namespace, staging).await,
+        }
     }
 
     async fn check_in_pool(&self, id: &VolumeId, namespace: &str, staging: &Path) -> Result<()> {

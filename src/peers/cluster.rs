@@ -159,10 +159,15 @@ impl Cluster {
     }
 
     /// Where the node answers. This node's own address is known only if it is listed.
-    pub(super) fn address_of(&self, node: &NodeLabel) -> Option<SocketAddr> {
+    pub fn address_of(&self, node: &NodeLabel) -> Option<SocketAddr> {
         let leads_there =
             |link: &Link| link.health() == Health::Up && link.identity().is_some_and(|it| it.node == *node);
         self.links.lock().values().find(|link| leads_there(link)).map(|link| link.address)
+    }
+
+    /// What the orchestrator calls the node that has this address, if it says so.
+    pub fn host_at(&self, address: SocketAddr) -> Option<NodeLabel> {
+        self.discovery.hosts().remove(&address.ip())
     }
 
     /// The members, and the nodes that have left the list with volumes on them.

@@ -23,6 +23,11 @@ pub trait Discovery: Send + Sync {
         BTreeMap::new()
     }
 
+    /// The same, by the orchestrator's names for them.
+    fn hosts(&self) -> BTreeMap<IpAddr, NodeLabel> {
+        self.nodes()
+    }
+
     /// Gives the nodes the controller's public keys, where there is a way to. It is safe to repeat.
     async fn publish(&self, _keys: &str) -> Result<(), String> {
         Ok(())
@@ -36,6 +41,10 @@ pub struct Unnamed(pub Box<dyn Discovery>);
 impl Discovery for Unnamed {
     async fn addresses(&self) -> Vec<Result<SocketAddr, Error>> {
         self.0.addresses().await
+    }
+
+    fn hosts(&self) -> BTreeMap<IpAddr, NodeLabel> {
+        self.0.hosts()
     }
 
     async fn publish(&self, keys: &str) -> Result<(), String> {

@@ -25,6 +25,7 @@ mod sync;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod tunnel;
 
 pub use checks::without_peers;
 pub use cluster::{Answers, Cluster};
@@ -42,6 +43,7 @@ pub use route::{AnyNode, ListItem, Route};
 pub use startup::{Flags, PeerServer, Peering};
 pub use survey::{Reachability, Survey};
 pub use tls::provider as crypto_provider;
+pub use tunnel::{Dialer, Tunnel};
 
 mod proto {
     tonic::include_proto!("stowage.peer");

@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
+use super::Tunnel;
 use super::link::Link;
 use super::proto::Piece;
 use super::proto::peer_client::PeerClient;
@@ -31,6 +32,9 @@ pub trait Transfers: Send + Sync {
         output: mpsc::Sender<Vec<u8>>,
         interruption: BoxFuture<'static, TransferError>,
     ) -> Result<Box<RawValue>>;
+
+    /// Whoever has made the tunnel has only shown the peer secret.
+    async fn carry(&self, tunnel: Tunnel);
 }
 
 pub type Pieces = BoxStream<'static, std::result::Result<Piece, Status>>;
@@ -79,20 +83,20 @@ pub(super) fn answer(
 }
 
 impl Link {
-    /// Has `node` run `request`. Dropping this hangs up, and so does an error in `input`.
+    /// Has `node` run `request`, or else whichever node is there. Dropping this hangs up, and so does an error in `input`.
     pub async fn relay(
         &self,
-        node: &NodeLabel,
+        node: Option<&NodeLabel>,
         request: Vec<u8>,
         input: impl Stream<Item = Result<Vec<u8>>>,
         output: Option<mpsc::Sender<Vec<u8>>>,
     ) -> Result<Box<RawValue>> {
         let broken = |cause: &str| Error::Unreachable {
-            node: Peer::NamedAt(node.clone(), self.address),
+            node: node.map_or(Peer::At(self.address), |node| Peer::NamedAt(node.clone(), self.address)),
             cause: format!("the transfer broke off ({cause})"),
         };
         let connection = self.connect_for_transfer().await.map_err(|cause| broken(&cause))?;
-        let question = Some(self.signed(self.question(Some(node), request), &connection));
+        let question = Some(self.signed(self.question(node, request), &connection));
         let (sender, pieces) = mpsc::channel(1);
         let pieces = stream::iter([Piece { question, ..Piece::default() }]).chain(ReceiverStream::new(pieces));
         let send = async {
@@ -113,8 +117,10 @@ impl Link {
                 let Piece { data, outcome, .. } = piece.ok_or_else(|| broken("it gave no outcome"))?;
                 if !outcome.is_empty() {
                     let outcome: std::result::Result<_, Refusal> = serde_json::from_slice(&outcome)?;
-                    let node = node.clone();
-                    return outcome.map_err(|Refusal { kind, message }| Error::Remote { node, kind, message });
+                    return outcome.map_err(|Refusal { kind, message }| match node.cloned() {
+                        Some(node) => Error::Remote { node, kind, message },
+                        None => Error::Backend { kind, cause: message.into() },
+                    });
                 }
                 if let Some(output) = &output {
                     output.send(data).await.map_err(|_| TransferError::HungUp)?;

@@ -20,7 +20,7 @@ use super::caller::{Accepted, Caller};
 use super::proto::peer_server::{Peer, PeerServer};
 use super::proto::{Answer, Piece, Question};
 use super::protocol::{Hello, MAX_MESSAGE_BYTES, Message, VERSION, reply};
-use super::{Keyring, Responder, Transfers, relay, stream, tls};
+use super::{Keyring, Responder, Transfers, relay, stream, tls, tunnel};
 use crate::pool::Pool;
 use crate::volume::{self, Error, Mutex, NodeLabel, Refusal, Result};
 
@@ -53,8 +53,9 @@ pub async fn serve(
     shutdown: impl Future<Output = ()> + Send + 'static,
 ) -> std::result::Result<(), tonic::transport::Error> {
     let (hosts, shutdown, responder) = (Hosts::default(), shutdown.boxed().shared(), host.responder.clone());
-    let handshakes =
-        TcpListenerStream::new(listener).map(|socket| admit(socket, keyring.clone(), &hosts, responder.as_deref()));
+    let slot = transfers.clone();
+    let handshakes = TcpListenerStream::new(listener)
+        .map(|socket| admit(socket, keyring.clone(), &hosts, responder.as_deref(), &slot));
     let peers = handshakes.buffer_unordered(MAX_HANDSHAKES).filter_map(async |peer| peer.map(io::Result::Ok));
     let service =
         PeerServer::new(Service { keyring: keyring.clone(), host, trust, transfers, shutdown: shutdown.clone() });
@@ -85,6 +86,7 @@ async fn admit(
     keyring: Arc<Keyring>,
     hosts: &Hosts,
     responder: Option<&Responder>,
+    transfers: &TransfersSlot,
 ) -> Option<Accepted> {
     let Ok(socket) = socket else {
         tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
@@ -97,11 +99,12 @@ async fn admit(
         let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), socket).await?;
         let key = start.client_hello().server_name().and_then(|name| keyring.find(name));
         let key = key.ok_or_else(|| io::Error::other("it offered a secret that this node does not have"))?;
-        let is_for_data =
-            start.client_hello().alpn().is_some_and(|mut names| names.any(|name| name == stream::PROTOCOL));
+        let is_for = |protocol| start.client_hello().alpn().is_some_and(|mut names| names.any(|name| name == protocol));
+        let (is_for_data, is_tunnel) = (is_for(stream::PROTOCOL), is_for(tunnel::PROTOCOL));
         let connection = start.into_stream(tls::server(&key).map_err(io::Error::other)?).await?;
         match responder.filter(|_| is_for_data) {
             Some(responder) => responder.offers.redeem(responder.pools.clone(), connection).await.map(|()| None),
+            None if is_tunnel => tunnel::accept(connection.into(), key.name, keyring, transfers.clone()).map(|()| None),
             None => {
                 let session = Session::of(connection.get_ref().1)?;
                 io::Result::Ok(Some(Accepted(connection, Caller { key: key.name, session })))

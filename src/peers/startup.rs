@@ -15,7 +15,7 @@ use super::authority::{Signer, Trust};
 use super::discovery::{Listed, PeerName, Unnamed};
 use super::link::Credentials;
 use super::server::TransfersSlot;
-use super::{Cluster, Discovery, Keyring, Responder, Transfers, server};
+use super::{Cluster, Dialer, Discovery, Keyring, Responder, Transfers, server};
 use crate::host::net;
 use crate::pool::Pools;
 use crate::settings::{DEFAULT_PEER_PORT, Mode, Result, listen_address, path};
@@ -136,7 +136,7 @@ impl Peering {
         self.start_as(driver, node, own, forgotten, keeps_catalogs)
     }
 
-    /// For a backend of disks, whose nodes are asked only for their part in backups.
+    /// For a backend of disks, whose nodes are asked only for their part in backups and exports.
     pub fn start_without_pool(
         mut self,
         driver: &str,
@@ -159,9 +159,11 @@ impl Peering {
             let host = server::Host { driver: driver.into(), node, responder: own.clone() };
             let ((stop, stopped), transfers) = (oneshot::channel(), TransfersSlot::default());
             let stopped = async { drop(stopped.await) };
+            let dialer = Dialer(keyring.clone());
             let serving = server::serve(listener, keyring, host, self.trust, transfers.clone(), stopped);
             let report = |error| tracing::error!(%error, "no longer answering peers");
-            PeerServer { stop, transfers, task: tokio::spawn(async move { serving.await.unwrap_or_else(report) }) }
+            let task = tokio::spawn(async move { serving.await.unwrap_or_else(report) });
+            PeerServer { dialer, stop, transfers, task }
         });
         let Some(discovery) = self.discovery else { return (None, server) };
         let cluster =
@@ -186,6 +188,7 @@ async fn keep_published(cluster: Arc<Cluster>, signer: Arc<Signer>) {
 }
 
 pub struct PeerServer {
+    pub dialer: Dialer,
     stop: oneshot::Sender<()>,
     transfers: TransfersSlot,
     task: JoinHandle<()>,

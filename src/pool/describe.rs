@@ -7,8 +7,8 @@ use super::{Entry, EntryKind, Key, OpenPool, reserve};
 use crate::host::space::Space;
 use crate::host::{files, filesystem};
 use crate::volume::{
-    Binding, Birth, CONTESTED_MARK, Condition, ContentSource, Description, Error, ID_MARK, Listing, OWNER_MARK, Page,
-    Result, Snapshot, Topology, Volume, VolumeId,
+    Binding, Birth, CONTESTED_MARK, Condition, ContentSource, Description, Error, ID_MARK, Listing, MANY_NODES,
+    OWNER_MARK, Page, Result, Snapshot, Topology, Volume, VolumeId,
 };
 
 /// This exceeds the number of inodes that spending the reserve frees for a moment.
@@ -108,9 +108,11 @@ impl OpenPool<'_> {
             None => (volume.condition, false),
         };
         let birth = entry.record.created.try_into().ok().map(Birth::Time);
-        let description =
-            Description { birth, backups: entry.record.backups.clone(), is_superseded, ..self.description(entry) };
-        Ok(Volume { size, origin, condition, description, ..volume })
+        let is_exported = self.pool.owner().is_some() && entry.record.kind.is_device() && !entry.record.is_block;
+        let (many_nodes, backups) = (entry.record.many_nodes.filter(|_| is_exported), entry.record.backups.clone());
+        let context = many_nodes.map(|_| (MANY_NODES.into(), "true".into())).into_iter().collect();
+        let description = Description { birth, backups, is_superseded, many_nodes, ..self.description(entry) };
+        Ok(Volume { size, origin, condition, context, description, ..volume })
     }
 
     pub fn as_snapshot(&self, entry: Entry) -> Result<Snapshot> {

@@ -218,9 +218,7 @@ impl VolumeOptions {
             is_block: self.capabilities.iter().any(Capability::is_block) && !self.mounts(),
             former_nodes: Vec::new(),
             backups: self.backups.clone(),
-            many_nodes: [AccessMode::ClusterWriters, AccessMode::ClusterReaders]
-                .into_iter()
-                .find(|mode| self.capabilities.iter().any(|capability| capability.mode == *mode)),
+            many_nodes: AccessMode::widest(&self.capabilities),
         };
         Ok((record.for_store(store.properties()), store))
     }
@@ -274,10 +272,16 @@ pub fn check_capability(
     is_shared: bool,
     admits_readers: bool,
 ) -> Result<()> {
-    let Properties { noun, allows_many_nodes, .. } = store.properties();
+    let Properties { kind, noun, allows_many_nodes, .. } = store.properties();
     let spans_nodes = capability.mode.spans_nodes() && !(admits_readers && capability.mode.only_reads());
     let (problem, fix) = match (spans_nodes, is_shared, allows_many_nodes) {
-        (true, false, _) => ("a local volume can be used on one node only".into(), "use the shared backend"),
+        (true, false, _) if capability.is_block() => {
+            ("a local raw device can be used on one node only".into(), "for a filesystem")
+        }
+        // NFS could not keep another node within the folder.
+        (true, false, _) if !kind.is_device() => {
+            ("a local directory can be used on one node only".into(), "for type=image")
+        }
         (true, true, false) => (format!("{noun} can be used on one node at a time"), "for type=directory"),
         _ => return store.check_capability(capability),
     };

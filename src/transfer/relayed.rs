@@ -12,7 +12,8 @@ use super::export::{Found, export_here};
 use super::import::import_here;
 use crate::admin::{Admin, CheckupOrder};
 use crate::backup::Task;
-use crate::peers::Transfers;
+use crate::nfs;
+use crate::peers::{Transfers, Tunnel};
 use crate::volume::{Result, TransferError};
 
 /// This crosses the peer port, under the same rule as [`crate::peers::protocol`].
@@ -23,6 +24,7 @@ pub(super) enum Relayed {
     Import(ImportRequest),
     Backup(Task),
     Checkup(CheckupOrder),
+    Nfs(nfs::Task),
 }
 
 #[async_trait]
@@ -47,6 +49,15 @@ impl Transfers for Admin {
             Relayed::Backup(task) => {
                 Ok(self.backups.agent.as_ref().ok_or(TransferError::NoNode)?.run(task, output, interruption).await?)
             }
+            Relayed::Nfs(task) => {
+                Ok(self.nfs.agent.as_ref().ok_or(TransferError::NoNode)?.run(task, output, interruption).await?)
+            }
         }?)
+    }
+
+    async fn carry(&self, tunnel: Tunnel) {
+        if let Some(agent) = &self.nfs.agent {
+            agent.carry(tunnel).await;
+        }
     }
 }

@@ -34,6 +34,13 @@ impl AccessMode {
         matches!(self, Self::ClusterReaders | Self::ClusterWriters)
     }
 
+    /// The widest of those that span nodes.
+    pub fn widest(capabilities: &[Capability]) -> Option<Self> {
+        [Self::ClusterWriters, Self::ClusterReaders]
+            .into_iter()
+            .find(|mode| capabilities.iter().any(|it| it.mode == *mode))
+    }
+
     pub fn only_reads(self) -> bool {
         matches!(self, Self::NodeReaders | Self::ClusterReaders)
     }
@@ -50,6 +57,10 @@ impl Capability {
 
     pub fn is_block(&self) -> bool {
         self.access == Access::Block
+    }
+
+    pub fn spans_nodes_with_files(&self) -> bool {
+        self.mode.spans_nodes() && !self.is_block()
     }
 
     pub fn filesystem(&self) -> Option<FsType> {

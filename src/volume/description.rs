@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{NodeLabel, Policy, PoolName};
+use super::{AccessMode, NodeLabel, Policy, PoolName};
 use crate::host::filesystem::FsType;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,9 @@ pub struct Description {
     /// Whether a quota keeps a directory within its size. Only a pool's `get` can tell.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_quota: bool,
+    /// The widest access mode for many nodes that its filesystem was made for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub many_nodes: Option<AccessMode>,
     /// Where the data lies, in the backend's own terms.
     pub location: Option<String>,
     /// Tells it from any other that has had its name, and stays the same when it moves.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustix::io::Errno;
 
-use super::{JobInfo, Name, NodeLabel, PoolName, Size, SnapshotId, VolumeId};
+use super::{JobInfo, Name, NodeId, NodeLabel, PoolName, Size, SnapshotId, VolumeId};
 use crate::host;
 use crate::host::filesystem::UnknownFsType;
 use crate::host::mount::BadFlag;
@@ -161,6 +161,8 @@ pub enum Error {
 
     #[error("volume {id} is still in use {place}; stop the workload using it, then retry")]
     InUse { id: VolumeId, place: String },
+    #[error("node {node} still serves volume {id} to other nodes; stop the workloads using it, then retry")]
+    Exported { id: VolumeId, node: NodeId },
     /// A request that another volume could meet, but not this one as it is.
     #[error("volume {id} cannot be used this way: {reason}")]
     Unsuitable { id: VolumeId, reason: String },
@@ -311,6 +313,7 @@ impl Error {
             | Self::Namesakes(_)
             | Self::WrongNode { .. }
             | Self::InUse { .. }
+            | Self::Exported { .. }
             | Self::Unsuitable { .. }
             | Self::NoStagingPath
             | Self::BadMountPoint { .. }

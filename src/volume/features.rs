@@ -10,6 +10,10 @@ pub struct Features {
     pub has_topology: bool,
     /// Each volume lies on one node, which a request can choose.
     pub is_node_local: bool,
+    /// A filesystem for many nodes is mounted by one, which serves it over NFS.
+    pub exports: bool,
+    /// Readers need no such server, since each node can mount the disk while nobody writes.
+    pub attaches_to_many_readers: bool,
     /// Stowage gives volumes to a workload's group. Otherwise the kubelet does so, for every volume.
     pub applies_mount_group: bool,
     /// A volume remembers the filesystem that it was created for.
@@ -32,6 +36,8 @@ impl Features {
         reports_capacity: true,
         has_topology: true,
         is_node_local: false,
+        exports: true,
+        attaches_to_many_readers: false,
         applies_mount_group: false,
         records_filesystem: true,
         size_step: 4096,

@@ -15,6 +15,8 @@ pub enum Holder {
     Transfer(String),
     /// `stowage volume mount`.
     Mount,
+    /// The node that serves the volume over NFS. It is on record whether or not the node has a replica.
+    Export,
     /// An orchestrator. It is recorded only when it takes over from another holder.
     Workload,
 }
@@ -25,6 +27,7 @@ impl Holder {
         match text.split_once('-') {
             Some(("transfer", name)) => Self::Transfer(name.to_owned()),
             None if text == "mount" => Self::Mount,
+            None if text == "export" => Self::Export,
             _ => Self::Workload,
         }
     }
@@ -36,6 +39,11 @@ impl Holder {
     /// Whether this holder takes over an attachment that `present` has on the same node.
     pub fn replaces(&self, present: &Self) -> bool {
         self != present && (present.is_transfer() || *self == Self::Workload)
+    }
+
+    /// Whether an export of the volume stands in this holder's way. A transfer goes to the serving node, and reads there.
+    pub fn minds_exports(&self) -> bool {
+        matches!(self, Self::Workload | Self::Mount)
     }
 
     /// `importer` is the holder whose import of the volume has not finished.
@@ -54,6 +62,7 @@ impl fmt::Display for Holder {
         match self {
             Self::Transfer(name) => write!(f, "transfer-{name}"),
             Self::Mount => f.write_str("mount"),
+            Self::Export => f.write_str("export"),
             Self::Workload => f.write_str("workload"),
         }
     }
@@ -79,6 +88,10 @@ pub trait HeldDisks: Send + Sync {
 
     /// Every holder on record. A node's id may differ from its own in letter case.
     async fn holders(&self) -> Result<Vec<(VolumeId, NodeId, Holder)>>;
+
+    /// The nodes that have the disk for [`Holder::Export`]. There are two only while controllers race. Detaching or
+    /// deleting the volume, or attaching it for a workload, fails with [`Error::Exported`] unless there is none.
+    async fn exporters(&self, id: VolumeId) -> Result<Vec<NodeId>>;
 
     /// Makes a volume that only `importer` can attach, in place of any unfinished import of that name. `None` if any
     /// other volume has the name.

@@ -59,7 +59,8 @@ pub use node::{
 pub use orchestrator::{Adoption, Claim, ClaimObjects, Orchestrator, Workload};
 pub use page::{Listing, Page};
 pub use parameters::{
-    CIPHERTEXT_PARAMETER, CLASS_PARAMETER, MOVE_ON_DRAIN, ORCHESTRATOR_PREFIX, Parameters, parse_switch,
+    CIPHERTEXT_PARAMETER, CLASS_PARAMETER, MANY_NODES, MOVE_ON_DRAIN, NFS_SQUASH, ORCHESTRATOR_PREFIX, Parameters,
+    parse_switch,
 };
 pub use policy::{Policy, Retention, Schedule};
 pub use pool_name::PoolName;
@@ -95,6 +96,11 @@ impl Volume {
     /// The one node that has its data.
     pub fn node(&self) -> Option<NodeLabel> {
         self.topology.first()?.node()
+    }
+
+    /// Where workloads can use it. A local volume for many nodes lies on one, and is served to all.
+    pub fn reach(&self) -> &[Topology] {
+        if self.description.many_nodes.is_some() && self.description.node.is_some() { &[] } else { &self.topology }
     }
 
     pub fn is_unfinished_import(&self) -> bool {

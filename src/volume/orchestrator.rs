@@ -42,6 +42,11 @@ pub trait Orchestrator: Send + Sync {
     /// The pods or allocations that use each claim or Nomad volume, by its `namespace/name`.
     async fn users(&self) -> Result<BTreeMap<String, Vec<String>>>;
 
+    /// Whether a workload on the node has the volume. Where each node is a controller, its own word is enough.
+    async fn is_used_on(&self, _volume: &VolumeId, _node: &NodeLabel) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Each volume that it knows, with what its owner has asked of its backups. `None` if this process may not see that.
     async fn policies(&self) -> Result<Option<BTreeMap<VolumeId, Policy>>>;
 

@@ -103,7 +103,7 @@ impl Admin {
     }
 
     async fn mount_points(&self, volumes: &[VolumeInfo]) -> Result<BTreeMap<VolumeId, Vec<String>>> {
-        let Some(node) = self.backend.node.clone() else { return Ok(BTreeMap::new()) };
+        let Some(node) = self.nfs.agent.clone() else { return Ok(BTreeMap::new()) };
         let ids: Vec<_> = volumes.iter().map(|volume| volume.id.clone()).collect();
         let paths = move |id: VolumeId| {
             let paths = node.mount_points(&id)?.iter().map(|path| path.display().to_string()).collect();

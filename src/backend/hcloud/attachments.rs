@@ -25,6 +25,9 @@ impl Operations {
             let found = self.look(id, Some(server), &rounds, |volume| volume.server.is_none()).await?;
             let volume = found.ok_or_else(|| absent(id))?;
             holder.check_may_use(id, volume.importer())?;
+            if holder.minds_exports() {
+                volume.check_not_exported()?;
+            }
             match volume.server {
                 Some(present) if present == server => match volume.holder_on(server) {
                     // The old holder may be detaching it just now, so the loop checks again.
@@ -113,7 +116,11 @@ impl Operations {
     pub async fn detach(&self, id: &VolumeId, from: Option<u64>) -> Result<()> {
         let mut rounds = Rounds::new();
         let is_held = |volume: &Volume| volume.server.is_some_and(|server| from.is_none_or(|from| from == server));
-        while let Some(volume) = self.look(id, from, &rounds, is_held).await?.filter(is_held) {
+        while let Some(volume) = self.look(id, from, &rounds, is_held).await? {
+            volume.check_not_exported()?;
+            if !is_held(&volume) {
+                break;
+            }
             self.remember_first(&volume, false);
             match self.act(&volume, "detach", json!({})).await {
                 Ok(()) if volume.names_a_holder() => return self.forget_holder_if_free(id).await,

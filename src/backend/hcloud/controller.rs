@@ -12,9 +12,9 @@ use super::model::{self, GIB};
 use super::options::{self, VolumeOptions};
 use super::{Labels, NewVolume, Operations, Topologies, scsi, server_number, topology};
 use crate::volume::{
-    Capability, Condition, Context, ControllerBackend, Description, Error, Expansion, HeldDisks, Holder, KeyedLock,
-    Listing, NodeId, Page, Release, Requirements, Result, Size, SizeRange, UNFINISHED_IMPORT, Volume, VolumeId,
-    VolumeSpec, VolumeType,
+    AccessMode, Capability, Condition, Context, ControllerBackend, Description, Error, Expansion, HeldDisks, Holder,
+    KeyedLock, Listing, MANY_NODES, NodeId, Page, Release, Requirements, Result, Size, SizeRange, UNFINISHED_IMPORT,
+    Volume, VolumeId, VolumeSpec, VolumeType,
 };
 
 pub struct Cloud {
@@ -69,6 +69,9 @@ impl Cloud {
                 name: Some(volume.own_name()),
                 claim: Description::claim_of(label("pvc-namespace"), label("pvc-name")),
                 kind: Some(VolumeType::Disk),
+                many_nodes: label(MANY_NODES).map(|it| {
+                    if it == options::READERS { AccessMode::ClusterReaders } else { AccessMode::ClusterWriters }
+                }),
                 location: Some(volume.location.name.clone()),
                 ..Description::default()
             },
@@ -175,6 +178,10 @@ impl HeldDisks for Cloud {
     async fn holders(&self) -> Result<Vec<(VolumeId, NodeId, Holder)>> {
         let held = self.operations.api.volumes().await?.filter_map(|volume| Some((volume.id, volume.holder()?)));
         held.map(|(id, (server, holder))| Ok((id.to_string().parse()?, server.to_string().parse()?, holder))).collect()
+    }
+
+    async fn exporters(&self, id: VolumeId) -> Result<Vec<NodeId>> {
+        self.operations.get(&id).await?.exporter().iter().map(|server| server.to_string().parse()).collect()
     }
 
     async fn begin_import(&self, importer: Holder, spec: VolumeSpec) -> Result<Option<Volume>> {

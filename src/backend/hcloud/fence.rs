@@ -9,7 +9,9 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::{Cloud, error, server_number};
-use crate::volume::{ControllerBackend, Error, Fence, FenceStatus, NodeId, Result, VolumeId};
+use crate::volume::{
+    ControllerBackend, Error, Fence, FenceStatus, HeldDisks, Holder, NodeId, Release, Result, VolumeId,
+};
 
 /// One answer, or one failure, serves all of a server's volumes for this long. A project has 3,600 requests an hour.
 const CACHE_TIME: Duration = Duration::from_secs(10);
@@ -60,7 +62,12 @@ impl Fence for PowerFence {
             self.answers.lock().await.remove(&server);
             return Err(in_use());
         }
-        self.cloud.detach(id.clone(), Some(node.clone())).await?;
+        match self.cloud.detach(id.clone(), Some(node.clone())).await {
+            Err(Error::Exported { .. }) => {
+                self.cloud.release(Holder::Export, id.clone(), node.clone(), Release::Detach).await?;
+            }
+            outcome => outcome?,
+        }
         if self.cloud.get(id.clone()).await?.attached_to.contains(node) { Err(in_use()) } else { Ok(()) }
     }
 }

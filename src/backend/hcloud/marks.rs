@@ -6,7 +6,7 @@ use serde_json::json;
 use super::model::Volume;
 use super::operations::{Operations, Rounds, is_transient};
 use super::required;
-use crate::volume::{Holder, Result};
+use crate::volume::{Error, Holder, Result};
 
 /// Its value is the importer.
 pub const IMPORTING: &str = "stowage.csi/importing";
@@ -31,6 +31,16 @@ impl Volume {
     pub fn holder(&self) -> Option<(u64, Holder)> {
         let (server, holder) = self.labels.get(HOLDER)?.split_once('.')?;
         Some((server.parse().ok()?, Holder::parse(holder)))
+    }
+
+    /// The server that has it attached, to serve it to others.
+    pub fn exporter(&self) -> Option<u64> {
+        self.server.filter(|server| self.holder_on(*server) == Some(Holder::Export))
+    }
+
+    pub fn check_not_exported(&self) -> Result<()> {
+        let Some(server) = self.exporter() else { return Ok(()) };
+        Err(Error::Exported { id: self.id.to_string().parse()?, node: server.to_string().parse()? })
     }
 
     pub fn is_attached_for_its_import(&self) -> bool {

@@ -137,6 +137,7 @@ impl Operations {
     pub async fn delete_if(&self, id: &VolumeId, is_meant: impl Fn(&Volume) -> bool) -> Result<()> {
         let mut rounds = Rounds::new();
         while let Some(volume) = self.find(id).await?.filter(&is_meant) {
+            volume.check_not_exported()?;
             match volume.server {
                 Some(server) if volume.is_attached_for_its_import() => {
                     // The import can still finish until the disk is detached, so the loop checks again.

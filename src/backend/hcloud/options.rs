@@ -4,9 +4,13 @@ use super::Labels;
 use super::model::GIB;
 use crate::host::Owner;
 use crate::host::filesystem::FormatOptions;
-use crate::volume::{Capability, Context, Error, Parameters, Requirements, Result, Size, SizeRange};
+use crate::volume::{
+    AccessMode, Capability, Context, Error, MANY_NODES, Parameters, Requirements, Result, Size, SizeRange,
+};
 
 const MINIMUM: Size = Size(10 * GIB);
+/// The value of the label [`MANY_NODES`] for a volume that has no writers.
+pub const READERS: &str = "readers";
 const FORMAT_OPTIONS: &str = "fsFormatOptions";
 
 /// The labels that name a volume's claim, and the parameters that they come from.
@@ -39,8 +43,11 @@ impl VolumeOptions {
     /// The upstream driver lets unknown parameters pass, so its users' classes may have some.
     pub fn parse(requirements: Requirements, base: &Labels, ignore_unknown: bool) -> Result<Self> {
         let Requirements { capabilities, mut parameters } = requirements;
-        capabilities.iter().try_for_each(check_capability)?;
+        capabilities.iter().filter(|capability| capability.is_block()).try_for_each(check_capability)?;
         let mut labels = base.clone();
+        if let Some(mode) = AccessMode::widest(&capabilities) {
+            labels.set(MANY_NODES, if mode.only_reads() { READERS } else { "true" });
+        }
         for (label, parameter) in CLAIM_LABELS {
             parameters.set_by_orchestrator(parameter).and_then(|value| labels.set(label, value));
         }
@@ -55,6 +62,7 @@ impl VolumeOptions {
     }
 }
 
+/// For the disk itself. Other nodes get its files over NFS.
 pub fn check_capability(capability: &Capability) -> Result<()> {
     if capability.mode.spans_nodes() {
         let problem =

@@ -20,6 +20,9 @@ impl Cluster {
     ) -> Result<Context> {
         let (definition, volume) = self.api.volume_or_import(address).await?;
         holder.check_may_use(&address.id(), definition.importer())?;
+        if holder.minds_exports() {
+            definition.check_not_exported(address.id())?;
+        }
         if definition.begun_from().is_some() && definition.importer().is_none() {
             // Upstream must have finished this volume, or the caller would not know its id.
             let marks = [property::UNFINISHED, &property::unfinished_clone(&definition.name)];
@@ -32,6 +35,9 @@ impl Cluster {
             Some(own) if own.flags.has_any(&["INACTIVE"]) => self.add_client(address, node, &replicas).await?,
             Some(_) => {}
             None => self.add_client_for(address, node, holder, &replicas).await?,
+        }
+        if *holder == Holder::Export && !definition.exporters().any(|its| its.eq_ignore_ascii_case(node)) {
+            self.set_holder(address, node, Some(holder)).await?;
         }
         if !holder.is_transfer() {
             self.release_killed_transfers(address, &definition, &replicas, node).await;
@@ -88,10 +94,9 @@ impl Cluster {
     }
 
     /// A replica with a disk stays as it is: DRBD demotes it when the last user lets go.
-    pub async fn remove_clients(&self, address: &Address, node: Option<&str>) -> Result<Option<Definition>> {
+    pub async fn remove_clients(&self, address: &Address, definition: &Definition, node: Option<&str>) -> Result<()> {
         let resource = &address.resource;
-        let Some(definition) = self.api.definition(resource).await? else { return Ok(None) };
-        let quorum = Inherited::read(&self.api, &definition, property::QUORUM).await?;
+        let quorum = Inherited::read(&self.api, definition, property::QUORUM).await?;
         let is_client = |replica: &&Replica| node.is_none_or(|node| replica.is_on(node)) && replica.is_client();
         let is_idle = |all: &Vec<Replica>| !all.iter().filter(is_client).any(|client| is_busy(&quorum, client, all));
         let replicas = poll(STATE_LAG, || self.api.replicas(resource), is_idle).await?;
@@ -110,7 +115,7 @@ impl Cluster {
         if users <= 1 && definition.property(property::TWO_PRIMARIES) == Some("yes") {
             self.api.set_properties(resource, [].into(), &[property::TWO_PRIMARIES]).await?;
         }
-        Ok(Some(definition))
+        Ok(())
     }
 }
 

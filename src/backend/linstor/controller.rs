@@ -7,14 +7,14 @@ use async_trait::async_trait;
 
 use super::ids::{Address, ObjectName, SnapshotAddress};
 use super::model::{Definition, KIB, Progress, Replica, VolumeDefinition};
-use super::options::{self, VolumeOptions};
+use super::options::VolumeOptions;
 use super::shipping::{Shipment, Stage};
 use super::snapshot_options::Shipping;
 use super::{Cluster, CreateRequest, Error as LinstorError};
 use crate::volume::{
-    Birth, Capability, Capacity, Condition, Context, ControllerBackend, Description, Error, ErrorKind, Expansion,
-    Guard, HeldDisks, Holder, KeyedLock, Listing, NodeId, NodeInfo, Page, PoolUsage, Release, Requirements, Result,
-    SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, UNFINISHED_IMPORT, Volume, VolumeId, VolumeSpec,
+    AccessMode, Birth, Capability, Capacity, Condition, Context, ControllerBackend, Description, Error, ErrorKind,
+    Expansion, Guard, HeldDisks, Holder, KeyedLock, Listing, NodeId, NodeInfo, Page, PoolUsage, Release, Requirements,
+    Result, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Topology, UNFINISHED_IMPORT, Volume, VolumeId, VolumeSpec,
     VolumeType,
 };
 
@@ -33,7 +33,6 @@ impl Linstor {
 
     async fn request(&self, spec: VolumeSpec, importer: Option<Holder>) -> Result<CreateRequest> {
         let VolumeSpec { name, size, requirements, origin, placement } = spec;
-        options::check_new(&requirements.capabilities)?;
         let options = VolumeOptions::parse(requirements, &self.cluster).await?;
         Ok(CreateRequest { resource: options.resource_name(&name), name, size, options, origin, placement, importer })
     }
@@ -113,7 +112,6 @@ impl ControllerBackend for Linstor {
         paged(&page, volumes, |volume| volume.id.as_str())
     }
 
-    /// A volume that is marked for many writers stays usable, one node at a time.
     async fn validate(&self, id: VolumeId, requirements: Requirements) -> Result<Option<String>> {
         self.cluster.api.volume(&Address::of(&id)?).await?;
         match VolumeOptions::parse(requirements, &self.cluster).await {
@@ -123,9 +121,7 @@ impl ControllerBackend for Linstor {
     }
 
     async fn capacity(&self, requirements: Requirements, at: Option<Topology>) -> Result<Capacity> {
-        let is_possible = options::check_new(&requirements.capabilities).is_ok();
-        let options = VolumeOptions::parse(requirements, &self.cluster).await?;
-        if is_possible { self.cluster.capacity(&options, at).await } else { Ok(Capacity::default()) }
+        self.cluster.capacity(&VolumeOptions::parse(requirements, &self.cluster).await?, at).await
     }
 
     async fn pools(&self) -> Result<Vec<PoolUsage>> {
@@ -222,6 +218,10 @@ impl HeldDisks for Linstor {
         Ok(all)
     }
 
+    async fn exporters(&self, id: VolumeId) -> Result<Vec<NodeId>> {
+        self.cluster.api.volume(&Address::of(&id)?).await?.0.exporters().map(str::parse).collect()
+    }
+
     async fn begin_import(&self, importer: Holder, spec: VolumeSpec) -> Result<Option<Volume>> {
         let request = self.request(spec, Some(importer)).await?;
         self.change(request.resource.clone(), |cluster| async move { cluster.begin_import(&request).await }).await
@@ -270,6 +270,7 @@ fn describe(
         name: Some(definition.name.clone()),
         claim: Description::claim_of(namespace, claim),
         kind: Some(VolumeType::Disk),
+        many_nodes: definition.is_for_many_nodes().then_some(AccessMode::ClusterWriters),
         birth: definition.uuid.clone().map(Birth::Id),
         location: (!diskful.is_empty()).then(|| format!("replicas on {}", diskful.join(", "))),
         ..Description::default()

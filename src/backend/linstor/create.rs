@@ -1,5 +1,6 @@
 //! Making a volume: empty, restored or cloned. It takes several requests, and a kill may come after any of them.
 
+use futures_util::future::OptionFuture;
 use serde_json::json;
 
 use super::group::{self, Filter};
@@ -204,7 +205,9 @@ impl Cluster {
     /// Marks the volume as finished, unless it awaits an import. The same request drops the properties that a copy
     /// inherited but that were true only of its source.
     async fn finish(&self, request: &CreateRequest) -> Result<()> {
-        use property::{CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, ORIGIN, REQUESTED_NAME, TWO_PRIMARIES, UNFINISHED};
+        use property::{
+            CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, MANY_NODES, ORIGIN, REQUESTED_NAME, TWO_PRIMARIES, UNFINISHED,
+        };
         let mut set = Properties::from([match request.importer {
             Some(_) => (UNFINISHED.into(), request.origin_text()),
             None => completion(),
@@ -215,9 +218,15 @@ impl Cluster {
         set.extend(request.is_named_after_claim().then(|| (REQUESTED_NAME.into(), request.name.as_str().into())));
         set.extend(request.origin.as_ref().map(|_| (ORIGIN.into(), request.origin_text())));
         set.extend(request.options.limits.clone());
+        set.extend(request.options.is_exported.then(|| (MANY_NODES.into(), "true".into())));
+        // A copy has inherited the holders of its source.
+        let copy = OptionFuture::from(request.origin.as_ref().map(|_| self.api.definition(&request.resource))).await;
+        let inherited = copy.transpose()?.flatten().map(|copy| copy.props).unwrap_or_default();
         let (limits, clone_mark) = (qos::properties(), property::unfinished_clone(&request.resource));
         let mut stale = vec![UNFINISHED, ORIGIN, CLAIM_NAME, CLAIM_NAMESPACE, LEGACY, REQUESTED_NAME, TWO_PRIMARIES];
         stale.extend(limits.iter().chain([&clone_mark]).map(String::as_str));
+        let is_of_source = |key: &&str| key.starts_with(property::HOLDER_ON) || *key == MANY_NODES;
+        stale.extend(inherited.keys().map(String::as_str).filter(is_of_source));
         stale.retain(|key| !set.contains_key(*key));
         Ok(self.api.set_properties(&request.resource, set, &stale).await?)
     }

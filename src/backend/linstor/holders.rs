@@ -36,8 +36,10 @@ impl Cluster {
         if self.holder_on(address, node).await?.as_ref() != Some(holder) {
             return Ok(was_here);
         }
-        if how == Release::Detach {
-            self.remove_clients(address, Some(node)).await?;
+        if how == Release::Detach
+            && let Some(definition) = self.api.definition(&address.resource).await?
+        {
+            self.remove_clients(address, &definition, Some(node)).await?;
         }
         match self.holder_on(address, node).await? {
             Some(own) if own == *holder => self.set_holder(address, node, None).await?,
@@ -68,7 +70,9 @@ impl Cluster {
 
     /// Detaches from every node if none is named.
     pub async fn detach(&self, address: &Address, node: Option<&NodeId>) -> Result<()> {
-        let Some(definition) = self.remove_clients(address, node.map(NodeId::as_str)).await? else { return Ok(()) };
+        let Some(definition) = self.api.definition(&address.resource).await? else { return Ok(()) };
+        definition.check_not_exported(address.id())?;
+        self.remove_clients(address, &definition, node.map(NodeId::as_str)).await?;
         let held: Vec<_> = definition.holders().map(|(its, _)| its).collect();
         for its in held.into_iter().filter(|its| node.is_none_or(|node| node.as_str().eq_ignore_ascii_case(its))) {
             self.set_holder(address, its, None).await?;
@@ -81,7 +85,12 @@ impl Cluster {
         Ok(definition.holders().find(|(its, _)| its.eq_ignore_ascii_case(node)).map(|(_, holder)| holder))
     }
 
-    async fn set_holder(&self, Address { resource, .. }: &Address, node: &str, holder: Option<&Holder>) -> Result<()> {
+    pub async fn set_holder(
+        &self,
+        Address { resource, .. }: &Address,
+        node: &str,
+        holder: Option<&Holder>,
+    ) -> Result<()> {
         let key = format!("{}{}", property::HOLDER_ON, node.to_lowercase());
         Ok(match holder {
             Some(holder) => self.api.set_properties(resource, [(key, holder.to_string())].into(), &[]).await,

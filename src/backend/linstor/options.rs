@@ -7,15 +7,17 @@ use super::model::{KIB, Properties};
 use super::{Cluster, Labelling, ObjectName, RemoteAccess, context, qos};
 use crate::host::filesystem::{FormatOptions, FsType, XfsCommand};
 use crate::host::mount::MountFlags;
-use crate::volume::{AccessMode, Capability, Context, Error, Name, Parameters, Requirements, Result, Size, SizeRange};
+use crate::host::nfs::Squash;
+use crate::volume::{
+    AccessMode, Capability, Context, Error, NFS_SQUASH, Name, Parameters, Requirements, Result, Size, SizeRange,
+};
 
 pub const PREFIX: &str = "linstor.csi.linbit.com/";
 const DEFAULT_SIZE: Size = Size(1 << 30);
 const LAYERS: [&str; 6] = ["DRBD", "STORAGE", "LUKS", "NVME", "CACHE", "WRITECACHE"];
 
 /// Upstream ignores the first. The rest concern only ReadWriteMany filesystems, which are refused.
-const WITHOUT_EFFECT: [&str; 5] =
-    ["sizeKiB", "nfsConfigTemplate", "nfsServiceName", "nfsSquash", "nfsRecoveryVolumeSize"];
+const WITHOUT_EFFECT: [&str; 4] = ["sizeKiB", "nfsConfigTemplate", "nfsServiceName", "nfsRecoveryVolumeSize"];
 
 pub struct VolumeOptions {
     pub group: GroupOptions,
@@ -28,6 +30,8 @@ pub struct VolumeOptions {
     pub limits: Properties,
     /// `None` for a block volume.
     pub filesystem: Option<FsType>,
+    /// Whether many nodes are to write to the filesystem.
+    pub is_exported: bool,
     /// `fsOpts`, such as `-E lazy_itable_init=0`.
     pub format_options: String,
     pub context: Context,
@@ -101,8 +105,13 @@ impl VolumeOptions {
         let ratio = |text: &str| text.parse().ok().filter(|ratio: &f64| *ratio >= 0.0);
         let over_provision = given.take("overProvision", "a ratio such as 2.5", ratio)?;
         let limits = qos::take(&mut given)?;
-        let mut context = given.context_of(&["uid", "gid", "mode"]);
-        given.take_owner()?;
+        let mut context = given.context_of(&["uid", "gid", "mode", NFS_SQUASH]);
+        given.take(NFS_SQUASH, Squash::SYNTAX, Squash::parse)?;
+        let is_exported = capabilities.iter().any(|it| it.mode == AccessMode::ClusterWriters && !it.is_block());
+        // Upstream opens the root of such a volume to all.
+        if !given.take_owner()?.is_given() && is_exported {
+            context.insert("mode".into(), "0777".into());
+        }
         context.extend(context::for_volume(&mount_options, &xfs_command, &access));
         let is_named_after_claim = given.take_switch("usePvcName")?.unwrap_or(false);
         given.without_foreign().finish()?;
@@ -116,6 +125,7 @@ impl VolumeOptions {
             over_provision,
             limits,
             filesystem,
+            is_exported,
             format_options,
             context,
             claim,
@@ -140,22 +150,6 @@ impl VolumeOptions {
             (None, None) => range.choose(DEFAULT_SIZE, KIB, (Size(4 * KIB), "one block")),
         }
     }
-}
-
-fn writes_filesystem_from_many_nodes(capability: &Capability) -> bool {
-    capability.mode == AccessMode::ClusterWriters && !capability.is_block()
-}
-
-/// Refuses capabilities that a new volume cannot have.
-pub fn check_new(capabilities: &[Capability]) -> Result<()> {
-    if !capabilities.iter().any(writes_filesystem_from_many_nodes) {
-        return Ok(());
-    }
-    Err(Error::Unsupported(
-        "a filesystem that two nodes mount is corrupted, so a LINSTOR volume cannot be ReadWriteMany; ask for \
-         ReadWriteOnce (single-node-writer on Nomad), or use the shared backend"
-            .into(),
-    ))
 }
 
 fn filesystem_for(capabilities: &[Capability], layers: &[String]) -> Result<Option<FsType>> {

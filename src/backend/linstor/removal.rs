@@ -16,6 +16,7 @@ impl Cluster {
             let advice = format!("no CSI driver made {resource}; delete it with `linstor resource-definition delete`");
             return Err(LinstorError::LeftAlone(advice).into());
         }
+        definition.check_not_exported(address.id())?;
         if definition.volumes().any(|other| other.volume_number != *number && other.is_csi_volume()) {
             return self.remove_volume(resource, *number).await;
         }

@@ -18,6 +18,7 @@ use crate::volume::Features;
 pub const DEFINITION: Definition = Definition {
     features: Features {
         attaches: true,
+        attaches_to_many_readers: true,
         fails_over_by_default: true,
         node_needs_api: true,
         uses_drbd: true,

@@ -71,7 +71,7 @@ impl Relay {
         request: &impl Serialize,
         out: mpsc::Sender<Vec<u8>>,
     ) -> Result<T> {
-        let report = link.relay(&node, serde_json::to_vec(request)?, stream::empty(), Some(out)).await?;
+        let report = link.relay(Some(&node), serde_json::to_vec(request)?, stream::empty(), Some(out)).await?;
         Ok(serde_json::from_str(report.get())?)
     }
 
@@ -92,7 +92,8 @@ impl Relay {
             guard = Some(self.finishing.lock().await);
             check().await.map(|()| Vec::new())
         });
-        let report = link.relay(&node, serde_json::to_vec(request)?, data.map(Ok).chain(last_check), None).await?;
+        let report =
+            link.relay(Some(&node), serde_json::to_vec(request)?, data.map(Ok).chain(last_check), None).await?;
         drop(guard);
         if is_local {
             // The other nodes must know the name as taken, should that one go down.

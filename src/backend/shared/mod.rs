@@ -21,7 +21,7 @@ use crate::settings::Result;
 use crate::volume::{Features, NodeLabel};
 
 pub const DEFINITION: Definition = Definition {
-    features: Features { has_topology: false, applies_mount_group: true, ..Features::BASE },
+    features: Features { exports: false, has_topology: false, applies_mount_group: true, ..Features::BASE },
     log_level: || None,
     build: |context| Box::pin(async { build(context) }),
 };

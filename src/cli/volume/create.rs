@@ -31,6 +31,7 @@ const KEPT_BY_ORCHESTRATORS: [&str; 7] =
   stowage volume create data --size 10G
   stowage volume create db --size 20GiB --filesystem xfs --parameter uid=999
   stowage volume create cache --type directory
+  stowage volume create uploads --many-nodes
   stowage volume create secrets --pool fast --encrypted
   stowage volume create db-again --from-snapshot before-upgrade
   stowage volume create db-again --from-backup db
@@ -55,6 +56,10 @@ pub struct Create {
     /// For use as a raw device, with no filesystem. Implies --type image.
     #[arg(long)]
     block: bool,
+
+    /// Let many nodes write to it at once, as with ReadWriteMany.
+    #[arg(long, conflicts_with = "block")]
+    many_nodes: bool,
 
     /// The node that is to keep a local volume [default: this one, if it has room]
     #[arg(long)]
@@ -98,7 +103,8 @@ impl Create {
         }
         let is_block = self.block || backup.as_ref().is_some_and(Backup::is_raw);
         let origin = backup.as_ref().map(|backup| ContentSource::Snapshot(backup.id.snapshot_id()));
-        let capability = VolumeCapability::new(is_block, self.filesystem, Vec::new(), Mode::SingleNodeWriter);
+        let mode = if self.many_nodes { Mode::MultiNodeMultiWriter } else { Mode::SingleNodeWriter };
+        let capability = VolumeCapability::new(is_block, self.filesystem, Vec::new(), mode);
         let request = CreateVolumeRequest {
             name: self.name.as_str().into(),
             capacity_range: self.size.map(at_least),

@@ -52,7 +52,7 @@ impl Mount {
         let volume = driver.volume(&self.volume).await?;
         let teardown = Teardown { driver, ledger: &ledger };
         // A directory that lies on no one node is in a shared pool, and may be mounted on all of them.
-        let is_for_all_nodes = volume.is_directory() && volume.nodes.is_empty();
+        let is_for_all_nodes = volume.is_directory() && volume.nodes.is_empty() || volume.many_nodes && !self.block;
         let mode = if is_for_all_nodes { Mode::MultiNodeMultiWriter } else { Mode::SingleNodeWriter };
         match (ledger.at(&path)?, place::is_mounted(&path)?) {
             // The driver checks that it is mounted in the same way.
@@ -65,9 +65,11 @@ impl Mount {
                 if let Some(stale) = stale.filter(|stale| stale.volume != volume.id) {
                     teardown.release(&stale).await?;
                 }
-                let stays_attached = is_attached_by_another(driver, &ledger, &volume)?;
+                // The attachment of an export is not this command's to hold.
+                let is_held = !is_for_all_nodes;
+                let stays_attached = is_held && is_attached_by_another(driver, &ledger, &volume)?;
                 let (volume, folder) = (volume.id.clone(), Folder::at(&path));
-                let note = Note { volume, folder, path: path.clone(), stays_attached, is_held: true };
+                let note = Note { volume, folder, path: path.clone(), stays_attached, is_held };
                 self.mount_anew(&teardown, &note, mode).await?;
             }
         }

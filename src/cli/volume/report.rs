@@ -85,6 +85,7 @@ fn details(volume: &VolumeInfo) -> String {
         ("Node", nodes(volume)),
         ("Pool", volume.pool.as_ref().map(ToString::to_string)),
         ("Encrypted", volume.encrypted.then(|| "yes".into())),
+        ("Many nodes", volume.many_nodes.then(|| "yes".into())),
         ("Size", Some(volume.size_bytes.to_string())),
         ("Used", volume.used_bytes.map(size::show)),
         ("Location", volume.location.clone()),
@@ -114,6 +115,7 @@ pub fn summary(volume: &VolumeInfo) -> String {
     let parts = [
         volume.kind.map(|kind| kind.to_string()),
         volume.encrypted.then(|| "encrypted".into()),
+        volume.many_nodes.then(|| "for many nodes".into()),
         Some(size::show(volume.size_bytes) + enforcement),
         volume.used_bytes.map(|used| format!("{} used", size::show(used))),
         volume.pool.as_ref().map(|pool| format!("in pool {pool}")),

@@ -19,7 +19,7 @@ use rustix::thread::UnshareFlags;
 
 use super::{FsOption, MountFlags, MountTable};
 use crate::host::filesystem::FsType;
-use crate::host::{BlockDevice, Context, Error, Owner, Result, checked, path_through};
+use crate::host::{BlockDevice, Context, Error, Owner, Result, checked, on_new_thread, path_through};
 
 pub struct Detached(OwnedFd);
 
@@ -58,29 +58,28 @@ impl Detached {
             move_mount(&folder, "", CWD, "/proc", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH).doing(action)?;
             Self::copy_of(&Path::new("/proc").join(device.name()))
         };
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().spawn_scoped(scope, bind).doing(action)?;
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+        on_new_thread(bind)
     }
 
     /// A mount of the filesystem on a device. Where that is mounted already, both mounts share one superblock, which
     /// keeps the options of the first.
     pub fn filesystem(device: &BlockDevice, kind: FsType, options: &[FsOption]) -> Result<Self> {
-        let action = || format!("mount {device} as {kind}");
-        let context = fsopen(kind.name(), FsOpenFlags::FSOPEN_CLOEXEC).doing(action)?;
-        fsconfig_set_string(&context, "source", device.path()).doing(action)?;
-        if kind == FsType::Xfs {
-            // A restored volume has its source's UUID, and XFS would mount only one of the two.
-            fsconfig_set_flag(&context, "nouuid").doing(action)?;
-        }
+        // A restored volume has its source's UUID, and XFS would mount only one of the two.
+        let own = (kind == FsType::Xfs).then(|| FsOption::flag("nouuid"));
+        Self::create(kind.name(), &device.path(), &[own.as_slice(), options].concat())
+    }
+
+    pub(in crate::host) fn create(filesystem: &'static str, source: &Path, options: &[FsOption]) -> Result<Self> {
+        let action = || format!("mount {} as {filesystem}", source.display());
+        let context = fsopen(filesystem, FsOpenFlags::FSOPEN_CLOEXEC).doing(action)?;
+        fsconfig_set_string(&context, "source", source).doing(action)?;
         for FsOption { name, value } in options {
             let accepted = match value {
                 Some(value) => fsconfig_set_string(&context, name.as_str(), value.as_str()),
                 None => fsconfig_set_flag(&context, name.as_str()),
             };
             match accepted {
-                Err(Errno::INVAL) => return Err(Error::RefusedFlag { filesystem: kind.name(), name: name.clone() }),
+                Err(Errno::INVAL) => return Err(Error::RefusedFlag { filesystem, name: name.clone() }),
                 other => other.doing(action)?,
             }
         }

@@ -53,6 +53,11 @@ impl FsOption {
     pub fn flag(name: &str) -> Self {
         Self { name: name.into(), value: None }
     }
+
+    /// As [`MountFlags::parse`] reads it. The value may be a secret.
+    pub fn spelt(&self) -> String {
+        self.value.as_ref().map_or_else(|| self.name.clone(), |value| format!("{}=\"{value}\"", self.name))
+    }
 }
 
 impl fmt::Debug for FsOption {

@@ -77,3 +77,8 @@ pub fn unmount(path: &Path) -> Result<()> {
     })?;
     result.doing(|| format!("unmount {path:?}"))
 }
+
+/// Takes the mount out of the table at once, whatever still uses it.
+pub fn detach(path: &Path) -> Result<()> {
+    rustix::mount::unmount(path, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).doing(|| format!("unmount {path:?}"))
+}

@@ -34,7 +34,7 @@ impl Session<'_> {
             known_as: Some(it.label()),
             is_block: it.is_block(),
             filesystem: it.filesystem(),
-            many_nodes: None,
+            many_nodes: it.many_nodes(),
             parameters: it.parameters.clone(),
             objects: ClaimObjects::Nomad(json!(it)),
         }))

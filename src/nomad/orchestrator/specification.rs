@@ -10,7 +10,7 @@ use crate::host::filesystem::FsType;
 use crate::host::mount::MountFlags;
 use crate::nomad::api::{Call, Result, nullable};
 use crate::nomad::error::Error;
-use crate::volume::{Context, Topology, Volume};
+use crate::volume::{AccessMode, Context, Topology, Volume};
 
 /// What the API shows in place of any mount flags.
 const REDACTED: &str = "[REDACTED]";
@@ -71,13 +71,18 @@ impl Specification {
         let binding = &volume.description.binding;
         let attachment = if binding.is_block { "block-device" } else { "file-system" };
         let filesystem = binding.filesystem.filter(|_| !binding.is_block);
+        let mode = match volume.description.many_nodes {
+            Some(AccessMode::ClusterWriters) => "multi-node-multi-writer",
+            Some(_) => "multi-node-reader-only",
+            None => "single-node-writer",
+        };
         let mut it = Self {
             id: id.into(),
             namespace: namespace.into(),
             name: volume.description.name.clone().unwrap_or_else(|| id.into()),
             plugin_id: plugin_id.into(),
             mount_options: filesystem.map(|it| MountOptions { filesystem: it.to_string(), flags: None }),
-            requested_capabilities: json!([{"AccessMode": "single-node-writer", "AttachmentMode": attachment}]),
+            requested_capabilities: json!([{"AccessMode": mode, "AttachmentMode": attachment}]),
             ..Self::default()
         };
         it.point_at(volume);
@@ -107,13 +112,21 @@ impl Specification {
     pub fn point_at(&mut self, volume: &Volume) {
         let place = |topology: &Topology| Some(Place { segments: topology.0.clone() });
         self.external_id = volume.id.to_string();
-        self.topologies = volume.topology.iter().map(place).collect();
+        self.topologies = volume.reach().iter().map(place).collect();
         self.context.extend(volume.context.clone());
         self.capacity = self.capacity.max(volume.size.0);
     }
 
     pub fn is_block(&self) -> bool {
         self.requested_capabilities.as_array().into_iter().flatten().any(|it| it["AttachmentMode"] == "block-device")
+    }
+
+    /// The widest access mode for many nodes that it has.
+    pub fn many_nodes(&self) -> Option<AccessMode> {
+        let asked = self.requested_capabilities.as_array().into_iter().flatten();
+        let modes: Vec<_> = asked.filter_map(|it| it["AccessMode"].as_str()?.strip_prefix("multi-node-")).collect();
+        let has_writers = modes.iter().any(|mode| mode.ends_with("writer"));
+        modes.first().map(|_| if has_writers { AccessMode::ClusterWriters } else { AccessMode::ClusterReaders })
     }
 
     pub fn filesystem(&self) -> Option<FsType> {

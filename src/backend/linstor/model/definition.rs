@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{Flags, KIB, Properties, property};
-use crate::volume::{Holder, Size};
+use crate::volume::{Error, Holder, Result, Size, VolumeId};
 
 #[derive(Deserialize)]
 pub struct Definition {
@@ -107,6 +107,19 @@ impl Definition {
         self.props
             .iter()
             .filter_map(|(key, value)| Some((key.strip_prefix(property::HOLDER_ON)?, Holder::parse(value))))
+    }
+
+    pub fn exporters(&self) -> impl Iterator<Item = &str> {
+        self.holders().filter(|(_, holder)| *holder == Holder::Export).map(|(node, _)| node)
+    }
+
+    pub fn check_not_exported(&self, id: VolumeId) -> Result<()> {
+        self.exporters().next().map_or(Ok(()), |node| Err(Error::Exported { id, node: node.parse()? }))
+    }
+
+    /// Upstream gives such a volume a second one, for the state of its own NFS server.
+    pub fn is_for_many_nodes(&self) -> bool {
+        self.props.contains_key(property::MANY_NODES) || self.volumes().any(|volume| !volume.is_csi_volume())
     }
 
     /// The namespace and the name of the claim that it was made for.

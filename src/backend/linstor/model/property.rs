@@ -7,8 +7,11 @@ pub const UNFINISHED: &str = "Aux/stowage-unfinished";
 pub const ORIGIN: &str = "Aux/stowage-origin";
 /// The start of the value of `UNFINISHED` during an import. The importer follows.
 pub const IMPORT_BY: &str = "import by ";
-/// A node's name follows. The value is the holder of that node's diskless resource, unless that is a workload.
+/// A node's name follows. The value is the holder of that node's diskless resource, unless that is a workload, or
+/// says that the node serves the volume to others.
 pub const HOLDER_ON: &str = "Aux/stowage-holder/";
+/// On a filesystem that was made for many writers.
+pub const MANY_NODES: &str = "Aux/stowage-many-nodes";
 /// The name that was asked for, on a resource that is called after its claim instead.
 pub const REQUESTED_NAME: &str = "Aux/stowage-name";
 /// JSON, from upstream's first releases.

@@ -21,6 +21,7 @@ use crate::kubernetes::controller::{
     summary::claim::{class_of, volume_name, volume_of},
 };
 use crate::pool;
+use crate::volume::{AccessMode, Description};
 use crate::volume::{Binding, Condition, Volume};
 
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
@@ -40,7 +41,8 @@ pub async fn hold(cluster: &Cluster, claim: &str, class: Option<&str>) -> Result
     if existing.is_none() {
         // This finds a missing namespace, and a missing right.
         let trial = PostParams { dry_run: true, ..Default::default() };
-        let created = cluster.claims(&key.namespace).create(&trial, &new_claim(&key, class, 1, false)).await;
+        let created =
+            cluster.claims(&key.namespace).create(&trial, &new_claim(&key, class, 1, &Description::default())).await;
         created.map_err(|error| Error::unusable(format!("claim {key} could not be made: {}", Error::from(error))))?;
     }
     cluster.holds.add(&key).await?;
@@ -123,7 +125,7 @@ pub async fn reserve(
         check_fits(claim, volume)?;
     }
     let is_guess = existing.is_none();
-    let claim = existing.unwrap_or_else(|| new_claim(key, class, size, binding.is_block));
+    let claim = existing.unwrap_or_else(|| new_claim(key, class, size, &volume.description));
     let own_name = volume.description.name.as_deref().filter(|name| name.starts_with("pvc-") && is_object_name(name));
     let own_name = own_name.filter(|name| known.iter().all(|it| it.name != *name));
     let by_key =
@@ -204,13 +206,18 @@ fn usual_class<'a>(cluster: &Cluster, classes: &'a [StorageClass]) -> Result<&'a
     }
 }
 
-fn new_claim(key: &Key, class: &StorageClass, size: i64, is_block: bool) -> PersistentVolumeClaim {
+fn new_claim(key: &Key, class: &StorageClass, size: i64, volume: &Description) -> PersistentVolumeClaim {
+    let mode = match volume.many_nodes {
+        Some(AccessMode::ClusterWriters) => "ReadWriteMany",
+        Some(_) => "ReadOnlyMany",
+        None => "ReadWriteOnce",
+    };
     let requests = Some([(quantity::STORAGE.into(), quantity::quantity(size))].into());
     let spec = PersistentVolumeClaimSpec {
-        access_modes: Some(vec!["ReadWriteOnce".into()]),
+        access_modes: Some(vec![mode.into()]),
         resources: Some(VolumeResourceRequirements { requests, limits: None }),
         storage_class_name: Some(class.name_any()),
-        volume_mode: Some(if is_block { "Block" } else { "Filesystem" }.into()),
+        volume_mode: Some(if volume.binding.is_block { "Block" } else { "Filesystem" }.into()),
         ..Default::default()
     };
     claim_with(key, spec)

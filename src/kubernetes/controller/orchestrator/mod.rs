@@ -17,7 +17,8 @@ use async_trait::async_trait;
 
 use super::Settings;
 use crate::volume::{
-    Adoption, Claim, Error, Features, Orchestrator, Policy, Reference, Referent, Result, Volume, VolumeId, Workload,
+    Adoption, Claim, Error, Features, NodeLabel, Orchestrator, Policy, Reference, Referent, Result, Volume, VolumeId,
+    Workload,
 };
 use api::Cluster;
 
@@ -79,6 +80,10 @@ impl Orchestrator for Kubernetes {
 
     async fn users(&self) -> Result<BTreeMap<String, Vec<String>>> {
         Ok(references::users(&self.cluster).await?)
+    }
+
+    async fn is_used_on(&self, volume: &VolumeId, node: &NodeLabel) -> Result<bool> {
+        Ok(moving::is_used_on(&self.cluster, volume, node).await?)
     }
 
     async fn policies(&self) -> Result<Option<BTreeMap<VolumeId, Policy>>> {

@@ -12,7 +12,7 @@ use crate::kubernetes::controller::metadata::is_deleted;
 use crate::kubernetes::controller::parking::{Destination, Parked};
 use crate::kubernetes::controller::summary::volume::own_source;
 use crate::kubernetes::controller::{Error, Result, pods};
-use crate::volume::{Topology, Volume, VolumeId};
+use crate::volume::{NodeId, NodeLabel, Topology, Volume, VolumeId};
 
 /// How long some pods may be down while a budget keeps the others running. It may be waiting for those very pods.
 const PARTLY_DOWN: Duration = Duration::from_secs(60);
@@ -75,7 +75,7 @@ pub async fn record(cluster: &Cluster, id: &VolumeId) -> Result<Option<Parked>> 
 
 pub async fn rebind(cluster: &Cluster, from: &VolumeId, to: &Volume) -> Result<()> {
     let Some(parked) = record(cluster, from).await? else { return Ok(()) };
-    let label = to.topology.iter().find_map(Topology::node);
+    let label = to.reach().iter().find_map(Topology::node);
     let registered = cluster.registered().await?;
     let node = registered.into_iter().find(|(_, its)| Some(its) == label.as_ref()).map(|(name, _)| name);
     // A pod that was scheduled just as the PersistentVolume went can never start where it is.
@@ -101,6 +101,19 @@ pub async fn resume(cluster: &Cluster, ids: &[VolumeId]) -> Result<()> {
     Ok(())
 }
 
+/// A pod that has been told to end counts, since it may still have writes to flush. `node` is a name or a CSI id.
+pub async fn is_used_on(cluster: &Cluster, id: &VolumeId, node: &NodeLabel) -> Result<bool> {
+    cluster.names.lock().retain(|_, name| name.is_some());
+    let volume = match locate(cluster, id).await? {
+        None => cluster.parking.get(id.as_str()).await?.map(|parked| parked.volume),
+        found => found,
+    };
+    let (users, registered) = (users(cluster, volume.iter().collect()).await?, cluster.registered().await?);
+    let is_it =
+        |name: &str| name.parse::<NodeId>().is_ok_and(|it| it.label() == *node) || registered.get(name) == Some(node);
+    Ok(users.iter().filter_map(pods::node).any(is_it))
+}
+
 async fn locate(cluster: &Cluster, id: &VolumeId) -> Result<Option<PersistentVolume>> {
     let is_it = |volume: &PersistentVolume| {
         own_source(&cluster.settings.driver, volume).is_some_and(|source| source.volume_handle == id.as_str())
@@ -122,6 +135,10 @@ async fn locate(cluster: &Cluster, id: &VolumeId) -> Result<Option<PersistentVol
 
 /// The pods that have one of the volumes and a node, and have not been told to end.
 async fn placed_users(cluster: &Cluster, volumes: Vec<&PersistentVolume>) -> Result<Vec<Pod>> {
+    Ok(users(cluster, volumes).await?.into_iter().filter(|pod| pods::node(pod).is_some() && !is_deleted(pod)).collect())
+}
+
+async fn users(cluster: &Cluster, volumes: Vec<&PersistentVolume>) -> Result<Vec<Pod>> {
     let mut claims = BTreeMap::<_, Vec<_>>::new();
     for volume in volumes {
         if let Some((_, claim)) = cluster.parking.claim(volume).await? {
@@ -130,8 +147,7 @@ async fn placed_users(cluster: &Cluster, volumes: Vec<&PersistentVolume>) -> Res
     }
     let mut users = Vec::new();
     for (namespace, names) in claims {
-        let mut pods = pods::living(&cluster.client, &namespace).await?;
-        pods.retain(|pod| pods::node(pod).is_some() && !is_deleted(pod));
+        let pods = pods::living(&cluster.client, &namespace).await?;
         users.extend(pods.into_iter().filter(|pod| pods::claims(pod).iter().any(|claim| names.contains(claim))));
     }
     Ok(users)
