@@ -104,3 +104,11 @@ ensure_control_plane() {
     ensure_conda_program kube-controller-manager kubernetes-server "=$kubernetes_version"
     ensure_conda_program kube-scheduler kubernetes-server "=$kubernetes_version"
 }
+
+# For scripts/image. Installing it would start servers.
+ensure_ganesha() {
+    [[ ! -d $tools/ganesha ]] && have dpkg-query || return 0
+    rm -rf "$tools/ganesha.partial"
+    scripts/unpack-debian "$(dpkg --print-architecture)" "$tools/ganesha.partial" nfs-ganesha-vfs
+    mv "$tools/ganesha.partial" "$tools/ganesha"
+}

@@ -197,7 +197,7 @@ impl Exports {
             if has_failed {
                 export.revoke(None);
             }
-            if !export.is_wanted() || !export.is_serving() {
+            if !export.is_wanted() || failed_checks == 0 && !export.is_serving() {
                 let tend = async move |this: Arc<Self>, export: Arc<Export>| match export.is_wanted() {
                     true => blocking(&export, Export::start_server).await,
                     false => this.end(&export, !has_failed).await,

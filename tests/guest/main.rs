@@ -9,10 +9,12 @@ mod workload;
 
 mod drbd;
 mod encryption;
+mod hosts;
 mod hotplug;
 mod local;
 mod machine;
 mod network;
+mod nfs;
 mod pools;
 mod server;
 mod views;

@@ -62,7 +62,7 @@ pub use payload::{expect_payload, is_frozen, write_payload};
 pub use requests::{Capability, GIB, MIB, NewVolume, Volume, at_least, node_topology, snapshot_request, topology};
 pub use rpc::{AssertFails, Pending, Reply, Rpc, block_on};
 pub use sandbox::{Sandbox, sandbox};
-pub use sanity::{csi_sanity, csi_sanity_with};
+pub use sanity::{csi_sanity, csi_sanity_for_many_nodes, csi_sanity_with};
 pub use stand_in::{http_client, ready, repository, stand_in};
 pub use stowage::proto;
 pub use stowage::proto::volume_capability::access_mode::Mode;

@@ -18,6 +18,15 @@ pub fn csi_sanity(controller: &Driver, node: &Driver, kind: Kind) -> Result<()> 
 
 /// `class` is the volumes' parameters, as YAML.
 pub fn csi_sanity_with(controller: &Driver, node: &Driver, kind: Kind, class: &str) -> Result<()> {
+    run_suite("csi-sanity", controller, node, kind, class)
+}
+
+/// With a multi-node capability in every request.
+pub fn csi_sanity_for_many_nodes(controller: &Driver, node: &Driver) -> Result<()> {
+    run_suite("csi-sanity-many-nodes", controller, node, Kind::Ext4, "")
+}
+
+fn run_suite(program: &str, controller: &Driver, node: &Driver, kind: Kind, class: &str) -> Result<()> {
     let parameters = node.kubelet().join("parameters.yaml");
     fs::write(&parameters, class)?;
     let flags = [
@@ -31,7 +40,7 @@ pub fn csi_sanity_with(controller: &Driver, node: &Driver, kind: Kind, class: &s
         ("testvolumeexpandsize", (64 * MIB).to_string()),
     ];
     let flags = flags.map(|(name, value)| format!("--csi.{name}={value}"));
-    let report = run(Command::new("csi-sanity").args(["--ginkgo.no-color", "--ginkgo.seed=1"]).args(flags))?;
+    let report = run(Command::new(program).args(["--ginkgo.no-color", "--ginkgo.seed=1"]).args(flags))?;
 
     let summary = report.lines().find_map(|line| line.strip_prefix("SUCCESS! -- ")).context(report.clone())?;
     println!("{summary}");

@@ -7,10 +7,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::harness::*;
+use crate::hosts::{IPV4, make_bridge};
 
-pub const BRIDGE: &str = "bridge0";
-pub const IPV4: &str = "192.0.2.1";
-pub const IPV6: &str = "2001:db8::1";
 /// Also the time for which a silent client keeps its locks. The kernel takes none shorter.
 pub const GRACE: Duration = Duration::from_secs(10);
 /// Samba serves as this user, who has no extra rights.
@@ -82,9 +80,7 @@ impl Drop for Server {
 }
 
 fn prepare(sandbox: &Sandbox) -> Result<PathBuf> {
-    cmd!("ip", "link", "add", BRIDGE, "up", "type", "bridge")?;
-    cmd!("ip", "address", "add", format!("{IPV4}/24"), "dev", BRIDGE)?;
-    cmd!("ip", "address", "add", format!("{IPV6}/64"), "dev", BRIDGE, "nodad")?;
+    make_bridge()?;
     let export = sandbox.folder("export")?;
     cmd!("chmod", "777", export)?;
     Ok(export)

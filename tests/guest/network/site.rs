@@ -4,8 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::server::{BRIDGE, IPV4, IPV6, SMB_LOGIN, START_RPC, Server};
+use super::server::{SMB_LOGIN, START_RPC, Server};
 use crate::harness::*;
+use crate::hosts::{self, Host, IPV4, IPV6};
 
 const NODES: [&str; 2] = ["node-a", "node-b"];
 
@@ -52,8 +53,7 @@ pub(crate) use test_on;
 pub struct Site<'a> {
     pub sandbox: &'a Sandbox,
     pub share: Share,
-    /// For each node, a process that keeps its namespaces.
-    machines: Vec<Process>,
+    hosts: Vec<Host>,
     pub server: Server,
 }
 
@@ -65,10 +65,11 @@ impl<'a> Site<'a> {
             Share::AllSquash => Server::nfs(sandbox, "all_squash"),
             _ => Server::nfs(sandbox, "no_root_squash"),
         }?;
-        let mut site = Self { sandbox, share, machines: Vec::new(), server };
-        for index in 0..NODES.len() {
-            site.machines.push(site.boot(index)?);
-            site.connect(index)?;
+        let site = Self { sandbox, share, hosts: Host::boot_all(sandbox, &NODES)?, server };
+        for (index, host) in site.hosts.iter().enumerate() {
+            if share.is_nfs3() {
+                host.shell(START_RPC)?;
+            }
             site.mount(index)?;
         }
         Ok(site)
@@ -77,7 +78,7 @@ impl<'a> Site<'a> {
     pub fn start(&self) -> Result<[Driver; 2]> {
         let start = |index: usize| {
             let node = self.sandbox.node(NODES[index]).pool(self.pool(index)).flags(["--backend", "shared"]);
-            let node = node.wrapper(self.entry(index)).start()?;
+            let node = node.wrapper(self.hosts[index].entry()).start()?;
             if self.share == Share::Smb {
                 // Samba holds up the open of a file until the other node gives up its lease, however slow that one is.
                 node.retry_on("does not answer");
@@ -91,47 +92,11 @@ impl<'a> Site<'a> {
 
     /// Pulls the node's cable, or puts it back.
     pub fn set_link(&self, node: &Driver, is_up: bool) -> Result<()> {
-        cmd!("ip", "link", "set", node.node_id(), if is_up { "up" } else { "down" }).map(drop)
+        hosts::set_link(node.node_id(), is_up)
     }
 
     fn pool(&self, index: usize) -> PathBuf {
         self.sandbox.path(NODES[index]).join(if self.share == Share::Subfolder { "mnt/a folder" } else { "mnt" })
-    }
-
-    fn entry(&self, index: usize) -> [String; 5] {
-        let target = format!("--target={}", self.machines[index].pid().as_raw_pid());
-        ["nsenter", &target, "--net", "--uts", "--mount"].map(String::from)
-    }
-
-    fn on(&self, index: usize) -> Command {
-        let mut command = Command::new("nsenter");
-        command.args(&self.entry(index)[1..]);
-        command
-    }
-
-    /// The node's folder is a shared mount, so the test sees all of the node's mounts and the node sees no other's.
-    fn boot(&self, index: usize) -> Result<Process> {
-        let home = self.sandbox.folder(NODES[index])?;
-        cmd!("mount", "--bind", "--make-shared", home, home)?;
-        let script = r#"hostname "$1"; home=$2; shift 2
-            for other; do mount --make-rprivate "$other"; umount --lazy "$other"; done
-            touch "$home/booted"; exec sleep 1000000"#;
-        let mut unshare = Command::new("unshare");
-        unshare.args(["--net", "--uts", "--mount", "--propagation=unchanged", "sh", "-ec", script, "sh", NODES[index]]);
-        let machine =
-            Process::spawn(unshare.arg(&home).args(NODES[..index].iter().map(|node| self.sandbox.path(node))))?;
-        wait_until("the node has booted", || Ok(home.join("booted").exists()))?;
-        Ok(machine)
-    }
-
-    fn connect(&self, index: usize) -> Result<()> {
-        let (node, host, pid) = (NODES[index], index + 2, self.machines[index].pid().as_raw_pid().to_string());
-        cmd!("ip", "link", "add", node, "up", "master", BRIDGE, "type", "veth", "peer", "name", "eth0", "netns", pid)?;
-        let addresses =
-            format!("ip address add 192.0.2.{host}/24 dev eth0; ip address add 2001:db8::{host}/64 dev eth0 nodad");
-        let rpc = if self.share.is_nfs3() { START_RPC } else { "" };
-        run(self.on(index).args(["sh", "-ec", &format!("ip link set lo up; ip link set eth0 up; {addresses}; {rpc}")]))
-            .map(drop)
     }
 
     fn mount(&self, index: usize) -> Result<()> {
@@ -143,7 +108,7 @@ impl<'a> Site<'a> {
         };
         let home = self.sandbox.path(NODES[index]);
         let point = home.join(if self.share == Share::Container { "host" } else { "mnt" });
-        run(self.on(index).args(["mount", "--mkdir", "-t", kind, "-o", options, &source]).arg(&point))?;
+        run(self.hosts[index].command().args(["mount", "--mkdir", "-t", kind, "-o", options, &source]).arg(&point))?;
         if self.share == Share::Container {
             fs::create_dir_all(point.join("deep/pool"))?;
             cmd!("mount", "--mkdir", "--bind", point.join("deep/pool"), self.pool(index))?;
@@ -157,7 +122,7 @@ impl Drop for Site<'_> {
     /// A client that outlived its server would wait for it for ever.
     fn drop(&mut self) {
         for node in NODES {
-            let _ = cmd!("ip", "link", "set", node, "up");
+            let _ = hosts::set_link(node, true);
         }
         for mount in self.sandbox.mounts().unwrap_or_default().iter().rev() {
             let _ = cmd!("umount", "--lazy", "--no-canonicalize", "--internal-only", mount.target);

@@ -27,8 +27,8 @@ The control endpoint takes and gives JSON, and needs no credentials:
   POST /control/release       lets the held requests go on
   POST /control/volumes       a volume as piraeusdatastore/linstor-csi left it: {"name", "release": "1.12.0", "nodes",
                               "size_kib", "filesystem": "ext4" or "", "files": {"name": "text"}, "parameters",
-                              "attached": [nodes], "snapshots": [names]}. The answer has the "volume_context" and
-                              "snapshot_ids" that the orchestrator would have stored.
+                              "attached": [nodes], "snapshots": [names], "exported": true for ReadWriteMany}. The
+                              answer has the "volume_context" and "snapshot_ids" that the orchestrator would have stored.
 
 A fault is {"match": a regular expression for all of a route such as "POST /v1/resource-definitions/{resource}/clone",
 "times": 1 (-1 for ever), "skip": 0} and any of:

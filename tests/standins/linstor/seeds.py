@@ -36,6 +36,7 @@ class Seed:
     parameters: Props = field(default_factory=dict)
     attached: list[str] = field(default_factory=list)
     snapshots: list[str] = field(default_factory=list)
+    exported: bool = False
 
     def is_before(self, *release: int) -> bool:
         return tuple(map(int, self.release.split("."))) < release
@@ -49,6 +50,9 @@ class Seed:
         if self.filesystem:
             holder = definition.props if self.is_before(1, 12) else volume.props
             holder.update({"FileSystem/Type": self.filesystem, "FileSystem/MkfsParams": ""})
+        if self.exported:
+            # For the state of its NFS server.
+            definition.volumes[1] = Volume(1, 16 << 10, dict(volume.props))
         for node in nodes:
             satellite.enrol(definition, node, next(pool for pool in node.pools if pool.kind != "DISKLESS"))
         for node in (cluster.nodes[name] for name in self.attached if not definition.replicas.get(name)):
@@ -75,7 +79,8 @@ class Seed:
     def context(self) -> Props:
         if self.is_before(0, 16):
             return {}
-        return {
+        export = {f"{PREFIX}/nfs-export": f"nfs://linstor-csi-nfs.piraeus.svc:1000/{self.name}"}
+        return (export if self.exported else {}) | {
             f"{PREFIX}/uses-volume-context": "true",
             f"{PREFIX}/mount-options": self.parameters.get("mountOpts", ""),
             f"{PREFIX}/post-mount-xfs-opts": self.parameters.get("postMountXfsOpts", ""),

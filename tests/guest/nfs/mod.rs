@@ -1,0 +1,6 @@
+//! Filesystems for many nodes, with NFS-Ganesha and the kernel's own client. LINSTOR and Hetzner are stand-ins.
+
+mod disks;
+mod local;
+mod site;
+mod writers;
