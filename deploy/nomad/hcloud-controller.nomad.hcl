@@ -36,7 +36,7 @@ variable "backup_keep" {
 }
 
 variable "peer_port" {
-  description = "With backups on, the TCP port on which the plugins reach each other."
+  description = "The TCP port on which the plugins reach each other."
   type        = number
   default     = 9813
 }
@@ -64,6 +64,15 @@ locals {
   health_env = var.metrics ? { STOWAGE_HEALTH_LISTEN = ":$${NOMAD_PORT_health}" } : {}
 }
 
+# The plugins are peers once they have a secret. Backups and volumes for many nodes need that. A controller does
+# not listen, but learns the nodes' port from STOWAGE_PEER_LISTEN.
+locals {
+  find_secret = <<-EOT
+    {{- $secret := "" }}{{ if nomadVarExists "nomad/jobs/stowage-hcloud/plugin" }}{{ with nomadVar "nomad/jobs/stowage-hcloud/plugin" }}
+    {{- $secret = .peer_secret.Value }}{{ end }}{{ end -}}
+  EOT
+}
+
 # None of this is used without a repository.
 locals {
   backs_up       = var.backup_repository != ""
@@ -75,13 +84,9 @@ locals {
     STOWAGE_BACKUP_PASSWORD_FILE = "$${NOMAD_SECRETS_DIR}/backup-password"
     STOWAGE_BACKUP_SCHEDULE      = var.backup_schedule
     STOWAGE_BACKUP_KEEP          = var.backup_keep
-    STOWAGE_PEER_LISTEN          = ":${var.peer_port}" # A controller does not listen. This tells it the nodes' port.
-    STOWAGE_PEER_SECRET_FILE     = "$${NOMAD_SECRETS_DIR}/peer-secret"
-    STOWAGE_PEERS_FILE           = "$${NOMAD_TASK_DIR}/peers"
   } : name => value if local.backs_up && value != "" }
 
   backup_secrets = { for file, template in {
-    "peer-secret"     = "{{ .peer_secret.Value }}"
     "backup-password" = "{{ .RESTIC_PASSWORD.Value }}"
     "backup-ca"       = "{{ .RESTIC_CACERT.Value }}"
     "backup.env"      = <<-EOT
@@ -179,17 +184,33 @@ job "stowage-hcloud" {
         }
       }
 
-      dynamic "template" {
-        for_each = local.backs_up ? ["local/peers"] : []
-        content {
-          destination = template.value
-          change_mode = "noop"
-          data        = "{{ range nomadService \"stowage-hcloud\" }}{{ .Address }}\n{{ end }}"
+      template {
+        destination = "secrets/peer-secret"
+        change_mode = "noop"
+        perms       = "600"
+        data        = "${local.find_secret}{{- $secret }}"
+      }
 
-          wait {
-            min = "1s"
-            max = "4s"
-          }
+      template {
+        destination = "local/peers.env"
+        env         = true
+        data        = <<-EOT
+          ${local.find_secret}{{ if $secret }}
+          STOWAGE_PEER_LISTEN=:${var.peer_port}
+          STOWAGE_PEER_SECRET_FILE={{ env "NOMAD_SECRETS_DIR" }}/peer-secret
+          STOWAGE_PEERS_FILE={{ env "NOMAD_TASK_DIR" }}/peers
+          {{ end }}
+        EOT
+      }
+
+      template {
+        destination = "local/peers"
+        change_mode = "noop"
+        data        = "{{ range nomadService \"stowage-hcloud\" }}{{ .Address }}\n{{ end }}"
+
+        wait {
+          min = "1s"
+          max = "4s"
         }
       }
     }

@@ -24,7 +24,7 @@ variable "backup_repository" {
 }
 
 variable "peer_port" {
-  description = "With backups on, the TCP port on which the plugins reach each other."
+  description = "The TCP port on which the plugins reach each other."
   type        = number
   default     = 9813
 }
@@ -48,8 +48,16 @@ variable "node_pool" {
 }
 
 locals {
-  ports      = concat(var.metrics ? ["health"] : [], var.backup_repository != "" ? ["peer"] : [])
+  ports      = concat(var.metrics ? ["health"] : [], ["peer"])
   health_env = var.metrics ? { STOWAGE_HEALTH_LISTEN = ":$${NOMAD_PORT_health}" } : {}
+}
+
+# The plugins are peers once they have a secret. Backups and volumes for many nodes need that.
+locals {
+  find_secret = <<-EOT
+    {{- $secret := "" }}{{ if nomadVarExists "nomad/jobs/stowage-hcloud-node/plugin" }}{{ with nomadVar "nomad/jobs/stowage-hcloud-node/plugin" }}
+    {{- $secret = .peer_secret.Value }}{{ end }}{{ end -}}
+  EOT
 }
 
 # None of this is used without a repository.
@@ -61,12 +69,9 @@ locals {
   backup_env = { for name, value in {
     STOWAGE_BACKUP_REPOSITORY    = var.backup_repository
     STOWAGE_BACKUP_PASSWORD_FILE = "$${NOMAD_SECRETS_DIR}/backup-password"
-    STOWAGE_PEER_LISTEN          = ":${var.peer_port}"
-    STOWAGE_PEER_SECRET_FILE     = "$${NOMAD_SECRETS_DIR}/peer-secret"
   } : name => value if local.backs_up && value != "" }
 
   backup_secrets = { for file, template in {
-    "peer-secret"     = "{{ .peer_secret.Value }}"
     "backup-password" = "{{ .RESTIC_PASSWORD.Value }}"
     "backup-ca"       = "{{ .RESTIC_CACERT.Value }}"
     "backup.env"      = <<-EOT
@@ -90,15 +95,12 @@ job "stowage-hcloud-node" {
   }
 
   group "plugin" {
-    dynamic "network" {
-      for_each = length(local.ports) > 0 ? [local.ports] : []
-      content {
-        dynamic "port" {
-          for_each = network.value
-          labels   = [port.value]
-          content {
-            static = port.value == "peer" ? var.peer_port : 0
-          }
+    network {
+      dynamic "port" {
+        for_each = local.ports
+        labels   = [port.value]
+        content {
+          static = port.value == "peer" ? var.peer_port : 0
         }
       }
     }
@@ -148,6 +150,24 @@ job "stowage-hcloud-node" {
       resources {
         cpu    = 100
         memory = local.backs_up ? 320 : 64
+      }
+
+      template {
+        destination = "secrets/peer-secret"
+        change_mode = "noop"
+        perms       = "600"
+        data        = "${local.find_secret}{{- $secret }}"
+      }
+
+      template {
+        destination = "local/peers.env"
+        env         = true
+        data        = <<-EOT
+          ${local.find_secret}{{ if $secret }}
+          STOWAGE_PEER_LISTEN=:${var.peer_port}
+          STOWAGE_PEER_SECRET_FILE={{ env "NOMAD_SECRETS_DIR" }}/peer-secret
+          {{ end }}
+        EOT
       }
 
       # They have a variable of their own, since `nomad var put` replaces all items and the password must not be lost.

@@ -40,7 +40,7 @@ variable "backup_keep" {
 }
 
 variable "peer_port" {
-  description = "With backups on, the TCP port on which the plugins reach each other."
+  description = "The TCP port on which the plugins reach each other."
   type        = number
   default     = 9812
 }
@@ -64,8 +64,16 @@ variable "node_pool" {
 }
 
 locals {
-  ports      = concat(var.metrics ? ["health"] : [], var.backup_repository != "" ? ["peer"] : [])
+  ports      = concat(var.metrics ? ["health"] : [], ["peer"])
   health_env = var.metrics ? { STOWAGE_HEALTH_LISTEN = "$${NOMAD_ADDR_health}" } : {}
+}
+
+# The plugins are peers once they have a secret. Backups and volumes for many nodes need that.
+locals {
+  find_secret = <<-EOT
+    {{- $secret := "" }}{{ if nomadVarExists "nomad/jobs/stowage-linstor/plugin" }}{{ with nomadVar "nomad/jobs/stowage-linstor/plugin" }}
+    {{- $secret = .peer_secret.Value }}{{ end }}{{ end -}}
+  EOT
 }
 
 # None of this is used without a repository.
@@ -79,13 +87,9 @@ locals {
     STOWAGE_BACKUP_PASSWORD_FILE = "$${NOMAD_SECRETS_DIR}/backup-password"
     STOWAGE_BACKUP_SCHEDULE      = var.backup_schedule
     STOWAGE_BACKUP_KEEP          = var.backup_keep
-    STOWAGE_PEER_LISTEN          = "$${NOMAD_ADDR_peer}"
-    STOWAGE_PEER_SECRET_FILE     = "$${NOMAD_SECRETS_DIR}/peer-secret"
-    STOWAGE_PEERS_FILE           = "$${NOMAD_TASK_DIR}/peers"
   } : name => value if local.backs_up && value != "" }
 
   backup_secrets = { for file, template in {
-    "peer-secret"     = "{{ .peer_secret.Value }}"
     "backup-password" = "{{ .RESTIC_PASSWORD.Value }}"
     "backup-ca"       = "{{ .RESTIC_CACERT.Value }}"
     "backup.env"      = <<-EOT
@@ -109,15 +113,12 @@ job "stowage-linstor" {
   }
 
   group "plugin" {
-    dynamic "network" {
-      for_each = length(local.ports) > 0 ? [local.ports] : []
-      content {
-        dynamic "port" {
-          for_each = network.value
-          labels   = [port.value]
-          content {
-            static = port.value == "peer" ? var.peer_port : 0
-          }
+    network {
+      dynamic "port" {
+        for_each = local.ports
+        labels   = [port.value]
+        content {
+          static = port.value == "peer" ? var.peer_port : 0
         }
       }
     }
@@ -219,17 +220,33 @@ job "stowage-linstor" {
         }
       }
 
-      dynamic "template" {
-        for_each = local.backs_up ? ["local/peers"] : []
-        content {
-          destination = template.value
-          change_mode = "noop"
-          data        = "{{ range nomadService \"stowage-linstor\" }}{{ .Address }}\n{{ end }}"
+      template {
+        destination = "secrets/peer-secret"
+        change_mode = "noop"
+        perms       = "600"
+        data        = "${local.find_secret}{{- $secret }}"
+      }
 
-          wait {
-            min = "1s"
-            max = "4s"
-          }
+      template {
+        destination = "local/peers.env"
+        env         = true
+        data        = <<-EOT
+          ${local.find_secret}{{ if $secret }}
+          STOWAGE_PEER_LISTEN={{ env "NOMAD_ADDR_peer" }}
+          STOWAGE_PEER_SECRET_FILE={{ env "NOMAD_SECRETS_DIR" }}/peer-secret
+          STOWAGE_PEERS_FILE={{ env "NOMAD_TASK_DIR" }}/peers
+          {{ end }}
+        EOT
+      }
+
+      template {
+        destination = "local/peers"
+        change_mode = "noop"
+        data        = "{{ range nomadService \"stowage-linstor\" }}{{ .Address }}\n{{ end }}"
+
+        wait {
+          min = "1s"
+          max = "4s"
         }
       }
     }

@@ -76,7 +76,7 @@ impl Agent {
     pub fn mount_points(&self, id: &VolumeId) -> Result<Vec<PathBuf>> {
         let mut points = self.node.mount_points(id)?;
         points.retain(|point| !self.exports.folder.contains(point));
-        points.extend(self.mounts.uplink(id).map(|_| self.mounts.points(id)).transpose()?.unwrap_or_default());
+        points.extend(self.mounts.points(id)?);
         Ok(points)
     }
 

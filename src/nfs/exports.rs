@@ -113,9 +113,8 @@ impl Exports {
     /// The caller holds the volume's lock. `is_final` says that no client is left to reclaim anything.
     async fn end(&self, export: &Arc<Export>, is_final: bool) -> Result<()> {
         let stop = move |export: &Export| {
-            let had_server = export.is_serving();
             export.stop_server();
-            if is_final && had_server { reclaim::clear(&export.root()?) } else { Ok(()) }
+            if is_final { reclaim::clear(&export.root()?) } else { Ok(()) }
         };
         if let Err(error) = blocking(export, stop).await {
             tracing::warn!(volume = %export.id, %error, "the volume's next server will wait for clients that have left");

@@ -9,21 +9,17 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::protocol::{Errand, Want};
-use super::uplink::{Uplink, Wiring};
+use super::uplink::{HANG, Uplink, Wiring};
 use super::{Folder, NfsError, reclaim};
-use crate::host::mount::{self, Mount};
 use crate::host::nfs::client;
-use crate::host::space::Space;
-use crate::host::{Context, Watchdog, files};
+use crate::host::{Context, Watchdog, files, mount};
 use crate::node::{Content, Destination, MountPoint, Stats};
-use crate::volume::{Condition, ErrorKind, KeyedLock, Mutex, Result, Size, SizeRange, VolumeId, uninterrupted};
+use crate::volume::{Condition, Error, ErrorKind, KeyedLock, Mutex, Result, Size, SizeRange, VolumeId, uninterrupted};
 
 /// Less than the two minutes after which the kubelet and Nomad give up, so that they show the cause.
 const SERVER_TIME: Duration = Duration::from_secs(100);
 /// How long a mount waits for something else to let go of the volume, such as a backup.
 const BLOCKED_TIME: Duration = Duration::from_secs(10);
-/// How long a server that is connected may take to answer.
-const HANG: Duration = Duration::from_secs(8);
 /// How long the workloads of a machine that is going down have for their last writes.
 const LAST_WRITES: Duration = Duration::from_secs(10);
 
@@ -73,10 +69,7 @@ impl Mounts {
 
     /// This blocks.
     pub fn points(&self, id: &VolumeId) -> Result<Vec<PathBuf>> {
-        let server = reclaim::server_name(id);
-        let is_own = |mount: &Mount| client::is_mount_of(&server, mount);
-        let table = self.folder.namespace.mounts_covering(is_own)?;
-        Ok(table.iter().filter(|mount| is_own(mount)).map(|mount| mount.point.clone()).collect())
+        self.uplink(id).map_or(Ok(Vec::new()), |uplink| uplink.mount_points())
     }
 
     /// The wait for a server holds no lock, and ends with the call. So it cannot hold up or undo an unmount.
@@ -162,14 +155,11 @@ impl Mounts {
     }
 
     pub async fn stats(&self, id: &VolumeId, point: MountPoint) -> Result<Stats> {
-        let (uplink, namespace) = (self.uplink(id).ok_or(NfsError::NotServed)?, self.folder.namespace.clone());
+        let uplink = self.uplink(id).ok_or(NfsError::NotServed)?;
         let measure = move || {
-            if let Some(problem) = uplink.problem() {
-                return Ok(Err(problem));
-            }
-            let space = uplink.watchdog.run(HANG, move || namespace.enter(|| Space::at(point.path())))?;
-            let space = space.ok_or_else(|| NfsError::Hung(uplink.id.clone()).to_string());
-            Ok(space.and_then(|space| space.map_err(|error| error.to_string())))
+            let space =
+                || uplink.measure(point.path().into())?.ok_or_else(|| Error::from(NfsError::Hung(uplink.id.clone())));
+            Ok(uplink.problem().map_or_else(|| space().map_err(|error| error.to_string()), Err))
         };
         Ok(match uninterrupted((), measure).await? {
             Ok(space) => Stats {

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -35,7 +36,7 @@ pub fn client_name(node: &NodeLabel) -> String {
 
 /// A node that lost the volume without ending its export was fenced. The grace period need not wait for it.
 pub fn read(root: &File, id: &VolumeId, here: &NodeLabel) -> Result<BTreeSet<String>> {
-    let note = xattr::get(&files::path_through(root), ATTRIBUTE)?.and_then(|text| serde_json::from_slice(&text).ok());
+    let note = xattr::get(&path_of(root), ATTRIBUTE)?.and_then(|text| serde_json::from_slice(&text).ok());
     let Some(Note { server, mut clients, .. }) = note.filter(|it: &Note| it.volume == server_name(id)) else {
         return Ok(BTreeSet::new());
     };
@@ -46,9 +47,14 @@ pub fn read(root: &File, id: &VolumeId, here: &NodeLabel) -> Result<BTreeSet<Str
 /// Durable on return.
 pub fn write(root: &File, id: &VolumeId, here: &NodeLabel, clients: BTreeSet<String>) -> Result<()> {
     let note = Note { volume: server_name(id), server: here.clone(), clients };
-    Ok(xattr::set(&files::path_through(root), ATTRIBUTE, &serde_json::to_vec(&note)?)?)
+    Ok(xattr::set(&path_of(root), ATTRIBUTE, &serde_json::to_vec(&note)?)?)
 }
 
 pub fn clear(root: &File) -> Result<()> {
-    Ok(xattr::remove(&files::path_through(root), ATTRIBUTE)?)
+    Ok(xattr::remove(&path_of(root), ATTRIBUTE)?)
+}
+
+/// It does not end in the descriptor's link, which would not be followed.
+fn path_of(root: &File) -> PathBuf {
+    files::path_through(root).join(".")
 }

@@ -1,28 +1,34 @@
 //! This node's way to one volume's server. The kernel's client connects to a loopback that only stowage can reach, and
 //! each connection is carried to wherever the server is now.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tokio::io::Interest;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{broadcast, watch};
+use tokio::sync::{Notify, broadcast, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::exports::{Admitted, Exports};
 use super::forward::{self, Upstream};
 use super::protocol::{self, Errand, Greeting, Route, Want};
-use super::{Folder, NfsError};
-use crate::host::nfs::ADDRESS;
-use crate::host::{Context, Network, Watchdog, mount};
+use super::{Folder, NfsError, reclaim};
+use crate::host::mount::{self, Mount};
+use crate::host::nfs::{ADDRESS, client};
+use crate::host::space::Space;
+use crate::host::{Context, Network, Watchdog};
 use crate::node::Node;
 use crate::peers::Dialer;
 use crate::volume::{Error, ErrorKind, Mutex, Peer, Refusal, Result, Size, VolumeId, uninterrupted};
 
 /// How often the last known server is tried.
 const REDIAL: Duration = Duration::from_millis(500);
+/// How long a server that is connected may take to answer.
+pub const HANG: Duration = Duration::from_secs(8);
+const RENEWAL: Duration = Duration::from_secs(10);
 const GREETING_TIME: Duration = Duration::from_secs(5);
 /// The pause between two requests to the controller is the length of the outage, divided by this. Each may count
 /// against a cloud's rate limit.
@@ -72,12 +78,14 @@ pub struct Uplink {
     pub id: VolumeId,
     pub network: Network,
     /// For calls into the mounts, which hang while the server is away.
-    pub watchdog: Watchdog,
+    watchdog: Watchdog,
     want: Mutex<Want>,
     folder: Folder,
     wiring: Wiring,
     state: watch::Sender<State>,
     phase: watch::Sender<Phase>,
+    /// Tells of the end of a connection.
+    lost: Notify,
 }
 
 impl Uplink {
@@ -104,8 +112,9 @@ impl Uplink {
         let (state, phase) =
             (watch::Sender::new(State { route, ..State::default() }), watch::Sender::new(Phase::Carrying));
         let (id, want, watchdog) = (want.id.clone(), Mutex::new(want), Watchdog::default());
-        let uplink = Arc::new(Self { id, network, watchdog, want, folder, wiring, state, phase });
+        let uplink = Arc::new(Self { id, network, watchdog, want, folder, wiring, state, phase, lost: Notify::new() });
         tokio::spawn(uplink.clone().accept(listener));
+        tokio::spawn(uplink.clone().keep_in_touch());
         Ok(uplink)
     }
 
@@ -242,6 +251,32 @@ impl Uplink {
         remove(&self.folder)
     }
 
+    /// This blocks.
+    pub fn mount_points(&self) -> Result<Vec<PathBuf>> {
+        let server = reclaim::server_name(&self.id);
+        let is_own = |mount: &Mount| client::is_mount_of(&server, mount);
+        let table = self.folder.namespace.mounts_covering(is_own)?;
+        Ok(table.iter().filter(|mount| is_own(mount)).map(|mount| mount.point.clone()).collect())
+    }
+
+    /// `None` if the server does not answer. This blocks.
+    pub fn measure(&self, path: PathBuf) -> Result<Option<Space>> {
+        let namespace = self.folder.namespace.clone();
+        Ok(self.watchdog.run(HANG, move || namespace.enter(|| Space::at(&path)))?.transpose()?)
+    }
+
+    /// An idle client would renew its lease only when little of it is left for a restart of this driver, and would keep
+    /// a new server's other clients waiting for its reclaim.
+    async fn keep_in_touch(self: Arc<Self>) {
+        while *self.phase.borrow() != Phase::Closed {
+            let this = self.clone();
+            let call = move || this.mount_points()?.pop().map(|path| this.measure(path)).transpose();
+            // The runtime's threads would not do, because a shutdown waits for those.
+            let _ = std::thread::Builder::new().spawn(call);
+            let _ = timeout(RENEWAL, self.lost.notified()).await;
+        }
+    }
+
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         let (mut connections, mut phase) = (JoinSet::new(), self.phase.subscribe());
         let mut end = std::pin::pin!(async {
@@ -277,6 +312,7 @@ impl Uplink {
                 }
             };
             upstream.carry(&mut client).await;
+            self.lost.notify_one();
         };
         // A change ends the connection, since it may come in the middle of a call.
         tokio::select! {

@@ -128,7 +128,7 @@ fn spawn(volume: Detached, config: &str, clients: &BTreeSet<String>) -> Result<(
     // Clients send their unconfirmed writes again when this changes. By default it is the time in seconds, which two
     // starts can share.
     let epoch = (u32::from_ne_bytes(host::random_bytes()?) >> 1).to_string();
-    let options = ["-F", "-x", "-E", &epoch, "-L", "STDERR", "-N", "NIV_CRIT", "-p", "/ganesha.pid", "-f"];
+    let options = ["-F", "-E", &epoch, "-L", "STDERR", "-N", "NIV_CRIT", "-p", "/ganesha.pid", "-f"];
     let mut command = GANESHA.dying_with_caller(&options, CONFIG.as_ref());
     // By default the C library gives each thread an arena, and libblkid would believe the host's cache of devices.
     command.env("MALLOC_ARENA_MAX", "2").env("BLKID_FILE", "/blkid.tab").stdin(Stdio::null()).stdout(Stdio::null());

@@ -43,7 +43,8 @@ pub fn enter(volume: Detached) -> Result<()> {
         fs::create_dir(name).doing(action)?;
         mount.attach(Path::new(name), &MountFlags::default().read_only_if(name != VOLUME))?;
     }
-    fs::create_dir("/dev").doing(action)?;
+    // Ganesha tries out locks in /tmp, and takes none on the volume if that fails.
+    ["/dev", "/tmp"].into_iter().try_for_each(fs::create_dir).doing(action)?;
     let make = |path, kind, number| rustix::fs::mknodat(CWD, path, kind, Mode::RUSR | Mode::WUSR, number);
     make("/dev/null", FileType::CharacterDevice, rustix::fs::makedev(1, 3)).doing(action)?;
     // Ganesha's file handles hold the filesystem's UUID if it finds the device. Otherwise those of an xfs would hold

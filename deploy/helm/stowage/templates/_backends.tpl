@@ -19,7 +19,7 @@ linstor: {health: 9812, capacity: true, binding: WaitForFirstConsumer, pooled: f
   rank: 2, stock: [stowage-linstor]}
 {{- end }}
 
-{{/* The enabled backends by name, as YAML: each one's values and traits, its `name`, and whether it has `peers`. */}}
+{{/* The enabled backends by name, as YAML: each one's values and traits, and its `name`. */}}
 {{- define "stowage.backends" -}}
 {{- $enabled := dict }}
 {{- /* `helm upgrade --reuse-values` leaves out the values that the installed chart did not have. */}}
@@ -29,7 +29,6 @@ linstor: {health: 9812, capacity: true, binding: WaitForFirstConsumer, pooled: f
   {{- if and (not $traits.pooled) (kindIs "bool" $failover) }}
     {{- $_ := set $traits "failover" $failover }}
   {{- end }}
-  {{- $_ := set $traits "peers" (or $traits.pooled (not (empty (include "stowage.backup" $)))) }}
   {{- if $values.enabled }}
     {{- $_ := set $enabled $name (merge (dict "name" $name) $traits (deepCopy $values)) }}
   {{- end }}
@@ -40,11 +39,6 @@ linstor: {health: 9812, capacity: true, binding: WaitForFirstConsumer, pooled: f
 {{/* Not empty if a backend with a pool is enabled. */}}
 {{- define "stowage.hasPools" -}}
 {{- range include "stowage.backends" . | fromYaml }}{{ if .pooled }}yes{{ end }}{{ end }}
-{{- end }}
-
-{{/* Not empty if the controller talks to node pods, which it does for pools and for backups. */}}
-{{- define "stowage.hasPeers" -}}
-{{- range include "stowage.backends" . | fromYaml }}{{ if .peers }}yes{{ end }}{{ end }}
 {{- end }}
 
 {{/* Not empty if a backend that attaches is enabled. */}}

@@ -34,9 +34,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 - serve
 - --kubernetes
 - --driver-name={{ (last .).driverName }}
-{{- if (last .).peers }}
 - --peer-secret-file=/etc/stowage/peers/secret
-{{- end }}
 {{- if eq (last .).name "linstor" }}
 - {{ print "--linstor-property-namespace=" (last .).propertyNamespace | quote }}
 {{- if kindIs "bool" (last .).labelByStoragePool }}

@@ -1,3 +1,3 @@
-{{- if and (include "stowage.hasPeers" .) (not .Values.controller.existingSecret) }}
+{{- if not .Values.controller.existingSecret }}
 {{ include "stowage.tokenSecret" (list . (include "stowage.controllerSecretName" .) "controller") }}
 {{- end }}

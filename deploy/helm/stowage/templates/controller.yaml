@@ -52,9 +52,7 @@ spec:
           args:
             {{- include "stowage.arguments" (list $ $backend) | nindent 12 }}
             - --mode=controller
-            {{- if $backend.peers }}
             - --peer-service={{ include "stowage.nodeName" (list $ $backend) }}
-            {{- end }}
             {{- if not $backend.pooled }}
             - --failover={{ $backend.failover }}
             {{- end }}
@@ -66,11 +64,9 @@ spec:
             {{- include "stowage.backendEnv" (list $backend "controller") | nindent 12 }}
             - name: STOWAGE_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            {{- if $backend.peers }}
             # Not an argument, which an image of release 68c652e would refuse.
             - name: STOWAGE_CONTROLLER_SECRET_FILE
               value: /etc/stowage/controller/secret
-            {{- end }}
             {{- with include "stowage.backupEnv" (list $ "controller") }}
             {{- nindent 12 . }}
             {{- end }}
@@ -87,10 +83,8 @@ spec:
             capabilities: {drop: [ALL]{{ if $backup.folder }}, add: [DAC_OVERRIDE]{{ end }}}
           volumeMounts:
             - {name: run-{{ $backend.name }}, mountPath: /run/stowage}
-            {{- if $backend.peers }}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
             - {name: controller-secret, mountPath: /etc/stowage/controller, readOnly: true}
-            {{- end }}
             {{- with include "stowage.backupMounts" (list $ "controller") }}
             {{- nindent 12 . }}
             {{- end }}
@@ -110,7 +104,6 @@ spec:
         {{- with include "stowage.backupVolumes" (list $ "controller") }}
         {{- nindent 8 . }}
         {{- end }}
-        {{- if include "stowage.hasPeers" . }}
         {{- include "stowage.peerSecretVolume" . | nindent 8 }}
         - name: controller-secret
           secret:
@@ -119,4 +112,3 @@ spec:
             items:
               - key: {{ ternary "token" "secret" (empty .Values.controller.existingSecret) }}
                 path: secret
-        {{- end }}

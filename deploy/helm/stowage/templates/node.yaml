@@ -39,9 +39,7 @@ spec:
           args:
             {{- include "stowage.arguments" (list $ $backend) | nindent 12 }}
             - --mode=node
-            {{- if $backend.peers }}
             - --peer-listen=:9810
-            {{- end }}
             - --health-listen=:9808
             {{- with $kubeletDir }}
             - {{ print "--kubelet-dir=" . | quote }}
@@ -59,10 +57,8 @@ spec:
             {{- with include "stowage.poolsEnv" (list $ $backend) | trim }}
             {{- nindent 12 . }}
             {{- end }}
-            {{- if $backend.peers }}
             - name: STOWAGE_CONTROLLER_KEY_FILE
               value: /etc/stowage/controller/key
-            {{- end }}
             {{- with and $pool $headroom }}
             - name: STOWAGE_HEADROOM
               value: {{ quote . }}
@@ -80,9 +76,7 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
-            {{- if $backend.peers }}
             - {name: peers, containerPort: 9810}
-            {{- end }}
             - {name: health, containerPort: 9808}
           {{- include "stowage.health" 9808 | nindent 10 }}
           # The default lies in /dev, which is the host's here.
@@ -102,10 +96,8 @@ spec:
             {{- with include "stowage.backupMounts" (list $ "node") }}
             {{- nindent 12 . }}
             {{- end }}
-            {{- if $backend.peers }}
             - {name: peers, mountPath: /etc/stowage/peers, readOnly: true}
             - {name: controller-key, mountPath: /etc/stowage/controller, readOnly: true}
-            {{- end }}
             {{- if $pool }}
             # The host's own path, so that messages name it. A disk that is mounted on it later shows up.
             - {name: pool, mountPath: {{ $pool | quote }}, mountPropagation: HostToContainer}
@@ -127,12 +119,10 @@ spec:
         {{- with include "stowage.backupVolumes" (list $ "node") }}
         {{- nindent 8 . }}
         {{- end }}
-        {{- if $backend.peers }}
         {{- include "stowage.peerSecretVolume" $ | nindent 8 }}
         # The controller makes this ConfigMap. Until it arrives, the node lets no contents in or out.
         - name: controller-key
           configMap: {name: {{ $name }}-controller-key, optional: true}
-        {{- end }}
         {{- if $pool }}
         - name: pool
           hostPath: {path: {{ $pool | quote }}, type: DirectoryOrCreate}
@@ -144,7 +134,6 @@ spec:
         - name: kubelet
           hostPath: {path: {{ quote . }}, type: Directory}
         {{- end }}
-{{- if $backend.peers }}
 ---
 # The controller reads this Service's EndpointSlices to find the nodes. Nothing resolves its name.
 apiVersion: v1
@@ -159,5 +148,4 @@ spec:
   selector: {{- include "stowage.selector" (list $ $component) | nindent 4 }}
   ports:
     - {name: peers, port: 9810}
-{{- end }}
 {{- end }}

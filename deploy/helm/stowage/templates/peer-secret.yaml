@@ -1,4 +1,3 @@
-{{- if include "stowage.hasPeers" . }}
 {{- if not .Values.existingSecret }}
 ---
 {{ include "stowage.tokenSecret" (list . (include "stowage.peerTokenName" .) "peers") }}
@@ -17,5 +16,4 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "stowage.labels" (list . "peers") | nindent 4 }}
 data: {{- toYaml $installed.data | nindent 2 }}
-{{- end }}
 {{- end }}
