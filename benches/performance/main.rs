@@ -5,6 +5,9 @@
 #[path = "../../tests/driver/harness/mod.rs"]
 mod harness;
 #[allow(dead_code)]
+#[path = "../../tests/guest/hosts.rs"]
+mod hosts;
+#[allow(dead_code)]
 #[path = "../../tests/clusters/lab.rs"]
 mod lab;
 #[allow(dead_code)]
@@ -13,6 +16,10 @@ mod linstor;
 #[allow(dead_code)]
 #[path = "../../tests/guest/machine.rs"]
 mod machine;
+
+#[allow(dead_code)]
+#[path = "../../tests/guest/nfs/site.rs"]
+mod site;
 
 mod callers;
 mod containers;
@@ -24,6 +31,7 @@ mod kubernetes_lab;
 mod kubernetes_objects;
 mod large_folder;
 mod lifecycle;
+mod many_nodes;
 mod pgbench;
 mod report;
 mod scale;
@@ -50,6 +58,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("large-folder", Benchmark::Sandboxed(large_folder::run)),
     ("kubernetes-controller", Benchmark::Sandboxed(kubernetes_controller::run)),
     ("thin", Benchmark::InGuest(thin::run)),
+    ("many-nodes", Benchmark::InGuest(many_nodes::speed)),
+    ("many-nodes-stalls", Benchmark::InGuest(many_nodes::stalls)),
     ("kubernetes-node", Benchmark::InLab(kubernetes_lab::node_memory)),
     ("kubernetes-pods", Benchmark::InLab(kubernetes_lab::first_writes)),
 ];

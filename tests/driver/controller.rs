@@ -144,7 +144,9 @@ fn only_capabilities_that_a_volume_has_are_confirmed() -> Result<()> {
             let confirmed = validate(&volume, possible.clone())?.confirmed.context("not confirmed")?;
             assert_eq!(confirmed.volume_capabilities, possible);
 
-            for impossible in [other.capability(), kind.capability().mode(Mode::MultiNodeMultiWriter)] {
+            let for_many =
+                if kind.has_device() { Kind::Block } else { kind }.capability().mode(Mode::MultiNodeMultiWriter);
+            for impossible in [other.capability(), for_many] {
                 let answer = validate(&volume, vec![kind.capability(), impossible])?;
                 assert!(answer.confirmed.is_none() && !answer.message.is_empty(), "{kind:?}: {answer:?}");
             }
@@ -167,7 +169,7 @@ fn capacity_is_the_free_space_less_the_headroom_and_zero_for_what_it_cannot_serv
 
         assert!((30 * MIB..=31 * MIB).contains(&capacity(on("node-a"))?));
         assert_eq!(capacity(on("node-b"))?, 0);
-        let volume_capabilities = vec![Kind::Directory.capability().mode(Mode::MultiNodeMultiWriter)];
+        let volume_capabilities = vec![Kind::Block.capability().mode(Mode::MultiNodeMultiWriter)];
         assert_eq!(capacity(GetCapacityRequest { volume_capabilities, ..Default::default() })?, 0);
         Ok(())
     })

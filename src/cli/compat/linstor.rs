@@ -41,7 +41,11 @@ const FLAGS: [Flag; 20] = [
     ("nfs-reactor-config-map-name", false, Meaning::Idle),
     ("disable-rwx-block-validation", true, Meaning::Idle),
     ("enable-volume-snapshot-classes", true, Meaning::Idle),
-    ("enable-rwx", true, Meaning::Lacking("new ReadWriteMany filesystem claims are refused")),
+    (
+        "enable-rwx",
+        true,
+        Meaning::Lacking("ReadWriteMany filesystems need the peer port, which stowage's chart sets up"),
+    ),
     ("enable-consistency-groups", true, Meaning::Refused),
 ];
 

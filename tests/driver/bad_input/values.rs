@@ -89,7 +89,10 @@ fn bad_parameters_are_refused_by_name() -> Result<()> {
         driver.create_with(preallocated).assert_fails(Code::InvalidArgument, "type=image");
         let contradiction = new().parameter("uid", "1").parameter("UID", "2");
         driver.create_with(contradiction).assert_fails(Code::InvalidArgument, "");
-        driver.create_with(new().mode(Mode::MultiNodeMultiWriter)).assert_fails(Code::InvalidArgument, "node");
+        for (kind, fix) in [(Kind::Directory, "type=image"), (Kind::Block, "a filesystem")] {
+            let for_many = NewVolume::new("data", kind).mode(Mode::MultiNodeMultiWriter);
+            driver.create_with(for_many).assert_fails(Code::InvalidArgument, fix);
+        }
         expect_empty_pool(&driver)?;
 
         let mut snapshot = snapshot_request("copy", &driver.create_with(new())?);

@@ -125,7 +125,7 @@ fn what_hetzner_cannot_give_is_refused_before_anything_is_made() -> Result<()> {
             (plain().parameter("fsFormatOptions", "-L 'open"), "fsFormatOptions"),
             (plain().parameter("uid", "postgres"), "uid"),
             (plain().parameter("lables", "a=b"), "lables"),
-            (plain().mode(Mode::MultiNodeMultiWriter), "one server at a time"),
+            (plain().mode(Mode::MultiNodeMultiWriter), "this driver has no peers"),
             (plain().cloning(&Volume::with_id("7", Kind::Ext4)), "no snapshots or clones"),
             (placed("data", &[topology(&[("rack", "7")])], &[]), LOCATION),
         ];

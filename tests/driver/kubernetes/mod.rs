@@ -10,6 +10,7 @@ mod expansion;
 mod failover;
 mod fleet;
 mod jobs;
+mod many_nodes;
 mod moves;
 mod provisioning;
 mod scheduling;

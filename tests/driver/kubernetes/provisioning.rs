@@ -84,7 +84,7 @@ fn a_claim_that_cannot_be_met_says_why_and_is_met_once_that_is_put_right() -> Re
             ("reserved", json!({ "parameters": { "csi.storage.k8s.io/fs": "xfs" } }), json!({}), "unknown parameter"),
             ("locked", json!({ "parameters": secret }), json!({}), "\"login\" not found"),
             ("nowhere", json!({ "allowedTopologies": only_on("absent") }), json!({}), "allowedTopologies"),
-            ("many", json!({}), json!({ "accessModes": ["ReadWriteMany"] }), "one node only"),
+            ("many", json!({}), json!({ "accessModes": ["ReadWriteMany"], "volumeMode": "Block" }), "one node only"),
             ("picky", json!({}), json!({ "selector": { "matchLabels": { "a": "b" } } }), "remove the selector"),
             ("orphan", json!({}), source, "absent, does not exist"),
         ];

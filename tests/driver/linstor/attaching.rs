@@ -99,17 +99,17 @@ fn a_volume_moves_off_a_lost_node_that_linstor_has_not_missed_yet() -> Result<()
 }
 
 #[test]
-fn a_new_filesystem_for_many_writers_is_refused_with_the_choices() -> Result<()> {
+fn with_no_peers_a_new_filesystem_for_many_writers_is_refused_with_the_choices() -> Result<()> {
     in_cluster(|cluster| {
         let refusal = cluster.driver("n1")?.create_with(wish("data", Kind::Ext4).mode(Mode::MultiNodeMultiWriter));
 
-        assert!(refusal.assert_fails(Code::InvalidArgument, "ReadWriteOnce").message().contains("shared"));
+        assert!(refusal.assert_fails(Code::InvalidArgument, "ReadWriteOnce").message().contains("--peers"));
         cluster.expect_empty()
     })
 }
 
 #[test]
-fn an_existing_filesystem_for_many_writers_mounts_on_one_node_at_a_time() -> Result<()> {
+fn with_no_peers_an_existing_filesystem_for_many_writers_mounts_on_one_node_at_a_time() -> Result<()> {
     in_cluster(|cluster| {
         let (first, second) = (cluster.driver("n1")?, cluster.driver("n2")?);
         let two_primaries = ("DrbdOptions/Net/allow-two-primaries", "yes");

@@ -51,7 +51,7 @@ fn a_read_only_copy_takes_the_room_of_its_data_and_none_that_is_reserved(sandbox
 
     let writable = copy("writable").restoring(&snapshot).mode(Mode::SingleNodeWriter);
     driver.create_with(writable).assert_fails(Code::ResourceExhausted, "can grant");
-    driver.create_with(copy("empty")).assert_fails(Code::InvalidArgument, "one node only");
+    driver.create_with(copy("empty")).assert_fails(Code::ResourceExhausted, "can grant");
     let mut readers = Vec::new();
     for wish in [copy("restored").restoring(&snapshot), copy("cloned").cloning(&source)] {
         let volume = driver.create_with(wish.clone())?;

@@ -2,5 +2,5 @@
 
 mod hcloud;
 mod linstor;
-mod stage;
+pub mod stage;
 mod suspension;
