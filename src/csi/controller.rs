@@ -14,8 +14,8 @@ use crate::nfs::Broker;
 use crate::node::Node;
 use crate::nomad::ControllerGuard;
 use crate::volume::{
-    self, Capability, Context, ControllerBackend, Error, Features, HeldDisks, Holder, JobKind, Listing, NodeId,
-    Release, Requirements, SnapshotSpec, VolumeId, VolumeSpec,
+    self, Capability, Context, ControllerBackend, Error, Features, HeldDisks, Holder, JobKind, Listing, MANY_NODES,
+    NodeId, Release, Requirements, SnapshotSpec, VolumeId, VolumeSpec,
 };
 
 /// The gRPC metadata by which `stowage volume mount` tells its attach and its detach from an orchestrator's.
@@ -84,7 +84,7 @@ impl Service {
     ) -> volume::Result<Context> {
         // The node asks for a server when it mounts.
         if self.features.attaches && self.broker.as_ref().is_some_and(|broker| broker.serves(&capability)) {
-            return self.backend.get(id).await.map(|_| Context::new());
+            return self.backend.get(id).await.map(|_| [(MANY_NODES.into(), "true".into())].into());
         }
         let announce = || self.node.iter().filter(|node| node.id == to).for_each(|node| node.announce_demand(&id));
         announce();

@@ -11,16 +11,17 @@ use tokio::sync::{broadcast, mpsc};
 
 use super::exports::{Admitted, Exports};
 use super::mounts::Mounts;
-use super::protocol::{self, Standing, Want};
-use super::uplink::Wiring;
+use super::protocol::{self, ExportStatus, Want};
+use super::uplink::NodeParts;
 use super::{Folder, Task, is_needed, reclaim};
 use crate::host::machine;
 use crate::host::nfs::client;
-use crate::node::{Destination, MountPoint, Mounting, Node, PASSPHRASE, Publish, Stats};
+use crate::node::{Destination, MountPoint, Mounting, Node, PASSPHRASE, Publish, Stats, Step};
 use crate::peers::{Dialer, Tunnel};
 use crate::pool::Key;
 use crate::volume::{
-    Capability, MANY_NODES, NodeContext, Refusal, Result, Size, SizeRange, TransferError, VolumeId, uninterrupted,
+    Capability, Error, MANY_NODES, NodeContext, Refusal, Result, Size, SizeRange, TransferError, VolumeId,
+    uninterrupted,
 };
 
 /// A want that a slow controller misses is repeated.
@@ -40,8 +41,8 @@ impl Agent {
     pub(super) fn new(node: Arc<Node>, folder: Folder, dialer: Option<Dialer>, is_controller: bool) -> Arc<Self> {
         let (exports, wants) = (Exports::new(node.clone(), folder.join("exports")), broadcast::Sender::new(WANTS_KEPT));
         let has_peers = dialer.is_some();
-        let wiring = Wiring { node: node.clone(), exports: exports.clone(), dialer, wants: wants.clone() };
-        let mounts = Mounts::new(folder.join("uplinks"), wiring);
+        let parts = NodeParts { node: node.clone(), exports: exports.clone(), dialer, wants: wants.clone() };
+        let mounts = Mounts::new(folder.join("uplinks"), parts);
         Self { node, exports, mounts, wants, has_peers, is_controller }.into()
     }
 
@@ -82,19 +83,28 @@ impl Agent {
 
     pub async fn stage(&self, request: Mounting, staging: MountPoint) -> Result<()> {
         if !self.uses_nfs(&request) {
+            self.check_is_not_served(&request)?;
             return self.node.stage(request, staging).await;
         }
-        let at = Destination { point: staging, flags: request.capability.flags(), proof: None };
+        let at = Destination { point: staging, flags: request.capability.flags(), step: Step::Stage };
         self.mounts.mount(self.want(request), at).await
     }
 
     pub async fn publish(&self, request: Publish) -> Result<()> {
         if !self.uses_nfs(&request.mounting) {
+            self.check_is_not_served(&request.mounting)?;
             return self.node.publish(request).await;
         }
         let Publish { mounting, target, read_only, caller, .. } = request;
         let flags = mounting.capability.flags().read_only_if(read_only);
-        self.mounts.mount(self.want(mounting), Destination { point: target, flags, proof: Some(caller) }).await
+        self.mounts.mount(self.want(mounting), Destination { point: target, flags, step: Step::Publish(caller) }).await
+    }
+
+    fn check_is_not_served(&self, Mounting { id, capability, .. }: &Mounting) -> Result<()> {
+        match !capability.mode.only_reads() && self.exports.serves(id) {
+            true => Err(Error::Exported { id: id.clone(), node: self.node.id.clone() }),
+            false => Ok(()),
+        }
     }
 
     pub async fn unstage(&self, id: VolumeId, staging: MountPoint) -> Result<()> {
@@ -191,9 +201,9 @@ impl Agent {
             },
             Task::Describe(id) => {
                 let (serves, wants) = (self.exports.serves(&id), self.mounts.uplink(&id).is_some());
-                to_raw_value(&Standing { id: self.node.id.clone(), serves, wants })
+                to_raw_value(&ExportStatus { id: self.node.id.clone(), serves, wants })
             }
-            Task::Serve { want, attachment } => to_raw_value(&self.exports.serve(*want, attachment).await?),
+            Task::Serve(order) => to_raw_value(&self.exports.serve(*order).await?),
             Task::Revoke(id, node) => to_raw_value(&self.exports.revoke(&id, node.as_ref()).await?),
             Task::Bar { id, reason } => to_raw_value(&self.exports.bar(id, reason).await?),
             Task::Readmit { reason } => to_raw_value(&self.exports.readmit(&reason)),

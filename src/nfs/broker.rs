@@ -192,7 +192,7 @@ impl Broker {
             let failure = failures.into_iter().find(|error| error.unreachable_node() == Some(&owner));
             return Err(failure.unwrap_or(Error::NotAPeer(owner)));
         };
-        let ticket = site.ask(Task::Serve { want: want.into(), attachment: [].into() }).await?;
+        let ticket = site.ask(want.into()).await?;
         Ok((site, ticket))
     }
 

@@ -26,7 +26,7 @@ pub struct Record {
     pub squash: Squash,
     pub tickets: BTreeMap<NodeLabel, Ticket>,
     /// As [`reclaim`] has them, unless the volume was too full for that.
-    pub clients: Option<BTreeSet<String>>,
+    pub clients: BTreeSet<String>,
 }
 
 struct Grant {
@@ -52,7 +52,7 @@ pub struct Export {
     server: Mutex<Option<Ganesha>>,
     grants: Mutex<BTreeMap<NodeLabel, Grant>>,
     /// Held while the record is written.
-    clients: Mutex<Option<BTreeSet<String>>>,
+    clients: Mutex<BTreeSet<String>>,
 }
 
 impl Export {
@@ -70,14 +70,20 @@ impl Export {
         self.folder.write(&Record { id: Some(self.id.clone()), squash: self.squash, tickets, clients: clients.clone() })
     }
 
+    /// Learns from the volume who had it from its last server.
+    pub fn inherit_clients(&self, alive: &BTreeSet<NodeLabel>) -> Result<()> {
+        let is_alive = |node: &NodeLabel| *node == self.node.id.label() || alive.contains(node);
+        *self.clients.lock() = reclaim::read(&self.root()?, &self.id, is_alive)?;
+        Ok(())
+    }
+
     /// Does nothing while the server runs.
     pub fn start_server(&self) -> Result<()> {
         if let Some(ended) = self.server.lock().take_if(|server| server.has_ended()) {
             tracing::warn!(volume = %self.id, error = %ended.stop(), "starting an NFS server again");
         }
         if !self.is_serving() {
-            let known = self.clients.lock().clone();
-            let clients = known.map_or_else(|| reclaim::read(&self.root()?, &self.id, &self.node.id.label()), Ok)?;
+            let clients = self.clients.lock().clone();
             let mount = self.node.copy_for_export(&self.id, &self.point)?;
             let server = Ganesha::start(mount, &reclaim::server_name(&self.id), self.squash, clients)?;
             *self.server.lock() = Some(server);
@@ -100,14 +106,13 @@ impl Export {
         Ok(self.node.copy_for_export(&self.id, &self.point)?.open_root()?)
     }
 
-    /// The server's list of clients, if it is not the one on record.
-    pub fn new_clients(&self) -> Option<BTreeSet<String>> {
-        let now = self.server.lock().as_ref().filter(|server| !server.has_ended())?.clients().ok()?;
-        self.clients.lock().as_ref().is_none_or(|recorded| *recorded != now).then_some(now)
+    /// `None` while no server runs.
+    pub fn present_clients(&self) -> Option<BTreeSet<String>> {
+        self.server.lock().as_ref().filter(|server| !server.has_ended())?.clients().ok()
     }
 
     pub fn record_clients(&self, clients: BTreeSet<String>) -> Result<()> {
-        *self.clients.lock() = Some(clients.clone());
+        *self.clients.lock() = clients.clone();
         let saved = self.save();
         reclaim::write(&self.root()?, &self.id, &self.node.id.label(), clients).and(saved)
     }

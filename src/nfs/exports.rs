@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::export::{Export, Record};
 use super::forward::Session;
-use super::protocol::{Errand, Greeting, Ticket, Want};
+use super::protocol::{Greeting, Operation, Order, Ticket, Want};
 use super::{Folder, NfsError, reclaim};
 use crate::host::mount::MountFlags;
 use crate::host::nfs::{Ganesha, Squash};
@@ -47,15 +47,14 @@ impl Exports {
 
     /// Takes up those whose mounts are still there. It needs no controller, since no other node can have had them.
     pub fn resume(self: &Arc<Self>) -> Result<()> {
-        for folder in self.folder.children()? {
+        let resume = |folder: Folder| {
             let is_mounted = self.node.mount_at(&self.node.own_mount_point(&folder.mount_point())?)?.is_some();
             let record = folder.read::<Record>()?.filter(|_| is_mounted).unwrap_or_default();
-            match record.id.clone() {
-                Some(id) => self.add(Export::new(self.node.clone(), id, folder, record)?.into()),
-                None => folder.remove()?,
-            }
-        }
-        Ok(())
+            let Some(id) = record.id.clone() else { return folder.remove() };
+            Export::new(self.node.clone(), id, folder, record).map(|export| self.add(export.into()))
+        };
+        // One that fails does not hold up the rest.
+        self.folder.children()?.into_iter().map(resume).fold(Ok(()), Result::and)
     }
 
     fn add(self: &Arc<Self>, export: Arc<Export>) {
@@ -76,12 +75,12 @@ impl Exports {
         self.get(id).is_some_and(|export| export.is_wanted())
     }
 
-    pub async fn serve(self: &Arc<Self>, want: Want, attachment: Context) -> Result<Ticket> {
+    pub async fn serve(self: &Arc<Self>, order: Order) -> Result<Ticket> {
         let this = self.clone();
-        self.locks.run_to_end(want.id.clone(), async move { this.serve_now(want, attachment).await }).await
+        self.locks.run_to_end(order.want.id.clone(), async move { this.serve_now(order).await }).await
     }
 
-    async fn serve_now(self: Arc<Self>, want: Want, attachment: Context) -> Result<Ticket> {
+    async fn serve_now(self: Arc<Self>, Order { want, attachment, alive }: Order) -> Result<Ticket> {
         if self.bars.lock().values().any(|(id, until)| *id == want.id && *until > Instant::now()) {
             return Err(Error::Busy(want.id.to_string()));
         }
@@ -96,8 +95,10 @@ impl Exports {
         let (id, folder, (mounting, squash)) = (want.id.clone(), self.folder.of(&want.id), mounting(want, attachment)?);
         let export = Arc::new(Export::new(self.node.clone(), id, folder, Record { squash, ..Record::default() })?);
         let start = async {
-            blocking(&export, Export::save).await?;
+            let own = self.node.clone();
+            blocking(&export, move |export| own.check_has_no_writer(&export.id).and_then(|()| export.save())).await?;
             self.node.stage(mounting, export.point.clone()).await?;
+            blocking(&export, move |export| export.inherit_clients(&alive)).await?;
             blocking(&export, |export| export.start_server().and_then(|()| export.grant(node))).await
         };
         let outcome = start.await;
@@ -164,15 +165,15 @@ impl Exports {
         self.bars.lock().remove(reason);
     }
 
-    pub async fn admit(self: &Arc<Self>, Greeting { id, ticket, errand }: Greeting) -> Result<Admitted> {
+    pub async fn admit(self: &Arc<Self>, Greeting { id, ticket, operation }: Greeting) -> Result<Admitted> {
         let export = self.get(&id).ok_or(NfsError::NotServed)?;
         let (node, revoked) = export.admit(&ticket)?;
-        Ok(match errand {
-            Errand::Connect => {
+        Ok(match operation {
+            Operation::Connect => {
                 Admitted::Session(Session { server: blocking(&export, Export::connect).await?, revoked })
             }
-            Errand::Grow { size, passphrase } => Admitted::Done(Some(self.grow(&export, size, passphrase).await?)),
-            Errand::Leave => self.revoke(&id, Some(&node)).await.map(|()| Admitted::Done(None))?,
+            Operation::Grow { size, passphrase } => Admitted::Done(Some(self.grow(&export, size, passphrase).await?)),
+            Operation::Leave => self.revoke(&id, Some(&node)).await.map(|()| Admitted::Done(None))?,
         })
     }
 
@@ -211,11 +212,16 @@ impl Exports {
 
     /// It runs beside the checks, since a write to the volume may hang.
     async fn keep_record(self: &Arc<Self>, export: &Arc<Export>) {
+        let mut recorded = None;
         while self.is_current(export) {
-            if let Ok(Some(clients)) = blocking(export, |export| Ok(export.new_clients())).await {
+            let present = blocking(export, |export| Ok(export.present_clients())).await.ok().flatten();
+            if let Some(clients) = present.clone().filter(|_| present != recorded) {
                 let record = async |_, export| blocking(&export, |export| export.record_clients(clients)).await;
-                if let Err(error) = self.with_lock(export, record).await {
-                    tracing::warn!(volume = %export.id, %error, "locks may be lost if this node fails");
+                let outcome = self.with_lock(export, record).await;
+                recorded = present.filter(|_| outcome.is_ok());
+                if let Err(error) = outcome {
+                    tracing::warn!(volume = %export.id, %error, "locks may be lost if this node fails; retrying");
+                    sleep(CHECK_INTERVAL * FAILED_CHECKS).await;
                 }
             }
             sleep(RECORD_INTERVAL).await;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use super::protocol::{Errand, Want};
-use super::uplink::{HANG, Uplink, Wiring};
+use super::protocol::{Operation, Want};
+use super::uplink::{HANG, NodeParts, Uplink};
 use super::{Folder, NfsError, reclaim};
 use crate::host::nfs::client;
 use crate::host::{Context, Watchdog, files, mount};
@@ -25,7 +25,7 @@ const LAST_WRITES: Duration = Duration::from_secs(10);
 
 pub struct Mounts {
     folder: Folder,
-    wiring: Wiring,
+    parts: NodeParts,
     /// Each mount that is being made has a clone of the `Arc<()>`.
     uplinks: Mutex<BTreeMap<VolumeId, (Arc<Uplink>, Arc<()>)>>,
     locks: KeyedLock,
@@ -48,19 +48,21 @@ impl Drop for Hold {
 }
 
 impl Mounts {
-    pub fn new(folder: Folder, wiring: Wiring) -> Arc<Self> {
-        Self { folder, wiring, uplinks: Mutex::default(), locks: KeyedLock::default() }.into()
+    pub fn new(folder: Folder, parts: NodeParts) -> Arc<Self> {
+        Self { folder, parts, uplinks: Mutex::default(), locks: KeyedLock::default() }.into()
     }
 
     /// This blocks.
     pub fn resume(self: &Arc<Self>) -> Result<()> {
-        for folder in self.folder.children()? {
-            let Some(uplink) = Uplink::resume(folder, self.wiring.clone())? else { continue };
+        let resume = |folder| {
+            let Some(uplink) = Uplink::resume(folder, self.parts.clone())? else { return Ok(()) };
             self.uplinks.lock().insert(uplink.id.clone(), (uplink.clone(), Arc::default()));
             let this = self.clone();
             tokio::spawn(async move { this.close_if_unused(uplink.id.clone()).await });
-        }
-        Ok(())
+            Ok(())
+        };
+        // One that fails does not hold up the rest.
+        self.folder.children()?.into_iter().map(resume).fold(Ok(()), Result::and)
     }
 
     pub fn uplink(&self, id: &VolumeId) -> Option<Arc<Uplink>> {
@@ -78,7 +80,7 @@ impl Mounts {
         let (this, guard, name) = (self.clone(), self.locks.lock(&id).await?, server.clone());
         let begin = move || if place.has(&name)? { Ok(None) } else { this.hold(want).map(Some) };
         let Some(mut hold) = uninterrupted(guard, begin).await? else { return Ok(()) };
-        let (uplink, name) = (hold.uplink.clone(), reclaim::client_name(&self.wiring.node.id.label()));
+        let (uplink, name) = (hold.uplink.clone(), reclaim::client_name(&self.parts.node.id.label()));
         let mount = async {
             reach(&uplink).await?;
             let options: Vec<_> = at.flags.options().iter().filter(|it| client::is_tunable(it)).cloned().collect();
@@ -105,7 +107,7 @@ impl Mounts {
         let known = self.uplinks.lock().get(&want.id).cloned();
         let (uplink, count) = match known {
             Some(known) => known,
-            None => (Uplink::create(want.clone(), self.folder.of(&want.id), self.wiring.clone())?, Arc::default()),
+            None => (Uplink::create(want.clone(), self.folder.of(&want.id), self.parts.clone())?, Arc::default()),
         };
         uplink.renew(want);
         self.uplinks.lock().insert(uplink.id.clone(), (uplink.clone(), count.clone()));
@@ -142,7 +144,7 @@ impl Mounts {
             if uninterrupted((), close).await?.is_some() {
                 this.uplinks.lock().remove(&id);
                 // If this fails, the ticket lapses.
-                let _ = timeout(HANG, uplink.send(Errand::Leave)).await;
+                let _ = timeout(HANG, uplink.send(Operation::Leave)).await;
             }
             Ok(())
         };
@@ -151,7 +153,7 @@ impl Mounts {
 
     pub async fn grow(&self, id: &VolumeId, size: SizeRange, passphrase: Option<String>) -> Result<Size> {
         let uplink = self.uplink(id).ok_or(NfsError::NotServed)?;
-        Ok(uplink.send(Errand::Grow { size, passphrase }).await?.1.unwrap_or_default())
+        Ok(uplink.send(Operation::Grow { size, passphrase }).await?.1.unwrap_or_default())
     }
 
     pub async fn stats(&self, id: &VolumeId, point: MountPoint) -> Result<Stats> {
@@ -185,7 +187,7 @@ impl Mounts {
                 Ok(points)
             };
             for path in uninterrupted((), flush).await? {
-                let point = self.wiring.node.own_mount_point(&path)?;
+                let point = self.parts.node.own_mount_point(&path)?;
                 if self.unmount(uplink.id.clone(), point.clone()).await.is_err() {
                     uplink.give_up();
                     self.unmount(uplink.id.clone(), point).await?;

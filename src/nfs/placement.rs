@@ -6,7 +6,7 @@
 use futures_util::future::join_all;
 
 use super::broker::Site;
-use super::protocol::{Standing, Ticket, Want};
+use super::protocol::{ExportStatus, Order, Ticket, Want};
 use super::{Broker, NfsError, Task};
 use crate::host;
 use crate::volume::{
@@ -16,13 +16,13 @@ use crate::volume::{
 /// A node that answers.
 struct Candidate {
     site: Site,
-    standing: Standing,
+    status: ExportStatus,
 }
 
 impl Candidate {
     /// LINSTOR ignores letter case.
     fn is(&self, node: &NodeId) -> bool {
-        self.standing.id.as_str().eq_ignore_ascii_case(node.as_str())
+        self.status.id.as_str().eq_ignore_ascii_case(node.as_str())
     }
 }
 
@@ -32,14 +32,14 @@ impl Broker {
         let (id, _guard) = (&want.id, self.locks.lock(&want.id).await?);
         let (mut candidates, recorded) = (self.candidates(id).await, disks.exporters(id.clone()).await?);
         let is_recorded = |it: &Candidate| recorded.iter().any(|node| it.is(node));
-        if let Some(server) = candidates.iter().find(|it| it.standing.serves && is_recorded(it)) {
-            let ticket = server.site.ask(Task::Serve { want: want.clone().into(), attachment: [].into() }).await?;
+        if let Some(server) = candidates.iter().find(|it| it.status.serves && is_recorded(it)) {
+            let ticket = server.site.ask(want.clone().into()).await?;
             return Ok((server.site.clone(), ticket));
         }
         // All controllers come to the same order.
-        candidates.sort_by_cached_key(|it| (!is_recorded(it), digest(&format!("{id} {}", it.standing.id))));
+        candidates.sort_by_cached_key(|it| (!is_recorded(it), digest(&format!("{id} {}", it.status.id))));
         let mut outcome = Err(Error::Busy(id.to_string()));
-        for candidate in candidates.iter().filter(|it| it.standing.wants || is_recorded(it)) {
+        for candidate in candidates.iter().filter(|it| it.status.wants || is_recorded(it)) {
             self.vacate_all_but(disks, id, Some(candidate), &candidates).await?;
             outcome = self.serve_on(disks, candidate, &candidates, &want).await.map(|it| (candidate.site.clone(), it));
             // A node that is merely busy may be serving by now.
@@ -48,17 +48,22 @@ impl Broker {
             }
         }
         let _ = self.vacate_all_but(disks, id, None, &candidates).await;
-        outcome
+        // What is not found here is a node. A client would take it for the volume, and give that up.
+        outcome.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => NfsError::NoServer { id: id.clone(), cause: error.to_string() }.into(),
+            _ => error,
+        })
     }
 
     async fn serve_on(&self, disks: &dyn HeldDisks, it: &Candidate, all: &[Candidate], want: &Want) -> Result<Ticket> {
-        let (id, node) = (&want.id, &it.standing.id);
+        let (id, node) = (&want.id, &it.status.id);
         let attachment = disks.attach_for(Holder::Export, id.clone(), node.clone(), Capability::mount(None)).await?;
         // Another controller may have chosen another node meanwhile.
         if !self.vacate_all_but(disks, id, Some(it), all).await? {
             return Err(Error::InUse { id: id.clone(), place: format!("on node {node}, as a disk of its own") });
         }
-        it.site.ask(Task::Serve { want: want.clone().into(), attachment }).await
+        let alive = all.iter().map(|it| it.site.node()).collect();
+        it.site.ask(Task::Serve(Order { want: want.clone(), attachment, alive }.into())).await
     }
 
     /// Says whether `kept` is on record.
@@ -84,10 +89,10 @@ impl Broker {
         if let Some(Candidate { site, .. }) = it {
             match site.ask(Task::Bar { id: id.clone(), reason: reason.clone() }).await {
                 Ok(true) => {
-                    let released = release().await;
-                    // If this is lost, the bar lapses.
+                    // A detach that has failed may still be under way. The bar then lapses, as it does if this is lost.
+                    release().await?;
                     let _ = site.ask::<()>(Task::Readmit { reason }).await;
-                    return released;
+                    return Ok(());
                 }
                 Ok(false) => return Err(Error::Exported { id: id.clone(), node }),
                 // Its unmount may hang on a disk that it has lost.
@@ -112,7 +117,7 @@ impl Broker {
 
     async fn candidates(&self, id: &VolumeId) -> Vec<Candidate> {
         let describe =
-            async |site: Site| Some(Candidate { standing: site.ask(Task::Describe(id.clone())).await.ok()?, site });
+            async |site: Site| Some(Candidate { status: site.ask(Task::Describe(id.clone())).await.ok()?, site });
         join_all(self.sites().await.0.into_iter().map(describe)).await.into_iter().flatten().collect()
     }
 
@@ -137,7 +142,7 @@ impl Broker {
     pub async fn unpublish(&self, id: &VolumeId, node: Option<NodeId>) -> Result<()> {
         let Some(disks) = self.controller.held_disks() else { return Ok(()) };
         let (_guard, candidates) = (self.locks.lock(id).await?, self.candidates(id).await);
-        for server in candidates.iter().filter(|it| it.standing.serves) {
+        for server in candidates.iter().filter(|it| it.status.serves) {
             server.site.ask::<()>(Task::Revoke(id.clone(), node.as_ref().map(NodeId::label))).await?;
         }
         match self.vacate_all_but(disks, id, None, &candidates).await {

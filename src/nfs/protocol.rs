@@ -1,6 +1,7 @@
 //! What controllers and nodes say to each other about exports. It crosses the peer port, under the same rule as
 //! [`crate::peers::protocol`]. Nothing here is `Debug`, since much of it is secret.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 
@@ -19,13 +20,10 @@ pub enum Task {
     Watch,
     /// The outcome of a want.
     Answer(VolumeId, Result<Route, Refusal>),
-    /// Gives a [`Standing`].
+    /// Gives a [`ExportStatus`].
     Describe(VolumeId),
     /// Exports the volume unless it does so already, and gives the wanting node's [`Ticket`].
-    Serve {
-        want: Box<Want>,
-        attachment: Context,
-    },
+    Serve(Box<Order>),
     /// Cuts this node off the volume, or else all.
     Revoke(VolumeId, Option<NodeLabel>),
     /// Says whether the volume is not mounted for an export. If so, it will not be until the `Readmit` of the same
@@ -37,6 +35,22 @@ pub enum Task {
     Readmit {
         reason: String,
     },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub want: Want,
+    /// What the node needs to find a disk.
+    pub attachment: Context,
+    /// The nodes that answer the controller. The last server has died unless it is among them.
+    pub alive: BTreeSet<NodeLabel>,
+}
+
+impl From<Want> for Task {
+    /// For a node that has the volume already.
+    fn from(want: Want) -> Self {
+        Self::Serve(Order { want, attachment: Context::new(), alive: BTreeSet::new() }.into())
+    }
 }
 
 /// A node's request to reach a volume, with all that another would need to mount it.
@@ -65,7 +79,7 @@ pub struct Route {
 pub struct Ticket(pub String);
 
 #[derive(Serialize, Deserialize)]
-pub struct Standing {
+pub struct ExportStatus {
     pub id: NodeId,
     pub serves: bool,
     pub wants: bool,
@@ -76,12 +90,12 @@ pub struct Standing {
 pub struct Greeting {
     pub id: VolumeId,
     pub ticket: Ticket,
-    pub errand: Errand,
+    pub operation: Operation,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Errand {
+pub enum Operation {
     /// NFS follows the reply.
     Connect,
     /// Grows the filesystem to its device. The reply has the size.

@@ -34,13 +34,13 @@ pub fn client_name(node: &NodeLabel) -> String {
     digest(node.as_str())[..DIGITS].into()
 }
 
-/// A node that lost the volume without ending its export was fenced. The grace period need not wait for it.
-pub fn read(root: &File, id: &VolumeId, here: &NodeLabel) -> Result<BTreeSet<String>> {
+/// The grace period does not wait for the last server's own client, if that node has died.
+pub fn read(root: &File, id: &VolumeId, is_alive: impl Fn(&NodeLabel) -> bool) -> Result<BTreeSet<String>> {
     let note = xattr::get(&path_of(root), ATTRIBUTE)?.and_then(|text| serde_json::from_slice(&text).ok());
     let Some(Note { server, mut clients, .. }) = note.filter(|it: &Note| it.volume == server_name(id)) else {
         return Ok(BTreeSet::new());
     };
-    clients.retain(|client| server == *here || !client.contains(&client_name(&server)));
+    clients.retain(|client| is_alive(&server) || !client.contains(&client_name(&server)));
     Ok(clients)
 }
 

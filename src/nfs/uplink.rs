@@ -1,6 +1,7 @@
 //! This node's way to one volume's server. The kernel's client connects to a loopback that only stowage can reach, and
 //! each connection is carried to wherever the server is now.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::exports::{Admitted, Exports};
 use super::forward::{self, Upstream};
-use super::protocol::{self, Errand, Greeting, Route, Want};
+use super::protocol::{self, Greeting, Operation, Route, Want};
 use super::{Folder, NfsError, reclaim};
 use crate::host::mount::{self, Mount};
 use crate::host::nfs::{ADDRESS, client};
@@ -41,7 +42,7 @@ const LINGER: Duration = Duration::from_secs(60);
 
 /// What all uplinks of a node share.
 #[derive(Clone)]
-pub struct Wiring {
+pub struct NodeParts {
     pub node: Arc<Node>,
     pub exports: Arc<Exports>,
     /// `None` on a node with no peers.
@@ -61,8 +62,8 @@ struct State {
     route: Option<Route>,
     /// Since when the server has been sought, and when the controller is next asked.
     outage: Option<(Instant, Instant)>,
-    /// The controller's last answer if it was no route, and since when it has been of that kind.
-    refusal: Option<(Refusal, Instant)>,
+    /// The controller's last answer if it was no route, and when the first and the last of that kind came.
+    refusal: Option<(Refusal, Range<Instant>)>,
     /// Why the last known server could not be reached.
     failure: Option<String>,
 }
@@ -81,7 +82,7 @@ pub struct Uplink {
     watchdog: Watchdog,
     want: Mutex<Want>,
     folder: Folder,
-    wiring: Wiring,
+    parts: NodeParts,
     state: watch::Sender<State>,
     phase: watch::Sender<Phase>,
     /// Tells of the end of a connection.
@@ -90,29 +91,29 @@ pub struct Uplink {
 
 impl Uplink {
     /// This blocks.
-    pub fn create(want: Want, folder: Folder, wiring: Wiring) -> Result<Arc<Self>> {
-        let uplink = Self::listen(Network::create()?, Record { want, route: None }, folder, wiring)?;
+    pub fn create(want: Want, folder: Folder, parts: NodeParts) -> Result<Arc<Self>> {
+        let uplink = Self::listen(Network::create()?, Record { want, route: None }, folder, parts)?;
         let pin = || Ok(uplink.folder.namespace.enter(|| uplink.network.pin(&uplink.folder.mount_point()))?);
         uplink.save().and_then(|()| pin()).inspect_err(|_| drop(uplink.close()))?;
         Ok(uplink)
     }
 
     /// `None` if a reboot has ended it. This blocks.
-    pub fn resume(folder: Folder, wiring: Wiring) -> Result<Option<Arc<Self>>> {
+    pub fn resume(folder: Folder, parts: NodeParts) -> Result<Option<Arc<Self>>> {
         match folder.read()?.zip(folder.namespace.enter(|| Network::pinned_at(&folder.mount_point()))?) {
-            Some((record, network)) => Self::listen(network, record, folder, wiring).map(Some),
+            Some((record, network)) => Self::listen(network, record, folder, parts).map(Some),
             None => remove(&folder).map(|()| None),
         }
     }
 
-    fn listen(network: Network, Record { want, route }: Record, folder: Folder, wiring: Wiring) -> Result<Arc<Self>> {
+    fn listen(network: Network, Record { want, route }: Record, folder: Folder, parts: NodeParts) -> Result<Arc<Self>> {
         let action = || "listen for the kernel's NFS client".to_owned();
         let listener = network.enter(|| std::net::TcpListener::bind(ADDRESS).doing(action))?;
         let listener = listener.set_nonblocking(true).and_then(|()| listener.try_into()).doing(action)?;
         let (state, phase) =
             (watch::Sender::new(State { route, ..State::default() }), watch::Sender::new(Phase::Carrying));
         let (id, want, watchdog) = (want.id.clone(), Mutex::new(want), Watchdog::default());
-        let uplink = Arc::new(Self { id, network, watchdog, want, folder, wiring, state, phase, lost: Notify::new() });
+        let uplink = Arc::new(Self { id, network, watchdog, want, folder, parts, state, phase, lost: Notify::new() });
         tokio::spawn(uplink.clone().accept(listener));
         tokio::spawn(uplink.clone().keep_in_touch());
         Ok(uplink)
@@ -139,7 +140,8 @@ impl Uplink {
             Ok(route) => (state.route, state.refusal) = (Some(route), None),
             Err(refusal) => {
                 let earlier = state.refusal.take().filter(|(earlier, _)| earlier.kind == refusal.kind);
-                state.refusal = Some((refusal, earlier.map_or_else(Instant::now, |(_, since)| since)));
+                let now = Instant::now();
+                state.refusal = Some((refusal, earlier.map_or(now, |(_, times)| times.start)..now));
             }
         });
         uninterrupted((), move || self.save()).await
@@ -156,10 +158,11 @@ impl Uplink {
         state.outage.map(|_| refusal.or(state.failure.clone()).unwrap_or(silence.into()))
     }
 
-    /// Completes with the controller's refusal, once it has held for long enough that waiting is of no use.
+    /// Completes with the controller's refusal, once it has been repeated for long enough that waiting is of no use.
     pub async fn refused(&self, patience: impl Fn(ErrorKind) -> Option<Duration>) -> Error {
-        let has_held =
-            |(refusal, since): &&(Refusal, Instant)| patience(refusal.kind).is_some_and(|it| since.elapsed() >= it);
+        let has_held = |(refusal, times): &&(Refusal, Range<Instant>)| {
+            patience(refusal.kind).is_some_and(|it| times.end - times.start >= it)
+        };
         loop {
             if let Some((Refusal { kind, message }, _)) = self.state.borrow().refusal.as_ref().filter(has_held) {
                 return Error::Backend { kind: *kind, cause: message.clone().into() };
@@ -175,7 +178,7 @@ impl Uplink {
             let tried = changes.borrow_and_update().route.clone();
             let moved = async { drop(changes.wait_for(|state| state.route != tried).await) };
             let attempt = async {
-                match timeout(GREETING_TIME, self.send(Errand::Connect)).await {
+                match timeout(GREETING_TIME, self.send(Operation::Connect)).await {
                     Ok(Ok((Some(upstream), _))) => return Some(upstream),
                     Ok(Err(error)) => self.note_failure(tried.as_ref().map(|_| error.to_string())),
                     _ => self.note_failure(Some(NfsError::Hung(self.id.clone()).to_string())),
@@ -196,7 +199,7 @@ impl Uplink {
     /// Asks the controller for a route, if that is due.
     fn note_failure(&self, failure: Option<String>) {
         // A backup that has the disk attached gives way.
-        self.wiring.node.announce_demand(&self.id);
+        self.parts.node.announce_demand(&self.id);
         let want = self.want.lock().clone();
         self.state.send_modify(|state| {
             let now = Instant::now();
@@ -204,24 +207,24 @@ impl Uplink {
                 failure.iter().for_each(|cause| tracing::warn!(volume = %self.id, cause, "a volume's server is away"));
                 (now, now)
             });
-            if *due <= now && self.wiring.wants.send(want).is_ok() {
+            if *due <= now && self.parts.wants.send(want).is_ok() {
                 *due = now + ((now - *since) / PAUSE_DIVISOR).clamp(PAUSES.0, PAUSES.1);
             }
             state.failure = failure;
         });
     }
 
-    /// Goes to the last known server. Only [`Errand::Connect`] gives an upstream.
-    pub async fn send(&self, errand: Errand) -> Result<(Option<Upstream>, Option<Size>)> {
+    /// Goes to the last known server. Only [`Operation::Connect`] gives an upstream.
+    pub async fn send(&self, operation: Operation) -> Result<(Option<Upstream>, Option<Size>)> {
         let Route { server, address, ticket } = self.state.borrow().route.clone().ok_or(NfsError::NotServed)?;
-        let greeting = Greeting { id: self.id.clone(), ticket, errand };
+        let greeting = Greeting { id: self.id.clone(), ticket, operation };
         let Some(address) = address else {
-            return Ok(match self.wiring.exports.admit(greeting).await? {
+            return Ok(match self.parts.exports.admit(greeting).await? {
                 Admitted::Session(session) => (Some(Upstream::Here(session)), None),
                 Admitted::Done(size) => (None, size),
             });
         };
-        let dialer = self.wiring.dialer.as_ref().ok_or(NfsError::NoPeers)?;
+        let dialer = self.parts.dialer.as_ref().ok_or(NfsError::NoPeers)?;
         let exchange = async {
             let mut tunnel = dialer.dial(address).await?;
             protocol::send(&mut tunnel, &greeting).await?;

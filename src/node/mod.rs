@@ -30,7 +30,7 @@ pub use freezer::{Freeze, Freezer, writable_root};
 use futures_util::future::OptionFuture;
 pub use mount_point::MountPoint;
 use mounting::Mounter;
-pub use nfs::Destination;
+pub use nfs::{Destination, Step};
 pub use passing::{is_unwritten_during, prepare_snapshot, snapshot_budget};
 pub use recovery::Scratch;
 use rustix::process::Pid;

@@ -15,11 +15,17 @@ use crate::volume::{Condition, Error, Result, VolumeId};
 pub struct Destination {
     pub point: MountPoint,
     pub flags: MountFlags,
-    /// Set for a publish, to the process that must see the mount, if that is in sight.
-    pub proof: Option<Option<Pid>>,
+    pub step: Step,
 }
 
-/// Every method blocks, and none waits for an NFS server but `unmount`.
+#[derive(Clone, Copy)]
+pub enum Step {
+    Stage,
+    /// With the process that must see the mount, if that is in sight.
+    Publish(Option<Pid>),
+}
+
+/// Every method blocks, and none waits for an NFS server.
 impl Destination {
     /// Whether it has the mount already. Any other mount there is an error.
     pub fn has(&self, server: &str) -> Result<bool> {
@@ -41,10 +47,9 @@ impl Destination {
     }
 
     fn prove(&self) -> Result<()> {
-        match self.proof.map(|caller| self.point.enter(|path| mount::reaches(caller, path))).transpose()? {
-            Some(false) => Err(Error::MountNotVisible(self.point.path().to_owned())),
-            Some(true) | None => Ok(()),
-        }
+        let Step::Publish(caller) = self.step else { return Ok(()) };
+        let is_seen = self.point.enter(|path| mount::reaches(caller, path))?;
+        is_seen.then_some(()).ok_or_else(|| Error::MountNotVisible(self.point.path().to_owned()))
     }
 }
 
@@ -57,6 +62,15 @@ impl Node {
     /// A path that stowage has chosen itself.
     pub fn own_mount_point(&self, path: &Path) -> Result<MountPoint> {
         self.mount_point("the driver's own folder", &path.to_string_lossy())
+    }
+
+    /// A writer beside an NFS server would go behind its cache. This blocks.
+    pub fn check_has_no_writer(&self, id: &VolumeId) -> Result<()> {
+        let table = self.namespace.mounts()?;
+        let writer = self.backend.mounts_of(id, &table).into_iter().find(|mount| mount.options.starts_with("rw"));
+        let in_use =
+            |mount: &Mount| Error::InUse { id: id.clone(), place: format!("by a direct mount at {:?}", mount.point) };
+        writer.map(in_use).map_or(Ok(()), Err)
     }
 
     /// A mount of the volume that is staged at `point`, for a server to export. This blocks.

@@ -18,7 +18,8 @@ pub const CIPHERTEXT_PARAMETER: &str = "csi.storage.k8s.io/stowage/ciphertext";
 pub const MOVE_ON_DRAIN: &str = "moveOnDrain";
 /// Which users the NFS server of a volume takes for `nobody`. It reaches the node in the volume's context.
 pub const NFS_SQUASH: &str = "nfsSquash";
-/// In the context of a local volume for many nodes, whose mounts go through NFS whatever their own access mode.
+/// In the context of a local volume for many nodes, whose mounts go through NFS whatever their own access mode. Also
+/// in that of an attachment which only lets a node reach the volume's server.
 pub const MANY_NODES: &str = "stowage.csi/many-nodes";
 
 /// Names match in any letter case. A backend takes those it knows, then calls [`Self::finish`] to refuse the rest.

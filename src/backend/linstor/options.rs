@@ -16,7 +16,7 @@ pub const PREFIX: &str = "linstor.csi.linbit.com/";
 const DEFAULT_SIZE: Size = Size(1 << 30);
 const LAYERS: [&str; 6] = ["DRBD", "STORAGE", "LUKS", "NVME", "CACHE", "WRITECACHE"];
 
-/// Upstream ignores the first. The rest concern only ReadWriteMany filesystems, which are refused.
+/// Upstream ignores the first. The rest set up its own NFS server.
 const WITHOUT_EFFECT: [&str; 4] = ["sizeKiB", "nfsConfigTemplate", "nfsServiceName", "nfsRecoveryVolumeSize"];
 
 pub struct VolumeOptions {

@@ -25,6 +25,7 @@ pub struct Attachment {
     pub node: NodeId,
     pub is_attached: bool,
     pub is_marked: bool,
+    pub is_remote: bool,
 }
 
 /// The driver's attachments, worked out again only after a change to what they are read from.
@@ -63,6 +64,7 @@ impl Attachment {
             label,
             is_attached: object.is_attached,
             is_marked: object.is_cut_off,
+            is_remote: object.is_remote,
         })
     }
 

@@ -81,8 +81,8 @@ impl<'a> Rescue<'a> {
     }
 
     async fn judge<'b>(&self, attachment: &'b Attachment, finding: &Finding, signs: &str) -> Result<Option<Loss<'b>>> {
-        // The storage has yet to connect a node that is still being given the volume.
-        if finding.kubelet_answers && !attachment.is_attached && !attachment.is_marked {
+        // The storage has yet to connect a node that is still being given the volume. An NFS client needs no storage.
+        if finding.kubelet_answers && (!attachment.is_attached || attachment.is_remote) && !attachment.is_marked {
             return Ok(None);
         }
         let status = self.fence.status(&attachment.volume, &attachment.node).await;

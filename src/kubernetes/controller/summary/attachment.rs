@@ -21,11 +21,14 @@ pub struct Attachment {
     pub is_attached: bool,
     pub is_deleted: bool,
     pub is_cut_off: bool,
+    /// The node reaches the volume over NFS.
+    pub is_remote: bool,
     pub needs_work: bool,
 }
 
 impl Attachment {
     pub fn of(driver: &str, attachment: &VolumeAttachment) -> Self {
+        let metadata = attachment.status.as_ref().and_then(|status| status.attachment_metadata.as_ref());
         Self {
             name: attachment.name_any(),
             uid: attachment.uid(),
@@ -36,6 +39,7 @@ impl Attachment {
             is_attached: is_attached(attachment),
             is_deleted: is_deleted(attachment),
             is_cut_off: annotation(attachment, CUT_OFF).is_some(),
+            is_remote: metadata.is_some_and(|it| it.contains_key(crate::volume::MANY_NODES)),
             needs_work: needs_work(driver, attachment),
         }
     }
