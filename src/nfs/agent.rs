@@ -12,6 +12,7 @@ use tokio::sync::{broadcast, mpsc};
 use super::exports::{Admitted, Exports};
 use super::mounts::Mounts;
 use super::protocol::{self, ExportStatus, Want};
+use super::turns::Turns;
 use super::uplink::NodeParts;
 use super::{Folder, Task, is_needed, reclaim};
 use crate::host::machine;
@@ -32,6 +33,7 @@ pub struct Agent {
     pub node: Arc<Node>,
     exports: Arc<Exports>,
     mounts: Arc<Mounts>,
+    turns: Turns,
     wants: broadcast::Sender<Want>,
     has_peers: bool,
     is_controller: bool,
@@ -43,7 +45,7 @@ impl Agent {
         let has_peers = dialer.is_some();
         let parts = NodeParts { node: node.clone(), exports: exports.clone(), dialer, wants: wants.clone() };
         let mounts = Mounts::new(folder.join("uplinks"), parts);
-        Self { node, exports, mounts, wants, has_peers, is_controller }.into()
+        Self { node, exports, mounts, turns: Turns::default(), wants, has_peers, is_controller }.into()
     }
 
     /// A failure is only logged, since the driver must still be able to unmount.
@@ -203,6 +205,8 @@ impl Agent {
                 let (serves, wants) = (self.exports.serves(&id), self.mounts.uplink(&id).is_some());
                 to_raw_value(&ExportStatus { id: self.node.id.clone(), serves, wants })
             }
+            Task::TakeTurn { id, taker } => to_raw_value(&self.turns.take(id, taker)),
+            Task::EndTurn { taker } => to_raw_value(&self.turns.end(&taker)),
             Task::Serve(order) => to_raw_value(&self.exports.serve(*order).await?),
             Task::Revoke(id, node) => to_raw_value(&self.exports.revoke(&id, node.as_ref()).await?),
             Task::Bar { id, reason } => to_raw_value(&self.exports.bar(id, reason).await?),

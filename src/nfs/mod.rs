@@ -17,6 +17,7 @@ mod mounts;
 mod placement;
 mod protocol;
 mod reclaim;
+mod turns;
 mod uplink;
 
 use std::path::PathBuf;

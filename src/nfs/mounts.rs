@@ -118,7 +118,8 @@ impl Mounts {
     pub async fn unmount(self: &Arc<Self>, id: VolumeId, point: MountPoint) -> Result<()> {
         let (this, volume) = (self.clone(), id.clone());
         let unmount = move || {
-            let is_away = this.uplink(&volume).is_none_or(|uplink| uplink.problem().is_some());
+            let is_silent = |uplink: &Uplink| matches!(uplink.measure(point.path().into()), Ok(None));
+            let is_away = this.uplink(&volume).is_none_or(|uplink| uplink.problem().is_some() || is_silent(&uplink));
             // Processes that wait for the server cannot be killed, and would keep the mount busy.
             let (namespace, path) = (this.folder.namespace.clone(), point.path().to_owned());
             let work = move || namespace.enter(|| if is_away { mount::detach(&path) } else { mount::unmount(&path) });

@@ -27,7 +27,6 @@ impl Candidate {
 }
 
 impl Broker {
-    /// A new server is one of the nodes that want the volume, since the orchestrator has found it able to take the disk.
     pub(super) async fn serve_disk(&self, disks: &dyn HeldDisks, want: Want) -> Result<(Site, Ticket)> {
         let (id, _guard) = (&want.id, self.locks.lock(&want.id).await?);
         let (mut candidates, recorded) = (self.candidates(id).await, disks.exporters(id.clone()).await?);
@@ -37,17 +36,37 @@ impl Broker {
             return Ok((server.site.clone(), ticket));
         }
         // All controllers come to the same order.
-        candidates.sort_by_cached_key(|it| (!is_recorded(it), digest(&format!("{id} {}", it.status.id))));
-        let mut outcome = Err(Error::Busy(id.to_string()));
-        for candidate in candidates.iter().filter(|it| it.status.wants || is_recorded(it)) {
-            self.vacate_all_but(disks, id, Some(candidate), &candidates).await?;
-            outcome = self.serve_on(disks, candidate, &candidates, &want).await.map(|it| (candidate.site.clone(), it));
+        candidates.sort_by_cached_key(|it| digest(&format!("{id} {}", it.status.id)));
+        let (busy, taker) = (|| Error::Busy(id.to_string()), host::random_name()?);
+        let arbiter = &candidates.first().ok_or_else(busy)?.site;
+        if !arbiter.ask::<bool>(Task::TakeTurn { id: id.clone(), taker: taker.clone() }).await? {
+            return Err(busy());
+        }
+        // Only a node that wants the volume is known to be able to take the disk.
+        let mut eligible: Vec<_> = candidates.iter().filter(|it| it.status.wants || is_recorded(it)).collect();
+        eligible.sort_by_key(|it| !is_recorded(it));
+        let outcome = self.serve_on_first(disks, &eligible, &candidates, &want).await;
+        let _ = arbiter.ask::<()>(Task::EndTurn { taker }).await;
+        outcome
+    }
+
+    async fn serve_on_first(
+        &self,
+        disks: &dyn HeldDisks,
+        eligible: &[&Candidate],
+        all: &[Candidate],
+        want: &Want,
+    ) -> Result<(Site, Ticket)> {
+        let (id, mut outcome) = (&want.id, Err(Error::Busy(want.id.to_string())));
+        for candidate in eligible {
+            self.vacate_all_but(disks, id, Some(candidate), all).await?;
+            outcome = self.serve_on(disks, candidate, all, want).await.map(|it| (candidate.site.clone(), it));
             // A node that is merely busy may be serving by now.
             if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Retry) {
                 return outcome;
             }
         }
-        let _ = self.vacate_all_but(disks, id, None, &candidates).await;
+        let _ = self.vacate_all_but(disks, id, None, all).await;
         // What is not found here is a node. A client would take it for the volume, and give that up.
         outcome.map_err(|error| match error.kind() {
             ErrorKind::NotFound => NfsError::NoServer { id: id.clone(), cause: error.to_string() }.into(),

@@ -22,6 +22,14 @@ pub enum Task {
     Answer(VolumeId, Result<Route, Refusal>),
     /// Gives a [`ExportStatus`].
     Describe(VolumeId),
+    /// The reply says whether the turn was free.
+    TakeTurn {
+        id: VolumeId,
+        taker: String,
+    },
+    EndTurn {
+        taker: String,
+    },
     /// Exports the volume unless it does so already, and gives the wanting node's [`Ticket`].
     Serve(Box<Order>),
     /// Cuts this node off the volume, or else all.

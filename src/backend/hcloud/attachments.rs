@@ -48,7 +48,9 @@ impl Operations {
                 None => {
                     let is_first = self.prepare(&volume, server, holder).await?;
                     match self.act(&volume, "attach", json!({"server": server, "automount": false})).await {
-                        Ok(()) => return Ok(Attached { volume, is_first }),
+                        Ok(()) => {
+                            return self.reassert(id, server, holder).await.map(|()| Attached { volume, is_first });
+                        }
                         Err(error) if is_transient(&error) => {
                             was_refused = true;
                             may_have_attached |= matches!(error, Error::NoAnswer(_));
@@ -73,6 +75,18 @@ impl Operations {
         let is_first = self.times_attached(volume).await? == Some(0);
         self.remember_first(volume, is_first);
         Ok(is_first)
+    }
+
+    /// A controller that has lost the race for an export may have written its label last.
+    async fn reassert(&self, id: &VolumeId, server: u64, holder: &Holder) -> Result<()> {
+        if *holder == Holder::Export
+            && let Some(volume) = self.find(id).await?
+            && volume.server == Some(server)
+            && volume.exporter().is_none()
+        {
+            self.set_holder(&volume, Some((server, holder))).await?;
+        }
+        Ok(())
     }
 
     /// An attachment that another process made does not count, since anything may have written through it.

@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -101,7 +102,11 @@ impl PoolNotes {
         let point = pool.ancestors().find(|path| matches!(mount::at(path), Ok(Some(_))))?;
         // A bind mount leaves out the mounts below its source.
         let parent = Detached::bind(File::open(point.parent()?).ok()?.as_fd()).ok()?.open_root().ok()?;
-        rustix::fs::openat(parent, point.file_name()?, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok()
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let covered = File::from(rustix::fs::openat(parent, point.file_name()?, flags, Mode::empty()).ok()?);
+        // A folder that is bound onto itself covers nothing.
+        let identity = |it: fs::Metadata| (it.dev(), it.ino());
+        (identity(covered.metadata().ok()?) != identity(fs::metadata(point).ok()?)).then_some(covered)
     }
 }
 

@@ -153,3 +153,18 @@ fn the_lock_file_is_for_its_owner_alone_even_if_it_was_found_open_to_all() -> Re
         Ok(())
     })
 }
+
+#[test]
+fn a_pool_that_is_bound_onto_itself_is_not_taken_for_a_missing_disk() -> Result<()> {
+    sandbox(|sandbox| {
+        let mut driver = sandbox.driver().start()?;
+        let volume = driver.create_with(NewVolume::new("data", Kind::Directory))?;
+        cmd!("mount", "--bind", driver.pool(), driver.pool())?;
+
+        for _ in 0..2 {
+            driver.restart()?;
+            driver.get(&volume)?;
+        }
+        cmd!("umount", "--lazy", driver.pool()).map(drop)
+    })
+}

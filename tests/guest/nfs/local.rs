@@ -127,6 +127,7 @@ fn with_the_server_gone_a_volume_is_unpublished_and_a_node_shuts_down() -> Resul
         let mut site = Site::new(sandbox, Backend::Local)?;
         let volume = on_first_node(&site)?;
         let targets = [site.mount(1, &volume)?, site.mount(2, &volume)?];
+        site.hosts[2].shell("mount -t tmpfs run /run; echo 'System is going down.' >/run/nologin")?;
         let files = [File::create(targets[0].join("b"))?, File::create(targets[1].join("c"))?];
         site.power_off(0)?;
         let [b, c] =
@@ -135,7 +136,6 @@ fn with_the_server_gone_a_volume_is_unpublished_and_a_node_shuts_down() -> Resul
         assert!(!b.is_finished() && !c.is_finished(), "a write did not wait for its server");
 
         site.unmount(1, &volume)?;
-        site.hosts[2].shell("mount -t tmpfs run /run; echo 'System is going down.' >/run/nologin")?;
         assert!(site.nodes[2].terminate()?.success());
 
         for writer in [b, c] {

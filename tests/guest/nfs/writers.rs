@@ -1,7 +1,7 @@
 //! Workloads on several nodes that append to one file under a lock.
 
 use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -31,7 +31,10 @@ impl Writer {
     }
 
     fn start(node: usize, target: &Path) -> Result<Self> {
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(target.join(LOG))?;
+        // With pages in the cache, the start of a driver would wait for them as it closed its copy of the descriptor.
+        let direct = rustix::fs::OFlags::DIRECT.bits().cast_signed();
+        let file =
+            File::options().write(true).create(true).truncate(false).custom_flags(direct).open(target.join(LOG))?;
         let (confirmed, is_done) = (Arc::new(Mutex::new(Vec::new())), Arc::new(AtomicBool::new(false)));
         let (notes, end) = (confirmed.clone(), is_done.clone());
         let thread = thread::spawn(move || {
