@@ -10,7 +10,7 @@ RUN target="$(uname -m)-unknown-linux-gnu" \
 FROM debian:bookworm-slim
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        btrfs-progs ca-certificates cryptsetup-bin drbd-utils e2fsprogs lvm2 xfsprogs \
+        btrfs-progs ca-certificates cryptsetup-bin drbd-utils e2fsprogs lvm2 nfs-ganesha nfs-ganesha-vfs xfsprogs \
     && rm -rf /var/lib/apt/lists/* \
     && install -d -m 1777 /run/stowage \
     && for role in '' -controller -node; do ln -s stowage "/usr/bin/hcloud-csi-driver$role"; done \

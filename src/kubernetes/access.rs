@@ -1,13 +1,14 @@
 //! Whether this process can use the API server, as its own requests last showed.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use kube::runtime::watcher::{self, Event};
 
 use crate::causes;
+use crate::volume::Mutex;
 
 /// A watch that recovers gives no sign until an object changes, and one that keeps failing does so within a minute.
 const PROBLEM_LIFETIME: Duration = Duration::from_secs(75);
@@ -18,7 +19,7 @@ pub const LEASE: &str = "its Lease";
 static PROBLEMS: Mutex<BTreeMap<String, (Instant, String)>> = Mutex::new(BTreeMap::new());
 
 fn problems() -> MutexGuard<'static, BTreeMap<String, (Instant, String)>> {
-    PROBLEMS.lock().unwrap_or_else(PoisonError::into_inner)
+    PROBLEMS.lock()
 }
 
 /// Why the controller cannot do its work. Always `None` in a process that has no use for the API server.

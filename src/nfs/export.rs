@@ -42,7 +42,7 @@ impl Grant {
     }
 }
 
-/// Every method that fails may block.
+/// Every method that returns a `Result` may block.
 pub struct Export {
     pub id: VolumeId,
     pub point: MountPoint,

@@ -12,7 +12,7 @@ use crate::volume::{Result, VolumeId, digest};
 const RECORD: &str = "record.json";
 const MOUNT: &str = "mount";
 
-/// Every method that fails may block.
+/// Every method that returns a `Result` may block.
 #[derive(Clone)]
 pub struct Folder {
     pub namespace: Namespace,

@@ -125,7 +125,7 @@ impl Mounts {
             let work = move || namespace.enter(|| if is_away { mount::detach(&path) } else { mount::unmount(&path) });
             // The mount leaves the table at once. What may hang is the goodbye to the server, which the uplink's end fails.
             let wait = if is_away { HANG / 8 } else { HANG };
-            let is_left = || Result::Ok(this.points(&volume)?.iter().any(|left| left == point.path()));
+            let is_left = || Result::Ok(this.parts.node.mount_at(&point)?.is_some());
             match Watchdog::default().run(wait, work)? {
                 None if is_left()? => Err(NfsError::Hung(volume).into()),
                 outcome => Ok(outcome.transpose().map(drop)?),
@@ -206,14 +206,14 @@ impl Mounts {
 
 /// Waits until the volume has a server that admits this node.
 async fn reach(uplink: &Uplink) -> Result<()> {
-    let patience = |kind| match kind {
+    let retry_period = |kind| match kind {
         ErrorKind::Retry | ErrorKind::Unreachable => None,
         ErrorKind::Blocked => Some(BLOCKED_TIME),
         _ => Some(Duration::ZERO),
     };
     tokio::select! {
         _ = uplink.connect() => Ok(()),
-        error = uplink.refused(patience) => Err(error),
+        error = uplink.refused(retry_period) => Err(error),
         () = sleep(SERVER_TIME) => {
             Err(NfsError::NoServer { id: uplink.id.clone(), cause: uplink.problem().unwrap_or_default() }.into())
         }

@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 
 use super::broker::Site;
 use super::protocol::{ExportStatus, Order, Ticket, Want};
+use super::turns::TURN_TIME;
 use super::{Broker, NfsError, Task};
 use crate::host;
 use crate::volume::{
@@ -39,13 +40,23 @@ impl Broker {
         candidates.sort_by_cached_key(|it| digest(&format!("{id} {}", it.status.id)));
         let (busy, taker) = (|| Error::Busy(id.to_string()), host::random_name()?);
         let arbiter = &candidates.first().ok_or_else(busy)?.site;
-        if !arbiter.ask::<bool>(Task::TakeTurn { id: id.clone(), taker: taker.clone() }).await? {
+        let take_turn = || arbiter.ask::<bool>(Task::TakeTurn { id: id.clone(), taker: taker.clone() });
+        if !take_turn().await? {
             return Err(busy());
         }
         // Only a node that wants the volume is known to be able to take the disk.
         let mut eligible: Vec<_> = candidates.iter().filter(|it| it.status.wants || is_recorded(it)).collect();
         eligible.sort_by_key(|it| !is_recorded(it));
-        let outcome = self.serve_on_first(disks, &eligible, &candidates, &want).await;
+        let keep_turn = async {
+            loop {
+                tokio::time::sleep(TURN_TIME / 3).await;
+                let _ = take_turn().await;
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = self.serve_on_first(disks, &eligible, &candidates, &want) => outcome,
+            never = keep_turn => never,
+        };
         let _ = arbiter.ask::<()>(Task::EndTurn { taker }).await;
         outcome
     }

@@ -130,7 +130,9 @@ impl Uplink {
 
     /// For each new mount, whose request has the passphrase that a restart has lost.
     pub fn renew(&self, want: Want) {
-        *self.want.lock() = want;
+        let mut own = self.want.lock();
+        // A class may give it only to the stage.
+        *own = Want { passphrase: want.passphrase.or(own.passphrase.take()), ..want };
         self.state.send_modify(|state| (state.outage, state.refusal) = (None, None));
         self.phase.send_if_modified(|phase| std::mem::replace(phase, Phase::Carrying) != Phase::Carrying);
     }
@@ -138,6 +140,8 @@ impl Uplink {
     pub async fn note_answer(self: Arc<Self>, answer: std::result::Result<Route, Refusal>) -> Result<()> {
         self.state.send_modify(|state| match answer {
             Ok(route) => (state.route, state.refusal) = (Some(route), None),
+            // It came late, and must not count towards the next outage.
+            Err(_) if state.outage.is_none() => {}
             Err(refusal) => {
                 let earlier = state.refusal.take().filter(|(earlier, _)| earlier.kind == refusal.kind);
                 let now = Instant::now();
@@ -159,9 +163,9 @@ impl Uplink {
     }
 
     /// Completes with the controller's refusal, once it has been repeated for long enough that waiting is of no use.
-    pub async fn refused(&self, patience: impl Fn(ErrorKind) -> Option<Duration>) -> Error {
+    pub async fn refused(&self, retry_period: impl Fn(ErrorKind) -> Option<Duration>) -> Error {
         let has_held = |(refusal, times): &&(Refusal, Range<Instant>)| {
-            patience(refusal.kind).is_some_and(|it| times.end - times.start >= it)
+            retry_period(refusal.kind).is_some_and(|it| times.end - times.start >= it)
         };
         loop {
             if let Some((Refusal { kind, message }, _)) = self.state.borrow().refusal.as_ref().filter(has_held) {

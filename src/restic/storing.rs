@@ -17,7 +17,7 @@ use crate::host::{Context, tree};
 use crate::volume::{Backup, BackupError, Format, Recipe, Result, Size};
 
 /// How long a backup waits for a prune to end.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 pub struct Draft {
     /// The volume's last backup. It may be deleted at any time, but the lock keeps its data.
@@ -30,7 +30,7 @@ pub struct Draft {
 impl Draft {
     /// Also gives the time of the volume's last scheduled backup.
     pub fn begin(repository: &Opened, series: &str) -> Result<(Self, Option<Timestamp>)> {
-        repository.lock(false, PATIENCE)?;
+        repository.lock(false, LOCK_TIMEOUT)?;
         let mut own = repository.snapshots()?.backups;
         own.retain(|stored| stored.backup.of.series == series && !stored.backup.is_postdated());
         let earlier = own.last().map(|last| (last.file.into(), last.snapshot.tree));

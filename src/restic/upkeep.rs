@@ -12,13 +12,13 @@ use super::storage::Kind;
 use crate::volume::{BackupError, BackupId, Result, Size};
 
 /// How long these wait for a lock that is in their way.
-const PATIENCE: Duration = Duration::from_secs(20);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
 const PROBLEMS_SHOWN: usize = 3;
 
 impl Opened {
     /// Their data stays until the next prune, so this can run beside backups.
     pub fn delete(&self, ids: &[BackupId]) -> Result<()> {
-        self.lock(false, PATIENCE)?;
+        self.lock(false, LOCK_TIMEOUT)?;
         let all = self.snapshots()?;
         let sound = all.backups.iter().filter(|stored| ids.contains(&stored.backup.id)).map(|stored| &stored.file);
         let broken = all.damaged.iter().filter(|file| ids.iter().any(|id| id.0 == file.to_hex().as_str()));
@@ -27,7 +27,7 @@ impl Opened {
 
     /// Returns the space that it has freed.
     pub fn prune(&self) -> Result<Size> {
-        self.lock(true, PATIENCE)?;
+        self.lock(true, LOCK_TIMEOUT)?;
         let storage = &self.adapter.storage;
         let stored = || Result::Ok(storage.list(Kind::Pack)?.iter().map(|(_, size)| u64::from(*size)).sum::<u64>());
         // The library would otherwise keep packs for a day under a mark that restic does not know.
@@ -40,7 +40,7 @@ impl Opened {
 
     /// Returns how many backups there are.
     pub fn check(&self, depth: Depth) -> Result<usize> {
-        self.lock(false, PATIENCE)?;
+        self.lock(false, LOCK_TIMEOUT)?;
         self.adapter.distrusts_cache.store(true, Relaxed);
         let all = self.snapshots()?;
         if let Some(file) = all.damaged.first() {

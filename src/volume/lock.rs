@@ -14,8 +14,8 @@ pub const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Mutex<T>(std::sync::Mutex<T>);
 
 impl<T> Mutex<T> {
-    pub fn new(value: T) -> Self {
-        Self(value.into())
+    pub const fn new(value: T) -> Self {
+        Self(std::sync::Mutex::new(value))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, T> {

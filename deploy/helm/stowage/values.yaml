@@ -5,7 +5,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Volumes in a folder on each node. A volume is usable only on the node that holds it.
+# Volumes in a folder on each node. A volume is usable only on the node that holds it, unless it is ReadWriteMany or ReadOnlyMany.
 # By default it is an ext4 image whose whole size is reserved in the pool.
 local:
   enabled: true
@@ -29,7 +29,7 @@ local:
       volumeBindingMode: WaitForFirstConsumer
       allowVolumeExpansion: true
       # For example {csi.storage.k8s.io/fstype: xfs}, {preallocate: false} for an image that takes space as it is
-      # written, or {type: directory} for a plain folder, whose size is not enforced.
+      # written, or {type: directory} for a plain folder, whose size only a quota enforces.
       parameters: {}
       mountOptions: []
   # Made only in a cluster that has the VolumeSnapshotClass resource. They take default, annotations and labels too.

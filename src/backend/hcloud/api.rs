@@ -1,7 +1,7 @@
 //! HTTP requests to the Hetzner API: the token, the rate limit, and the retries that are safe.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 use std::time::Duration;
 
 use backon::Retryable;
@@ -18,6 +18,7 @@ use super::error::{Error, Result};
 use super::model::{Action, Problem, Reply, Server, Volume};
 use crate::backend::http::{self, Secret};
 use crate::metrics::requests::{self, Outcome, Sent};
+use crate::volume::Mutex;
 
 const REQUEST_TIME: Duration = Duration::from_secs(15);
 const PAGE_SIZE: &str = "50";
@@ -216,7 +217,7 @@ impl Api {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 }
 

@@ -1,7 +1,5 @@
 //! Attaching and detaching, and keeping track of who an attachment is for.
 
-use std::sync::PoisonError;
-
 use serde_json::json;
 
 use super::first_use::times_attached;
@@ -91,12 +89,12 @@ impl Operations {
 
     /// An attachment that another process made does not count, since anything may have written through it.
     async fn is_still_first(&self, volume: &Volume) -> Result<bool> {
-        let was_first = self.first_attached.lock().unwrap_or_else(PoisonError::into_inner).contains(&volume.id);
+        let was_first = self.first_attached.lock().contains(&volume.id);
         Ok(was_first && self.times_attached(volume).await? == Some(1))
     }
 
     fn remember_first(&self, volume: &Volume, is_first: bool) {
-        let mut volumes = self.first_attached.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut volumes = self.first_attached.lock();
         if is_first {
             volumes.insert(volume.id)
         } else {

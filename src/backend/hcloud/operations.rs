@@ -1,7 +1,7 @@
 //! Changes to volumes. Each looks at the volume, does what is missing, and looks again if the outcome is unclear.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
@@ -13,7 +13,7 @@ use super::actions::{Actions, TIMEOUT};
 use super::model::{GIB, Volume};
 use super::{Api, Error, Identity, Labels, error, names, required};
 use crate::backend::http::backoff;
-use crate::volume::{self, Guard, KeyedLock, Name, Result, Size, VolumeId};
+use crate::volume::{self, Guard, KeyedLock, Mutex, Name, Result, Size, VolumeId};
 
 /// The rounds and their pauses take 15 to 30 s. After that the orchestrator's retries take over.
 const ROUNDS: usize = 5;

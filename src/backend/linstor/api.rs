@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,6 +15,7 @@ use super::connection::{Certificates, Connection, RateLimit};
 use super::error::{Error, Result, Tolerate};
 use crate::backend::http;
 use crate::metrics::requests::{Outcome, Sent};
+use crate::volume::Mutex;
 
 const READ_TIME: Duration = Duration::from_secs(20);
 /// To list the backups in a bucket, LINSTOR reads a file for each.
@@ -128,7 +128,7 @@ impl Api {
     /// The client is rebuilt when a certificate has been replaced.
     fn client(&self) -> Result<Client> {
         let certificates = self.connection.certificates()?;
-        let mut held = self.client.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.client.lock();
         if held.0 != certificates {
             let client = self.connection.client(&certificates)?;
             *held = (certificates, client);
@@ -139,7 +139,7 @@ impl Api {
     async fn throttle(&self) {
         let Some(RateLimit { interval, burst }) = self.connection.rate_limit else { return };
         let backlog = {
-            let (mut caught_up, now) = (self.caught_up.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+            let (mut caught_up, now) = (self.caught_up.lock(), Instant::now());
             *caught_up = now.max(*caught_up) + interval;
             *caught_up - now
         };

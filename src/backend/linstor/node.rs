@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -17,7 +17,7 @@ use crate::host::filesystem::{FormatOptions, FsType, XfsCommand};
 use crate::host::mount::{Location, Mount, MountFlags, MountTable};
 use crate::host::{self, Namespace, device_mapper, loop_device};
 use crate::volume::{
-    Access, AccessMode, Capability, Condition, NodeBackend, NodeContext, NodeId, OpenVolume, Parameters, Result,
+    Access, AccessMode, Capability, Condition, Mutex, NodeBackend, NodeContext, NodeId, OpenVolume, Parameters, Result,
     Topology, VolumeId,
 };
 
@@ -58,7 +58,7 @@ impl Satellite {
     }
 
     fn devices(&self) -> MutexGuard<'_, BTreeMap<VolumeId, String>> {
-        self.devices.lock().unwrap_or_else(PoisonError::into_inner)
+        self.devices.lock()
     }
 
     fn ask<T>(&self, question: impl Future<Output = Answer<T>>) -> Answer<T> {

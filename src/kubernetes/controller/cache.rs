@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 
 use futures_util::StreamExt;
 use kube::runtime::WatchStreamExt;
@@ -14,6 +14,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::metadata::Object;
 use crate::kubernetes::access;
+use crate::volume::Mutex;
 
 /// A page is held in memory twice while it is decoded.
 const PAGE_SIZE: u32 = 100;
@@ -158,7 +159,7 @@ impl<K: Object, V: Send + Sync + 'static> Cache<K, V> {
     }
 
     fn state(&self) -> MutexGuard<'_, State<V>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     /// Every object there is, then each one that appears, changes or goes (in its last state).

@@ -172,7 +172,7 @@ fn it_moves_once_its_last_client_has_left_and_is_served_from_its_new_node() -> R
 fn an_encrypted_volume_is_served_with_the_secret_of_another_nodes_mount() -> Result<()> {
     const SECRET: &str = "a passphrase that only node-b is given";
     sandbox(|sandbox| {
-        let site = Site::new(sandbox, Backend::Local)?;
+        let mut site = Site::new(sandbox, Backend::Local)?;
         let wish = for_many("data", Kind::Ext4).requisite(&["node-a"]).parameter("encrypted", "true");
         let (volume, node) = (site.controller().create_with(wish)?, &site.nodes[1]);
         node.stage(&volume).assert_fails(Code::FailedPrecondition, "");
@@ -180,7 +180,14 @@ fn an_encrypted_volume_is_served_with_the_secret_of_another_nodes_mount() -> Res
         let secrets = [("encryption-passphrase".into(), SECRET.into())].into();
         node.call(proto::NodeStageVolumeRequest { secrets, ..node.stage_request(&volume) })?;
 
-        write_payload(&node.publish(&volume, "pod")?, "data")?;
+        let target = node.publish(&volume, "pod")?;
+        write_payload(&target, "data")?;
+        // As a reboot would, this leaves the server to ask for the secret again.
+        site.nodes[0].kill()?;
+        wait_until("the server ends", || Ok(servers()?.is_empty()))?;
+        site.hosts[0].shell("umount $(awk '/exports/ { print $2 }' /proc/mounts); dmsetup remove_all")?;
+        site.nodes[0].restart()?;
+        write_payload(&target, "more")?;
         let search = r#"cat "$0"/*/driver.log "$0"/*/run/nfs/*/*/*/record.json | grep -cF "$1" || true"#;
         assert_eq!(cmd!("sh", "-c", search, sandbox.root(), SECRET)?, "0");
         site.unmount_and_delete(&volume)

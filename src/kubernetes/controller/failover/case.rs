@@ -4,14 +4,14 @@
 
 use std::collections::BTreeMap;
 use std::mem::{Discriminant, discriminant};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::journal::Journal;
 use super::survey::Finding;
-use crate::volume::{FenceStatus, VolumeId};
+use crate::volume::{FenceStatus, Mutex, VolumeId};
 
 /// The pause between checks is the time since the last change, divided by this. So every survey checks the node for
 /// the first half minute, while the storage's timeouts run out.
@@ -35,7 +35,7 @@ pub struct Notes {
 impl Notes {
     /// Records a check, and returns how long the volume has had this kind of status without a break.
     pub fn time_in(&self, volume: &VolumeId, status: Option<&FenceStatus>) -> Duration {
-        let mut statuses = self.statuses.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut statuses = self.statuses.lock();
         let seen = (status.map(discriminant), Instant::now());
         let first = statuses.entry(volume.clone()).or_insert(seen);
         if first.0 != seen.0 {

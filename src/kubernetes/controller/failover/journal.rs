@@ -1,11 +1,11 @@
 //! Records each decision as an Event, once, however often it is reached.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 
 use crate::kubernetes::controller::events::Events;
+use crate::volume::Mutex;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Decision {
@@ -33,7 +33,7 @@ pub struct Journal(Mutex<BTreeMap<String, Decision>>);
 
 impl Journal {
     pub async fn record(&self, events: &Events, on: &[&ObjectReference], subject: &str, decision: Decision, why: &str) {
-        let last = self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(subject.into(), decision);
+        let last = self.0.lock().insert(subject.into(), decision);
         if last == Some(decision) {
             return;
         }

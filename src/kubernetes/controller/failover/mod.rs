@@ -13,14 +13,14 @@ mod rescue;
 mod survey;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
 use super::{Context, Result, queue};
-use crate::volume::Fence;
+use crate::volume::{Fence, Mutex};
 
 use case::Case;
 pub use heartbeat::Heartbeats;
@@ -82,6 +82,6 @@ impl Failover<'_> {
     }
 
     fn cases(&self) -> MutexGuard<'_, BTreeMap<String, Case>> {
-        self.cases.lock().unwrap_or_else(PoisonError::into_inner)
+        self.cases.lock()
     }
 }

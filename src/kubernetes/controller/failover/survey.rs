@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::ready;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -14,7 +14,7 @@ use super::attachment::{Attachment, AttachmentIndex};
 use super::heartbeat::{self, HeartbeatState, Heartbeats};
 use super::node::Node;
 use crate::kubernetes::controller::{Cache, Context};
-use crate::volume::{Fence, NodeId};
+use crate::volume::{Fence, Mutex, NodeId};
 
 /// The storage's own controller may have died with the node, and Kubernetes' signs must still be read.
 const SUSPECTS_TIME: Duration = Duration::from_secs(3);
@@ -141,6 +141,6 @@ impl<'a> Surveyor<'a> {
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+        self.memory.lock()
     }
 }
