@@ -41,7 +41,7 @@ impl Api {
         connection.bearer_token()?;
         let certificates = connection.certificates()?;
         let client = connection.client(&certificates).map(|client| Mutex::new((certificates, client)))?;
-        Ok(Self { connection, client, current: 0.into(), caught_up: Instant::now().into() })
+        Ok(Self { connection, client, current: 0.into(), caught_up: Mutex::new(Instant::now()) })
     }
 
     pub(super) async fn get<T: DeserializeOwned>(&self, path: Path<'_>, query: Query<'_>) -> Result<T> {

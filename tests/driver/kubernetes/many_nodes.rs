@@ -9,6 +9,7 @@ use crate::harness::*;
 use crate::linstor::cluster::Cluster;
 
 const DRIVER: &str = "linstor.stowage.csi";
+const HOSTNAME: &str = "linbit.com/hostname";
 const NODES: [&str; 3] = ["n1", "n2", "n3"];
 
 const CLAIM: &str = "
@@ -38,6 +39,13 @@ fn the_claim_binds_and_only_a_node_with_one_of_its_pods_is_led_to_a_server() -> 
     sandbox(|sandbox| {
         let linstor = Cluster::of_nodes(sandbox, NODES.map(|node| format!("name={node}")), &[])?;
         let stage = Stage::start(sandbox, DRIVER, &NODES.map(|node| (node, node)), 40)?;
+        for node in NODES {
+            let spec = json!({ "drivers": [{ "name": DRIVER, "nodeID": node, "topologyKeys": [HOSTNAME] }] });
+            let metadata = json!({ "name": node });
+            stage.api.patch(&format!("node/{node}"), json!({ "metadata": { "labels": { HOSTNAME: node } } }))?;
+            stage.api.delete(&format!("csinode/{node}"))?;
+            stage.api.apply(json!({ "apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": metadata, "spec": spec }))?;
+        }
         let (secret, addresses) = (sandbox.path("secret"), NODES.map(|_| sandbox.free_address().to_string()));
         fs::write(&secret, "the secret of these three nodes")?;
         let peer = |name| {

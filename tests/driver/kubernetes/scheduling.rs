@@ -78,8 +78,9 @@ fn a_clone_or_a_restore_is_made_on_the_node_of_its_pod() -> Result<()> {
         fields["accessModes"] = json!(["ReadOnlyMany"]);
         wait_until("capacities are published", || Ok(fleet.api.list("csistoragecapacities")?.len() == 4))?;
         fleet.add_claim("reader", "solid", fields)?;
-        assert_eq!(fleet.schedule("reader", "small")?, "large");
+        assert_eq!(fleet.schedule("reader", "small")?, "small");
         let reader = Volume::with_id(&text(&fleet.bound("reader")?["spec"]["csi"]["volumeHandle"]), Kind::Ext4);
+        assert!(reader.id.ends_with("@large"), "{}", reader.id);
         expect_payload(&fleet.large.mount(&reader.mode(Mode::MultiNodeReaderOnly))?, "wide")?;
 
         let mut too_small = sized("1Mi");

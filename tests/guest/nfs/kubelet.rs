@@ -20,8 +20,11 @@ fn mounts_and_exports_outlast_the_namespaces_of_a_node_pod() -> Result<()> {
             let script = "printf kubelet >/proc/self/comm; sleep 1000000; true";
             kubelets.push(Process::spawn(host.command().args(["sh", "-c", script]))?);
             // A node pod obeys only a controller once it has a key for one, and reads no contents before.
-            let pod =
-                node.settings().wrapper(["unshare", "--mount"]).flags(["--kubernetes"]).env("STOWAGE_POD_UID", uid);
+            let pod = node
+                .settings()
+                .wrapper(["unshare", "--mount", "--propagation=slave"])
+                .flags(["--kubernetes"])
+                .env("STOWAGE_POD_UID", uid);
             node.kill()?;
             *node = ready(pod.env("STOWAGE_CONTROLLER_KEY_FILE", sandbox.path("controller-key")))?;
         }

@@ -13,7 +13,9 @@ use crate::linstor::cluster::Cluster;
 fn a_token_that_hetzner_no_longer_accepts_fails_and_is_not_shown() -> Result<()> {
     in_cloud(|cloud| {
         let driver = cloud.driver(FIRST)?;
-        checkup(cloud.sandbox, &driver)?.expect_ok(&["backend.access", "backend.volumes", "process.tools"]);
+        let report = checkup(cloud.sandbox, &driver)?;
+        report.expect_ok(&["backend.access", "backend.volumes"]);
+        report.expect_tools();
         cloud.set(json!({"token": "another"}))?;
 
         let report = checkup(cloud.sandbox, &driver)?;

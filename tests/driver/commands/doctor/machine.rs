@@ -15,7 +15,8 @@ fn a_machine_with_no_driver_passes_and_gets_no_pool() -> Result<()> {
         let report = Report::of(doctor(sandbox)?.env("STOWAGE_POOL", &pool))?;
 
         assert_eq!(report.failures(), [""; 0], "{report:#?}");
-        report.expect_ok(&["kernel.syscalls", "kernel.loop", "process.tools", "pool.lasts"]);
+        report.expect_ok(&["kernel.syscalls", "kernel.loop", "pool.lasts"]);
+        report.expect_tools();
         report.expect("driver.answers", "warning", &["no driver answers", "stowage serve"]);
         report.expect("pool.mounted", "warning", &["holds no pool"]);
         report.expect("pods.mounts", "skipped", &["no kubelet"]);

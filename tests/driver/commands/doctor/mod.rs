@@ -85,6 +85,15 @@ impl Report {
         found.unwrap_or_else(|| panic!("{id} has no {status} with {fragments:?}: {self:#?}"))
     }
 
+    /// The tests' machine has all but, as a rule, the NFS server.
+    #[track_caller]
+    fn expect_tools(&self) {
+        if self.statuses("process.tools") != ["ok"] {
+            assert_eq!(self.statuses("process.tools"), ["warning"], "{self:#?}");
+            self.expect("process.tools", "warning", &["ReadWriteMany", "nfs-ganesha"]);
+        }
+    }
+
     #[track_caller]
     fn expect_ok(&self, ids: &[&str]) {
         ids.iter().for_each(|id| assert_eq!(self.statuses(id), ["ok"], "{id}: {self:#?}"));
