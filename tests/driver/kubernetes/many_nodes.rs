@@ -44,7 +44,9 @@ fn the_claim_binds_and_only_a_node_with_one_of_its_pods_is_led_to_a_server() -> 
             let metadata = json!({ "name": node });
             stage.api.patch(&format!("node/{node}"), json!({ "metadata": { "labels": { HOSTNAME: node } } }))?;
             stage.api.delete(&format!("csinode/{node}"))?;
-            stage.api.apply(json!({ "apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": metadata, "spec": spec }))?;
+            stage.api.apply(
+                json!({ "apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": metadata, "spec": spec }),
+            )?;
         }
         let (secret, addresses) = (sandbox.path("secret"), NODES.map(|_| sandbox.free_address().to_string()));
         fs::write(&secret, "the secret of these three nodes")?;
