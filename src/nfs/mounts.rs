@@ -23,11 +23,13 @@ const BLOCKED_TIME: Duration = Duration::from_secs(10);
 /// How long the workloads of a machine that is going down have for their last writes.
 const LAST_WRITES: Duration = Duration::from_secs(10);
 
+/// Each mount that is being made has a clone of it.
+type Count = Arc<()>;
+
 pub struct Mounts {
     folder: Folder,
     parts: NodeParts,
-    /// Each mount that is being made has a clone of the `Arc<()>`.
-    uplinks: Mutex<BTreeMap<VolumeId, (Arc<Uplink>, Arc<()>)>>,
+    uplinks: Mutex<BTreeMap<VolumeId, (Arc<Uplink>, Count)>>,
     locks: KeyedLock,
 }
 
@@ -35,7 +37,7 @@ pub struct Mounts {
 struct Hold {
     mounts: Arc<Mounts>,
     uplink: Arc<Uplink>,
-    count: Option<Arc<()>>,
+    count: Option<Count>,
 }
 
 impl Drop for Hold {

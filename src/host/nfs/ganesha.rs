@@ -30,6 +30,7 @@ const START_TIME: Duration = Duration::from_secs(60);
 /// Which users the server takes for `nobody`.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[allow(clippy::enum_variant_names, reason = "these are the words of Ganesha's configuration")]
 pub enum Squash {
     #[default]
     NoRootSquash,
