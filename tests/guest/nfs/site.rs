@@ -48,6 +48,8 @@ impl<'a> Site<'a> {
         }
         if backend == Backend::Local {
             site.controller = Some(ready(site.with_peers(sandbox.node("controller")).flags(["--mode=controller"]))?);
+            // Emulated, a first handshake can outlast its time limit.
+            wait_until("all nodes answer", || Ok(site.controller().list().is_ok()))?;
         }
         Ok(site)
     }
