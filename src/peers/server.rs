@@ -11,6 +11,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::SetOnce;
 use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::server::StartHandshake;
 use tokio_stream::wrappers::TcpListenerStream;
 use tonic::transport::Server;
 use tonic::{Response, Status, Streaming};
@@ -101,10 +102,14 @@ async fn admit(
         let key = key.ok_or_else(|| io::Error::other("it offered a secret that this node does not have"))?;
         let is_for = |protocol| start.client_hello().alpn().is_some_and(|mut names| names.any(|name| name == protocol));
         let (is_for_data, is_tunnel) = (is_for(stream::PROTOCOL), is_for(tunnel::PROTOCOL));
-        let connection = start.into_stream(tls::server(&key).map_err(io::Error::other)?).await?;
+        let config = tls::server(&key).map_err(io::Error::other)?;
+        if is_tunnel {
+            let connection = StartHandshake::from_parts(start.accepted, tunnel::buffered(start.io)).into_stream(config);
+            return tunnel::accept(connection.await?.into(), key.name, keyring, transfers.clone()).map(|()| None);
+        }
+        let connection = start.into_stream(config).await?;
         match responder.filter(|_| is_for_data) {
             Some(responder) => responder.offers.redeem(responder.pools.clone(), connection).await.map(|()| None),
-            None if is_tunnel => tunnel::accept(connection.into(), key.name, keyring, transfers.clone()).map(|()| None),
             None => {
                 let session = Session::of(connection.get_ref().1)?;
                 io::Result::Ok(Some(Accepted(connection, Caller { key: key.name, session })))

@@ -8,17 +8,19 @@ use std::time::Duration;
 use rustix::net::sockopt;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, TlsStream};
 
 use super::server::TransfersSlot;
 use super::{Keyring, tls};
 
-pub type Tunnel = TlsStream<TcpStream>;
+pub type Tunnel = TlsStream<BufReader<TcpStream>>;
 
 /// Tells such a connection from one that carries requests (RFC 7301).
 pub(super) const PROTOCOL: &[u8] = b"stowage-nfs/1";
 
+const READ_BYTES: usize = 128 << 10;
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 /// Writers wait until the loss of the other end is noticed, and a false alarm costs only a new connection.
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
@@ -40,7 +42,7 @@ impl Dialer {
             let mut config = ClientConfig::clone(&*tls::client(&key).map_err(io::Error::other)?);
             config.alpn_protocols = vec![PROTOCOL.into()];
             let name = ServerName::try_from(key.name).map_err(io::Error::other)?;
-            if let Ok(stream) = TlsConnector::from(Arc::new(config)).connect(name, socket).await {
+            if let Ok(stream) = TlsConnector::from(Arc::new(config)).connect(name, buffered(socket)).await {
                 return Ok(stream.into());
             }
         }
@@ -50,7 +52,7 @@ impl Dialer {
 
 /// It ends with the secret that it was made with, which `key` names.
 pub(super) fn accept(tunnel: Tunnel, key: String, keyring: Arc<Keyring>, transfers: TransfersSlot) -> io::Result<()> {
-    keep_alive(tunnel.get_ref().0)?;
+    keep_alive(tunnel.get_ref().0.get_ref())?;
     let removed = async move {
         while keyring.find(&key).is_some() {
             tokio::time::sleep(KEY_CHECK_INTERVAL).await;
@@ -63,6 +65,11 @@ pub(super) fn accept(tunnel: Tunnel, key: String, keyring: Arc<Keyring>, transfe
         }
     });
     Ok(())
+}
+
+/// By itself rustls reads a socket 4 KiB at a time.
+pub(super) fn buffered(socket: TcpStream) -> BufReader<TcpStream> {
+    BufReader::with_capacity(READ_BYTES, socket)
 }
 
 fn keep_alive(socket: &TcpStream) -> io::Result<()> {
