@@ -10,6 +10,7 @@ mod csi;
 mod doctor;
 mod driver;
 mod host;
+mod http;
 mod kubernetes;
 mod metrics;
 mod nfs;

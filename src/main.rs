@@ -1,3 +1,5 @@
+//! The entry point of the stowage program.
+
 fn main() -> std::process::ExitCode {
     stowage::run()
 }

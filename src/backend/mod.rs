@@ -3,7 +3,6 @@
 mod attached;
 mod definition;
 pub mod hcloud;
-pub mod http;
 pub mod linstor;
 pub mod local;
 mod pooled;

@@ -28,7 +28,7 @@ const BETWEEN_REPORTS: Duration = Duration::from_millis(250);
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Task {
-    /// Gives a [`Profile`].
+    /// Gives a [`NodePlacement`].
     Describe,
     /// Takes or renews the right to schedule, and says whether the controller has it.
     Lead {
@@ -42,12 +42,12 @@ pub enum Task {
     /// Ends when a workload on the node asks for the volume.
     AwaitDemand(VolumeId),
     /// Gives the backup, or nothing if the order had been met already.
-    Store(Box<Order>),
+    Store(Box<BackupOrder>),
     Fill(BackupId, Box<NewDisk>),
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Profile {
+pub struct NodePlacement {
     pub id: NodeId,
     pub topology: Option<Topology>,
 }
@@ -60,7 +60,7 @@ pub struct DiskUse {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Order {
+pub struct BackupOrder {
     /// The id of the repository that the controller has opened.
     pub repository: String,
     pub target: CaptureTarget,
@@ -124,7 +124,7 @@ impl Agent {
         let repository = self.repository.clone().ok_or_else(|| BackupError::NodeCannot(self.node.id.label()))?;
         Ok(match task {
             Task::Describe => {
-                to_raw_value(&Profile { id: self.node.id.clone(), topology: self.node.topology().await? })
+                to_raw_value(&NodePlacement { id: self.node.id.clone(), topology: self.node.topology().await? })
             }
             Task::Lead { controller, term } => {
                 let mut lead = self.lead.lock();
@@ -158,7 +158,7 @@ impl Agent {
     async fn store(
         &self,
         repository: Arc<Repository>,
-        order: Order,
+        order: BackupOrder,
         progress: &Arc<Progress>,
     ) -> Result<Option<Backup>> {
         let (received, id) = (Instant::now(), order.target.id.clone());
@@ -211,7 +211,7 @@ impl Agent {
 /// One backup on its way into the repository.
 struct Storing {
     worker: Mutex<Worker>,
-    order: Order,
+    order: BackupOrder,
     received: Instant,
     progress: Arc<Progress>,
     /// As the last pass has left it.
@@ -221,7 +221,7 @@ struct Storing {
 impl Storing {
     fn begin(
         repository: &Repository,
-        order: Order,
+        order: BackupOrder,
         received: Instant,
         progress: Arc<Progress>,
     ) -> Result<Option<Arc<Self>>> {
@@ -248,7 +248,7 @@ impl Sink for Storing {
     }
 
     fn pass(&self, view: Option<View>) -> Result<()> {
-        let (Order { source, recipe, time, .. }, format) = (&self.order, view.as_ref().map(|view| view.format));
+        let (BackupOrder { source, recipe, time, .. }, format) = (&self.order, view.as_ref().map(|view| view.format));
         let mut backup = Backup {
             id: BackupId(String::new()),
             of: source.clone(),

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 
-use super::agent::{DiskUse, Order, Profile};
+use super::agent::{BackupOrder, DiskUse, NodePlacement};
 use super::nodes::Site;
 use super::{Manager, Task};
 use crate::host::{self, Progress};
@@ -32,7 +32,7 @@ impl Manager {
         &self,
         disks: &dyn HeldDisks,
         volume: &Volume,
-        mut order: Order,
+        mut order: BackupOrder,
         progress: &Progress,
     ) -> Result<Option<Backup>> {
         let (id, placement) = (&volume.id, Placement { requisite: volume.topology.clone(), preferred: Vec::new() });
@@ -65,7 +65,7 @@ impl Manager {
         // With no mount to go by, a guest's filesystem on a raw disk would be taken for the volume's own.
         let earlier = self.catalog().await?.backups.into_iter().rfind(|it| it.of.series == order.source.series);
         order.target.is_raw |= earlier.is_some_and(|it| it.format == Format::Image);
-        for (site, Profile { id: node, .. }) in &sites {
+        for (site, NodePlacement { id: node, .. }) in &sites {
             let (holder, node) = (Holder::Transfer(format!("{HOLDER_PREFIX}{}", host::random_name()?)), node.clone());
             let outcome =
                 match disks.attach_for(holder.clone(), id.clone(), node.clone(), Capability::mount(None)).await {
@@ -137,7 +137,7 @@ impl Manager {
             return Ok(Volume { origin, ..self.inner.create(spec).await? });
         }
         if backup.format == Format::Image {
-            // LINSTOR would format any other.
+            // LINSTOR would format a volume that is asked for as a filesystem.
             spec.requirements.capabilities = vec![Capability::block()];
         }
         let (sites, mut refusals) = self.profiles(&spec.placement).await;
@@ -150,7 +150,7 @@ impl Manager {
         let asked = spec.requirements.capabilities.first().cloned().unwrap_or_else(Capability::block);
         let (id, capability) = (&volume.id, Capability { mode: AccessMode::NodeWriters, ..asked });
         let mut outcome = Err(BackupError::NoNode.into());
-        for (site, Profile { id: node, .. }) in sites {
+        for (site, NodePlacement { id: node, .. }) in sites {
             let attached = disks.attach_for(importer.clone(), id.clone(), node.clone(), capability.clone()).await;
             let is_attached = attached.is_ok();
             let fill = async {
@@ -205,14 +205,14 @@ impl Manager {
     }
 
     /// The nodes that the placement allows, the preferred ones first, and why others do not answer.
-    async fn profiles(&self, placement: &Placement) -> (Vec<(Site, Profile)>, Vec<Error>) {
+    async fn profiles(&self, placement: &Placement) -> (Vec<(Site, NodePlacement)>, Vec<Error>) {
         let (sites, mut failures) = self.nodes.answering().await;
-        let answers = join_all(sites.iter().map(|site| site.ask::<Profile>(Task::Describe))).await;
+        let answers = join_all(sites.iter().map(|site| site.ask::<NodePlacement>(Task::Describe))).await;
         let pairs = sites.into_iter().zip(answers);
         let mut found: Vec<_> = pairs
             .filter_map(|(site, answer)| Some((site, answer.map_err(|error| failures.push(error)).ok()?)))
             .collect();
-        let lies_in = |profile: &Profile, place: &Topology| {
+        let lies_in = |profile: &NodePlacement, place: &Topology| {
             let own = |key: &str| profile.topology.as_ref()?.get(key);
             place.0.iter().all(|(key, value)| own(key).is_none_or(|own| own.eq_ignore_ascii_case(value.trim())))
         };
@@ -232,7 +232,7 @@ async fn held_for_backups(disks: &dyn HeldDisks) -> Result<Vec<(VolumeId, NodeId
     Ok(held)
 }
 
-impl Profile {
+impl NodePlacement {
     fn is(&self, node: &NodeId) -> bool {
         self.id.as_str().eq_ignore_ascii_case(node.as_str())
     }

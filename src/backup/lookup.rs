@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use super::Manager;
 use crate::restic::Lane;
-use crate::restic::protocol::{Catalog, Delete, List};
+use crate::restic::protocol::{BackupList, Delete, List};
 use crate::volume::{Backup, BackupError, BackupId, Description, Error, ErrorKind, Result, Snapshot, VolumeId};
 
 impl Manager {
     /// Those of all drivers. It is empty until the repository has been made.
-    pub async fn catalog(&self) -> Result<Catalog> {
+    pub async fn catalog(&self) -> Result<BackupList> {
         match self.repository()?.ask(Lane::Quick, List).await {
             Err(error) if matches!(BackupError::behind(&error), Some(BackupError::NoRepository(_))) => {
-                Ok(Catalog::default())
+                Ok(BackupList::default())
             }
             other => other,
         }
@@ -32,7 +32,7 @@ impl Manager {
 
     /// `named` is the start of a backup's id, or a volume's name, claim or id for its latest.
     pub async fn find(&self, named: &str) -> Result<Backup> {
-        let (Catalog { backups, damaged }, named) = (self.catalog().await?, named.trim());
+        let (BackupList { backups, damaged }, named) = (self.catalog().await?, named.trim());
         if let Some(id) = damaged.first().filter(|_| !backups.iter().any(|backup| backup.id.goes_by(named))) {
             let problem =
                 format!("its snapshot {id} cannot be read, so only a backup's id is sure to mean what you want");

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Task;
-use super::agent::Order;
+use super::agent::BackupOrder;
 use super::nodes::Nodes;
 use super::subjects::State;
 use crate::backend::BackendKind;
@@ -39,7 +39,7 @@ pub struct Manager {
     pub(super) orchestrator: Option<Arc<dyn Orchestrator>>,
     pub(super) nodes: Nodes,
     pub(super) backups: Arc<Jobs<Option<Backup>>>,
-    /// Those of disks. A pool runs its own.
+    /// The restores onto attached disks. A pool runs its own.
     pub(super) restores: Arc<Jobs<Volume>>,
     pub(super) state: Mutex<State>,
 }
@@ -107,7 +107,7 @@ impl Manager {
         }
     }
 
-    async fn order(&self, volume: &Volume, repository: String, occasion: Occasion) -> Result<Order> {
+    async fn order(&self, volume: &Volume, repository: String, occasion: Occasion) -> Result<BackupOrder> {
         let (Volume { id, description, .. }, claim) = (volume, self.claim(&volume.id).await?);
         if description.is_superseded {
             let reason = "it is an old copy, which must not become the latest backup of the volume that replaced it";
@@ -144,11 +144,16 @@ impl Manager {
         let is_raw = claim.as_ref().is_some_and(|claim| claim.is_block);
         let target = CaptureTarget { id: id.clone(), is_raw, attachment: None, prefers_copy: false };
         let recipe = Recipe { backend: self.kind.to_string(), parameters, claim };
-        Ok(Order { repository, target, source, recipe, tearing, time: Timestamp::now(), due })
+        Ok(BackupOrder { repository, target, source, recipe, tearing, time: Timestamp::now(), due })
     }
 
     /// In a shared pool any node will do, except that only the one which has an image mounted can hold it still.
-    async fn store_from_pool(&self, volume: &Volume, order: Order, progress: &Progress) -> Result<Option<Backup>> {
+    async fn store_from_pool(
+        &self,
+        volume: &Volume,
+        order: BackupOrder,
+        progress: &Progress,
+    ) -> Result<Option<Backup>> {
         if volume.description.birth.is_none() {
             return Err(BackupError::NodeCannot(volume.node().unwrap_or_else(|| self.here.clone())).into());
         }

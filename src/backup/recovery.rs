@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::subjects::without_old_copies;
 use super::{ALLOW_TORN, Manager};
 use crate::pool::{EntryKind, Key};
-use crate::restic::protocol::Catalog;
+use crate::restic::protocol::BackupList;
 use crate::volume::{
     Backup, BackupError, BackupId, Capability, Error, NodeLabel, Placement, Requirements, Result, Topology, Volume,
     VolumeId, Workload,
@@ -76,7 +76,7 @@ impl Manager {
     /// Changes nothing.
     pub async fn plan_recovery(&self, order: &RecoveryOrder) -> Result<RecoveryPlan> {
         let mut plan = self.empty_plan(order.node.as_ref()).await?;
-        let Catalog { mut backups, damaged } = self.catalog().await?;
+        let BackupList { mut backups, damaged } = self.catalog().await?;
         if let Some(id) = damaged.first() {
             let problem = format!(
                 "its snapshot {id} cannot be read, and may be a latest backup; `stowage backup delete {id}` gives it up"

@@ -20,7 +20,7 @@ const VOLUMES: Check = Check("backup.volumes");
 const TIMEOUT: Duration = Duration::from_secs(25);
 
 #[derive(Default)]
-pub struct Standing {
+pub struct BackupStatus {
     pub findings: Vec<Finding>,
     /// When each volume had its last backup that is not torn.
     pub last_good: BTreeMap<VolumeId, Timestamp>,
@@ -58,9 +58,9 @@ impl Backups {
     }
 
     /// `None` unless this is a controller that makes backups.
-    pub async fn standing(&self) -> Option<Standing> {
+    pub async fn standing(&self) -> Option<BackupStatus> {
         let standing = in_time(self.repository.as_ref()?, self.manager.as_ref()?.examine()).await;
-        Some(standing.unwrap_or_else(|failure| Standing { findings: vec![*failure], ..Standing::default() }))
+        Some(standing.unwrap_or_else(|failure| BackupStatus { findings: vec![*failure], ..BackupStatus::default() }))
     }
 
     /// Only the controller that schedules has any, and one that reaches no node.
@@ -122,12 +122,14 @@ fn place(repository: &Repository, pool: Option<&Path>) -> Finding {
 
 impl Manager {
     /// It reads the repository, so any controller can answer. Only the one that schedules knows why a backup failed.
-    async fn examine(&self) -> Result<Standing> {
+    async fn examine(&self) -> Result<BackupStatus> {
         self.repository()?.ensure().await?;
         let catalog = self.catalog().await?;
         let mut seen = match self.survey().await {
             Ok(survey) => State { subjects: survey.subjects, ..State::default() },
-            Err(error) => return Ok(Standing { findings: vec![VOLUMES.cannot_tell(error)], ..Standing::default() }),
+            Err(error) => {
+                return Ok(BackupStatus { findings: vec![VOLUMES.cannot_tell(error)], ..BackupStatus::default() });
+            }
         };
         let known = self.state.lock();
         seen.subjects.extend(
@@ -150,7 +152,7 @@ impl Manager {
         let volumes = subjects.into_iter().map(|(series, subject)| standing(series, subject).about(&subject.id));
         let findings = problems.chain(VOLUMES.ok_unless(volumes, "there are no volumes")).collect();
         let last_good = seen.subjects.values().filter_map(|it| Some((it.id.clone(), it.history.last_good?)));
-        Ok(Standing { findings, last_good: last_good.collect() })
+        Ok(BackupStatus { findings, last_good: last_good.collect() })
     }
 }
 

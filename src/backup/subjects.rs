@@ -37,9 +37,9 @@ pub struct Subject {
     pub label: String,
     pub node: Option<NodeLabel>,
     pub schedule: Schedule,
-    /// `None` while its owner's wish is not known, and so nothing may expire.
+    /// `None` while its owner's policy is not known, and so nothing may expire.
     pub retention: Option<Retention>,
-    /// What is wrong with its owner's wish.
+    /// What is wrong with its owner's policy.
     pub complaint: Option<String>,
     /// When it was made, or else first seen.
     pub since: Timestamp,
@@ -94,7 +94,7 @@ impl Subject {
 }
 
 /// The volumes that can be listed now.
-pub struct Survey {
+pub struct Subjects {
     pub subjects: BTreeMap<String, Subject>,
     pub is_complete: bool,
 }
@@ -114,16 +114,16 @@ pub fn without_old_copies(mut volumes: Vec<Volume>) -> (Vec<Volume>, Vec<Volume>
 }
 
 impl Manager {
-    pub(super) async fn survey(&self) -> Result<Survey> {
-        let (all, wishes) = (self.inner.survey_volumes().await?, self.policies().await?);
+    pub(super) async fn survey(&self) -> Result<Subjects> {
+        let (all, policies) = (self.inner.survey_volumes().await?, self.policies().await?);
         // A pool has each volume's parameters on record, and a disk has none.
-        let knows_wishes = wishes.is_some() || self.orchestrator.is_none() || !self.kind.features().attaches;
-        let mut wishes = wishes.unwrap_or_default();
+        let knows_policies = policies.is_some() || self.orchestrator.is_none() || !self.kind.features().attaches;
+        let mut policies = policies.unwrap_or_default();
         let subject = |volume: Volume| {
-            let wish = wishes.remove(&volume.id.as_str().to_ascii_lowercase()).unwrap_or_default();
-            (self.series(&volume), self.subject(volume, wish, knows_wishes))
+            let policy = policies.remove(&volume.id.as_str().to_ascii_lowercase()).unwrap_or_default();
+            (self.series(&volume), self.subject(volume, policy, knows_policies))
         };
-        Ok(Survey {
+        Ok(Subjects {
             subjects: without_old_copies(all.items).0.into_iter().map(subject).collect(),
             is_complete: all.gaps.is_empty(),
         })
@@ -136,9 +136,9 @@ impl Manager {
         Ok(orchestrator.policies().await?.map(|all| all.into_iter().map(lower).collect()))
     }
 
-    /// A wish that cannot be read must not stop the backups, nor let any expire.
-    fn subject(&self, Volume { id, description, .. }: Volume, wish: Policy, knows_wishes: bool) -> Subject {
-        let Policy { schedule, keep } = wish.or(description.backups);
+    /// A policy that cannot be read must not stop the backups, nor let any expire.
+    fn subject(&self, Volume { id, description, .. }: Volume, policy: Policy, knows_policies: bool) -> Subject {
+        let Policy { schedule, keep } = policy.or(description.backups);
         let schedule = schedule.map_or(Ok(self.schedule.clone()), |text| text.parse());
         let retention = keep.map_or(Ok(self.retention.clone()), |text| text.parse());
         let unseen = "its parameters cannot be seen, so none of its backups expires; give the plugin's job \
@@ -151,7 +151,7 @@ impl Manager {
             other => other.to_string(),
         };
         let complaint = schedule.as_ref().err().or(retention.as_ref().err()).map(misread);
-        let complaint = complaint.or((!knows_wishes).then(|| unseen.into()));
+        let complaint = complaint.or((!knows_policies).then(|| unseen.into()));
         Subject {
             label: description.claim.clone().or(description.name).unwrap_or_else(|| id.to_string()),
             id,

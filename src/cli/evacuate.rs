@@ -48,7 +48,7 @@ impl Evacuate {
             if !plan.obstacles.is_empty() {
                 eprintln!("{shown}");
             }
-            return flags.see_through(driver, plan, "").await?.report(driver, Some(shown));
+            return flags.run_to_end(driver, plan, "").await?.report(driver, Some(shown));
         }
         eprintln!("{shown}");
         plan.obstacles.iter().for_each(|obstacle| eprintln!("left behind: {}", printable(obstacle)));
@@ -58,7 +58,7 @@ impl Evacuate {
         // The node is called empty only after a plan has found nothing on it.
         let outcome = loop {
             let plan = driver.client.ask(protocol::BeginMoves(order.clone())).await?;
-            let mut outcome = flags.see_through(driver, plan, &how_to_cancel).await?;
+            let mut outcome = flags.run_to_end(driver, plan, &how_to_cancel).await?;
             let is_last = outcome.moved.is_empty() || !outcome.undone.is_empty();
             moved.append(&mut outcome.moved);
             if is_last {

@@ -93,7 +93,7 @@ impl Job<'_> {
         let open_ended = ProgressStyle::with_template("{spinner} {bytes} copied")?;
         tokio::select! {
             biased;
-            caught = tokio::signal::ctrl_c() => Err(caught.map(|()| self.farewell())?.into()),
+            caught = tokio::signal::ctrl_c() => Err(caught.map(|()| self.interruption_notice())?.into()),
             outcome = call => outcome,
             never = self.draw(&bar, sized, open_ended) => match never {},
         }
@@ -114,7 +114,7 @@ impl Job<'_> {
         }
     }
 
-    fn farewell(&self) -> String {
+    fn interruption_notice(&self) -> String {
         let subject = printable(&shlex::try_quote(self.subject).unwrap_or_default());
         let (noun, cancel) = match self.kind {
             JobKind::Backup => {

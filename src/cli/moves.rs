@@ -150,7 +150,7 @@ impl Flags {
     }
 
     /// For a plan that has been begun, unless this is a dry run.
-    pub async fn see_through(
+    pub async fn run_to_end(
         &self,
         driver: &Driver,
         Plan { moves, obstacles }: Plan,
@@ -159,11 +159,11 @@ impl Flags {
         if !self.waits() {
             return Ok(Outcome { pending: moves, obstacles, ..Outcome::default() });
         }
-        let farewell =
+        let interruption_notice =
             format!("interrupted, but the move goes on; repeat the command to follow it, or run `{how_to_cancel}`");
         tokio::select! {
             biased;
-            caught = tokio::signal::ctrl_c() => Err(caught.map(|()| farewell)?.into()),
+            caught = tokio::signal::ctrl_c() => Err(caught.map(|()| interruption_notice)?.into()),
             outcome = follow(driver, moves) => outcome.map(|it| Outcome { obstacles: [obstacles, it.obstacles].concat(), ..it }),
         }
     }

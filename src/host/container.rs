@@ -53,7 +53,7 @@ impl Container {
     }
 
     /// Where the pool lies, if it would be lost with the container.
-    pub fn fleeting_place(&self, pool: &Path) -> Result<Option<&'static str>> {
+    pub fn ephemeral_storage(&self, pool: &Path) -> Result<Option<&'static str>> {
         let open = |path: &Path| File::open(path).doing(|| format!("open {path:?}"));
         let is_there = |path: &&Path| !matches!(path.try_exists(), Ok(false));
         let folder = open(pool.ancestors().find(is_there).unwrap_or(pool))?;

@@ -1,4 +1,4 @@
-//! The one place that calls `ioctl`.
+//! Wrappers for `ioctl`. Only forked children call it directly.
 
 use std::os::fd::{AsFd, AsRawFd};
 

@@ -220,7 +220,7 @@ pub fn capture_copy(copy: &BlockDevice, is_raw: bool, instant: SystemTime, sink:
         let (format, data) = (Format::Image, copy.file());
         return sink.pass(Some(View { format, data, filesystem: None, instant, is_decrypted: false }));
     };
-    filesystem::disguise(copy)?;
+    filesystem::change_uuid(copy)?;
     LiveFiles::read_only(copy, kind, instant, sink)
 }
 

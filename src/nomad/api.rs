@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use super::Task;
 use super::error::Error;
-use crate::backend::http;
 use crate::host::files;
+use crate::http;
 use crate::volume;
 
 const BASE: &str = "http://localhost/v1";
@@ -121,7 +121,7 @@ impl Api {
 }
 
 impl Task {
-    /// Or else why the task is not set up for it. The token is read each time, since Nomad may renew the file.
+    /// The inner error says why the task is not set up for it. The token is read each time, since Nomad may renew the file.
     pub(super) fn api(&self) -> volume::Result<std::result::Result<Api, &'static str>> {
         let in_file = files::read(&self.secrets.join("nomad_token"))?;
         let text = in_file.map(|bytes| String::from_utf8_lossy(&bytes).into()).or_else(|| env::var("NOMAD_TOKEN").ok());

@@ -80,7 +80,7 @@ impl Account {
      copies; {choices}",
     room.grantable(), Size(room.free), Size(room.headroom), Size(room.held)
 )]
-struct Refusal {
+struct NoRoom {
     pool: PathBuf,
     room: Room,
     wanted: Size,
@@ -152,7 +152,7 @@ impl<'pool> OpenPool<'pool> {
                     Purpose::Move => "choose another node, delete volumes or snapshots there, or grow its pool",
                     Purpose::Copy => "delete volumes or snapshots, grow the pool, or lower --headroom",
                 };
-                let refusal = Refusal {
+                let refusal = NoRoom {
                     pool: if supply.is_some() { name.as_str().into() } else { self.pool.path().into() },
                     room,
                     wanted,

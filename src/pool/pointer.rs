@@ -42,7 +42,7 @@ impl OpenPool<'_> {
         })
     }
 
-    /// Unless this pool has the entry. The caller holds the key's lock.
+    /// The pointer stays if this pool has the entry. The caller holds the key's lock.
     pub(super) fn remove_pointer(&self, key: &Key) -> Result<()> {
         self.in_home(key, |home| {
             let is_own = home.pointer(key).is_some_and(|pointer| pointer.in_pool == *self.pool.name());

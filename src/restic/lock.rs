@@ -50,10 +50,10 @@ impl Lock {
     }
 
     /// It is renewed from then on, until it is released.
-    pub fn take(self: &Arc<Self>, patience: Duration) -> Result<()> {
+    pub fn take(self: &Arc<Self>, timeout: Duration) -> Result<()> {
         let began = Instant::now();
         while let Some(holder) = self.try_to_take()? {
-            if began.elapsed() >= patience {
+            if began.elapsed() >= timeout {
                 return Err(BackupError::Locked(holder).into());
             }
             thread::sleep(Duration::from_millis(fastrand::u64(500..1500)).max(began.elapsed() / 20));

@@ -20,8 +20,8 @@ use super::cipher::Cipher;
 use super::lock::Lock;
 use super::packer::PACK_BYTES;
 use super::storage::{Kind, id_of};
-use crate::backend::http::Secret;
 use crate::host::{self, machine};
+use crate::http::Secret;
 use crate::volume::{BackupError, Result};
 
 /// The least that restic itself chooses. The library's own choice would take 128 MiB at each opening, and this 32.
@@ -113,10 +113,10 @@ impl Opened {
     }
 
     /// A worker takes one lock, and keeps it to its end.
-    pub fn lock(&self, is_exclusive: bool, patience: Duration) -> Result<()> {
+    pub fn lock(&self, is_exclusive: bool, timeout: Duration) -> Result<()> {
         let new = || Lock::new(self.adapter.storage.clone(), self.cipher.clone(), is_exclusive);
         let lock = self.adapter.watch.lock.get_or_init(new);
-        lock.check().or_else(|_| lock.take(patience))
+        lock.check().or_else(|_| lock.take(timeout))
     }
 }
 

@@ -19,7 +19,7 @@ use super::storage::{Kind, id_of};
 use crate::host::Context;
 use crate::volume::{BackupError, Mutex, Result};
 
-/// Each thread may be uploading one.
+/// It is small, since each thread may hold a pack while it uploads.
 pub const PACK_BYTES: usize = 8 << 20;
 /// The index is written as a backup goes, so that the next try after a kill need not upload everything again.
 const PACKS_IN_INDEX: usize = 64;

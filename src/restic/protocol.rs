@@ -17,7 +17,7 @@ use crate::volume::{Backup, BackupId, Format, Recipe, Refusal, Size};
 
 requests! {
     without_arguments {
-        List -> Catalog;
+        List -> BackupList;
         Prepare -> ();
         Prune -> Size;
     }
@@ -48,7 +48,7 @@ pub enum Line {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Catalog {
+pub struct BackupList {
     /// Oldest first.
     pub backups: Vec<Backup>,
     /// The snapshots that cannot be read.

@@ -39,7 +39,7 @@ impl Session {
             Message::List => {
                 let all = repository?.snapshots()?;
                 let damaged = all.damaged.iter().map(|file| BackupId(file.to_hex().to_string())).collect();
-                reply::<List>(Catalog {
+                reply::<List>(BackupList {
                     backups: all.backups.into_iter().map(|stored| stored.backup).collect(),
                     damaged,
                 })

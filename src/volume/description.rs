@@ -53,7 +53,7 @@ pub enum Birth {
 }
 
 /// What an orchestrator that has lost a volume needs to take it up again. Only a pool's `get` can tell, and a volume
-/// of an earlier release has neither of the first two.
+/// of an earlier release has no `class` or `is_block`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Binding {

@@ -69,7 +69,7 @@ impl<T: Clone + Send + Sync + 'static> Jobs<T> {
                     Some(other) if other.is_running() => other.clone(),
                     _ => {
                         jobs.insert(id.clone(), job.clone());
-                        tokio::spawn(self.clone().see_through(id.clone(), job.clone(), work));
+                        tokio::spawn(self.clone().run_to_end(id.clone(), job.clone(), work));
                         break job;
                     }
                 }
@@ -81,7 +81,7 @@ impl<T: Clone + Send + Sync + 'static> Jobs<T> {
         outcome.ok_or(Error::Busy(id))?.map_err(|error| Error::Backend { kind: error.kind(), cause: error.into() })
     }
 
-    async fn see_through(self: Arc<Self>, id: String, job: Job<T>, work: impl Future<Output = Result<T>>) {
+    async fn run_to_end(self: Arc<Self>, id: String, job: Job<T>, work: impl Future<Output = Result<T>>) {
         let outcome = work.await;
         let is_cancelled = job.progress.is_cancelled();
         let outcome = outcome.map_err(|error| if is_cancelled { Error::Cancelled(job.subject.clone()) } else { error });

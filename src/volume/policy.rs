@@ -38,7 +38,7 @@ impl Policy {
         })
     }
 
-    /// It checks nothing.
+    /// Reads the schedule and the retention without validating them.
     pub fn as_given(parameters: &Parameters) -> Self {
         let [schedule, keep] = [Self::SCHEDULE, Self::KEEP].map(|name| parameters.get(name).map(str::to_owned));
         Self { schedule, keep }

@@ -23,7 +23,7 @@ pub struct Reference {
 }
 
 impl Reference {
-    /// No backend tells ids by their case.
+    /// No backend has two ids that differ only in letter case.
     pub fn key(id: &str) -> String {
         id.trim().to_ascii_lowercase()
     }

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use backon::Retryable;
 
-use crate::backend::http::backoff;
 use crate::host::{self, Context, files};
+use crate::http::backoff;
 use crate::node::Node;
 use crate::volume::{Error, HeldDisks, Holder, Release, Result, VolumeId, uninterrupted};
 

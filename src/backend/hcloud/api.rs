@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::error::{Error, Result};
 use super::model::{Action, Problem, Reply, Server, Volume};
-use crate::backend::http::{self, Secret};
+use crate::http::{self, Secret};
 use crate::metrics::requests::{self, Outcome, Sent};
 use crate::volume::Mutex;
 

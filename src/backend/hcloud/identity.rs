@@ -8,7 +8,7 @@ use backon::Retryable;
 use super::Api;
 use super::error::{Error, Result};
 use super::model::Server;
-use crate::backend::http;
+use crate::http;
 
 const METADATA_TIME: Duration = Duration::from_secs(3);
 const METADATA_TRIES: usize = 3;

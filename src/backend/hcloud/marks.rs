@@ -27,7 +27,7 @@ impl Volume {
         self.holder().filter(|(named, _)| *named == server).map(|(_, holder)| holder)
     }
 
-    /// With its server.
+    /// The recorded holder, and the server that it is on.
     pub fn holder(&self) -> Option<(u64, Holder)> {
         let (server, holder) = self.labels.get(HOLDER)?.split_once('.')?;
         Some((server.parse().ok()?, Holder::parse(holder)))

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::actions::{Actions, TIMEOUT};
 use super::model::{GIB, Volume};
 use super::{Api, Error, Identity, Labels, error, names, required};
-use crate::backend::http::backoff;
+use crate::http::backoff;
 use crate::volume::{self, Guard, KeyedLock, Mutex, Name, Result, Size, VolumeId};
 
 /// The rounds and their pauses take 15 to 30 s. After that the orchestrator's retries take over.

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::connection::{Certificates, Connection, RateLimit};
 use super::error::{Error, Result, Tolerate};
-use crate::backend::http;
+use crate::http;
 use crate::metrics::requests::{Outcome, Sent};
 use crate::volume::Mutex;
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::model::{KIB, VolumeDefinition};
 use super::{Address, Api, DEFINITIONS, Error, LabellingFlags, RemoteAccess};
-use crate::backend::http::backoff;
+use crate::http::backoff;
 use crate::volume::{Result, Size};
 
 /// A satellite reports an unmount, or a new device, a moment after the fact.

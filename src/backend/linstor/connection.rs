@@ -6,7 +6,7 @@ use reqwest::{Certificate, Client, Identity, RequestBuilder, Url};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::error::{Error, Result};
-use crate::backend::http::{self, Secret};
+use crate::http::{self, Secret};
 
 /// A controller that died with its node sends no reset, and the next one should be tried soon.
 const CONNECT_TIME: Duration = Duration::from_secs(2);

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::ids::{Remote, SnapshotAddress};
-use super::model::{Backup, Snapshot, Transfer, VolumeDefinition};
+use super::model::{Backup, ShippingState, Snapshot, VolumeDefinition};
 use super::remotes::REMOTES;
 use super::{COPY_TIMEOUT, Cluster, CreateRequest, DEFINITIONS, Error, ObjectName, UPSTREAM_NAME, code, poll};
 use crate::volume::{self, Result, SnapshotId};
@@ -45,8 +45,8 @@ impl Cluster {
             self.begin_download(request, &remote, &backup).await?;
         }
         let any = |all: &[Snapshot], state| all.iter().any(|one| one.download() == Some(state));
-        let has_failed = |all: &[Snapshot]| any(all, Transfer::Failed) || all.iter().any(Snapshot::has_failed);
-        let has_ended = |all: &[Snapshot]| has_failed(all) || !any(all, Transfer::Running);
+        let has_failed = |all: &[Snapshot]| any(all, ShippingState::Failed) || all.iter().any(Snapshot::has_failed);
+        let has_ended = |all: &[Snapshot]| has_failed(all) || !any(all, ShippingState::Running);
         let all = poll(COPY_TIMEOUT, look, |all| has_ended(all)).await?;
         if !has_ended(&all) {
             return Err(Error::StillRunning(format!("fetching {id}")).into());

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 
 use super::context::Setting;
 use super::demotion::Demoter;
-use super::error::{Error as LinstorError, Result as Answer};
+use super::error::{Error as LinstorError, Result as LinstorResult};
 use super::{Address, Api, LabellingFlags, ask_briefly, context, device};
 use crate::backend::Context;
 use crate::backend::attached::{self, AttachedDisk};
@@ -61,12 +61,12 @@ impl Satellite {
         self.devices.lock()
     }
 
-    fn ask<T>(&self, question: impl Future<Output = Answer<T>>) -> Answer<T> {
+    fn ask<T>(&self, question: impl Future<Output = LinstorResult<T>>) -> LinstorResult<T> {
         self.runtime.block_on(ask_briefly(question))
     }
 
     /// `None` if LINSTOR has given this node no device for the volume.
-    fn reported_path(&self, address: &Address) -> Answer<Option<String>> {
+    fn reported_path(&self, address: &Address) -> LinstorResult<Option<String>> {
         self.ask(self.api.device_path(address, self.node.as_str()))
     }
 

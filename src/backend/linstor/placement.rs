@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::error::{Error as LinstorError, Result as Answer, code};
+use super::error::{Error as LinstorError, Result as LinstorResult, code};
 use super::group::Filter;
 use super::model::Node;
 use super::options::{Manual, Policy, VolumeOptions};
@@ -168,11 +168,11 @@ impl Cluster {
     }
 
     /// What the filter leaves out comes from the resource group.
-    async fn autoplace(&self, resource: &ObjectName, filter: Value) -> Answer<()> {
+    async fn autoplace(&self, resource: &ObjectName, filter: Value) -> LinstorResult<()> {
         self.api.post(&[DEFINITIONS, resource, "autoplace"], json!({ "select_filter": filter })).await
     }
 
-    pub async fn make_available(&self, resource: &ObjectName, node: &str, with_disk: bool) -> Answer<()> {
+    pub async fn make_available(&self, resource: &ObjectName, node: &str, with_disk: bool) -> LinstorResult<()> {
         let path = [DEFINITIONS, resource, "resources", node, "make-available"];
         self.api.post(&path, json!({ "diskful": with_disk })).await
     }
@@ -221,7 +221,7 @@ impl Cluster {
 }
 
 /// Whether the nodes had room. Any other failure may have left a replica half made, and ends the attempt.
-fn fits(outcome: Answer<()>) -> Answer<bool> {
+fn fits(outcome: LinstorResult<()>) -> LinstorResult<bool> {
     match outcome {
         Err(LinstorError::Refused { code: code::TOO_FEW_NODES | code::NOT_CONNECTED, .. }) => Ok(false),
         Err(error) if error.is_not_found() => Ok(false),

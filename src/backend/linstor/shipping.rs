@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::ids::{RemoteKind, SnapshotAddress};
-use super::model::{self, Backup, Properties, Transfer};
+use super::model::{self, Backup, Properties, ShippingState};
 use super::remotes::REMOTES;
 use super::snapshot_options::{ChainLimits, Shipping};
 use super::{Address, Cluster, Error as LinstorError, ObjectName, poll, snapshots};
@@ -40,9 +40,9 @@ impl Shipment {
         SnapshotAddress { source: Some(self.source.clone()), name: name.clone(), remote: Some(self.how.remote.clone()) }
     }
 
-    fn transfer_of(&self, snapshot: &model::Snapshot) -> Option<Transfer> {
+    fn transfer_of(&self, snapshot: &model::Snapshot) -> Option<ShippingState> {
         let upload = snapshot.upload_to(&self.how.remote.name);
-        if snapshot.has_failed() { Some(Transfer::Failed) } else { upload }
+        if snapshot.has_failed() { Some(ShippingState::Failed) } else { upload }
     }
 }
 
@@ -104,7 +104,7 @@ impl Cluster {
     pub async fn await_shipment(&self, shipment: &Shipment, name: &ObjectName) -> Result<()> {
         let look = || self.api.snapshots(Some(&shipment.source.resource));
         let is_running = |all: &[model::Snapshot]| {
-            all.iter().any(|one| name.is(&one.name) && shipment.transfer_of(one) == Some(Transfer::Running))
+            all.iter().any(|one| name.is(&one.name) && shipment.transfer_of(one) == Some(ShippingState::Running))
         };
         if is_running(&poll(WAIT, look, |all| !is_running(all)).await?) {
             let remote = &shipment.how.remote.name;
@@ -117,7 +117,7 @@ impl Cluster {
     pub async fn finish_shipment(&self, shipment: &Shipment, name: &ObjectName) -> Result<Snapshot> {
         let (address, Shipment { source, how, .. }) = (shipment.address(name), shipment);
         let local = self.find_snapshot(&address).await?;
-        let sent = local.filter(|one| shipment.transfer_of(one) == Some(Transfer::Done));
+        let sent = local.filter(|one| shipment.transfer_of(one) == Some(ShippingState::Done));
         let described = sent.map(|one| snapshots::describe(&one, Some(&how.remote))).unwrap_or_default();
         let arrived = described.into_iter().find(|one| one.source == source.id());
         if arrived.is_none() || how.deletes_local {

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::ids::{Address, ObjectName, Remote, RemoteKind, SnapshotAddress};
-use super::model::{self, Backup, Transfer, VolumeDefinition};
+use super::model::{self, Backup, ShippingState, VolumeDefinition};
 use super::{COPY_TIMEOUT, Cluster, DEFINITIONS, Error as LinstorError, Tolerate, code, poll};
 use crate::volume::{Description, Error, Name, Result, Size, Snapshot, SnapshotId, VolumeType};
 
@@ -128,7 +128,7 @@ impl Cluster {
         for snapshot in self.api.snapshots(of).await? {
             let remote = remotes.iter().find(|remote| snapshot.remote().is_some_and(|name| remote.is_called(name)));
             let upload = remote.and_then(|remote| snapshot.upload_to(&remote.name));
-            all.extend(describe(&snapshot, remote.filter(|_| upload.is_none_or(|it| it == Transfer::Done))));
+            all.extend(describe(&snapshot, remote.filter(|_| upload.is_none_or(|it| it == ShippingState::Done))));
         }
         for remote in remotes.iter().filter(|remote| remote.kind == RemoteKind::S3) {
             // A bucket that is out of reach must not hide the cluster's own snapshots.

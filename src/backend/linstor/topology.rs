@@ -24,8 +24,8 @@ pub struct LabellingFlags {
 }
 
 impl LabellingFlags {
-    /// The operator shows in properties such as `Aux/topology/kubernetes.io/hostname`. Under `Aux` their keys would
-    /// have two slashes, which no label has. It runs upstream without labels for pools.
+    /// Properties such as `Aux/topology/kubernetes.io/hostname` show that the Piraeus operator is in use. Under `Aux` their
+    /// keys would have two slashes, which no label has. It runs upstream without labels for pools.
     fn given(&self, satellites: &[Node]) -> Labelling {
         let is_operators =
             |key: &String| key.starts_with(&format!("{OPERATORS_NAMESPACE}/")) && key.matches('/').count() > 2;

@@ -1,12 +1,12 @@
 //! The `local` backend: pools on each node, and controllers that send each call to the node that it concerns.
 
+mod locating;
 mod mount_marks;
 mod moves;
 mod naming;
 mod placement;
 mod pool_notes;
 mod router;
-mod whereabouts;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

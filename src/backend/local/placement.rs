@@ -6,8 +6,8 @@
 
 use std::collections::BTreeSet;
 
+use super::locating::{find_holder, is_gone, locate, moved};
 use super::naming::Naming;
-use super::whereabouts::{is_gone, locate, moved, whereabouts};
 use crate::peers::protocol::{Capacity, Create, CreateFrom, CreateSnapshot, Propose, Request};
 use crate::peers::stream::Offered;
 use crate::peers::{Cluster, Member, Survey};
@@ -41,7 +41,7 @@ async fn create_copy(cluster: &Cluster, key: &Key, spec: &VolumeSpec, source: &C
     if let Some(holder) = naming.find(|node| placement.allows(node), "source")? {
         return cluster.ask(&holder, Create(spec.clone())).await;
     }
-    let (holder, survey) = match whereabouts(cluster, &source_key, &owner).await {
+    let (holder, survey) = match find_holder(cluster, &source_key, &owner).await {
         Err(error) if is_gone(cluster, &owner, &error).await => return Err(source.clone().missing()),
         found => found?,
     };

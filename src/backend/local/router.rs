@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::locating::{find_holder, is_gone, locate, moved};
 use super::naming;
 use super::placement;
-use super::whereabouts::{is_gone, locate, moved, whereabouts};
 use crate::peers::protocol::{self, Create, CreateSnapshot, Request};
 use crate::peers::{Answers, Cluster, ListItem, Route};
 use crate::pool::Key;
@@ -34,7 +34,7 @@ impl Route for Router {
             Ok(reply) => return Ok(reply),
         };
         if error.kind() == ErrorKind::NotFound || is_snapshot && error.kind() == ErrorKind::Unreachable {
-            match whereabouts(&self.0, &key, &owner).await {
+            match find_holder(&self.0, &key, &owner).await {
                 Ok((node, _)) if node == owner => {}
                 Ok((node, _)) if is_snapshot => return self.0.ask(&node, request).await,
                 Ok((node, _)) => return Err(moved(&key, &owner, node)),
@@ -48,7 +48,7 @@ impl Route for Router {
     /// Only the pool that held an entry can confirm that it is gone, unless the operator has given up that pool.
     async fn ask_to_delete<R: Request<Reply = ()>>(&self, subject: ContentSource, request: R) -> Result<()> {
         let Ok((key, owner)) = locate(&subject) else { return Ok(()) };
-        let (node, survey) = match whereabouts(&self.0, &key, &owner).await {
+        let (node, survey) = match find_holder(&self.0, &key, &owner).await {
             Err(error) if is_gone(&self.0, &owner, &error).await => {
                 tracing::warn!(node = %owner, id = subject.id(), "counted as deleted, since its node is forgotten");
                 return Ok(());

@@ -86,7 +86,7 @@ pub fn build(
 
 /// A pool that cannot be looked at is left for its first use to report, since the driver must still be able to unmount.
 fn check_lasts(pool: &Pool, container: &Container) -> Result<()> {
-    let Ok(Some(place)) = container.fleeting_place(pool.path()) else { return Ok(()) };
+    let Ok(Some(place)) = container.ephemeral_storage(pool.path()) else { return Ok(()) };
     let (path, fix) = (pool.path().display(), container.how_to_keep(pool.path()));
     Err(format!("the pool {path} lies {place}, so its volumes would be lost; {fix}").into())
 }

@@ -80,7 +80,7 @@ impl Command {
         let shown = (!plan.moves.is_empty()).then(|| plan_table(&plan));
         let is_waited_for = self.flags.waits();
         shown.iter().filter(|_| is_waited_for).for_each(|table| eprintln!("{table}"));
-        let outcome = self.flags.see_through(driver, plan, &format!("stowage volume move {id} --cancel")).await?;
+        let outcome = self.flags.run_to_end(driver, plan, &format!("stowage volume move {id} --cancel")).await?;
         outcome.report(driver, shown.filter(|_| !is_waited_for))
     }
 

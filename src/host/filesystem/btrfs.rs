@@ -120,7 +120,7 @@ pub fn renew_identity(image: &File, path: &Path) -> Result<()> {
 }
 
 /// Like [`renew_identity`], for a passing copy that is only to be read. It needs no tool, and writes one block.
-pub fn disguise(copy: &BlockDevice) -> Result<()> {
+pub fn change_uuid(copy: &BlockDevice) -> Result<()> {
     if is_on(copy.file())? { renew_identity_keeping_log(copy.file()).and_then(|()| copy.flush()) } else { Ok(()) }
 }
 

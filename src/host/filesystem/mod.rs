@@ -14,7 +14,7 @@ use std::fs::File;
 use std::path::Path;
 use std::str::FromStr;
 
-pub use btrfs::{SUBVOLUME_INODE, disguise, make_subvolume_writable, renew_identity};
+pub use btrfs::{SUBVOLUME_INODE, change_uuid, make_subvolume_writable, renew_identity};
 pub use ext4::recorded_errors;
 pub use format_options::FormatOptions;
 pub use freezing::{freeze, is_left_frozen, thaw, thaw_unless_copying};

@@ -112,7 +112,7 @@ fn unusable(path: &Path, error: TimeoutError) -> Finding {
 
 fn lasts(path: &Path, holder: &Mount, container: Option<&Container>) -> Result<Finding> {
     if let Some(container) = container
-        && let Some(place) = container.fleeting_place(path)?
+        && let Some(place) = container.ephemeral_storage(path)?
     {
         let problem = format!("the pool lies {place}, so its volumes would be lost");
         return Ok(LASTS.failure(problem, container.how_to_keep(path)));

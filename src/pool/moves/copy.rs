@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
 
-use super::parcel::Parcel;
+use super::header::Header;
 use super::{MoveError, on_own_thread};
 use crate::host::Progress;
 use crate::host::lock::Sharing;
@@ -50,9 +50,9 @@ impl OpenPool<'_> {
     /// A volume may be in use, so it is first copied here as it is at one instant.
     fn send_copy(&self, source: &ContentSource, reading: Option<Guard>, wire: &mut Wire) -> Result<()> {
         let send = |entry: &Entry, wire: &mut Wire| {
-            let mut parcel = Parcel::of(entry)?;
-            parcel.record = entry.record_as_found()?;
-            parcel.send(wire, entry, false)
+            let mut header = Header::of(entry)?;
+            header.record = entry.record_as_found()?;
+            header.send(wire, entry, false)
         };
         if let ContentSource::Snapshot(_) = source {
             let (snapshot, _lock) = self.locked(source)?;
@@ -68,12 +68,12 @@ impl OpenPool<'_> {
 
     fn fetch(&self, key: &Key, wire: &mut Wire, spec: &VolumeSpec, options: &VolumeOptions) -> Result<(Entry, Lock)> {
         let lock = self.lock(key, Sharing::Exclusive)?;
-        let mut parcel = wire.hear::<Option<Parcel>>()?.ok_or(MoveError::OtherPhase)?;
-        parcel.key = key.clone();
-        parcel.fit(self)?;
+        let mut header = wire.receive_json::<Option<Header>>()?.ok_or(MoveError::OtherPhase)?;
+        header.key = key.clone();
+        header.fit(self)?;
         // A request that cannot be met is refused before any data crosses.
-        let (record, store) = options.record(self, spec, Some(&parcel.record))?;
-        drop(self.admit_from(Some(&parcel.record), (&record, store), spec, options)?);
-        Ok((parcel.receive(self, wire, self.new_scratch(key, "")?, true)?, lock))
+        let (record, store) = options.record(self, spec, Some(&header.record))?;
+        drop(self.admit_from(Some(&header.record), (&record, store), spec, options)?);
+        Ok((header.receive(self, wire, self.new_scratch(key, "")?, true)?, lock))
     }
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::header::{Header, record_in};
 use super::outgoing::{Opening, keys_of};
-use super::parcel::{Parcel, record_in};
 use super::{MoveError, on_own_thread, read_note, remove_if_any};
 use crate::host::lock::Sharing;
 use crate::host::{Progress, files};
@@ -197,16 +197,16 @@ impl Pools {
         }
         home.check_takes_volumes()?;
         let mut wire = connect()?;
-        let Opening { is_final, is_in_use } = wire.hear()?;
-        while let Some(parcel) = wire.hear::<Option<Parcel>>()? {
-            let (target, is_new_pool) = (self.named(&parcel.pool)?.root()?, !note.all_pools().contains(&parcel.pool));
-            note.entries.insert(parcel.key.clone());
-            note.pools.extend((!parcel.pool.is_default()).then(|| (parcel.key.clone(), parcel.pool.clone())));
+        let Opening { is_final, is_in_use } = wire.receive_json()?;
+        while let Some(header) = wire.receive_json::<Option<Header>>()? {
+            let (target, is_new_pool) = (self.named(&header.pool)?.root()?, !note.all_pools().contains(&header.pool));
+            note.entries.insert(header.key.clone());
+            note.pools.extend((!header.pool.is_default()).then(|| (header.key.clone(), header.pool.clone())));
             if is_new_pool {
                 home.write_note(&path, &note)?;
             }
-            self.check_is_free(&note.it, &target, &parcel.key)?;
-            target.receive_entry(&note.it, parcel, &mut wire, is_final)?;
+            self.check_is_free(&note.it, &target, &header.key)?;
+            target.receive_entry(&note.it, header, &mut wire, is_final)?;
         }
         for name in note.all_pools() {
             self.named(&name)?.root()?.remove_drafts_but(&note.it.id, |key| note.entries.contains(key))?;
@@ -262,8 +262,8 @@ impl OpenPool<'_> {
         Ok(())
     }
 
-    fn receive_entry(&self, it: &Move, mut parcel: Parcel, wire: &mut Wire, is_final: bool) -> Result<()> {
-        let (key, record) = (parcel.key.clone(), &mut parcel.record);
+    fn receive_entry(&self, it: &Move, mut header: Header, wire: &mut Wire, is_final: bool) -> Result<()> {
+        let (key, record) = (header.key.clone(), &mut header.record);
         let is_part = |key: &Key| keys_of(it).any(|own| own == *key);
         let volume = record.origin.as_ref().and_then(|origin| Key::in_id(origin.id()));
         match volume.filter(|volume| key.kind == EntryKind::Snapshots && is_part(volume)) {
@@ -280,17 +280,17 @@ impl OpenPool<'_> {
         let draft = self.draft(&it.id, &key);
         let (whole, created) = (draft.with_added_extension(WHOLE), record.created);
         if key.kind == EntryKind::Volumes {
-            return parcel.receive(self, wire, draft, is_final).map(drop);
+            return header.receive(self, wire, draft, is_final).map(drop);
         }
         if files::exists(&whole)? && record_in(&draft)?.is_some_and(|earlier| earlier.created == created) {
-            return Parcel::decline(wire);
+            return Header::decline(wire);
         }
         remove_if_any(&whole)?;
-        parcel.receive(self, wire, draft, true)?;
+        header.receive(self, wire, draft, true)?;
         Ok(files::write(&whole, b"")?)
     }
 
-    /// As for what was deleted since an earlier pass.
+    /// Removes the drafts of entries that were deleted since an earlier pass.
     fn remove_drafts_but(&self, id: &MoveId, is_kept: impl Fn(&Key) -> bool) -> Result<()> {
         let folder = self.incoming_folder(id);
         let is_unwanted =

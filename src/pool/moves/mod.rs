@@ -6,9 +6,9 @@
 mod copy;
 mod error;
 mod evacuation;
+mod header;
 mod incoming;
 mod outgoing;
-mod parcel;
 mod signpost;
 
 use std::collections::BTreeMap;

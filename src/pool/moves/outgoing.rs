@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::parcel::Parcel;
+use super::header::Header;
 use super::{MoveError, on_own_thread, read_note, remove_if_any};
 use crate::host::lock::Sharing;
 use crate::host::{Context, files};
@@ -154,17 +154,17 @@ impl Pools {
         wire.rate = it.rate.filter(|_| !is_final);
         let is_in_use =
             |(key, root): &(Key, OpenPool)| key.kind == EntryKind::Volumes && root.lock_unused(key).is_err();
-        wire.say(&Opening { is_final, is_in_use: !is_final && self.sources(&it)?.iter().any(is_in_use) })?;
+        wire.send_json(&Opening { is_final, is_in_use: !is_final && self.sources(&it)?.iter().any(is_in_use) })?;
         for (key, item) in entries {
             let root = self.named(&item.pool)?.root()?;
             let Some((entry, lock)) = root.lock_entry(&key)? else { continue };
-            let mut parcel = Parcel::of(&entry)?;
-            parcel.pool = item.target_pool().clone();
+            let mut header = Header::of(&entry)?;
+            header.pool = item.target_pool().clone();
             // A volume stays free to be mounted, and a snapshot is kept from being deleted.
             let _kept = (key.kind == EntryKind::Snapshots).then_some(lock);
-            parcel.send(wire, &entry, is_final)?;
+            header.send(wire, &entry, is_final)?;
         }
-        wire.say(&None::<Parcel>)
+        wire.send_json(&None::<Header>)
     }
 
     /// Each with the item that it belongs to. Snapshots come first, so that the volumes are read as late as possible.

@@ -17,7 +17,7 @@ use crate::host::tree::{self, Neighbours};
 use crate::host::{Context, Progress, files};
 use crate::node::LiveFiles;
 use crate::pool::account::{Grant, Purpose};
-use crate::pool::sync::{self, Care, Wire};
+use crate::pool::sync::{self, ReceiveOptions, Wire};
 use crate::pool::{EntryKind, Key, Lock};
 use crate::volume::{
     Access, Capability, Consistency, Directory, Error, Format, OpenVolume, Result, Sink, Size, Tearing, TransferError,
@@ -129,11 +129,11 @@ impl Store for DirectoryStore {
         sync::send_tree(wire, &open(entry)?)
     }
 
-    fn receive(&self, draft: &Entry, wire: &mut Wire, is_new: bool, care: Care) -> Result<()> {
+    fn receive(&self, draft: &Entry, wire: &mut Wire, is_new: bool, options: ReceiveOptions) -> Result<()> {
         let (content, earlier) = (draft.content(), draft.folder.with_added_extension("earlier"));
         if is_new {
             files::remove(&earlier)?;
-            return sync::receive_tree(wire, &open(draft)?, None, care).and_then(|()| self.grow(draft));
+            return sync::receive_tree(wire, &open(draft)?, None, options).and_then(|()| self.grow(draft));
         }
         // An interrupted pass leaves two trees, and the larger saves more.
         let used = |path| files::open_folder(path).and_then(|tree| tree::used_bytes(tree.as_fd())).ok();
@@ -148,7 +148,7 @@ impl Store for DirectoryStore {
         let project = earlier_tree.as_ref().map_or_else(|| new_project(draft), |tree| Ok(Project::of(tree)))?;
         make(draft, project)?;
         lift_limit(&content);
-        sync::receive_tree(wire, &open(draft)?, earlier_tree, care)?;
+        sync::receive_tree(wire, &open(draft)?, earlier_tree, options)?;
         files::remove(&earlier)?;
         self.grow(draft)
     }

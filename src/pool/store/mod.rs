@@ -16,7 +16,7 @@ pub use source::Source;
 pub use thin::ThinPool;
 
 use super::account::Grant;
-use super::sync::{Care, Wire};
+use super::sync::{ReceiveOptions, Wire};
 use super::{Entry, Key, Lock, OpenPool, Pool, Record, VolumeOptions};
 use crate::doctor::Finding;
 use crate::host::filesystem::FsType;
@@ -172,7 +172,7 @@ pub trait Store: Send + Sync {
     fn send(&self, entry: &Entry, wire: &mut Wire) -> Result<()>;
 
     /// Makes a created draft equal to what is sent, durably. Unless it `is_new`, it holds what earlier calls left.
-    fn receive(&self, draft: &Entry, wire: &mut Wire, is_new: bool, care: Care) -> Result<()>;
+    fn receive(&self, draft: &Entry, wire: &mut Wire, is_new: bool, options: ReceiveOptions) -> Result<()>;
 
     /// About how much [`Store::send`] reads.
     fn data_bytes(&self, entry: &Entry) -> Result<u64> {

@@ -13,7 +13,7 @@ mod tests;
 mod tree;
 mod wire;
 
-pub use receive::{Care, receive_file, receive_tree};
+pub use receive::{ReceiveOptions, receive_file, receive_tree};
 pub use send::{send_file, send_tree};
 pub use wire::Wire;
 

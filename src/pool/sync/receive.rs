@@ -18,24 +18,24 @@ use crate::host::{Context, image, space};
 use crate::volume::Result;
 
 #[derive(Clone, Copy)]
-pub struct Care {
+pub struct ReceiveOptions {
     pub neighbours: Neighbours,
     /// Whether what is written is also read back from the disk. Without that, only a later pass verifies it.
     pub reads_back: bool,
 }
 
 /// Durable on return. `is_blank` says that `file` is known to hold only zeros.
-pub fn receive_file(wire: &mut Wire, file: &File, is_blank: bool, care: Care) -> Result<()> {
+pub fn receive_file(wire: &mut Wire, file: &File, is_blank: bool, options: ReceiveOptions) -> Result<()> {
     let own = file.try_clone().doing(writing)?;
-    let mut receiver = Receiver::new(Target::File(Some((own, is_blank))), care);
+    let mut receiver = Receiver::new(Target::File(Some((own, is_blank))), options);
     tree::while_writing_back(file, || receiver.run(wire))?;
     Ok(file.sync_all().doing(writing)?)
 }
 
 /// Fills the empty `root`, durably. Files of an `earlier` copy are taken over and brought up to date.
-pub fn receive_tree(wire: &mut Wire, root: &File, earlier: Option<File>, care: Care) -> Result<()> {
+pub fn receive_tree(wire: &mut Wire, root: &File, earlier: Option<File>, options: ReceiveOptions) -> Result<()> {
     let mut tree = Tree::new(root, earlier).doing(writing)?;
-    Receiver::new(Target::Tree(&mut tree), care).run(wire)?;
+    Receiver::new(Target::Tree(&mut tree), options).run(wire)?;
     Ok(tree.finish().doing(writing)?)
 }
 
@@ -85,7 +85,7 @@ struct Receiver<'a> {
 }
 
 impl<'a> Receiver<'a> {
-    fn new(target: Target<'a>, Care { neighbours, reads_back }: Care) -> Self {
+    fn new(target: Target<'a>, ReceiveOptions { neighbours, reads_back }: ReceiveOptions) -> Self {
         let reserve = (neighbours == Neighbours::Some).then(Reserve::default);
         Self { target, open: None, buffer: vec![0; BUFFER], reserve, reads_back }
     }

@@ -14,7 +14,7 @@ use crate::host::tree::Neighbours;
 use crate::seeded;
 use crate::volume::Result;
 
-const CARE: Care = Care { neighbours: Neighbours::None, reads_back: true };
+const CARE: ReceiveOptions = ReceiveOptions { neighbours: Neighbours::None, reads_back: true };
 
 /// Returns how much data crossed.
 fn pass(

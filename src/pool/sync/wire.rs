@@ -82,11 +82,11 @@ impl Wire {
         pair.map_err(broken)
     }
 
-    pub fn say(&mut self, value: &impl Serialize) -> Result<()> {
+    pub fn send_json(&mut self, value: &impl Serialize) -> Result<()> {
         self.send(Kind::Json(serde_json::to_vec(value)?))
     }
 
-    pub fn hear<T: DeserializeOwned>(&mut self) -> Result<T> {
+    pub fn receive_json<T: DeserializeOwned>(&mut self) -> Result<T> {
         let Kind::Json(json) = self.receive()? else { return Err(out_of_step()) };
         Ok(serde_json::from_slice(&json)?)
     }

@@ -11,7 +11,7 @@ use reqwest::blocking::{Client, ClientBuilder, RequestBuilder};
 use reqwest::header::{HeaderMap, RANGE};
 use reqwest::{Certificate, StatusCode};
 
-use crate::backend::http::{backoff, client, explain};
+use crate::http::{backoff, client, explain};
 use crate::restic::Location;
 use crate::settings::variable;
 use crate::volume::{BackupError, Error, Result};

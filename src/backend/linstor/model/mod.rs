@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 pub use definition::{Definition, Progress, VolumeDefinition};
 pub use replica::{Drbd, Replica, ReplicaVolume};
-pub use snapshot::{Backup, Snapshot, Transfer};
+pub use snapshot::{Backup, ShippingState, Snapshot};
 
 pub const KIB: u64 = 1024;
 

@@ -36,7 +36,7 @@ struct SnapshotOnNode {
 
 /// How far a snapshot has come on its way to or from a remote.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Transfer {
+pub enum ShippingState {
     Running,
     Done,
     Failed,
@@ -49,7 +49,7 @@ impl Snapshot {
 
     /// One that is being fetched is `SUCCESSFUL` before it has its data.
     pub fn is_ready(&self) -> bool {
-        let has_data = self.download().is_none_or(|state| state == Transfer::Done);
+        let has_data = self.download().is_none_or(|state| state == ShippingState::Done);
         self.flags.has_any(&["SUCCESSFUL"]) && has_data && !self.has_failed() && !self.flags.is_deleted()
     }
 
@@ -72,36 +72,36 @@ impl Snapshot {
         name.map(String::as_str)
     }
 
-    pub fn upload_to(&self, remote: &str) -> Option<Transfer> {
+    pub fn upload_to(&self, remote: &str) -> Option<ShippingState> {
         let is_own = self.remote().is_some_and(|its| its.eq_ignore_ascii_case(remote));
         self.transfer_under(&format!("{UPLOADS}{remote}/")).or(self.transfer_by_flags().filter(|_| is_own))
     }
 
     /// Before LINSTOR 1.33 the flags do not tell the direction, so an upload counts too.
-    pub fn download(&self) -> Option<Transfer> {
+    pub fn download(&self) -> Option<ShippingState> {
         self.transfer_under(DOWNLOAD).or(self.transfer_by_flags())
     }
 
     /// A transfer that is queued has no status yet.
-    fn transfer_under(&self, namespace: &str) -> Option<Transfer> {
+    fn transfer_under(&self, namespace: &str) -> Option<ShippingState> {
         let is_inside = |key: &str| key.get(..namespace.len()).is_some_and(|it| it.eq_ignore_ascii_case(namespace));
         let own = || self.snapshot_definition_props.iter().filter(|(key, _)| is_inside(key));
         own().next()?;
         Some(match own().find(|(key, _)| key.ends_with("/ShippingStatus")).map(|(_, status)| status.as_str()) {
-            Some("Success") => Transfer::Done,
-            Some("Failed" | "Aborted") => Transfer::Failed,
-            _ => Transfer::Running,
+            Some("Success") => ShippingState::Done,
+            Some("Failed" | "Aborted") => ShippingState::Failed,
+            _ => ShippingState::Running,
         })
     }
 
-    fn transfer_by_flags(&self) -> Option<Transfer> {
+    fn transfer_by_flags(&self) -> Option<ShippingState> {
         let is_new =
             self.snapshot_definition_props.keys().any(|it| it.starts_with(UPLOADS) || it.starts_with(DOWNLOAD));
         let has = |flag| self.flags.has_any(&[flag]);
         (has("BACKUP") && !is_new).then(|| match (has("SHIPPED"), has("SHIPPING")) {
-            (true, _) => Transfer::Done,
-            (false, true) => Transfer::Running,
-            (false, false) => Transfer::Failed,
+            (true, _) => ShippingState::Done,
+            (false, true) => ShippingState::Running,
+            (false, false) => ShippingState::Failed,
         })
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::journal::Journal;
-use super::survey::Finding;
+use super::survey::Suspicion;
 use crate::volume::{FenceStatus, Mutex, VolumeId};
 
 /// The pause between checks is the time since the last change, divided by this. So every survey checks the node for
@@ -19,7 +19,7 @@ const PAUSE_DIVISOR: u32 = 60;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Case {
-    finding: Finding,
+    suspicion: Suspicion,
     changed: Instant,
     /// `None` while a check is under way.
     due: Option<Instant>,
@@ -46,13 +46,13 @@ impl Notes {
 }
 
 impl Case {
-    pub fn open(finding: Finding, now: Instant) -> Self {
-        Self { finding, changed: now, due: Some(now), notes: Arc::default() }
+    pub fn open(suspicion: Suspicion, now: Instant) -> Self {
+        Self { suspicion, changed: now, due: Some(now), notes: Arc::default() }
     }
 
-    pub fn update(&mut self, finding: Finding, now: Instant) {
-        if finding != self.finding {
-            (self.finding, self.changed, self.due) = (finding, now, Some(now));
+    pub fn update(&mut self, suspicion: Suspicion, now: Instant) {
+        if suspicion != self.suspicion {
+            (self.suspicion, self.changed, self.due) = (suspicion, now, Some(now));
         }
     }
 
@@ -64,8 +64,8 @@ impl Case {
         self.due = Some(now + LONGEST_PAUSE.min((now - self.changed) / PAUSE_DIVISOR));
     }
 
-    pub fn state(&self) -> (Finding, Arc<Notes>) {
-        (self.finding.clone(), self.notes.clone())
+    pub fn state(&self) -> (Suspicion, Arc<Notes>) {
+        (self.suspicion.clone(), self.notes.clone())
     }
 }
 
@@ -84,12 +84,12 @@ mod tests {
     #[test]
     fn looks_grow_rare_until_something_changes() {
         let start = Instant::now();
-        let mut case = Case::open(Finding::default(), start);
+        let mut case = Case::open(Suspicion::default(), start);
         assert_eq!(looks(&mut case, start, 0..30), 30);
         looks(&mut case, start, 30..3600);
         assert_eq!(looks(&mut case, start, 3600..7200), 120);
 
-        case.update(Finding { is_back: true, ..Finding::default() }, start + Duration::from_secs(7200));
+        case.update(Suspicion { is_back: true, ..Suspicion::default() }, start + Duration::from_secs(7200));
         assert_eq!(looks(&mut case, start, 7200..7230), 30);
     }
 }

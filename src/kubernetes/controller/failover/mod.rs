@@ -61,9 +61,9 @@ impl Failover<'_> {
         let (mut cases, now) = (self.cases(), Instant::now());
         cases.retain(|node, _| survey.contains_key(node));
         let mut due = Vec::new();
-        for (node, finding) in survey {
-            let case = cases.entry(node.clone()).or_insert_with(|| Case::open(finding.clone(), now));
-            case.update(finding, now);
+        for (node, suspicion) in survey {
+            let case = cases.entry(node.clone()).or_insert_with(|| Case::open(suspicion.clone(), now));
+            case.update(suspicion, now);
             if case.begin_check(now) {
                 due.push(node);
             }
@@ -73,8 +73,8 @@ impl Failover<'_> {
 
     /// After a failure the queue retries, with its own backoff.
     async fn reconcile(&self, node: String) -> Result<()> {
-        let Some((finding, notes)) = self.cases().get(&node).map(Case::state) else { return Ok(()) };
-        Rescue::new(self.context, self.fence, &node, &notes).act_on(&finding).await?;
+        let Some((suspicion, notes)) = self.cases().get(&node).map(Case::state) else { return Ok(()) };
+        Rescue::new(self.context, self.fence, &node, &notes).act_on(&suspicion).await?;
         if let Some(case) = self.cases().get_mut(&node) {
             case.end_check(Instant::now());
         }

@@ -15,7 +15,7 @@ use super::case::Notes;
 use super::journal::Decision;
 use super::node::{NodeApi, taint_key};
 use super::pods::{Plan, Workload, reason_to_stay};
-use super::survey::{Finding, Outage};
+use super::survey::{Outage, Suspicion};
 use crate::kubernetes::controller::error::{Error, Result, worth_reporting};
 use crate::kubernetes::controller::orchestrator::eviction;
 use crate::kubernetes::controller::{Context, Key};
@@ -42,8 +42,8 @@ impl<'a> Rescue<'a> {
         Self { context, fence, name, node, notes }
     }
 
-    pub async fn act_on(&self, finding: &Finding) -> Result<()> {
-        let outcome = self.decide(finding).await;
+    pub async fn act_on(&self, suspicion: &Suspicion) -> Result<()> {
+        let outcome = self.decide(suspicion).await;
         if let Some(error) = worth_reporting(&outcome) {
             self.record("failure", Decision::Failed, &format!("Failover could not finish, and will retry: {error}"))
                 .await;
@@ -51,28 +51,28 @@ impl<'a> Rescue<'a> {
         outcome
     }
 
-    async fn decide(&self, finding: &Finding) -> Result<()> {
-        if finding.is_back {
+    async fn decide(&self, suspicion: &Suspicion) -> Result<()> {
+        if suspicion.is_back {
             if self.node.set_tainted(false).await? {
                 let why = "The node is back in Kubernetes and in the storage, so its taint is removed";
                 self.record("taint", Decision::NodeBack, why).await;
             }
             return Ok(());
         }
-        let signs = match finding.signs.join(", and ") {
+        let signs = match suspicion.signs.join(", and ") {
             none if none.is_empty() => "its failover was left unfinished".into(),
             signs => signs,
         };
-        if finding.is_tainted && finding.kubelet_answers && finding.attachments.is_empty() {
+        if suspicion.is_tainted && suspicion.kubelet_answers && suspicion.attachments.is_empty() {
             self.record("taint", Decision::StillLost, &format!("The node keeps its taint, because {signs}")).await;
         }
-        if let Some(Outage { lost, of }) = finding.outage.filter(|_| !finding.attachments.is_empty()) {
+        if let Some(Outage { lost, of }) = suspicion.outage.filter(|_| !suspicion.attachments.is_empty()) {
             let why = format!("Nothing is moved off the node, although {signs}: {lost} of {of} nodes look lost");
             self.record("outage", Decision::MostNodesLost, &why).await;
             return Ok(());
         }
         let verdicts =
-            join_all(finding.attachments.iter().map(|attachment| self.judge(attachment, finding, &signs))).await;
+            join_all(suspicion.attachments.iter().map(|attachment| self.judge(attachment, suspicion, &signs))).await;
         let losses: Vec<_> = verdicts.iter().flatten().flatten().cloned().collect();
         if !losses.is_empty() {
             self.evacuate(losses, &signs).await?;
@@ -80,15 +80,20 @@ impl<'a> Rescue<'a> {
         verdicts.into_iter().try_for_each(|verdict| verdict.map(drop))
     }
 
-    async fn judge<'b>(&self, attachment: &'b Attachment, finding: &Finding, signs: &str) -> Result<Option<Loss<'b>>> {
+    async fn judge<'b>(
+        &self,
+        attachment: &'b Attachment,
+        suspicion: &Suspicion,
+        signs: &str,
+    ) -> Result<Option<Loss<'b>>> {
         // The storage has yet to connect a node that is still being given the volume. An NFS client needs no storage.
-        if finding.kubelet_answers && (!attachment.is_attached || attachment.is_remote) && !attachment.is_marked {
+        if suspicion.kubelet_answers && (!attachment.is_attached || attachment.is_remote) && !attachment.is_marked {
             return Ok(None);
         }
         let status = self.fence.status(&attachment.volume, &attachment.node).await;
         let time = self.notes.time_in(&attachment.volume, status.as_ref().ok());
         let (decision, evidence) = match status {
-            Ok(FenceStatus::Lost(evidence)) if finding.kubelet_answers && !attachment.is_marked && time < GRACE => {
+            Ok(FenceStatus::Lost(evidence)) if suspicion.kubelet_answers && !attachment.is_marked && time < GRACE => {
                 (Decision::Waiting, format!("{evidence}, but its kubelet answers, so it has {GRACE:?} to reconnect"))
             }
             Ok(FenceStatus::Lost(evidence)) => return Ok(Some((attachment, evidence))),

@@ -20,11 +20,11 @@ use crate::volume::{Fence, Mutex, NodeId};
 const SUSPECTS_TIME: Duration = Duration::from_secs(3);
 
 /// By the node's name. A node that needs no check is not in it.
-pub type Survey = BTreeMap<String, Finding>;
+pub type Survey = BTreeMap<String, Suspicion>;
 
 /// Whenever this changes, the node is checked at once.
 #[derive(Clone, Default, PartialEq)]
-pub struct Finding {
+pub struct Suspicion {
     /// Why the node looks lost.
     pub signs: Vec<&'static str>,
     pub attachments: Vec<Attachment>,
@@ -115,13 +115,20 @@ impl<'a> Surveyor<'a> {
             let is_back = is_tainted && is_alive && storage_answers && !is_half_done;
             if is_back || is_half_done || !signs.is_empty() {
                 let attachments = attachments.to_vec();
-                let finding =
-                    Finding { signs, attachments, outage: None, storage_answers, kubelet_answers, is_tainted, is_back };
-                survey.insert(name, finding);
+                let suspicion = Suspicion {
+                    signs,
+                    attachments,
+                    outage: None,
+                    storage_answers,
+                    kubelet_answers,
+                    is_tainted,
+                    is_back,
+                };
+                survey.insert(name, suspicion);
             }
         }
         for finding in survey.values_mut() {
-            finding.outage = (stats.lost * 2 > stats.of).then_some(stats);
+            suspicion.outage = (stats.lost * 2 > stats.of).then_some(stats);
         }
         survey
     }

@@ -37,15 +37,15 @@ pub async fn policies(cluster: &Cluster) -> Result<BTreeMap<VolumeId, Policy>> {
         let names = (volume_of(&claim)?.to_owned(), Some(Key::of(&claim)));
         (is_ephemeral || !policy.is_empty()).then_some((names, (policy, fallback)))
     };
-    let (known, classes, wishes) = tokio::try_join!(cluster.known(), cluster.classes(), cluster.all(of_claim))?;
-    let wishes = BTreeMap::from_iter(wishes);
+    let (known, classes, of_claims) = tokio::try_join!(cluster.known(), cluster.classes(), cluster.all(of_claim))?;
+    let of_claims = BTreeMap::from_iter(of_claims);
     let of_class = |name: &Option<String>| {
         let class = classes.iter().find(|class| class.metadata.name == *name)?;
         Some(Policy::as_given(&Parameters::from(class.parameters.clone()?)))
     };
     let policies = known.into_iter().filter_map(|it| {
-        let (wish, fallback) = wishes.get(&(it.name, it.claim)).cloned().unwrap_or_default();
-        Some((VolumeId::made(it.handle?), wish.or(of_class(&it.class).unwrap_or_default()).or(fallback)))
+        let (own, fallback) = of_claims.get(&(it.name, it.claim)).cloned().unwrap_or_default();
+        Some((VolumeId::made(it.handle?), own.or(of_class(&it.class).unwrap_or_default()).or(fallback)))
     });
     Ok(policies.collect())
 }

@@ -171,7 +171,8 @@ fn check_fits(claim: &PersistentVolumeClaim, volume: &Volume) -> Result<()> {
     let wants_block = capability::is_block(claim.spec.as_ref().and_then(|spec| spec.volume_mode.as_deref()));
     // A record with no class may be of an earlier release, which did not note raw devices.
     let may_be_block = *is_block || class.is_none() && volume.description.kind.is_some_and(|kind| kind.is_device());
-    if if wants_block { !may_be_block } else { *is_block } {
+    let differs = if wants_block { !may_be_block } else { *is_block };
+    if differs {
         return Err(Error::unusable(format!(
             "claim {key} has another volumeMode than the volume; make it again with the same"
         )));

@@ -23,7 +23,7 @@ use crate::host::{BlockDevice, Context, block_device, discards, loop_device};
 use crate::node::fill_filesystem;
 use crate::pool::account::Grant;
 use crate::pool::encryption::check_is_ciphertext;
-use crate::pool::sync::{self, Care, Wire};
+use crate::pool::sync::{self, ReceiveOptions, Wire};
 use crate::pool::{Key, Lock, Pool};
 use crate::volume::{
     Capability, Consistency, Format, OpenVolume, PendingStep, Result, Sink, Size, VolumeType, WriteFn,
@@ -145,11 +145,11 @@ impl Store for ImageStore {
         sync::send_file(wire, &image).inspect(|()| forget_cache(&image))
     }
 
-    fn receive(&self, draft: &Entry, wire: &mut Wire, is_new: bool, care: Care) -> Result<()> {
+    fn receive(&self, draft: &Entry, wire: &mut Wire, is_new: bool, options: ReceiveOptions) -> Result<()> {
         let image = draft.open_image()?;
-        sync::receive_file(wire, &image, is_new, care)?;
+        sync::receive_file(wire, &image, is_new, options)?;
         // The next pass then verifies what is on the disk, and leaves it cached for the last.
-        if is_new || care.reads_back {
+        if is_new || options.reads_back {
             forget_cache(&image);
         }
         draft.extend(&image)

@@ -26,7 +26,7 @@ use crate::host::{self, BlockDevice, Context, Progress, block_device, device_map
 use crate::node::{capture_copy, fill_filesystem};
 use crate::pool::account::{Grant, Purpose};
 use crate::pool::encryption::check_is_ciphertext;
-use crate::pool::sync::{self, Care, Wire};
+use crate::pool::sync::{self, ReceiveOptions, Wire};
 use crate::pool::{EntryKind, Key, Lock, Pool, reserve};
 use crate::volume::{
     Capability, Consistency, Error, Format, OpenVolume, PendingStep, Result, Sink, Size, VolumeType, WriteFn,
@@ -204,7 +204,7 @@ impl Store for ThinStore {
         sync::send_file(wire, activate(entry)?.file())
     }
 
-    fn receive(&self, draft: &Entry, wire: &mut Wire, is_new: bool, care: Care) -> Result<()> {
+    fn receive(&self, draft: &Entry, wire: &mut Wire, is_new: bool, options: ReceiveOptions) -> Result<()> {
         let device = activate(draft)?;
         // A filesystem records the size of the sectors that it was made on.
         let own = block_device::sector_bytes(device.name());
@@ -212,7 +212,7 @@ impl Store for ThinStore {
             let problem = format!("{} was made on smaller sectors than {} has", draft.id, self.thin_pool.volume);
             return Err(Error::Unsupported(format!("{problem}; export its files, and import those")));
         }
-        sync::receive_file(wire, device.file(), is_new, care)
+        sync::receive_file(wire, device.file(), is_new, options)
     }
 
     fn data_bytes(&self, entry: &Entry) -> Result<u64> {

@@ -11,7 +11,7 @@ pub fn locate(subject: &ContentSource) -> Result<(Key, NodeLabel)> {
 }
 
 /// The node to ask, which is present in the survey.
-pub async fn whereabouts(cluster: &Cluster, key: &Key, owner: &NodeLabel) -> Result<(NodeLabel, Survey)> {
+pub async fn find_holder(cluster: &Cluster, key: &Key, owner: &NodeLabel) -> Result<(NodeLabel, Survey)> {
     let mut survey = cluster.survey(key).await;
     let is_with_owner = survey.present.get(owner).is_some_and(|present| present.status.has_it);
     if !is_with_owner && survey.successor(owner).is_none() {

@@ -11,7 +11,7 @@ use crate::pool::account::Purpose;
 use crate::pool::open::RECORD;
 use crate::pool::record::{self, NEWEST_FORMAT, Record};
 use crate::pool::store::Store;
-use crate::pool::sync::{Care, Wire};
+use crate::pool::sync::{ReceiveOptions, Wire};
 use crate::pool::{Entry, EntryKind, Key, OpenPool};
 use crate::volume::{Error, PoolName, Result, Size, VolumeType};
 
@@ -19,7 +19,7 @@ use crate::volume::{Error, PoolName, Result, Size, VolumeType};
 type Marks = BTreeMap<PathBuf, Vec<u8>>;
 
 #[derive(Serialize, Deserialize)]
-pub struct Parcel {
+pub struct Header {
     pub key: Key,
     pub record: Record,
     marks: Marks,
@@ -28,7 +28,7 @@ pub struct Parcel {
     pub pool: PoolName,
 }
 
-impl Parcel {
+impl Header {
     pub fn of(entry: &Entry) -> Result<Self> {
         Ok(Self {
             key: entry.key.clone(),
@@ -40,18 +40,18 @@ impl Parcel {
 
     /// `entry` is the one that this was made of. With `is_hurried` its data is not measured first.
     pub fn send(self, wire: &mut Wire, entry: &Entry, is_hurried: bool) -> Result<()> {
-        wire.say(&Some(self))?;
-        if !wire.hear::<bool>()? {
+        wire.send_json(&Some(self))?;
+        if !wire.receive_json::<bool>()? {
             return Ok(());
         }
         let bytes = if is_hurried { 0 } else { entry.store.data_bytes(entry)? };
         wire.progress.begin(bytes);
-        wire.say(&bytes)?;
+        wire.send_json(&bytes)?;
         entry.store.send(entry, wire)
     }
 
     pub fn decline(wire: &mut Wire) -> Result<()> {
-        wire.say(&false)
+        wire.send_json(&false)
     }
 
     /// Makes its record one of this pool's. An image and a logical volume hold the same bytes.
@@ -72,8 +72,8 @@ impl Parcel {
     pub fn receive(mut self, root: &OpenPool, wire: &mut Wire, folder: PathBuf, reads_back: bool) -> Result<Entry> {
         let store = self.fit(root)?;
         let draft = Entry { id: root.pool.id(&self.key), key: self.key, folder, record: self.record, store };
-        wire.say(&true)?;
-        let bytes = wire.hear()?;
+        wire.send_json(&true)?;
+        let bytes = wire.receive_json()?;
         wire.progress.begin(bytes);
 
         let earlier = record_in(&draft.folder)?.filter(|earlier| earlier.created == draft.record.created);
@@ -96,7 +96,7 @@ impl Parcel {
             files::replace(&draft.folder.join(RECORD), &json)?;
         }
         let neighbours = if draft.record.preallocate { Neighbours::None } else { Neighbours::Some };
-        let received = store.receive(&draft, wire, earlier.is_none(), Care { neighbours, reads_back });
+        let received = store.receive(&draft, wire, earlier.is_none(), ReceiveOptions { neighbours, reads_back });
         match received.and_then(|()| set_marks(&draft, &self.marks)).and_then(|()| Ok(files::sync(&draft.folder)?)) {
             // After a failed write the cache shows data that the disk lacks, and the next pass would believe it.
             Err(error @ Error::Host(_)) => {

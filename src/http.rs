@@ -1,4 +1,4 @@
-//! What the backends that talk to a REST API have in common.
+//! What the clients of HTTP APIs have in common.
 
 use std::io;
 use std::path::{Path, PathBuf};
