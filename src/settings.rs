@@ -57,6 +57,9 @@ pub fn choice<T: ValueEnum>(text: &str) -> Result<T, String> {
     })
 }
 
+/// The value of a flag that is itself a list. Clap would take a plain `Vec` for the values of a repeated flag.
+pub type List<T> = Vec<T>;
+
 pub fn path(text: &str) -> std::io::Result<PathBuf> {
     Ok(std::path::absolute(text.trim())?.components().collect())
 }

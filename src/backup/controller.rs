@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::Manager;
 use super::lookup::as_snapshot;
 use super::manager::Occasion;
-use super::{ALLOW_TORN, Manager};
 use crate::restic::Lane;
 use crate::restic::protocol::Describe;
 use crate::volume::{
-    BackupId, Capability, Capacity, Context, ControllerBackend, Error, Expansion, HeldDisks, Job, JobInfo, JobKind,
-    Listing, NodeId, NodeInfo, NodeLabel, Page, PartialList, PoolUsage, Requirements, Result, Size, SizeRange,
+    ALLOW_TORN, BackupId, Capability, Capacity, Context, ControllerBackend, Error, Expansion, HeldDisks, Job, JobInfo,
+    JobKind, Listing, NodeId, NodeInfo, NodeLabel, Page, PartialList, PoolUsage, Requirements, Result, Size, SizeRange,
     Snapshot, SnapshotId, SnapshotSpec, Tearing, Topology, Volume, VolumeId, VolumeSpec,
 };
 

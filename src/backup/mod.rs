@@ -24,7 +24,7 @@ pub use manager::Manager;
 use nodes::Nodes;
 pub use recovery::{Recovery, RecoveryOrder, RecoveryPlan};
 pub use report::age;
-pub use restoring::{ALLOW_TORN, NO_PASSPHRASE};
+pub use restoring::NO_PASSPHRASE;
 
 use crate::backend::{Backend, BackendKind};
 use crate::restic::Repository;

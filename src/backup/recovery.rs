@@ -11,13 +11,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Manager;
 use super::subjects::without_old_copies;
-use super::{ALLOW_TORN, Manager};
 use crate::pool::{EntryKind, Key};
 use crate::restic::protocol::BackupList;
 use crate::volume::{
-    Backup, BackupError, BackupId, Capability, Error, NodeLabel, Placement, Requirements, Result, Topology, Volume,
-    VolumeId, Workload,
+    ALLOW_TORN, Backup, BackupError, BackupId, Capability, Error, NodeLabel, Placement, Requirements, Result, Topology,
+    Volume, VolumeId, Workload,
 };
 
 /// A volume whose backups stopped this long before the others' is taken to have been deleted.

@@ -7,12 +7,11 @@ use crate::host::filesystem::FsType;
 use crate::restic::Lane;
 use crate::restic::protocol::{Describe, ReadRecipe};
 use crate::volume::{
-    Access, AccessMode, Backup, BackupError, BackupId, Capability, Claim, ClaimObjects, ContentSource, Error,
-    ErrorKind, Format, Job, Parameters, Placement, Policy, Recipe, Requirements, Result, Size, SizeRange, Volume,
-    VolumeId, VolumeSpec, VolumeType, parse_switch,
+    ALLOW_TORN, Access, AccessMode, Backup, BackupError, BackupId, Capability, Claim, ClaimObjects, ContentSource,
+    Error, ErrorKind, Format, Job, Parameters, Placement, Policy, Recipe, Requirements, Result, Size, SizeRange,
+    Volume, VolumeId, VolumeSpec, VolumeType, parse_switch,
 };
 
-pub const ALLOW_TORN: &str = "allowTorn";
 pub const ALLOW_UNENCRYPTED: &str = "allowUnencrypted";
 /// Only for a restore in place.
 pub const NO_PASSPHRASE: &str = "noPassphrase";

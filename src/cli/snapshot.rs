@@ -17,7 +17,7 @@ use crate::pool::EntryKind;
 use crate::proto::{CreateSnapshotRequest, DeleteSnapshotRequest};
 use crate::settings::Result;
 use crate::transfer::Subject;
-use crate::volume::{JobKind, Name, Referent};
+use crate::volume::{ALLOW_TORN, JobKind, Name, Referent};
 
 /// With the time added, a name still fits in LINSTOR's 48 bytes.
 const STEM_BYTES: usize = 32;
@@ -125,7 +125,7 @@ impl Create {
         if others.iter().any(|other| other.name.as_ref() == Some(&name)) {
             return taken();
         }
-        let parameters = self.allow_torn.then(|| ("allowTorn".into(), "true".into())).into_iter().collect();
+        let parameters = self.allow_torn.then(|| (ALLOW_TORN.into(), "true".into())).into_iter().collect();
         let source_volume_id = volume.id.to_string();
         let request = CreateSnapshotRequest { name: name.clone(), source_volume_id, parameters, ..Default::default() };
         let call = async { Ok(controller.create_snapshot(request).await?.into_inner().snapshot.unwrap_or_default()) };

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use super::{Check, Finding, Status};
 use crate::host::filesystem::FsType;
 use crate::host::nfs::client;
-use crate::host::{Context, mount};
+use crate::host::{Context, machine, mount};
 use crate::volume::Features;
 
 pub const SYSCALLS: Check = Check("kernel.syscalls");
@@ -43,10 +43,10 @@ fn syscalls() -> Finding {
     let calls = [("mount_setattr", mount::kernel_is_supported()), ("openat2", has_openat2)];
     let missing: Vec<_> = calls.into_iter().filter_map(|(name, is_there)| (!is_there).then_some(name)).collect();
     if missing.is_empty() {
-        return SYSCALLS.ok(format!("Linux {} has mount_setattr and openat2", release()));
+        return SYSCALLS.ok(format!("Linux {} has mount_setattr and openat2", machine::kernel_release()));
     }
     let fix = "use Linux 5.12 or later, and no seccomp profile that forbids these calls";
-    SYSCALLS.failure(format!("Linux {} lacks {}", release(), missing.join(" and ")), fix)
+    SYSCALLS.failure(format!("Linux {} lacks {}", machine::kernel_release(), missing.join(" and ")), fix)
 }
 
 fn loop_devices() -> Finding {
@@ -108,7 +108,7 @@ fn drbd() -> Finding {
 fn unloaded(check: Check, module: &str, users: &str) -> Option<Finding> {
     // A container has no modules of its own. One that sees the host's init can look at the host's.
     let lists = ["", "/proc/1/root"].into_iter().find_map(|root| {
-        let read = |list| fs::read_to_string(format!("{root}/lib/modules/{}/{list}", release())).ok();
+        let read = |list| fs::read_to_string(format!("{root}/lib/modules/{}/{list}", machine::kernel_release())).ok();
         Some(read("modules.dep")? + &read("modules.builtin").unwrap_or_default())
     });
     match lists {
@@ -122,8 +122,4 @@ fn unloaded(check: Check, module: &str, users: &str) -> Option<Finding> {
              `modprobe {module}` on the host"
         ))),
     }
-}
-
-fn release() -> String {
-    rustix::system::uname().release().to_string_lossy().into_owned()
 }

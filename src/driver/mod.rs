@@ -87,7 +87,7 @@ async fn serve(settings: Settings, container: Option<Container>) -> Result<()> {
     let lasting_folder = kubelet.map(Kubelet::lasting_folder).or_else(|| container.as_ref()?.lasting_folder());
     let lasting_folder = lasting_folder.unwrap_or(socket_folder);
     let nomad = nomad::Task::around(name.as_str())?.map(Arc::new);
-    let of_nomad = || nomad.clone().filter(|_| settings.mode.serves_controller())?.orchestrator();
+    let of_nomad = || nomad.clone().filter(|_| settings.mode.serves_controller()).map(nomad::Task::orchestrator);
     let orchestrator = duties.orchestrator().or_else(of_nomad);
     let repository = settings.backups.repository(&lasting_folder)?;
     let context = Context {

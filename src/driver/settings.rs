@@ -11,7 +11,7 @@ use crate::csi::DriverName;
 use crate::csi::transport::Endpoint;
 use crate::peers;
 use crate::pool::{ExtraPool, Headroom};
-use crate::settings::{Mode, choice, listen_address, path, switch};
+use crate::settings::{List, Mode, choice, listen_address, path, switch};
 use crate::volume::NodeId;
 
 #[derive(Args)]
@@ -82,9 +82,6 @@ pub struct Settings {
     #[command(flatten, next_help_heading = "Hetzner Cloud (the token and the rest come from the HCLOUD_* variables)")]
     pub hcloud: hcloud::Flags,
 }
-
-/// Without this alias, clap would group the values by occurrence.
-type List<T> = Vec<T>;
 
 impl Settings {
     pub fn extra_pools(&self) -> Result<Vec<ExtraPool>, String> {

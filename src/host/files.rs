@@ -111,6 +111,11 @@ pub fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).doing(|| format!("sync {path:?}"))
 }
 
+/// Flushes the whole filesystem that holds `file`.
+pub fn sync_filesystem(file: impl AsFd) -> Result<()> {
+    rustix::fs::syncfs(file).doing(|| "flush the volume's filesystem".into())
+}
+
 pub fn sync_parent(path: &Path) -> Result<()> {
     path.parent().map_or(Ok(()), sync)
 }

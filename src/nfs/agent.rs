@@ -163,8 +163,8 @@ impl Agent {
         if self.mounts.uplink(id).is_none() {
             return Ok(false);
         }
-        let (node, point, server) = (self.node.clone(), point.clone(), reclaim::server_name(id));
-        uninterrupted((), move || Ok(node.mount_at(&point)?.is_some_and(|it| client::is_mount_of(&server, &it)))).await
+        let (point, server) = (point.clone(), reclaim::server_name(id));
+        uninterrupted((), move || Ok(point.mount()?.is_some_and(|it| client::is_mount_of(&server, &it)))).await
     }
 
     fn want(&self, Mounting { id, capability, context }: Mounting) -> Want {

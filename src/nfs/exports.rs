@@ -48,7 +48,7 @@ impl Exports {
     /// Takes up those whose mounts are still there. It needs no controller, since no other node can have had them.
     pub fn resume(self: &Arc<Self>) -> Result<()> {
         let resume = |folder: Folder| {
-            let is_mounted = self.node.mount_at(&self.node.own_mount_point(&folder.mount_point())?)?.is_some();
+            let is_mounted = self.node.own_mount_point(&folder.mount_point())?.mount()?.is_some();
             let record = folder.read::<Record>()?.filter(|_| is_mounted).unwrap_or_default();
             let Some(id) = record.id.clone() else { return folder.remove() };
             Export::new(self.node.clone(), id, folder, record).map(|export| self.add(export.into()))

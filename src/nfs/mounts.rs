@@ -12,7 +12,7 @@ use super::protocol::{Operation, Want};
 use super::uplink::{HANG, NodeParts, Uplink};
 use super::{Folder, NfsError, reclaim};
 use crate::host::nfs::client;
-use crate::host::{Context, Watchdog, files, mount};
+use crate::host::{Watchdog, files, mount};
 use crate::node::{Content, Destination, MountPoint, Stats};
 use crate::volume::{Condition, Error, ErrorKind, KeyedLock, Mutex, Result, Size, SizeRange, VolumeId, uninterrupted};
 
@@ -127,7 +127,7 @@ impl Mounts {
             let work = move || namespace.enter(|| if is_away { mount::detach(&path) } else { mount::unmount(&path) });
             // The mount leaves the table at once. What may hang is the goodbye to the server, which the uplink's end fails.
             let wait = if is_away { HANG / 8 } else { HANG };
-            let is_left = || Result::Ok(this.parts.node.mount_at(&point)?.is_some());
+            let is_left = || Result::Ok(point.mount()?.is_some());
             match Watchdog::default().run(wait, work)? {
                 None if is_left()? => Err(NfsError::Hung(volume).into()),
                 outcome => Ok(outcome.transpose().map(drop)?),
@@ -184,7 +184,7 @@ impl Mounts {
             let (this, id) = (self.clone(), uplink.id.clone());
             let flush = move || {
                 let (points, namespace) = (this.points(&id)?, this.folder.namespace.clone());
-                let sync = |path: &PathBuf| rustix::fs::syncfs(files::open_folder(path)?).doing(|| "flush".into());
+                let sync = |path: &PathBuf| files::sync_filesystem(files::open_folder(path)?);
                 let all = points.clone();
                 Watchdog::default().run(HANG, move || namespace.enter(|| all.iter().try_for_each(sync)))?;
                 Ok(points)

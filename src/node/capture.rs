@@ -241,7 +241,7 @@ impl LiveFiles<'_> {
         let before = tree::fingerprint(self.root.as_fd())?;
         thread::sleep(tree::TIMESTAMP_GRAIN + self.cache_time);
         // A store into a mapped page moves the file's times only if the page is clean.
-        let _ = rustix::fs::syncfs(self.root);
+        let _ = files::sync_filesystem(self.root);
         self.read(SystemTime::now())?;
         thread::sleep(self.cache_time);
         Ok(tree::fingerprint(self.root.as_fd())? == before)

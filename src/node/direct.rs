@@ -164,7 +164,7 @@ pub fn fill_filesystem(id: &VolumeId, disk: &dyn Disk, wanted: Option<FsType>, w
         }
         disk.owner().apply(&root)?;
         // An unmount reports no error.
-        Ok(rustix::fs::syncfs(&root).doing(|| "flush the volume's filesystem".into())?)
+        Ok(files::sync_filesystem(&root)?)
     };
     let outcome = use_mount(disk::mount(id, disk, wanted, &MountFlags::default(), Readiness::Unknown)?);
     wait_until_free(disk.device())?;

@@ -66,9 +66,9 @@ fn work_ahead(root: &File, prepare: impl Fn() -> Result<()>) -> Result<()> {
     loop {
         let start = Instant::now();
         // A failed write is reported only once, so the freeze might not hear of it.
-        match rustix::fs::syncfs(root) {
-            Err(Errno::ROFS) => {}
-            other => other.doing(|| "flush the volume's filesystem".into())?,
+        match files::sync_filesystem(root) {
+            Err(error) if error.errno() == Some(Errno::ROFS) => {}
+            other => other?,
         }
         prepare()?;
         let took = start.elapsed();

@@ -44,7 +44,8 @@ impl MountPoint {
         Self { path: self.path.join("device"), ..self.clone() }
     }
 
-    pub(super) fn mount(&self) -> Result<Option<Mount>> {
+    /// The topmost mount here. This blocks.
+    pub fn mount(&self) -> Result<Option<Mount>> {
         self.enter(mount::at)
     }
 

@@ -54,11 +54,6 @@ impl Destination {
 }
 
 impl Node {
-    /// The topmost mount at `point`. This blocks.
-    pub fn mount_at(&self, point: &MountPoint) -> Result<Option<Mount>> {
-        point.mount()
-    }
-
     /// A path that stowage has chosen itself.
     pub fn own_mount_point(&self, path: &Path) -> Result<MountPoint> {
         self.mount_point("the driver's own folder", &path.to_string_lossy())

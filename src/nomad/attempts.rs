@@ -1,7 +1,6 @@
 //! A file for each create whose answer Nomad has not had. It tells a retry from a second use of the name.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -64,7 +63,7 @@ impl Attempt {
     /// Returns the volumes that no try of this request can have made.
     pub fn begin(&self, backend: &dyn ControllerBackend, present: Existing) -> Result<Existing> {
         let folder = self.file.with_file_name("");
-        remove_expired(&folder);
+        let _ = files::remove_older_than(&folder, LIFETIME);
         let last = files::read(&self.file)?.and_then(|json| serde_json::from_slice::<Record>(&json).ok());
         let earlier = match last.filter(|last| last.request == self.request) {
             Some(last) => last.earlier.updated(present, |id| backend.node_of(id)),
@@ -82,15 +81,6 @@ impl Attempt {
             files::sync_parent(&self.file)?;
         }
         Ok(())
-    }
-}
-
-fn remove_expired(folder: &Path) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let age = entry.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
-        if age.is_some_and(|age| age > LIFETIME) {
-            let _ = fs::remove_file(entry.path());
-        }
     }
 }
 

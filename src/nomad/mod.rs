@@ -55,8 +55,8 @@ impl Task {
         Ok(Some(Self { secrets, driver: driver.into(), namespace, job, plugin: Plugin::find()? }))
     }
 
-    pub fn orchestrator(self: Arc<Self>) -> Option<Arc<dyn Orchestrator>> {
-        Some(Arc::new(orchestrator::Nomad::new(self)))
+    pub fn orchestrator(self: Arc<Self>) -> Arc<dyn Orchestrator> {
+        Arc::new(orchestrator::Nomad::new(self))
     }
 
     /// The jobs in `deploy/nomad` give the plugin the driver's name.

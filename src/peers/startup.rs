@@ -18,7 +18,7 @@ use super::server::TransfersSlot;
 use super::{Cluster, Dialer, Discovery, Keyring, Responder, Transfers, server};
 use crate::host::net;
 use crate::pool::Pools;
-use crate::settings::{DEFAULT_PEER_PORT, Mode, Result, listen_address, path};
+use crate::settings::{DEFAULT_PEER_PORT, List, Mode, Result, listen_address, path};
 use crate::volume::{Mutex, NodeId, NodeLabel};
 
 /// How long peers get to read their last answers. The work itself is waited for in any case.
@@ -58,9 +58,6 @@ pub struct Flags {
     #[arg(long, env = "STOWAGE_FORGET_NODES", value_name = "A,B", value_parser = nodes)]
     pub forget_nodes: Option<BTreeSet<NodeLabel>>,
 }
-
-/// Without this alias, clap would treat a `Vec` as a repeated flag.
-type List<T> = Vec<T>;
 
 fn nodes(text: &str) -> crate::volume::Result<BTreeSet<NodeLabel>> {
     let names = text.split([',', '\n']).filter(|name| !name.trim().is_empty());

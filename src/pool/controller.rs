@@ -8,9 +8,9 @@ use super::open::RECORD;
 use super::{EntryKind, Key, OpenPool, Pool, Record, VolumeOptions, record};
 use crate::host::files;
 use crate::volume::{
-    Absence, BackupId, Capacity, ContentSource, Error, Expansion, Guard, Job, JobKind, NodeLabel, Requirements, Result,
-    Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Tearing, Topology, Volume, VolumeId, VolumeSpec,
-    uninterrupted,
+    ALLOW_TORN, Absence, BackupId, Capacity, ContentSource, Error, Expansion, Guard, Job, JobKind, NodeLabel,
+    Requirements, Result, Size, SizeRange, Snapshot, SnapshotId, SnapshotSpec, Tearing, Topology, Volume, VolumeId,
+    VolumeSpec, uninterrupted,
 };
 
 impl Pool {
@@ -161,7 +161,7 @@ impl Pool {
     pub(super) async fn create_snapshot(&self, spec: SnapshotSpec) -> Result<Snapshot> {
         self.refuse_folder(&spec.source)?;
         let mut parameters = spec.parameters.clone();
-        let tearing = if parameters.take_switch("allowTorn")? == Some(true) { Tearing::Allow } else { Tearing::Refuse };
+        let tearing = if parameters.take_switch(ALLOW_TORN)? == Some(true) { Tearing::Allow } else { Tearing::Refuse };
         parameters.finish()?;
         let key = Key::new(EntryKind::Snapshots, &spec.name);
         let (id, source) = (self.id(&key), ContentSource::Volume(spec.source.clone()));

@@ -56,7 +56,7 @@ pub(super) fn spend_half(pool: &Path) {
     let spent = pieces(&folder).iter().skip(PIECES as usize / 2).filter(|name| give_up(&folder, name)).count();
     if spent > 0 {
         // Xfs and btrfs free a file's blocks in the background.
-        let _ = File::open(pool).map(rustix::fs::syncfs);
+        let _ = File::open(pool).map(files::sync_filesystem);
     }
 }
 

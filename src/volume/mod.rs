@@ -59,8 +59,8 @@ pub use node::{
 pub use orchestrator::{Adoption, Claim, ClaimObjects, Orchestrator, Workload};
 pub use page::{Listing, Page};
 pub use parameters::{
-    CIPHERTEXT_PARAMETER, CLASS_PARAMETER, MANY_NODES, MOVE_ON_DRAIN, NFS_SQUASH, ORCHESTRATOR_PREFIX, Parameters,
-    parse_switch,
+    ALLOW_TORN, CIPHERTEXT_PARAMETER, CLASS_PARAMETER, MANY_NODES, MOVE_ON_DRAIN, NFS_SQUASH, ORCHESTRATOR_PREFIX,
+    Parameters, parse_switch,
 };
 pub use policy::{Policy, Retention, Schedule};
 pub use pool_name::PoolName;

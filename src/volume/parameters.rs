@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use super::{Context, Description, Error, Result};
 use crate::host::Owner;
 
+/// Accepts a copy or a backup that shows no single instant.
+pub const ALLOW_TORN: &str = "allowTorn";
 /// Added by the orchestrator and not by the user.
 pub const ORCHESTRATOR_PREFIX: &str = "csi.storage.k8s.io/";
 

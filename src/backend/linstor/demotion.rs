@@ -147,7 +147,7 @@ impl Demoter {
             let two_primaries = Inherited::read(&api, &definition, property::TWO_PRIMARIES).await?;
             let replicas = api.replicas(&name).await?;
             // A second primary that is allowed may never write, as when a virtual machine is about to move to it.
-            let is_sole = |one| two_primaries.on(one).is_none_or(|value| ["no", "false"].contains(&&*value));
+            let is_sole = |one| two_primaries.on(one).is_none_or(|value| property::is_off(&value));
             let is_lost = matches!(fence::status(&quorum, &replicas, &node), FenceStatus::Lost(_));
             let heir = replicas.iter().find(|one| !one.is_on(&node) && one.is_in_use() && fence::has_quorum(one));
             Result::Ok(heir.filter(|one| is_lost && is_sole(one)).map(|one| one.node_name.clone()))

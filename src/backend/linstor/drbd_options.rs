@@ -36,8 +36,7 @@ impl Cluster {
 
         // Two attachments can both come before either mount, and an offline satellite does not report its mount. So
         // DRBD itself must refuse the second primary, whatever the class says.
-        let is_off = |value: &str| ["no", "false"].iter().any(|off| value.eq_ignore_ascii_case(off));
-        let is_allowed = options.get(property::TWO_PRIMARIES).is_some_and(|value| !is_off(value));
+        let is_allowed = options.get(property::TWO_PRIMARIES).is_some_and(|value| !property::is_off(value));
         let set = |value: &str| Properties::from([(property::TWO_PRIMARIES.into(), value.into())]);
         match (allows_two_primaries(capability), is_allowed) {
             (false, true) => self.api.set_properties(resource, set("no"), &[]).await?,

@@ -26,7 +26,8 @@ impl Cluster {
             Some(user) => return Err(Error::InUse { id: address.id(), place: format!("on node {}", user.node_name) }),
             None => self.remove(&definition).await?,
         }
-        let snapshot = definition.property(property::ORIGIN).and_then(|origin| origin.strip_prefix("snapshot "));
+        let snapshot =
+            definition.property(property::ORIGIN).and_then(|origin| origin.strip_prefix(property::FROM_SNAPSHOT));
         if snapshot.and_then(SnapshotAddress::parse).is_some_and(|snapshot| snapshot.may_be_in_s3()) {
             self.discard_download(resource).await;
         }

@@ -23,7 +23,7 @@ impl CreateRequest {
         match (&self.origin, &self.importer) {
             (_, Some(importer)) => format!("{}{importer}", property::IMPORT_BY),
             (None, _) => EMPTY.into(),
-            (Some(ContentSource::Snapshot(id)), _) => format!("snapshot {id}"),
+            (Some(ContentSource::Snapshot(id)), _) => format!("{}{id}", property::FROM_SNAPSHOT),
             (Some(ContentSource::Volume(id)), _) => format!("volume {id}"),
         }
     }

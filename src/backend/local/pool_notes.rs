@@ -8,9 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use rustix::fs::{Mode, OFlags, XattrFlags};
-
-use crate::host::mount::{self, Detached, Location};
+use crate::host::mount::{self, Location};
+use crate::host::{files, xattr};
 use crate::pool::EntryKind;
 use crate::volume::digest;
 
@@ -27,20 +26,20 @@ pub struct PoolNotes {
 
 impl PoolNotes {
     pub fn new(pool: PathBuf, lasting_folder: Option<PathBuf>) -> Self {
-        Self { pool, lasting_folder, noting: Mutex::default() }
+        Self { pool, lasting_folder: lasting_folder.as_deref().map(followed), noting: Mutex::default() }
     }
 
     pub fn record(&self, pool_id: &str) {
         // The operator has chosen the bare folder.
         for folder in self.uncovered_folders() {
-            let _ = rustix::fs::removexattr(folder, COVERED);
+            let _ = xattr::remove(&folder, COVERED);
         }
         if let Some(covered) = self.covered_folder() {
-            let _ = rustix::fs::fsetxattr(covered, COVERED, self.path_digest().as_bytes(), XattrFlags::empty());
+            let _ = xattr::set(&followed(&files::path_through(&covered)), COVERED, self.path_digest().as_bytes());
         }
         if let (Some(folder), Some(place)) = (&self.lasting_folder, self.place()) {
             let note = format!("{pool_id} {place}");
-            let _ = rustix::fs::setxattr(folder, self.note_name(), note.as_bytes(), XattrFlags::empty());
+            let _ = xattr::set(folder, &self.note_name(), note.as_bytes());
         }
         self.note_data();
     }
@@ -50,8 +49,8 @@ impl PoolNotes {
         let Some(folder) = &self.lasting_folder else { return };
         let (_guard, name) = (self.noting.lock(), self.data_note_name());
         let _ = match (self.holds_data(), read(folder, &name).is_some()) {
-            (Some(true), false) => rustix::fs::setxattr(folder, name, b"yes", XattrFlags::empty()),
-            (Some(false), true) => rustix::fs::removexattr(folder, name),
+            (Some(true), false) => xattr::set(folder, &name, b"yes"),
+            (Some(false), true) => xattr::remove(folder, &name),
             _ => Ok(()),
         };
     }
@@ -73,8 +72,8 @@ impl PoolNotes {
         Some(has_entries(EntryKind::Volumes)? || has_entries(EntryKind::Snapshots)?)
     }
 
-    fn uncovered_folders(&self) -> impl Iterator<Item = &Path> {
-        self.pool.ancestors().filter(|folder| read(folder, COVERED) == Some(self.path_digest()))
+    fn uncovered_folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.pool.ancestors().map(followed).filter(|folder| read(folder, COVERED) == Some(self.path_digest()))
     }
 
     fn path_digest(&self) -> String {
@@ -100,18 +99,18 @@ impl PoolNotes {
     fn covered_folder(&self) -> Option<impl AsFd> {
         let pool = fs::canonicalize(&self.pool).ok()?;
         let point = pool.ancestors().find(|path| matches!(mount::at(path), Ok(Some(_))))?;
-        // A bind mount leaves out the mounts below its source.
-        let parent = Detached::bind(File::open(point.parent()?).ok()?.as_fd()).ok()?.open_root().ok()?;
-        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let covered = File::from(rustix::fs::openat(parent, point.file_name()?, flags, Mode::empty()).ok()?);
+        let covered = mount::open_covered(point)?;
         // A folder that is bound onto itself covers nothing.
         let identity = |it: fs::Metadata| (it.dev(), it.ino());
         (identity(covered.metadata().ok()?) != identity(fs::metadata(point).ok()?)).then_some(covered)
     }
 }
 
+/// Attributes are not read through a path that ends in a symlink.
+fn followed(folder: &Path) -> PathBuf {
+    folder.join(".")
+}
+
 fn read(folder: &Path, name: &str) -> Option<String> {
-    let mut value = [0; 128];
-    let length = rustix::fs::getxattr(folder, name, &mut value).ok()?;
-    String::from_utf8(value[..length].to_vec()).ok()
+    String::from_utf8(xattr::get(folder, name).ok()??).ok()
 }

@@ -8,7 +8,6 @@ use futures_util::future::OptionFuture;
 use super::report::{backup_label, check_whole, label, summary};
 use crate::admin::protocol;
 use crate::backend::BackendKind;
-use crate::backup::ALLOW_TORN;
 use crate::cli::arguments::{Storage, name, parameter, parameter_map};
 use crate::cli::claim::ForClaim;
 use crate::cli::jobs::Job;
@@ -18,8 +17,8 @@ use crate::proto::volume_capability::access_mode::Mode;
 use crate::proto::{self, CapacityRange, CreateVolumeRequest, TopologyRequirement, VolumeCapability};
 use crate::settings::{Result, choice};
 use crate::volume::{
-    Backup, BackupError, ContentSource, Format, JobKind, Name, NodeId, ORCHESTRATOR_PREFIX, Parameters, Size, Topology,
-    UNFINISHED_IMPORT, VolumeType, parse_switch,
+    ALLOW_TORN, Backup, BackupError, ContentSource, Format, JobKind, Name, NodeId, ORCHESTRATOR_PREFIX, Parameters,
+    Size, Topology, UNFINISHED_IMPORT, VolumeType, parse_switch,
 };
 
 /// A disk does not store these parameters. Only an orchestrator passes them to the node, so here they would be lost.

@@ -6,12 +6,12 @@ use clap::Args;
 
 use super::report::{backup_label, check_unmounted, check_whole, created, label, snapshot_label, summary};
 use crate::admin::{VolumeInfo, protocol};
-use crate::backup::{ALLOW_TORN, NO_PASSPHRASE};
+use crate::backup::NO_PASSPHRASE;
 use crate::cli::jobs::Job;
 use crate::cli::output::Confirmation;
 use crate::cli::{Driver, refuse};
 use crate::settings::Result;
-use crate::volume::JobKind;
+use crate::volume::{ALLOW_TORN, JobKind};
 
 #[derive(Args)]
 #[command(after_help = "Examples:

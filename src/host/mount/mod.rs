@@ -9,7 +9,7 @@ mod reach;
 mod statmount;
 mod table;
 
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -26,6 +26,14 @@ use super::{Context, Result, files};
 
 /// Asks only what the kernel already knows, so that a filesystem whose server is gone cannot hang the call.
 const CACHED_ONLY: AtFlags = AtFlags::SYMLINK_NOFOLLOW.union(AtFlags::STATX_DONT_SYNC).union(AtFlags::NO_AUTOMOUNT);
+
+/// The folder that the mount at `point` hides.
+pub fn open_covered(point: &Path) -> Option<fs::File> {
+    // A bind mount leaves out the mounts below its source.
+    let parent = Detached::bind(fs::File::open(point.parent()?).ok()?.as_fd()).ok()?.open_root().ok()?;
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    rustix::fs::openat(parent, point.file_name()?, flags, Mode::empty()).ok().map(fs::File::from)
+}
 
 /// The topmost mount whose mount point is `path`.
 pub fn at(path: &Path) -> Result<Option<Mount>> {

@@ -7,13 +7,11 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags};
-
 use crate::doctor::{Check, Finding, Timeout, bytes, shell_word};
-use crate::host::mount::{self, Detached, Location};
+use crate::host::mount::{self, Location};
 use crate::host::{self, Context, files, tree};
 use crate::kubernetes::kubelet::Home;
-use crate::kubernetes::kubelet::pods::{self, PodVolume, TARGET};
+use crate::kubernetes::kubelet::pods::{self, PodVolume};
 use crate::volume::Result;
 
 pub const MOUNTS: Check = Check("pods.mounts");
@@ -115,7 +113,7 @@ impl Case {
     fn new(volume: PodVolume, state: State) -> Self {
         let bare = match state {
             State::Writing | State::Written | State::Lost => files::open_folder(&volume.target).ok(),
-            State::WritingBeneath => open_covered(&volume.target),
+            State::WritingBeneath => mount::open_covered(&volume.target),
             State::Mounted | State::Idle | State::Plain | State::Unknown => None,
         };
         let uid = &volume.pod_uid;
@@ -178,10 +176,4 @@ async fn written_to(folder: Option<File>) -> String {
     let Some(folder) = folder else { return unknown() };
     let used = MEASURING.run(move || Ok(tree::used_bytes(folder.as_fd())?)).await;
     used.map_or_else(|_| unknown(), |used| format!("{} written there", bytes(used)))
-}
-
-/// A bind mount leaves out the mounts below its source.
-fn open_covered(target: &Path) -> Option<File> {
-    let parent = Detached::bind(File::open(target.parent()?).ok()?.as_fd()).ok()?.open_root().ok()?;
-    rustix::fs::openat(parent, TARGET, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok().map(File::from)
 }

@@ -4,8 +4,9 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, SecretReference};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 
-use super::secrets::{self, RESERVED_PREFIX, Strings, Tokens};
+use super::secrets::{self, Strings, Tokens};
 use super::{Error, Result};
+use crate::volume::ORCHESTRATOR_PREFIX;
 
 const SECRET_USES: [&str; 7] = [
     "provisioner",
@@ -28,16 +29,16 @@ impl Parameters {
         let mut parsed = Self { for_driver: Strings::new(), fs_type: None, secrets: Strings::new() };
         let refuse = |problem: String| Err(Error::unusable(format!("StorageClass {} {problem}", class.name_any())));
         for (key, value) in class.parameters.clone().unwrap_or_default() {
-            let reserved = key.strip_prefix(RESERVED_PREFIX);
+            let reserved = key.strip_prefix(ORCHESTRATOR_PREFIX);
             if reserved.unwrap_or(&key).eq_ignore_ascii_case("fstype") {
                 if parsed.fs_type.replace(value.trim().to_lowercase()).is_some() {
-                    return refuse(format!("names the filesystem twice; keep only {RESERVED_PREFIX}fstype"));
+                    return refuse(format!("names the filesystem twice; keep only {ORCHESTRATOR_PREFIX}fstype"));
                 }
             } else if reserved.is_some_and(names_a_secret) {
                 parsed.secrets.insert(key, value);
             } else if reserved.is_some() {
                 return refuse(format!(
-                    "has the unknown parameter {key}; remove it, or follow {RESERVED_PREFIX} with fstype, or with \
+                    "has the unknown parameter {key}; remove it, or follow {ORCHESTRATOR_PREFIX} with fstype, or with \
                      USE-secret-name or USE-secret-namespace, where USE is one of: {}",
                     SECRET_USES.join(", ")
                 ));

@@ -7,9 +7,7 @@ use k8s_openapi::api::core::v1::{Secret, SecretReference};
 use kube::{Api, Client};
 
 use super::{Error, Result};
-
-/// Class parameters that start with this are for Kubernetes, not for the driver.
-pub const RESERVED_PREFIX: &str = "csi.storage.k8s.io/";
+use crate::volume::ORCHESTRATOR_PREFIX;
 
 pub type Strings = BTreeMap<String, String>;
 
@@ -21,7 +19,7 @@ pub struct Tokens {
 
 /// Resolves `csi.storage.k8s.io/<stem>-name` and `-namespace`, where `stem` is such as `provisioner-secret`.
 pub fn reference(parameters: &Strings, stem: &str, tokens: &Tokens) -> Result<Option<SecretReference>> {
-    let keys = ["name", "namespace"].map(|part| format!("{RESERVED_PREFIX}{stem}-{part}"));
+    let keys = ["name", "namespace"].map(|part| format!("{ORCHESTRATOR_PREFIX}{stem}-{part}"));
     match keys.each_ref().map(|key| parameters.get(key)) {
         [None, None] => Ok(None),
         [Some(name), Some(namespace)] => Ok(Some(SecretReference {

@@ -78,7 +78,7 @@ pub fn at(location: &Location) -> Result<Box<dyn Storage>> {
         Location::S3 { endpoint, bucket, prefix } => {
             Box::new(s3::S3::new(http::Http::new(location)?, endpoint, bucket, prefix)?)
         }
-        Location::Rest(url) => Box::new(rest::Rest::new(http::Http::new(location)?, url)?),
+        Location::Rest(url) => Box::new(rest::Rest::new(http::Http::new(location)?, url)),
     })
 }
 

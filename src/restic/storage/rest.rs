@@ -22,11 +22,11 @@ pub struct Rest {
 }
 
 impl Rest {
-    pub fn new(http: Http, url: &str) -> Result<Self> {
+    pub fn new(http: Http, url: &str) -> Self {
         let has_user = Url::parse(url).is_ok_and(|url| !url.username().is_empty());
         let login =
             variable("RESTIC_REST_USERNAME").filter(|_| !has_user).map(|user| (user, variable("RESTIC_REST_PASSWORD")));
-        Ok(Self { http, url: url.into(), login })
+        Self { http, url: url.into(), login }
     }
 
     fn request(&self, method: Method, path: String) -> impl Fn(&Client) -> RequestBuilder {

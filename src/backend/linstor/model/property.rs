@@ -5,6 +5,8 @@ pub const COMPLETED_BY: &str = "Aux/csi-provisioning-completed-by";
 /// Written first and removed last. A restore copies `COMPLETED_BY` from its source, so that alone proves nothing.
 pub const UNFINISHED: &str = "Aux/stowage-unfinished";
 pub const ORIGIN: &str = "Aux/stowage-origin";
+/// The start of the value of `ORIGIN` for a restored snapshot. Its id follows.
+pub const FROM_SNAPSHOT: &str = "snapshot ";
 /// The start of the value of `UNFINISHED` during an import. The importer follows.
 pub const IMPORT_BY: &str = "import by ";
 /// A node's name follows. The value is the holder of that node's diskless resource, unless that is a workload, or
@@ -33,4 +35,9 @@ pub const ON_NO_DATA: &str = "DrbdOptions/Resource/on-no-data-accessible";
 /// Stands for `UNFINISHED` on the definition of this name, and means nothing on any other.
 pub fn unfinished_clone(name: &str) -> String {
     format!("Aux/stowage-unfinished-clone/{name}")
+}
+
+/// Whether DRBD reads this value of an option as "no".
+pub fn is_off(value: &str) -> bool {
+    ["no", "false"].iter().any(|off| value.eq_ignore_ascii_case(off))
 }

@@ -13,13 +13,13 @@ use super::moving;
 use crate::kubernetes::controller::events::Events;
 use crate::kubernetes::controller::metadata::{annotation, is_deleted, merge};
 use crate::kubernetes::controller::parking::MOVING;
-use crate::kubernetes::controller::secrets::RESERVED_PREFIX;
 use crate::kubernetes::controller::summary::claim::{SELECTED_NODE, volume_name, volume_of};
 use crate::kubernetes::controller::summary::volume::own_source;
 use crate::kubernetes::controller::{Error, Key, Result, capability, class, manifest, pods, quantity};
 use crate::pool;
 use crate::volume::{
-    AccessMode, CLASS_PARAMETER, Claim, ClaimObjects, NodeLabel, Parameters, Policy, Volume, VolumeId,
+    AccessMode, CLASS_PARAMETER, Claim, ClaimObjects, NodeLabel, ORCHESTRATOR_PREFIX, Parameters, Policy, Volume,
+    VolumeId,
 };
 
 const SCHEDULE: &str = "stowage.csi/backup-schedule";
@@ -67,7 +67,9 @@ pub async fn claim(cluster: &Cluster, id: &VolumeId) -> Result<Option<Claim>> {
     let key = claim.as_ref().map(Key::of);
     let names = key.iter().flat_map(|key| [("pvc/name", key.name.clone()), ("pvc/namespace", key.namespace.clone())]);
     parameters.extend(
-        names.chain([("pv/name", volume.name_any())]).map(|(name, value)| (format!("{RESERVED_PREFIX}{name}"), value)),
+        names
+            .chain([("pv/name", volume.name_any())])
+            .map(|(name, value)| (format!("{ORCHESTRATOR_PREFIX}{name}"), value)),
     );
     parameters.extend(spec.storage_class_name.map(|class| (CLASS_PARAMETER.into(), class)));
     let has_mode = |name: &str| spec.access_modes.iter().flatten().any(|mode| mode == name);

@@ -12,11 +12,10 @@ use crate::kubernetes::controller::{
     manifest,
     metadata::annotation,
     quantity,
-    secrets::RESERVED_PREFIX,
     summary::claim::{SELECTED_NODE, class_of, is_unplaced_reader, volume_name},
     topology,
 };
-use crate::volume::CLASS_PARAMETER;
+use crate::volume::{CLASS_PARAMETER, ORCHESTRATOR_PREFIX};
 
 pub enum Plan {
     Make(Box<Order>),
@@ -60,7 +59,7 @@ pub async fn plan(context: &Context, claim: &PersistentVolumeClaim) -> Result<Pl
     };
     let names =
         [("pvc/name", claim.name_any()), ("pvc/namespace", claim.namespace().unwrap_or_default()), ("pv/name", name)];
-    order.parameters.extend(names.map(|(key, name)| (format!("{RESERVED_PREFIX}{key}"), name)));
+    order.parameters.extend(names.map(|(key, name)| (format!("{ORCHESTRATOR_PREFIX}{key}"), name)));
     if !context.driver.can(Ability::PublishUnpublishVolume) {
         order.parameters.insert(CLASS_PARAMETER.into(), class.name_any());
     }

@@ -16,10 +16,11 @@ use serde_json::json;
 
 use super::copies::{self, Copying};
 use super::metadata::{add_finalizer, annotate, annotation, has_finalizer, is_deleted, remove_finalizer};
-use super::secrets::{self, RESERVED_PREFIX, Strings, Tokens};
+use super::secrets::{self, Strings, Tokens};
 use super::{Ability, Cache, Context, Error, Result, queue, status};
 use crate::csi::proto::{CreateSnapshotRequest, DeleteSnapshotRequest, ListSnapshotsRequest, Snapshot};
 use crate::pool::{self, EntryKind};
+use crate::volume::ORCHESTRATOR_PREFIX;
 use resources::{DeletionPolicy, VolumeSnapshotClass, VolumeSnapshotContent as Content, bound_uid, may_go, missing};
 pub use resources::{GROUP, VolumeSnapshotContent, bound_snapshot, snapshot_kind};
 
@@ -158,7 +159,7 @@ impl Snapshotter<'_> {
     async fn take(&self, content: &mut Content) -> Result<Option<Snapshot>> {
         let lacks = |field| Error::unusable(format!("the VolumeSnapshotContent lacks {field}; set it"));
         let mut parameters = self.class_parameters(content).await?.ok_or_else(|| lacks("volumeSnapshotClassName"))?;
-        parameters.retain(|key, _| !key.starts_with(RESERVED_PREFIX));
+        parameters.retain(|key, _| !key.starts_with(ORCHESTRATOR_PREFIX));
         let name = &format!("snapshot-{}", bound_uid(content).ok_or_else(|| lacks("volumeSnapshotRef.uid"))?);
         let source = content.spec.source.volume_handle.clone().ok_or_else(|| lacks("a source"))?;
         let request = CreateSnapshotRequest {
