@@ -8,6 +8,7 @@ use clap::Args;
 use super::client::Client;
 use super::{Exit, Failure};
 use crate::admin::protocol::{Bind, HoldClaim};
+use crate::doctor::shell_word;
 use crate::settings::Result;
 use crate::volume::{CLASS_PARAMETER, VolumeId};
 
@@ -63,7 +64,7 @@ impl ForClaim {
         let Some(claim) = &self.claim else { return Ok(()) };
         if let Err(error) = client.ask(Bind { volume: volume.clone(), claim: claim.to_string() }).await {
             let exit = error.downcast_ref().map_or(Exit::Failed, |failure: &Failure| failure.exit);
-            let retry = format!("stowage adopt {volume} --claim {claim}");
+            let retry = format!("stowage adopt {} --claim {claim}", shell_word(volume.as_str()));
             return Err(
                 Failure::new(exit, format!("the volume is made, but not bound: {error}; then run `{retry}`")).into()
             );

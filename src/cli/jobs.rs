@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use super::Driver;
 use super::output::printable;
 use crate::admin::{Inventory, protocol};
+use crate::doctor::shell_word;
 use crate::pool::{EntryKind, Key};
 use crate::settings::Result;
 use crate::volume::{JobInfo, JobKind, MoveStatus};
@@ -115,7 +116,7 @@ impl Job<'_> {
     }
 
     fn interruption_notice(&self) -> String {
-        let subject = printable(&shlex::try_quote(self.subject).unwrap_or_default());
+        let subject = printable(&shell_word(self.subject));
         let (noun, cancel) = match self.kind {
             JobKind::Backup => {
                 return "interrupted, but the backup goes on in the driver; see `stowage backup list`".into();

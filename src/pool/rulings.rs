@@ -22,7 +22,8 @@ pub struct Ruling {
 impl Pool {
     /// `number` defaults to one more than this pool's last. A shared pool has the only record, so it needs no number.
     pub async fn rule(&self, node: NodeLabel, is_forgotten: bool, number: Option<u64>) -> Result<()> {
-        let node = NodeLabel::parse(node.as_str()).ok_or(Error::Missing("valid node"))?;
+        let problem = "is not a node's name; give it as `stowage status` shows it".into();
+        let node = NodeLabel::parse(node.as_str()).ok_or(Error::BadField { field: "node", problem })?;
         if self.owner().is_none() {
             return self.read(move |root| forgotten::set(&root.folder, &node, is_forgotten)).await;
         }

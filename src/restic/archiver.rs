@@ -175,7 +175,7 @@ impl Trees<'_> {
     }
 
     fn store(&self, nodes: Vec<Node>) -> Result<TreeId> {
-        let (json, _) = Tree { nodes }.serialize().map_err(|error| BackupError::WorkerDied(error.to_string()))?;
+        let (json, _) = Tree { nodes }.serialize().map_err(|error| BackupError::WorkerFailed(error.to_string()))?;
         self.packer.add(BlobType::Tree, &json).map(TreeId::from)
     }
 }

@@ -171,7 +171,7 @@ fn key_file(master: &MasterKey, password: &SecretString) -> Result<KeyFile> {
     let (salt, mut key): ([u8; 64], _) = (host::random_bytes()?, [0; 64]);
     let derive = |cost| scrypt::scrypt(password.expose_secret().as_bytes(), &salt, &cost, &mut key).ok();
     let derived = scrypt::Params::new(SCRYPT_LOG_N, SCRYPT_R, SCRYPT_P).ok().and_then(derive);
-    derived.ok_or_else(|| BackupError::WorkerDied("it cannot derive a key".into()))?;
+    derived.ok_or_else(|| BackupError::WorkerFailed("it cannot derive a key".into()))?;
     Ok(KeyFile {
         hostname: Some(machine::host_name()),
         username: Some("stowage".into()),

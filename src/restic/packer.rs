@@ -126,7 +126,9 @@ impl<'a> Packer<'a> {
                 false => Some(stored),
             };
             if cipher.open(&sealed).and_then(unpack).as_deref() != Some(plain) {
-                return Err(BackupError::WorkerDied("a blob did not read back; test this node's memory".into()).into());
+                return Err(
+                    BackupError::WorkerFailed("a blob did not read back; test this node's memory".into()).into()
+                );
             }
             Ok((sealed, is_compressed.then(|| length_of(plain)).transpose()?))
         })
@@ -164,6 +166,6 @@ impl<'a> Packer<'a> {
 }
 
 fn length_of(bytes: &[u8]) -> Result<u32> {
-    let too_long = |_| BackupError::WorkerDied("a folder has more entries than restic's format can list".into());
+    let too_long = |_| BackupError::WorkerFailed("a folder has more entries than restic's format can list".into());
     Ok(bytes.len().try_into().map_err(too_long)?)
 }

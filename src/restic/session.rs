@@ -27,7 +27,7 @@ impl Session {
     }
 
     pub fn answer(&mut self, message: Message) -> Result<Box<RawValue>> {
-        let out_of_turn = || BackupError::WorkerDied("it was asked out of turn".into());
+        let out_of_turn = || BackupError::WorkerFailed("it was asked out of turn".into());
         let repository = self.repository.as_ref().ok_or_else(out_of_turn);
         Ok(match message {
             Message::Open(Open { location, password_file, may_create, has_cache, unlocked }) => {

@@ -68,7 +68,7 @@ impl Draft {
 
     pub fn commit(self, repository: &Opened, backup: Backup) -> Result<Backup> {
         let (tree, data_bytes) =
-            self.last_pass.ok_or_else(|| BackupError::WorkerDied("it was given no data".into()))?;
+            self.last_pass.ok_or_else(|| BackupError::WorkerFailed("it was given no data".into()))?;
         let mut snapshot = SnapshotFile { tree, parent: self.earlier.map(|(id, _)| id), ..SnapshotFile::default() };
         snapshot.paths.add(format!("/{}", if backup.format == Format::Files { FILES } else { IMAGE }));
         let uploaded_bytes = Size(repository.adapter.uploaded.load(Relaxed));

@@ -32,6 +32,8 @@ pub enum BackupError {
     LockLost,
     #[error("the backup worker ended unexpectedly ({0}); if it ran out of memory, raise the driver's limit")]
     WorkerDied(String),
+    #[error("the backup worker failed: {0}")]
+    WorkerFailed(String),
 
     #[error("the repository {place} holds no backup of the driver {driver}; check --backup-repository")]
     NoBackups { place: String, driver: String },
@@ -102,7 +104,7 @@ impl From<BackupError> for Error {
             LockLost | Interrupted(_) => ErrorKind::Retry,
             NoBackup(_) | NoFile { .. } | NotMounted(_) => ErrorKind::NotFound,
             TooBusy(_) | Overflow(_) => ErrorKind::SourceChanged,
-            WorkerDied(_) => ErrorKind::Internal,
+            WorkerDied(_) | WorkerFailed(_) => ErrorKind::Internal,
         };
         Self::Backend { kind, cause: error.into() }
     }

@@ -10,6 +10,7 @@ use crate::backup::NO_PASSPHRASE;
 use crate::cli::jobs::Job;
 use crate::cli::output::Confirmation;
 use crate::cli::{Driver, refuse};
+use crate::doctor::shell_word;
 use crate::settings::Result;
 use crate::volume::{ALLOW_TORN, JobKind};
 
@@ -66,16 +67,17 @@ impl Restore {
         // The driver checks these too, but only after the question.
         let snapshot = driver.snapshot(named).await?;
         let (name, source) = (label(&volume), snapshot_label(&snapshot));
+        let word = shell_word(&name);
         if snapshot.volume != volume.id {
             return refuse(format!(
                 "snapshot {source} was taken of another volume than {name}; choose one from `stowage snapshot list \
-                 {name}`, or make a new volume with `stowage volume create --from-snapshot`"
+                 {word}`, or make a new volume with `stowage volume create --from-snapshot`"
             ));
         }
         check_unmounted(&volume)?;
         self.confirmation.ask(&format!(
             "This destroys for good all that was written to volume {name} since {}, when snapshot {source} was \
-             taken.\nTo keep that too, first run `stowage snapshot create {name}`.\nRestore?",
+             taken.\nTo keep that too, first run `stowage snapshot create {word}`.\nRestore?",
             created(&snapshot)
         ))?;
 

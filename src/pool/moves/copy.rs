@@ -68,7 +68,7 @@ impl OpenPool<'_> {
 
     fn fetch(&self, key: &Key, wire: &mut Wire, spec: &VolumeSpec, options: &VolumeOptions) -> Result<(Entry, Lock)> {
         let lock = self.lock(key, Sharing::Exclusive)?;
-        let mut header = wire.receive_json::<Option<Header>>()?.ok_or(MoveError::OtherPhase)?;
+        let mut header = wire.receive_json::<Option<Header>>()?.ok_or(MoveError::NothingSent)?;
         header.key = key.clone();
         header.fit(self)?;
         // A request that cannot be met is refused before any data crosses.

@@ -26,6 +26,10 @@ pub enum MoveError {
     OldRelease(NodeLabel),
     #[error("the move has gone on meanwhile; see `stowage volume list`")]
     OtherPhase,
+    #[error("the source's node has sent nothing to copy; retry")]
+    NothingSent,
+    #[error("a newer release has made this volume; upgrade the node that is to have it first")]
+    NewerFormat,
     #[error("the note of a move, {0:?}, cannot be read ({1}); run the release that wrote it")]
     BadNote(PathBuf, serde_json::Error),
     #[error("a copy between nodes ended unexpectedly; retry, and report this as a bug")]
@@ -35,10 +39,15 @@ pub enum MoveError {
 impl From<MoveError> for Error {
     fn from(error: MoveError) -> Self {
         let kind = match error {
-            MoveError::Moving { .. } | MoveError::MayHaveMoved { .. } | MoveError::OtherPhase => ErrorKind::Retry,
-            MoveError::Moved { .. } | MoveError::TooLate(_) | MoveError::NoSuchNode(_) | MoveError::OldRelease(_) => {
-                ErrorKind::Blocked
-            }
+            MoveError::Moving { .. }
+            | MoveError::MayHaveMoved { .. }
+            | MoveError::OtherPhase
+            | MoveError::NothingSent => ErrorKind::Retry,
+            MoveError::Moved { .. }
+            | MoveError::TooLate(_)
+            | MoveError::NoSuchNode(_)
+            | MoveError::OldRelease(_)
+            | MoveError::NewerFormat => ErrorKind::Blocked,
             MoveError::Evacuating(_) => ErrorKind::Exhausted,
             MoveError::Namesake { .. } => ErrorKind::Conflict,
             MoveError::BadNote(..) => ErrorKind::Damaged,

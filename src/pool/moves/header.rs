@@ -58,7 +58,7 @@ impl Header {
     pub fn fit(&mut self, root: &OpenPool) -> Result<&'static dyn Store> {
         let (stores, record) = (root.pool.stores, &mut self.record);
         if record.format > NEWEST_FORMAT || matches!(record.kind, VolumeType::Disk | VolumeType::Unknown) {
-            return Err(Error::NotOffered("store for this type"));
+            return Err(super::MoveError::NewerFormat.into());
         }
         let store = if record.kind.is_device() { stores.device() } else { stores.for_new(record.kind)? };
         record.size = Size(record.size.0.next_multiple_of(store.size_step()?));
