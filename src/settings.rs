@@ -69,14 +69,29 @@ pub fn url(text: &str) -> Result<String, &'static str> {
     url.map(String::from).ok_or("write an http or https URL")
 }
 
-pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+/// An address with no port gets `PORT`.
+pub fn listen_address<const PORT: u16>(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim();
     let any_host = text.trim_start_matches(':').parse().ok().filter(|_| !text.starts_with("::"));
     let address = any_host.map(|port| (Ipv4Addr::UNSPECIFIED, port).into());
-    let address = address.or_else(|| Some((text.parse::<IpAddr>().ok()?, DEFAULT_PEER_PORT).into()));
-    address.or_else(|| text.to_socket_addrs().ok()?.min()).ok_or("write an address and a port, such as 0.0.0.0:9810")
+    let address = address.or_else(|| Some((text.parse::<IpAddr>().ok()?, PORT).into()));
+    address
+        .or_else(|| text.to_socket_addrs().ok()?.min())
+        .ok_or(format!("write an address and a port, such as 0.0.0.0:{PORT}"))
 }
 
 pub fn switch(text: &str) -> Result<bool, &'static str> {
     crate::volume::parse_switch(text).ok_or("use true or false")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_with_no_port_gets_that_of_its_own_flag() {
+        assert_eq!(listen_address::<9808>("127.0.0.1"), Ok(([127, 0, 0, 1], 9808).into()));
+        assert_eq!(listen_address::<9808>(":1234"), Ok(([0, 0, 0, 0], 1234).into()));
+        assert!(listen_address::<9189>("").is_err_and(|message| message.ends_with(":9189")));
+    }
 }

@@ -61,7 +61,7 @@ pub struct Settings {
     pub log_format: LogFormat,
 
     /// The address to serve /healthz, /readyz and /metrics on, such as :9808.
-    #[arg(long, env = "STOWAGE_HEALTH_LISTEN", value_name = "ADDR", value_parser = listen_address)]
+    #[arg(long, env = "STOWAGE_HEALTH_LISTEN", value_name = "ADDR", value_parser = listen_address::<9808>)]
     pub health_listen: Option<SocketAddr>,
 
     #[command(flatten, next_help_heading = "Peers")]

@@ -31,7 +31,7 @@ const PUBLISH_RETRY: Duration = Duration::from_secs(3);
 #[group(skip)]
 pub struct Flags {
     /// The address to answer other nodes on, such as 0.0.0.0:9810 or :9810.
-    #[arg(long, env = "STOWAGE_PEER_LISTEN", value_name = "ADDR", value_parser = listen_address)]
+    #[arg(long, env = "STOWAGE_PEER_LISTEN", value_name = "ADDR", value_parser = listen_address::<DEFAULT_PEER_PORT>)]
     pub peer_listen: Option<SocketAddr>,
 
     /// The nodes, as host or host:port, with commas between. A DNS name stands for all its addresses.

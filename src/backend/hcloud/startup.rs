@@ -53,8 +53,10 @@ pub struct Flags {
 
 /// Upstream serves metrics unless told not to, and so does stowage under its name.
 fn metrics_address(is_drop_in: bool) -> Result<Option<SocketAddr>> {
-    let address = parsed("METRICS_ENDPOINT", "an address, such as :9189", |text| settings::listen_address(text).ok())?;
-    Ok(switch_variable("ENABLE_METRICS")?.unwrap_or(is_drop_in).then(|| address.unwrap_or(([0, 0, 0, 0], 9189).into())))
+    const PORT: u16 = 9189;
+    let parse = |text: &str| settings::listen_address::<PORT>(text).ok();
+    let address = parsed("METRICS_ENDPOINT", "an address, such as :9189", parse)?;
+    Ok(switch_variable("ENABLE_METRICS")?.unwrap_or(is_drop_in).then(|| address.unwrap_or(([0, 0, 0, 0], PORT).into())))
 }
 
 fn api(metrics: &mut Registry) -> Result<Arc<Api>> {
