@@ -90,7 +90,9 @@ impl OpenPool<'_> {
             return Ok(());
         };
         // Whatever else a store keeps beside the data describes the old data.
-        for name in old.iter().filter(|name| *name != RECORD && !name.starts_with(NAMESPACE_FOLDER)) {
+        let stays =
+            |name: &str| [RECORD, super::superseded::MARK].contains(&name) || name.starts_with(NAMESPACE_FOLDER);
+        for name in old.iter().filter(|name| !stays(name)) {
             files::remove(&folder.join(name))?;
         }
         for name in new.iter().filter(|name| *name != data && *name != REPLACED) {

@@ -7,7 +7,7 @@ use super::{Entry, Key, OpenPool, Pool};
 use crate::host::files;
 use crate::volume::{NodeLabel, Result, VolumeId};
 
-const MARK: &str = "superseded";
+pub(super) const MARK: &str = "superseded";
 
 impl Pool {
     pub async fn is_superseded(&self, key: Key) -> Result<bool> {

@@ -34,6 +34,7 @@ fn a_lost_node_s_volumes_come_back_and_its_old_copies_are_kept_and_never_served(
         backed_up_on(&controller, &b, "bystander", Kind::Directory)?;
         write_payload(&a.mount(&files)?, "after the backup")?;
         a.unmount(&files)?;
+        let snapshot = controller.snapshot("early", &image)?.snapshot_id;
         typed(&controller, "node recover node-a --yes --only files")
             .assert_exits(3, "no volume of node node-a is missing");
         a.kill()?;
@@ -59,6 +60,8 @@ fn a_lost_node_s_volumes_come_back_and_its_old_copies_are_kept_and_never_served(
         typed(&controller, &format!("backup create {}", files.id)).assert_exits(4, "old copy");
         assert_eq!(typed(&controller, "volume show files").json()?["id"], on(&b, &files).id);
         typed(&controller, "node forget node-a --undo").text()?;
+        typed(&controller, &format!("volume restore {} --from-snapshot {snapshot} --yes", image.id)).text()?;
+        a.mount(&image).assert_fails(Code::FailedPrecondition, "restored on node node-b");
         let line = format!("volume create rescued --from-volume {}", files.id);
         let rescued = volume_of(&typed(&controller, &line).json()?, Kind::Directory)?;
         expect_payload(&a.mount(&rescued)?, "after the backup")?;
