@@ -163,6 +163,13 @@ impl Broker {
                 self.vacate_all_but(disks, id, None, &self.candidates(id).await).await?;
                 call().await
             }
+            // A pool knows only of the export's own mount.
+            (Err(error), None) if error.kind() == ErrorKind::Blocked => {
+                let clients = self.candidates(id).await.into_iter().filter(|it| it.status.wants);
+                let nodes: Vec<_> = clients.map(|it| it.status.id.to_string()).collect();
+                let place = format!("on node {}", nodes.join(" and "));
+                Err(if nodes.is_empty() { error } else { Error::InUse { id: id.clone(), place } })
+            }
             (outcome, _) => outcome,
         }
     }

@@ -16,6 +16,9 @@ use crate::volume::{VolumeId, digest};
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Note {
     pub volume: VolumeId,
+    /// What the command called the volume.
+    #[serde(default)]
+    pub named: String,
     pub path: PathBuf,
     /// What was at the path before.
     pub folder: Option<Folder>,
@@ -48,11 +51,22 @@ impl Ledger {
         read(&self.entry(path, "json"))
     }
 
-    /// Nested mounts come before the mounts that hold them.
     pub fn of(&self, volume: &VolumeId) -> Result<Vec<Note>> {
+        self.find(|note| note.volume == *volume)
+    }
+
+    /// The volume that was mounted under this name or id, unless there were several.
+    pub fn volume_named(&self, named: &str) -> Result<Option<VolumeId>> {
+        let notes = self.find(|note| note.named == named || note.volume.as_str() == named)?;
+        let first = notes.first().map(|note| note.volume.clone());
+        Ok(first.filter(|id| notes.iter().all(|note| note.volume == *id)))
+    }
+
+    /// Nested mounts come before the mounts that hold them.
+    fn find(&self, is_wanted: impl Fn(&Note) -> bool) -> Result<Vec<Note>> {
         let mut notes = Vec::new();
         for name in files::names_in(&self.folder)?.iter().filter(|name| name.ends_with(".json")) {
-            notes.extend(read(&self.folder.join(name))?.filter(|note| note.volume == *volume));
+            notes.extend(read(&self.folder.join(name))?.filter(&is_wanted));
         }
         notes.sort_by(|one, other| other.path.cmp(&one.path));
         Ok(notes)

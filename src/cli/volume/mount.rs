@@ -68,8 +68,8 @@ impl Mount {
                 // The attachment of an export is not this command's to hold.
                 let is_held = !is_for_all_nodes;
                 let stays_attached = is_held && is_attached_by_another(driver, &ledger, &volume)?;
-                let (volume, folder) = (volume.id.clone(), Folder::at(&path));
-                let note = Note { volume, folder, path: path.clone(), stays_attached, is_held };
+                let (volume, named, folder) = (volume.id.clone(), self.volume.trim().into(), Folder::at(&path));
+                let note = Note { volume, named, folder, path: path.clone(), stays_attached, is_held };
                 self.mount_anew(&teardown, &note, mode).await?;
             }
         }

@@ -40,6 +40,7 @@ impl Resize {
         let remark = match volume.mounts.iter().flatten().next() {
             _ if volume.is_directory() => "",
             Some(path) => grow_mounted(driver, &volume, path).await.map(|()| "")?,
+            None if volume.many_nodes => "\nif it is in use, run this again on a node that has it mounted",
             None => "\nit is not mounted here, so a filesystem in it grows at the next mount",
         };
         if volume.claim.is_some() {

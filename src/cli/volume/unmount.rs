@@ -53,10 +53,13 @@ impl Unmount {
             return noted_at(ledger, &place::resolve(subject)?);
         }
         let volume = match driver.volume(subject).await {
+            Ok(volume) => volume,
+            // The pool or the node that has the volume may be gone.
+            Err(_) if let Some(id) = ledger.volume_named(subject)? => return ledger.of(&id).map(|notes| (id, notes)),
             Err(error) if is_not_found(&*error) => {
                 return place::resolve(subject).and_then(|path| noted_at(ledger, &path)).map_err(|_| error);
             }
-            found => found?,
+            Err(error) => return Err(error),
         };
         let notes = ledger.of(&volume.id)?;
         match volume.mounts.iter().flatten().last() {

@@ -43,7 +43,9 @@ fn three_nodes_share_it_within_its_size_and_it_is_grown_and_copied_meanwhile() -
         let total = site.nodes[1].stats(&volume, &b)?.usage[0].total;
         assert!((48 * MIB..64 * MIB).contains(&total), "{total}");
         let snapshot = controller.snapshot("copy", &volume)?;
-        controller.delete(&volume).assert_fails(Code::FailedPrecondition, "in use");
+        controller
+            .delete(&volume)
+            .assert_fails(Code::FailedPrecondition, "in use on node node-a and node-b and node-c");
         site.unmount_and_delete(&volume)?;
 
         // The node that has a volume reads it with no server.
