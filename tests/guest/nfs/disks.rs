@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use serde_json::{Value, json};
 
 use super::site::{Backend, Site, for_many};
-use super::writers::{HeldLock, Writer};
+use super::writers::{HeldLock, Unflushed, Writer};
 use crate::harness::*;
 
 /// The driver of the serving node is killed, and then the node itself.
@@ -16,11 +16,13 @@ fn ride_out_a_failover(site: &mut Site, volume: &Volume) -> Result<()> {
     Writer::expect_progress(&writers)?;
     site.nodes[0].restart()?;
     Writer::expect_progress(&writers)?;
+    let unflushed = Unflushed::begin(&targets[1])?;
 
     site.power_off(0)?;
 
     Writer::expect_progress(&writers[1..])?;
     lock.expect_kept(&targets[2])?;
+    unflushed.expect_whole(&targets[2])?;
     site.power_on(0)?;
     Writer::expect_progress(&writers)?;
     Writer::finish(writers, Some(0), &targets[2])?;

@@ -1,8 +1,10 @@
 //! Workloads on several nodes that append to one file under a lock.
 
 use std::fs::{self, File, TryLockError};
+use std::io::Write;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -84,6 +86,36 @@ impl Writer {
                 assert_eq!(lines.get(number as usize).copied(), Some(line(number, node).as_str()));
             }
         }
+        Ok(())
+    }
+}
+
+/// A file whose first half lies in a client's cache, with no server's word for it yet.
+pub struct Unflushed(Child);
+
+impl Unflushed {
+    fn half() -> Vec<u8> {
+        (0..1 << 20).map(|offset: u32| (offset % 251) as u8).collect()
+    }
+
+    pub fn begin(target: &Path) -> Result<Self> {
+        let mut dd = Command::new("dd");
+        dd.args(["bs=64k", "conv=fsync", "of=unflushed"])
+            .current_dir(target)
+            .stdin(Stdio::piped())
+            .stderr(Stdio::null());
+        let mut this = Self(dd.spawn()?);
+        this.write_half().map(|()| this)
+    }
+
+    fn write_half(&mut self) -> Result<()> {
+        Ok(self.0.stdin.as_mut().context("no pipe")?.write_all(&Self::half())?)
+    }
+
+    pub fn expect_whole(mut self, on_another_node: &Path) -> Result<()> {
+        self.write_half()?;
+        ensure!(self.0.wait()?.success(), "a write or the fsync failed");
+        ensure!(fs::read(on_another_node.join("unflushed"))? == Self::half().repeat(2), "the file differs");
         Ok(())
     }
 }
