@@ -15,10 +15,13 @@ use crate::turns::{Samples, in_turns, timed};
 use crate::{Options, hosts};
 
 const ROUNDS: usize = 3;
-const LARGE_MIB: usize = 16;
-const SMALL_FILES: usize = 50;
+const LARGE_MIB: usize = 32;
+const SMALL_FILES: usize = 100;
 /// The last part of the address that the server gets for the plain mount.
 const SERVER: usize = 99;
+
+/// What each direction of the client's cable is like. The first is as fast as the one core that does all the work.
+const LINKS: [(&str, &str); 2] = [("no limit", ""), ("1 Gbit/s, 0.2 ms", "rate 1gbit delay 0.1ms")];
 
 type Work = fn(&Path) -> Result<()>;
 
@@ -34,10 +37,22 @@ pub fn speed(sandbox: &Sandbox, _: &Options) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     let works: [(&str, Work); 3] =
         [("Sequential writes", write), ("Sequential reads", read), ("Small files", small_files)];
-    for (name, work) in works {
-        let [ours, plain] = in_turns(ROUNDS, [&mut || timed(|| work(&ours)), &mut || timed(|| work(&plain))])?;
-        let row = Row::new(name, plain.ratio_to(&ours), "of a plain mount's speed", Target::AtLeast(0.8));
-        rows.push(row.detail(format!("{ours} against {plain}")));
+    for (link, shape) in LINKS {
+        if !shape.is_empty() {
+            let netem = |cable| format!("tc qdisc replace dev {cable} root netem {shape}");
+            cmd!("sh", "-c", netem(site.hosts[1].name))?;
+            site.hosts[1].shell(&netem("eth0"))?;
+        }
+        for (name, work) in works {
+            let [ours, plain] = in_turns(ROUNDS, [&mut || timed(|| work(&ours)), &mut || timed(|| work(&plain))])?;
+            let row = Row::new(
+                format!("{name}, {link}"),
+                plain.ratio_to(&ours),
+                "of a plain mount's speed",
+                Target::AtLeast(0.8),
+            );
+            rows.push(row.detail(format!("{ours} against {plain}")));
+        }
     }
     let (driver, ganesha) = (Usage::of(site.nodes[0].pid())?, Usage::of(Pid::from_raw(server).context("no server")?)?);
     let mib = |kib: u64| kib as f64 / 1024.0;
