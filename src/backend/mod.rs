@@ -15,12 +15,12 @@ use std::sync::Arc;
 use clap::ValueEnum;
 use definition::Definition;
 pub use definition::{Backend, Context};
-use http::Secret;
 use serde::{Deserialize, Serialize};
 
 use crate::doctor::Finding;
 use crate::host::Namespace;
 use crate::host::container::Container;
+use crate::http::Secret;
 use crate::pool::checks::{self, Ownership, Use};
 use crate::settings::Result;
 use crate::volume::{Features, NodeLabel};

@@ -5,7 +5,6 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::path::Path;
 
 use crate::doctor::{Check, Finding, Timeout, bytes, shell_word};
 use crate::host::mount::{self, Location};

@@ -127,7 +127,7 @@ impl<'a> Surveyor<'a> {
                 survey.insert(name, suspicion);
             }
         }
-        for finding in survey.values_mut() {
+        for suspicion in survey.values_mut() {
             suspicion.outage = (stats.lost * 2 > stats.of).then_some(stats);
         }
         survey
