@@ -59,6 +59,8 @@ fn a_database_is_backed_up_on_schedule_and_one_command_brings_it_back_from_a_des
         // An upgrade would replace the node pods one at a time.
         release::uninstall()?;
         release::install(json!({"backup": backup, "controller": elsewhere}))?;
+        // The scheduler takes the first node whose capacity it sees.
+        await_text(node, || kubectl("get csistoragecapacities --namespace stowage --output json"))?;
         start_database(scene, node)?;
         let order = unique("order");
         query(scene, &format!("create table orders(name); insert into orders values('{order}')"))?;
