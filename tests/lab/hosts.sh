@@ -17,7 +17,8 @@ export LAB
 
 readonly gateway=10.213.0.1
 readonly test_image=lab.test/workload:1
-readonly patience=90
+# In seconds. What waits for an emulated host raises it.
+patience=90
 
 # shellcheck source=tests/lab/loops.sh
 source "$lab_sources/loops.sh"
@@ -91,8 +92,17 @@ close_namespaces() {
 
 # --- Hosts. The Nth host has the address 10.213.0.(10 + N), its own /var, /opt and /run, and the /srv that all share.
 
+# See emulated.sh.
+is_emulated() {
+    [[ -e $LAB/hosts/$1/emulated ]]
+}
+
 on_host() {
-    enter "$LAB/hosts/$1" "${@:2}"
+    if is_emulated "$1"; then
+        in_emulator "$@"
+    else
+        enter "$LAB/hosts/$1" "${@:2}"
+    fi
 }
 
 host_number() {
