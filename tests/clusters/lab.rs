@@ -42,12 +42,21 @@ impl Lab {
 }
 
 /// Repeats `attempt` until it succeeds, or else returns its last error.
-pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+pub fn eventually<T>(attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    repeat_for(PATIENCE, attempt)
+}
+
+/// As [`eventually`], for what an emulated node does.
+pub fn patiently<T>(attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    repeat_for(3 * PATIENCE, attempt)
+}
+
+fn repeat_for<T>(patience: Duration, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();
     loop {
         match attempt() {
-            Err(_) if start.elapsed() < PATIENCE => std::thread::sleep(Duration::from_secs(1)),
-            outcome => return outcome.with_context(|| format!("still so after {PATIENCE:?}")),
+            Err(_) if start.elapsed() < patience => std::thread::sleep(Duration::from_secs(1)),
+            outcome => return outcome.with_context(|| format!("still so after {patience:?}")),
         }
     }
 }

@@ -9,6 +9,7 @@ mod hcloud;
 mod installs;
 mod linstor;
 mod manual;
+mod many_nodes;
 mod moves;
 mod nodes;
 mod pools;

@@ -12,6 +12,13 @@ impl Guest {
         LAB.call(&["join", &guest.0, link_target.unwrap_or_default()])?;
         Ok(guest)
     }
+
+    /// It has Debian's kernel, and is many times slower than the others.
+    pub fn join_emulated() -> Result<Self> {
+        let guest = Self(unique("emulated"));
+        LAB.call(&["join-emulated", &guest.0])?;
+        Ok(guest)
+    }
 }
 
 impl Drop for Guest {

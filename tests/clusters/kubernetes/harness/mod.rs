@@ -16,7 +16,7 @@ pub use serde_json::{Value, json};
 pub use volume::Volume;
 
 use crate::lab::Lab;
-pub use crate::lab::{await_text, eventually, unique};
+pub use crate::lab::{await_text, eventually, patiently, unique};
 
 pub const LAB: Lab = Lab("kubernetes");
 pub const NODES: [&str; 3] = ["stock", "k0s", "microk8s"];

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Context, LAB, Result, Value, ensure, eventually, json, kubectl, list, text};
+use super::{Context, LAB, Result, Value, ensure, eventually, json, kubectl, list, patiently, text};
 
 pub const LOCAL_POOL: &str = "/var/lib/stowage";
 pub const SHARED_POOL: &str = "/srv/stowage";
@@ -33,6 +33,13 @@ pub fn install(values: Value) -> Result<()> {
     }
     *installed = Some(values);
     Ok(())
+}
+
+/// Has one controller, keeps it off the emulated node, and gives its plugin the time that it needs.
+pub fn install_beside_emulated(mut values: Value) -> Result<()> {
+    values["controller"] = json!({"replicas": 1, "nodeSelector": {"kubernetes.io/hostname": "stock"}});
+    submit(&values)?;
+    patiently(await_ready)
 }
 
 /// Upgrades even to the same values, and does not wait.

@@ -1,6 +1,6 @@
 //! The `linstor` backend and failover, with the chart's defaults.
 
-mod site;
+pub mod site;
 mod writer;
 
 use site::{DRIVER, Site, taints_of};

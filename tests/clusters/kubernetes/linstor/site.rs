@@ -31,8 +31,24 @@ impl Site {
         }))
     }
 
+    /// The volumes' devices are in the emulated node's kernel, so no other node gets a plugin.
+    pub fn install_on(emulated: &Guest) -> Result<Self> {
+        let (url, site) = (LAB.call(&["linstor", "start-on", &emulated.0])?, Self);
+        release::install_beside_emulated(json!({
+            "local": {"enabled": false},
+            "linstor": {"enabled": true, "controllers": [url], "nodeSelector": {"kubernetes.io/hostname": emulated.0}},
+            // Its questions would keep the emulated stand-in too busy for any other.
+            "failover": {"enabled": false},
+        }))?;
+        site.with_class()
+    }
+
     fn with_release(self, values: Value) -> Result<Self> {
         release::install(json!({"linstor": values}))?;
+        self.with_class()
+    }
+
+    fn with_class(self) -> Result<Self> {
         let class = json!({
             "apiVersion": "storage.k8s.io/v1",
             "kind": "StorageClass",
