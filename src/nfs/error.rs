@@ -16,6 +16,8 @@ pub enum NfsError {
     NoPeers,
     #[error("volume {id} has no server yet: {cause}")]
     NoServer { id: VolumeId, cause: String },
+    #[error("node {0} did not answer the controller in time, so it cannot serve; check its load and its peer port")]
+    NoCandidate(NodeLabel),
     #[error("no workload on node {node} has volume {id}, so the node may not reach it; mount it through a pod")]
     NotPublished { id: VolumeId, node: NodeLabel },
     #[error("volume {id} waits for node {node}, which may still be writing to it: {evidence}; bring that node back")]
@@ -35,7 +37,9 @@ impl From<NfsError> for Error {
             NoClient => ErrorKind::Blocked,
             NoPeers => ErrorKind::Invalid,
             NotPublished { .. } => ErrorKind::NotFound,
-            NoServer { .. } | NotFenced { .. } | Away { .. } | NotServed | Hung(_) => ErrorKind::Unreachable,
+            NoServer { .. } | NoCandidate(_) | NotFenced { .. } | Away { .. } | NotServed | Hung(_) => {
+                ErrorKind::Unreachable
+            }
         };
         Self::Backend { kind, cause: error.into() }
     }

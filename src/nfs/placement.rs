@@ -38,11 +38,11 @@ impl Broker {
         }
         // All controllers come to the same order.
         candidates.sort_by_cached_key(|it| digest(&format!("{id} {}", it.status.id)));
-        let (busy, taker) = (|| Error::Busy(id.to_string()), host::random_name()?);
-        let arbiter = &candidates.first().ok_or_else(busy)?.site;
+        let taker = host::random_name()?;
+        let arbiter = &candidates.first().ok_or_else(|| NfsError::NoCandidate(want.node.clone()))?.site;
         let take_turn = || arbiter.ask::<bool>(Task::TakeTurn { id: id.clone(), taker: taker.clone() });
         if !take_turn().await? {
-            return Err(busy());
+            return Err(Error::Busy(id.to_string()));
         }
         // Only a node that wants the volume is known to be able to take the disk.
         let mut eligible: Vec<_> = candidates.iter().filter(|it| it.status.wants || is_recorded(it)).collect();
@@ -68,7 +68,7 @@ impl Broker {
         all: &[Candidate],
         want: &Want,
     ) -> Result<(Site, Ticket)> {
-        let (id, mut outcome) = (&want.id, Err(Error::Busy(want.id.to_string())));
+        let (id, mut outcome) = (&want.id, Err(NfsError::NoCandidate(want.node.clone()).into()));
         for candidate in eligible {
             self.vacate_all_but(disks, id, Some(candidate), all).await?;
             outcome = self.serve_on(disks, candidate, all, want).await.map(|it| (candidate.site.clone(), it));
