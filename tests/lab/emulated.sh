@@ -25,7 +25,8 @@ SETUP
     for name in virtio_net 9p 9pnet_virtio; do
         options+=(--module "$name")
     done
-    start_host_daemon "$host" emulator env TMPDIR=/var/tmp "$lab_sources/guest" "${options[@]}" --set GOGC=400 \
+    start_host_daemon "$host" emulator env GUEST_TIME_LIMIT=0 TMPDIR=/var/tmp \
+        "$lab_sources/guest" "${options[@]}" --set GOGC=400 \
         --qemu "-m 3G -drive file=$disk,format=raw,if=virtio,cache=unsafe" \
         --qemu "-virtfs local,path=$LAB,mount_tag=lab,security_model=none,multidevs=remap" \
         --qemu '-netdev tap,id=wire,ifname=guest,script=no,downscript=no' \

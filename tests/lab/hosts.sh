@@ -263,7 +263,7 @@ command_load() {
     local host
     cp "${1:?name an image archive}" "$LAB/disk/images/$(date +%s%N).tar"
     for host in $(live_hosts); do
-        import_image "$host" <"$1"
+        is_emulated "$host" || import_image "$host" <"$1"
     done
 }
 
