@@ -40,9 +40,9 @@ impl Manager {
         if volume.attached_to.len() > 1 {
             return Err(BackupError::Interrupted(id.clone()).into());
         }
-        let (mut sites, mut refusals) = self.profiles(&placement).await;
+        let (mut sites, mut refusals) = self.candidates(&placement).await;
         let all: Vec<_> = sites.iter().map(|(site, _)| site.clone()).collect();
-        sites.retain(|(_, profile)| volume.attached_to.iter().all(|node| profile.is(node)));
+        sites.retain(|(_, candidate)| volume.attached_to.iter().all(|node| candidate.is(node)));
         sites.sort_by_cached_key(|(site, _)| digest(&format!("{id} {}", site.node)));
         // LINSTOR counts neither a reader nor a raw device that is closed just now as attached.
         let uses = join_all(sites.iter().map(|(site, _)| site.ask::<DiskUse>(Task::DescribeUse(id.clone())))).await;
@@ -111,16 +111,16 @@ impl Manager {
         if held.is_empty() || !self.backups.running(&self.here).is_empty() {
             return Ok(held.is_empty());
         }
-        let ((sites, _), mut left) = (self.profiles(&Placement::default()).await, held.len());
+        let ((sites, _), mut left) = (self.candidates(&Placement::default()).await, held.len());
         for (id, node, holder) in held {
-            let Some((site, profile)) = sites.iter().find(|(_, profile)| profile.is(&node)) else { continue };
+            let Some((site, candidate)) = sites.iter().find(|(_, candidate)| candidate.is(&node)) else { continue };
             let how = match site.ask(Task::DescribeUse(id.clone())).await? {
                 DiskUse { is_being_read: true, .. } => continue,
                 // Another driver has given it to a workload.
                 DiskUse { is_mounted: true, .. } => Release::Keep,
                 DiskUse { .. } => Release::Detach,
             };
-            disks.release(holder, id.clone(), profile.id.clone(), how).await?;
+            disks.release(holder, id.clone(), candidate.id.clone(), how).await?;
             tracing::info!(volume = %id, "cleared up after a backup");
             left -= 1;
         }
@@ -140,7 +140,7 @@ impl Manager {
             // LINSTOR would format a volume that is asked for as a filesystem.
             spec.requirements.capabilities = vec![Capability::block()];
         }
-        let (sites, mut refusals) = self.profiles(&spec.placement).await;
+        let (sites, mut refusals) = self.candidates(&spec.placement).await;
         let (_, best) = sites.first().ok_or_else(|| refusals.pop().unwrap_or(BackupError::NoNode.into()))?;
         spec.placement.preferred.splice(..0, best.topology.clone());
         let importer = Holder::Transfer(host::random_name()?);
@@ -205,15 +205,15 @@ impl Manager {
     }
 
     /// The nodes that the placement allows, the preferred ones first, and why others do not answer.
-    async fn profiles(&self, placement: &Placement) -> (Vec<(Site, NodePlacement)>, Vec<Error>) {
+    async fn candidates(&self, placement: &Placement) -> (Vec<(Site, NodePlacement)>, Vec<Error>) {
         let (sites, mut failures) = self.nodes.answering().await;
         let answers = join_all(sites.iter().map(|site| site.ask::<NodePlacement>(Task::Describe))).await;
         let pairs = sites.into_iter().zip(answers);
         let mut found: Vec<_> = pairs
             .filter_map(|(site, answer)| Some((site, answer.map_err(|error| failures.push(error)).ok()?)))
             .collect();
-        let lies_in = |profile: &NodePlacement, place: &Topology| {
-            let own = |key: &str| profile.topology.as_ref()?.get(key);
+        let lies_in = |candidate: &NodePlacement, place: &Topology| {
+            let own = |key: &str| candidate.topology.as_ref()?.get(key);
             place.0.iter().all(|(key, value)| own(key).is_none_or(|own| own.eq_ignore_ascii_case(value.trim())))
         };
         found.retain(|(_, it)| {

@@ -36,7 +36,7 @@ impl Backups {
             return [self.examine_access(pool, None).await, vec![elsewhere]].concat();
         };
         match in_time(repository, manager.examine()).await {
-            Ok(standing) => [vec![place(repository, pool)], standing.findings].concat(),
+            Ok(status) => [vec![place(repository, pool)], status.findings].concat(),
             Err(failure) => vec![*failure],
         }
     }
@@ -58,9 +58,9 @@ impl Backups {
     }
 
     /// `None` unless this is a controller that makes backups.
-    pub async fn standing(&self) -> Option<BackupStatus> {
-        let standing = in_time(self.repository.as_ref()?, self.manager.as_ref()?.examine()).await;
-        Some(standing.unwrap_or_else(|failure| BackupStatus { findings: vec![*failure], ..BackupStatus::default() }))
+    pub async fn status(&self) -> Option<BackupStatus> {
+        let status = in_time(self.repository.as_ref()?, self.manager.as_ref()?.examine()).await;
+        Some(status.unwrap_or_else(|failure| BackupStatus { findings: vec![*failure], ..BackupStatus::default() }))
     }
 
     /// Only the controller that schedules has any, and one that reaches no node.
@@ -149,14 +149,14 @@ impl Manager {
             problems.map(|problem| REPOSITORY.failed_with(problem, "run `stowage backup check --read-data`"));
         let mut subjects: Vec<_> = seen.subjects.iter().collect();
         subjects.sort_by_key(|(_, subject)| &subject.label);
-        let volumes = subjects.into_iter().map(|(series, subject)| standing(series, subject).about(&subject.id));
+        let volumes = subjects.into_iter().map(|(series, subject)| finding_for(series, subject).about(&subject.id));
         let findings = problems.chain(VOLUMES.ok_unless(volumes, "there are no volumes")).collect();
         let last_good = seen.subjects.values().filter_map(|it| Some((it.id.clone(), it.history.last_good?)));
         Ok(BackupStatus { findings, last_good: last_good.collect() })
     }
 }
 
-fn standing(series: &str, subject: &Subject) -> Finding {
+fn finding_for(series: &str, subject: &Subject) -> Finding {
     let (Subject { label, history: History { last, last_good, failure, .. }, .. }, now) = (subject, Timestamp::now());
     let good = last_good.map_or(format!("{label} has no good backup"), |time| {
         format!("{label} had its last good backup {}", age(time))

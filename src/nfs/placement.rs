@@ -164,7 +164,7 @@ impl Broker {
                 call().await
             }
             // A pool knows only of the export's own mount.
-            (Err(error), None) if error.kind() == ErrorKind::Blocked => {
+            (Err(error @ (Error::InUse { .. } | Error::Remote { kind: ErrorKind::Blocked, .. })), None) => {
                 let clients = self.candidates(id).await.into_iter().filter(|it| it.status.wants);
                 let nodes: Vec<_> = clients.map(|it| it.status.id.to_string()).collect();
                 let place = format!("on node {}", nodes.join(" and "));

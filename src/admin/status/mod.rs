@@ -48,7 +48,7 @@ impl Admin {
             controller.pools(),
             self.list_moves(),
             controller.jobs(),
-            self.backups.standing()
+            self.backups.status()
         );
         let mut nodes = or_note(nodes.transpose(), &mut attention).unwrap_or_default();
         add_storage_nodes(&mut nodes, or_note(storage_nodes, &mut attention));

@@ -106,7 +106,7 @@ impl PoolNotes {
     }
 }
 
-/// Attributes are not read through a path that ends in a symlink.
+/// [`xattr`] follows no symlink at the end of a path, so this puts a `.` there.
 fn followed(folder: &Path) -> PathBuf {
     folder.join(".")
 }

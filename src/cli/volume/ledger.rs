@@ -16,9 +16,9 @@ use crate::volume::{VolumeId, digest};
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Note {
     pub volume: VolumeId,
-    /// What the command called the volume.
+    /// What commands could call the volume at the time.
     #[serde(default)]
-    pub named: String,
+    pub names: Vec<String>,
     pub path: PathBuf,
     /// What was at the path before.
     pub folder: Option<Folder>,
@@ -57,7 +57,7 @@ impl Ledger {
 
     /// The volume that was mounted under this name or id, unless there were several.
     pub fn volume_named(&self, named: &str) -> Result<Option<VolumeId>> {
-        let notes = self.find(|note| note.named == named || note.volume.as_str() == named)?;
+        let notes = self.find(|note| note.names.iter().any(|name| name == named) || note.volume.as_str() == named)?;
         let first = notes.first().map(|note| note.volume.clone());
         Ok(first.filter(|id| notes.iter().all(|note| note.volume == *id)))
     }

@@ -68,8 +68,10 @@ impl Mount {
                 // The attachment of an export is not this command's to hold.
                 let is_held = !is_for_all_nodes;
                 let stays_attached = is_held && is_attached_by_another(driver, &ledger, &volume)?;
-                let (volume, named, folder) = (volume.id.clone(), self.volume.trim().into(), Folder::at(&path));
-                let note = Note { volume, named, folder, path: path.clone(), stays_attached, is_held };
+                let names = [Some(self.volume.trim().into()), volume.name.clone(), volume.claim.clone()];
+                let (volume, names, folder) =
+                    (volume.id.clone(), names.into_iter().flatten().collect(), Folder::at(&path));
+                let note = Note { volume, names, folder, path: path.clone(), stays_attached, is_held };
                 self.mount_anew(&teardown, &note, mode).await?;
             }
         }

@@ -52,14 +52,15 @@ impl Unmount {
         if matches!(subject.split_once('/').map_or(subject, |(first, _)| first), "" | "." | "..") {
             return noted_at(ledger, &place::resolve(subject)?);
         }
+        // Nor does a name that it was mounted under, which may since have passed to a volume that was restored.
+        if let Some(id) = ledger.volume_named(subject)? {
+            return ledger.of(&id).map(|notes| (id, notes));
+        }
         let volume = match driver.volume(subject).await {
-            Ok(volume) => volume,
-            // The pool or the node that has the volume may be gone.
-            Err(_) if let Some(id) = ledger.volume_named(subject)? => return ledger.of(&id).map(|notes| (id, notes)),
             Err(error) if is_not_found(&*error) => {
                 return place::resolve(subject).and_then(|path| noted_at(ledger, &path)).map_err(|_| error);
             }
-            Err(error) => return Err(error),
+            found => found?,
         };
         let notes = ledger.of(&volume.id)?;
         match volume.mounts.iter().flatten().last() {

@@ -14,7 +14,7 @@ use crate::host::tree::Neighbours;
 use crate::seeded;
 use crate::volume::Result;
 
-const CARE: ReceiveOptions = ReceiveOptions { neighbours: Neighbours::None, reads_back: true };
+const OPTIONS: ReceiveOptions = ReceiveOptions { neighbours: Neighbours::None, reads_back: true };
 
 /// Returns how much data crossed.
 fn pass(
@@ -32,7 +32,7 @@ fn pass(
 fn pass_tree(source: &Path, copy: &Path, earlier: Option<&Path>) -> u64 {
     fs::create_dir(copy).unwrap();
     let open = |path| File::open(path).unwrap();
-    pass(|wire| send_tree(wire, &open(source)), |wire| receive_tree(wire, &open(copy), earlier.map(open), CARE))
+    pass(|wire| send_tree(wire, &open(source)), |wire| receive_tree(wire, &open(copy), earlier.map(open), OPTIONS))
         .unwrap()
 }
 
@@ -117,7 +117,7 @@ proptest! {
 fn of_an_image_only_the_data_is_sent_and_then_only_the_changes() {
     let (source, copy) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
     let run =
-        |is_blank| pass(|wire| send_file(wire, &source), |wire| receive_file(wire, &copy, is_blank, CARE)).unwrap();
+        |is_blank| pass(|wire| send_file(wire, &source), |wire| receive_file(wire, &copy, is_blank, OPTIONS)).unwrap();
     let read = |file: &File| {
         let mut all = vec![0; 32 << 20];
         file.read_exact_at(&mut all, 0).map(|()| all).unwrap()
@@ -175,7 +175,7 @@ fn no_step_of_a_peer_leads_out_of_the_copy() {
 
         let outcome = pass(
             |wire| wire.send(frame::Kind::Batch(batch)).and_then(|()| wire.receive().map(drop)),
-            |wire| receive_tree(wire, &File::open(&copy).unwrap(), None, CARE),
+            |wire| receive_tree(wire, &File::open(&copy).unwrap(), None, OPTIONS),
         );
 
         assert!(outcome.is_err(), "{number}");

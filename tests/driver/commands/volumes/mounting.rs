@@ -150,13 +150,13 @@ fn a_busy_mount_stays_and_can_be_unmounted_later_even_without_its_pool() -> Resu
     sandbox(|sandbox| {
         let driver = sandbox.driver().start()?;
         let run = |line: &str| typed(sandbox, &driver, line);
-        driver.create("data", Kind::Directory)?;
+        let volume = driver.create("data", Kind::Directory)?;
         run("volume mount data one").text()?;
         let user = fs::File::create(sandbox.path("one/file"))?;
 
         run("volume unmount data").assert_exits(4, "stop whatever is using it");
         drop(user);
-        run("volume mount data other").text()?;
+        run(&format!("volume mount {} other", volume.id)).text()?;
         fs::rename(driver.pool(), sandbox.path("away"))?;
         run("volume unmount ./one").text()?;
         assert_eq!(run("volume unmount data").json()?["unmounted"], json!([sandbox.path("other")]));
