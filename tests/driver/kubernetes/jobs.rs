@@ -132,7 +132,12 @@ fn deleting_its_object_cancels_a_copy_and_leaves_nothing() -> Result<()> {
         fleet.api.wait_until_gone("vs/nightly")?;
         expect_only_the_source(&fleet)?;
 
-        // The claim goes while there is no controller, and the next one finds only its order.
+        // None of them was finished and then deleted.
+        let log = fleet.controller.log()?;
+        assert!(!log.contains("DeleteVolume") && !log.contains("DeleteSnapshot"));
+
+        // The claim goes while there is no controller, and the next one finds only its order. If its cancel overtakes
+        // its call, the call makes the copy anew, and that is then deleted.
         let hold = Hold::on(&fleet.large, &source)?;
         add_clone(&fleet, "orphan", "data")?;
         hold.wait()?;
@@ -145,9 +150,6 @@ fn deleting_its_object_cancels_a_copy_and_leaves_nothing() -> Result<()> {
         hold.release();
         expect_only_the_source(&fleet)?;
 
-        // None of them was finished and then deleted.
-        let log = fleet.controller.log()?;
-        assert!(!log.contains("DeleteVolume") && !log.contains("DeleteSnapshot"));
         assert_eq!(events(&fleet, "type", "Warning")?, [Value::Null; 0]);
         Ok(())
     })
