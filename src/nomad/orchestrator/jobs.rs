@@ -25,6 +25,8 @@ pub struct Job {
     kind: String,
     status: String,
     stop: bool,
+    version: u64,
+    create_index: u64,
     pub node_pool: String,
     #[serde(deserialize_with = "nullable")]
     pub datacenters: Vec<String>,
@@ -141,6 +143,14 @@ fn index_in(name: &str) -> &str {
     name.rfind('[').filter(|_| name.ends_with(']')).map_or("", |start| &name[start..])
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Deployment {
+    status: String,
+    job_version: u64,
+    job_create_index: u64,
+}
+
 /// A job as it is listed.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
@@ -188,6 +198,27 @@ impl Session<'_> {
     /// Unlike a volume's own list, this has those that have yet to claim it.
     pub(super) async fn allocations_on(&self, client: &str) -> Result<Vec<Allocation>> {
         self.api.list(Call::get("list a client's allocations", &["node", client, "allocations"])).await
+    }
+
+    /// Why the scheduler might not replace this allocation. It places nothing for a deployment that has failed or is
+    /// paused, and a stop can fail one that is under way.
+    pub(super) async fn deployment_obstacle(&self, it: &Allocation) -> Result<Option<String>> {
+        let (namespace, id) = (&it.namespace, it.job.id.as_str());
+        let read = |path: &[&str]| Call::get(format!("read the job {namespace}/{id}"), path).within(namespace);
+        let deployment = self.api.find::<Deployment>(read(&["job", id, "deployment"])).await?;
+        let Some((deployment, job)) = deployment.zip(self.api.find::<Job>(read(&["job", id])).await?) else {
+            return Ok(None);
+        };
+        let is_current = (deployment.job_create_index, deployment.job_version) == (job.create_index, job.version);
+        Ok(match deployment.status.as_str() {
+            _ if !is_current => None,
+            "successful" | "cancelled" => None,
+            "failed" => Some(format!(
+                "the deployment of job {namespace}/{id} has failed, so Nomad would not start it again; deploy a new \
+                 version, or stop the job"
+            )),
+            _ => Some(format!("the deployment of job {namespace}/{id} must finish")),
+        })
     }
 
     /// The scheduler then replaces it, and counts no attempt at rescheduling.

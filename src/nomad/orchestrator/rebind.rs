@@ -66,6 +66,11 @@ impl Session<'_> {
         if let Some(batch) = running.iter().find(|it| it.is_batch()) {
             return Ok(Some(format!("the batch allocation {} must finish, or be stopped", batch.label())));
         }
+        for it in &running {
+            if let Some(obstacle) = self.deployment_obstacle(it).await? {
+                return Ok(Some(obstacle));
+            }
+        }
         let to_close = id.filter(|_| !running.is_empty() && client.as_ref().is_some_and(|it| it.takes_work()));
         for (volume, note) in notes.iter_mut() {
             note.client = id.map(str::to_owned).or(note.client.take());

@@ -210,6 +210,28 @@ fn a_volume_that_is_deregistered_comes_back_after_a_cancel_and_after_a_kill_of_e
 }
 
 #[test]
+fn a_move_stops_no_job_that_its_deployment_would_keep_from_starting_again() -> Result<()> {
+    with_rights(|scene| {
+        let volume = movable(scene.volume("data"), "two")?;
+        let first = Job::using(&volume).slow_to_deploy().start()?;
+        first.append("first", &["first"])?;
+
+        stowage(&format!("volume move {} --to three --no-wait", volume.external_id()?))?;
+
+        await_text("/data must finish", || stowage("volume list"))?;
+        let deployment: Value = api(&format!("job/data/deployment?namespace={}", volume.namespace))?;
+        scene.shell(&format!("nomad deployment fail -detach {}", deployment["ID"]))?;
+        await_text("/data has failed", || stowage("volume list"))?;
+        first.append("second", &["first", "second"])?;
+
+        let job = Job::using(&volume);
+        job.submit()?;
+        job.running_elsewhere("two")?.append("third", &["first", "second", "third"])?;
+        eventually(expect_no_trace_of_a_move)
+    })
+}
+
+#[test]
 fn adopt_registers_lost_volumes_by_their_old_ids_in_their_own_namespace() -> Result<()> {
     with_rights(|scene| {
         let volumes = [scene.volume("data[0]").of_kind("ext4"), scene.volume("data[1]"), scene.volume("unused")];

@@ -82,7 +82,8 @@ fn a_snapshot_whose_plugin_is_stopped_fails_as_the_manual_says_and_works_when_re
         ensure!(message.contains("code = Unavailable"), "{message}");
         let snapshot = eventually(|| shell(&format!("{create} | grep -o 'snap-[^ ]*'")))?;
         let restored = sized("restored").with(&format!(r#"snapshot_id = "{snapshot}""#)).create()?;
-        scene.shell(&format!("nomad volume snapshot delete local.stowage.csi {snapshot}"))?;
+        // Until Nomad has heard from the restarted plugin, it may find that the plugin has no snapshots.
+        eventually(|| scene.shell(&format!("nomad volume snapshot delete local.stowage.csi {snapshot}")))?;
         ensure!(Job::using(&restored).start()?.shell("sha256sum </data/file")? == sum, "the snapshot has other data");
         Ok(())
     })

@@ -112,6 +112,11 @@ impl Job {
         Self { shutdown_delay: "20s", ..self }
     }
 
+    /// Its deployment goes on for minutes.
+    pub fn slow_to_deploy(self) -> Self {
+        Self { placement: r#"update { min_healthy_time = "4m" }"#.into(), ..self }
+    }
+
     pub fn submit(&self) -> Result<()> {
         let Self { namespace, name, source, access_mode, attachment_mode, count, placement, .. } = self;
         let (per_alloc, Self { reschedule, shutdown_delay, .. }) = (*count > 1, self);
