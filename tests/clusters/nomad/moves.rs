@@ -12,8 +12,10 @@ pub const SQLITE: &str = "sqlite3 -bail -cmd '.timeout 60000' /data/db";
 /// What the harness gives every volume as `mount_flags`.
 const FLAGS: &str = r#"context { mount_flags = "discard defaults noatime" }"#;
 
+/// Through Docker, since on a busy machine `nomad alloc exec` can end with 0 before its command has.
 pub fn stowage(arguments: &str) -> Result<String> {
-    shell(&format!("timeout 5m {} {arguments} 2>&1", plugins::exec(PLUGIN, "one")?))
+    let allocation = plugins::allocation_on(PLUGIN, "one")?;
+    LAB.shell("one", &format!("timeout 5m docker exec stowage-{allocation} stowage {arguments} 2>&1"))
 }
 
 pub fn refusal(arguments: &str) -> Result<String> {
