@@ -52,7 +52,7 @@ fn move_drain_and_retire(reader: &Reader) -> Result<()> {
 }
 
 fn restore_and_adopt(reader: &Reader) -> Result<()> {
-    reader.shell("nomad job stop hello")?;
+    reader.shell("nomad job stop -detach hello")?;
     eventually(|| reader.shell("nomad volume deregister hello"))?;
     reader.follow("rebuilding.md#from-the-pools")?;
     reader.follow("snapshots.md#restore-in-place")?;
@@ -62,7 +62,7 @@ fn restore_and_adopt(reader: &Reader) -> Result<()> {
     reader.shell("nomad job run deploy/nomad/examples/hello.nomad.hcl")?;
     let allocation = plugins::allocation_on("hello", &await_hello()?)?;
     assert_eq!(shell(&format!("nomad alloc logs {allocation}"))?.lines().count(), 2);
-    reader.shell("nomad job stop hello").map(drop)
+    reader.shell("nomad job stop -detach hello").map(drop)
 }
 
 fn upgrade_forget_and_uninstall(reader: &Reader) -> Result<()> {
@@ -142,7 +142,7 @@ fn the_manual_works_as_written_with_the_rights_that_it_lists() -> Result<()> {
         ensure!(new != old && new.lines().count() == 1, "the secret was not replaced");
 
         reader.follow("nomad.md#delete")?;
-        reader.shell("nomad job stop uploads")?;
+        reader.shell("nomad job stop -detach uploads")?;
         shell(&commands("nomad.md#the-policy-for-moves")?)?;
         move_drain_and_retire(&reader)?;
         restore_and_adopt(&reader)?;
