@@ -11,6 +11,7 @@ use crate::harness::*;
 /// An allocation's id is its driver's socket, and its working directory is not the user's.
 const NOMAD: &str = r#"#!/bin/bash
 [[ $2 == status ]] && exec cat allocations
+rm drop-next 2>/dev/null && exit 0
 [[ $4 == -i=true ]] || exec </dev/null
 set -o pipefail && cd /proc && STOWAGE_ENDPOINT=$7 "$PROGRAM" "${@:9}" | head -c "-${CUT:-0}"
 "#;
@@ -36,10 +37,12 @@ fn a_command_reaches_the_driver_of_its_volume_and_its_files_are_the_user_s() -> 
         let made = typed("volume create data --type directory --backend=Shared").json()?;
         let data = other.pool().join("volumes").join(&other.pool_entries("volumes")?[0]).join("data");
         write_payload(&data, "orders")?;
+        // A session that Nomad drops exits with 0, and must not make the first driver seem to have the volume.
+        fs::write(home.join("drop-next"), "")?;
         assert_eq!(typed("volume show data").json()?["id"], made["id"]);
         assert_eq!(typed("status").text()?.matches("nothing needs attention").count(), 2);
 
-        typed("volume export data data.tar").env("CUT", "512").assert_exits(5, "cut short");
+        typed("volume export data data.tar --backend shared").env("CUT", "512").assert_exits(5, "cut short");
         typed("volume export absent data.tar --backend local").assert_exits(3, "no volume");
         assert_eq!(cmd!("ls", home)?, "allocations\nnomad");
         typed("volume export --format files --allow-torn data data.tar").text()?;
