@@ -161,6 +161,11 @@ struct Stub {
     parameterized_job: bool,
 }
 
+/// Asks for a job, or for what `below` names under it.
+fn read_job(namespace: &str, id: &str, below: &[&str]) -> Call {
+    Call::get(format!("read the job {namespace}/{id}"), &[&["job", id], below].concat()).within(namespace)
+}
+
 impl Session<'_> {
     /// Those of a namespace that use a volume among `ids`, without the finished runs of periodic and dispatched jobs.
     pub(super) async fn jobs_using(&self, namespace: &str, ids: &[&str]) -> Result<Vec<Job>> {
@@ -181,18 +186,14 @@ impl Session<'_> {
 
     async fn jobs_where(&self, namespace: &str, ids: &[&str], is_wanted: fn(&Stub) -> bool) -> Result<Vec<Job>> {
         let list = Call::get(format!("list jobs in namespace {namespace}"), &["jobs"]).within(namespace);
-        let read = |Stub { job: Job { id, .. }, .. }| {
-            self.api.find::<Job>(Call::get(format!("read the job {namespace}/{id}"), &["job", &id]).within(namespace))
-        };
+        let read = |Stub { job: Job { id, .. }, .. }| self.api.find::<Job>(read_job(namespace, &id, &[]));
         let reads: Vec<_> = self.api.list(list).await?.into_iter().filter(is_wanted).map(read).collect();
         let jobs: Vec<_> = stream::iter(reads).buffered(READ_AT_ONCE).try_collect().await?;
         Ok(jobs.into_iter().flatten().filter(|job| ids.iter().any(|id| job.uses(id))).collect())
     }
 
     pub(super) async fn allocations_of(&self, job: &Job) -> Result<Vec<Allocation>> {
-        let Job { namespace, id, .. } = job;
-        let call = Call::get(format!("read the job {namespace}/{id}"), &["job", id, "allocations"]);
-        self.api.list(call.within(namespace)).await
+        self.api.list(read_job(&job.namespace, &job.id, &["allocations"])).await
     }
 
     /// Unlike a volume's own list, this has those that have yet to claim it.
@@ -204,21 +205,17 @@ impl Session<'_> {
     /// paused, and a stop can fail one that is under way.
     pub(super) async fn deployment_obstacle(&self, it: &Allocation) -> Result<Option<String>> {
         let (namespace, id) = (&it.namespace, it.job.id.as_str());
-        let read = |path: &[&str]| Call::get(format!("read the job {namespace}/{id}"), path).within(namespace);
-        let deployment = self.api.find::<Deployment>(read(&["job", id, "deployment"])).await?;
-        let Some((deployment, job)) = deployment.zip(self.api.find::<Job>(read(&["job", id])).await?) else {
-            return Ok(None);
+        let latest = self.api.find::<Deployment>(read_job(namespace, id, &["deployment"])).await?;
+        let Some(deployment) = latest else { return Ok(None) };
+        let problem = match deployment.status.as_str() {
+            "successful" | "cancelled" => return Ok(None),
+            "failed" => "has failed, so Nomad would not start it again; deploy a new version, or stop the job",
+            _ => "must finish",
         };
-        let is_current = (deployment.job_create_index, deployment.job_version) == (job.create_index, job.version);
-        Ok(match deployment.status.as_str() {
-            _ if !is_current => None,
-            "successful" | "cancelled" => None,
-            "failed" => Some(format!(
-                "the deployment of job {namespace}/{id} has failed, so Nomad would not start it again; deploy a new \
-                 version, or stop the job"
-            )),
-            _ => Some(format!("the deployment of job {namespace}/{id} must finish")),
-        })
+        let job = self.api.find::<Job>(read_job(namespace, id, &[])).await?;
+        let deployed = (deployment.job_create_index, deployment.job_version);
+        let is_current = job.is_some_and(|job| (job.create_index, job.version) == deployed);
+        Ok(is_current.then(|| format!("the deployment of job {namespace}/{id} {problem}")))
     }
 
     /// The scheduler then replaces it, and counts no attempt at rescheduling.
