@@ -1,11 +1,16 @@
 //! One extended attribute of a folder.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::XattrFlags;
 use rustix::io::Errno;
 
 use super::{Context, Result, files};
+
+/// The other functions refuse a path that ends in a symlink, or in a descriptor's link. This one leads through it.
+pub fn followed(folder: &Path) -> PathBuf {
+    folder.join(".")
+}
 
 /// `None` also on a filesystem that has no such attributes.
 pub fn get(folder: &Path, name: &str) -> Result<Option<Vec<u8>>> {

@@ -54,7 +54,6 @@ pub fn clear(root: &File) -> Result<()> {
     Ok(xattr::remove(&path_of(root), ATTRIBUTE)?)
 }
 
-/// It does not end in the descriptor's link, which would not be followed.
 fn path_of(root: &File) -> PathBuf {
-    files::path_through(root).join(".")
+    xattr::followed(&files::path_through(root))
 }

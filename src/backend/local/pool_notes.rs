@@ -8,8 +8,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use crate::host::files;
 use crate::host::mount::{self, Location};
-use crate::host::{files, xattr};
+use crate::host::xattr::{self, followed};
 use crate::pool::EntryKind;
 use crate::volume::digest;
 
@@ -104,11 +105,6 @@ impl PoolNotes {
         let identity = |it: fs::Metadata| (it.dev(), it.ino());
         (identity(covered.metadata().ok()?) != identity(fs::metadata(point).ok()?)).then_some(covered)
     }
-}
-
-/// [`xattr`] follows no symlink at the end of a path, so this puts a `.` there.
-fn followed(folder: &Path) -> PathBuf {
-    folder.join(".")
 }
 
 fn read(folder: &Path, name: &str) -> Option<String> {
